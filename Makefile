@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DIGITS := examples/digits
+
+.PHONY: demo test lint test-qemu
+
+demo: $(VENV)/.installed
+	$(BIN)/dlatool run $(DIGITS)/digits.loadable --input $(DIGITS)/seven.npy \
+		--calib $(DIGITS)/digits.cache --backend cpu --top 3
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Optional: the dla backend on aarch64, through NVIDIA's own libcudla.
+test-qemu: $(VENV)/.installed-dev
+	PYTHON=$(BIN)/python tools/prepare-aarch64.sh build/aarch64
+	DLATOOL_TEST_AARCH64=$(CURDIR)/build/aarch64 $(BIN)/pytest -q tests/backends/test_aarch64.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,3 @@
+"""A command-line toolchain for the Jetson DLA."""
+
+__version__ = "0.1.0"

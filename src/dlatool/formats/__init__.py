@@ -1,0 +1,1 @@
+"""Bytes to frozen records, with every offset and count checked."""

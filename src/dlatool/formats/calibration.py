@@ -1,0 +1,76 @@
+"""Calibration files: TensorRT's text cache, and the open NVDLA compiler's JSON table."""
+
+import json
+import math
+import re
+import struct
+from collections.abc import Iterable, Iterator
+
+from dlatool.formats.binary import FormatError
+
+MAX_FILE_BYTES = 16 << 20
+
+_HEADER = re.compile(r"TRT-\d+-\w+|\d+")
+_HEX = re.compile(r"(0x)?[0-9a-f]{1,8}", re.IGNORECASE)
+_HINT = "Give the cache that TensorRT wrote when calibrating, or use --scale."
+
+
+def parse_calibration(text: str) -> dict[str, float]:
+    """Scales by tensor name. A scale is not judged here, since most are never used."""
+    is_json = text.lstrip().startswith("{")
+    scales = _unique(_json_entries(text) if is_json else _cache_entries(text))
+    if not scales:
+        raise FormatError("it holds no scales", _HINT)
+    return scales
+
+
+def _unique(entries: Iterable[tuple[str, float]]) -> dict[str, float]:
+    scales: dict[str, float] = {}
+    for name, scale in entries:
+        if name in scales and scales[name] != scale:
+            raise FormatError(
+                f"it gives '{name}' two scales, {scales[name]:g} and {scale:g}", "Remove one."
+            )
+        scales[name] = scale
+    return scales
+
+
+def _cache_entries(text: str) -> Iterator[tuple[str, float]]:
+    for number, raw_line in enumerate(text.split("\n"), 1):
+        line = raw_line.strip(" \t\u00a0\ufeff\0\x1a")
+        if not line or _HEADER.fullmatch(line):
+            continue
+        # Names may hold colons, and the bits never do.
+        name, colon, bits = line.rpartition(":")
+        if not colon or not _HEX.fullmatch(bits.strip()):
+            raise FormatError(f"line {number} is not 'NAME: HEXADECIMAL': {line[:60]}", _HINT)
+        (scale,) = struct.unpack(">f", int(bits, 16).to_bytes(4, "big"))
+        yield name.strip(), scale
+
+
+class _Pairs(list[tuple[str, object]]):
+    """A JSON object as written, so that a repeated name is not silently dropped."""
+
+
+def _json_entries(text: str) -> Iterator[tuple[str, float]]:
+    try:
+        table = json.loads(text, object_pairs_hook=_Pairs, parse_int=float)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"it is not valid JSON: {error}", _HINT) from error
+    for name, entry in table:
+        yield (
+            name,
+            _json_scale(name, dict(entry) if isinstance(entry, _Pairs) else {"scale": entry}),
+        )
+
+
+def _json_scale(name: str, entry: dict[str, object]) -> float:
+    scale, low, high = (entry.get(key) for key in ("scale", "min", "max"))
+    if entry.get("offset"):
+        # The DLA has no zero point, so such an entry is unusable, but only if it is needed.
+        return math.nan
+    if isinstance(scale, float):
+        return scale
+    if scale is None and isinstance(low, float) and isinstance(high, float):
+        return max(abs(low), abs(high)) / 127
+    raise FormatError(f"the entry for '{name}' has no number as its \"scale\"", _HINT)

@@ -1,0 +1,155 @@
+"""The loadable container. Field ids follow loadable.fbs in nvdla/sw.
+
+No version is rejected and no tag is required: TensorRT's version on a Jetson is not known, and
+NVIDIA's own regression files carry no tag.
+"""
+
+from dataclasses import dataclass
+
+from dlatool.formats import flatbuffer
+from dlatool.formats.binary import Bytes, FormatError
+from dlatool.formats.descriptor import TensorDescriptor
+from dlatool.formats.flatbuffer import Table
+
+MAX_FILE_BYTES = 2 << 30
+
+INTERFACE_DLA = 1
+INTERFACE_CPU = 2
+DOMAIN_SRAM = 1
+_FLAG_FILLED = 2
+_FLAG_INPUT = 4
+_FLAG_OUTPUT = 8
+
+Version = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: int
+    interface: int
+    address_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    name: str
+    interface: int
+    data: memoryview
+    compiler_version: Version | None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    id: int
+    domain: int
+    size: int
+    contents: tuple[tuple[int, Blob], ...]  # each blob with its offset
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    memory_id: int
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """An input or output, and where its buffer starts."""
+
+    tensor: TensorDescriptor
+    address: Address
+
+
+@dataclass(frozen=True, slots=True)
+class Loadable:
+    version: Version | None
+    tasks: tuple[Task, ...]  # in the order of submission
+    memories: dict[int, Memory]
+    addresses: dict[int, Address]
+    blobs: dict[str, Blob]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+
+
+def parse_loadable(data: Bytes) -> Loadable:
+    root = flatbuffer.root(data)
+    memory_tables = root.tables(2)
+    if not memory_tables:
+        raise FormatError("damaged: it lists no memory")
+    blobs = {blob.name: blob for blob in map(_blob, root.tables(5))}
+    tensor_tables = {table.integer(1, "H"): table for table in root.tables(6)}
+    return Loadable(
+        version=root.inline(0, "3B"),
+        tasks=_submitted_tasks(root),
+        memories={table.integer(0, "H"): _memory(table, blobs) for table in memory_tables},
+        addresses={table.integer(0, "H"): _address(table) for table in root.tables(3)},
+        blobs=blobs,
+        inputs=_bindings(memory_tables, tensor_tables, _FLAG_INPUT),
+        outputs=_bindings(memory_tables, tensor_tables, _FLAG_OUTPUT),
+    )
+
+
+def _submitted_tasks(root: Table) -> tuple[Task, ...]:
+    tasks = {task.id: task for task in map(_task, root.tables(1))}
+    order = [task_id for submit in root.tables(8) for task_id in submit.integers(1, "H")]
+    if not order:
+        raise FormatError("damaged: it submits no task")
+    if not set(order) <= tasks.keys():
+        raise FormatError("damaged: it submits a task that it does not hold")
+    if len(order) > flatbuffer.MAX_LIST_LENGTH:
+        raise FormatError(f"it submits more than the limit of {flatbuffer.MAX_LIST_LENGTH:,} tasks")
+    return tuple(tasks[task_id] for task_id in order)
+
+
+def _task(table: Table) -> Task:
+    return Task(table.integer(0, "H"), table.integer(1, "I"), table.integers(3, "H"))
+
+
+def _blob(table: Table) -> Blob:
+    return Blob(table.string(0), table.integer(2, "I"), table.data(5), table.inline(6, "3B"))
+
+
+def _address(table: Table) -> Address:
+    return Address(memory_id=table.integer(1, "H"), offset=table.integer(2, "Q"))
+
+
+def _memory(table: Table, blobs: dict[str, Blob]) -> Memory:
+    memory_id, size = table.integer(0, "H"), table.integer(3, "Q")
+    contents = []
+    # Entries that are not filled may still list a name, and an empty one at that.
+    if table.integer(2, "H") & _FLAG_FILLED:
+        names, offsets = table.strings(5), table.integers(6, "Q")
+        if len(names) != len(offsets):
+            raise FormatError(f"damaged: memory {memory_id} lacks an offset for each of its blobs")
+        for name, offset in zip(names, offsets, strict=True):
+            if name not in blobs:
+                raise FormatError(f"damaged: memory {memory_id} needs a missing blob, '{name}'")
+            if offset + len(blobs[name].data) > size:
+                raise FormatError(f"damaged: blob '{name}' does not fit in memory {memory_id}")
+            contents.append((offset, blobs[name]))
+    return Memory(memory_id, table.integer(1, "B"), size, tuple(contents))
+
+
+def _bindings(memories: list[Table], tensors: dict[int, Table], flag: int) -> tuple[Binding, ...]:
+    bound = [memory for memory in memories if memory.integer(2, "H") & flag]
+    bindings = []
+    for memory in sorted(bound, key=lambda memory: memory.integer(7, "H")):
+        memory_id, tensor = memory.integer(0, "H"), tensors.get(memory.integer(8, "H"))
+        if tensor is None:
+            raise FormatError(f"damaged: memory {memory_id} is bound to a missing tensor")
+        bindings.append(Binding(_tensor(tensor), Address(memory_id, tensor.integer(4, "Q"))))
+    return tuple(bindings)
+
+
+def _tensor(table: Table) -> TensorDescriptor:
+    n, c, h, w = (table.integer(field, "i") for field in range(10, 14))
+    return TensorDescriptor(
+        name=table.string(0),
+        size=table.integer(3, "Q"),
+        shape=(n, c, h, w),
+        data_type=table.integer(6, "B"),
+        category=table.integer(7, "B"),
+        pixel_format=table.integer(8, "B"),
+        pixel_mapping=table.integer(9, "B"),
+        strides=tuple(table.integer(field, "I") for field in range(14, 22)),
+    )

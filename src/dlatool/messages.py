@@ -1,0 +1,57 @@
+"""Notes, warnings and the -v log. They go to stderr, so that stdout holds results alone."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+
+_verbose = False
+
+
+def set_verbose(verbose: bool) -> None:
+    global _verbose
+    _verbose = verbose
+
+
+def is_verbose() -> bool:
+    return _verbose
+
+
+def note(text: str) -> None:
+    tell(f"note: {text}")
+
+
+def warn(text: str) -> None:
+    tell(f"warning: {text}")
+
+
+def log(text: str) -> None:
+    if _verbose:
+        tell(f"dlatool: {text}")
+
+
+def tell(text: str) -> None:
+    """Write to stderr. A closed or full stderr must not change the outcome of a job."""
+    if sys.stderr is None:
+        return
+    lines = (printable(line) for line in text.split("\n"))
+    with contextlib.suppress(OSError):
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters: names from files may hold terminal escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(names: Iterable[str], most: int = 12) -> str:
+    """List names for a message, cutting a long list short."""
+    listed = [f"'{name}'" for name in names]
+    if len(listed) > most:
+        return f"{', '.join(listed[:most])} and {len(listed) - most} more"
+    return ", ".join(listed) or "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,44 @@
+"""Quantities as people write and read them."""
+
+import re
+from collections.abc import Sequence
+
+from dlatool.errors import UsageError
+
+_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)"
+_SECONDS_IN = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_LONGEST_SECONDS = 30 * 24 * 3600
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. A bare number is refused, because people mean seconds and milliseconds alike."""
+    match = re.fullmatch(_NUMBER + r"\s*([a-zµ]*)", text.strip())
+    if match and not match[2] and float(match[1]) == 0:
+        return 0.0
+    if not match or match[2] not in _SECONDS_IN:
+        raise UsageError(f"'{text}' is not a duration with a unit, such as 200ms, 10s or 2min")
+    seconds = float(match[1]) * _SECONDS_IN[match[2]]
+    if seconds > _LONGEST_SECONDS:
+        raise UsageError(f"'{text}' is longer than the limit of 30 days")
+    return seconds
+
+
+def format_bytes(count: float) -> str:
+    if count < 1024:
+        return f"{count:.0f} B"
+    for unit in ("KiB", "MiB", "GiB"):
+        count /= 1024
+        if count < 1024:
+            return f"{count:.1f} {unit}"
+    return f"{count / 1024:,.1f} TiB"
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return "x".join(str(length) for length in shape) or "scalar"
+
+
+def format_share(share: float) -> str:
+    """A percentage that never rounds a small share down to nothing."""
+    if 0 < share < 0.0001:
+        return "<0.01%"
+    return f"{share:.2%}" if 0 < share < 0.1 else f"{share:.0%}"
