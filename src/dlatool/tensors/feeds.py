@@ -1,0 +1,109 @@
+"""A model's inputs, checked and ready to be packed into device buffers a few runs at a time."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from dlatool import messages
+from dlatool.errors import FileError, UsageError
+from dlatool.messages import counted, quoted
+from dlatool.tensors.conversion import InputConverter
+from dlatool.tensors.layouts import Tensor, pack
+from dlatool.tensors.names import unknown_name
+from dlatool.tensors.placement import Buffers
+from dlatool.tensors.preprocessing import Preprocessing
+from dlatool.tensors.samples import ArraySamples, RawBuffer, Samples, open_samples
+from dlatool.tensors.sources import Matches, match_sources
+from dlatool.units import format_shape
+
+
+class Feed:
+    def __init__(self, tensor: Tensor, source: Samples | RawBuffer, scale: float | None) -> None:
+        self.tensor = tensor
+        self.source = source
+        self._converter = None
+        if isinstance(source, RawBuffer):
+            self.count = tensor.batch
+            messages.note(f"{source.label} has the size of the device buffer; passing it as it is")
+            return
+        self.count = source.count
+        self._converter = InputConverter(tensor, scale, source.label)
+        if source.channels < tensor.shape[1]:
+            messages.note(f"padding {source.label} with zeros to the 4 channels of '{tensor.name}'")
+
+    @property
+    def clipped_share(self) -> float:
+        return self._converter.clipped_share if self._converter else 0.0
+
+    def fill(self, buffers: Buffers, first_run: int) -> None:
+        """Pack the samples of as many runs as `buffers` has rows. Its padding must be zero."""
+        if isinstance(self.source, RawBuffer):
+            buffers[...] = self.source.data
+            return
+        assert self._converter is not None
+        start = first_run * self.tensor.batch
+        stop = min(self.count, start + len(buffers) * self.tensor.batch)
+        pack(self.tensor, self._converter.convert(self.source.read(start, stop)), buffers)
+
+    def report(self) -> None:
+        if self._converter:
+            self._converter.report()
+
+
+def open_feeds(
+    tensors: Sequence[Tensor],
+    arguments: Sequence[str],
+    scales: Mapping[str, float],
+    layout: str | None,
+    preprocessing: Preprocessing,
+    stack: contextlib.ExitStack,
+) -> list[Feed]:
+    matches = match_sources(arguments, [tensor.name for tensor in tensors], "--input", stack)
+    _check_complete(matches, tensors)
+    sources = [
+        open_samples(matches.sources[tensor.name], tensor, layout, preprocessing)
+        for tensor in tensors
+    ]
+    has_images = not all(isinstance(source, ArraySamples | RawBuffer) for source in sources)
+    if preprocessing != Preprocessing() and not has_images:
+        raise UsageError(
+            "--mean, --std, --bgr and --resize apply to images, and no input is an image",
+            "Remove them: arrays are used as they are.",
+        )
+    feeds = [
+        Feed(tensor, source, scales.get(tensor.name))
+        for tensor, source in zip(tensors, sources, strict=True)
+    ]
+    _check_counts(feeds)
+    return feeds
+
+
+def _check_complete(matches: Matches, tensors: Sequence[Tensor]) -> None:
+    names = [tensor.name for tensor in tensors]
+    if matches.unknown_names:
+        raise unknown_name(matches.unknown_names[0], "input", names)
+    missing = [name for name in names if name not in matches.sources]
+    for path, extra in matches.extra_arrays.items():
+        if missing:
+            raise FileError(
+                f"{path} does not match the model's inputs. "
+                f"Missing: {quoted(missing)}. Extra: {quoted(extra)}",
+                "Key the arrays by tensor name, or give the others with --input NAME=FILE.",
+            )
+        if extra:
+            messages.warn(f"{path} has arrays that are not used: {quoted(extra)}")
+    if missing:
+        listed = (f"'{each.name}' ({format_shape(each.shape)} {each.dtype})" for each in tensors)
+        raise UsageError(
+            f"no data for {quoted(missing)}. The model's inputs are {', '.join(listed)}",
+            "Give --input FILE." if len(names) == 1 else "Give --input NAME=FILE for each.",
+        )
+
+
+def _check_counts(feeds: Sequence[Feed]) -> None:
+    for feed in feeds[1:]:
+        if feed.count * feeds[0].tensor.batch != feeds[0].count * feed.tensor.batch:
+            raise FileError(
+                f"{feeds[0].source.label} has {counted(feeds[0].count, 'sample')}, "
+                f"but {feed.source.label} has {feed.count:,}",
+                "Give every input the same number of batches.",
+            )

@@ -1,0 +1,143 @@
+"""Decoding a descriptor's layout, and packing NCHW arrays into it and out of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlatool.errors import FileError
+from dlatool.formats import descriptor
+from dlatool.formats.descriptor import TensorDescriptor
+from dlatool.tensors.placement import Array, Buffers, Placement, load, store
+from dlatool.units import format_bytes, format_shape
+
+MAX_TENSOR_BYTES = 1 << 30
+
+_ONE_SAMPLE_PIXELS = range(6)
+_FOUR_SAMPLE_PIXELS = (*range(6, 20), 26, 27)
+_UNKNOWN_PIXEL = 37
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """An input or output of a model."""
+
+    name: str
+    shape: tuple[int, int, int, int]
+    dtype: str | None
+    size_bytes: int
+    strides: tuple[int, ...]
+    # Both are None for a layout that dlatool cannot decode. Raw bytes still pass through.
+    layout: str | None
+    placement: Placement | None
+
+    @property
+    def batch(self) -> int:
+        return self.shape[0]
+
+    @property
+    def is_image(self) -> bool:
+        return self.layout == "dla_hwc4"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype is not None and "int" in self.dtype
+
+
+def plain_name(name: str) -> str:
+    """Drop the apostrophe that cuDLA appends to a tensor's name."""
+    return name.removesuffix("'")
+
+
+def describe_tensors(
+    descriptors: Sequence[TensorDescriptor], role: str, group_bytes: int | None = None
+) -> tuple[Tensor, ...]:
+    """Decode a model's inputs or outputs. `group_bytes` is given where the hardware is known."""
+    tensors: dict[str, Tensor] = {}
+    for index, described in enumerate(descriptors):
+        name = plain_name(described.name) or f"{role}{index}"
+        # cuDLA cuts names at 80 bytes, which can make two the same.
+        while name in tensors:
+            name += f"#{index}"
+        tensors[name] = _describe(described, name, group_bytes)
+    return tuple(tensors.values())
+
+
+def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:
+    """Write NCHW samples into device buffers whose padding is already zero."""
+    assert tensor.placement is not None
+    rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
+    # An image input may be given fewer channels than it has.
+    placement = replace(tensor.placement, shape=(samples.shape[1], *tensor.shape[2:]))
+    store(rows[: len(samples)], placement, samples.transpose(0, 2, 3, 1))
+    rows[len(samples) :] = 0
+
+
+def unpack(tensor: Tensor, buffers: Buffers) -> Array:
+    """The NCHW samples in device buffers. The result may be a view of them."""
+    assert tensor.placement is not None
+    rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
+    return load(rows, tensor.placement).transpose(0, 3, 1, 2)
+
+
+def _describe(described: TensorDescriptor, name: str, group_bytes: int | None) -> Tensor:
+    shape, size = described.shape, described.size
+    if min(shape) < 1 or size < shape[0]:
+        raise FileError(f"tensor '{name}' is damaged: {format_shape(shape)} in {size:,} bytes")
+    if size > MAX_TENSOR_BYTES:
+        raise FileError(
+            f"tensor '{name}' takes {format_bytes(size)}; "
+            f"the limit is {format_bytes(MAX_TENSOR_BYTES)}"
+        )
+    dtype = descriptor.DTYPES.get(described.data_type)
+    decoded = _decode_layout(described, dtype, group_bytes) if dtype else None
+    layout, placement = decoded or (None, None)
+    if placement and (size % shape[0] or placement.end > size // shape[0]):
+        raise FileError(
+            f"tensor '{name}' is damaged: {format_shape(shape)} {dtype} as {layout} "
+            f"does not fit in its {size:,} bytes"
+        )
+    if placement and placement.overlaps_itself:
+        layout, placement = None, None
+    return Tensor(name, shape, dtype, size, described.strides, layout, placement)
+
+
+def _decode_layout(
+    described: TensorDescriptor, dtype: str, group_bytes: int | None
+) -> tuple[str, Placement] | None:
+    # The category decides. Real files say NCHW for grouped data, and R8 for 64 planes.
+    element_bytes = np.dtype(dtype).itemsize
+    if described.pixel_mapping != descriptor.PITCH_LINEAR:
+        return None
+    if described.category == descriptor.CATEGORY_PLANAR:
+        layout, lanes = "dla_linear", 1
+    elif described.category == descriptor.CATEGORY_IMAGE:
+        layout, lanes = "dla_hwc4", _image_lanes(described, element_bytes)
+    elif described.category == descriptor.CATEGORY_FEATURE:
+        lanes = (group_bytes or _group_bytes(described)) // element_bytes
+        layout = f"chw{lanes}"
+    else:
+        return None
+    if not lanes:
+        return None
+    line, surface = described.strides[1:3]
+    return layout, Placement.grouped(0, described.shape[1:], dtype, lanes, line, surface)
+
+
+def _image_lanes(described: TensorDescriptor, element_bytes: int) -> int:
+    _, channels, _, width = described.shape
+    pixel_format = described.pixel_format
+    known = (*_ONE_SAMPLE_PIXELS, *_FOUR_SAMPLE_PIXELS, _UNKNOWN_PIXEL)
+    if channels > 4 or pixel_format not in known:
+        return 0
+    room_for_four = described.strides[1] >= 4 * width * element_bytes
+    return 4 if channels > 1 or (pixel_format in _FOUR_SAMPLE_PIXELS and room_for_four) else 1
+
+
+def _group_bytes(described: TensorDescriptor) -> int:
+    """TensorRT always groups 32 bytes. A line too short for that is the small open NVDLA's."""
+    line, width = described.strides[1], described.shape[3]
+    if line >= 32 * width:
+        return 32
+    is_small = line == 8 * width or described.pixel_format == descriptor.PIXEL_FEATURE_X8
+    return 8 if is_small else 0

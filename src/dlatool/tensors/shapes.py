@@ -1,0 +1,96 @@
+"""Deciding how an array's axes map to a tensor's."""
+
+from dataclasses import dataclass
+
+from dlatool import messages
+from dlatool.errors import FileError
+from dlatool.tensors.layouts import Tensor
+from dlatool.tensors.placement import Array
+from dlatool.units import format_shape
+
+# For each number of axes, the readings in order of preference.
+_READINGS = {
+    0: ("",),
+    1: ("c", "n"),
+    2: ("nc", "hw"),
+    3: ("chw", "hwc", "nhw"),
+    4: ("nchw", "nhwc"),
+}
+_CHANNELS_LAST = ("hwc", "nhwc")
+_CHANNELS_FIRST = ("chw", "nchw")
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    axes: str  # a letter of "nchw" for each axis of the array
+    shape: tuple[int, ...]  # as NCHW
+
+    @property
+    def has_samples_axis(self) -> bool:
+        return self.axes.startswith("n")
+
+    def to_nchw(self, array: Array) -> Array:
+        order = [self.axes.index(axis) for axis in "nchw" if axis in self.axes]
+        return array.transpose(order).reshape(-1, *self.shape[1:])
+
+
+def choose_reading(
+    shape: tuple[int, ...], tensor: Tensor, layout: str | None, label: str
+) -> Reading:
+    excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
+    possible = [
+        reading
+        for axes in _READINGS.get(len(shape), ())
+        if _fits(reading := _read_as(axes, shape), tensor)
+    ]
+    readings = [reading for reading in possible if reading.axes not in excluded]
+    if not readings:
+        hint = (
+            f"Remove --layout {layout}: it fits the other way."
+            if possible
+            else _hint(shape, tensor)
+        )
+        raise FileError(
+            f"{label} has the shape {format_shape(shape)}, "
+            f"but '{tensor.name}' is {format_shape(tensor.shape)} (NCHW)",
+            hint,
+        )
+    chosen = readings[0]
+    if any(other.axes in _CHANNELS_LAST and not _same(chosen, other) for other in readings[1:]):
+        messages.note(f"{label} fits as NCHW and as NHWC. Taking NCHW; --layout settles it")
+    elif chosen.axes in _CHANNELS_LAST and layout is None:
+        messages.note(f"{label} is {chosen.axes.upper()}; transposing it")
+    elif len(shape) < 4:
+        messages.note(f"reading {label} ({format_shape(shape)}) as {format_shape(chosen.shape)}")
+    return chosen
+
+
+def accepted_channels(tensor: Tensor) -> tuple[int, ...]:
+    """A 4-channel image input is often a 1- or 3-channel network's, padded."""
+    channels = tensor.shape[1]
+    return (4, 3, 1) if tensor.is_image and channels == 4 else (channels,)
+
+
+def _read_as(axes: str, shape: tuple[int, ...]) -> Reading:
+    lengths = dict(zip(axes, shape, strict=True))
+    return Reading(axes, tuple(lengths.get(axis, 1) for axis in "nchw"))
+
+
+def _fits(reading: Reading, tensor: Tensor) -> bool:
+    # A stack of planes is a run of samples only where a sample cannot be several planes.
+    channels = tensor.shape[1:2] if reading.axes in ("n", "nhw") else accepted_channels(tensor)
+    return reading.shape[1] in channels and reading.shape[2:] == tensor.shape[2:]
+
+
+def _same(one: Reading, other: Reading) -> bool:
+    """Whether two readings differ in axes of length one alone."""
+    return one.shape == other.shape and (one.shape[1] == 1 or one.shape[2:] == (1, 1))
+
+
+def _hint(shape: tuple[int, ...], tensor: Tensor) -> str:
+    batch, channels, height, width = tensor.shape
+    for axes in _READINGS.get(len(shape), ()):
+        if height != width and _read_as(axes, shape).shape[2:] == (width, height):
+            return "Its height and width seem to be swapped. Transpose it when saving."
+    wanted = format_shape((batch, channels, height, width))
+    return f"Save it as {wanted}, or with more samples on the first axis. It is never reshaped."
