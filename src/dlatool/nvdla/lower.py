@@ -1,0 +1,131 @@
+"""From a loadable to the graph that the emulators run."""
+
+from dlatool.errors import UnavailableError, about
+from dlatool.formats.binary import FormatError
+from dlatool.formats.loadable import Binding, Loadable
+from dlatool.nvdla import fuse
+from dlatool.nvdla.builder import GraphBuilder
+from dlatool.nvdla.graph import Convolution, Graph
+from dlatool.nvdla.hardware import CONFIGURATIONS, detect_hardware
+from dlatool.nvdla.lower_conv import lower_conv
+from dlatool.nvdla.lower_cpu_task import lower_cpu_operation
+from dlatool.nvdla.lower_engines import lower_bdma, lower_cdp, lower_pdp, lower_rubik
+from dlatool.nvdla.lower_sdp import lower_sdp
+from dlatool.nvdla.program import Operation, read_program
+from dlatool.nvdla.records import Bdma, Cdp, Conv, Pdp, Rubik, Sdp
+from dlatool.nvdla.row_slices import join_row_slices
+from dlatool.nvdla.steps import Value
+from dlatool.tensors.layouts import describe_tensors
+from dlatool.tensors.placement import Placement
+from dlatool.units import format_bytes
+
+MAX_MEMORY_BYTES = 2 << 30
+MAX_MULTIPLY_ADDS = 1 << 40
+MAX_WEIGHTS = 1 << 30
+
+
+def lower(loadable: Loadable, configuration: str | None = None, every_layer: bool = False) -> Graph:
+    """With `every_layer`, nothing is fused and each operation's output is kept as a tap."""
+    _check_memory(loadable)
+    operations = read_program(loadable)
+    hardware = (
+        CONFIGURATIONS[configuration] if configuration else detect_hardware(loadable, operations)
+    )
+    inputs, outputs = (
+        describe_tensors([binding.tensor for binding in bindings], role, hardware.atom_bytes)
+        for bindings, role in ((loadable.inputs, "input"), (loadable.outputs, "output"))
+    )
+    builder = GraphBuilder(loadable, hardware)
+    input_values = tuple(_bind_input(builder, binding) for binding in loadable.inputs)
+    taps = {}
+    budget = _Budget()
+    for operation in (
+        operations if every_layer else join_row_slices(operations, hardware.atom_bytes)
+    ):
+        builder.label = operation.name
+        with about(f"operation {operation.name}"):
+            result = _lower_operation(builder, operation)
+        budget.charge(builder)
+        if every_layer and result is not None:
+            taps[operation.name] = result
+    builder.label = "output"
+    output_values = tuple(_read_output(builder, binding) for binding in loadable.outputs)
+    graph = Graph(
+        inputs=inputs,
+        outputs=outputs,
+        input_values=input_values,
+        output_values=output_values,
+        layers=tuple(builder.layers),
+        labels=builder.labels,
+        taps=taps,
+        caveats=tuple(builder.caveats),
+    )
+    return fuse.fused(fuse.without_unused_layers(fuse.without_idle_crops(graph)))
+
+
+class _Budget:
+    """Stops a network that is too large while it is still cheap to stop."""
+
+    def __init__(self) -> None:
+        self._layers_seen = 0
+        self._multiply_adds = 0
+        self._weights = 0
+
+    def charge(self, builder: GraphBuilder) -> None:
+        for layer in builder.layers[self._layers_seen :]:
+            if isinstance(layer, Convolution):
+                self._multiply_adds += layer.multiply_adds
+                self._weights += layer.weights.size
+        self._layers_seen = len(builder.layers)
+        if self._multiply_adds > MAX_MULTIPLY_ADDS or self._weights > MAX_WEIGHTS:
+            raise UnavailableError(
+                f"it is past the emulators' limits of {MAX_MULTIPLY_ADDS:,} multiply-adds "
+                f"and {MAX_WEIGHTS:,} weights"
+            )
+
+
+def _check_memory(loadable: Loadable) -> None:
+    declared = sum(memory.size for memory in loadable.memories.values())
+    if declared > MAX_MEMORY_BYTES:
+        raise UnavailableError(
+            f"it declares {format_bytes(declared)} of memory; "
+            f"the emulators' limit is {format_bytes(MAX_MEMORY_BYTES)}"
+        )
+
+
+def _buffer_of(binding: Binding) -> Placement:
+    return Placement.flat(binding.address.offset, binding.tensor.size)
+
+
+def _bind_input(builder: GraphBuilder, binding: Binding) -> Value:
+    value = Value.of((binding.tensor.size, 1, 1), "uint8")
+    with about(f"input '{binding.tensor.name}'"):
+        builder.memory_at(binding.address).write(_buffer_of(binding), value)
+    return value
+
+
+def _read_output(builder: GraphBuilder, binding: Binding) -> Value:
+    memory = builder.memory_at(binding.address)
+    with about(f"output '{binding.tensor.name}'"):
+        if not memory.is_written(_buffer_of(binding)):
+            raise FormatError("damaged: no operation writes it")
+        return memory.read(_buffer_of(binding))
+
+
+def _lower_operation(builder: GraphBuilder, operation: Operation) -> Value | None:
+    match record := operation.record:
+        case Conv():
+            return lower_conv(builder, operation, record)
+        case Sdp():
+            return lower_sdp(builder, operation, record)
+        case Pdp():
+            return lower_pdp(builder, operation, record)
+        case Cdp():
+            return lower_cdp(builder, operation, record)
+        case Rubik():
+            return lower_rubik(builder, operation, record)
+        case Bdma():
+            lower_bdma(builder, operation, record)
+            return None
+        case _:
+            return lower_cpu_operation(builder, operation, record)
