@@ -1,0 +1,1 @@
+"""The places where a loadable can run, behind one Session protocol."""

@@ -1,0 +1,1 @@
+"""The exact NumPy emulator of the open NVDLA."""

@@ -1,0 +1,27 @@
+"""Making and padding the NHWC arrays that hold a graph's values."""
+
+import numpy as np
+
+from dlatool.nvdla.records import Pair
+from dlatool.nvdla.steps import Value
+from dlatool.tensors.placement import Array
+
+
+def allocate(value: Value, samples: int, zeroed: bool = False) -> Array:
+    channels, height, width = value.shape
+    make = np.zeros if zeroed else np.empty
+    return make((samples, height, width, channels), value.dtype)
+
+
+def padded(source: Array, padding: Pair, size: Pair, fill: float, dtype: str) -> Array:
+    """`source` moved down and right by `padding`, then cut or filled to `size`."""
+    (top, left), (height, width) = padding, size
+    inside = source[:, : max(0, height - top), : max(0, width - left)]
+    if inside.shape[1:3] == size:
+        return inside.astype(dtype, copy=False)
+    bottom, right = top + inside.shape[1], left + inside.shape[2]
+    result = np.empty((len(source), height, width, source.shape[3]), dtype)
+    result[:, :top] = result[:, bottom:] = fill
+    result[:, :, :left] = result[:, :, right:] = fill
+    result[:, top:bottom, left:right] = inside
+    return result

@@ -1,0 +1,129 @@
+"""Running a loadable on a DLA core."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dlatool import interrupts, watchdog
+from dlatool.backends.model import Model
+from dlatool.errors import DeviceError, UnavailableError, about
+from dlatool.formats.descriptor import TensorDescriptor
+from dlatool.messages import counted
+from dlatool.native.cuda import Context, Stream
+from dlatool.native.cuda_errors import CudaFailure
+from dlatool.native.cudla import Core, Cudla
+from dlatool.native.resources import Resources, driver_stuck
+from dlatool.tensors.layouts import describe_tensors
+from dlatool.tensors.placement import Array, Buffers
+
+# cuDLA's own timeout gets this long to report first, since it can then be cleaned up after.
+_GRACE_SECONDS = 1.0
+# Starting CUDA on a Jetson takes seconds, however short the tasks are.
+_SHORTEST_SETUP_SECONDS = 5.0
+_SHORTEST_CUT_NAME = 77  # 80 bytes, less most of a character
+
+
+class DlaSession:
+    capacity = 1
+
+    def __init__(
+        self, model: Model, core: int, device: int, timeout: float, resources: Resources
+    ) -> None:
+        self._limit = timeout + _GRACE_SECONDS
+        self._stuck = driver_stuck(f"DLA core {core} ran the task, given {timeout:g} s")
+        cudla = Cudla()
+        self._context = Context(device, resources)
+        _check_core(core, cudla.core_count())
+        self._stream = Stream(self._context, resources)
+        # Memory is freed only once the core that it was registered with is gone.
+        memory = resources.reserve()
+        self._core = Core(cudla, core, resources)
+        self._core.set_timeout(timeout)
+        with about(model.path):
+            self._core.load(model.data)
+            self.inputs = describe_tensors(_with_full_names(self._core.inputs(), model), "input")
+            self.outputs = describe_tensors(_with_full_names(self._core.outputs(), model), "output")
+        sizes = [tensor.size_bytes for tensor in (*self.inputs, *self.outputs)]
+        pointers = [self._context.allocate(size, memory) for size in sizes]
+        registered = list(map(self._core.register, pointers, sizes))
+        split = len(self.inputs)
+        self._input_pointers, self._output_pointers = pointers[:split], pointers[split:]
+        self._task = self._core.make_task(registered[:split], registered[split:])
+        self._written: Sequence[Buffers] = ()
+        self._results = [np.zeros((1, size), np.uint8) for size in sizes[split:]]
+        # Destroying a core that has work pending can crash.
+        resources.defer(self._wait)
+
+    def write(self, buffers: Sequence[Buffers], runs: int) -> None:
+        self._written = buffers
+        with self._on_device():
+            for pointer, buffer in zip(self._input_pointers, buffers, strict=True):
+                self._stream.upload(pointer, buffer)
+            for pointer, tensor in zip(self._output_pointers, self.outputs, strict=True):
+                self._stream.fill(pointer, 0, tensor.size_bytes)
+
+    def execute(self) -> None:
+        with self._on_device():
+            self._core.submit(self._task, self._stream.handle)
+            self._wait()
+
+    def read(self) -> list[Buffers]:
+        with self._on_device():
+            for result, pointer in zip(self._results, self._output_pointers, strict=True):
+                self._stream.download(result, pointer)
+            self._wait()
+        return self._results
+
+    def read_layers(self) -> dict[str, Array]:
+        return {}
+
+    def _wait(self) -> None:
+        self._stream.synchronise()
+        self._core.check_last_error()
+
+    @contextlib.contextmanager
+    def _on_device(self) -> Iterator[None]:
+        self._context.make_current()
+        with watchdog.deadline(self._limit, self._stuck):
+            try:
+                yield
+            except CudaFailure as failure:
+                # CUDA knows only that the DLA faulted. cuDLA knows why.
+                try:
+                    self._core.check_last_error()
+                except DeviceError as fault:
+                    raise DeviceError(f"{failure}; {fault}", fault.hint) from failure
+                raise
+
+
+@contextlib.contextmanager
+def open_dla(model: Model, core: int, device: int, timeout: float) -> Iterator[DlaSession]:
+    setup_limit = max(timeout + _GRACE_SECONDS, _SHORTEST_SETUP_SECONDS)
+    with Resources(setup_limit) as resources:
+        with interrupts.held(), watchdog.deadline(setup_limit, driver_stuck("loading the model")):
+            session = DlaSession(model, core, device, timeout, resources)
+        yield session
+
+
+def _check_core(core: int, count: int) -> None:
+    if core >= count:
+        raise UnavailableError(
+            f"there is no DLA core {core}: cuDLA finds {counted(count, 'core')}",
+            "Use a lower --core."
+            if count
+            else "`dlatool info` tells why. Orin Nano and Thor have none.",
+        )
+
+
+def _with_full_names(descriptors: list[TensorDescriptor], model: Model) -> list[TensorDescriptor]:
+    """cuDLA cuts names at 80 bytes. The file has them whole, as calibration caches do."""
+    bindings = (*model.loadable.inputs, *model.loadable.outputs) if model.loadable else ()
+    restored = []
+    for descriptor in descriptors:
+        cut = descriptor.name.encode()
+        whole = {each.tensor.name for each in bindings if each.tensor.name.encode().startswith(cut)}
+        is_cut = len(cut) >= _SHORTEST_CUT_NAME and len(whole) == 1
+        restored.append(replace(descriptor, name=whole.pop()) if is_cut else descriptor)
+    return restored

@@ -1,0 +1,37 @@
+"""A file that is, or may be, a loadable."""
+
+from dataclasses import dataclass
+
+from dlatool.errors import FileError
+from dlatool.formats import detect
+from dlatool.formats.binary import FormatError
+from dlatool.formats.loadable import Loadable, parse_loadable
+
+DAMAGED_HINT = "Copy or build it again."
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    path: str
+    data: bytes
+    # None if the reader cannot make sense of it. cuDLA still may, so that is no error yet.
+    loadable: Loadable | None
+    problem: str = ""
+
+    def require_loadable(self) -> Loadable:
+        if self.loadable is None:
+            raise FileError(
+                f"{self.path} cannot be read as a loadable ({self.problem})",
+                "Check that it is the file that trtexec --buildDLAStandalone wrote, copied whole.",
+            )
+        return self.loadable
+
+
+def parse_model(path: str, data: bytes) -> Model:
+    kind = detect.identify(data)
+    if kind not in (detect.LOADABLE, detect.UNKNOWN):
+        raise detect.wrong_kind(path, kind, "a loadable")
+    try:
+        return Model(path, data, parse_loadable(data))
+    except FormatError as error:
+        return Model(path, data, None, error.message)

@@ -1,0 +1,65 @@
+"""The command tree, and the one handler that turns any outcome into an exit code."""
+
+from collections.abc import Sequence
+
+import click
+
+from dlatool import __version__, errors, messages, watchdog
+from dlatool.cli.command import GroupWithExamples
+from dlatool.cli.inspect_module import inspect_module
+from dlatool.cli.options import FORMATS
+from dlatool.cli.output import show_error
+from dlatool.cli.run import run
+
+_EXAMPLES = [
+    ("Run a loadable", "dlatool run model.loadable --input x.npy -o y.npy"),
+]
+
+
+@click.group(
+    "dlatool",
+    cls=GroupWithExamples,
+    examples=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="dlatool %(version)s")
+def cli() -> None:
+    """A toolchain for the Jetson DLA."""
+
+
+for command in (run, inspect_module):
+    cli.add_command(command)
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    output_format = requested_format(arguments)
+    watchdog.report_with(lambda error: show_error(error, output_format))
+    try:
+        with cli.make_context("dlatool", list(arguments)) as context:
+            return int(cli.invoke(context) or 0)
+    except click.exceptions.Exit as finished:
+        return finished.exit_code
+    except click.exceptions.NoArgsIsHelpError as bare:
+        messages.tell(bare.format_message())
+        return errors.UsageError.exit_code
+    except (Exception, KeyboardInterrupt) as raised:
+        error = _as_error(raised)
+        show_error(error, output_format)
+        return error.exit_code
+
+
+def requested_format(arguments: Sequence[str]) -> str:
+    """Found without click, so that a command line which click rejects is answered in kind."""
+    chosen = "table"
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        value = argument if previous == "--format" else argument.partition("--format=")[2]
+        if value in FORMATS:
+            chosen = value
+    return chosen
+
+
+def _as_error(raised: BaseException) -> errors.DlatoolError:
+    if isinstance(raised, click.UsageError):
+        command = raised.ctx.command_path if raised.ctx else "dlatool"
+        return errors.UsageError(raised.format_message(), f"See `{command} --help`.")
+    return errors.explain(raised)

@@ -1,0 +1,49 @@
+"""Printing a result or an error in the format that was asked for."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from dlatool import messages
+from dlatool.errors import DlatoolError, FileError
+
+
+def show(report: object, output_format: str | None, view: Callable[[], str]) -> None:
+    """`view` is called for a table alone, so that JSON and YAML never load rich."""
+    if output_format is None or output_format == "table":
+        write_stdout(view())
+    else:
+        from dlatool.service.render.documents import report_document
+
+        write_stdout(report_document(report, output_format))
+
+
+def show_error(error: DlatoolError, output_format: str) -> None:
+    messages.tell(f"error: {error.message}")
+    if error.hint:
+        messages.tell(f"hint: {error.hint}")
+    if output_format != "table":
+        from dlatool.service.render.documents import error_document
+
+        try:
+            write_stdout(error_document(error, output_format))
+        except FileError as failure:
+            messages.tell(f"error: {failure}")
+
+
+def write_stdout(text: str) -> None:
+    if sys.stdout is None:
+        return
+    try:
+        sys.stdout.write(
+            text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+        )
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python would fail again, flushing the same text as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` may stop early, which does not change the job's outcome.
+        if not isinstance(error, BrokenPipeError):
+            raise FileError(
+                f"cannot write the report: {error.strerror}", "Check the disk that stdout goes to."
+            ) from error

@@ -1,0 +1,1 @@
+"""NVIDIA's libraries and the facts of a Jetson board."""

@@ -1,0 +1,60 @@
+"""CUDA driver statuses as errors that name the call, the status and the likely fix."""
+
+from dlatool.errors import DeviceError, DlatoolError, UnavailableError
+
+OUT_OF_MEMORY = 2
+
+_NO_ACCESS = (
+    "Likely no access to the GPU. On a Jetson, join the video group (sudo usermod -aG video "
+    "$USER); in a container, use --runtime nvidia."
+)
+_REINSTALL = (
+    "The driver's library and kernel module likely do not match. Reboot, or reinstall them."
+)
+_FAULT = "Read dmesg for the driver's report."
+
+# The names are here as well, because a failing driver may not be able to give them.
+_UNAVAILABLE = {
+    OUT_OF_MEMORY: ("OUT_OF_MEMORY", "Stop other programs that use the GPU or the DLA."),
+    34: ("STUB_LIBRARY", "Remove the toolkit's stubs folder from LD_LIBRARY_PATH."),
+    46: ("DEVICE_UNAVAILABLE", "Another process likely has the GPU to itself. Stop it."),
+    100: ("NO_DEVICE", "Check CUDA_VISIBLE_DEVICES. In a container, use --runtime nvidia."),
+    101: ("INVALID_DEVICE", "Choose another --device; `dlatool info` lists them."),
+    800: ("NOT_PERMITTED", _NO_ACCESS),
+    801: ("NOT_SUPPORTED", "This driver or GPU lacks that feature."),
+    803: ("SYSTEM_DRIVER_MISMATCH", _REINSTALL),
+    804: ("COMPAT_NOT_SUPPORTED_ON_DEVICE", _REINSTALL),
+}
+_FAULTS = {
+    702: ("LAUNCH_TIMEOUT", "The system's watchdog ended the work. Make it shorter."),
+    911: ("EXTERNAL_DEVICE", "The DLA faulted. Read dmesg, and rebuild on this JetPack."),
+    999: ("UNKNOWN", _FAULT),
+}
+_STARTING_CALLS = ("cuInit", "cuDeviceGet", "cuDevicePrimaryCtxRetain")
+
+
+class CudaFailure(DlatoolError):
+    status: int
+
+
+class CudaUnavailable(CudaFailure, UnavailableError):
+    pass
+
+
+class CudaFault(CudaFailure, DeviceError):
+    pass
+
+
+def cuda_failure(call: str, status: int, name: str | None, text: str | None) -> CudaFailure:
+    known_name, hint = (_UNAVAILABLE | _FAULTS).get(status, ("", _FAULT))
+    name = name or (f"CUDA_ERROR_{known_name}" if known_name else "an unknown status")
+    message = f"{call} failed with {name} ({status})" + (f": {text}" if text else "")
+    failure: CudaFailure
+    if status in _UNAVAILABLE:
+        failure = CudaUnavailable(message, hint)
+    elif call in _STARTING_CALLS:
+        failure = CudaUnavailable(message, _NO_ACCESS)
+    else:
+        failure = CudaFault(message, hint)
+    failure.status = status
+    return failure

@@ -1,0 +1,1 @@
+"""What the commands do: each takes a request and returns a frozen report."""

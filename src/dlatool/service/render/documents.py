@@ -1,0 +1,54 @@
+"""Reports and errors as JSON or YAML."""
+
+import dataclasses
+import json
+import math
+from typing import Any
+
+from dlatool.errors import DlatoolError
+from dlatool.service.reports import OMITTED_WHEN_NONE
+
+SCHEMA_VERSION = 1
+
+
+def report_document(report: Any, output_format: str) -> str:
+    return _serialised(plain(report), output_format)
+
+
+def error_document(error: DlatoolError, output_format: str) -> str:
+    return _serialised({"error": error_fields(error)}, output_format)
+
+
+def error_fields(error: DlatoolError) -> dict[str, Any]:
+    return {
+        "code": error.exit_code,
+        "kind": error.kind,
+        "message": error.message,
+        "hint": error.hint,
+    }
+
+
+def plain(value: Any) -> Any:
+    """Dictionaries, lists and scalars alone, with null for what JSON cannot hold."""
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: plain(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if getattr(value, field.name) is not None or OMITTED_WHEN_NONE not in field.metadata
+        }
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value
+
+
+def _serialised(fields: dict[str, Any], output_format: str) -> str:
+    document = {"schema_version": SCHEMA_VERSION, **fields}
+    if output_format == "json":
+        return json.dumps(document, indent=2, allow_nan=False) + "\n"
+    import yaml
+
+    return yaml.safe_dump(document, sort_keys=False)

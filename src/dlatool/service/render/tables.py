@@ -1,0 +1,84 @@
+"""The building blocks of every view. Text from files is never read as markup, or cut short."""
+
+import io
+import math
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from dlatool.messages import printable
+
+Cell = str | Text | None
+
+# In a pipe, a row stays on one line for grep's sake.
+_PIPE_WIDTH = 10_000
+
+
+class _Page(io.StringIO):
+    """Stands in for stdout, so that rich chooses its colours and lines but writes nothing."""
+
+    encoding = getattr(sys.stdout, "encoding", "utf-8")
+
+    def isatty(self) -> bool:
+        return sys.stdout is not None and sys.stdout.isatty()
+
+
+def to_text(parts: Iterable[RenderableType | None]) -> str:
+    """The parts as they should appear on stdout, with a blank line between them."""
+    page = _Page()
+    width = None if page.isatty() else _PIPE_WIDTH
+    console = Console(file=page, width=width, markup=False, highlight=False, emoji=False)
+    for part in parts:
+        if part is not None:
+            console.print(part)
+            console.print()
+    return "".join(f"{line.rstrip()}\n" for line in page.getvalue().rstrip().split("\n"))
+
+
+def text(words: Cell, style: str = "") -> Text:
+    if isinstance(words, Text):
+        return words
+    return Text("-" if words is None else printable(words), style)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table | None:
+    """A header that starts with ">" aligns its column right. Empty columns are left out."""
+    listed = list(rows)
+    if not listed:
+        return None
+    shown = [at for at in range(len(headers)) if any(row[at] is not None for row in listed)]
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for at in shown:
+        is_figure = headers[at].startswith(">")
+        result.add_column(
+            text(headers[at].removeprefix(">")),
+            justify="right" if is_figure else "left",
+            overflow="fold",
+            no_wrap=is_figure,
+        )
+    for row in listed:
+        result.add_row(*(text(row[at]) for at in shown))
+    return result
+
+
+def facts(pairs: Iterable[tuple[str, Cell]]) -> Table:
+    """Labelled values, without those that are None."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in pairs:
+        if value is not None:
+            grid.add_row(text(label), text(value))
+    return grid
+
+
+def number(value: float | None, digits: int = 4) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, int) or (math.isfinite(value) and 10**digits <= abs(value) < 1e9):
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"

@@ -1,0 +1,102 @@
+"""Passing any number of samples through one session."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlatool import messages
+from dlatool.backends.session import Session
+from dlatool.errors import UnavailableError
+from dlatool.service.reports import Progress
+from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.feeds import Feed
+from dlatool.tensors.layouts import Tensor, unpack
+from dlatool.tensors.placement import Array, Buffers
+from dlatool.units import format_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    samples: int
+    batch: int
+
+    @classmethod
+    def of(cls, session: Session, feeds: Sequence[Feed]) -> "Workload":
+        if feeds:
+            return cls(feeds[0].count, feeds[0].tensor.batch)
+        batch = session.outputs[0].batch if session.outputs else 1
+        return cls(batch, batch)
+
+    @property
+    def runs(self) -> int:
+        return -(-self.samples // self.batch)
+
+    def rows_of(self, output: Tensor) -> int:
+        """A short last batch is trimmed, if the output has a row for each sample."""
+        return self.samples if output.batch == self.batch else self.runs * output.batch
+
+
+def stream(
+    session: Session,
+    feeds: Sequence[Feed],
+    scales: Mapping[str, float],
+    progress: Progress,
+    after_execute: Callable[[], None],
+) -> dict[str, Array]:
+    """Run every sample, and return each output as NCHW."""
+    workload = Workload.of(session, feeds)
+    if short := workload.samples % workload.batch:
+        messages.note(f"the last batch has {short} of {workload.batch} samples; padding it")
+    outputs = _allocate(session.outputs, workload, scales)
+    capacity = min(session.capacity, workload.runs)
+    staging = [np.zeros((capacity, tensor.size_bytes), np.uint8) for tensor in session.inputs]
+    for first in range(0, workload.runs, capacity):
+        runs = min(capacity, workload.runs - first)
+        buffers = [buffer[:runs] for buffer in staging]
+        for feed, buffer in zip(feeds, buffers, strict=True):
+            feed.fill(buffer, first)
+        session.write(buffers, runs)
+        session.execute()
+        for tensor, buffer in zip(session.outputs, session.read(), strict=True):
+            _collect(outputs[tensor.name], tensor, buffer, first, scales.get(tensor.name))
+        after_execute()
+        progress(min((first + runs) * workload.batch, workload.samples), workload.samples)
+    for feed in feeds:
+        feed.report()
+    return outputs
+
+
+def _allocate(
+    tensors: Sequence[Tensor], workload: Workload, scales: Mapping[str, float]
+) -> dict[str, Array]:
+    plans: dict[str, tuple[tuple[int, ...], str]] = {}
+    for tensor in tensors:
+        if tensor.placement is None:
+            messages.warn(f"the layout of '{tensor.name}' is unknown, so it is left as raw bytes")
+            plans[tensor.name] = ((workload.runs, tensor.size_bytes), "uint8")
+        else:
+            dtype = "float32" if tensor.name in scales else tensor.placement.dtype
+            plans[tensor.name] = ((workload.rows_of(tensor), *tensor.shape[1:]), dtype)
+    needed = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in plans.values())
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > installed:
+        raise UnavailableError(
+            f"the outputs of {workload.samples:,} samples take {format_bytes(needed)}, "
+            f"and this machine has {format_bytes(installed)} of memory",
+            "Split the samples over several runs.",
+        )
+    return {name: np.empty(shape, dtype) for name, (shape, dtype) in plans.items()}
+
+
+def _collect(
+    output: Array, tensor: Tensor, buffers: Buffers, first_run: int, scale: float | None
+) -> None:
+    if tensor.placement is None:
+        output[first_run : first_run + len(buffers)] = buffers
+        return
+    samples = unpack(tensor, buffers)
+    rows = output[first_run * tensor.batch :][: len(samples)]
+    rows[...] = dequantised(samples[: len(rows)], scale)

@@ -1,0 +1,87 @@
+import subprocess
+import sys
+
+import pytest
+
+from dlatool import __version__
+from dlatool.cli import options
+from dlatool.cli.main import cli
+from dlatool.nvdla.hardware import CONFIGURATIONS
+from tests.support.commands import DIGITS, DLATOOL, environment
+
+INSPECT = ["inspect-module", str(DIGITS / "digits.loadable")]
+
+
+def test_version(dlatool):
+    assert dlatool("--version").succeeded().stdout == f"dlatool {__version__}\n"
+
+
+@pytest.mark.parametrize("command", [[], *([name] for name in cli.commands)])
+def test_help_ends_with_examples(dlatool, command):
+    lines = dlatool(*command, "-h").succeeded().stdout.splitlines()
+    assert "Examples:" in lines
+    assert lines[-1].startswith("  dlatool ")
+
+
+def test_no_command_is_a_usage_error(dlatool):
+    dlatool().failed(2, "Commands:")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [(["--typo"], 2), (["model", "--timeout", "10"], 2), (["absent"], 3), (["."], 3)],
+)
+def test_a_failure_is_a_document_too(dlatool, arguments, code):
+    report = dlatool("run", *arguments, "--format=json").failed(code).json
+    assert report["schema_version"] == 1
+    assert report["error"]["code"] == code
+    assert report["error"]["message"]
+    assert report["error"]["hint"]
+
+
+def test_a_bug_is_exit_70_with_its_traceback(dlatool, monkeypatch):
+    monkeypatch.setattr("dlatool.files.read_bytes", lambda *_: 1 / 0)
+    outcome = dlatool(*INSPECT)
+    assert outcome.code == 70
+    assert "Traceback" in outcome.stderr
+
+
+def test_a_reader_that_stops_early_changes_nothing():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*DLATOOL, *INSPECT], env=environment(), **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_report_that_cannot_be_written_is_exit_3():
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([*DLATOOL, *INSPECT], env=environment(), stdout=full).returncode == 3
+
+
+def test_the_choices_are_the_known_hardware():
+    assert set(options.NVDLA_CONFIGS) == set(CONFIGURATIONS)
+
+
+def modules_loaded_by(arguments):
+    script = (
+        "import sys; from dlatool.cli.main import run_command; "
+        "assert run_command(sys.argv[1:]) == 0; print(*sys.modules, file=sys.stderr)"
+    )
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
+    return {name.partition(".")[0] for name in done.stderr.split()}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"numpy", "rich", "yaml", "PIL", "ctypes"}),
+        ([*INSPECT, "--format", "json"], {"rich", "yaml", "PIL"}),
+        (
+            ["run", INSPECT[1], "-i", DIGITS / "seven.npy", "--scale=1", "--backend=cpu"],
+            {"yaml", "PIL"},
+        ),
+    ],
+)
+def test_commands_load_only_what_they_use(arguments, unwanted):
+    assert not modules_loaded_by(arguments) & unwanted

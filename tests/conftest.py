@@ -1,0 +1,65 @@
+import os
+
+import hypothesis
+import pytest
+
+from dlatool.errors import DlatoolError
+from dlatool.native.driver import started_driver
+from tests.doubles import build
+from tests.support.commands import Board, InProcess
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test works in an empty folder, untouched by the user's settings."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("DLATOOL_", "DOUBLE_")) or name in ("FORCE_COLOR", "COLUMNS"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def dlatool(capfd, monkeypatch):
+    """Run a command in this process, on the emulator even if this is a Jetson."""
+    monkeypatch.setenv("DLATOOL_BACKEND", "cpu")
+    return InProcess(capfd)
+
+
+@pytest.fixture(scope="session")
+def doubles(tmp_path_factory):
+    """A folder for each library variant."""
+    root = tmp_path_factory.mktemp("doubles")
+    driver = build.build_driver(root / "driver")
+    build.build_cudla(root / "cudla", driver)
+    build.build_cudla(root / "cudla-jetpack5", driver, "-DJETPACK_5")
+    return root
+
+
+@pytest.fixture
+def board(doubles, tmp_path):
+    """Run a command in a process that finds the doubles as a Jetson's libraries."""
+    return Board(doubles, tmp_path / "ledger.txt")
+
+
+def pytest_collection_modifyitems(items):
+    marked = [item for item in items if item.get_closest_marker("gpu")]
+    if marked and (reason := why_no_gpu()):
+        for item in marked:
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
+
+
+def why_no_gpu():
+    try:
+        started_driver()
+    except DlatoolError as error:
+        return error.message
+    return None

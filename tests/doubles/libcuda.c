@@ -1,0 +1,216 @@
+/* A strict stand-in for libcuda.so.1.
+ *
+ * Device pointers are not real addresses, new memory holds junk, and nothing queued on a stream
+ * happens before that stream is waited for.
+ *
+ *   DOUBLE_DRIVER_VERSION=12060   refuse newer functions; below 12000, serve none by name
+ *   DOUBLE_GPUS=1                 how many devices there are
+ */
+#include "double.h"
+
+enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
+       INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500, EXTERNAL_DEVICE = 911 };
+enum { MAX_ALLOCATIONS = 1024, MAX_STREAMS = 64, MAX_QUEUED = 256 };
+
+typedef struct { char *bytes; size_t size; } Allocation;
+typedef struct { void *to; const void *from; size_t size; int byte; void (*function)(void *); } Work;
+typedef struct { int live, queued; Work work[MAX_QUEUED]; } Stream;
+
+static Allocation allocations[MAX_ALLOCATIONS];
+static Stream streams[MAX_STREAMS];
+static int started, retained, allocated, streams_made, sticky_error;
+static __thread void *current;
+#define PRIMARY ((void *)&retained)
+
+#define IN_CONTEXT(call)                                                            \
+  ENTER(call);                                                                      \
+  REQUIRE(current && retained, INVALID_CONTEXT, call " with no current context")
+
+static int driver_version(void) { return setting("DOUBLE_DRIVER_VERSION", 12060); }
+
+/* The high bits of a device pointer number its allocation. */
+static Allocation *allocation_of(uint64_t pointer) {
+  uint64_t index = (pointer >> 48) - 1;
+  return index < MAX_ALLOCATIONS && allocations[index].bytes ? &allocations[index] : NULL;
+}
+
+static char *host_address(uint64_t pointer, size_t size) {
+  Allocation *allocation = allocation_of(pointer);
+  uint64_t offset = pointer << 16 >> 16;
+  return allocation && offset + size <= allocation->size ? allocation->bytes + offset : NULL;
+}
+
+static int is_stream(Stream *stream) {
+  return stream >= streams && stream < streams + MAX_STREAMS && stream->live;
+}
+
+static int enqueue(Stream *stream, Work work) {
+  REQUIRE(is_stream(stream), INVALID_HANDLE, "work for a stream that was not created");
+  REQUIRE(stream->queued < MAX_QUEUED, INVALID_VALUE, "too much work without a wait");
+  if (!sticky_error) stream->work[stream->queued++] = work;
+  return sticky_error;
+}
+
+/* For the cuDLA double: from now on, every call fails. */
+void double_raise_fault(void) { sticky_error = EXTERNAL_DEVICE; }
+
+int cuDriverGetVersion(int *version) { *version = driver_version(); return 0; }
+
+int cuGetErrorName(int status, const char **name) {
+  *name = status == EXTERNAL_DEVICE ? "CUDA_ERROR_EXTERNAL_DEVICE" : NULL;
+  return *name ? 0 : INVALID_VALUE;
+}
+
+int cuGetErrorString(int status, const char **text) {
+  *text = status == EXTERNAL_DEVICE ? "an async error in an external device" : NULL;
+  return *text ? 0 : INVALID_VALUE;
+}
+
+int cuInit(unsigned flags) {
+  ENTER("cuInit");
+  REQUIRE(!flags, INVALID_VALUE, "cuInit with flags");
+  started = setting("DOUBLE_GPUS", 1) > 0;
+  return started ? 0 : NO_DEVICE;
+}
+
+int cuDeviceGet(int *device, int ordinal) {
+  ENTER("cuDeviceGet");
+  REQUIRE(started, NOT_INITIALIZED, "cuDeviceGet before cuInit");
+  *device = ordinal;
+  return ordinal < setting("DOUBLE_GPUS", 1) ? 0 : INVALID_DEVICE;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+  ENTER("cuDevicePrimaryCtxRetain");
+  REQUIRE(started, NOT_INITIALIZED, "a context before cuInit");
+  __sync_fetch_and_add(&retained, 1);
+  *context = PRIMARY;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+  ENTER("cuDevicePrimaryCtxRelease");
+  REQUIRE(retained, INVALID_CONTEXT, "a context released too often");
+  __sync_fetch_and_sub(&retained, 1);
+  return 0;
+}
+
+int cuCtxSetCurrent(void *context) {
+  ENTER("cuCtxSetCurrent");
+  REQUIRE(!context || context == PRIMARY, INVALID_CONTEXT, "an unknown context");
+  current = context;
+  return 0;
+}
+
+int cuCtxGetCurrent(void **context) { *context = retained ? current : NULL; return 0; }
+
+int cuMemAlloc_v2(uint64_t *pointer, size_t size) {
+  IN_CONTEXT("cuMemAlloc");
+  uint64_t index = __sync_fetch_and_add(&allocated, 1);
+  REQUIRE(size && index < MAX_ALLOCATIONS, INVALID_VALUE, "an empty allocation, or too many");
+  allocations[index] = (Allocation){memset(malloc(size), JUNK, size), size};
+  *pointer = (index + 1) << 48;
+  return 0;
+}
+
+int cuMemFree_v2(uint64_t pointer) {
+  IN_CONTEXT("cuMemFree");
+  Allocation *allocation = allocation_of(pointer);
+  REQUIRE(allocation && !(pointer << 16), INVALID_VALUE, "freeing what is not allocated");
+  free(allocation->bytes);
+  allocation->bytes = NULL;
+  return sticky_error;
+}
+
+int cuMemGetAddressRange_v2(uint64_t *base, size_t *size, uint64_t pointer) {
+  Allocation *allocation = allocation_of(pointer);
+  if (!allocation) return NOT_FOUND;
+  *base = pointer >> 48 << 48;
+  *size = allocation->size;
+  return 0;
+}
+
+int cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
+  *pointer = memset(malloc(size), JUNK, size);
+  return 0;
+}
+
+int cuMemFreeHost(void *pointer) { free(pointer); return 0; }
+
+int cuStreamCreate(Stream **stream, unsigned flags) {
+  IN_CONTEXT("cuStreamCreate");
+  int index = __sync_fetch_and_add(&streams_made, 1);
+  REQUIRE(flags == 1 && index < MAX_STREAMS, INVALID_VALUE, "a blocking stream, or too many");
+  *stream = &streams[index];
+  streams[index].live = 1;
+  return 0;
+}
+
+int cuStreamSynchronize(Stream *stream) {
+  IN_CONTEXT("cuStreamSynchronize");
+  REQUIRE(is_stream(stream), INVALID_HANDLE, "waiting for a stream that was not created");
+  for (Work *work = stream->work; work < stream->work + stream->queued; work++) {
+    if (work->function) work->function(work->to);
+    else if (work->from) memcpy(work->to, work->from, work->size);
+    else memset(work->to, work->byte, work->size);
+  }
+  stream->queued = 0;
+  return sticky_error;
+}
+
+int cuStreamDestroy_v2(Stream *stream) {
+  IN_CONTEXT("cuStreamDestroy");
+  REQUIRE(is_stream(stream), INVALID_HANDLE, "destroying a stream that was not created");
+  stream->live = 0;
+  REQUIRE(!stream->queued, INVALID_VALUE, "destroying a stream that has work");
+  return sticky_error;
+}
+
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, Stream *stream) {
+  IN_CONTEXT("cuMemcpyHtoDAsync");
+  REQUIRE(host_address(to, size), INVALID_VALUE, "a copy to outside any allocation");
+  return enqueue(stream, (Work){host_address(to, size), from, size});
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, Stream *stream) {
+  IN_CONTEXT("cuMemcpyDtoHAsync");
+  REQUIRE(host_address(from, size), INVALID_VALUE, "a copy from outside any allocation");
+  return enqueue(stream, (Work){to, host_address(from, size), size});
+}
+
+int cuMemsetD8Async(uint64_t to, unsigned char byte, size_t size, Stream *stream) {
+  IN_CONTEXT("cuMemsetD8Async");
+  REQUIRE(host_address(to, size), INVALID_VALUE, "a fill outside any allocation");
+  return enqueue(stream, (Work){host_address(to, size), NULL, size, byte});
+}
+
+int cuLaunchHostFunc(Stream *stream, void (*function)(void *), void *argument) {
+  return enqueue(stream, (Work){.to = argument, .function = function});
+}
+
+#define PLAIN(name) {#name, name}
+#define SECOND(name) {#name, name##_v2}
+static const struct { const char *name; void *function; } served[] = {
+    PLAIN(cuDriverGetVersion), PLAIN(cuGetErrorName), PLAIN(cuGetErrorString), PLAIN(cuInit),
+    PLAIN(cuDeviceGet), PLAIN(cuDevicePrimaryCtxRetain), SECOND(cuDevicePrimaryCtxRelease),
+    PLAIN(cuCtxSetCurrent), SECOND(cuMemAlloc), SECOND(cuMemFree), PLAIN(cuStreamCreate),
+    PLAIN(cuStreamSynchronize), SECOND(cuStreamDestroy), SECOND(cuMemcpyHtoDAsync),
+    SECOND(cuMemcpyDtoHAsync), PLAIN(cuMemsetD8Async),
+};
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
+  REQUIRE(driver_version() >= 12000, NOT_FOUND, "cuGetProcAddress_v2, which CUDA 11 lacks");
+  *function = NULL;
+  if (found) *found = 1;
+  if (version > driver_version()) return INVALID_VALUE;
+  for (size_t at = 0; at < sizeof served / sizeof *served; at++)
+    if (!strcmp(name, served[at].name)) *function = served[at].function;
+  if (found) *found = !*function;
+  return 0;
+}
+
+__attribute__((destructor)) static void count_leaks(void) {
+  for (int at = 0; at < MAX_ALLOCATIONS; at++) report_leaks("memory", !!allocations[at].bytes);
+  for (int at = 0; at < MAX_STREAMS; at++) report_leaks("stream", streams[at].live);
+  report_leaks("context", retained);
+}

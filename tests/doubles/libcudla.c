@@ -1,0 +1,340 @@
+/* A strict stand-in for libcudla.so.1, in hybrid mode.
+ *
+ * It uses only the public CUDA driver API, so it runs over a real driver as well as over the
+ * libcuda double. A model is any file that ends in its descriptors and a Trailer.
+ *
+ *   DOUBLE_CORES=2            how many cores there are
+ *   DOUBLE_TASK_US=N          a task occupies its core for exactly this long
+ *   DOUBLE_FAULT=STATUS       tasks end in this hardware status, and in CUDA error 911
+ *   DOUBLE_FAULT_AT=N         ... from the Nth task on
+ *   DOUBLE_FAULT_QUIETLY=1    ... but CUDA reports nothing
+ *
+ * -DAS_DRIVER builds it as libnvcudla.so, which NVIDIA's own libcudla forwards to.
+ * -DJETPACK_5 leaves out the functions that release may lack.
+ */
+#include "double.h"
+#include "network.h"
+
+#include <dlfcn.h>
+#include <time.h>
+
+#ifdef AS_DRIVER
+#define API(name) cudlaDrv##name
+#else
+#define API(name) cudla##name
+#endif
+
+int cuCtxGetCurrent(void **context);
+int cuMemGetAddressRange_v2(uint64_t *base, size_t *size, uint64_t pointer);
+int cuMemHostAlloc(void **pointer, size_t size, unsigned flags);
+int cuMemFreeHost(void *pointer);
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, void *stream);
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream);
+int cuLaunchHostFunc(void *stream, void (*function)(void *), void *argument);
+
+enum { INVALID_PARAM = 1, OUT_OF_RESOURCES = 2, INVALID_ADDRESS = 4, CUDA = 6, UMD = 7,
+       INVALID_DEVICE = 8, INVALID_ATTRIBUTE = 9, REGISTERED = 11, INVALID_MODULE = 12,
+       UNSUPPORTED = 13, ENGINE_TIMEOUT = 0x40000006 };
+enum { MAX_DEVICES = 64, HANDLES_PER_CORE = 16, MAX_TENSORS = 16, MAX_REGIONS = 32 };
+enum { STATISTICS_FLAG = 2, STATISTICS_BYTES = 256 };
+
+typedef struct { uint32_t inputs, outputs, statistics; char magic[12]; } Trailer;
+typedef struct { uint64_t pointer; size_t size; uint32_t flags; char *staging; } Region;
+typedef struct {
+  int live, core, has_loaded, module_live, pending, last_error;
+  uint32_t timeout_ms;
+  Trailer counts;
+  Descriptor tensors[MAX_TENSORS]; /* inputs, then outputs, then statistics */
+  Region regions[MAX_REGIONS];
+} Device;
+typedef struct {
+  void *module;
+  const uint64_t *outputs;
+  uint32_t output_count, input_count;
+  const uint64_t *inputs;
+  void *wait_events, *signal_events;
+} Task;
+typedef struct { Device *device; Region *regions[MAX_TENSORS]; int status; int64_t done_at; } Job;
+
+static Device devices[MAX_DEVICES];
+static int devices_made, tasks_submitted;
+static int64_t busy_until[2];
+static pthread_mutex_t schedule = PTHREAD_MUTEX_INITIALIZER;
+
+static int has_context(void) {
+  void *context = NULL;
+  return !cuCtxGetCurrent(&context) && context;
+}
+
+static int is_device(Device *device) {
+  return device >= devices && device < devices + MAX_DEVICES && device->live;
+}
+
+#define ON_DEVICE(call)                                               \
+  ENTER(call);                                                        \
+  REQUIRE(is_device(device), INVALID_DEVICE, call " on a bad handle"); \
+  REQUIRE(has_context(), CUDA, call " with no current context")
+
+/* Handles that cannot be dereferenced, or mistaken for each other. */
+static void *module_handle(Device *device) { return (void *)(0xD0D0000 + (device - devices)); }
+static uint64_t region_handle(Device *device, int at) {
+  return 0xDEAD000000000000 + ((device - devices) << 16) + at;
+}
+
+static Device *device_of(void *module) {
+  uintptr_t at = (uintptr_t)module - 0xD0D0000;
+  return at < MAX_DEVICES && devices[at].module_live ? &devices[at] : NULL;
+}
+
+static Region *region_of(Device *device, uint64_t handle) {
+  uint64_t at = handle - region_handle(device, 0);
+  return at < MAX_REGIONS && device->regions[at].pointer ? &device->regions[at] : NULL;
+}
+
+static int is_allocated(uint64_t pointer, size_t size) {
+  uint64_t base;
+  size_t extent;
+  return !cuMemGetAddressRange_v2(&base, &extent, pointer) && pointer + size <= base + extent;
+}
+
+static int64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+int API(GetVersion)(uint64_t *version) {
+  ENTER("cudlaGetVersion");
+  *version = 1005000;
+  return 0;
+}
+
+int API(DeviceGetCount)(uint64_t *count) {
+  ENTER("cudlaDeviceGetCount");
+  *count = setting("DOUBLE_CORES", 2);
+  return 0;
+}
+
+int API(CreateDevice)(uint64_t core, Device **handle, uint32_t flags) {
+  ENTER("cudlaCreateDevice");
+  REQUIRE(core < (uint64_t)setting("DOUBLE_CORES", 2) && !flags, INVALID_PARAM, "a bad core or mode");
+  REQUIRE(has_context(), CUDA, "cudlaCreateDevice with no current context");
+  int on_core = 0;
+  for (int at = 0; at < MAX_DEVICES; at++) on_core += devices[at].live && devices[at].core == (int)core;
+  if (on_core == HANDLES_PER_CORE || devices_made == MAX_DEVICES) return OUT_OF_RESOURCES;
+  *handle = &devices[__sync_fetch_and_add(&devices_made, 1)];
+  **handle = (Device){.live = 1, .core = core, .timeout_ms = 30000};
+  record("core", core ? "1" : "0");
+  return 0;
+}
+
+int API(DeviceGetAttribute)(Device *device, int attribute, uint32_t *value) {
+  ON_DEVICE("cudlaDeviceGetAttribute");
+  REQUIRE(attribute == 0 || attribute == 1, INVALID_ATTRIBUTE, "an unknown device attribute");
+  *value = attribute ? 0x20000 : 0xA5A5A500; /* unified addressing is one byte of a union */
+  return 0;
+}
+
+int API(DestroyDevice)(Device *device) {
+  ON_DEVICE("cudlaDestroyDevice");
+  device->live = 0;
+  REQUIRE(!device->pending, INVALID_DEVICE, "destroying a device that has tasks");
+  return device->last_error;
+}
+
+int API(GetLastError)(Device *device) {
+  ON_DEVICE("cudlaGetLastError");
+  return device->last_error;
+}
+
+int API(ModuleLoadFromMemory)(Device *device, const char *data, size_t size, void **module,
+                              uint32_t flags) {
+  ON_DEVICE("cudlaModuleLoadFromMemory");
+  REQUIRE(!device->has_loaded && !flags, UNSUPPORTED, "a second load on one handle, or flags");
+  Trailer *counts = &device->counts;
+  if (size < sizeof *counts) return UMD;
+  memcpy(counts, data + size - sizeof *counts, sizeof *counts);
+  if (memcmp(counts->magic, "DOUBLE MODEL", 12)) return UMD;
+  size_t tensors = counts->inputs + counts->outputs, bytes = tensors * sizeof(Descriptor);
+  memcpy(device->tensors, data + size - sizeof *counts - bytes, bytes);
+  for (uint32_t at = 0; at < counts->statistics; at++)
+    device->tensors[tensors + at].size = STATISTICS_BYTES;
+  device->has_loaded = device->module_live = 1;
+  *module = module_handle(device);
+  return 0;
+}
+
+int API(ModuleGetAttributes)(void *module, int attribute, void *value) {
+  ENTER("cudlaModuleGetAttributes");
+  Device *device = device_of(module);
+  REQUIRE(device, INVALID_MODULE, "attributes of a bad module");
+  Trailer counts = device->counts;
+  uint32_t count[] = {counts.inputs, counts.outputs, counts.inputs, counts.outputs,
+                      counts.statistics, counts.statistics};
+  uint32_t first[] = {0, 0, 0, counts.inputs, 0, counts.inputs + counts.outputs};
+#ifdef JETPACK_5
+  if (attribute > 3) return INVALID_ATTRIBUTE;
+#endif
+  REQUIRE(attribute >= 0 && attribute <= 5, INVALID_ATTRIBUTE, "an unknown module attribute");
+  if (attribute == 0 || attribute == 1 || attribute == 4) *(uint32_t *)value = count[attribute];
+  else memcpy(*(void **)value, device->tensors + first[attribute], count[attribute] * sizeof(Descriptor));
+  return 0;
+}
+
+int API(ModuleUnload)(void *module, uint32_t flags) {
+  ENTER("cudlaModuleUnload");
+  Device *device = device_of(module);
+  REQUIRE(device && device->live && !flags, INVALID_MODULE, "unloading a bad module");
+  device->module_live = 0;
+  REQUIRE(!device->pending, INVALID_MODULE, "unloading a module that has tasks");
+  return device->last_error;
+}
+
+int API(MemRegister)(Device *device, uint64_t pointer, size_t size, uint64_t *handle, uint32_t flags) {
+  ON_DEVICE("cudlaMemRegister");
+  REQUIRE(!flags || flags == STATISTICS_FLAG, INVALID_PARAM, "bad registration flags");
+  REQUIRE(pointer % 32 == 0 && is_allocated(pointer, size), INVALID_ADDRESS, "registering bad memory");
+  int vacant = -1;
+  for (int at = 0; at < MAX_REGIONS; at++) {
+    REQUIRE(device->regions[at].pointer != pointer, REGISTERED, "registering memory twice");
+    if (!device->regions[at].pointer) vacant = at;
+  }
+  if (vacant < 0) return OUT_OF_RESOURCES;
+  Region *region = &device->regions[vacant];
+  if (cuMemHostAlloc((void **)&region->staging, size, 0)) return CUDA;
+  *region = (Region){pointer, size, flags, region->staging};
+  *handle = region_handle(device, vacant);
+  return 0;
+}
+
+int API(MemUnregister)(Device *device, uint64_t handle) {
+  ON_DEVICE("cudlaMemUnregister");
+  Region *region = region_of(device, handle);
+  REQUIRE(region, INVALID_ADDRESS, "unregistering what is not registered");
+  REQUIRE(!device->pending, INVALID_ADDRESS, "unregistering memory that a task uses");
+  REQUIRE(is_allocated(region->pointer, region->size), INVALID_ADDRESS, "memory freed while registered");
+  cuMemFreeHost(region->staging);
+  region->pointer = 0;
+  return device->last_error;
+}
+
+static void wait_until(int64_t moment) {
+  /* Sleeping alone would overshoot by more than a benchmark's tolerance. */
+  int64_t early = moment - 300000;
+  struct timespec wake = {early / 1000000000, early % 1000000000};
+  if (now_ns() < early) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
+  while (now_ns() < moment) continue;
+}
+
+static void run_job(void *argument) {
+  Job *job = argument;
+  Device *device = job->device;
+  uint32_t inputs = device->counts.inputs, outputs = device->counts.outputs;
+  for (uint32_t at = 0; at < inputs; at++)
+    if (!padding_is_zero(&device->tensors[at], job->regions[at]->staging))
+      violation("an input's padding is not zero", 0);
+  for (uint32_t at = 0; at < outputs; at++)
+    compute(&device->tensors[at % inputs], job->regions[at % inputs]->staging,
+            &device->tensors[inputs + at], job->regions[inputs + at]->staging, at);
+  for (uint32_t at = inputs + outputs; at < MAX_TENSORS && job->regions[at]; at++)
+    strcpy(job->regions[at]->staging, "STATISTICS");
+  wait_until(job->done_at);
+  if (job->status) {
+    device->last_error = job->status;
+    void (*raise_fault)(void) = dlsym(RTLD_DEFAULT, "double_raise_fault");
+    if (raise_fault && !getenv("DOUBLE_FAULT_QUIETLY")) raise_fault();
+  }
+  __sync_fetch_and_sub(&device->pending, 1);
+  free(job);
+}
+
+static void schedule_job(Job *job, int64_t submitted_at) {
+  int64_t length = setting("DOUBLE_TASK_US", 0) * 1000, limit = job->device->timeout_ms * 1000000LL;
+  int64_t *busy = &busy_until[job->device->core];
+  pthread_mutex_lock(&schedule);
+  if (++tasks_submitted >= setting("DOUBLE_FAULT_AT", 1)) job->status = setting("DOUBLE_FAULT", 0);
+  if (length > limit) job->status = ENGINE_TIMEOUT, length = limit;
+  job->done_at = *busy = (*busy > submitted_at ? *busy : submitted_at) + length;
+  pthread_mutex_unlock(&schedule);
+}
+
+int API(SubmitTask)(Device *device, const Task *task, uint32_t count, void *stream, uint32_t flags) {
+  int64_t submitted_at = now_ns();
+  ON_DEVICE("cudlaSubmitTask");
+  Trailer counts = device->counts;
+  REQUIRE(stream && count == 1 && !flags, INVALID_PARAM, "stream 0, several tasks, or flags");
+  REQUIRE(device_of(task->module) == device, INVALID_MODULE, "a task for another module");
+  REQUIRE(!task->wait_events && !task->signal_events, UNSUPPORTED, "events in hybrid mode");
+  REQUIRE(task->inputs && task->outputs, UNSUPPORTED, "a task without a tensor array");
+  REQUIRE(task->input_count == counts.inputs, INVALID_PARAM, "the wrong number of inputs");
+  REQUIRE(task->output_count == counts.outputs || task->output_count == counts.outputs + counts.statistics,
+          INVALID_PARAM, "the wrong number of outputs");
+  if (device->last_error) return device->last_error;
+  Job job = {device};
+  uint32_t tensors = task->input_count + task->output_count;
+  for (uint32_t at = 0; at < tensors; at++) {
+    uint64_t handle = at < counts.inputs ? task->inputs[at] : task->outputs[at - counts.inputs];
+    Region *region = job.regions[at] = region_of(device, handle);
+    uint32_t wanted = at < counts.inputs + counts.outputs ? 0 : STATISTICS_FLAG;
+    REQUIRE(region && region->size >= device->tensors[at].size, INVALID_ADDRESS,
+            "a task's pointer is not registered, or its memory is too small");
+    REQUIRE(region->flags == wanted, INVALID_PARAM, "memory registered with the wrong flag");
+  }
+  schedule_job(&job, submitted_at);
+  int failed = 0;
+  for (Region **in = job.regions; in < job.regions + counts.inputs; in++)
+    failed |= cuMemcpyDtoHAsync_v2((*in)->staging, (*in)->pointer, (*in)->size, stream);
+  if (failed) return CUDA;
+  __sync_fetch_and_add(&device->pending, 1);
+  failed = cuLaunchHostFunc(stream, run_job, memcpy(malloc(sizeof job), &job, sizeof job));
+  for (Region **out = job.regions + counts.inputs; out < job.regions + tensors; out++)
+    failed |= cuMemcpyHtoDAsync_v2((*out)->pointer, (*out)->staging, (*out)->size, stream);
+  return failed ? CUDA : 0;
+}
+
+#ifndef JETPACK_5
+int API(SetTaskTimeoutInMs)(Device *device, uint32_t milliseconds) {
+  ON_DEVICE("cudlaSetTaskTimeoutInMs");
+  REQUIRE(milliseconds >= 1 && milliseconds <= 1000000, INVALID_PARAM, "a timeout out of range");
+  device->timeout_ms = milliseconds;
+  return 0;
+}
+
+/* Two layers, which end after 1,000,000 and 1,500,000 cycles. */
+static int statistics_as_csv(Device *device, const char *raw, uint32_t megahertz, uint32_t index,
+                             int request, void *value) {
+  ON_DEVICE("etiTranslateStats");
+  REQUIRE(device->module_live && megahertz && index < device->counts.statistics, INVALID_PARAM,
+          "statistics after unloading, with no clock, or of no buffer");
+  REQUIRE(!strcmp(raw, "STATISTICS"), INVALID_PARAM, "statistics that no task wrote");
+  char csv[256];
+  int length = sprintf(csv, "layer_name,uses_conv,start_ms,end_ms\n'conv[1]+relu,1',1,0,%f\n'pool',0,%f,%f\n",
+                       1000.0 / megahertz, 1000.0 / megahertz, 1500.0 / megahertz);
+  if (request == 0) *(uint64_t *)value = length;
+  else memcpy(*(char **)value, csv, length + 1);
+  return 0;
+}
+
+int API(GetExternalExportTable)(const void **table, uint32_t flags) {
+  static const void *functions[] = {statistics_as_csv};
+  ENTER("cudlaGetExternalExportTable");
+  *table = functions;
+  return 0;
+}
+#endif
+
+#ifdef AS_DRIVER
+/* NVIDIA's library refuses a driver that lacks any of these. Hybrid mode needs none. */
+int cudlaDrvImportExternalMemory(void) { return violation("standalone mode", UNSUPPORTED); }
+int cudlaDrvImportExternalSemaphore(void) { return violation("standalone mode", UNSUPPORTED); }
+int cudlaDrvGetNvSciSyncAttributes(void) { return violation("standalone mode", UNSUPPORTED); }
+int cudlaDrvGetExportTable(void) { return UNSUPPORTED; }
+#endif
+
+__attribute__((destructor)) static void count_leaks(void) {
+  for (Device *device = devices; device < devices + MAX_DEVICES; device++) {
+    report_leaks("device", device->live);
+    report_leaks("module", device->module_live);
+    for (int at = 0; at < MAX_REGIONS; at++) report_leaks("registration", !!device->regions[at].pointer);
+  }
+}

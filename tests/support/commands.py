@@ -1,0 +1,96 @@
+"""Running dlatool from tests."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from dlatool.cli.main import run_command
+
+ROOT = Path(__file__).parents[2]
+DIGITS = ROOT / "examples" / "digits"
+DLATOOL = [sys.executable, "-m", "dlatool"]
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout, parse_constant=_not_json)
+
+    def succeeded(self):
+        assert self.code == 0, self.stderr
+        return self
+
+    def failed(self, code, *phrases):
+        assert self.code == code, self.stderr
+        assert "Traceback" not in self.stderr
+        for phrase in phrases:
+            assert phrase in self.stderr, self.stderr
+        return self
+
+
+def _not_json(constant):
+    raise AssertionError(f"{constant} is not JSON")
+
+
+class InProcess:
+    def __init__(self, capture):
+        self._capture = capture
+
+    def __call__(self, *arguments):
+        self._capture.readouterr()
+        code = run_command([str(argument) for argument in arguments])
+        return Outcome(code, *self._capture.readouterr())
+
+
+def environment(**settings):
+    # The source folder is named so that a checkout can be tested without installing it.
+    paths = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
+    return (
+        os.environ | {"PYTHONPATH": paths} | {name: str(value) for name, value in settings.items()}
+    )
+
+
+def in_subprocess(*arguments, **settings):
+    command = [*DLATOOL, *map(str, arguments)]
+    done = subprocess.run(
+        command, env=environment(**settings), capture_output=True, text=True, timeout=300
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+class Board:
+    """Keyword arguments are the doubles' settings: fail="cuInit:100" sets DOUBLE_FAIL."""
+
+    def __init__(self, doubles, ledger):
+        self._doubles = doubles
+        self._ledger = ledger
+
+    def settings(self, libraries=("driver", "cudla"), **doubles):
+        self._ledger.unlink(missing_ok=True)
+        folders = [str(self._doubles / name) for name in libraries]
+        path = os.pathsep.join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
+        named = {f"DOUBLE_{name.upper()}": value for name, value in doubles.items()}
+        return {
+            "LD_LIBRARY_PATH": path,
+            "DOUBLE_LEDGER": self._ledger,
+            "DLATOOL_BACKEND": "auto",
+            **named,
+        }
+
+    def __call__(self, *arguments, **settings):
+        outcome = in_subprocess(*arguments, **self.settings(**settings))
+        if "fail" not in settings:
+            assert self.entries("violation") == []
+        return outcome
+
+    def entries(self, kind):
+        lines = self._ledger.read_text().splitlines() if self._ledger.exists() else []
+        return [line.partition(" ")[2] for line in lines if line.startswith(f"{kind} ")]

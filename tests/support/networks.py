@@ -1,0 +1,47 @@
+"""Small loadables for tests, and running them without the command line."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dlatool.backends.model import parse_model
+from dlatool.backends.select import Target, open_session
+from dlatool.tensors.layouts import pack, unpack
+from nvdla_writer import Network
+
+
+def write_identity(shape, dtype="int8", names=("x",), batch=1, path="model"):
+    """A loadable that copies each input, NAME, to an output, NAME_out."""
+    network = Network(batch=batch)
+    for name in names:
+        source, result = network.input(name, shape, dtype), network.feature(shape, dtype)
+        for item in range(batch):
+            network.sdp(network.item(source, item), into=network.item(result, item))
+        network.output(f"{name}_out", result)
+    Path(path).write_bytes(network.to_bytes())
+    return path
+
+
+def run_buffers(loadable, arrays, backend="cpu", **target):
+    """The output tensors, and their raw device buffers."""
+    with open_session(parse_model("model", loadable), Target(backend, **target)) as session:
+        runs = len(arrays[0]) // session.inputs[0].batch if arrays else 1
+        buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in session.inputs]
+        for tensor, array, buffer in zip(session.inputs, arrays, buffers, strict=False):
+            pack(tensor, array, buffer)
+        session.write(buffers, runs)
+        session.execute()
+        return session.outputs, [buffer.copy() for buffer in session.read()]
+
+
+def emulate(loadable, *arrays, **target):
+    """The output, or a list if there are several."""
+    outputs = list(map(unpack, *run_buffers(loadable, arrays, **target)))
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def random_array(random, shape, dtype):
+    if dtype == "float16":
+        return random.normal(size=shape).astype(dtype)
+    limits = np.iinfo(dtype)
+    return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
