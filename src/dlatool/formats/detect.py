@@ -1,15 +1,14 @@
 """Telling what a file is from its first bytes."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from dlatool.errors import FileError
 
 HEAD_BYTES = 65_536
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
+class Kind(NamedTuple):
     description: str
     hint: str | None = None  # what to do about it, whatever was wanted instead
 
@@ -33,11 +32,35 @@ ZIP = Kind("a zip or .npz archive")
 PNG = Kind("a PNG image")
 JPEG = Kind("a JPEG image")
 PNM = Kind("a PGM or PPM image")
+CUBIN = Kind("a cubin")
+PTX = Kind("PTX")
+LTOIR = Kind("LTO-IR")
+FATBIN = Kind("a fatbin")
+OBJECT = Kind("a host object")
+ARCHIVE = Kind("an archive")
+SOURCE = Kind("CUDA source")
 TEXT = Kind("a text file")
 UNKNOWN = Kind("of no kind that dlatool knows")
 
 IMAGES = (PNG, JPEG, PNM)
+# With the names that reports use.
+DEVICE_CODE = {
+    CUBIN: "cubin",
+    PTX: "ptx",
+    LTOIR: "ltoir",
+    FATBIN: "fatbin",
+    OBJECT: "object",
+    ARCHIVE: "archive",
+    SOURCE: "source",
+}
 
+_PREFIXES = (
+    (b"\xed\x43\x4e\x7f", LTOIR),
+    (b"\x50\xed\x55\xba", FATBIN),
+    (b"!<arch>\n", ARCHIVE),
+    (b"!<thin>\n", ARCHIVE),
+)
+_CUDA_MACHINE = b"\xbe\0"
 _SIGNATURES = (
     (rb"....NVDA", LOADABLE),
     (rb"\x93NUMPY", NPY),
@@ -55,11 +78,16 @@ _SIGNATURES = (
 )
 
 
-def identify(data: bytes) -> Kind:
-    """Name the kind of a file, given at least its first HEAD_BYTES."""
+def identify(data: bytes, path: str = "") -> Kind:
+    """Name the kind of a file, given at least its first HEAD_BYTES.
+
+    Only CUDA source is known by its `path`, since nothing marks its content.
+    """
     head = data[:HEAD_BYTES]
     if not head:
         return EMPTY
+    if device_code := _device_code(head):
+        return device_code
     for signature, kind in _SIGNATURES:
         if re.match(signature, head, re.DOTALL):
             return kind
@@ -67,7 +95,27 @@ def identify(data: bytes) -> Kind:
     after_metadata = 4 + int.from_bytes(head[:4], "little")
     if head[4:5] == b"{" and data[after_metadata : after_metadata + 4] in (b"ptrt", b"ftrt"):
         return ENGINE
+    if path.endswith(".cu"):
+        return SOURCE
     return UNKNOWN if re.search(rb"[\0-\x08\x0e-\x1a]", head) else TEXT
+
+
+def _device_code(head: bytes) -> Kind | None:
+    if head.startswith(b"\x7fELF"):
+        return CUBIN if head[18:20] == _CUDA_MACHINE else OBJECT
+    for prefix, kind in _PREFIXES:
+        if head.startswith(prefix):
+            return kind
+    return PTX if _is_ptx(head) else None
+
+
+def _is_ptx(head: bytes) -> bool:
+    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        head = head.decode("utf-16", errors="replace").encode()
+    rest = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    while rest[:2] in (b"//", b"/*"):
+        rest = rest[2:].partition(b"\n" if rest[:2] == b"//" else b"*/")[2].lstrip()
+    return rest.startswith(b".version")
 
 
 def wrong_kind(path: str, kind: Kind, wanted: str, hint: str | None = None) -> FileError:

@@ -1,0 +1,20 @@
+"""The header of NVVM's LTO-IR container, as inferred from samples. The rest is opaque."""
+
+from dlatool.formats import binary
+from dlatool.formats.arch import Arch
+
+_TAGS_AT = 24
+_MOST_TAGS = 64
+_ARCH, _ONE_CHIP = 1, 0x20
+
+
+def ltoir_arch(data: bytes) -> Arch | None:
+    tags: dict[int, int] = {}
+    for position in range(_TAGS_AT, _TAGS_AT + 4 * _MOST_TAGS, 4):
+        tag, value = binary.unpack("2H", data, position)
+        if not tag:
+            break
+        tags.setdefault(tag, value)
+    if _ARCH not in tags:
+        return None
+    return Arch(tags[_ARCH] // 10, "a" if tags.get(_ONE_CHIP) == 1 else "")

@@ -1,0 +1,140 @@
+"""The declarations at the top level of PTX. Judging its instructions is left to the assembler."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from dlatool.formats.arch import parse_arch
+from dlatool.formats.binary import FormatError
+from dlatool.formats.device_code import Kernel, Module, Parameter, Symbol
+
+_BINDINGS = {"visible": "global", "extern": "undefined", "weak": "weak", "common": "weak"}
+_NAME = r"[A-Za-z_$%][\w$]*"
+_COMMENT_OR_STRING = r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"'
+_DECLARATION = r"(?:\.(visible|extern|weak|common)\s+)?\.(entry|func|global|const)\b"
+_FUNCTION = rf"\s*(?:\(([^()]*)\)\s*)?({_NAME})\s*(?:\(([^()]*)\))?"
+_ATTRIBUTE = r"\.attribute\s*\((?:[^()]|\([^()]*\))*\)"
+_OPAQUE_TYPE_BYTES = 8
+
+
+def normalise_ptx(data: bytes) -> bytes:
+    """PTX as every assembler takes it, however an editor or NVRTC saved it. Lines stay put."""
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        data = data.decode("utf-16", errors="replace").encode()
+    data = data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0").replace(b"\r\n", b"\n")
+    if b"\0" in data:
+        raise FormatError(
+            "it has a NUL byte in the middle, after which everything would be dropped",
+            "If it was joined from several PTX files, give each as an input of its own.",
+        )
+    # Older assemblers refuse such bytes even in comments. Elsewhere "?" is still an error.
+    return data if data.isascii() else re.sub(rb"[\x80-\xff]", b"?", data)
+
+
+def parse_ptx(normalised: bytes) -> Module:
+    text = re.sub(_COMMENT_OR_STRING, _line_breaks_of, normalised.decode(), flags=re.DOTALL)
+    if len(re.findall(r"\.version\s", text)) > 1:
+        raise FormatError("it holds several PTX modules", "Give each as an input of its own.")
+    target = re.search(r"\.target\s[\w\s,]{0,200}?\b((?:sm|compute)_\w+)", text)
+    if not target:
+        raise FormatError("truncated or damaged: it has no .target")
+    symbols: dict[str, Symbol] = {}
+    kernels = []
+    for statement, line, has_body in _top_level(text):
+        declaration = re.search(_DECLARATION, statement)
+        if not declaration:
+            continue
+        line += statement.count("\n", 0, declaration.start())
+        binding = _BINDINGS.get(declaration[1], "local")
+        rest = re.sub(_ATTRIBUTE, " ", statement[declaration.end() :])
+        if declaration[2] in ("global", "const"):
+            symbols.update((each.name, each) for each in _variables(rest, binding, line))
+        elif function := re.match(_FUNCTION, rest):
+            result, name, parameters = _layout(function[1]), function[2], _layout(function[3])
+            sizes = (
+                sum(each.size_bytes for each in result),
+                *(each.size_bytes for each in parameters),
+            )
+            kind = "kernel" if declaration[2] == "entry" else "function"
+            if has_body or (binding == "undefined" and name not in symbols):
+                symbols[name] = Symbol(name, kind, binding, sizes, line)
+            if has_body and kind == "kernel":
+                kernels.append(Kernel(name, parameters))
+    return Module(parse_arch(target[1]), tuple(symbols.values()), tuple(kernels))
+
+
+def names_used_twice(normalised: bytes) -> set[str]:
+    """A variable among these is referred to as well as declared."""
+    seen: set[str] = set()
+    repeated: set[str] = set()
+    text = re.sub(_COMMENT_OR_STRING, " ", normalised.decode(), flags=re.DOTALL)
+    for name in re.findall(_NAME, text):
+        (repeated if name in seen else seen).add(name)
+    return repeated
+
+
+def _line_breaks_of(match: re.Match[str]) -> str:
+    return "\n" * match[0].count("\n") or " "
+
+
+def _top_level(text: str) -> Iterator[tuple[str, int, bool]]:
+    """Each statement outside all braces, its first line, and whether a body follows it."""
+    depth, start, line = 0, 0, 1
+    for brace in re.finditer(r"[{}]", text + "{}"):
+        if brace[0] == "}":
+            depth -= 1
+            if depth < 0:
+                break
+            if depth == 0:
+                line += text.count("\n", start, brace.end())
+                start = brace.end()
+            continue
+        depth += 1
+        if depth == 1:
+            statements = text[start : brace.start()].split(";")
+            if brace.start() == len(text) and re.search(_DECLARATION, statements[-1]):
+                break
+            for index, statement in enumerate(statements, 1):
+                yield statement, line, index == len(statements)
+                line += statement.count("\n")
+            start = brace.start()
+    if depth:
+        raise FormatError(
+            f"truncated or damaged: what starts near line {line} does not end properly"
+        )
+
+
+def _variables(declaration: str, binding: str, line: int) -> Iterator[Symbol]:
+    declared = declaration.partition("=")[0]
+    element_bytes = _element_bytes(declared)
+    for part in re.sub(r"\.align\s+\w+|\.\w+", " ", declared).split(","):
+        if name := re.search(_NAME, part):
+            size = element_bytes * _array_length(part)
+            yield Symbol(name[0], "variable", binding, (size,) if size else None, line)
+
+
+def _layout(parameters: str | None) -> tuple[Parameter, ...]:
+    layout = []
+    offset = 0
+    for parameter in filter(str.strip, (parameters or "").split(",")):
+        # An alignment after .ptr is that of what is pointed to.
+        own = parameter.partition(".ptr")[0]
+        element_bytes = _element_bytes(own)
+        stated = re.search(r"\.align\s+([1-9]\d{0,8})", own)
+        offset += -offset % (int(stated[1]) if stated else element_bytes)
+        layout.append(Parameter(offset, element_bytes * _array_length(parameter)))
+        offset += layout[-1].size_bytes
+    return tuple(layout)
+
+
+def _element_bytes(declaration: str) -> int:
+    bits = re.search(r"\.(?:[busf]|bf)(8|16|32|64|128)(x2)?\b", declaration)
+    vector = re.search(r"\.v([248])\b", declaration)
+    size = int(bits[1]) // 8 * (2 if bits[2] else 1) if bits else _OPAQUE_TYPE_BYTES
+    return size * (int(vector[1]) if vector else 1)
+
+
+def _array_length(declaration: str) -> int:
+    """Zero if it is not stated in decimal."""
+    lengths = [length.strip() for length in re.findall(r"\[([^\[\]]*)\]", declaration)[:8]]
+    return math.prod(int(length) if re.fullmatch(r"\d{1,15}", length) else 0 for length in lengths)
