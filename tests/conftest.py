@@ -1,4 +1,5 @@
 import os
+import shlex
 
 import hypothesis
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from dlatool.errors import DlatoolError
 from dlatool.native.driver import started_driver
 from tests.doubles import build
+from tests.support import device_code
 from tests.support.commands import Board, InProcess
 
 hypothesis.settings.register_profile(
@@ -25,6 +27,7 @@ def own_folder(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("DLATOOL_", "DOUBLE_")) or name in ("FORCE_COLOR", "COLUMNS"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("DLATOOL_CACHE_DIR", str(tmp_path / ".cache"))
 
 
 @pytest.fixture
@@ -48,6 +51,29 @@ def doubles(tmp_path_factory):
 def board(doubles, tmp_path):
     """Run a command in a process that finds the doubles as a Jetson's libraries."""
     return Board(doubles, tmp_path / "ledger.txt")
+
+
+@pytest.fixture(scope="session")
+def nvcc_output(tmp_path_factory):
+    return tmp_path_factory.mktemp("nvcc")
+
+
+@pytest.fixture
+def build_input(nvcc_output):
+    """Put device code in the working folder, as `support.device_code` names it."""
+    return lambda *names: [device_code.provide(name, nvcc_output) for name in names]
+
+
+@pytest.fixture
+def link(dlatool, build_input):
+    """Link a line of arguments into out.cubin, first building the inputs that it names."""
+
+    def link(line, output="out.cubin"):
+        arguments = shlex.split(line)
+        build_input(*filter(device_code.can_provide, arguments))
+        return dlatool("link", *arguments, "-o", output)
+
+    return link
 
 
 def pytest_collection_modifyitems(items):

@@ -1,12 +1,19 @@
 """The entry point: what concerns the whole process."""
 
+import contextlib
+import gc
+import os
 import sys
 
 from dlatool import interrupts
 
+# Imports make many objects and no garbage, so collecting as often as by default is wasted.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def main() -> None:
     interrupts.install()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         from dlatool.cli.main import run_command
 
@@ -15,7 +22,17 @@ def main() -> None:
         from dlatool.errors import explain
 
         exit_code = explain(interruption).exit_code
+    if sys.argv[1:2] == ["link"]:
+        _exit_at_once(exit_code)
     sys.exit(exit_code)
+
+
+def _exit_at_once(exit_code: int) -> None:
+    """Taking the interpreter apart is a tenth of a small link, and no library is loaded to care."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(exit_code)
 
 
 if __name__ == "__main__":

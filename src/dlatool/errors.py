@@ -42,6 +42,13 @@ class UnavailableError(DlatoolError):
     kind = "unavailable"
 
 
+class LinkError(DlatoolError):
+    """Compiling or linking failed."""
+
+    exit_code = 5
+    kind = "link"
+
+
 class DeviceError(DlatoolError):
     """A device faulted or ran out of time."""
 

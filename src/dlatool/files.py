@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from dlatool.errors import FileError, UsageError
 
+DRAFT_PREFIX = ".dlatool-"
+
 _COPY_BYTES = 1 << 20
 _HINTS = {
     errno.ENOENT: "Check the path.",
@@ -136,7 +138,7 @@ def draft_of(path: str) -> Iterator[str]:
         yield path
         return
     target = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(target), f".dlatool-{os.urandom(8).hex()}.tmp")
+    draft = os.path.join(os.path.dirname(target), f"{DRAFT_PREFIX}{os.urandom(8).hex()}.tmp")
     _drafts.add(draft)
     try:
         yield draft

@@ -18,6 +18,13 @@ def install() -> None:
             signal.signal(number, _on_signal)
 
 
+def start_afresh() -> None:
+    """For a forked child, which must not inherit its parent's hold."""
+    global _holds
+    _holds = 0
+    _waiting.clear()
+
+
 @contextlib.contextmanager
 def held() -> Iterator[None]:
     """Put off an interruption until the block ends.

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Iterable
 
+LOG_PREFIX = "dlatool: "
+
 _verbose = False
 
 
@@ -26,7 +28,7 @@ def warn(text: str) -> None:
 
 def log(text: str) -> None:
     if _verbose:
-        tell(f"dlatool: {text}")
+        tell(LOG_PREFIX + text)
 
 
 def tell(text: str) -> None:

@@ -85,3 +85,10 @@ def modules_loaded_by(arguments):
 )
 def test_commands_load_only_what_they_use(arguments, unwanted):
     assert not modules_loaded_by(arguments) & unwanted
+
+
+def test_link_loads_nothing_heavy(build_input):
+    arguments = ["link", *build_input("solo.ptx"), "-o", "out.cubin"]
+    heavy = {"numpy", "rich", "yaml", "PIL", "cuda"}
+    assert not modules_loaded_by(arguments) & heavy
+    assert not modules_loaded_by(arguments) & {*heavy, "ctypes", "pickle"}

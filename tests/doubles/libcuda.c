@@ -80,6 +80,43 @@ int cuDeviceGet(int *device, int ordinal) {
   return ordinal < setting("DOUBLE_GPUS", 1) ? 0 : INVALID_DEVICE;
 }
 
+int cuDeviceGetCount(int *count) {
+  ENTER("cuDeviceGetCount");
+  REQUIRE(started, NOT_INITIALIZED, "cuDeviceGetCount before cuInit");
+  *count = setting("DOUBLE_GPUS", 1);
+  return 0;
+}
+
+int cuDeviceGetName(char *name, int length, int device) {
+  ENTER("cuDeviceGetName");
+  snprintf(name, length, "Orin");
+  return 0;
+}
+
+/* An AGX Orin's. */
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  static const int attributes[130] = {[1] = 1024, [13] = 1300000, [16] = 16, [18] = 1, [36] = 3200000,
+                                      [37] = 256, [75] = 8, [76] = 7, [115] = 1};
+  ENTER("cuDeviceGetAttribute");
+  REQUIRE(started, NOT_INITIALIZED, "cuDeviceGetAttribute before cuInit");
+  if (attribute < 1 || attribute >= 130) return INVALID_VALUE;
+  *value = attributes[attribute];
+  return 0;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+  ENTER("cuDeviceTotalMem");
+  *bytes = 32ULL << 30;
+  return 0;
+}
+
+int cuMemGetInfo_v2(size_t *available, size_t *total) {
+  IN_CONTEXT("cuMemGetInfo");
+  *available = 20ULL << 30;
+  *total = 32ULL << 30;
+  return 0;
+}
+
 int cuDevicePrimaryCtxRetain(void **context, int device) {
   ENTER("cuDevicePrimaryCtxRetain");
   REQUIRE(started, NOT_INITIALIZED, "a context before cuInit");
@@ -195,7 +232,8 @@ static const struct { const char *name; void *function; } served[] = {
     PLAIN(cuDeviceGet), PLAIN(cuDevicePrimaryCtxRetain), SECOND(cuDevicePrimaryCtxRelease),
     PLAIN(cuCtxSetCurrent), SECOND(cuMemAlloc), SECOND(cuMemFree), PLAIN(cuStreamCreate),
     PLAIN(cuStreamSynchronize), SECOND(cuStreamDestroy), SECOND(cuMemcpyHtoDAsync),
-    SECOND(cuMemcpyDtoHAsync), PLAIN(cuMemsetD8Async),
+    SECOND(cuMemcpyDtoHAsync), PLAIN(cuMemsetD8Async), PLAIN(cuDeviceGetCount),
+    SECOND(cuDeviceTotalMem), SECOND(cuMemGetInfo),
 };
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {

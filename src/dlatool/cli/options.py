@@ -73,6 +73,16 @@ def _divisors(text: str) -> tuple[float, ...]:
     return numbers
 
 
+def count(least: int, most: int = 1 << 40) -> Parsed:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            bounds = f"{least} or more" if most == 1 << 40 else f"from {least} to {most:,}"
+            raise UsageError(f"'{text}' is not a whole number, {bounds}")
+        return int(text)
+
+    return Parsed("N", parse)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -160,9 +170,7 @@ backend = together(
         help="Where to run. auto is dla on a Jetson, and the cpu emulator elsewhere. "
         "[default: $DLATOOL_BACKEND or auto]",
     ),
-    click.option(
-        "--device", type=click.IntRange(0, 1023), metavar="N", help="The CUDA device. [default: 0]"
-    ),
+    click.option("--device", type=count(0, 1023), help="The CUDA device. [default: 0]"),
     click.option(
         "--timeout",
         type=Parsed("TIME", _positive_duration),

@@ -28,7 +28,7 @@ _EXAMPLES = [
     help="Save the outputs to OUT.npy, OUT.npz or DIR/.",
 )
 @click.option(
-    "--top", type=click.IntRange(1), metavar="K", help="Show each sample's K best classes."
+    "--top", type=options.count(1), metavar="K", help="Show each sample's K best classes."
 )
 @click.option(
     "--dump-layers",
@@ -37,9 +37,7 @@ _EXAMPLES = [
     help="Save every layer's output as .npy (emulators only).",
 )
 @options.backend
-@click.option(
-    "--core", type=click.IntRange(0, 1023), metavar="N", help="The DLA core. [default: 0]"
-)
+@click.option("--core", type=options.count(0, 1023), help="The DLA core. [default: 0]")
 @options.common
 def run(output_format: str | None, **params: Any) -> None:
     """Run a loadable on the DLA, or on an exact emulator.

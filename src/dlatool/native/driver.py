@@ -24,11 +24,14 @@ class _Signature:
     results: tuple[Any, ...]  # in C, pointers to these come first
     arguments: tuple[Any, ...]
     suffix: str = ""  # without it, the symbol is an obsolete variant
+    # The bindings want an enum of their own here, or a revision that old drivers lack.
+    always_ctypes: bool = False
 
 
 _SIGNATURES = {
     "cuInit": _Signature((), (c_uint,)),
     "cuDeviceGet": _Signature((c_int,), (c_int,)),
+    "cuDeviceGetAttribute": _Signature((c_int,), (c_int, c_int), always_ctypes=True),
     "cuDevicePrimaryCtxRetain": _Signature((c_void_p,), (c_int,)),
     "cuDevicePrimaryCtxRelease": _Signature((), (c_int,), "_v2"),
     "cuCtxSetCurrent": _Signature((), (c_void_p,)),
@@ -57,9 +60,8 @@ class Driver:
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Return the call's result, a list if it has several. Handles are plain integers."""
-        status, *results = (self._by_bindings if self._bindings else self._by_ctypes)(
-            name, arguments
-        )
+        use_bindings = self._bindings and not _SIGNATURES[name].always_ctypes
+        status, *results = (self._by_bindings if use_bindings else self._by_ctypes)(name, arguments)
         if messages.is_verbose():
             messages.log(f"{name}{arguments} -> {int(status)}")
         self._check(name, int(status))

@@ -36,6 +36,8 @@ def plain(value: Any) -> Any:
             for field in dataclasses.fields(value)
             if getattr(value, field.name) is not None or OMITTED_WHEN_NONE not in field.metadata
         }
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -16,6 +17,9 @@ Cell = str | Text | None
 
 # In a pipe, a row stays on one line for grep's sake.
 _PIPE_WIDTH = 10_000
+# Rich takes half a millisecond to lay out a row.
+_MOST_ROWS_FOR_RICH = 300
+_WIDEST_PADDING = 48
 
 
 class _Page(io.StringIO):
@@ -34,7 +38,7 @@ def to_text(parts: Iterable[RenderableType | None]) -> str:
     console = Console(file=page, width=width, markup=False, highlight=False, emoji=False)
     for part in parts:
         if part is not None:
-            console.print(part)
+            console.print(part, crop=False)
             console.print()
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().rstrip().split("\n"))
 
@@ -45,12 +49,16 @@ def text(words: Cell, style: str = "") -> Text:
     return Text("-" if words is None else printable(words), style)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table | None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableType | None:
     """A header that starts with ">" aligns its column right. Empty columns are left out."""
     listed = list(rows)
     if not listed:
         return None
     shown = [at for at in range(len(headers)) if any(row[at] is not None for row in listed)]
+    if len(listed) > _MOST_ROWS_FOR_RICH:
+        return _long_table(
+            [headers[at] for at in shown], [[row[at] for at in shown] for row in listed]
+        )
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for at in shown:
         is_figure = headers[at].startswith(">")
@@ -63,6 +71,24 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table | Non
     for row in listed:
         result.add_row(*(text(row[at]) for at in shown))
     return result
+
+
+def _long_table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Segments:
+    """Padded columns that are left for the terminal to wrap."""
+    lines = [[header.removeprefix(">") for header in headers]]
+    lines += [[text(cell).plain for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)]
+    aligners = [str.rjust if header.startswith(">") else str.ljust for header in headers]
+    return Segments(
+        Segment(
+            "  ".join(
+                align(cell, width)
+                for align, cell, width in zip(aligners, line, widths, strict=True)
+            )
+            + "\n"
+        )
+        for line in lines
+    )
 
 
 def facts(pairs: Iterable[tuple[str, Cell]]) -> Table:

@@ -1,0 +1,41 @@
+"""@FILE arguments."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from dlatool import files
+from dlatool.errors import UsageError
+
+_MAX_BYTES = 16 << 20
+_MAX_FILES = 256
+
+
+def expand(arguments: Sequence[str], read: list[str]) -> list[str]:
+    """Replace each @FILE with the arguments in it, and add its path to `read`."""
+    expanded = []
+    for argument in arguments:
+        if not argument.startswith("@") or os.path.exists(argument):
+            expanded.append(argument)
+            continue
+        read.append(argument[1:])
+        if len(read) > _MAX_FILES:
+            raise UsageError(
+                f"{argument} is past the limit of {_MAX_FILES} response files",
+                "Check whether it names itself.",
+            )
+        expanded += expand(_arguments_in(argument[1:]), read)
+    return expanded
+
+
+def _arguments_in(path: str) -> list[str]:
+    text = files.read_text(path, _MAX_BYTES).rstrip("\0\x1a").replace("\u00a0", " ")
+    lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
+    try:
+        if "\0" in text:
+            raise ValueError("it is not text")
+        return shlex.split("\n".join(lines).replace("\\\n", " "))
+    except ValueError as error:
+        raise UsageError(
+            f"cannot read the arguments in {path}: {error}", "Quote them as in a shell."
+        ) from error

@@ -1,0 +1,97 @@
+"""A bounded, content-addressed store. Whatever goes wrong with it is only a miss.
+
+Entries are renamed into place and carry a checksum, so parallel builds need no lock. Each of 16
+folders is kept to its share of the size limit, so that no store has to look at the whole cache.
+"""
+
+import contextlib
+import hashlib
+import marshal
+import os
+from typing import Any
+
+from dlatool import __version__, files, messages
+from dlatool.errors import DlatoolError
+
+# Raise it whenever the same key should give another result, as when a check is added.
+_SALT = ("dlatool", __version__, 1)
+_DEFAULT_MEBIBYTES = 2048
+_FOLDERS = 16
+_CHECKSUM_BYTES = 32
+_BLOCK_BYTES = 4096
+_SUFFIX = ".entry"
+
+
+def key_of(*parts: object) -> str:
+    """Each part is bytes, or plain data whose repr says everything about it."""
+    digest = hashlib.sha256()
+    for part in (_SALT, *parts):
+        data = part if isinstance(part, bytes) else ascii(part).encode()
+        digest.update(b"%d:" % len(data))
+        digest.update(data)
+    return digest.hexdigest()
+
+
+class Cache:
+    """Values are what `marshal` can store: tuples, strings, numbers and bytes."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        self._root = os.environ.get("DLATOOL_CACHE_DIR") or os.path.join(home, "dlatool")
+        limit = os.environ.get("DLATOOL_CACHE_MAX_MB", "")
+        self._share = ((int(limit) if limit.isdecimal() else _DEFAULT_MEBIBYTES) << 20) // _FOLDERS
+        self._enabled = enabled
+
+    def get(self, key: str | None) -> Any:
+        """The value, or None. A key of None stands for work that must not be cached."""
+        if key is None or not self._enabled:
+            return None
+        path = self._path(key)
+        try:
+            data = files.read_bytes(path, self._share)
+        except DlatoolError:
+            return None
+        payload = data[_CHECKSUM_BYTES:]
+        if data[:_CHECKSUM_BYTES] != _checksum(key, payload):
+            messages.log(f"ignoring the damaged cache entry {path}")
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return marshal.loads(payload)
+
+    def put(self, key: str | None, value: Any) -> None:
+        if key is None or not self._enabled:
+            return
+        path, payload = self._path(key), marshal.dumps(value, 4)
+        if len(payload) + _BLOCK_BYTES > self._share:
+            return
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            files.write_bytes(path, _checksum(key, payload) + payload)
+            self._trim(os.path.dirname(path))
+        except (OSError, DlatoolError) as error:
+            messages.log(f"not cached: {error}")
+
+    def _path(self, key: str) -> str:
+        return os.path.join(self._root, key[0], key[1:] + _SUFFIX)
+
+    def _trim(self, folder: str) -> None:
+        entries = []
+        for entry in os.scandir(folder):
+            # Nothing else is ours to delete, wherever the user points the cache.
+            if entry.name.endswith(_SUFFIX) or entry.name.startswith(files.DRAFT_PREFIX):
+                with contextlib.suppress(OSError):
+                    status = entry.stat()
+                    entries.append(
+                        (status.st_mtime_ns, max(status.st_size, _BLOCK_BYTES), entry.path)
+                    )
+        kept = 0
+        for _, size, path in sorted(entries, reverse=True):
+            kept += size
+            if kept > self._share:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()

@@ -1,0 +1,75 @@
+"""Reading the files of a link: all that a cache key needs, and no more."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dlatool import files
+from dlatool.errors import FileError, about
+from dlatool.formats import detect
+from dlatool.formats.device_code import MAX_FILE_BYTES
+from dlatool.native import toolkit
+
+DEVICE_RUNTIME = "libcudadevrt.a"
+DAMAGED_HINT = "Build or copy it again."
+
+
+class Input(NamedTuple):
+    name: str  # its path, or ARCHIVE(MEMBER)
+    kind: str  # a value of detect.DEVICE_CODE
+    data: bytes
+    members: tuple["Input", ...] = ()  # of an archive
+    path: str | None = None  # None if it has no file of its own
+
+    def flattened(self) -> tuple["Input", ...]:
+        return (self, *self.members)
+
+
+def read_input(path: str) -> Input:
+    return as_input(path, files.read_bytes(path, MAX_FILE_BYTES))
+
+
+def as_input(path: str, data: bytes) -> Input:
+    kind = _kind_of(path, data)
+    return Input(path, kind, data, tuple(_members(path, data)) if kind == "archive" else (), path)
+
+
+def find_static_library(name: str, folders: Sequence[str]) -> str | None:
+    """The file that -l NAME means, or None if it is only a shared library, with no code to link."""
+    searched = [*folders, *(folder for folder, _ in toolkit.library_folders())]
+    file_name = name[1:] if name.startswith(":") else f"lib{name}.a"
+    for folder in searched:
+        if os.path.isfile(path := os.path.join(folder, file_name)):
+            return path
+    if any(os.path.isfile(os.path.join(folder, f"lib{name}.so")) for folder in searched):
+        return None
+    raise FileError(f"cannot find {file_name} for -l{name}", "Name its folder with -L.")
+
+
+def _kind_of(name: str, data: bytes) -> str:
+    kind = detect.identify(data, name)
+    if kind not in detect.DEVICE_CODE:
+        hint = "If it is CUDA source, name it *.cu." if kind == detect.TEXT else DAMAGED_HINT
+        raise detect.wrong_kind(name, kind, "device code", hint)
+    return detect.DEVICE_CODE[kind]
+
+
+def _members(path: str, data: bytes) -> Iterator[Input]:
+    from dlatool.formats.archive import parse_archive
+
+    bytes_left = MAX_FILE_BYTES
+    with about(path, DAMAGED_HINT):
+        for member in parse_archive(data):
+            name, own_path = f"{path}({member.name})", None
+            if member.data is None:
+                own_path = os.path.join(os.path.dirname(os.path.realpath(path)), member.name)
+                contents = files.read_bytes(own_path, bytes_left)
+                bytes_left -= len(contents)
+            else:
+                contents = bytes(member.data)
+            kind = _kind_of(member.name, contents)
+            if kind in ("archive", "source"):
+                raise FileError(
+                    f"its member {member.name} is {kind} itself", "Give that one directly."
+                )
+            yield Input(name, kind, contents, (), own_path)

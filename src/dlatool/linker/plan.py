@@ -1,0 +1,110 @@
+"""Deciding the arch, whether to use LTO, and which form of each unit to link."""
+
+from collections.abc import Sequence
+
+from dlatool.errors import LinkError
+from dlatool.formats.arch import Arch
+from dlatool.linker.diagnostics import Remarks
+from dlatool.linker.options import LinkOptions
+from dlatool.linker.units import Code, Unit, unpacked
+
+_ORIN = Arch(87)
+# Machine code for a desktop GPU is not promised to run on these.
+_TEGRAS = (72, 87, 110)
+_RELOCATABLE_HINT = "Build it with nvcc -dc (or -rdc=true), which leaves the linking to dlatool."
+
+
+def decide_lto(units: Sequence[Unit], options: LinkOptions, remarks: Remarks) -> bool:
+    kinds = {code.kind for unit in units for code in unit.forms}
+    wanted = options.lto if options.lto is not None else "ltoir" in kinds or options.emit == "ptx"
+    if wanted and not kinds & {"ltoir", "source"}:
+        if options.lto:
+            remarks.warn("--lto has no effect: no input holds LTO-IR (build with nvcc -dlto)")
+        return False
+    return wanted
+
+
+def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
+    for unit in units:
+        if any(code.arch is None and code.kind != "source" for code in unit.forms):
+            raise LinkError(f"cannot tell which arch {unit.name} is for", "Give --arch.")
+    choices = [{code.arch for code in unit.forms if code.arch} for unit in units]
+    stated = sorted(
+        set().union(*choices), key=lambda arch: (arch.number, "fa".find(arch.suffix or "-"))
+    )
+    if not stated:
+        remarks.note(
+            f"no input states an arch; building for {_ORIN} (Orin). --arch chooses another"
+        )
+        return _ORIN
+    workable = [arch for arch in stated if all(_best_form(unit, arch, lto) for unit in units)]
+    if len(workable) <= 1:
+        return (workable or stated)[-1]
+    if any(len(archs) == 1 for archs in choices):
+        return workable[0]
+    remarks.note(
+        f"the inputs hold several archs; linking for {workable[-1]}. --arch chooses another"
+    )
+    return workable[-1]
+
+
+def select(units: Sequence[Unit], arch: Arch, lto: bool) -> list[Code]:
+    """One form of each unit, unpacked. The same code reached by two routes counts once."""
+    chosen: dict[object, Code] = {}
+    for unit in units:
+        form = _best_form(unit, arch, lto)
+        if form is None:
+            raise _unfit(unit, units, arch, lto)
+        code = unpacked(form)
+        if not unit.is_relocatable or _is_final(unit, code):
+            raise LinkError(
+                f"{unit.name} is already fully linked, so nvJitLink would leave it out",
+                _RELOCATABLE_HINT,
+            )
+        chosen.setdefault(code.name if code.kind == "source" else code.data, code)
+    return list(chosen.values())
+
+
+def _is_final(unit: Unit, code: Code) -> bool:
+    if (
+        code.kind == "ptx"
+        and code.entry
+        and (cubins := [each for each in unit.forms if each.kind == "cubin"])
+    ):
+        code = unpacked(cubins[0])
+    return code.module is not None and code.module.is_linked
+
+
+def _best_form(unit: Unit, arch: Arch, lto: bool) -> Code | None:
+    def rank(code: Code) -> tuple[int, Arch]:
+        is_exact = code.arch is not None and code.arch.number == arch.number
+        cubin_first = is_exact or arch.number not in _TEGRAS
+        order = {"ltoir": 3, "cubin": 2 if cubin_first else 0}
+        return order.get(code.kind, 1), code.arch or arch
+
+    usable = [code for code in unit.forms if _serves(code, arch) and (lto or code.kind != "ltoir")]
+    return max(usable, key=rank, default=None)
+
+
+def _serves(code: Code, arch: Arch) -> bool:
+    if code.arch is None:
+        return True
+    return code.arch.runs_on(arch) if code.kind == "cubin" else code.arch.compiles_for(arch)
+
+
+def _unfit(unit: Unit, units: Sequence[Unit], arch: Arch, lto: bool) -> LinkError:
+    if not lto and _best_form(unit, arch, lto=True):
+        return LinkError(f"{unit.name} has only LTO-IR for {arch}", "Remove --no-lto.")
+    listed = [unit, *(other for other in units if other is not unit)][:12]
+    lines = (f"  {each.name}: {', '.join(map(_described, each.forms))}" for each in listed)
+    return LinkError(
+        "\n".join(
+            [f"{unit.name} has no code that can be linked for {arch}. The inputs hold:", *lines]
+        ),
+        f"Rebuild it with -arch={arch}, or choose another --arch. PTX and LTO-IR serve any later "
+        "arch, and a cubin only its own generation.",
+    )
+
+
+def _described(code: Code) -> str:
+    return f"{code.arch} {code.kind}" if code.arch else code.kind

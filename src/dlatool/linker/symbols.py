@@ -1,0 +1,165 @@
+"""Checks on the inputs' own symbols, for mistakes that nvJitLink lets through or misreports."""
+
+import fnmatch
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dlatool.errors import LinkError
+from dlatool.formats.device_code import Symbol
+from dlatool.linker.units import Code
+from dlatool.messages import quoted
+from dlatool.native.demangle import answers_to, base_name, demangle
+
+_MOST_PROBLEMS = 20
+_SAME_DECLARATION = "Declare it once, in a header that both files include."
+
+
+class Site(NamedTuple):
+    code: Code
+    symbol: Symbol
+
+    def __str__(self) -> str:
+        # A line of PTX means nothing to someone who gave source, LTO-IR or a container.
+        is_own_text = (
+            self.code.kind == "ptx" and not self.code.entry and not self.code.name.endswith(".cu")
+        )
+        return f"{self.code.name}:{self.symbol.line}" if is_own_text else self.code.name
+
+
+class SymbolTable:
+    def __init__(self, codes: Sequence[Code]) -> None:
+        self.codes = codes
+        self.definitions: dict[str, list[Site]] = {}
+        self.references: dict[str, list[Site]] = {}
+        self._locals: dict[str, Site] = {}
+        for site in self._sites():
+            if site.symbol.binding == "local":
+                self._locals[site.symbol.name] = site
+            else:
+                table = self.references if site.symbol.binding == "undefined" else self.definitions
+                table.setdefault(site.symbol.name, []).append(site)
+
+    def defined(self, kind: str) -> dict[str, Site]:
+        sites = (site for site in self._sites() if site.symbol.binding != "undefined")
+        return {site.symbol.name: site for site in sites if site.symbol.kind == kind}
+
+    def unresolved(self) -> list[str]:
+        names = (name for code in self.codes if code.module for name in code.module.unresolved)
+        return [name for name in dict.fromkeys(names) if name not in self.definitions]
+
+    def calls_into_ltoir(self) -> bool:
+        """Whether code that LTO does not see needs a function that only LTO-IR has."""
+        return any(
+            definition.code.kind == "ltoir" and use.code.kind != "ltoir"
+            for name, uses in self.references.items()
+            for definition in self.definitions.get(name, [])[:1]
+            for use in uses
+            if use.symbol.kind != "variable"
+        )
+
+    def check(self) -> None:
+        if duplicates := list(self._duplicates()):
+            raise LinkError(
+                _listed(duplicates), "Keep one definition, or make them static or inline."
+            )
+        if mismatches := list(self._mismatches()):
+            raise LinkError(_listed(mismatches), _SAME_DECLARATION)
+
+    def undefined_error(self, names: Sequence[str]) -> LinkError:
+        problems = [
+            f"'{demangle(name)}' is not defined; needed by {self._files(self.references, name)}"
+            for name in names
+        ]
+        hints = (hint for name in names[:_MOST_PROBLEMS] if (hint := self._why_undefined(name)))
+        general = (
+            "Add the input that defines it. A file built without -dc or -rdc=true exports nothing."
+        )
+        return LinkError(_listed(problems), next(hints, general))
+
+    def disagreement_error(self, name: str) -> LinkError:
+        return LinkError(
+            f"'{demangle(name)}' is declared in {self._files(self.references, name)} "
+            f"with another signature than it has in {self._files(self.definitions, name)}",
+            _SAME_DECLARATION,
+        )
+
+    def matching(self, kind: str, patterns: Sequence[str], flag: str) -> list[str]:
+        """The symbols that a list of names, parts of names or wildcards means."""
+        names = list(self.defined(kind))
+        chosen = []
+        for pattern in patterns:
+            found = [name for name in names if answers_to(name, pattern)]
+            found = found or [name for name in names if fnmatch.fnmatchcase(name, f"*{pattern}*")]
+            if not found:
+                raise LinkError(
+                    f"{flag} {pattern} matches no {kind}",
+                    f"The inputs define: {quoted(map(demangle, names))}.",
+                )
+            chosen += found
+        return list(dict.fromkeys(chosen))
+
+    def _sites(self) -> Iterator[Site]:
+        for code in self.codes:
+            assert code.module is not None
+            yield from (Site(code, symbol) for symbol in code.module.symbols)
+
+    def _files(self, table: dict[str, list[Site]], name: str) -> str:
+        return ", ".join(map(str, table.get(name, [])[:_MOST_PROBLEMS])) or "an input"
+
+    def _duplicates(self) -> Iterator[str]:
+        for name, sites in self.definitions.items():
+            strong = [str(site) for site in sites if site.symbol.binding == "global"]
+            if len(strong) > 1:
+                yield f"'{demangle(name)}' is defined in both {strong[0]} and {strong[1]}"
+
+    def _mismatches(self) -> Iterator[str]:
+        for name, uses in self.references.items():
+            for definition in self.definitions.get(name, [])[:1]:
+                for use in uses:
+                    if _disagree(use.symbol, definition.symbol):
+                        yield (
+                            f"{use} declares '{demangle(name)}' with another signature than "
+                            f"{definition} defines: {_shape(use.symbol)}, "
+                            f"against {_shape(definition.symbol)}"
+                        )
+
+    def _why_undefined(self, name: str) -> str | None:
+        if name in self._locals:
+            return (
+                f"{self._locals[name].code.name} has it, but not for others: "
+                "build that file with -dc (or -rdc=true), and do not make it static."
+            )
+        wanted = base_name(demangle(name))
+        for other, sites in self.definitions.items():
+            if other != name and base_name(demangle(other)) == wanted:
+                is_linkage = name.startswith("_Z") != other.startswith("_Z")
+                fix = (
+                    'Use extern "C" in both files or in neither.'
+                    if is_linkage
+                    else _SAME_DECLARATION
+                )
+                return f"{sites[0]} defines '{demangle(other)}'. {fix}"
+        if name.startswith("__cudaCDP"):
+            return "It needs libcudadevrt.a: give its path, or pip install nvidia-cuda-runtime."
+        return None
+
+
+def _disagree(use: Symbol, definition: Symbol) -> bool:
+    if (use.kind == "variable") != (definition.kind == "variable"):
+        return True
+    # A kernel that is launched from the device is declared in ways of the compiler's own.
+    comparable = use.sizes and definition.sizes and definition.kind != "kernel"
+    return bool(comparable) and use.sizes != definition.sizes
+
+
+def _shape(symbol: Symbol) -> str:
+    if not symbol.sizes:
+        return f"a {symbol.kind}"
+    if symbol.kind == "variable":
+        return f"a variable of {symbol.sizes[0]} bytes"
+    return f"({', '.join(map(str, symbol.sizes[1:]))}) -> {symbol.sizes[0]} bytes"
+
+
+def _listed(problems: list[str]) -> str:
+    hidden = len(problems) - _MOST_PROBLEMS
+    return "\n".join(problems[:_MOST_PROBLEMS] + ([f"and {hidden} more"] if hidden > 0 else []))

@@ -1,0 +1,48 @@
+"""Questions about the driver and its GPUs that need no context."""
+
+import ctypes
+
+from dlatool.errors import DlatoolError, UnavailableError
+from dlatool.formats.arch import Arch
+from dlatool.native import libraries
+from dlatool.native.driver import started_driver
+from dlatool.native.isolated import run_isolated
+
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_QUERY_SECONDS = 60
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The CUDA version that the driver supports, without starting it."""
+    number = ctypes.c_int()
+    try:
+        status = libraries.load_driver().handle.cuDriverGetVersion(ctypes.byref(number))
+    except DlatoolError:
+        return None
+    return None if status else split_version(number.value)
+
+
+def split_version(number: int) -> tuple[int, int]:
+    return number // 1000, number % 1000 // 10
+
+
+def attribute(device: int, code: int) -> int:
+    value: int = started_driver().call("cuDeviceGetAttribute", code, device)
+    return value
+
+
+def arch_of(ordinal: int) -> Arch:
+    device = started_driver().call("cuDeviceGet", ordinal)
+    return Arch(10 * attribute(device, _CAPABILITY_MAJOR) + attribute(device, _CAPABILITY_MINOR))
+
+
+def native_arch() -> Arch:
+    """Asked in a child, so that the linker's own children do not inherit a started driver."""
+    outcome = run_isolated(lambda: arch_of(0), _QUERY_SECONDS)
+    if outcome.value is None:
+        raise UnavailableError(
+            f"--arch native needs a GPU: {outcome.error or f'the driver {outcome.death}'}",
+            "Name the arch instead, such as --arch orin.",
+        )
+    arch: Arch = outcome.value
+    return arch

@@ -1,0 +1,146 @@
+"""Where the CUDA toolkit's pieces are: in NVIDIA's wheels, or in an installed toolkit.
+
+This looks at files and loads nothing, because a cached link needs the tools' identity and has no
+time for more.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dlatool.errors import UnavailableError
+
+MAJOR_VERSIONS = (13, 12)
+
+# Each library's file name, and its wheel's folder before CUDA 13 gave them all the same one.
+_LIBRARIES = {
+    "nvjitlink": ("libnvJitLink.so", "nvjitlink"),
+    "nvrtc": ("libnvrtc.so", "cuda_nvrtc"),
+    "nvfatbin": ("libnvfatbin.so", "nvfatbin"),
+}
+_SYSTEM_FOLDERS = (
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+)
+
+
+class Tool(NamedTuple):
+    path: str
+    found_via: str
+    major: int | None = None  # the CUDA version, where the file's name tells
+
+    @property
+    def identity(self) -> tuple[str, int, int]:
+        return identity_of(self.path)
+
+
+def identity_of(path: str) -> tuple[str, int, int]:
+    """What changes when a file is replaced. A library itself tells no patch level."""
+    status = os.stat(path)
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+
+
+def release_of(path: str) -> str | None:
+    """Such as "13.0.88": the banner that ptxas and nvJitLink both hold, and put in their output."""
+    import mmap
+
+    banner = b"Cuda compilation tools, release "
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            position = 0
+            while (position := data.find(banner, position) + 1) > 0:
+                if found := re.search(rb", V(\d+\.\d+\.\d+)", data[position : position + 64]):
+                    return found[1].decode()
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+def find_library(name: str, major: int | None = None) -> Tool | None:
+    stem, old_wheel = _LIBRARIES[name]
+    majors = (major,) if major else MAJOR_VERSIONS
+    wheels = [
+        (folder, "wheel", each) for each in majors for folder in _wheels(each, old_wheel, "lib")
+    ]
+    others = [(folder, via, each) for folder, via in library_folders() for each in majors]
+    for folder, via, each in wheels + others:
+        if os.path.isfile(path := f"{folder}/{stem}.{each}"):
+            return Tool(path, via, each)
+    return None
+
+
+def require_library(name: str, major: int | None = None) -> Tool:
+    if tool := find_library(name, major):
+        return tool
+    stem = _LIBRARIES[name][0]
+    package = f"nvidia-{'cuda-nvrtc' if name == 'nvrtc' else name}"
+    install = (
+        "pip install '.[cu12]' in dlatool's checkout" if major == 12 else f"pip install {package}"
+    )
+    raise UnavailableError(
+        f"cannot find {stem}.{major}" if major else f"cannot find {stem}",
+        f"On a PC: {install}. On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME.",
+    )
+
+
+def library_folders() -> list[tuple[str, str]]:
+    """Outside wheels, each with how it was found."""
+    chosen = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    folders = [(folder, "LD_LIBRARY_PATH") for folder in chosen if folder]
+    folders += [(f"{root}/{lib}", via) for root, via in _toolkits() for lib in ("lib64", "lib")]
+    return folders + [(folder, "system") for folder in _SYSTEM_FOLDERS]
+
+
+def find_assemblers(major: int | None) -> list[Tool]:
+    """Every ptxas in sight. Only one of the linker's own release may be used."""
+    majors = (major,) if major else MAJOR_VERSIONS
+    folders = [(folder, "wheel") for each in majors for folder in _wheels(each, "cuda_nvcc", "bin")]
+    folders += [(f"{root}/bin", via) for root, via in _toolkits()]
+    folders += [(folder, "PATH") for folder in os.environ.get("PATH", "").split(":") if folder]
+    found: dict[str, Tool] = {}
+    for folder, via in folders:
+        if os.access(path := f"{folder}/ptxas", os.X_OK):
+            found.setdefault(os.path.realpath(path), Tool(os.path.abspath(path), via))
+    return list(found.values())
+
+
+def find_device_runtime(linker: Tool) -> str | None:
+    """libcudadevrt.a, the linker's own first."""
+    folders = [os.path.dirname(os.path.realpath(linker.path))]
+    folders += _wheels(linker.major or MAJOR_VERSIONS[0], "cuda_runtime", "lib")
+    folders += [folder for folder, _ in library_folders()]
+    return next(filter(os.path.isfile, (f"{folder}/libcudadevrt.a" for folder in folders)), None)
+
+
+def include_folders(nvrtc: Tool) -> list[str]:
+    """The toolkit's headers, such as cuda_fp16.h and CUB, of NVRTC's own version."""
+    folders = [
+        os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(nvrtc.path))), "include")
+    ]
+    for wheel in ("cuda_runtime", "cuda_cccl", "cuda_nvcc"):
+        folders += _wheels(nvrtc.major or MAJOR_VERSIONS[0], wheel, "include")
+    if not any(os.path.isfile(f"{folder}/cuda_fp16.h") for folder in folders):
+        folders += [f"{root}/include" for root, _ in _toolkits()][:1]
+    with_cccl = (each for folder in folders for each in (folder, f"{folder}/cccl"))
+    return list(dict.fromkeys(os.path.realpath(each) for each in with_cccl if os.path.isdir(each)))
+
+
+def _wheels(major: int, old_name: str, part: str) -> Iterator[str]:
+    name = old_name if major < 13 else f"cu{major}"
+    return (
+        f"{site}/nvidia/{name}/{part}"
+        for site in sys.path
+        if site and os.path.isdir(f"{site}/nvidia")
+    )
+
+
+def _toolkits() -> list[tuple[str, str]]:
+    named = [(os.environ.get(name), name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
+    installed = os.listdir("/usr/local") if os.path.isdir("/usr/local") else []
+    versioned = sorted((name for name in installed if name.startswith("cuda-")), reverse=True)
+    roots = [*named, *((f"/usr/local/{name}", "toolkit") for name in ("cuda", *versioned))]
+    return [(root, via) for root, via in roots if root and os.path.isdir(root)]
