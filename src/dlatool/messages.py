@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterable
 
-LOG_PREFIX = "dlatool: "
+_LOG_PREFIX = "dlatool: "
 
 _verbose = False
 
@@ -28,7 +28,16 @@ def warn(text: str) -> None:
 
 def log(text: str) -> None:
     if _verbose:
-        tell(LOG_PREFIX + text)
+        tell(_LOG_PREFIX + text)
+
+
+def pass_on_log(printed: str) -> str:
+    """Repeat the -v log in what a child process printed, and return the rest."""
+    lines = printed.splitlines()
+    for line in lines:
+        if line.startswith(_LOG_PREFIX):
+            tell(line)
+    return "\n".join(line for line in lines if not line.startswith(_LOG_PREFIX))
 
 
 def tell(text: str) -> None:

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from dlatool.backends import select
+from dlatool.native.sysroot import Sysroot
 from dlatool.native.tegra import sign_of_tegra
 from tests.support.commands import DIGITS, in_subprocess
 
@@ -42,7 +43,7 @@ def test_auto_never_falls_back_on_a_tegra(monkeypatch):
     ],
 )
 def test_signs_of_tegra(tmp_path, path, content):
-    assert sign_of_tegra(str(tmp_path)) is None
+    assert sign_of_tegra(Sysroot(tmp_path)) is None
     (tmp_path / path).parent.mkdir(parents=True)
     (tmp_path / path).write_bytes(content)
-    assert sign_of_tegra(str(tmp_path))
+    assert sign_of_tegra(Sysroot(tmp_path))

@@ -237,8 +237,8 @@ static const struct { const char *name; void *function; } served[] = {
 };
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
-  REQUIRE(driver_version() >= 12000, NOT_FOUND, "cuGetProcAddress_v2, which CUDA 11 lacks");
   *function = NULL;
+  if (driver_version() < 12000) return NOT_FOUND;
   if (found) *found = 1;
   if (version > driver_version()) return INVALID_VALUE;
   for (size_t at = 0; at < sizeof served / sizeof *served; at++)

@@ -6,6 +6,7 @@ import click
 
 from dlatool import __version__, errors, messages, watchdog
 from dlatool.cli.command import GroupWithExamples
+from dlatool.cli.info import info
 from dlatool.cli.inspect_module import inspect_module
 from dlatool.cli.link import link
 from dlatool.cli.options import FORMATS
@@ -13,6 +14,7 @@ from dlatool.cli.output import show_error
 from dlatool.cli.run import run
 
 _EXAMPLES = [
+    ("See what this machine has", "dlatool info"),
     ("Link device code", "dlatool link a.ptx b.ltoir -o out.cubin"),
     ("Run a loadable", "dlatool run model.loadable --input x.npy -o y.npy"),
 ]
@@ -29,7 +31,7 @@ def cli() -> None:
     """A toolchain for the Jetson DLA."""
 
 
-for command in (link, inspect_module, run):
+for command in (info, link, inspect_module, run):
     cli.add_command(command)
 
 

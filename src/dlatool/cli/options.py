@@ -83,6 +83,9 @@ def count(least: int, most: int = 1 << 40) -> Parsed:
     return Parsed("N", parse)
 
 
+POSITIVE_DURATION = Parsed("TIME", _positive_duration)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -173,7 +176,7 @@ backend = together(
     click.option("--device", type=count(0, 1023), help="The CUDA device. [default: 0]"),
     click.option(
         "--timeout",
-        type=Parsed("TIME", _positive_duration),
+        type=POSITIVE_DURATION,
         help="Exit 6 if one run takes longer. [default: 10s; none for the cpu emulator]",
     ),
     nvdla_config,

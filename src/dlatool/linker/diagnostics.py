@@ -61,10 +61,7 @@ class Remarks:
 
 def printed_by(outcome: Outcome, tool: str) -> str:
     """What a child printed, without our own log, which is passed on. Its failure is raised."""
-    own = [line for line in outcome.printed.splitlines() if line.startswith(messages.LOG_PREFIX)]
-    for line in own:
-        messages.tell(line)
-    printed = "\n".join(line for line in outcome.printed.splitlines() if line not in own)
+    printed = messages.pass_on_log(outcome.printed)
     if outcome.error:
         if outcome.error.kind == "bug":
             messages.tell(printed)

@@ -17,7 +17,7 @@ from dlatool.errors import LinkError, UnavailableError
 
 Version = tuple[int, int]
 
-_OLDEST_LINKER = (12, 3)
+OLDEST_LINKER = (12, 3)
 _NVRTC_WITH_A_CACHE = (12, 9)
 _INPUT_TYPES = {"cubin": 1, "ptx": 2, "ltoir": 3, "fatbin": 4}
 
@@ -56,7 +56,7 @@ def nvfatbin_version(path: str) -> Version:
 
 def link(path: str, options: Sequence[str], inputs: Sequence[LinkInput]) -> Linked:
     version = nvjitlink_version(path)
-    if version < _OLDEST_LINKER:
+    if version < OLDEST_LINKER:
         raise _too_old(path)
     api = _bindings("nvjitlink")
     # The library's own cache would drop ptxas's warnings on a hit.

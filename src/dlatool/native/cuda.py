@@ -1,14 +1,16 @@
 """A GPU's primary context, its memory and its streams."""
 
 import threading
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dlatool.native.driver import started_driver
 from dlatool.native.resources import Resources
 
-HostBytes = NDArray[np.uint8]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Any contiguous array. NumPy is not imported here, to keep `info` quick.
+HostArray: TypeAlias = "NDArray[Any]"
 
 _NON_BLOCKING = 1
 
@@ -30,6 +32,10 @@ class Context:
             self.driver.call("cuCtxSetCurrent", self._handle)
             self._thread.is_current = True
 
+    def free_memory(self) -> int:
+        free: int = self.driver.call("cuMemGetInfo")[0]
+        return free
+
     def allocate(self, size: int, resources: Resources) -> int:
         pointer: int = self.driver.call("cuMemAlloc", size)
         resources.defer(self.driver.call, "cuMemFree", pointer)
@@ -44,10 +50,10 @@ class Stream:
         self.handle: int = self._call("cuStreamCreate", _NON_BLOCKING)
         resources.defer(self._call, "cuStreamDestroy", self.handle)
 
-    def upload(self, pointer: int, data: HostBytes) -> None:
+    def upload(self, pointer: int, data: HostArray) -> None:
         self._call("cuMemcpyHtoDAsync", pointer, address_of(data), data.nbytes, self.handle)
 
-    def download(self, data: HostBytes, pointer: int) -> None:
+    def download(self, data: HostArray, pointer: int) -> None:
         self._call("cuMemcpyDtoHAsync", address_of(data), pointer, data.nbytes, self.handle)
 
     def fill(self, pointer: int, byte: int, size: int) -> None:
@@ -57,7 +63,7 @@ class Stream:
         self._call("cuStreamSynchronize", self.handle)
 
 
-def address_of(data: HostBytes) -> int:
+def address_of(data: HostArray) -> int:
     if not data.flags.c_contiguous:
         raise ValueError("the driver needs contiguous bytes")
     return data.ctypes.data

@@ -19,6 +19,7 @@ _BINDINGS = {
     "cudlaGetVersion": "get_version",
     "cudlaDeviceGetCount": "device_get_count",
     "cudlaCreateDevice": "create_device",
+    "cudlaDeviceGetAttribute": "device_get_attribute",
     "cudlaSetTaskTimeoutInMs": "set_task_timeout_in_ms",
     "cudlaModuleLoadFromMemory": "module_load_from_memory",
     "cudlaModuleGetAttributes": "module_get_attributes",
@@ -78,6 +79,16 @@ class Core:
         self._loadable = b""
         self.handle = int(self._call("cudlaCreateDevice", number, _HYBRID))
         resources.defer(self._call, "cudlaDestroyDevice", self.handle)
+
+    # Both come in a union, of which only the field that was asked for means anything.
+    def has_unified_addressing(self) -> bool:
+        return bool(
+            self._call("cudlaDeviceGetAttribute", self.handle, 0).unified_addressing_supported
+        )
+
+    def hardware_version(self) -> int:
+        """Raw: cudla.h does not say how it encodes Xavier's 1.0 and Orin's 2.0."""
+        return int(self._call("cudlaDeviceGetAttribute", self.handle, 1).device_version)
 
     def set_timeout(self, seconds: float) -> None:
         milliseconds = math.ceil(seconds * 1000)

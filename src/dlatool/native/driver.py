@@ -32,6 +32,9 @@ _SIGNATURES = {
     "cuInit": _Signature((), (c_uint,)),
     "cuDeviceGet": _Signature((c_int,), (c_int,)),
     "cuDeviceGetAttribute": _Signature((c_int,), (c_int, c_int), always_ctypes=True),
+    "cuDeviceGetCount": _Signature((c_int,), ()),
+    "cuDeviceTotalMem": _Signature((c_size_t,), (c_int,), "_v2"),
+    "cuMemGetInfo": _Signature((c_size_t, c_size_t), (), "_v2"),
     "cuDevicePrimaryCtxRetain": _Signature((c_void_p,), (c_int,)),
     "cuDevicePrimaryCtxRelease": _Signature((), (c_int,), "_v2"),
     "cuCtxSetCurrent": _Signature((), (c_void_p,)),
@@ -67,6 +70,11 @@ class Driver:
         self._check(name, int(status))
         plain = [each if isinstance(each, float | bytes) else int(each or 0) for each in results]
         return plain[0] if len(plain) == 1 else plain
+
+    def device_name(self, device: int) -> str:
+        name = ctypes.create_string_buffer(256)
+        self._check("cuDeviceGetName", self._symbol("cuDeviceGetName")(name, len(name), device))
+        return name.value.decode(errors="replace")
 
     def _by_bindings(self, name: str, arguments: tuple[Any, ...]) -> Any:
         try:

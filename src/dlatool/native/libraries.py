@@ -57,7 +57,8 @@ def load_path(path: str, found_via: str, hint: str) -> Library:
     try:
         handle = ctypes.CDLL(path)
     except OSError as error:
-        raise LibraryError(f"cannot load {os.path.basename(path)}: {error}", hint) from error
+        reason = str(error).removeprefix(f"{path}: ")
+        raise LibraryError(f"cannot load {path}: {reason}", hint) from error
     return Library(_real_path(handle, path), found_via, handle)
 
 

@@ -1,0 +1,59 @@
+"""Reading a board's files, which may be missing, unreadable or mounted somewhere else."""
+
+import fnmatch
+import os
+
+_MOST_LINKS = 40
+_MOST_BYTES = 64 << 20
+
+
+class Sysroot:
+    def __init__(self, folder: str | None = None) -> None:
+        self.folder = os.path.abspath(folder).rstrip("/") if folder else ""
+
+    def locate(self, path: str) -> str:
+        """The real path. An absolute link, such as /proc/device-tree, stays under the root."""
+        resolved, waiting, links = "/", path.split("/"), 0
+        while waiting:
+            candidate = os.path.normpath(os.path.join(resolved, waiting.pop(0)))
+            if os.path.islink(self.folder + candidate) and links < _MOST_LINKS:
+                target = os.readlink(self.folder + candidate)
+                resolved = "/" if target.startswith("/") else resolved
+                waiting[:0] = target.split("/")
+                links += 1
+            else:
+                resolved = candidate
+        return self.folder + resolved
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.locate(path))
+
+    def is_link(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return os.path.islink(os.path.join(self.locate(folder), name))
+
+    def text(self, path: str) -> str:
+        """Empty for what cannot be read, as a sensor that is powered off cannot."""
+        located = self.locate(path)
+        if not os.path.isfile(located):
+            return ""
+        try:
+            with open(located, "rb") as file:
+                return (file.read(_MOST_BYTES) or b"").decode(errors="replace").strip("\0 \n")
+        except OSError:
+            return ""
+
+    def number(self, *paths: str) -> int | None:
+        """From the first of the files that holds one."""
+        texts = (self.text(path) for path in paths)
+        return next(
+            (int(text) for text in texts if len(text) < 20 and text.removeprefix("-").isdecimal()),
+            None,
+        )
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        try:
+            names = os.listdir(self.locate(folder))
+        except OSError:
+            return []
+        return [f"{folder}/{name}" for name in sorted(fnmatch.filter(names, pattern))]

@@ -1,0 +1,92 @@
+"""Why no DLA core opened: one reason and one fix, the most basic first. And known bad mixes."""
+
+from collections.abc import Mapping, Sequence
+
+from dlatool.errors import DlatoolError
+from dlatool.native.board import Board, Node
+from dlatool.native.compilers import OLDEST_LINKER
+from dlatool.native.jetson_models import cudla_package
+from dlatool.native.libraries import LibraryError
+from dlatool.service.info.report import LibraryFacts
+
+_EMULATE = "Open-NVDLA loadables still run here, with --backend cpu."
+_DRIVER_LIBRARIES = ("libnvcudla", "libnvdla_runtime")
+
+
+def why_no_dla(
+    board: Board | None, nodes: Sequence[Node], error: DlatoolError | None
+) -> tuple[str, str]:
+    """`error` is cuDLA's first failure, or None if it simply counts no core."""
+    if board is None and isinstance(error, LibraryError):
+        return "this machine is not a Jetson", _EMULATE
+    if board and (from_files := _from_board(board, nodes)):
+        return from_files
+    if board and isinstance(error, LibraryError):
+        return error.message, _install_hint(board, error)
+    if error:
+        return error.message, error.hint or "Read dmesg."
+    return (
+        "cuDLA counts no cores",
+        "Read dmesg for nvdla, and check that the power mode enables the DLA.",
+    )
+
+
+def _from_board(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
+    if board.dla_cores_fitted == 0:
+        return f"the {board.module} module has no DLA", _EMULATE
+    if not any("nvdla" in node.path for node in nodes):
+        fix = (
+            "Start the container with --runtime nvidia."
+            if board.container
+            else "Load the kernel module (sudo modprobe nvhost_nvdla), and read dmesg."
+        )
+        return "there is no /dev/nvhost-ctrl-nvdla0", fix
+    for node in nodes:
+        if not node.is_accessible:
+            fix = (
+                f"Start the container with --group-add {node.group_id}."
+                if board.container
+                else f"Run sudo usermod -aG {node.group} $USER, then log in or restart the CI runner."
+            )
+            return f"no permission for {node.path}, which belongs to the group {node.group}", fix
+    return None
+
+
+def _install_hint(board: Board, error: LibraryError) -> str:
+    package = cudla_package(board.jetpack) or "libcudla-*"
+    if any(name in error.message for name in _DRIVER_LIBRARIES):
+        where = (
+            "Start the container with --runtime nvidia"
+            if board.container
+            else "Reinstall L4T's driver packages"
+        )
+        return f"{where}: {package} needs that driver library."
+    if board.container:
+        return f"Add the package {package} to the image: --runtime nvidia does not supply it."
+    return f"Run sudo apt install {package}."
+
+
+def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> list[str]:
+    warnings = []
+    driver, linker, nvrtc = (libraries[name].release for name in ("driver", "nvjitlink", "nvrtc"))
+    wheels = [
+        name
+        for name in ("cudla", "nvjitlink", "nvrtc", "nvfatbin")
+        if libraries[name].found_via == "wheel"
+    ]
+    if board and wheels:
+        warnings.append(f"pip's wheels shadow JetPack's own {', '.join(wheels)}; uninstall them")
+    if driver and linker and linker[0] > driver[0]:
+        warnings.append(
+            f"nvJitLink {linker[0]} is newer than the CUDA {driver[0]} driver, which will likely "
+            "refuse its output"
+        )
+    if linker and linker < OLDEST_LINKER:
+        warnings.append("nvJitLink is older than 12.3, so `link` cannot use it")
+    if linker and nvrtc > linker:
+        warnings.append("NVRTC is newer than nvJitLink, which will refuse what it compiles")
+    return warnings
+
+
+def can_link(libraries: Mapping[str, LibraryFacts]) -> bool:
+    return libraries["nvjitlink"].release >= OLDEST_LINKER

@@ -1,0 +1,110 @@
+"""Asking each library about itself, in a child process, so that no answer depends on another."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from dlatool import messages
+from dlatool.errors import DlatoolError, UnavailableError
+from dlatool.native import board, compilers, libraries, toolkit
+from dlatool.native.cuda import Context
+from dlatool.native.cudla import Core, Cudla
+from dlatool.native.devices import driver_version
+from dlatool.native.isolated import run_all_isolated
+from dlatool.native.resources import Resources
+from dlatool.native.runtime import query_runtime
+from dlatool.native.sysroot import Sysroot
+from dlatool.service.info.report import LibraryFacts
+
+_Key = TypeVar("_Key")
+_VERSION_OF = {
+    "nvjitlink": compilers.nvjitlink_version,
+    "nvrtc": compilers.nvrtc_version,
+    "nvfatbin": compilers.nvfatbin_version,
+}
+
+
+class Answer(NamedTuple):
+    value: Any
+    error: DlatoolError | None
+
+
+def ask_all(probes: Mapping[_Key, Callable[[], Any]], timeout: float) -> dict[_Key, Answer]:
+    outcomes = run_all_isolated(list(probes.values()), len(probes), timeout)
+    answers = {}
+    for name, outcome in zip(probes, outcomes, strict=True):
+        if printed := messages.pass_on_log(outcome.printed):
+            messages.tell(printed)
+        died = UnavailableError(
+            f"the query {outcome.death}", "Read dmesg; the board may need a reboot."
+        )
+        answers[name] = Answer(outcome.value, died if outcome.death else outcome.error)
+    return answers
+
+
+def board_files(
+    root: Sysroot,
+) -> tuple[board.Board | None, dict[int, board.CoreState], list[board.Node]]:
+    return board.read_board(root), board.core_states(root), board.device_nodes(root)
+
+
+def driver_library() -> LibraryFacts:
+    library, version = libraries.load_driver(), driver_version()
+    error = None if version else "it does not tell its version; it may be a stub"
+    return LibraryFacts(_dotted(version), library.path, library.found_via, error)
+
+
+def runtime_library() -> LibraryFacts:
+    version, path, error = query_runtime()
+    return LibraryFacts(_dotted(version), path, "wheel", error)
+
+
+def cudla_library() -> LibraryFacts:
+    library = libraries.load_cudla()
+    return LibraryFacts(None, library.path, library.found_via.replace("site-packages", "wheel"))
+
+
+def toolkit_library(name: str) -> LibraryFacts:
+    # Of the linker's major version, as `link` would choose it.
+    linker = toolkit.find_library("nvjitlink")
+    tool = toolkit.require_library(name, linker.major if linker else None)
+    try:
+        version = _dotted(_VERSION_OF[name](tool.path))
+    except DlatoolError as error:
+        return LibraryFacts(None, tool.path, tool.found_via, error.message)
+    return LibraryFacts(version, tool.path, tool.found_via)
+
+
+def assembler() -> LibraryFacts:
+    linker = toolkit.find_library("nvjitlink")
+    wanted = toolkit.release_of(linker.path) if linker else None
+    unusable = LibraryFacts(error="none found; large links are slower without it")
+    for tool in toolkit.find_assemblers(linker.major if linker else None):
+        release = toolkit.release_of(tool.path)
+        if release and release == wanted:
+            return LibraryFacts(release, tool.path, tool.found_via)
+        if release and not unusable.path:
+            unusable = LibraryFacts(
+                release, tool.path, tool.found_via, f"unused: the linker is {wanted or 'missing'}"
+            )
+    return unusable
+
+
+def cudla_version() -> str:
+    version = Cudla().version
+    return f"{version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
+
+
+def core_count() -> int:
+    return Cudla().core_count()
+
+
+def open_core(index: int) -> tuple[int, bool]:
+    with Resources() as resources:
+        cudla = Cudla()
+        Context(0, resources)
+        core = Core(cudla, index, resources)
+        return core.hardware_version(), core.has_unified_addressing()
+
+
+def _dotted(version: tuple[int, int] | None) -> str | None:
+    return "{}.{}".format(*version) if version else None

@@ -1,0 +1,216 @@
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from dlatool.native.tegra import sign_of_tegra
+from tests.doubles.build import compile_library
+from tests.support.boards import board_tree, container_tree, write
+from tests.support.commands import DLATOOL, environment
+
+off_a_jetson = pytest.mark.skipif(bool(sign_of_tegra()), reason="this is a Jetson")
+
+
+@pytest.fixture
+def info(board):
+    def info(root, *options, **doubles):
+        return (
+            board("info", "--sysroot", root, "--format", "json", *options, **doubles)
+            .succeeded()
+            .json
+        )
+
+    return info
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "cores", "driver", "cap"),
+    [
+        ("agx-xavier", ("AGX Xavier", "tegra194", "35.4.1", "5.1.2"), 2, 11040, 1395200000),
+        ("orin-nx-8gb", ("Orin NX 8 GB", "tegra234", "36.3.0", "6.0"), 1, 12020, 1369600000),
+        ("agx-orin", ("AGX Orin", "tegra234", "36.4.3", "6.2"), 2, 12060, 1369600000),
+        ("orin-7.2", ("AGX Orin", "tegra234", "39.2.0", "7.2"), 2, 13020, 1369600000),
+    ],
+)
+def test_boards_that_work(info, board, name, facts, cores, driver, cap):
+    report = info(board_tree(name), cores=cores, driver_version=driver)
+    assert tuple(report["board"][key] for key in ("module", "soc", "l4t", "jetpack")) == facts
+    assert (report["board"]["power_mode"], report["board"]["temperatures_c"]) == (
+        "MODE_30W",
+        {"cpu": 47.531},
+    )
+    core = {"hardware_version": 0x20000, "unified_addressing": False, "power_state": "suspended"}
+    assert report["dla"]["cores"] == [
+        {"index": index, "clock_hz": None, "clock_cap_hz": cap, **core} for index in range(cores)
+    ]
+    assert (report["dla"]["cudla_version"], report["dla"]["reason"]) == ("1.5.0", None)
+    assert report["libraries"]["driver"]["version"] == f"{driver // 1000}.{driver % 100 // 10}"
+    assert sorted(board.entries("core")) == [str(index) for index in range(cores)]
+    assert board.entries("leak") == []
+    assert "dla" in report["backends"]
+
+
+def test_gpus(info):
+    (gpu,) = info(board_tree("agx-orin"), "--all")["gpus"]
+    assert (gpu["name"], gpu["compute_capability"], gpu["integrated"]) == ("Orin", "8.7", True)
+    assert (gpu["memory_bytes"], gpu["free_memory_bytes"]) == (32 << 30, 20 << 30)
+    assert gpu["memory_bandwidth_bytes_per_s"] == 204.8e9  # as on the data sheet
+    assert gpu["attributes"]["max_threads_per_block"] == 1024
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_agrees_with_nvidia_smi(dlatool):
+    fields = (
+        "name,compute_cap,memory.total,memory.reserved,memory.free,clocks.max.sm,clocks.max.memory"
+    )
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits", "--id=0"]
+    name, capability, *figures = subprocess.check_output(query, text=True).strip().split(", ")
+    total, reserved, free, clock, memory_clock = map(int, figures)
+    command = [*DLATOOL, "info", "--format", "json"]
+    gpu = json.loads(subprocess.check_output(command, env=environment()))["gpus"][0]
+    assert (gpu["name"], gpu["compute_capability"]) == (name, capability)
+    assert (gpu["clock_hz"], gpu["memory_clock_hz"]) == (clock * 1e6, memory_clock * 1e6)
+    assert gpu["memory_bytes"] / 2**20 == pytest.approx(total - reserved, abs=2)
+    assert gpu["free_memory_bytes"] / 2**20 == pytest.approx(free, rel=0.1)
+
+
+@off_a_jetson
+def test_a_pc(dlatool):
+    report = dlatool("info", "--format", "json").succeeded().json
+    assert (report["board"], report["dla"]["cores"]) == (None, [])
+    assert "not a Jetson" in report["dla"]["reason"]
+    assert "libcudla.so.1" in report["libraries"]["cudla"]["error"]
+    linker = report["libraries"]["nvjitlink"]
+    assert (linker["version"][:3], os.path.isfile(linker["path"])) == ("13.", True)
+    assert "link" in report["commands"]
+
+
+def assert_diagnosis(report, reason, hint):
+    assert report["dla"]["cores"] == []
+    assert reason in report["dla"]["reason"]
+    assert hint in report["dla"]["hint"]
+    assert "dla" not in report["backends"]
+
+
+@pytest.mark.parametrize(("name", "module"), [("orin-nano", "Orin Nano"), ("thor", "Thor")])
+@pytest.mark.parametrize("cudla", [{"cores": 0}, {"fail": "cudlaDeviceGetCount:7"}])
+def test_a_module_without_a_dla(info, name, module, cudla):
+    assert_diagnosis(
+        info(board_tree(name), **cudla), f"{module} module has no DLA", "--backend cpu"
+    )
+
+
+@off_a_jetson
+def test_a_container_without_the_runtime(info):
+    report = info(container_tree(), libraries=())
+    assert (report["board"]["container"], report["board"]["model"]) == (True, None)
+    assert report["board"]["jetpack"] == "6.1"
+    assert_diagnosis(report, "no /dev/nvhost-ctrl-nvdla0", "--runtime nvidia")
+
+
+def test_the_library_is_tried_whatever_the_files_say(info):
+    assert len(info(container_tree())["dla"]["cores"]) == 2
+
+
+def test_no_device_nodes(info):
+    for node in Path(board_tree("agx-orin"), "dev").glob("*nvdla*"):
+        node.unlink()
+    assert_diagnosis(info("root", cores=0), "no /dev/nvhost-ctrl-nvdla0", "modprobe")
+
+
+@off_a_jetson
+def test_no_permission(dlatool, monkeypatch):
+    # Simulated, since no permission stops root.
+    monkeypatch.setattr(os, "access", lambda path, mode: "nvdla" not in str(path))
+    report = dlatool("info", "--sysroot", board_tree("agx-orin"), "--format", "json").json
+    assert_diagnosis(report, "no permission for /dev/nvhost-ctrl-nvdla0", "usermod -aG video")
+
+
+@off_a_jetson
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [("agx-xavier", "11-4"), ("orin-nx-8gb", "12-2"), ("agx-orin", "12-6"), ("orin-7.2", "13-2")],
+)
+def test_no_libcudla(info, name, package):
+    report = info(board_tree(name), libraries=("driver",))
+    assert_diagnosis(report, "libcudla.so.1: cannot open", f"apt install libcudla-{package}")
+
+
+@off_a_jetson
+def test_a_missing_dependency(info, tmp_path):
+    absent = compile_library("libcuda.c", tmp_path / "elsewhere" / "libnvcudla.so")
+    compile_library("libcudla.c", tmp_path / "broken" / "libcudla.so.1", absent, "-lm")
+    report = info(board_tree("agx-orin"), libraries=("driver", tmp_path / "broken"))
+    assert_diagnosis(report, "libnvcudla.so: cannot open", "driver library")
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason", "hint"),
+    [
+        ("cudlaGetVersion:15", "DriverNotFound", "libnvcudla.so"),
+        ("cudlaGetVersion:1", "InvalidParam", "does not match"),
+        ("cudlaDeviceGetCount:10", "IncompatibleDlaSWVersion", "does not match"),
+        ("cudlaCreateDevice:2", "OutOfResources", "Stop other"),
+    ],
+)
+def test_the_library_fails(info, failure, reason, hint):
+    report = info(board_tree("agx-orin"), fail=failure)
+    assert_diagnosis(report, reason, hint)
+    assert report["libraries"]["cudla"]["path"].endswith("libcudla.so.1")
+
+
+def test_a_probe_that_crashes_or_hangs_costs_only_itself(info):
+    report = info(board_tree("agx-orin"), crash="cudlaCreateDevice")
+    assert_diagnosis(report, "crashed (Segmentation fault)", "dmesg")
+    assert report["gpus"]
+    report = info("root", "--timeout", "4s", hang="cuDeviceGetName")
+    assert (report["gpus"], report["gpu_error"]) == ([], "the query did not answer in time")
+    assert len(report["dla"]["cores"]) == 2
+
+
+def test_bad_mixes(info):
+    report = info(board_tree("agx-orin"))
+    assert "shadow JetPack's" in report["warnings"][0]
+    assert "newer than the CUDA 12 driver" in report["warnings"][1]
+    assert "cudaErrorInsufficientDriver" in report["libraries"]["runtime"]["error"]
+
+
+def test_odd_files_are_unknown_and_not_a_failure(info):
+    board_tree("agx-orin")
+    write("root", "etc/nv_tegra_release", "\x1b[2J nonsense")
+    os.remove("root/var/lib/nvpmodel/status")
+    os.mkfifo("root/var/lib/nvpmodel/status")
+    write("root", "sys/class/thermal/thermal_zone0/temp", "hot")
+    board = info("root")["board"]
+    assert (board["l4t"], board["power_mode"], board["temperatures_c"]) == (None, None, {})
+
+
+def test_require(board):
+    def require(*pairs):
+        return board("info", "--sysroot", "root", *(f"--require={pair}" for pair in pairs))
+
+    board_tree("agx-orin")
+    require("dla=2", "gpus=1", "power-mode=mode_30w", "jetpack=6", "jetpack=6.2").succeeded()
+    shortfall = require("dla=3", "gpus=1", "power-mode=MAXN", "jetpack=6.1").failed(1).stdout
+    assert "dla=3 is required, and this machine has 2" in shortfall
+    assert shortfall.count("FAILED") == 3
+    require("dla=two").failed(2, "dla=2")
+
+
+@pytest.mark.parametrize("libraries", [("driver", "cudla"), ()])
+def test_it_fits_one_screen(board, libraries):
+    terminal, its_end = pty.openpty()
+    settings = environment(**board.settings(libraries), COLUMNS=80, NO_COLOR=1, TERM="dumb")
+    subprocess.run(
+        [*DLATOOL, "info", "--sysroot", board_tree("agx-orin")],
+        env=settings,
+        stdout=its_end,
+        check=True,
+    )
+    lines = os.read(terminal, 1 << 16).decode().splitlines()
+    # The doubles' own paths are long, and take one more line each.
+    assert len(lines) <= 24 + 2
+    assert max(map(len, lines)) <= 80
