@@ -1,0 +1,115 @@
+"""A classifier's output against labels."""
+
+import io
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlatool import files
+from dlatool.errors import FileError, about
+from dlatool.formats import detect
+from dlatool.messages import counted
+from dlatool.tensors.array_files import StoredArray
+from dlatool.tensors.placement import Array
+
+_MAX_FILE_BYTES = 256 << 20
+_FORMS = "Give a class number on each line, FILE NUMBER on each line, or a .npy of integers."
+
+
+@dataclass(frozen=True, slots=True)
+class Accuracy:
+    output: str
+    samples: int
+    top1: float
+    top5: float
+    min_accuracy: float | None
+    passed: bool
+
+
+def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> Array:
+    """A class for each sample of an output of that shape."""
+    data = files.read_bytes(path, _MAX_FILE_BYTES)
+    samples, classes = shape[0], int(np.prod(shape[1:]))
+    with about(path, _FORMS):
+        if detect.identify(data) == detect.NPY:
+            labels = _from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all())
+        elif (kind := detect.identify(data)) in (detect.TEXT, detect.UNKNOWN):
+            labels = _from_text(files.decode_text(data), image_paths)
+        else:
+            raise FileError(f"it is {kind.description}", kind.hint)
+        if len(labels) != samples:
+            raise FileError(
+                f"it has {counted(len(labels), 'label')} for {counted(samples, 'sample')}",
+                "Give one for each.",
+            )
+        if labels.min() < 0 or labels.max() >= classes:
+            raise FileError(
+                f"its labels run from {labels.min()} to {labels.max()}, and the output has "
+                f"{classes:,} classes",
+                "Classes count from 0.",
+            )
+    return labels
+
+
+def measure_accuracy(name: str, output: Array, labels: Array, least: float | None) -> Accuracy:
+    ranks = np.array(
+        [
+            _rank(scores.ravel(), label)
+            for scores, label in zip(output, labels.tolist(), strict=True)
+        ]
+    )
+    top1, top5 = (float((ranks < best).mean()) for best in (1, 5))
+    return Accuracy(name, len(labels), top1, top5, least, least is None or top1 >= least)
+
+
+def _rank(scores: Array, label: int) -> float:
+    """How many classes come before the right one. Of equal scores the lower class does."""
+    if np.isnan(scores).any():
+        return np.inf
+    return int(
+        np.count_nonzero(scores > scores[label]) + np.count_nonzero(scores[:label] == scores[label])
+    )
+
+
+def _from_array(array: Array) -> Array:
+    if (
+        array.size != max(array.shape, default=1)
+        or not (np.isfinite(array) & (array == np.round(array))).all()
+    ):
+        raise FileError("it is not a list of whole numbers")
+    return array.ravel().clip(-1e9, 1e9).astype(np.int64)
+
+
+def _from_text(text: str, image_paths: Sequence[str]) -> Array:
+    names, labels = [], []
+    for number, raw_line in enumerate(text.split("\n"), 1):
+        line = raw_line.strip(" \t,;\0\x1a\u00a0")
+        if not line or line.startswith("#"):
+            continue
+        last = max(line.rfind(separator) for separator in " \t,;") + 1
+        name, label = line[:last].strip(" \t,;\"'"), _whole_number(line[last:].strip("\"'"))
+        # With a number in both columns, either could be the class.
+        if label is None or re.fullmatch(r"[\d\s,;.]+", name):
+            raise FileError(f"line {number} is not a class number: {line[:60]}")
+        names.append(os.path.basename(name))
+        labels.append(label)
+    if any(names) and image_paths:
+        return _by_file_name(dict(zip(names, labels, strict=True)), image_paths)
+    return np.array(labels, np.int64)
+
+
+def _whole_number(text: str) -> int | None:
+    """Also as numpy.savetxt writes it by default, in floating point."""
+    if not re.fullmatch(r"\d{1,9}(\.\d{0,20}(e\+0\d)?)?", text):
+        return None
+    return int(float(text)) if float(text).is_integer() else None
+
+
+def _by_file_name(labels: dict[str, int], image_paths: Sequence[str]) -> Array:
+    names = [os.path.basename(path) for path in image_paths]
+    if missing := [name for name in names if name not in labels]:
+        raise FileError(f"it has no label for {missing[0]}", "Add a line for each image.")
+    return np.array([labels[name] for name in names], np.int64)
