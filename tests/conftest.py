@@ -27,6 +27,7 @@ def own_folder(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("DLATOOL_", "DOUBLE_")) or name in ("FORCE_COLOR", "COLUMNS"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("DLATOOL_LOCK_DIR", str(tmp_path))
     monkeypatch.setenv("DLATOOL_CACHE_DIR", str(tmp_path / ".cache"))
 
 

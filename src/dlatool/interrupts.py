@@ -47,6 +47,10 @@ def held() -> Iterator[None]:
             raise interruption
 
 
+def is_waiting() -> bool:
+    return bool(_waiting)
+
+
 def _on_signal(number: int, _frame: object) -> None:
     interruption = Terminated() if number == signal.SIGTERM else KeyboardInterrupt()
     if not _holds:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 _LOG_PREFIX = "dlatool: "
 
 _verbose = False
+_status_is_shown = False
 
 
 def set_verbose(verbose: bool) -> None:
@@ -40,10 +41,20 @@ def pass_on_log(printed: str) -> str:
     return "\n".join(line for line in lines if not line.startswith(_LOG_PREFIX))
 
 
+def show_status(line: str) -> None:
+    """Put a line on the terminal that the next one, or any message, replaces."""
+    global _status_is_shown
+    if line or _status_is_shown:
+        _status_is_shown = bool(line)
+        with contextlib.suppress(OSError):
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 def tell(text: str) -> None:
     """Write to stderr. A closed or full stderr must not change the outcome of a job."""
     if sys.stderr is None:
         return
+    show_status("")
     lines = (printable(line) for line in text.split("\n"))
     with contextlib.suppress(OSError):
         print("\n".join(lines), file=sys.stderr, flush=True)

@@ -23,6 +23,20 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def parse_share(text: str) -> float:
+    """From "5%" or "0.05". A bare number above 1 is refused, as it may be either."""
+    match = re.fullmatch(_NUMBER + r"\s*(%?)", text.strip())
+    if not match or (not match[2] and float(match[1]) > 1):
+        raise UsageError(f"'{text}' is not a share, such as 5% or 0.05")
+    return float(f"{float(match[1]) / 100:.12g}") if match[2] else float(match[1])
+
+
+def format_milliseconds(value: float) -> str:
+    if value < 0.1:
+        return f"{value * 1000:.3g} us"
+    return f"{value:.4g} ms" if value < 1000 else f"{value / 1000:.4g} s"
+
+
 def format_bytes(count: float) -> str:
     if count < 1024:
         return f"{count:.0f} B"

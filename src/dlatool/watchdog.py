@@ -1,10 +1,9 @@
 """Deadlines that hold even while a thread is stuck inside a driver."""
 
-import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from dlatool import files, messages
 from dlatool.errors import DlatoolError
@@ -30,22 +29,25 @@ def report_with(report: Callable[[DlatoolError], None]) -> None:
     _report = report
 
 
-@contextlib.contextmanager
-def deadline(seconds: float | None, error: DlatoolError) -> Iterator[None]:
-    """End the process with `error` if the block takes over `seconds`.
+class Deadline:
+    """Ends the process with `error` if a `with` block takes over `seconds`.
 
-    A native call cannot be interrupted, so raising is not an option.
+    A native call cannot be interrupted, so raising is not an option. One object can guard many
+    blocks in turn.
     """
-    if seconds is None:
-        yield
-        return
-    _start()
-    key = object()
-    _deadlines[key] = (time.monotonic() + seconds, error)
-    try:
-        yield
-    finally:
-        del _deadlines[key]
+
+    def __init__(self, seconds: float | None, error: DlatoolError) -> None:
+        self._seconds = seconds
+        self._error = error
+        if seconds is not None:
+            _start()
+
+    def __enter__(self) -> None:
+        if self._seconds is not None:
+            _deadlines[self] = (time.monotonic() + self._seconds, self._error)
+
+    def __exit__(self, *_exception: object) -> None:
+        _deadlines.pop(self, None)
 
 
 def _start() -> None:

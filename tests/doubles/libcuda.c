@@ -5,20 +5,24 @@
  *
  *   DOUBLE_DRIVER_VERSION=12060   refuse newer functions; below 12000, serve none by name
  *   DOUBLE_GPUS=1                 how many devices there are
+ *   DOUBLE_FREE_BYTES=N           how much memory it claims to have free
+ *
+ * Kernels can be loaded, launched and captured, but do nothing. Any two events are 1 ms apart.
  */
 #include "double.h"
 
 enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
        INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500, EXTERNAL_DEVICE = 911 };
-enum { MAX_ALLOCATIONS = 1024, MAX_STREAMS = 64, MAX_QUEUED = 256 };
+enum { MAX_ALLOCATIONS = 4096, MAX_STREAMS = 64, MAX_QUEUED = 256 };
 
 typedef struct { char *bytes; size_t size; } Allocation;
 typedef struct { void *to; const void *from; size_t size; int byte; void (*function)(void *); } Work;
-typedef struct { int live, queued; Work work[MAX_QUEUED]; } Stream;
+typedef struct { int live, queued, capturing; Work work[MAX_QUEUED]; } Stream;
 
 static Allocation allocations[MAX_ALLOCATIONS];
 static Stream streams[MAX_STREAMS];
 static int started, retained, allocated, streams_made, sticky_error;
+static int handles; /* pinned buffers, modules, events and graphs */
 static __thread void *current;
 #define PRIMARY ((void *)&retained)
 
@@ -47,7 +51,7 @@ static int is_stream(Stream *stream) {
 static int enqueue(Stream *stream, Work work) {
   REQUIRE(is_stream(stream), INVALID_HANDLE, "work for a stream that was not created");
   REQUIRE(stream->queued < MAX_QUEUED, INVALID_VALUE, "too much work without a wait");
-  if (!sticky_error) stream->work[stream->queued++] = work;
+  if (!sticky_error && !stream->capturing) stream->work[stream->queued++] = work;
   return sticky_error;
 }
 
@@ -95,7 +99,9 @@ int cuDeviceGetName(char *name, int length, int device) {
 
 /* An AGX Orin's. */
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-  static const int attributes[130] = {[1] = 1024, [13] = 1300000, [16] = 16, [18] = 1, [36] = 3200000,
+  static const int attributes[130] = {[1] = 1024, [2] = 1024, [3] = 1024, [4] = 64, [5] = 0x7FFFFFFF,
+                                      [6] = 65535, [7] = 65535, [39] = 1536, [97] = 166912,
+                                      [13] = 1300000, [16] = 16, [18] = 1, [36] = 3200000,
                                       [37] = 256, [75] = 8, [76] = 7, [115] = 1};
   ENTER("cuDeviceGetAttribute");
   REQUIRE(started, NOT_INITIALIZED, "cuDeviceGetAttribute before cuInit");
@@ -112,7 +118,7 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) {
 
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
   IN_CONTEXT("cuMemGetInfo");
-  *available = 20ULL << 30;
+  *available = setting("DOUBLE_FREE_BYTES", 20L << 30);
   *total = 32ULL << 30;
   return 0;
 }
@@ -143,8 +149,9 @@ int cuCtxGetCurrent(void **context) { *context = retained ? current : NULL; retu
 
 int cuMemAlloc_v2(uint64_t *pointer, size_t size) {
   IN_CONTEXT("cuMemAlloc");
-  uint64_t index = __sync_fetch_and_add(&allocated, 1);
-  REQUIRE(size && index < MAX_ALLOCATIONS, INVALID_VALUE, "an empty allocation, or too many");
+  uint64_t index;
+  REQUIRE(size, INVALID_VALUE, "an empty allocation");
+  do index = __sync_fetch_and_add(&allocated, 1) % MAX_ALLOCATIONS; while (allocations[index].bytes);
   allocations[index] = (Allocation){memset(malloc(size), JUNK, size), size};
   *pointer = (index + 1) << 48;
   return 0;
@@ -169,10 +176,15 @@ int cuMemGetAddressRange_v2(uint64_t *base, size_t *size, uint64_t pointer) {
 
 int cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
   *pointer = memset(malloc(size), JUNK, size);
+  __sync_fetch_and_add(&handles, 1);
   return 0;
 }
 
-int cuMemFreeHost(void *pointer) { free(pointer); return 0; }
+int cuMemFreeHost(void *pointer) {
+  free(pointer);
+  __sync_fetch_and_sub(&handles, 1);
+  return 0;
+}
 
 int cuStreamCreate(Stream **stream, unsigned flags) {
   IN_CONTEXT("cuStreamCreate");
@@ -225,6 +237,75 @@ int cuLaunchHostFunc(Stream *stream, void (*function)(void *), void *argument) {
   return enqueue(stream, (Work){.to = argument, .function = function});
 }
 
+int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) {
+  IN_CONTEXT("cuMemcpyDtoH");
+  REQUIRE(host_address(from, size), INVALID_VALUE, "a copy from outside any allocation");
+  memcpy(to, host_address(from, size), size);
+  return 0;
+}
+
+int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) {
+  IN_CONTEXT("cuMemcpyHtoD");
+  REQUIRE(host_address(to, size), INVALID_VALUE, "a copy to outside any allocation");
+  memcpy(host_address(to, size), from, size);
+  return 0;
+}
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Stream *stream) {
+  REQUIRE(host_address(from, size), INVALID_VALUE, "a copy from outside any allocation");
+  return cuMemcpyHtoDAsync_v2(to, host_address(from, size), size, stream);
+}
+
+int cuMemAllocFromPoolAsync(uint64_t *pointer, size_t size, void *pool, Stream *stream) {
+  IN_CONTEXT("cuMemAllocFromPoolAsync");
+  REQUIRE(pool && is_stream(stream), INVALID_HANDLE, "a bad pool or stream");
+  return cuMemAlloc_v2(pointer, size);
+}
+
+int cuMemFreeAsync(uint64_t pointer, Stream *stream) { return cuMemFree_v2(pointer); }
+
+int cuStreamBeginCapture_v2(Stream *stream, int mode) {
+  REQUIRE(is_stream(stream) && !stream->capturing, INVALID_HANDLE, "a bad capture");
+  stream->capturing = 1;
+  return 0;
+}
+
+int cuStreamEndCapture(Stream *stream, void **graph) {
+  REQUIRE(is_stream(stream) && stream->capturing, INVALID_HANDLE, "ending no capture");
+  stream->capturing = 0;
+  *graph = &handles;
+  __sync_fetch_and_add(&handles, 1);
+  return 0;
+}
+
+int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream *stream) {
+  IN_CONTEXT("cuLaunchKernel");
+  REQUIRE(function && is_stream(stream), INVALID_HANDLE, "a bad launch");
+  char shape[80];
+  sprintf(shape, "%u,%u,%u %u,%u,%u %u", grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes);
+  record("launch", shape);
+  return 0;
+}
+
+/* Calls that only have to exist, be made in a context, and be paired with their opposite. */
+#define ACCEPTS(name) int name(void) { IN_CONTEXT(#name); return 0; }
+#define GIVES(name, type, value) int name(type *result) { IN_CONTEXT(#name); *result = value; return 0; }
+#define CREATES(name) GIVES(name, void *, (__sync_fetch_and_add(&handles, 1), &handles))
+#define DESTROYS(name) int name(void) { IN_CONTEXT(#name); __sync_fetch_and_sub(&handles, 1); return 0; }
+CREATES(cuModuleLoadData) DESTROYS(cuModuleUnload) GIVES(cuModuleGetFunction, void *, &handles)
+CREATES(cuEventCreate) DESTROYS(cuEventDestroy_v2) GIVES(cuEventElapsedTime, float, 1)
+CREATES(cuGraphInstantiateWithFlags) DESTROYS(cuGraphExecDestroy) DESTROYS(cuGraphDestroy)
+GIVES(cuDeviceGetDefaultMemPool, void *, &handles) ACCEPTS(cuMemPoolSetAttribute) ACCEPTS(cuMemPoolTrimTo)
+GIVES(cuOccupancyMaxActiveBlocksPerMultiprocessor, int, 3) ACCEPTS(cuFuncSetAttribute)
+ACCEPTS(cuEventRecordWithFlags) ACCEPTS(cuStreamWaitEvent) ACCEPTS(cuGraphLaunch)
+
+int cuFuncGetAttribute(int *value, int attribute, void *function) {
+  enum { MAX_THREADS = 0, REGISTERS = 4 };
+  *value = attribute == MAX_THREADS ? 512 : attribute == REGISTERS ? 16 : 0;
+  return 0;
+}
+
 #define PLAIN(name) {#name, name}
 #define SECOND(name) {#name, name##_v2}
 static const struct { const char *name; void *function; } served[] = {
@@ -233,7 +314,13 @@ static const struct { const char *name; void *function; } served[] = {
     PLAIN(cuCtxSetCurrent), SECOND(cuMemAlloc), SECOND(cuMemFree), PLAIN(cuStreamCreate),
     PLAIN(cuStreamSynchronize), SECOND(cuStreamDestroy), SECOND(cuMemcpyHtoDAsync),
     SECOND(cuMemcpyDtoHAsync), PLAIN(cuMemsetD8Async), PLAIN(cuDeviceGetCount),
-    SECOND(cuDeviceTotalMem), SECOND(cuMemGetInfo),
+    SECOND(cuDeviceTotalMem), SECOND(cuMemGetInfo), PLAIN(cuMemHostAlloc), PLAIN(cuMemFreeHost),
+    SECOND(cuMemcpyDtoH), SECOND(cuMemcpyHtoD), SECOND(cuMemcpyDtoDAsync), PLAIN(cuMemFreeAsync),
+    PLAIN(cuMemAllocFromPoolAsync), PLAIN(cuDeviceGetDefaultMemPool), PLAIN(cuMemPoolTrimTo),
+    PLAIN(cuStreamEndCapture), PLAIN(cuLaunchKernel), PLAIN(cuModuleLoadData), PLAIN(cuModuleUnload),
+    PLAIN(cuModuleGetFunction), PLAIN(cuEventCreate), SECOND(cuEventDestroy), PLAIN(cuGraphLaunch),
+    PLAIN(cuGraphExecDestroy), PLAIN(cuGraphDestroy), PLAIN(cuEventRecordWithFlags),
+    PLAIN(cuStreamWaitEvent), PLAIN(cuOccupancyMaxActiveBlocksPerMultiprocessor),
 };
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
@@ -250,5 +337,6 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
 __attribute__((destructor)) static void count_leaks(void) {
   for (int at = 0; at < MAX_ALLOCATIONS; at++) report_leaks("memory", !!allocations[at].bytes);
   for (int at = 0; at < MAX_STREAMS; at++) report_leaks("stream", streams[at].live);
+  report_leaks("handle", handles);
   report_leaks("context", retained);
 }

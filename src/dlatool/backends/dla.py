@@ -8,49 +8,54 @@ import numpy as np
 
 from dlatool import interrupts, watchdog
 from dlatool.backends.model import Model
+from dlatool.backends.session import LayerTime
 from dlatool.errors import DeviceError, UnavailableError, about
 from dlatool.formats.descriptor import TensorDescriptor
+from dlatool.formats.layer_statistics import parse_layer_statistics
 from dlatool.messages import counted
 from dlatool.native.cuda import Context, Stream
 from dlatool.native.cuda_errors import CudaFailure
 from dlatool.native.cudla import Core, Cudla
-from dlatool.native.resources import Resources, driver_stuck
+from dlatool.native.resources import Resources, driver_stuck, setup_limit
 from dlatool.tensors.layouts import describe_tensors
 from dlatool.tensors.placement import Array, Buffers
 
 # cuDLA's own timeout gets this long to report first, since it can then be cleaned up after.
 _GRACE_SECONDS = 1.0
-# Starting CUDA on a Jetson takes seconds, however short the tasks are.
-_SHORTEST_SETUP_SECONDS = 5.0
 _SHORTEST_CUT_NAME = 77  # 80 bytes, less most of a character
 
 
 class DlaSession:
     capacity = 1
+    device_name = "DLA"
 
     def __init__(
         self, model: Model, core: int, device: int, timeout: float, resources: Resources
     ) -> None:
-        self._limit = timeout + _GRACE_SECONDS
-        self._stuck = driver_stuck(f"DLA core {core} ran the task, given {timeout:g} s")
+        stuck = driver_stuck(f"DLA core {core} ran the task, given {timeout:g} s")
         cudla = Cudla()
         self._context = Context(device, resources)
         _check_core(core, cudla.core_count())
         self._stream = Stream(self._context, resources)
         # Memory is freed only once the core that it was registered with is gone.
-        memory = resources.reserve()
+        self._memory = resources.reserve()
         self._core = Core(cudla, core, resources)
+        self._on_device = _OnDevice(
+            self._context, self._core, watchdog.Deadline(timeout + _GRACE_SECONDS, stuck)
+        )
         self._core.set_timeout(timeout)
         with about(model.path):
             self._core.load(model.data)
             self.inputs = describe_tensors(_with_full_names(self._core.inputs(), model), "input")
             self.outputs = describe_tensors(_with_full_names(self._core.outputs(), model), "output")
         sizes = [tensor.size_bytes for tensor in (*self.inputs, *self.outputs)]
-        pointers = [self._context.allocate(size, memory) for size in sizes]
-        registered = list(map(self._core.register, pointers, sizes))
+        pointers = [self._context.allocate(size, self._memory) for size in sizes]
+        self._registered = registered = list(map(self._core.register, pointers, sizes))
         split = len(self.inputs)
         self._input_pointers, self._output_pointers = pointers[:split], pointers[split:]
         self._task = self._core.make_task(registered[:split], registered[split:])
+        self._resources = resources
+        self._statistics: list[tuple[int, int, Buffers]] = []
         self._written: Sequence[Buffers] = ()
         self._results = [np.zeros((1, size), np.uint8) for size in sizes[split:]]
         # Destroying a core that has work pending can crash.
@@ -58,19 +63,19 @@ class DlaSession:
 
     def write(self, buffers: Sequence[Buffers], runs: int) -> None:
         self._written = buffers
-        with self._on_device():
+        with self._on_device:
             for pointer, buffer in zip(self._input_pointers, buffers, strict=True):
                 self._stream.upload(pointer, buffer)
             for pointer, tensor in zip(self._output_pointers, self.outputs, strict=True):
                 self._stream.fill(pointer, 0, tensor.size_bytes)
 
     def execute(self) -> None:
-        with self._on_device():
+        with self._on_device:
             self._core.submit(self._task, self._stream.handle)
             self._wait()
 
     def read(self) -> list[Buffers]:
-        with self._on_device():
+        with self._on_device:
             for result, pointer in zip(self._results, self._output_pointers, strict=True):
                 self._stream.download(result, pointer)
             self._wait()
@@ -79,32 +84,85 @@ class DlaSession:
     def read_layers(self) -> dict[str, Array]:
         return {}
 
+    def time_layers(self, dla_megahertz: int) -> list[LayerTime]:
+        with self._on_device:
+            self._statistics = self._statistics or self._statistics_buffers()
+            for pointer, _, raw in self._statistics:
+                self._stream.fill(pointer, 0, raw.size)
+            # A task keeps statistics if it lists buffers for them after its outputs.
+            inputs, outputs = (
+                self._registered[: len(self.inputs)],
+                self._registered[len(self.inputs) :],
+            )
+            task = self._core.make_task(inputs, outputs + [each[1] for each in self._statistics])
+            self._core.submit(task, self._stream.handle)
+            for pointer, _, raw in self._statistics:
+                self._stream.download(raw, pointer)
+            self._wait()
+            tables = [
+                self._core.statistics_as_csv(raw.tobytes(), index, dla_megahertz)
+                for index, (_, _, raw) in enumerate(self._statistics)
+            ]
+        layers = (layer for table in tables for layer in parse_layer_statistics(table))
+        return [LayerTime(name, start, end - start) for name, start, end in layers]
+
+    def _statistics_buffers(self) -> list[tuple[int, int, Buffers]]:
+        """Each one's CUDA pointer, registered pointer and host copy."""
+        buffers = []
+        with interrupts.held():
+            for size in self._core.statistics_sizes():
+                pointer = self._context.allocate(size, self._memory)
+                registered = self._core.register(pointer, size, for_statistics=True)
+                buffers.append((pointer, registered, np.zeros(size, np.uint8)))
+            self._resources.defer(self._wait)
+        if not buffers:
+            raise UnavailableError(
+                "this loadable has no layer statistics",
+                "They need Orin, and a loadable built on JetPack 6 or later. Remove --layers.",
+            )
+        return buffers
+
     def _wait(self) -> None:
         self._stream.synchronise()
         self._core.check_last_error()
 
-    @contextlib.contextmanager
-    def _on_device(self) -> Iterator[None]:
+
+class _OnDevice:
+    """Surrounds each use of a core. A generator would add microseconds to each time taken."""
+
+    def __init__(self, context: Context, core: Core, deadline: watchdog.Deadline) -> None:
+        self._context = context
+        self._core = core
+        self._deadline = deadline
+
+    def __enter__(self) -> None:
         self._context.make_current()
-        with watchdog.deadline(self._limit, self._stuck):
-            try:
-                yield
-            except CudaFailure as failure:
+        self._deadline.__enter__()
+
+    def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
+        try:
+            if isinstance(failure, CudaFailure):
                 # CUDA knows only that the DLA faulted. cuDLA knows why.
-                try:
-                    self._core.check_last_error()
-                except DeviceError as fault:
-                    raise DeviceError(f"{failure}; {fault}", fault.hint) from failure
-                raise
+                self._core.check_last_error()
+        except DeviceError as fault:
+            raise DeviceError(f"{failure}; {fault}", fault.hint) from failure
+        finally:
+            self._deadline.__exit__()
 
 
 @contextlib.contextmanager
 def open_dla(model: Model, core: int, device: int, timeout: float) -> Iterator[DlaSession]:
-    setup_limit = max(timeout + _GRACE_SECONDS, _SHORTEST_SETUP_SECONDS)
-    with Resources(setup_limit) as resources:
-        with interrupts.held(), watchdog.deadline(setup_limit, driver_stuck("loading the model")):
+    with Resources(setup_limit(timeout)) as resources:
+        with resources.acquiring("loading the model"):
             session = DlaSession(model, core, device, timeout, resources)
         yield session
+
+
+def count_cores(timeout: float) -> int:
+    with watchdog.Deadline(setup_limit(timeout), driver_stuck("counting the cores")):
+        count = Cudla().core_count()
+    _check_core(0, count)
+    return count
 
 
 def _check_core(core: int, count: int) -> None:

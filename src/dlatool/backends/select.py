@@ -8,11 +8,10 @@ from dlatool.backends.model import DAMAGED_HINT, Model
 from dlatool.backends.session import Session
 from dlatool.errors import UnavailableError, UsageError, about
 from dlatool.native import libraries
+from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS
 from dlatool.native.tegra import sign_of_tegra
 from dlatool.nvdla.graph import Graph
 from dlatool.nvdla.lower import lower
-
-DEFAULT_TIMEOUT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,17 @@
 """All that the commands know of a backend."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from dlatool.nvdla.graph import Graph
 from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array, Buffers
+
+
+class LayerTime(NamedTuple):
+    name: str
+    start_ms: float
+    duration_ms: float
 
 
 class Session(Protocol):
@@ -12,6 +19,7 @@ class Session(Protocol):
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    device_name: str
     capacity: int  # how many runs one `execute` can do
 
     def write(self, buffers: Sequence[Buffers], runs: int) -> None:
@@ -25,3 +33,18 @@ class Session(Protocol):
 
     def read_layers(self) -> dict[str, Array]:
         """Each layer's NCHW output, from an emulator that was asked to keep them."""
+
+    def time_layers(self, dla_megahertz: int) -> list[LayerTime]:
+        """Execute once more, timing each layer. The DLA counts cycles, and so needs its clock."""
+
+
+def layer_times(graph: Graph, moments: Sequence[float]) -> list[LayerTime]:
+    """From the seconds at which the first layer began and each ended, by operation."""
+    times: list[LayerTime] = []
+    for layer, start, end in zip(graph.layers, moments, moments[1:], strict=False):
+        name, duration = graph.labels[layer.output], (end - start) * 1000
+        if times and times[-1].name == name:
+            times[-1] = times[-1]._replace(duration_ms=times[-1].duration_ms + duration)
+        else:
+            times.append(LayerTime(name, (start - moments[0]) * 1000, duration))
+    return times

@@ -2,7 +2,7 @@
 
 import click
 
-from dlatool.cli import options
+from dlatool.cli import options, values
 from dlatool.cli.command import WithExamples
 from dlatool.cli.output import show
 from dlatool.errors import EXIT_CHECK_FAILED
@@ -27,15 +27,10 @@ _EXAMPLES = [
     help="Exit 1 unless the machine has this: dla=N or gpus=N (at least), power-mode=NAME, "
     "jetpack=VERSION.",
 )
-@click.option(
-    "--sysroot",
-    type=options.PATH,
-    metavar="DIR",
-    help="Read the board's files under DIR, such as a mounted host.",
-)
+@options.sysroot
 @click.option(
     "--timeout",
-    type=options.POSITIVE_DURATION,
+    type=values.POSITIVE_DURATION,
     help="Give up on a library that takes longer to answer. [default: 10s]",
 )
 @options.common

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dlatool.cli import options
+from dlatool.cli import options, values
 from dlatool.cli.command import WithExamples
 from dlatool.cli.output import show
 from dlatool.errors import EXIT_CHECK_FAILED
@@ -21,12 +21,12 @@ _EXAMPLES = [
 def _limit(resource: str, what: str) -> options.Decorator:
     flag = f"--max-{resource.replace('_', '-')}"
     return click.option(
-        flag, resource, type=options.count(0), help=f"Exit 1 if a kernel uses more {what}."
+        flag, resource, type=values.count(0), help=f"Exit 1 if a kernel uses more {what}."
     )
 
 
 @click.command("inspect-module", cls=WithExamples, examples=_EXAMPLES)
-@click.argument("file", type=options.PATH)
+@click.argument("file", type=values.PATH)
 @options.calib
 @click.option("--layers", is_flag=True, help="List a loadable's operations.")
 @options.nvdla_config

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dlatool.cli import options
+from dlatool.cli import options, values
 from dlatool.cli.command import WithExamples
 from dlatool.cli.output import show
 from dlatool.errors import UsageError
@@ -37,17 +37,17 @@ class _WithResponseFiles(WithExamples):
 
 
 def _split(
-    _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
 ) -> tuple[str, ...]:
     """At commas, as nvcc does, but not inside a demangled name's brackets."""
-    parts = ([value] if "<" in value or "(" in value else value.split(",") for value in values)
+    parts = ([value] if "<" in value or "(" in value else value.split(",") for value in given)
     return tuple(part for each in parts for part in each if part)
 
 
 def _words(
-    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> tuple[str, ...]:
-    return tuple(word for part in _split(context, option, values) for word in part.split())
+    return tuple(word for part in _split(context, option, given) for word in part.split())
 
 
 def _gencode_archs(text: str) -> tuple[str, ...]:
@@ -69,9 +69,9 @@ def _float_mode(name: str, text: str) -> options.Decorator:
 
 
 @click.command(cls=_WithResponseFiles, examples=_EXAMPLES)
-@click.argument("inputs", nargs=-1, type=options.PATH, metavar="INPUT... [@FILE]")
+@click.argument("inputs", nargs=-1, type=values.PATH, metavar="INPUT... [@FILE]")
 @click.option(
-    "-o", "--output", type=options.PATH, metavar="OUT", required=True, help="The file to write."
+    "-o", "--output", type=values.PATH, metavar="OUT", required=True, help="The file to write."
 )
 @_listed(
     "arch",
@@ -81,7 +81,7 @@ def _float_mode(name: str, text: str) -> options.Decorator:
 @_nvcc(
     "gencode",
     multiple=True,
-    type=options.Parsed("SPEC", _gencode_archs),
+    type=values.Parsed("SPEC", _gencode_archs),
     help="An arch as nvcc takes it: arch=compute_87,code=sm_87.",
 )
 @click.option(
@@ -96,7 +96,7 @@ def _float_mode(name: str, text: str) -> options.Decorator:
     "-L",
     "library_folders",
     multiple=True,
-    type=options.PATH,
+    type=values.PATH,
     metavar="DIR",
     help="Look for libraries here.",
 )
@@ -104,7 +104,7 @@ def _float_mode(name: str, text: str) -> options.Decorator:
     "-I",
     "include",
     multiple=True,
-    type=options.PATH,
+    type=values.PATH,
     metavar="DIR",
     help="Look for a source's headers here.",
 )
@@ -132,7 +132,7 @@ def _float_mode(name: str, text: str) -> options.Decorator:
 )
 @click.option("-g", "-G", "debug", is_flag=True, help="Generate debug information.")
 @_nvcc("lineinfo", is_flag=True, help="Generate line information.")
-@_nvcc("maxrregcount", type=options.count(1, 255), help="The most registers for a function.")
+@_nvcc("maxrregcount", type=values.count(1, 255), help="The most registers for a function.")
 @_nvcc("use_fast_math", is_flag=True, help="Trade accuracy for speed, in source and LTO-IR.")
 @_float_mode("ftz", "Flush denormals to zero")
 @_float_mode("prec-div", "Divide exactly")
@@ -143,12 +143,12 @@ def _float_mode(name: str, text: str) -> options.Decorator:
 @_nvcc("optimize-unused-variables", is_flag=True, help="Remove variables that no code uses.")
 @_nvcc(
     "jump-table-density",
-    type=options.count(0, 101),
+    type=values.count(0, 101),
     help="With LTO, the percentage of cases at which a switch becomes a table.",
 )
 @_nvcc(
     "split-compile",
-    type=options.count(0),
+    type=values.count(0),
     help="Threads for LTO; 0 is all. The output then varies from run to run.",
 )
 @click.option(
@@ -168,13 +168,13 @@ def _float_mode(name: str, text: str) -> options.Decorator:
     help="Pass an option to LTO's compiler.",
 )
 @click.option(
-    "-j", "--jobs", type=options.count(1), help="Work on N inputs at once. [default: all cores]"
+    "-j", "--jobs", type=values.count(1), help="Work on N inputs at once. [default: all cores]"
 )
 @_nvcc("no-cache", is_flag=True, help="Neither read nor write the cache.")
 @click.option(
     "--depfile",
     "-MF",
-    type=options.PATH,
+    type=values.PATH,
     metavar="FILE",
     help="Write dependencies for make or ninja.",
 )
@@ -185,7 +185,7 @@ def _float_mode(name: str, text: str) -> options.Decorator:
     type=click.Choice([12, 13]),
     help="Link with this CUDA; JetPack 6 needs 12. [default: the newest found]",
 )
-@click.option("--nvjitlink", type=options.PATH, metavar="PATH", help="Use this libnvJitLink.so.")
+@click.option("--nvjitlink", type=values.PATH, metavar="PATH", help="Use this libnvJitLink.so.")
 @options.common
 @click.pass_context
 def link(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import click
 
 from dlatool import __version__, errors, messages, watchdog
+from dlatool.cli.bench import bench
 from dlatool.cli.command import GroupWithExamples
 from dlatool.cli.info import info
 from dlatool.cli.inspect_module import inspect_module
@@ -12,6 +13,7 @@ from dlatool.cli.link import link
 from dlatool.cli.options import FORMATS
 from dlatool.cli.output import show_error
 from dlatool.cli.run import run
+from dlatool.cli.test import test
 
 _EXAMPLES = [
     ("See what this machine has", "dlatool info"),
@@ -31,12 +33,13 @@ def cli() -> None:
     """A toolchain for the Jetson DLA."""
 
 
-for command in (info, link, inspect_module, run):
+for command in (info, link, inspect_module, run, bench, test):
     cli.add_command(command)
 
 
 def run_command(arguments: Sequence[str]) -> int:
     output_format = requested_format(arguments)
+    messages.set_verbose(False)
     watchdog.report_with(lambda error: show_error(error, output_format))
     try:
         with cli.make_context("dlatool", list(arguments)) as context:

@@ -1,13 +1,12 @@
-"""Options and value types that several commands share."""
+"""Options that several commands share."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
 from dlatool import messages
-from dlatool.errors import UsageError
+from dlatool.cli import values
 
 FORMATS = ("table", "json", "yaml")
 BACKENDS = ("auto", "dla", "cpu")
@@ -20,70 +19,8 @@ NVDLA_CONFIGS = (
     "nv_medium_1024_full",
 )
 
-# The services check files, so that a missing one is exit 3 and not click's exit 2.
-PATH = click.Path(readable=False)
-
 _Record = TypeVar("_Record")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    """A value that a function makes from text, raising UsageError or ValueError if it cannot."""
-
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not isinstance(value, str):
-            return value
-        try:
-            return self._parse(value)
-        except UsageError as error:
-            self.fail(error.message, param, ctx)
-        except ValueError:
-            self.fail(f"'{value}' is not of the form {self.name.upper()}", param, ctx)
-
-
-def _duration(text: str) -> float:
-    from dlatool.units import parse_duration
-
-    return parse_duration(text)
-
-
-def _positive_duration(text: str) -> float:
-    if not (seconds := _duration(text)):
-        raise UsageError("it must be longer than zero")
-    return seconds
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise UsageError(f"'{text}' is not a finite number")
-    return number
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(_finite(part) for part in text.split(","))
-
-
-def _divisors(text: str) -> tuple[float, ...]:
-    if 0 in (numbers := _numbers(text)):
-        raise UsageError("pixels cannot be divided by zero")
-    return numbers
-
-
-def count(least: int, most: int = 1 << 40) -> Parsed:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= most:
-            bounds = f"{least} or more" if most == 1 << 40 else f"from {least} to {most:,}"
-            raise UsageError(f"'{text}' is not a whole number, {bounds}")
-        return int(text)
-
-    return Parsed("N", parse)
-
-
-POSITIVE_DURATION = Parsed("TIME", _positive_duration)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -101,6 +38,23 @@ def record(kind: Callable[..., _Record], params: Mapping[str, Any], **parts: Any
     return kind(**(given | parts))
 
 
+def subject_of(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parts that requests to `run` and to `bench` have in common."""
+    from dlatool.service import requests
+
+    return {
+        "where": record(requests.BackendOptions, params),
+        "inputs": record(requests.InputOptions, params),
+        "launch": record(requests.KernelOptions, params),
+    }
+
+
+def _on_verbose(_context: click.Context, _option: click.Parameter, verbose: bool) -> None:
+    # Never off: a suite's cases are parsed as commands too, after `test -v` has been.
+    if verbose:
+        messages.set_verbose(True)
+
+
 common = together(
     click.option(
         "--format",
@@ -113,13 +67,16 @@ common = together(
         "--verbose",
         is_flag=True,
         expose_value=False,
-        callback=lambda _context, _option, verbose: messages.set_verbose(verbose),
+        callback=_on_verbose,
         help="Log library paths and native calls.",
     ),
 )
 
 calib = click.option(
-    "--calib", type=PATH, metavar="FILE", help="Take int8 scales from this calibration cache."
+    "--calib",
+    type=values.PATH,
+    metavar="FILE",
+    help="Take int8 scales from this calibration cache.",
 )
 
 nvdla_config = click.option(
@@ -134,7 +91,7 @@ inputs = together(
     click.option(
         "-i",
         "--input",
-        type=PATH,
+        type=values.PATH,
         multiple=True,
         metavar="[NAME=]FILE",
         help="A .npy, .npz, image, folder of images or raw buffer. Repeat it for several inputs.",
@@ -151,12 +108,8 @@ inputs = together(
         type=click.Choice(["nchw", "nhwc"], case_sensitive=False),
         help="The order of an input array's axes, where its shape fits both.",
     ),
-    click.option(
-        "--mean", type=Parsed("M[,M,M]", _numbers), help="Subtract this from images' pixels."
-    ),
-    click.option(
-        "--std", type=Parsed("S[,S,S]", _divisors), help="Then divide the pixels by this."
-    ),
+    click.option("--mean", type=values.MEANS, help="Subtract this from images' pixels."),
+    click.option("--std", type=values.DIVISORS, help="Then divide the pixels by this."),
     click.option(
         "--bgr",
         is_flag=True,
@@ -173,11 +126,54 @@ backend = together(
         help="Where to run. auto is dla on a Jetson, and the cpu emulator elsewhere. "
         "[default: $DLATOOL_BACKEND or auto]",
     ),
-    click.option("--device", type=count(0, 1023), help="The CUDA device. [default: 0]"),
+    click.option("--device", type=values.count(0, 1023), help="The CUDA device. [default: 0]"),
     click.option(
         "--timeout",
-        type=POSITIVE_DURATION,
+        type=values.POSITIVE_DURATION,
         help="Exit 6 if one run takes longer. [default: 10s; none for the cpu emulator]",
     ),
     nvdla_config,
+    click.option(
+        "--allocator",
+        type=click.Choice(["plain", "pool"]),
+        help="How to get GPU memory; pool is stream-ordered. [default: plain]",
+    ),
+)
+
+kernel = together(
+    click.option("--kernel", metavar="NAME", help="The kernel to launch, if the file has several."),
+    click.option(
+        "--arg",
+        multiple=True,
+        metavar="SPEC",
+        help="One for each of a kernel's parameters: in=FILE.npy, inout=FILE.npy, "
+        "out=float32:1024x3, or a scalar such as int32=1024.",
+    ),
+    click.option(
+        "--grid",
+        type=values.EXTENT,
+        help="Blocks to launch. [default: a thread for each element of the largest array]",
+    ),
+    click.option("--block", type=values.EXTENT, help="Threads in a block. [default: up to 256]"),
+    click.option(
+        "--shared-bytes", type=values.count(0), help="Dynamic shared memory for each block."
+    ),
+    click.option(
+        "-I",
+        "--include",
+        multiple=True,
+        type=values.PATH,
+        metavar="DIR",
+        help="Look for a source's headers here.",
+    ),
+    click.option(
+        "-D", "--define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro for a source."
+    ),
+)
+
+sysroot = click.option(
+    "--sysroot",
+    type=values.PATH,
+    metavar="DIR",
+    help="Read the board's files under DIR, such as a mounted host.",
 )

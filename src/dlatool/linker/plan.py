@@ -82,14 +82,8 @@ def _best_form(unit: Unit, arch: Arch, lto: bool) -> Code | None:
         order = {"ltoir": 3, "cubin": 2 if cubin_first else 0}
         return order.get(code.kind, 1), code.arch or arch
 
-    usable = [code for code in unit.forms if _serves(code, arch) and (lto or code.kind != "ltoir")]
+    usable = [code for code in unit.forms if code.serves(arch) and (lto or code.kind != "ltoir")]
     return max(usable, key=rank, default=None)
-
-
-def _serves(code: Code, arch: Arch) -> bool:
-    if code.arch is None:
-        return True
-    return code.arch.runs_on(arch) if code.kind == "cubin" else code.arch.compiles_for(arch)
 
 
 def _unfit(unit: Unit, units: Sequence[Unit], arch: Arch, lto: bool) -> LinkError:

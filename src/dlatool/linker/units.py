@@ -26,6 +26,11 @@ class Code(NamedTuple):
     module: Module | None = None  # None for LTO-IR and source, which only a compiler can read
     entry: "Entry | None" = None
 
+    def serves(self, target: Arch) -> bool:
+        if self.arch is None:
+            return True
+        return self.arch.runs_on(target) if self.kind == "cubin" else self.arch.compiles_for(target)
+
 
 class Unit(NamedTuple):
     """One translation unit, in each form that its container has."""

@@ -93,6 +93,20 @@ def core_states(root: Sysroot) -> dict[int, CoreState]:
     return states
 
 
+def clocks_hz(root: Sysroot) -> dict[str, int]:
+    """Those that can be read. For a DLA core that is usually its cap."""
+    clocks = {
+        f"dla{core}": state.clock_hz or state.clock_cap_hz
+        for core, state in core_states(root).items()
+    }
+    gpus = root.matching("/sys/class/devfreq", "*.g[pav]*")
+    clocks["gpu"] = root.number(*(f"{gpu}/cur_freq" for gpu in gpus))
+    clocks["cpu"] = 1000 * (
+        root.number("/sys/devices/system/cpu/cpu0/cpufreq/scaling_cur_freq") or 0
+    )
+    return {name: hertz for name, hertz in clocks.items() if hertz}
+
+
 def device_nodes(root: Sysroot) -> list[Node]:
     nodes = []
     names = {

@@ -11,6 +11,13 @@ _NO_ACCESS = (
 _REINSTALL = (
     "The driver's library and kernel module likely do not match. Reboot, or reinstall them."
 )
+_TOO_NEW = (
+    "The code is damaged, or from a newer CUDA than the driver's. For JetPack 6, use --cuda 12."
+)
+_BAD_KERNEL = (
+    "The kernel likely went outside its arrays. Check their sizes against the grid; "
+    "compute-sanitizer shows the line."
+)
 _FAULT = "Read dmesg for the driver's report."
 
 # The names are here as well, because a failing driver may not be able to give them.
@@ -20,12 +27,20 @@ _UNAVAILABLE = {
     46: ("DEVICE_UNAVAILABLE", "Another process likely has the GPU to itself. Stop it."),
     100: ("NO_DEVICE", "Check CUDA_VISIBLE_DEVICES. In a container, use --runtime nvidia."),
     101: ("INVALID_DEVICE", "Choose another --device; `dlatool info` lists them."),
+    200: ("INVALID_IMAGE", _TOO_NEW),
+    209: ("NO_BINARY_FOR_GPU", "Build it for this GPU's arch, which `dlatool info` shows."),
+    222: ("UNSUPPORTED_PTX_VERSION", _TOO_NEW),
+    300: ("INVALID_SOURCE", _TOO_NEW),
     800: ("NOT_PERMITTED", _NO_ACCESS),
     801: ("NOT_SUPPORTED", "This driver or GPU lacks that feature."),
     803: ("SYSTEM_DRIVER_MISMATCH", _REINSTALL),
     804: ("COMPAT_NOT_SUPPORTED_ON_DEVICE", _REINSTALL),
 }
 _FAULTS = {
+    700: ("ILLEGAL_ADDRESS", _BAD_KERNEL),
+    710: ("ASSERT", "An assertion in the kernel failed; its text is above."),
+    716: ("MISALIGNED_ADDRESS", _BAD_KERNEL),
+    719: ("LAUNCH_FAILED", _BAD_KERNEL),
     702: ("LAUNCH_TIMEOUT", "The system's watchdog ended the work. Make it shorter."),
     911: ("EXTERNAL_DEVICE", "The DLA faulted. Read dmesg, and rebuild on this JetPack."),
     999: ("UNKNOWN", _FAULT),

@@ -1,5 +1,6 @@
 """cuDLA in hybrid mode, through cuda.bindings.cudla."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from dlatool.native.resources import Resources
 
 _HYBRID = 0
 _INPUT_DESCRIPTORS, _OUTPUT_DESCRIPTORS = 2, 3
+_STATISTICS_DESCRIPTORS = 5
+_STATISTICS_BUFFER = 2
+_CSV_LENGTH, _CSV_TEXT = 0, 1
 _LONGEST_TIMEOUT_MS = 1_000_000
 
 _BINDINGS = {
@@ -30,6 +34,17 @@ _BINDINGS = {
     "cudlaGetLastError": "get_last_error",
     "cudlaDestroyDevice": "destroy_device",
 }
+
+
+_Translator = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.c_char_p,
+    ctypes.c_uint32,
+    ctypes.c_uint32,
+    ctypes.c_int,
+    ctypes.c_void_p,
+)
 
 
 class _MissingFunctionError(UnavailableError):
@@ -114,9 +129,39 @@ class Core:
     def outputs(self) -> list[TensorDescriptor]:
         return self._descriptors(_OUTPUT_DESCRIPTORS)
 
-    def register(self, pointer: int, size: int) -> int:
+    def statistics_sizes(self) -> list[int]:
+        """Of the buffers for layer statistics. There are none before JetPack 6, or on Xavier."""
+        try:
+            return [each.size for each in self._descriptors(_STATISTICS_DESCRIPTORS)]
+        except UnavailableError as error:
+            messages.log(error.message)
+            return []
+
+    def statistics_as_csv(self, raw: bytes, index: int, megahertz: int) -> str:
+        """The translator is in an export table, which the bindings do not offer."""
+        get_table = getattr(self._cudla.library.handle, "cudlaGetExternalExportTable", None)
+        if get_table is None:
+            raise UnavailableError(
+                "this cuDLA cannot translate layer statistics", "That needs JetPack 6."
+            )
+        table = ctypes.POINTER(_Translator)()
+        if status := get_table(ctypes.byref(table), 0):
+            raise cudla_failure("cudlaGetExternalExportTable", status)
+
+        def translate(request: int, value: int) -> int:
+            union = ctypes.c_uint64(value)
+            if status := table[0](self.handle, raw, megahertz, index, request, ctypes.byref(union)):
+                raise cudla_failure("etiTranslateStats", status)
+            return union.value
+
+        text = ctypes.create_string_buffer(translate(_CSV_LENGTH, 0) + 1)
+        translate(_CSV_TEXT, ctypes.addressof(text))
+        return text.value.decode(errors="replace")
+
+    def register(self, pointer: int, size: int, for_statistics: bool = False) -> int:
         """The result stands for the memory in tasks. Copies still use the CUDA pointer."""
-        registered = int(self._call("cudlaMemRegister", self.handle, pointer, size, 0))
+        flags = _STATISTICS_BUFFER if for_statistics else 0
+        registered = int(self._call("cudlaMemRegister", self.handle, pointer, size, flags))
         self._resources.defer(self._call, "cudlaMemUnregister", self.handle, registered)
         return registered
 

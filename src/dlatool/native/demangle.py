@@ -22,6 +22,20 @@ def base_name(demangled: str) -> str:
     return text[start:]
 
 
+def parameter_types(mangled: str) -> list[str]:
+    """As C++ spells them. Nothing for an extern "C" function, whose name does not tell."""
+    text = demangle(mangled).replace("(anonymous namespace)::", "")
+    listed = text.partition(f"{base_name(text)}(")[2].rpartition(")")[0]
+    types, depth = [""], 0
+    for char in listed:
+        depth += (char in "<(") - (char in ">)")
+        if char == "," and not depth:
+            types.append("")
+        else:
+            types[-1] += char
+    return [each.strip() for each in types if each]
+
+
 def answers_to(mangled: str, wanted: str) -> bool:
     """Whether `wanted` is the symbol's name: mangled, in full, or without some of its parts."""
     demangled = demangle(mangled)

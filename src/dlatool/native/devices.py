@@ -4,7 +4,7 @@ import ctypes
 
 from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.formats.arch import Arch
-from dlatool.native import libraries
+from dlatool.native import libraries, toolkit
 from dlatool.native.driver import started_driver
 from dlatool.native.isolated import run_isolated
 
@@ -20,6 +20,12 @@ def driver_version() -> tuple[int, int] | None:
     except DlatoolError:
         return None
     return None if status else split_version(number.value)
+
+
+def linker_major() -> int | None:
+    """The CUDA version to link with for this driver: its own, if that linker is installed."""
+    version = driver_version()
+    return version[0] if version and toolkit.find_library("nvjitlink", version[0]) else None
 
 
 def split_version(number: int) -> tuple[int, int]:

@@ -7,52 +7,21 @@ refuses JetPack 6's driver.
 
 import ctypes
 import functools
-from ctypes import c_int, c_size_t, c_uint, c_uint8, c_uint64, c_void_p
-from dataclasses import dataclass
 from typing import Any
 
 from dlatool import messages
 from dlatool.errors import UnavailableError
 from dlatool.native import libraries
 from dlatool.native.cuda_errors import cuda_failure
+from dlatool.native.driver_signatures import SIGNATURES
 
 _FIRST_VERSION_FOR_BINDINGS = 12000
-
-
-@dataclass(frozen=True, slots=True)
-class _Signature:
-    results: tuple[Any, ...]  # in C, pointers to these come first
-    arguments: tuple[Any, ...]
-    suffix: str = ""  # without it, the symbol is an obsolete variant
-    # The bindings want an enum of their own here, or a revision that old drivers lack.
-    always_ctypes: bool = False
-
-
-_SIGNATURES = {
-    "cuInit": _Signature((), (c_uint,)),
-    "cuDeviceGet": _Signature((c_int,), (c_int,)),
-    "cuDeviceGetAttribute": _Signature((c_int,), (c_int, c_int), always_ctypes=True),
-    "cuDeviceGetCount": _Signature((c_int,), ()),
-    "cuDeviceTotalMem": _Signature((c_size_t,), (c_int,), "_v2"),
-    "cuMemGetInfo": _Signature((c_size_t, c_size_t), (), "_v2"),
-    "cuDevicePrimaryCtxRetain": _Signature((c_void_p,), (c_int,)),
-    "cuDevicePrimaryCtxRelease": _Signature((), (c_int,), "_v2"),
-    "cuCtxSetCurrent": _Signature((), (c_void_p,)),
-    "cuStreamCreate": _Signature((c_void_p,), (c_uint,)),
-    "cuStreamSynchronize": _Signature((), (c_void_p,)),
-    "cuStreamDestroy": _Signature((), (c_void_p,), "_v2"),
-    "cuMemAlloc": _Signature((c_uint64,), (c_size_t,), "_v2"),
-    "cuMemFree": _Signature((), (c_uint64,), "_v2"),
-    "cuMemcpyHtoDAsync": _Signature((), (c_uint64, c_void_p, c_size_t, c_void_p), "_v2"),
-    "cuMemcpyDtoHAsync": _Signature((), (c_void_p, c_uint64, c_size_t, c_void_p), "_v2"),
-    "cuMemsetD8Async": _Signature((), (c_uint64, c_uint8, c_size_t, c_void_p)),
-}
 
 
 class Driver:
     def __init__(self) -> None:
         self.library = libraries.load_driver()
-        version = c_int()
+        version = ctypes.c_int()
         self._check("cuDriverGetVersion", self._symbol("cuDriverGetVersion")(ctypes.byref(version)))
         self.version = version.value  # 12060 is 12.6
         self._bindings = None
@@ -63,11 +32,14 @@ class Driver:
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Return the call's result, a list if it has several. Handles are plain integers."""
-        use_bindings = self._bindings and not _SIGNATURES[name].always_ctypes
+        use_bindings = self._bindings and not SIGNATURES[name].always_ctypes
         status, *results = (self._by_bindings if use_bindings else self._by_ctypes)(name, arguments)
         if messages.is_verbose():
             messages.log(f"{name}{arguments} -> {int(status)}")
-        self._check(name, int(status))
+        if status:
+            self._check(name, int(status))
+        if not results:
+            return None
         plain = [each if isinstance(each, float | bytes) else int(each or 0) for each in results]
         return plain[0] if len(plain) == 1 else plain
 
@@ -89,11 +61,14 @@ class Driver:
             return (int(status),)
 
     def _by_ctypes(self, name: str, arguments: tuple[Any, ...]) -> Any:
-        signature = _SIGNATURES[name]
+        signature = SIGNATURES[name]
         function = self._symbol(name + signature.suffix)
-        function.argtypes = [*map(ctypes.POINTER, signature.results), *signature.arguments]
         results = [kind() for kind in signature.results]
-        status = function(*map(ctypes.byref, results), *arguments)
+        pointers = list(map(ctypes.byref, results))
+        typed = [kind(each) for kind, each in zip(signature.arguments, arguments, strict=True)]
+        status = (
+            function(*typed, *pointers) if signature.results_last else function(*pointers, *typed)
+        )
         return status, *(result.value for result in results)
 
     def _symbol(self, name: str) -> Any:

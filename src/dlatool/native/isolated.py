@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dlatool import interrupts
-from dlatool.errors import DlatoolError, explain
+from dlatool import interrupts, watchdog
+from dlatool.errors import DeviceError, DlatoolError, explain
 
 _MOST_PRINTED_BYTES = 4 << 20
 
@@ -31,18 +31,19 @@ class Outcome(NamedTuple):
         return f"exited with status {self.status}" if self.status else None
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0))
-
-
-def run_isolated(work: Callable[[], Any], timeout: float | None = None) -> Outcome:
-    return run_all_isolated([work], 1, timeout)[0]
+def run_isolated(
+    work: Callable[[], Any], timeout: float | None = None, grace: float = 0
+) -> Outcome:
+    return run_all_isolated([work], 1, timeout, grace)[0]
 
 
 def run_all_isolated(
-    jobs: Sequence[Callable[[], Any]], at_once: int, timeout: float | None = None
+    jobs: Sequence[Callable[[], Any]], at_once: int, timeout: float | None = None, grace: float = 0
 ) -> list[Outcome]:
-    """Run each job in a child of its own, starting them in order."""
+    """Run each job in a child of its own, starting them in order.
+
+    If this process is interrupted, a child gets `grace` seconds to clean up before it is killed.
+    """
     outcomes: dict[int, Outcome] = {}
     running: dict[_Child, int] = {}
     try:
@@ -55,6 +56,7 @@ def run_all_isolated(
                     outcomes[running.pop(child)] = child.outcome()
     finally:
         for child in running:
+            child.ask_to_stop(grace)
             child.outcome()
     return [outcomes[index] for index in range(len(jobs))]
 
@@ -79,20 +81,29 @@ class _Child:
         self._has_ended = not block
         return self._has_ended
 
+    def ask_to_stop(self, grace: float) -> None:
+        os.kill(self._pid, signal.SIGTERM)
+        self.due = time.monotonic() + grace
+        with interrupts.held():
+            while not list(_finished([self])):
+                pass
+
     def outcome(self) -> Outcome:
         """Ends the child if it is still at work."""
-        status = None
-        if self._has_ended:
-            status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        else:
-            self._kill()
         os.close(self.pipe)
         with open(self._answer, "rb") as answer:
             answer.seek(0)
-            data = answer.read()
-        value, error = (
-            pickle.loads(data) if data and status is not None and status >= 0 else (None, None)
-        )
+            data = answer.read() if self._has_ended else b""
+        try:
+            value, error = pickle.loads(data)
+        except (pickle.UnpicklingError, EOFError):
+            value, error = None, None
+        status: int | None
+        if self._has_ended and not isinstance(error, DeviceError):
+            status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        else:
+            self._kill()
+            status = 0 if error else None
         return Outcome(value, error, self._printed.decode(errors="replace"), status)
 
     def _kill(self) -> None:
@@ -116,21 +127,30 @@ def _finished(children: list[_Child]) -> Iterator[_Child]:
 
 
 def _be_the_child(work: Callable[[], Any], output: int, answer: int) -> None:
-    try:
-        interrupts.start_afresh()
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1, errors="backslashreplace")
-        result: tuple[Any, DlatoolError | None]
-        try:
-            result = (work(), None)
-        except BaseException as raised:
-            result = (None, explain(raised))
+    def reply(value: Any, error: DlatoolError | None) -> None:
         with open(answer, "wb") as file:
-            pickle.dump(result, file)
+            pickle.dump((value, error), file)
         if "ctypes" in sys.modules:
             # What a C library printed to stdout is still in its buffer.
             sys.modules["ctypes"].CDLL(None).fflush(None)
+        # The parent listens for these to close, which exiting inside a stuck driver may not do.
+        for descriptor in (1, 2, output):
+            os.close(descriptor)
+
+    try:
+        interrupts.start_afresh()
+        watchdog.report_with(lambda error: reply(None, error))
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        sys.stdout = sys.stderr = os.fdopen(
+            output, "w", buffering=1, errors="backslashreplace", closefd=False
+        )
+        try:
+            value = work()
+        except BaseException as raised:
+            reply(None, explain(raised))
+        else:
+            reply(value, None)
         os._exit(0)
     finally:
         os._exit(DlatoolError.exit_code)

@@ -1,11 +1,15 @@
 """Releasing native resources in reverse order, whatever fails on the way."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import TracebackType
 
 from dlatool import interrupts, messages, watchdog
 from dlatool.errors import DeviceError, DlatoolError
+
+DEFAULT_TIMEOUT_SECONDS = 10.0
+_SETUP_SECONDS = 5.0
 
 
 class Resources:
@@ -28,12 +32,18 @@ class Resources:
         _traceback: TracebackType | None,
     ) -> None:
         stuck = in_flight if isinstance(in_flight, DeviceError) else driver_stuck("cleaning up")
-        with interrupts.held(), watchdog.deadline(self._timeout, stuck):
+        with interrupts.held(), watchdog.Deadline(self._timeout, stuck):
             try:
                 self.release()
             except DlatoolError:
                 if in_flight is None:
                     raise
+
+    @contextlib.contextmanager
+    def acquiring(self, activity: str) -> Iterator[None]:
+        """While resources are taken, an interruption waits and a driver that hangs is noticed."""
+        with interrupts.held(), watchdog.Deadline(self._timeout, driver_stuck(activity)):
+            yield
 
     def defer(self, release: Callable[..., object], *arguments: object) -> None:
         self._releases.append(partial(release, *arguments))
@@ -54,6 +64,11 @@ class Resources:
                 failures.append(error)
         if failures:
             raise failures[0]
+
+
+def setup_limit(timeout: float) -> float:
+    """Starting CUDA takes seconds on a Jetson, however short the work is."""
+    return timeout + _SETUP_SECONDS
 
 
 def driver_stuck(activity: str) -> DeviceError:

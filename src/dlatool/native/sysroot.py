@@ -3,12 +3,19 @@
 import fnmatch
 import os
 
+from dlatool.errors import FileError
+
 _MOST_LINKS = 40
 _MOST_BYTES = 64 << 20
 
 
 class Sysroot:
     def __init__(self, folder: str | None = None) -> None:
+        if folder is not None and not os.path.isdir(folder):
+            raise FileError(
+                f"--sysroot {folder} is not a folder",
+                "Name the folder where the host's / is mounted.",
+            )
         self.folder = os.path.abspath(folder).rstrip("/") if folder else ""
 
     def locate(self, path: str) -> str:

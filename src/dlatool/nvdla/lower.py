@@ -15,7 +15,7 @@ from dlatool.nvdla.program import Operation, read_program
 from dlatool.nvdla.records import Bdma, Cdp, Conv, Pdp, Rubik, Sdp
 from dlatool.nvdla.row_slices import join_row_slices
 from dlatool.nvdla.steps import Value
-from dlatool.tensors.layouts import describe_tensors
+from dlatool.tensors.layouts import describe_bindings
 from dlatool.tensors.placement import Placement
 from dlatool.units import format_bytes
 
@@ -31,10 +31,7 @@ def lower(loadable: Loadable, configuration: str | None = None, every_layer: boo
     hardware = (
         CONFIGURATIONS[configuration] if configuration else detect_hardware(loadable, operations)
     )
-    inputs, outputs = (
-        describe_tensors([binding.tensor for binding in bindings], role, hardware.atom_bytes)
-        for bindings, role in ((loadable.inputs, "input"), (loadable.outputs, "output"))
-    )
+    inputs, outputs = describe_bindings(loadable, hardware.atom_bytes)
     builder = GraphBuilder(loadable, hardware)
     input_values = tuple(_bind_input(builder, binding) for binding in loadable.inputs)
     taps = {}

@@ -17,7 +17,7 @@ from dlatool.nvdla.hardware import CONFIGURATIONS, Hardware, detect_hardware
 from dlatool.nvdla.lower import lower
 from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
 from dlatool.nvdla.summary import LayerSummary, summarise
-from dlatool.tensors.layouts import Tensor, describe_tensors
+from dlatool.tensors.layouts import Tensor, describe_bindings
 from dlatool.tensors.scales import resolve_scales
 
 _EMULATORS = ["cpu"]
@@ -89,12 +89,7 @@ def inspect_loadable(
         program = _read_program(loadable, nvdla_config)
         group_bytes = program.hardware.atom_bytes if program.hardware else None
         with about(path, DAMAGED_HINT):
-            inputs = describe_tensors(
-                [each.tensor for each in loadable.inputs], "input", group_bytes
-            )
-            outputs = describe_tensors(
-                [each.tensor for each in loadable.outputs], "output", group_bytes
-            )
+            inputs, outputs = describe_bindings(loadable, group_bytes)
     except FileError as error:
         if not has_dla_software():
             raise

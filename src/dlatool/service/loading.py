@@ -1,37 +1,95 @@
-"""The first steps of every command that runs a loadable."""
+"""The first steps of every command that runs a loadable or a kernel."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from dlatool import messages
+from dlatool import files, messages
+from dlatool.backends.model import Model, parse_model
 from dlatool.backends.select import Target, resolve_backend
-from dlatool.backends.session import Session
-from dlatool.service.requests import BackendOptions, InputOptions
+from dlatool.errors import UsageError
+from dlatool.formats import detect
+from dlatool.formats.loadable import MAX_FILE_BYTES
+from dlatool.linker.inputs import Input, as_input
+from dlatool.native.locks import device_lock
+from dlatool.service.requests import (
+    BackendOptions,
+    BenchRequest,
+    InputOptions,
+    RunRequest,
+    flags_given,
+)
 from dlatool.tensors.feeds import Feed, open_feeds
+from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.preprocessing import Preprocessing
+
+
+def read_subject(request: RunRequest | BenchRequest) -> Model | Input:
+    """A loadable, or device code. Flags that are for the other would be silently idle."""
+    path = request.model
+    data = files.read_bytes(path, MAX_FILE_BYTES)
+    if detect.identify(data, path) not in detect.DEVICE_CODE:
+        model = parse_model(path, data)
+        refuse_flags(flags_given(request.launch), f"{path} is a loadable")
+        return model
+    for_the_dla = [
+        flag for flag in flags_given(request.where) if flag in ("--core", "--nvdla-config")
+    ]
+    refuse_flags(
+        flags_given(request.inputs) + for_the_dla, f"{path} is device code, which takes --arg"
+    )
+    return as_input(path, data)
+
+
+def refuse_flags(flags: Sequence[str], reason: str) -> None:
+    if flags:
+        raise UsageError(f"{flags[0]} does not apply: {reason}", f"Remove {', '.join(flags)}.")
 
 
 def choose_target(options: BackendOptions, every_layer: bool = False) -> Target:
     backend = resolve_backend(options.backend)
     if options.backend == "auto" and backend == "cpu":
         messages.note("this machine has no DLA; using the cpu backend, an emulator")
-    return Target(
-        backend, options.core, options.device, options.timeout, options.nvdla_config, every_layer
+    if options.allocator and backend != "gpu":
+        refuse_flags(["--allocator"], f"the {backend} backend has no choice of one")
+    core = options.core if isinstance(options.core, int) else 0
+    return Target(backend, core, options.device, options.timeout, options.nvdla_config, every_layer)
+
+
+def lock_for(target: Target, exclusive: bool) -> contextlib.AbstractContextManager[None]:
+    if target.backend == "cpu":
+        return contextlib.nullcontext()
+    return device_lock(
+        f"dla{target.core}" if target.backend == "dla" else f"gpu{target.device}", exclusive
     )
 
 
 def feeds_for(
-    session: Session, options: InputOptions, scales: dict[str, float], stack: contextlib.ExitStack
+    tensors: Sequence[Tensor],
+    options: InputOptions,
+    scales: dict[str, float],
+    stack: contextlib.ExitStack,
 ) -> list[Feed]:
     preprocessing = Preprocessing(options.mean, options.std, options.bgr, options.resize)
-    return open_feeds(session.inputs, options.input, scales, options.layout, preprocessing, stack)
+    return open_feeds(tensors, options.input, scales, options.layout, preprocessing, stack)
 
 
-def files_named(arguments: Iterable[str | None]) -> list[str]:
-    """Every path that [NAME=]FILE arguments can mean, for outputs to stay clear of."""
-    return [
-        argument[start:]
-        for argument in arguments
-        if argument
-        for start in (0, *(at + 1 for at, char in enumerate(argument) if char == "="))
+def files_read_by(request: RunRequest | BenchRequest) -> list[str]:
+    """Every path that the request can mean as an input, for its outputs to stay clear of."""
+    named: list[str | None] = [
+        request.model,
+        request.inputs.calib,
+        *request.inputs.input,
+        *request.launch.arg,
     ]
+    if isinstance(request, RunRequest):
+        named += [*request.checks.expect, request.checks.labels]
+    else:
+        named.append(request.gates.baseline)
+    return [path for argument in named if argument for path in _readings(argument)]
+
+
+def _readings(argument: str) -> Iterable[str]:
+    return (
+        argument[start:]
+        for start in (0, *(at + 1 for at, char in enumerate(argument) if char == "="))
+    )

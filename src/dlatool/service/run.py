@@ -1,88 +1,111 @@
 """`dlatool run`."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
-from dlatool import files
-from dlatool.backends.model import parse_model
+from dlatool.backends.model import Model
 from dlatool.backends.select import open_session
-from dlatool.formats.loadable import MAX_FILE_BYTES
-from dlatool.service.loading import choose_target, feeds_for, files_named
+from dlatool.service.checks.checker import Checker, Planned, check_options
+from dlatool.service.checks.compare import Output
+from dlatool.service.loading import choose_target, feeds_for, files_read_by, lock_for, read_subject
 from dlatool.service.reports import Progress, no_progress
 from dlatool.service.requests import RunRequest
+from dlatool.service.run_report import InputSummary, RunReport
 from dlatool.service.streaming import Workload, stream
-from dlatool.service.summaries import OutputSummary, summarise_output
+from dlatool.service.summaries import summarise_outputs
 from dlatool.tensors.feeds import Feed
+from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.saving import Destination, GrowingArrays
 from dlatool.tensors.scales import resolve_scales
+from dlatool.units import format_share
+
+_NOTABLY_CLIPPED = 0.01
 
 
-@dataclass(frozen=True, slots=True)
-class InputSummary:
-    name: str
-    shape: tuple[int, ...]
-    dtype: str | None
-    scale: float | None
-    clipped_share: float
-    path: str
+class Preparation:
+    """The files of a run, opened and checked against a model's tensors."""
 
-
-@dataclass(frozen=True, slots=True)
-class RunReport:
-    model: str
-    backend: str
-    emulated: bool
-    core: int | None
-    samples: int
-    inputs: list[InputSummary]
-    outputs: list[OutputSummary]
+    def __init__(
+        self,
+        request: RunRequest,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self.scales = resolve_scales(inputs, outputs, request.inputs.calib, request.inputs.scale)
+        self.feeds = feeds_for(inputs, request.inputs, self.scales, stack)
+        self.workload = Workload.of(outputs, self.feeds)
+        self.planned = {
+            each.name: Planned(*self.workload.result_of(each), each) for each in outputs
+        }
+        image_paths = next((feed.image_paths for feed in self.feeds if feed.image_paths), [])
+        self.checker = Checker(request.checks, self.planned, image_paths, stack)
 
 
 def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
-    model = parse_model(request.model, files.read_bytes(request.model, MAX_FILE_BYTES))
+    check_options(request.checks)
+    subject = read_subject(request)
+    if isinstance(subject, Model):
+        return _run_loadable(request, subject, progress)
+    from dlatool.service.run_kernel import run_kernel
+
+    return run_kernel(request, subject)
+
+
+def _run_loadable(request: RunRequest, model: Model, progress: Progress) -> RunReport:
     target = choose_target(request.where, every_layer=request.dump_layers is not None)
-    protected = files_named([request.model, request.inputs.calib, *request.inputs.input])
+    protected = files_read_by(request)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(lock_for(target, exclusive=False))
         session = stack.enter_context(open_session(model, target))
-        scales = resolve_scales(
-            session.inputs, session.outputs, request.inputs.calib, request.inputs.scale
-        )
-        feeds = feeds_for(session, request.inputs, scales, stack)
-        workload = Workload.of(session, feeds)
-        names = [tensor.name for tensor in session.outputs]
-        destination = (
-            None if request.output is None else Destination(request.output, names, protected)
-        )
+        prepared = Preparation(request, session.inputs, session.outputs, stack)
+        destination = Destination(request.output, list(prepared.planned), protected)
         layers = None
         if request.dump_layers is not None:
-            layers = GrowingArrays(request.dump_layers, workload.runs, protected, stack)
-
-        def save_layers() -> None:
-            if layers:
-                layers.append(session.read_layers())
-
-        outputs = stream(session, feeds, scales, progress, save_layers)
+            layers = GrowingArrays(request.dump_layers, prepared.workload.runs, protected, stack)
+        arrays = stream(session, prepared.feeds, prepared.scales, progress, layers)
     # Only now, since releasing a device can still bring a fault to light.
-    if destination:
-        destination.save(outputs)
-    paths = destination.paths if destination else {}
+    destination.save(arrays)
+    outputs = [
+        Output(
+            name,
+            array,
+            prepared.planned[name].dtype,
+            prepared.scales.get(name) if array.dtype.kind == "f" else None,
+        )
+        for name, array in arrays.items()
+    ]
+    verdict = prepared.checker.judge(outputs, _input_hints(prepared.feeds))
     return RunReport(
         model=request.model,
         backend=target.backend,
         emulated=target.emulated,
         core=None if target.emulated else target.core,
-        samples=workload.samples,
-        inputs=[_summarise_input(feed, scales.get(feed.tensor.name)) for feed in feeds],
-        outputs=[
-            summarise_output(name, array, scales.get(name), paths.get(name), request.top)
-            for name, array in outputs.items()
-        ],
+        samples=prepared.workload.samples,
+        inputs=[_summarise_input(feed, prepared.scales) for feed in prepared.feeds],
+        outputs=summarise_outputs(outputs, destination.paths, request.top),
+        passed=verdict.passed,
+        comparisons=verdict.comparisons,
+        accuracy=verdict.accuracy,
     )
 
 
-def _summarise_input(feed: Feed, scale: float | None) -> InputSummary:
+def _input_hints(feeds: Sequence[Feed]) -> list[str]:
+    return [
+        f"{format_share(feed.clipped_share)} of the input was clipped ('{feed.tensor.name}')"
+        for feed in feeds
+        if feed.clipped_share >= _NOTABLY_CLIPPED
+    ]
+
+
+def _summarise_input(feed: Feed, scales: Mapping[str, float]) -> InputSummary:
     tensor = feed.tensor
     shape = (feed.count, *tensor.shape[1:])
     return InputSummary(
-        tensor.name, shape, tensor.dtype, scale, feed.clipped_share, feed.source.label
+        tensor.name,
+        shape,
+        tensor.dtype,
+        feed.source.label,
+        scales.get(tensor.name),
+        feed.clipped_share,
     )

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.feeds import Feed
 from dlatool.tensors.layouts import Tensor, unpack
 from dlatool.tensors.placement import Array, Buffers
+from dlatool.tensors.saving import GrowingArrays
 from dlatool.units import format_bytes
 
 
@@ -24,19 +25,23 @@ class Workload:
     batch: int
 
     @classmethod
-    def of(cls, session: Session, feeds: Sequence[Feed]) -> "Workload":
+    def of(cls, outputs: Sequence[Tensor], feeds: Sequence[Feed]) -> "Workload":
         if feeds:
             return cls(feeds[0].count, feeds[0].tensor.batch)
-        batch = session.outputs[0].batch if session.outputs else 1
+        batch = outputs[0].batch if outputs else 1
         return cls(batch, batch)
 
     @property
     def runs(self) -> int:
         return -(-self.samples // self.batch)
 
-    def rows_of(self, output: Tensor) -> int:
-        """A short last batch is trimmed, if the output has a row for each sample."""
-        return self.samples if output.batch == self.batch else self.runs * output.batch
+    def result_of(self, output: Tensor) -> tuple[tuple[int, ...], str]:
+        """The shape and storage type of an output over all samples."""
+        if output.placement is None:
+            return (self.runs, output.size_bytes), "uint8"
+        # A short last batch is trimmed, if the output has a row for each sample.
+        rows = self.samples if output.batch == self.batch else self.runs * output.batch
+        return (rows, *output.shape[1:]), output.placement.dtype
 
 
 def stream(
@@ -44,10 +49,10 @@ def stream(
     feeds: Sequence[Feed],
     scales: Mapping[str, float],
     progress: Progress,
-    after_execute: Callable[[], None],
+    layers: GrowingArrays | None,
 ) -> dict[str, Array]:
     """Run every sample, and return each output as NCHW."""
-    workload = Workload.of(session, feeds)
+    workload = Workload.of(session.outputs, feeds)
     if short := workload.samples % workload.batch:
         messages.note(f"the last batch has {short} of {workload.batch} samples; padding it")
     outputs = _allocate(session.outputs, workload, scales)
@@ -62,7 +67,8 @@ def stream(
         session.execute()
         for tensor, buffer in zip(session.outputs, session.read(), strict=True):
             _collect(outputs[tensor.name], tensor, buffer, first, scales.get(tensor.name))
-        after_execute()
+        if layers:
+            layers.append(session.read_layers())
         progress(min((first + runs) * workload.batch, workload.samples), workload.samples)
     for feed in feeds:
         feed.report()
@@ -72,14 +78,15 @@ def stream(
 def _allocate(
     tensors: Sequence[Tensor], workload: Workload, scales: Mapping[str, float]
 ) -> dict[str, Array]:
-    plans: dict[str, tuple[tuple[int, ...], str]] = {}
+    plans = {}
     for tensor in tensors:
+        shape, dtype = workload.result_of(tensor)
         if tensor.placement is None:
             messages.warn(f"the layout of '{tensor.name}' is unknown, so it is left as raw bytes")
-            plans[tensor.name] = ((workload.runs, tensor.size_bytes), "uint8")
-        else:
-            dtype = "float32" if tensor.name in scales else tensor.placement.dtype
-            plans[tensor.name] = ((workload.rows_of(tensor), *tensor.shape[1:]), dtype)
+        plans[tensor.name] = (
+            shape,
+            "float32" if tensor.placement and tensor.name in scales else dtype,
+        )
     needed = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in plans.values())
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > installed:

@@ -1,9 +1,11 @@
 """An output array in a few figures."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from dlatool.service.checks.compare import Output
 from dlatool.service.reports import optional
 from dlatool.tensors.placement import Array
 
@@ -29,16 +31,21 @@ class OutputSummary:
     top: list[Ranking] | None = optional()
 
 
-def summarise_output(
-    name: str, array: Array, scale: float | None, path: str | None, top: int | None
-) -> OutputSummary:
+def summarise_outputs(
+    outputs: Sequence[Output], paths: Mapping[str, str], top: int | None
+) -> list[OutputSummary]:
+    return [_summarise(output, paths.get(output.name), top) for output in outputs]
+
+
+def _summarise(output: Output, path: str | None, top: int | None) -> OutputSummary:
+    array = output.values
     with np.errstate(all="ignore"):
         mean = float(array.mean(dtype=np.float64))
     return OutputSummary(
-        name=name,
+        name=output.name,
         shape=array.shape,
         dtype=array.dtype.name,
-        scale=scale,
+        scale=output.scale,
         min=array.min().item(),
         max=array.max().item(),
         mean=mean,
@@ -47,11 +54,7 @@ def summarise_output(
     )
 
 
-def best_classes(scores: Array, count: int) -> Array:
-    """Along the last axis. Of equal scores the lower class comes first, and NaN comes last."""
-    return np.argsort(-scores.astype(np.float64), axis=-1, kind="stable")[..., :count]
-
-
 def _ranking(scores: Array, count: int) -> Ranking:
-    classes = best_classes(scores, count)
+    """Of equal scores the lower class comes first, and NaN comes last."""
+    classes = np.argsort(-scores.astype(np.float64), kind="stable")[:count]
     return Ranking(classes.tolist(), scores[classes].tolist())

@@ -34,6 +34,10 @@ class Feed:
     def clipped_share(self) -> float:
         return self._converter.clipped_share if self._converter else 0.0
 
+    @property
+    def image_paths(self) -> list[str]:
+        return [] if isinstance(self.source, RawBuffer) else self.source.paths
+
     def fill(self, buffers: Buffers, first_run: int) -> None:
         """Pack the samples of as many runs as `buffers` has rows. Its padding must be zero."""
         if isinstance(self.source, RawBuffer):

@@ -17,7 +17,7 @@ from dlatool.formats import detect
 from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array
 from dlatool.tensors.preprocessing import Preprocessing
-from dlatool.tensors.shapes import accepted_channels
+from dlatool.tensors.shapes import ShapeError, accepted_channels
 
 MAX_FILE_BYTES = 512 << 20
 MAX_PIXELS = 1 << 26
@@ -38,6 +38,7 @@ class ImageSamples:
     ) -> None:
         self.label = label
         self.count = len(sources)
+        self.paths = [source for source in sources if isinstance(source, str)]
         self._sources = sources
         self._tensor = tensor
         self._options = options
@@ -109,7 +110,7 @@ class ImageSamples:
         if image.size == (width, height):
             return image
         if not self._options.resize:
-            raise FileError(
+            raise ShapeError(
                 f"{name} is {image.width} wide and {image.height} high, "
                 f"but '{self._tensor.name}' is {width} wide and {height} high",
                 "Add --resize to scale it.",

@@ -8,6 +8,7 @@ import numpy as np
 from dlatool.errors import FileError
 from dlatool.formats import descriptor
 from dlatool.formats.descriptor import TensorDescriptor
+from dlatool.formats.loadable import Loadable
 from dlatool.tensors.placement import Array, Buffers, Placement, load, store
 from dlatool.units import format_bytes, format_shape
 
@@ -61,6 +62,16 @@ def describe_tensors(
             name += f"#{index}"
         tensors[name] = _describe(described, name, group_bytes)
     return tuple(tensors.values())
+
+
+def describe_bindings(
+    loadable: Loadable, group_bytes: int | None = None
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """The inputs and the outputs, as the file describes them."""
+    return (
+        describe_tensors([binding.tensor for binding in loadable.inputs], "input", group_bytes),
+        describe_tensors([binding.tensor for binding in loadable.outputs], "output", group_bytes),
+    )
 
 
 def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:

@@ -26,6 +26,7 @@ class Samples(Protocol):
     label: str
     count: int
     channels: int
+    paths: list[str]  # of each sample, if they are a folder of images
 
     def read(self, start: int, stop: int) -> Array: ...
 
@@ -33,6 +34,7 @@ class Samples(Protocol):
 class ArraySamples:
     def __init__(self, array: StoredArray, tensor: Tensor, layout: str | None) -> None:
         self.label = array.label
+        self.paths: list[str] = []
         self._array = array
         self._reading = choose_reading(array.shape, tensor, layout, array.label)
         self.count, self.channels = self._reading.shape[:2]

@@ -21,19 +21,22 @@ _LONGEST_STEM = 120
 class Destination:
     """Where -o sends the named arrays. Making one checks it, before any work is done."""
 
-    def __init__(self, path: str, names: Sequence[str], inputs: Sequence[str]) -> None:
+    def __init__(self, path: str | None, names: Sequence[str], inputs: Sequence[str]) -> None:
+        self.paths: dict[str, str] = {}
+        if path is None or path == os.devnull:
+            return
         self._path = path
         self._is_folder = path.endswith("/") or os.path.isdir(path)
         self._is_archive = not self._is_folder and path.lower().endswith(".npz")
         if self._is_folder:
             self.paths = paths_in_folder(path, names, inputs)
             return
-        if not self._is_archive and not path.lower().endswith(".npy") and path != os.devnull:
+        if not self._is_archive and not path.lower().endswith(".npy"):
             raise UsageError(
                 f"cannot tell what to write to {path}",
                 "End it with .npy for one array, .npz for several, or / for a folder.",
             )
-        if not self._is_archive and len(names) != 1 and path != os.devnull:
+        if not self._is_archive and len(names) != 1:
             raise UsageError(
                 f"{path} can hold one array, and the outputs are {quoted(names)}",
                 "Write to a .npz file or to a folder instead.",
@@ -42,6 +45,8 @@ class Destination:
         self.paths = dict.fromkeys(names, path)
 
     def save(self, arrays: Mapping[str, Array]) -> None:
+        if not self.paths:
+            return
         if self._is_archive:
             with files.writing(self._path) as file, zipfile.ZipFile(file, "w") as archive:
                 for name, array in arrays.items():

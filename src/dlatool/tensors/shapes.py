@@ -20,6 +20,10 @@ _CHANNELS_LAST = ("hwc", "nhwc")
 _CHANNELS_FIRST = ("chw", "nchw")
 
 
+class ShapeError(FileError):
+    """An array does not fit its tensor."""
+
+
 @dataclass(frozen=True, slots=True)
 class Reading:
     axes: str  # a letter of "nchw" for each axis of the array
@@ -50,7 +54,7 @@ def choose_reading(
             if possible
             else _hint(shape, tensor)
         )
-        raise FileError(
+        raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
             f"but '{tensor.name}' is {format_shape(tensor.shape)} (NCHW)",
             hint,

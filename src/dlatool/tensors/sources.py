@@ -67,7 +67,9 @@ def match_sources(
         opened = _open(path, stack)
         if isinstance(opened, Archive):
             keys = _archive_keys(opened, [name] if name else names)
-            matches.extra_arrays[path] = [key for key in opened.names if key not in keys.values()]
+            # With NAME=, the user has picked one array, and the others are not theirs to use.
+            others = [] if name and keys else opened.names
+            matches.extra_arrays[path] = [key for key in others if key not in keys.values()]
             for each, key in keys.items():
                 assign(each, opened.open(key))
         elif name is None:

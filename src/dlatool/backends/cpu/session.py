@@ -2,7 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +12,9 @@ from threadpoolctl import ThreadpoolController
 
 from dlatool import watchdog
 from dlatool.backends.cpu.layers import as_rows, prepare
+from dlatool.backends.session import LayerTime, layer_times
 from dlatool.errors import DeviceError
+from dlatool.native.sysroot import Sysroot
 from dlatool.nvdla.graph import Graph
 from dlatool.nvdla.steps import Value
 from dlatool.tensors.placement import Array, Buffers
@@ -25,6 +29,7 @@ _ELEMENTS_OF_ALL_WORKERS = 1 << 26
 class CpuSession:
     def __init__(self, graph: Graph, pool: Executor, cores: int, timeout: float | None) -> None:
         self.inputs, self.outputs = graph.inputs, graph.outputs
+        self.device_name = _processor_name()
         self._graph = graph
         self._kernels = [prepare(layer) for layer in graph.layers]
         self._last_uses = graph.last_uses()
@@ -48,7 +53,7 @@ class CpuSession:
     def execute(self) -> None:
         # The timeout is for one run, and each worker does several in turn.
         limit = self._timeout and self._timeout * -(-self._runs // self._workers)
-        with watchdog.deadline(limit, self._too_slow):
+        with watchdog.Deadline(limit, self._too_slow):
             self._execute()
 
     def _execute(self) -> None:
@@ -68,10 +73,17 @@ class CpuSession:
         taps = self._graph.taps
         return {name: self._gathered(value).transpose(0, 3, 1, 2) for name, value in taps.items()}
 
+    def time_layers(self, dla_megahertz: int) -> list[LayerTime]:
+        moments = [time.perf_counter()]
+        self._run(range(min(self._runs, self._share)), lambda: moments.append(time.perf_counter()))
+        return layer_times(self._graph, moments)
+
     def _gathered(self, value: Value) -> Array:
         return np.concatenate([values[value] for values in self._results])
 
-    def _run(self, runs: range) -> dict[Value, Array]:
+    def _run(
+        self, runs: range, after_layer: Callable[[], None] = lambda: None
+    ) -> dict[Value, Array]:
         graph = self._graph
         values: dict[Value, Array] = {
             value: buffer[runs.start : runs.stop, np.newaxis, np.newaxis]
@@ -85,7 +97,13 @@ class CpuSession:
                 values[layer.output] = kernel(values, len(runs))
                 for value in done:
                     del values[value]
+                after_layer()
         return values
+
+
+def _processor_name() -> str:
+    named = re.search(r"model name\s*: (.+)", Sysroot().text("/proc/cpuinfo"))
+    return f"{named[1] if named else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
 
 
 @contextlib.contextmanager

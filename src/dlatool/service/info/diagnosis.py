@@ -46,7 +46,7 @@ def _from_board(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
             fix = (
                 f"Start the container with --group-add {node.group_id}."
                 if board.container
-                else f"Run sudo usermod -aG {node.group} $USER, then log in or restart the CI runner."
+                else f"Run sudo usermod -aG {node.group} $USER, then log in again (CI too)."
             )
             return f"no permission for {node.path}, which belongs to the group {node.group}", fix
     return None

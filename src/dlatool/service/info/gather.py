@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from dlatool import __version__
-from dlatool.errors import FileError
 from dlatool.native.board import Board, CoreState, Node, in_container
 from dlatool.native.gpus import read_gpus
+from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS
 from dlatool.native.sysroot import Sysroot
 from dlatool.service.info import diagnosis, probes
 from dlatool.service.info.probes import Answer, ask_all
@@ -23,8 +23,6 @@ from dlatool.service.info.report import (
     OpenedCore,
 )
 from dlatool.service.info.requirements import check_requirements, parse_requirement
-
-DEFAULT_TIMEOUT_SECONDS = 10.0
 
 _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
     "driver": probes.driver_library,
@@ -43,10 +41,6 @@ def info(
     timeout: float | None = None,
 ) -> InfoReport:
     wanted = [parse_requirement(text) for text in require]
-    if sysroot is not None and not os.path.isdir(sysroot):
-        raise FileError(
-            f"--sysroot {sysroot} is not a folder", "Name the folder where the host's / is mounted."
-        )
     root, timeout = Sysroot(sysroot), timeout or DEFAULT_TIMEOUT_SECONDS
     questions: dict[str, Callable[[], Any]] = {
         **_LIBRARIES,
@@ -78,7 +72,7 @@ def info(
         gpu_error=str(answers["gpus"].error) if answers["gpus"].error else None,
         libraries=libraries,
         warnings=warnings,
-        commands=["info", *["link"] * can_link, "inspect-module", "run"],
+        commands=["info", *["link"] * can_link, "inspect-module", "run", "bench", "test"],
         backends=[*["dla"] * bool(dla.cores), "cpu"],
     )
     if not wanted:

@@ -1,52 +1,39 @@
-"""A progress bar on stderr, shown only to a terminal and only when there is a wait."""
+"""A progress bar on stderr, for terminals alone.
+
+It is drawn by hand: rich takes milliseconds for one, during which a benchmark's threads could not
+take their times. This takes microseconds.
+"""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Iterator
 
+from dlatool import messages
 from dlatool.service.reports import Progress, no_progress
 
-_SECONDS_BETWEEN_DRAWS = 0.1
+_SECONDS_BETWEEN_DRAWS = 0.2
+_WIDTH = 30
 
 
 @contextlib.contextmanager
 def progress_bar(description: str) -> Iterator[Progress]:
-    if sys.stderr is None or not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield no_progress
         return
-    from rich import progress
-    from rich.console import Console
-
-    # No drawing thread: it would compete with the work, and disturb what is being timed.
-    bar = progress.Progress(
-        progress.TextColumn(description),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-    )
-    task = bar.add_task(description)
-    drawn_at = 0.0
-
-    def stop() -> None:
-        if bar.live.is_started:
-            bar.stop()
+    started = drawn = time.monotonic()
 
     def show(done: int, total: int) -> None:
-        nonlocal drawn_at
-        if done >= total:
-            stop()
-        elif time.monotonic() - drawn_at >= _SECONDS_BETWEEN_DRAWS:
-            bar.update(task, completed=done, total=total)
-            bar.start()
-            bar.refresh()
-            drawn_at = time.monotonic()
+        nonlocal drawn
+        if 0 < done < total and (now := time.monotonic()) - drawn >= _SECONDS_BETWEEN_DRAWS:
+            drawn, bar = now, "#" * (_WIDTH * done // total)
+            left = (now - started) * (total - done) / done
+            messages.show_status(
+                f"{description} [{bar:{_WIDTH}}] {done / total:4.0%}, {left:.0f} s left"
+            )
 
     try:
         yield show
     finally:
-        stop()
+        messages.show_status("")

@@ -3,17 +3,18 @@
 from rich.console import RenderableType
 
 from dlatool.messages import counted
-from dlatool.service.render.tables import number, table, text, to_text
-from dlatool.service.run import RunReport
+from dlatool.service.checks.compare import Comparison
+from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.service.run_report import RunReport
 from dlatool.service.summaries import OutputSummary
-from dlatool.units import format_shape
+from dlatool.units import format_shape, format_share
 
 _MOST_SAMPLES_SHOWN = 20
 
 
 def render(report: RunReport) -> str:
     parts: list[RenderableType | None] = [
-        text(f"Ran {counted(report.samples, 'sample')} on {place(report.backend, report.core)}."),
+        text(_headline(report)),
         table(
             ["Input", "Shape", "Type", ">Scale", "From"],
             (
@@ -25,11 +26,63 @@ def render(report: RunReport) -> str:
     ]
     for output in report.outputs:
         parts += _top_classes(output)
-    return to_text(parts)
+    return to_text([*parts, _comparisons(report.comparisons or []), _verdict(report)])
 
 
-def place(backend: str, core: int | None) -> str:
-    return f"DLA core {core}" if backend == "dla" else f"the {backend} emulator"
+def _headline(report: RunReport) -> str:
+    if kernel := report.kernel:
+        return f"Ran {kernel.demangled} on {kernel.device}."
+    place = f"the {report.backend} emulator" if report.emulated else f"DLA core {report.core}"
+    return f"Ran {counted(report.samples, 'sample')} on {place}."
+
+
+def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:
+    return table(
+        [
+            "Compared",
+            ">Max error",
+            ">Mean error",
+            ">Steps",
+            ">Outside",
+            ">Cosine",
+            ">SNR dB",
+            ">Saturated",
+        ],
+        (
+            [
+                each.name,
+                *(
+                    number(error, 3)
+                    for error in (each.max_abs_error, each.mean_abs_error, each.max_error_steps)
+                ),
+                None if each.outside_share is None else format_share(each.outside_share),
+                number(each.cosine, 6),
+                number(each.snr_db, 3),
+                format_share(each.saturated_share) if each.saturated_share else None,
+            ]
+            for each in comparisons
+        ),
+    )
+
+
+def _verdict(report: RunReport) -> RenderableType | None:
+    if report.passed is None:
+        return None
+    lines: list[tuple[str, Cell]] = []
+    if accuracy := report.accuracy:
+        lines.append(
+            (
+                "Accuracy",
+                f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}",
+            )
+        )
+    lines += [
+        ("" if at else "FAILED", text(line, "red")) for at, line in enumerate(report.failures())
+    ]
+    has_limit = report.comparisons or (accuracy and accuracy.min_accuracy is not None)
+    return facts(
+        [*lines, ("PASSED", text("every check", "green") if report.passed and has_limit else None)]
+    )
 
 
 def _outputs(outputs: list[OutputSummary]) -> RenderableType | None:

@@ -1,0 +1,61 @@
+"""Whether `bench` measures the DLA and not itself, against a double whose task takes 2 ms.
+
+PYTHONPATH=.:tools python benchmarks/harness.py
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from dlatool.service.bench.recorder import Recorder
+from tests.doubles import build
+
+TASK_MS = 2
+AN_HOUR_OF_FAST_KERNELS = 7_200_000
+
+
+def bench(folder: Path, *options: str) -> Any:
+    settings = {"LD_LIBRARY_PATH": str(folder), "DOUBLE_TASK_US": str(TASK_MS * 1000)}
+    command = [
+        sys.executable,
+        "-m",
+        "dlatool",
+        "bench",
+        folder / "model",
+        "--format=json",
+        *options,
+    ]
+    return json.loads(
+        subprocess.check_output(command, env=os.environ | settings, stderr=subprocess.DEVNULL)
+    )
+
+
+def memory_growth_mb(samples: int) -> float:
+    before, recorder = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, Recorder()
+    for _ in range(samples):
+        recorder.add(TASK_MS)
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / 1e6
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, entry = Path(name), build.tensor("t", (1, 3, 2, 2), "int8", "chw32")
+        build.build_cudla(folder, build.build_driver(folder))
+        (folder / "model").write_bytes(build.double_model([entry], [entry]))
+        one, both = bench(folder), bench(folder, "--core=all")
+    median = one["latency_ms"]["median"]
+    print(f"median {median:.4f} ms, {median / TASK_MS - 1:+.2%} on the task (target within 2%)")
+    print(f"two cores: {both['throughput_per_s'] / one['throughput_per_s']:.3f}x one (target 1.9x)")
+    print(
+        f"keeping {AN_HOUR_OF_FAST_KERNELS:,} times: "
+        f"{memory_growth_mb(AN_HOUR_OF_FAST_KERNELS):.0f} MB"
+    )
+
+
+if __name__ == "__main__":
+    main()

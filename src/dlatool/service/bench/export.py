@@ -1,0 +1,41 @@
+"""Every raw sample, kept on disk while measuring and written out afterwards."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from dlatool import files
+
+_RECORD = struct.Struct("<Hdd")
+_RECORDS_AT_ONCE = 1 << 14
+
+
+class SampleLog:
+    def __init__(self, scratch: BinaryIO) -> None:
+        self._scratch = scratch
+
+    def add(self, core: int, start_ms: float, latency_ms: float) -> None:
+        with files.reporting("write", "the samples to a temporary file"):
+            self._scratch.write(_RECORD.pack(core, start_ms, latency_ms))
+
+    def save(self, path: str) -> None:
+        """As JSON for a name that ends in .json, and otherwise as CSV."""
+        with files.writing(path) as file:
+            lines = self._json_lines() if path.lower().endswith(".json") else self._csv_lines()
+            file.writelines(line.encode() for line in lines)
+
+    def _csv_lines(self) -> Iterator[str]:
+        yield "core,start_ms,latency_ms\n"
+        yield from (f"{core},{start:.6f},{latency!r}\n" for core, start, latency in self._records())
+
+    def _json_lines(self) -> Iterator[str]:
+        yield '{"schema_version": 1, "samples": ['
+        for index, (core, start, latency) in enumerate(self._records()):
+            yield ",\n" if index else "\n"
+            yield f'  {{"core": {core}, "start_ms": {start:.6f}, "latency_ms": {latency!r}}}'
+        yield "\n]}\n"
+
+    def _records(self) -> Iterator[tuple[int, float, float]]:
+        self._scratch.seek(0)
+        while block := self._scratch.read(_RECORD.size * _RECORDS_AT_ONCE):
+            yield from _RECORD.iter_unpack(block)

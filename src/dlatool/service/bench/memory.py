@@ -1,0 +1,161 @@
+"""`dlatool bench --memory`: what a GPU's copies, allocations and launches cost."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dlatool import messages, watchdog
+from dlatool.errors import UnavailableError
+from dlatool.native.cuda import (
+    Allocator,
+    Context,
+    PlainAllocator,
+    PoolAllocator,
+    Stream,
+    open_device,
+)
+from dlatool.native.kernels import Launch, LoadedModule
+from dlatool.native.locks import device_lock
+from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS, Resources, driver_stuck, setup_limit
+from dlatool.service.reports import Progress, no_progress
+
+_SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20, 1 << 30)
+# Two buffers on each side, and on a Jetson both sides are the same memory.
+_SHARE_OF_FREE_MEMORY = 1 / 8
+_SECONDS_EACH = 0.1
+_FEWEST_REPEATS = 5
+_QUEUED_LAUNCHES = 100
+# Old enough for every driver to compile by itself, so that no linker is needed.
+_EMPTY_KERNEL = (
+    b".version 6.3\n.target sm_72\n.address_size 64\n.visible .entry nothing() { ret; }\n"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    direction: str  # "host-to-device", "device-to-host" or "device-to-device"
+    host_memory: str | None  # "pageable" or "pinned"
+    size_bytes: int
+    time_us: float
+    bandwidth_bytes_per_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """To allocate and free once."""
+
+    size_bytes: int
+    plain_us: float
+    pool_us: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryReport:
+    device: str
+    free_memory_bytes: int
+    copies: list[Copy]
+    allocations: list[Allocation]
+    launch_latency_us: float  # to launch an empty kernel and wait for it
+    queued_launch_us: float  # for each of many, with one wait
+
+
+def bench_memory(
+    device: int, timeout: float | None, progress: Progress = no_progress
+) -> MemoryReport:
+    limit = setup_limit(timeout or DEFAULT_TIMEOUT_SECONDS)
+    with device_lock(f"gpu{device}", exclusive=True), Resources(limit) as resources:
+        with resources.acquiring("starting"):
+            context, stream = open_device(device, None, resources)
+            free = context.free_memory()
+            sizes = _sizes_for(free)
+            bench = _MemoryBench(context, stream, sizes[-1], limit, resources)
+        copies, allocations = [], []
+        for done, size in enumerate(sizes, 1):
+            copies += bench.copies(size)
+            allocations.append(bench.allocation(size))
+            progress(done, len(sizes) + 1)
+        return MemoryReport(
+            context.name,
+            free,
+            copies,
+            allocations,
+            bench.launches(1),
+            bench.launches(_QUEUED_LAUNCHES),
+        )
+
+
+def _sizes_for(free: int) -> list[int]:
+    largest = int(free * _SHARE_OF_FREE_MEMORY) >> 20 << 20
+    if not largest:
+        raise UnavailableError(
+            f"the GPU has only {free:,} bytes free", "Stop other programs that use it."
+        )
+    return sorted({min(size, largest) for size in _SIZES})
+
+
+class _MemoryBench:
+    def __init__(
+        self, context: Context, stream: Stream, size: int, limit: float, resources: Resources
+    ) -> None:
+        self._context, self._stream, self._limit = context, stream, limit
+        self._buffers = [context.allocate(size, resources) for _ in range(2)]
+        self._pinned = context.pinned_bytes(size, resources)
+        self._pageable = np.resize(
+            np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8), size
+        )
+        self._pinned[:] = self._pageable
+        function = LoadedModule(context, _EMPTY_KERNEL + b"\0", resources).function("nothing")
+        self._launch = Launch(function, (1, 1, 1), (1, 1, 1), [])
+        self._pool: Allocator | None = None
+        try:
+            self._pool = PoolAllocator(context, stream, resources)
+        except UnavailableError as error:
+            messages.note(error.message)
+        resources.defer(stream.synchronise)
+
+    def copies(self, size: int) -> list[Copy]:
+        stream, (first, second) = self._stream, self._buffers
+        pageable, pinned = self._pageable[:size], self._pinned[:size]
+        kinds: list[tuple[str, str | None, Callable[[], None]]] = [
+            ("host-to-device", "pageable", partial(stream.upload, first, pageable)),
+            ("host-to-device", "pinned", partial(stream.upload, first, pinned)),
+            ("device-to-host", "pageable", partial(self._context.download, pageable, first)),
+            ("device-to-host", "pinned", partial(stream.download, pinned, first)),
+            ("device-to-device", None, partial(stream.copy, second, first, size)),
+        ]
+        times = [(direction, host, self._microseconds(work)) for direction, host, work in kinds]
+        return [
+            Copy(direction, host, size, each, size / each * 1e6) for direction, host, each in times
+        ]
+
+    def allocation(self, size: int) -> Allocation:
+        def cost(allocator: Allocator) -> float:
+            return self._microseconds(lambda: allocator.free(allocator.allocate(size)))
+
+        return Allocation(
+            size, cost(PlainAllocator(self._context)), cost(self._pool) if self._pool else None
+        )
+
+    def launches(self, count: int) -> float:
+        def launch() -> None:
+            for _ in range(count):
+                self._launch.queue(self._stream)
+
+        return self._microseconds(launch) / count
+
+    def _microseconds(self, work: Callable[[], None]) -> float:
+        """The median time to do the work and wait for it, after one time to warm up."""
+        times: list[float] = []
+        total = 0.0
+        while len(times) <= _FEWEST_REPEATS or total < _SECONDS_EACH:
+            with watchdog.Deadline(self._limit, driver_stuck("copying")):
+                start = time.perf_counter()
+                work()
+                self._stream.synchronise()
+                times.append(time.perf_counter() - start)
+            total += times[-1]
+        return 1e6 * statistics.median(times[1:])

@@ -1,0 +1,99 @@
+"""The report of `dlatool bench`. Saved as JSON, it is also a baseline."""
+
+from dataclasses import dataclass
+
+from dlatool.backends.session import LayerTime
+from dlatool.service.reports import optional
+from dlatool.service.run_report import LaunchFacts
+from dlatool.units import format_milliseconds
+
+
+@dataclass(frozen=True, slots=True)
+class Latency:
+    min: float
+    median: float
+    mean: float
+    p90: float
+    p95: float
+    p99: float
+    max: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bin:
+    from_ms: float
+    to_ms: float
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class CoreResult:
+    core: int
+    iterations: int
+    latency_ms: Latency
+    throughput_per_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    clocks_hz: dict[str, int]
+    temperatures_c: dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    board: str | None
+    module: str | None
+    jetpack: str | None
+    power_mode: str | None
+    device: str
+    core_count: int
+    in_flight: int
+    rate_hz: float | None
+    include_transfers: bool
+    samples_per_iteration: int
+    before: Readings
+    after: Readings | None
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    kind: str  # "max-latency" or "baseline"
+    statistic: str
+    value_ms: float
+    limit_ms: float
+    passed: bool
+    baseline_ms: float | None = optional()
+    noise_ms: float | None = optional()
+
+    def __str__(self) -> str:
+        words = f"{self.statistic} is {format_milliseconds(self.value_ms)}"
+        if self.baseline_ms:
+            words += f", {self.value_ms / self.baseline_ms - 1:+.1%} on the baseline"
+        return f"{words}; the limit is {format_milliseconds(self.limit_ms)}"
+
+
+@dataclass(frozen=True, slots=True)
+class BenchReport:
+    model: str
+    sha256: str
+    backend: str
+    emulated: bool
+    interval: str  # what was timed, in words
+    iterations: int
+    duration_s: float
+    load_ms: float
+    first_ms: float
+    latency_ms: Latency
+    noise_ms: float
+    throughput_per_s: float
+    histogram: list[Bin]
+    cores: list[CoreResult]
+    conditions: Conditions
+    warnings: list[str]
+    kernel: LaunchFacts | None = optional()
+    bandwidth_bytes_per_s: float | None = optional()
+    layers: list[LayerTime] | None = optional()
+    dla_clock_mhz: int | None = optional()
+    passed: bool | None = optional()
+    gates: list[Gate] | None = optional()

@@ -1,0 +1,77 @@
+"""What a run's latencies say, and how far they can be trusted."""
+
+import numpy as np
+
+from dlatool.service.bench.recorder import Recorder
+from dlatool.service.bench.report import Bin, Latency
+from dlatool.tensors.placement import Array
+from dlatool.units import format_share
+
+_BINS = 8
+_BLOCKS = 10
+_MAD_TO_DEVIATION = 1.4826
+_NOISY = 0.05
+_DRIFTING = 0.05
+_FEWEST_FOR_DRIFT = 30
+_FEWEST_FOR_P99 = 100
+_OUTLIER_DEVIATIONS = 10
+_NOTABLE_OUTLIERS = 0.01
+
+
+def latency_of(recorder: Recorder) -> Latency:
+    # The nearest rank, so that a tail percentile is a time that really occurred.
+    p90, p95, p99 = np.percentile(recorder.kept, [90, 95, 99], method="inverted_cdf").tolist()
+    median = float(np.median(recorder.kept))
+    return Latency(
+        recorder.least, median, recorder.total / recorder.count, p90, p95, p99, recorder.most
+    )
+
+
+def noise_of(samples: Array) -> float:
+    """How far the median itself wanders: two deviations of the medians of ten stretches."""
+    stretches = np.array_split(samples, min(_BLOCKS, len(samples)))
+    return 2 * _deviation(np.array([np.median(stretch) for stretch in stretches]))
+
+
+def histogram_of(samples: Array, latency: Latency) -> list[Bin]:
+    """Even bins up to p99, and one for the rest, which would otherwise squash them all."""
+    edges = np.unique([*np.linspace(latency.min, latency.p99, _BINS + 1), latency.max])
+    if len(edges) == 1:
+        return [Bin(latency.min, latency.max, 1.0)]
+    counts = np.bincount(np.searchsorted(edges[1:-1], samples), minlength=len(edges) - 1)
+    return [
+        Bin(float(edges[at]), float(edges[at + 1]), int(n) / len(samples))
+        for at, n in enumerate(counts)
+    ]
+
+
+def doubts_about(samples: Array) -> list[str]:
+    median, deviation = float(np.median(samples)), _deviation(samples)
+    doubts = []
+    if len(samples) < _FEWEST_FOR_P99:
+        doubts.append(f"too few samples for p99: with {len(samples)} it is just the maximum")
+    if median <= 0:
+        return doubts
+    if deviation > _NOISY * median:
+        doubts.append(
+            f"noisy: times spread by {deviation / median:.0%} of the median; is the machine busy?"
+        )
+    far = median + max(_OUTLIER_DEVIATIONS * deviation, median / 2)
+    if (share := float((samples > far).mean())) >= _NOTABLE_OUTLIERS:
+        doubts.append(
+            f"outliers: {format_share(share)} of the times are far above the rest, up to "
+            f"{samples.max() / median:.1f}x"
+        )
+    if len(samples) >= _FEWEST_FOR_DRIFT:
+        first, _, last = (float(np.median(third)) for third in np.array_split(samples, 3))
+        if abs(last - first) > _DRIFTING * median:
+            doubts.append(
+                f"drift: the last third is {(last - first) / median:+.0%} on the first; look at "
+                "heat and clocks"
+            )
+    return doubts
+
+
+def _deviation(values: Array) -> float:
+    """A standard deviation that a few wild values cannot inflate."""
+    return _MAD_TO_DEVIATION * float(np.median(np.abs(values - np.median(values))))

@@ -1,0 +1,137 @@
+"""The timing loop. Each lane has a thread, and keeps one piece of work in flight."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dlatool import interrupts
+from dlatool.service.bench.export import SampleLog
+from dlatool.service.bench.recorder import Recorder
+from dlatool.service.reports import Progress, no_progress
+from dlatool.service.requests import TimingOptions
+
+# trtexec's, so that figures compare.
+DEFAULT_SECONDS = 3.0
+FEWEST_ITERATIONS = 10
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+# A sleep overshoots by about this much, which would count as latency.
+_SPIN_SECONDS = 0.0003
+
+
+class Lane(NamedTuple):
+    core: int
+    # Does the work once. It returns seconds if the device has a better clock than the host.
+    once: Callable[[], float | None]
+
+
+class Measurement:
+    def __init__(
+        self,
+        lanes: Sequence[Lane],
+        seconds: float,
+        fewest: int,
+        rate: float | None,
+        log: SampleLog | None,
+    ) -> None:
+        """It lasts `seconds`, and for at least `fewest` iterations."""
+        self.overall = Recorder()
+        self.by_core = {lane.core: Recorder() for lane in lanes}
+        self.elapsed = 0.0
+        self._lanes, self._seconds, self._fewest, self._rate, self._log = (
+            lanes,
+            seconds,
+            fewest,
+            rate,
+            log,
+        )
+        self._began = 0.0
+        self._begun = 0
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._failures: list[BaseException] = []
+
+    def run(self, progress: Progress) -> None:
+        ended = [threading.Event() for _ in self._lanes]
+        ready = threading.Barrier(len(self._lanes), action=self._begin)
+        with interrupts.held():
+            for lane, event in zip(self._lanes, ended, strict=True):
+                threading.Thread(target=self._work, args=(lane, ready, event), daemon=True).start()
+            for event in ended:
+                while not event.wait(_SECONDS_BETWEEN_LOOKS):
+                    if interrupts.is_waiting():
+                        self._stop.set()
+                    progress(int(1000 * self._share_done()), 1000)
+        if self._failures:
+            raise self._failures[0]
+
+    def _begin(self) -> None:
+        self._began = time.perf_counter()
+
+    def _share_done(self) -> float:
+        by_time = (time.perf_counter() - self._began) / self._seconds if self._seconds else 1
+        return min(by_time, self.overall.count / self._fewest)
+
+    def _work(self, lane: Lane, ready: threading.Barrier, ended: threading.Event) -> None:
+        try:
+            ready.wait()
+            while (due := self._claim()) is not None:
+                self._time(lane, due)
+        except BaseException as failure:
+            self._failures.append(failure)
+            self._stop.set()
+        finally:
+            ended.set()
+
+    def _claim(self) -> float | None:
+        """When the next iteration is due, or None if there is to be none."""
+        with self._lock:
+            now = time.perf_counter()
+            due = self._began + self._begun / self._rate if self._rate else now
+            is_over = self._begun >= self._fewest and max(now, due) - self._began >= self._seconds
+            if is_over or self._stop.is_set():
+                return None
+            self._begun += 1
+        return due
+
+    def _time(self, lane: Lane, due: float) -> None:
+        if self._rate and self._stop.wait(max(0, due - time.perf_counter() - _SPIN_SECONDS)):
+            return
+        while (start := time.perf_counter()) < due:
+            os.sched_yield()
+        on_device = lane.once()
+        end = time.perf_counter()
+        if self._rate:
+            # From when it was due: an iteration that had to wait is late for whoever asked.
+            start, on_device = due, None
+        milliseconds = 1000 * (end - start if on_device is None else on_device)
+        with self._lock:
+            self.overall.add(milliseconds)
+            self.by_core[lane.core].add(milliseconds)
+            self.elapsed = max(self.elapsed, end - self._began)
+            if self._log:
+                self._log.add(lane.core, 1000 * (start - self._began), milliseconds)
+
+
+def measure(
+    lanes: Sequence[Lane], options: TimingOptions, log: SampleLog | None, progress: Progress
+) -> Measurement:
+    if options.warmup:
+        Measurement(lanes, options.warmup, len(lanes), None, None).run(no_progress)
+    seconds = (
+        0
+        if options.iterations
+        else DEFAULT_SECONDS
+        if options.duration is None
+        else options.duration
+    )
+    measurement = Measurement(
+        lanes, seconds, options.iterations or FEWEST_ITERATIONS, options.rate, log
+    )
+    measurement.run(progress)
+    if options.rate:
+        # The last iteration has a period of its own too.
+        measurement.elapsed = max(measurement.elapsed, measurement.overall.count / options.rate)
+    return measurement

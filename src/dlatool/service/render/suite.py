@@ -1,0 +1,65 @@
+"""The view of `dlatool test`."""
+
+from collections import Counter
+
+from rich.console import RenderableType
+
+from dlatool.errors import DlatoolError
+from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.service.suite.report import CaseResult, SuiteReport
+from dlatool.units import format_milliseconds
+
+_STYLES = {"passed": "green", "valid": "green", "failed": "red", "error": "red"}
+
+
+def render(report: SuiteReport) -> str:
+    cases = table(
+        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">Median", ">Seconds"],
+        map(_row, report.cases),
+    )
+    # One cause, such as an unmet requirement, can stop many cases, and is told once.
+    problems: dict[tuple[str, str | None], list[CaseResult]] = {}
+    for case in report.cases:
+        if case.message:
+            problems.setdefault((case.message, case.hint), []).append(case)
+    counts = Counter(case.status for case in report.cases)
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no cases"
+    if any(case.bench and case.bench.emulated for case in report.cases):
+        summary += ". * An emulator's time, not the DLA's."
+    return to_text(
+        [
+            cases,
+            *map(_problem, problems.values()),
+            text(summary, "green" if report.passed else "red"),
+        ]
+    )
+
+
+def _row(case: CaseResult) -> list[Cell]:
+    ran, timed = case.run, case.bench
+    errors = [
+        each.max_abs_error
+        for each in (ran.comparisons if ran else None) or ()
+        if each.max_abs_error is not None
+    ]
+    either = ran or timed
+    return [
+        case.name,
+        text(case.status, _STYLES[case.status]),
+        either.backend if either else None,
+        number(max(errors, default=None), 3),
+        f"{ran.accuracy.top1:.2%}" if ran and ran.accuracy else None,
+        format_milliseconds(timed.latency_ms.median) + "*" * timed.emulated if timed else None,
+        f"{case.duration_s:.1f}",
+    ]
+
+
+def _problem(cases: list[CaseResult]) -> RenderableType:
+    first = cases[0]
+    lines = [*(first.message or "").split("\n"), *([first.hint] if first.hint else [])]
+    if first.exit_code == DlatoolError.exit_code:
+        lines += first.log
+    title = ", ".join(case.name for case in cases)
+    return facts(
+        [(f"Exit {first.exit_code}", text(title, "bold")), *(("", line) for line in lines)]
+    )
