@@ -8,14 +8,22 @@ from tests.support.networks import run_buffers
 
 pytestmark = needs_corpus
 
+# Tensor cores sum in float32, and softmax magnifies a score's last bit.
+GPU_UNITS_IN_THE_LAST_PLACE = 4
 
-@pytest.fixture(params=["cpu"])
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request):
     return request.param
 
 
 def test_the_corpus_is_whole():
     assert len(CASES) == 150
+
+
+def units_apart(one, other):
+    """Of fp16 values that have the same sign."""
+    return np.abs(one.view(np.int16).astype(int) - other.view(np.int16)).max()
 
 
 def run_case(dlatool, case, *options):
@@ -35,7 +43,29 @@ def test_exact(dlatool, case, backend):
         np.load(CORPUS / case["expected"]),
     )
     assert (output.shape, output.dtype) == (expected.shape, expected.dtype)
-    assert output.tobytes() == expected.tobytes()
+    if backend == "gpu" and output.dtype == np.float16:
+        assert units_apart(output, expected) <= GPU_UNITS_IN_THE_LAST_PLACE
+    else:
+        assert output.tobytes() == expected.tobytes()
+
+
+@pytest.mark.gpu
+@each_case(lambda case: "int8" in case["id"] and case["input"])
+def test_the_gpu_gives_the_cpus_integers(dlatool, case):
+    shape = np.load(CORPUS / case["input"]).shape[1:]
+    np.save("x.npy", np.random.default_rng(0).integers(-128, 128, (5, *shape), np.int8))
+    for backend in ("cpu", "gpu"):
+        dlatool(
+            "run",
+            CORPUS / case["loadable"],
+            "-i",
+            "x.npy",
+            "-o",
+            f"{backend}.npy",
+            "--backend",
+            backend,
+        ).succeeded()
+    np.testing.assert_array_equal(np.load("gpu.npy"), np.load("cpu.npy"), strict=True)
 
 
 @each_case(lambda case: case["compare"] == "abs-tolerance")

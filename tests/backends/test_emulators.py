@@ -10,7 +10,7 @@ from tests.support import oracle, random_layers
 from tests.support.networks import emulate, random_array
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def run(request):
     def run(network, *arrays, **target):
         loadable = network if isinstance(network, bytes) else network.to_bytes()

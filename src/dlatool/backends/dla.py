@@ -8,7 +8,7 @@ import numpy as np
 
 from dlatool import interrupts, watchdog
 from dlatool.backends.model import Model
-from dlatool.backends.session import LayerTime
+from dlatool.backends.session import LayerTime, plain_staging
 from dlatool.errors import DeviceError, UnavailableError, about
 from dlatool.formats.descriptor import TensorDescriptor
 from dlatool.formats.layer_statistics import parse_layer_statistics
@@ -60,6 +60,9 @@ class DlaSession:
         self._results = [np.zeros((1, size), np.uint8) for size in sizes[split:]]
         # Destroying a core that has work pending can crash.
         resources.defer(self._wait)
+
+    def staging(self, runs: int) -> list[Buffers]:
+        return plain_staging(self.inputs, runs)
 
     def write(self, buffers: Sequence[Buffers], runs: int) -> None:
         self._written = buffers

@@ -22,6 +22,8 @@ class Target:
     timeout: float | None = None
     nvdla_config: str | None = None
     every_layer: bool = False
+    allocator: str | None = None
+    is_streaming: bool = True  # False for a benchmark, which runs the same samples over and over
 
     @property
     def emulated(self) -> bool:
@@ -60,14 +62,20 @@ def open_session(model: Model, target: Target) -> AbstractContextManager[Session
         return open_dla(
             model, target.core, target.device, target.timeout or DEFAULT_TIMEOUT_SECONDS
         )
-    from dlatool.backends.cpu.session import open_cpu
-
     if target.core:
         raise UnavailableError(
             f"there is no DLA core {target.core}: the {target.backend} backend emulates one core",
             "Remove --core, or run it on a Jetson.",
         )
-    return open_cpu(_graph(model, target), target.timeout)
+    graph = _graph(model, target)
+    if target.backend == "gpu":
+        from dlatool.backends.gpu.session import open_gpu
+
+        timeout = target.timeout or DEFAULT_TIMEOUT_SECONDS
+        return open_gpu(graph, target.device, target.allocator, timeout, target.is_streaming)
+    from dlatool.backends.cpu.session import open_cpu
+
+    return open_cpu(graph, target.timeout)
 
 
 def _graph(model: Model, target: Target) -> Graph:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from dlatool.nvdla.graph import Graph
 from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array, Buffers
@@ -22,6 +24,9 @@ class Session(Protocol):
     device_name: str
     capacity: int  # how many runs one `execute` can do
 
+    def staging(self, runs: int) -> list[Buffers]:
+        """Zeroed memory to pack each input into, of the kind that `write` takes fastest."""
+
     def write(self, buffers: Sequence[Buffers], runs: int) -> None:
         """Take `runs` rows of bytes for each input. They must not change until after `execute`."""
 
@@ -36,6 +41,10 @@ class Session(Protocol):
 
     def time_layers(self, dla_megahertz: int) -> list[LayerTime]:
         """Execute once more, timing each layer. The DLA counts cycles, and so needs its clock."""
+
+
+def plain_staging(inputs: Sequence[Tensor], runs: int) -> list[Buffers]:
+    return [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in inputs]
 
 
 def layer_times(graph: Graph, moments: Sequence[float]) -> list[LayerTime]:

@@ -9,7 +9,7 @@ from dlatool import messages
 from dlatool.cli import values
 
 FORMATS = ("table", "json", "yaml")
-BACKENDS = ("auto", "dla", "cpu")
+BACKENDS = ("auto", "dla", "cpu", "gpu")
 NVDLA_CONFIGS = (
     "nv_full",
     "nv_large",
@@ -123,7 +123,8 @@ backend = together(
         "--backend",
         type=click.Choice(BACKENDS),
         envvar="DLATOOL_BACKEND",
-        help="Where to run. auto is dla on a Jetson, and the cpu emulator elsewhere. "
+        help="Where to run. auto is dla on a Jetson, and the cpu emulator elsewhere; "
+        "gpu is the same emulator, much faster. "
         "[default: $DLATOOL_BACKEND or auto]",
     ),
     click.option("--device", type=values.count(0, 1023), help="The CUDA device. [default: 0]"),

@@ -20,7 +20,7 @@ from dlatool.nvdla.summary import LayerSummary, summarise
 from dlatool.tensors.layouts import Tensor, describe_bindings
 from dlatool.tensors.scales import resolve_scales
 
-_EMULATORS = ["cpu"]
+_EMULATORS = ["cpu", "gpu"]
 _TASK_KINDS = {INTERFACE_DLA: "dla", INTERFACE_CPU: "cpu"}
 
 

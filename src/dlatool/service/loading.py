@@ -52,7 +52,15 @@ def choose_target(options: BackendOptions, every_layer: bool = False) -> Target:
     if options.allocator and backend != "gpu":
         refuse_flags(["--allocator"], f"the {backend} backend has no choice of one")
     core = options.core if isinstance(options.core, int) else 0
-    return Target(backend, core, options.device, options.timeout, options.nvdla_config, every_layer)
+    return Target(
+        backend,
+        core,
+        options.device,
+        options.timeout,
+        options.nvdla_config,
+        every_layer,
+        options.allocator,
+    )
 
 
 def lock_for(target: Target, exclusive: bool) -> contextlib.AbstractContextManager[None]:

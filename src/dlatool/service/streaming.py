@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from dlatool.tensors.layouts import Tensor, unpack
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.saving import GrowingArrays
 from dlatool.units import format_bytes
+
+_PACKING_THREADS = min(8, len(os.sched_getaffinity(0)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,23 +59,42 @@ def stream(
     if short := workload.samples % workload.batch:
         messages.note(f"the last batch has {short} of {workload.batch} samples; padding it")
     outputs = _allocate(session.outputs, workload, scales)
-    capacity = min(session.capacity, workload.runs)
-    staging = [np.zeros((capacity, tensor.size_bytes), np.uint8) for tensor in session.inputs]
-    for first in range(0, workload.runs, capacity):
-        runs = min(capacity, workload.runs - first)
-        buffers = [buffer[:runs] for buffer in staging]
-        for feed, buffer in zip(feeds, buffers, strict=True):
-            feed.fill(buffer, first)
-        session.write(buffers, runs)
-        session.execute()
-        for tensor, buffer in zip(session.outputs, session.read(), strict=True):
-            _collect(outputs[tensor.name], tensor, buffer, first, scales.get(tensor.name))
-        if layers:
-            layers.append(session.read_layers())
-        progress(min((first + runs) * workload.batch, workload.samples), workload.samples)
+    # Leaving the block waits for the threads, which write to memory that the session frees.
+    with ThreadPoolExecutor(_PACKING_THREADS + 1) as pool:
+        for first, runs, buffers in _packed(session, feeds, workload.runs, pool):
+            session.write(buffers, runs)
+            session.execute()
+            for tensor, buffer in zip(session.outputs, session.read(), strict=True):
+                _collect(outputs[tensor.name], tensor, buffer, first, scales.get(tensor.name))
+            if layers:
+                layers.append(session.read_layers())
+            progress(min((first + runs) * workload.batch, workload.samples), workload.samples)
     for feed in feeds:
         feed.report()
     return outputs
+
+
+def _packed(
+    session: Session, feeds: Sequence[Feed], total: int, pool: Executor
+) -> Iterator[tuple[int, int, list[Buffers]]]:
+    """The first run, the count and the buffers of each batch. The next is packed meanwhile."""
+    capacity = min(session.capacity, total)
+    starts = range(0, total, capacity)
+    stagings = [session.staging(capacity) for _ in starts[:2]]
+
+    def pack(index: int) -> tuple[int, int, list[Buffers]]:
+        runs = min(capacity, total - starts[index])
+        buffers = [buffer[:runs] for buffer in stagings[index % 2]]
+        for feed, buffer in zip(feeds, buffers, strict=True):
+            feed.fill(buffer, starts[index], pool)
+        return starts[index], runs, buffers
+
+    ready = pack(0)
+    for index in range(1, len(starts)):
+        upcoming = pool.submit(pack, index)
+        yield ready
+        ready = upcoming.result()
+    yield ready
 
 
 def _allocate(

@@ -1,5 +1,7 @@
 """Between users' numbers and a tensor's storage type."""
 
+import threading
+
 import numpy as np
 
 from dlatool import messages
@@ -22,13 +24,14 @@ class InputConverter:
         self._clipped = 0
         self._not_numbers = 0
         self._action = ""
+        self._counting = threading.Lock()  # samples are converted on several threads
 
     @property
     def clipped_share(self) -> float:
         return self._clipped / max(1, self._seen)
 
     def convert(self, samples: Array) -> Array:
-        self._seen += samples.size
+        self._count(seen=samples.size)
         # A value too large for the arithmetic becomes infinite, and is then clipped.
         with np.errstate(all="ignore"):
             if not self._tensor.is_integer:
@@ -51,14 +54,21 @@ class InputConverter:
                 f"{self._seen:,} values) {how} the {self._dtype} range of '{name}'"
             )
 
+    def _count(self, seen: int = 0, clipped: int = 0, not_numbers: int = 0) -> None:
+        with self._counting:
+            self._seen += seen
+            self._clipped += clipped
+            self._not_numbers += not_numbers
+
     def _to_float(self, samples: Array) -> Array:
         if samples.dtype.name != self._dtype.name:
             self._action = f"converted from {samples.dtype.name} to {self._dtype}"
         converted = samples.astype(self._dtype, copy=False)
         if np.isfinite(converted).all():
             return converted
-        self._not_numbers += int(np.count_nonzero(np.isnan(converted)))
-        self._clipped += int(np.count_nonzero(np.isinf(converted)))
+        self._count(
+            clipped=int(np.isinf(converted).sum()), not_numbers=int(np.isnan(converted).sum())
+        )
         largest = np.finfo(self._dtype.name).max
         return converted.clip(-largest, largest)
 
@@ -79,7 +89,7 @@ class InputConverter:
                 "Check the step that made it.",
             )
         if low < limits.min or high > limits.max:
-            self._clipped += int(np.count_nonzero((steps < limits.min) | (steps > limits.max)))
+            self._count(clipped=int(np.count_nonzero((steps < limits.min) | (steps > limits.max))))
             steps.clip(limits.min, limits.max, out=steps)
         quantised: Array = steps.astype(self._dtype)
         return quantised

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 
 from dlatool import messages
 from dlatool.errors import FileError, UsageError
@@ -14,6 +15,9 @@ from dlatool.tensors.preprocessing import Preprocessing
 from dlatool.tensors.samples import ArraySamples, RawBuffer, Samples, open_samples
 from dlatool.tensors.sources import Matches, match_sources
 from dlatool.units import format_shape
+
+# About what a core's cache holds, since packing passes over its buffer once for each channel.
+_BYTES_PACKED_AT_ONCE = 1 << 20
 
 
 class Feed:
@@ -38,15 +42,23 @@ class Feed:
     def image_paths(self) -> list[str]:
         return [] if isinstance(self.source, RawBuffer) else self.source.paths
 
-    def fill(self, buffers: Buffers, first_run: int) -> None:
+    def fill(self, buffers: Buffers, first_run: int, pool: Executor | None = None) -> None:
         """Pack the samples of as many runs as `buffers` has rows. Its padding must be zero."""
         if isinstance(self.source, RawBuffer):
             buffers[...] = self.source.data
             return
-        assert self._converter is not None
-        start = first_run * self.tensor.batch
-        stop = min(self.count, start + len(buffers) * self.tensor.batch)
-        pack(self.tensor, self._converter.convert(self.source.read(start, stop)), buffers)
+        converter, batch = self._converter, self.tensor.batch
+        assert converter is not None
+        start = first_run * batch
+        samples = self.source.read(start, min(self.count, start + len(buffers) * batch))
+        step = max(1, _BYTES_PACKED_AT_ONCE // self.tensor.size_bytes)
+
+        def pack_from(run: int) -> None:
+            converted = converter.convert(samples[run * batch : (run + step) * batch])
+            pack(self.tensor, converted, buffers[run : run + step])
+
+        runs = range(0, len(buffers), step)
+        list(pool.map(pack_from, runs) if pool and len(runs) > 1 else map(pack_from, runs))
 
     def report(self) -> None:
         if self._converter:

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from dlatool import watchdog
 from dlatool.backends.cpu.layers import as_rows, prepare
-from dlatool.backends.session import LayerTime, layer_times
+from dlatool.backends.session import LayerTime, layer_times, plain_staging
 from dlatool.errors import DeviceError
 from dlatool.native.sysroot import Sysroot
 from dlatool.nvdla.graph import Graph
@@ -46,6 +46,9 @@ class CpuSession:
         self._buffers: Sequence[Buffers] = ()
         self._runs = 0
         self._results: list[dict[Value, Array]] = []
+
+    def staging(self, runs: int) -> list[Buffers]:
+        return plain_staging(self.inputs, runs)
 
     def write(self, buffers: Sequence[Buffers], runs: int) -> None:
         self._buffers, self._runs = buffers, runs

@@ -50,7 +50,7 @@ def open_loadable(request: BenchRequest, model: Model, stack: contextlib.ExitSta
         ["--samples"] if timing.samples and not target.emulated else [],
         "the DLA takes one batch at a time",
     )
-    targets = [replace(target, core=core) for core in _cores(request, target)]
+    targets = [replace(target, core=core, is_streaming=False) for core in _cores(request, target)]
     for each in targets:
         stack.enter_context(lock_for(each, exclusive=True))
     started = time.perf_counter()
@@ -160,7 +160,7 @@ def _input_buffers(
     session: Session, options: InputOptions, runs: int, stack: contextlib.ExitStack
 ) -> list[Buffers]:
     scales = resolve_scales(session.inputs, session.outputs, options.calib, options.scale)
-    buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in session.inputs]
+    buffers = session.staging(runs)
     if not options.input:
         if buffers:
             messages.note("no --input; using seeded random data")

@@ -58,6 +58,7 @@ def info(
     if answers["board"].error:
         warnings.append(f"cannot read the board's files: {answers['board'].error}")
     gpus, can_link = answers["gpus"].value or [], diagnosis.can_link(libraries)
+    can_emulate = bool(gpus) and can_link and libraries["nvrtc"].works
     report = InfoReport(
         machine=Machine(
             __version__,
@@ -73,7 +74,7 @@ def info(
         libraries=libraries,
         warnings=warnings,
         commands=["info", *["link"] * can_link, "inspect-module", "run", "bench", "test"],
-        backends=[*["dla"] * bool(dla.cores), "cpu"],
+        backends=[*["dla"] * bool(dla.cores), "cpu", *["gpu"] * can_emulate],
     )
     if not wanted:
         return report
