@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DIGITS := examples/digits
 
-.PHONY: demo test lint test-qemu
+.PHONY: demo test lint manual test-qemu test-board
 
 demo: $(VENV)/.installed
 	$(BIN)/dlatool run $(DIGITS)/digits.loadable --input $(DIGITS)/seven.npy \
@@ -17,6 +17,16 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# man/ and completions/, from the command tree.
+manual: $(VENV)/.installed
+	PYTHONPATH=tools $(BIN)/python -m manual
+
+# On a Jetson: make test-board LOADABLE=model.loadable
+test-board: $(VENV)/.installed
+	@test -n "$(LOADABLE)" || { echo "Name a loadable: make test-board LOADABLE=FILE" >&2; exit 2; }
+	$(BIN)/python -m pip install -q pytest
+	DLATOOL_TEST_LOADABLE="$(LOADABLE)" $(BIN)/pytest --noconftest -m hardware -vs tests/test_board.py
 
 # Optional: the dla backend on aarch64, through NVIDIA's own libcudla.
 test-qemu: $(VENV)/.installed-dev

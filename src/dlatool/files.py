@@ -11,6 +11,7 @@ from dlatool.errors import FileError, UsageError
 
 DRAFT_PREFIX = ".dlatool-"
 
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _COPY_BYTES = 1 << 20
 _HINTS = {
     errno.ENOENT: "Check the path.",
@@ -83,7 +84,7 @@ def read_text(path: str, limit: int) -> str:
 
 def decode_text(data: bytes) -> str:
     """Decode text as editors save it: UTF-8, UTF-16 or Latin-1, with any line ending."""
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+    if data[:2] in _UTF16_MARKS:
         text = data.decode("utf-16", errors="replace")
     else:
         try:
@@ -93,19 +94,50 @@ def decode_text(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def as_utf8(data: bytes) -> bytes:
+    """Without a byte-order mark. Bytes that have none are left as they are."""
+    return (
+        decode_text(data).encode()
+        if data[:2] in _UTF16_MARKS
+        else data.removeprefix(b"\xef\xbb\xbf")
+    )
+
+
 def check_output(path: str, inputs: Iterable[str]) -> None:
     """Refuse, before any work is done, a path that is an input or cannot be written."""
-    if os.path.isfile(path):
-        for source in inputs:
-            if os.path.exists(source) and os.path.samefile(path, source):
-                raise UsageError(
-                    f"the output {path} would overwrite the input {source}",
-                    "Choose another name for the output.",
-                )
-    if os.path.isdir(path):
+    check_apart([path], inputs)
+    if os.path.isdir(path) or path.endswith("/"):
         raise FileError(f"cannot write {path}: it is a folder", _HINTS[errno.EISDIR])
     if not _is_special(path):
         _check_folder(os.path.dirname(os.path.realpath(path)), path)
+
+
+def check_apart(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    """Refuse outputs that are inputs. A folder is written as arrays, and read as images."""
+    existing = {
+        _identity(path): path
+        for path in _with_contents(outputs, arrays=True)
+        if os.path.isfile(path)
+    }
+    for source in _with_contents(inputs, arrays=False) if existing else ():
+        if os.path.isfile(source) and (output := existing.get(_identity(source))):
+            raise UsageError(
+                f"the output {output} would overwrite the input {source}",
+                "Choose another name for the output.",
+            )
+
+
+def _with_contents(paths: Iterable[str], arrays: bool) -> Iterator[str]:
+    for path in dict.fromkeys(paths):
+        yield path
+        with contextlib.suppress(OSError):
+            names = (name for name in os.listdir(path) if name.endswith((".npy", ".npz")) == arrays)
+            yield from (os.path.join(path, name) for name in names)
+
+
+def _identity(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def check_output_folder(path: str) -> None:

@@ -28,6 +28,10 @@ def test_auto_never_falls_back_where_libcudla_loads(board):
     board(*RUN, fail="cudlaGetVersion:15").failed(4, "DriverNotFound")
 
 
+def test_an_open_loadable_on_a_board_is_pointed_to_the_emulators(board):
+    board(*RUN).failed(3, "cudlaErrorUmd", "--backend cpu")
+
+
 def test_auto_never_falls_back_on_a_tegra(monkeypatch):
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "", "5.15.148-tegra", "", "")))
     assert select.resolve_backend("auto") == "dla"

@@ -147,3 +147,15 @@ def test_a_ptxas_of_another_release_is_not_used(link, through_ptxas, monkeypatch
 def test_an_assembler_error_names_the_input(link, build_input, through_ptxas):
     Path("typo.ptx").write_text(Path(*build_input("solo.ptx")).read_text().replace("ret;", "rett;"))
     link("fp.ptx typo.ptx").failed(5, "cannot assemble typo.ptx", "typo.ptx:3")
+
+
+@pytest.mark.parametrize(
+    ("option", "encoding"), [("-I=inc", "utf-8"), ("-I ' inc'", "utf-8"), ("-Iinc", "utf-16")]
+)
+def test_headers_are_found_just_as_the_compiler_finds_them(link, option, encoding):
+    os.mkdir("inc")
+    Path("k.cu").write_text('#include "name.h"\nextern "C" __global__ void NAME() {}', encoding)
+    for name in ("one", "two"):
+        Path("inc/name.h").write_text(f"#define NAME {name}")
+        link(f"k.cu {option}").succeeded()
+        assert kernels_of() == {name}

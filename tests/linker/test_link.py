@@ -266,3 +266,17 @@ def test_the_example_makefile():
     tools = [f"NVCC={nvidia_tool('nvcc')}", f"DLATOOL={' '.join(DLATOOL)}"]
     subprocess.run(["make", "-C", "example", *tools], env=environment(), check=True)
     assert kernels_of("example/out.cubin") == {"_Z7convertPfi"}
+
+
+def test_an_nvcc_line(link):
+    link("-dlink -cubin -rdc=true -m64 -arch=sm_87 kernel.o scale.o -lm -lcudadevrt").succeeded()
+    link("solo.ptx -Xcompiler -fPIC").failed(2, "'-Xcompiler'")
+    link("solo.ptx", "out.o").failed(2, "--emit")
+    link("solo.ptx", "folder/").failed(3, "folder")
+
+
+@pytest.mark.parametrize(
+    "option", ["--arch ''", "-I ''", "-D ''", "--depfile ''", "-Xptxas \udcff"]
+)
+def test_empty_or_unreadable_values(link, option):
+    link(f"solo.ptx {option}").failed(2)

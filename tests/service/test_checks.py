@@ -196,7 +196,7 @@ def test_labels_follow_file_names(dlatool):
     Path("set").mkdir()
     for name in ("a.png", "b.png"):
         Path("set", name).write_bytes((DIGITS / "seven.png").read_bytes())
-    Path("labels").write_text("z.png 1\nb.png 7\nset/a.png 7\n")
+    Path("labels").write_text("file,label\nz.png 1\nb.png 7\nset\\a.png 7\nother/a.png 1\n")
     options = (
         "--std=255",
         "--calib",
@@ -205,3 +205,16 @@ def test_labels_follow_file_names(dlatool):
         "--min-accuracy=1",
     )
     dlatool("run", DIGITS / "digits.loadable", "-i", "set", *options).succeeded()
+    Path("labels").write_text("a.png 1\nb.png 7\na.png 7\n")
+    dlatool("run", DIGITS / "digits.loadable", "-i", "set", *options).failed(3, "several labels")
+
+
+def test_an_archive_must_have_every_output(dlatool):
+    model = write_identity(X.shape[1:], names=["a", "b"])
+    np.savez("x.npz", a=X, b=X)
+    np.savez("half.npz", a_out=X)
+    assert (
+        "half.npz lacks it"
+        in dlatool("run", model, "-i", "x.npz", "--expect", "half.npz").failed(1).stdout
+    )
+    dlatool("run", model, "-i", "x.npz", "--expect", "a_out=half.npz").succeeded()

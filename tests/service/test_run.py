@@ -122,3 +122,14 @@ def test_a_model_past_the_size_limit(dlatool):
     with open("model", "wb") as file:
         file.truncate(3 << 30)
     dlatool("run", "model").failed(3, "limit of 2,048 MiB")
+
+
+def test_inputs_are_protected_however_they_are_named(run, dlatool, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save("gold.npy", X)
+    run("--expect=x_out=~/gold.npy", "-o", "gold.npy").failed(2, "would overwrite")
+    os.mkdir("set")
+    Path("set/a.png").write_bytes((DIGITS / "seven.png").read_bytes())
+    dlatool("bench", *CLASSIFY[1:], "-i", "set", "--export-samples", "set/a.png").failed(
+        2, "would overwrite"
+    )

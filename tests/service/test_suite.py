@@ -187,3 +187,34 @@ def test_junit_is_written_on_interruption(board, dla_suite):
     assert process.returncode == 143
     assert junit() == {"a": [], "b": ["error"], "c": ["error"]}
     assert board.entries("call").count("cudlaDestroyDevice") == 2
+
+
+def test_defaults_are_not_lost_by_accident(suite):
+    np.save("set/near.npy", [1, 2.001])
+    write_identity((2, 1, 1), "float16", path="set/model")
+    text = "version: 1\ndefaults: {model: model, inputs: x.npy, atol: 0, bench: {iterations: 1, "
+    text += "warmup: 0, max-latency: {p99: 1us}}}\ncases:\n"
+    text += "- {name: a, expect: near.npy, exact: No, bench: false}\n"
+    text += "- {name: b, bench: {max-latency: min=1h}}"
+    assert statuses(suite(text)) == {"a": "failed", "b": "failed"}
+
+
+def test_no_case_overwrites_what_another_reads(suite):
+    suite(HEAD + "- {name: a, output: other.npy}\n- {name: b, expect: other.npy}").failed(
+        2, "overwrite"
+    )
+    suite(HEAD + "- {name: a, bench: {save-baseline: suite.yaml}}").failed(2, "overwrite")
+    suite(HEAD + "- {name: a, expct: other.npy}", "--junit", "set/other.npy").failed(2, "expct")
+    assert np.load("set/other.npy").tolist() == [1, 3]
+
+
+def test_a_broken_benchmark_does_not_hide_a_failed_check(suite):
+    outcome = suite(HEAD + "- {name: a, expect: other.npy, bench: {baseline: absent}}").failed(3)
+    assert "would pass" in outcome.json["cases"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    "keys", ["output: y.txt", "backend: dla, dump-layers: d", "bench: {save-baseline: no/b}"]
+)
+def test_check_finds_what_a_run_would_refuse(suite, keys):
+    assert statuses(suite(HEAD + f"- {{name: a, {keys}}}", "--check")) == {"a": "error"}

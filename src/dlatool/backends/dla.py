@@ -9,7 +9,7 @@ import numpy as np
 from dlatool import interrupts, watchdog
 from dlatool.backends.model import Model
 from dlatool.backends.session import LayerTime, plain_staging
-from dlatool.errors import DeviceError, UnavailableError, about
+from dlatool.errors import DeviceError, DlatoolError, FileError, UnavailableError, about
 from dlatool.formats.descriptor import TensorDescriptor
 from dlatool.formats.layer_statistics import parse_layer_statistics
 from dlatool.messages import counted
@@ -17,6 +17,7 @@ from dlatool.native.cuda import Context, Stream
 from dlatool.native.cuda_errors import CudaFailure
 from dlatool.native.cudla import Core, Cudla
 from dlatool.native.resources import Resources, driver_stuck, setup_limit
+from dlatool.nvdla.program import read_program
 from dlatool.tensors.layouts import describe_tensors
 from dlatool.tensors.placement import Array, Buffers
 
@@ -45,7 +46,7 @@ class DlaSession:
         )
         self._core.set_timeout(timeout)
         with about(model.path):
-            self._core.load(model.data)
+            _load(self._core, model)
             self.inputs = describe_tensors(_with_full_names(self._core.inputs(), model), "input")
             self.outputs = describe_tensors(_with_full_names(self._core.outputs(), model), "output")
         sizes = [tensor.size_bytes for tensor in (*self.inputs, *self.outputs)]
@@ -159,6 +160,18 @@ def open_dla(model: Model, core: int, device: int, timeout: float) -> Iterator[D
         with resources.acquiring("loading the model"):
             session = DlaSession(model, core, device, timeout, resources)
         yield session
+
+
+def _load(core: Core, model: Model) -> None:
+    try:
+        core.load(model.data)
+    except FileError as error:
+        with contextlib.suppress(DlatoolError):
+            read_program(model.require_loadable())
+            error.hint = (
+                "It is for the open NVDLA, and not for a Jetson's DLA. Use --backend cpu or gpu."
+            )
+        raise
 
 
 def count_cores(timeout: float) -> int:

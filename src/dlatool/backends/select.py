@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dlatool import messages
 from dlatool.backends.model import DAMAGED_HINT, Model
 from dlatool.backends.session import Session
-from dlatool.errors import UnavailableError, UsageError, about
+from dlatool.errors import UnavailableError, about
 from dlatool.native import libraries
 from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS
 from dlatool.native.tegra import sign_of_tegra
@@ -54,11 +54,6 @@ def open_session(model: Model, target: Target) -> AbstractContextManager[Session
     if target.backend == "dla":
         from dlatool.backends.dla import open_dla
 
-        if target.every_layer:
-            raise UsageError(
-                "--dump-layers needs an emulator: the DLA does not show its layers' outputs",
-                "Add --backend cpu, or remove --dump-layers.",
-            )
         return open_dla(
             model, target.core, target.device, target.timeout or DEFAULT_TIMEOUT_SECONDS
         )

@@ -24,6 +24,24 @@ _EXAMPLES = [
         "dlatool link a.o -L build -l filters --arch 87 --arch 110 -o out.fatbin",
     ),
 ]
+ARCH_NAMES = (
+    "orin",
+    "xavier",
+    "thor",
+    "native",
+    "sm_72",
+    "sm_75",
+    "sm_80",
+    "sm_86",
+    "sm_87",
+    "sm_89",
+    "sm_90",
+    "sm_100",
+    "sm_110",
+    "sm_120",
+)
+_ALWAYS_SO = ("-dlink", "--device-link", "-rdc=true", "-m64")
+_NVCC_FLAGS = {f"-{kind}": f"--emit={kind}" for kind in ("cubin", "ptx", "fatbin")}
 _RESPONSE_FILES = "dlatool.response_files"
 
 
@@ -33,13 +51,18 @@ class _WithResponseFiles(WithExamples):
             from dlatool.cli.response_files import expand
 
             args = expand(args, ctx.meta.setdefault(_RESPONSE_FILES, []))
-        return super().parse_args(ctx, args)
+        # So that an `nvcc -dlink` line needs little editing.
+        return super().parse_args(
+            ctx, [_NVCC_FLAGS.get(each, each) for each in args if each not in _ALWAYS_SO]
+        )
 
 
 def _split(
     _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
 ) -> tuple[str, ...]:
     """At commas, as nvcc does, but not inside a demangled name's brackets."""
+    if "" in given or not all(value.isprintable() for value in given):
+        raise click.BadParameter("it is empty, or is not text")
     parts = ([value] if "<" in value or "(" in value else value.split(",") for value in given)
     return tuple(part for each in parts for part in each if part)
 
@@ -96,21 +119,17 @@ def _float_mode(name: str, text: str) -> options.Decorator:
     "-L",
     "library_folders",
     multiple=True,
-    type=values.PATH,
-    metavar="DIR",
+    type=values.SEARCH_FOLDER,
     help="Look for libraries here.",
 )
 @click.option(
     "-I",
     "include",
     multiple=True,
-    type=values.PATH,
-    metavar="DIR",
+    type=values.SEARCH_FOLDER,
     help="Look for a source's headers here.",
 )
-@click.option(
-    "-D", "define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro for sources."
-)
+@click.option("-D", "define", multiple=True, type=values.MACRO, help="Define a macro for sources.")
 @_nvcc(
     "std", type=click.Choice(["c++11", "c++14", "c++17", "c++20"]), help="The dialect of sources."
 )

@@ -50,7 +50,7 @@ def run_command(arguments: Sequence[str]) -> int:
         messages.tell(bare.format_message())
         return errors.UsageError.exit_code
     except (Exception, KeyboardInterrupt) as raised:
-        error = _as_error(raised)
+        error = _as_error(raised, arguments)
         show_error(error, output_format)
         return error.exit_code
 
@@ -65,8 +65,15 @@ def requested_format(arguments: Sequence[str]) -> str:
     return chosen
 
 
-def _as_error(raised: BaseException) -> errors.DlatoolError:
+def _as_error(raised: BaseException, arguments: Sequence[str]) -> errors.DlatoolError:
     if isinstance(raised, click.UsageError):
         command = raised.ctx.command_path if raised.ctx else "dlatool"
-        return errors.UsageError(raised.format_message(), f"See `{command} --help`.")
+        message = raised.format_message()
+        if isinstance(raised, click.NoSuchOption) and len(short := raised.option_name) == 2:
+            # click names only the first letter of a flag such as nvcc's -Xcompiler.
+            message = (
+                "No such option "
+                f"'{next((each for each in arguments if each.startswith(short)), short)}'."
+            )
+        return errors.UsageError(message, f"See `{command} --help`.")
     return errors.explain(raised)

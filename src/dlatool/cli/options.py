@@ -163,12 +163,11 @@ kernel = together(
         "-I",
         "--include",
         multiple=True,
-        type=values.PATH,
-        metavar="DIR",
+        type=values.SEARCH_FOLDER,
         help="Look for a source's headers here.",
     ),
     click.option(
-        "-D", "--define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro for a source."
+        "-D", "--define", multiple=True, type=values.MACRO, help="Define a macro for a source."
     ),
 )
 

@@ -1,12 +1,15 @@
 """@FILE arguments."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 
 from dlatool import files
 from dlatool.errors import UsageError
 
+# As in a shell, a comment starts only at the start of a word.
+_QUOTED_OR_COMMENT = r"""('[^'\n]*'|"[^"\n]*")|(?<!\S)#.*"""
 _MAX_BYTES = 16 << 20
 _MAX_FILES = 256
 
@@ -30,11 +33,11 @@ def expand(arguments: Sequence[str], read: list[str]) -> list[str]:
 
 def _arguments_in(path: str) -> list[str]:
     text = files.read_text(path, _MAX_BYTES).rstrip("\0\x1a").replace("\u00a0", " ")
-    lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
+    uncommented = re.sub(_QUOTED_OR_COMMENT, lambda found: found[1] or "", text)
     try:
         if "\0" in text:
             raise ValueError("it is not text")
-        return shlex.split("\n".join(lines).replace("\\\n", " "))
+        return shlex.split(uncommented.replace("\\\n", " "))
     except ValueError as error:
         raise UsageError(
             f"cannot read the arguments in {path}: {error}", "Quote them as in a shell."

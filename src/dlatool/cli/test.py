@@ -48,7 +48,7 @@ def test(output_format: str | None, **params: Any) -> int:
     """
     from dlatool.service.suite.runner import SuiteRequest, run_suite
 
-    grammars = _grammar(run.run, run.request_from), _grammar(bench.bench, bench.request_from)
+    grammars = grammar_of(run.run, run.request_from), grammar_of(bench.bench, bench.request_from)
     report = run_suite(options.record(SuiteRequest, params), *grammars)
 
     def view() -> str:
@@ -60,7 +60,9 @@ def test(output_format: str | None, **params: Any) -> int:
     return report.exit_code
 
 
-def _grammar(command: click.Command, request_from: Callable[[Mapping[str, Any]], Any]) -> "Grammar":
+def grammar_of(
+    command: click.Command, request_from: Callable[[Mapping[str, Any]], Any]
+) -> "Grammar":
     from dlatool.service.suite.reading import Grammar
 
     def parse(arguments: list[str]) -> Any:

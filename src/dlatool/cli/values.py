@@ -12,6 +12,7 @@ from dlatool.errors import UsageError
 
 STATISTICS = ("min", "median", "mean", "p90", "p95", "p99", "max")
 
+_LEAST_DIVISOR = 1e-15
 _UNBOUNDED = 1 << 40
 
 
@@ -23,8 +24,6 @@ class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not isinstance(value, str):
-            return value
         try:
             return self._parse(value)
         except (UsageError, ValueError) as error:
@@ -68,11 +67,14 @@ def _positive_duration(text: str) -> float:
 
 
 def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(_finite(part) for part in text.split(","))
+    numbers = tuple(_finite(part) for part in text.split(","))
+    if max(map(abs, numbers)) > 1 / _LEAST_DIVISOR:
+        raise UsageError("it is far outside the range of any pixel")
+    return numbers
 
 
 def _divisors(text: str) -> tuple[float, ...]:
-    if 0 in (numbers := _numbers(text)):
+    if min(map(abs, numbers := _numbers(text))) < _LEAST_DIVISOR:
         raise UsageError("pixels cannot be divided by zero")
     return numbers
 
@@ -104,6 +106,17 @@ def _latency_limit(text: str) -> tuple[str, float]:
     return statistic, _positive_duration(limit)
 
 
+def _not_empty(text: str) -> str:
+    if not text:
+        raise UsageError("it is empty; is a variable unset?")
+    return text
+
+
+def _after_a_flag(text: str) -> str:
+    """As a compiler reads what follows -I, which may be -I=DIR."""
+    return _not_empty(text.strip().removeprefix("=").strip())
+
+
 def _shard(text: str) -> tuple[int, int]:
     index, slash, total = text.partition("/")
     if not slash:
@@ -112,7 +125,9 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 # The services check files, so that a missing one is exit 3 and not click's exit 2.
-PATH = click.Path(readable=False)
+PATH = Parsed("PATH", _not_empty)
+SEARCH_FOLDER = Parsed("DIR", _after_a_flag)
+MACRO = Parsed("NAME[=VALUE]", _after_a_flag)
 DURATION = Parsed("TIME", units.parse_duration)
 POSITIVE_DURATION = Parsed("TIME", _positive_duration)
 MEANS = Parsed("M[,M,M]", _numbers)

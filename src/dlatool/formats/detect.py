@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from dlatool.errors import FileError
+from dlatool.files import as_utf8
 
 HEAD_BYTES = 65_536
 
@@ -110,9 +111,7 @@ def _device_code(head: bytes) -> Kind | None:
 
 
 def _is_ptx(head: bytes) -> bool:
-    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        head = head.decode("utf-16", errors="replace").encode()
-    rest = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    rest = as_utf8(head).lstrip()
     while rest[:2] in (b"//", b"/*"):
         rest = rest[2:].partition(b"\n" if rest[:2] == b"//" else b"*/")[2].lstrip()
     return rest.startswith(b".version")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from dlatool.files import as_utf8
 from dlatool.formats.arch import parse_arch
 from dlatool.formats.binary import FormatError
 from dlatool.formats.device_code import Kernel, Module, Parameter, Symbol
@@ -19,9 +20,7 @@ _OPAQUE_TYPE_BYTES = 8
 
 def normalise_ptx(data: bytes) -> bytes:
     """PTX as every assembler takes it, however an editor or NVRTC saved it. Lines stay put."""
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        data = data.decode("utf-16", errors="replace").encode()
-    data = data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0").replace(b"\r\n", b"\n")
+    data = as_utf8(data).rstrip(b"\0").replace(b"\r\n", b"\n")
     if b"\0" in data:
         raise FormatError(
             "it has a NUL byte in the middle, after which everything would be dropped",

@@ -18,6 +18,7 @@ _NEWER_LINKER = (
     "or rebuild the input with an older nvcc."
 )
 _HINTS = (
+    (r"redefinition of (argument|keyword)", "Remove that option from -Xptxas: dlatool sets it."),
     (r"Unsupported \.version|newer version|bad input|OUTDATED", _NEWER_LINKER),
     (
         r"max regcount",

@@ -51,7 +51,10 @@ class _Scan:
         self._by_macro: set[tuple[str, str]] = set()
 
     def read(self, path: str, data: bytes) -> None:
-        folder, text = os.path.dirname(path), re.sub(r"\\[ \t]*\r?\n", "", os.fsdecode(data))
+        folder, text = (
+            os.path.dirname(path),
+            re.sub(r"\\[ \t]*\r?\n", "", os.fsdecode(files.as_utf8(data))),
+        )
         uncommented = re.sub(
             _BLOCK_COMMENT_OR_LITERAL, lambda found: found[1] or " ", text, flags=re.DOTALL
         )

@@ -31,19 +31,28 @@ def read_input(path: str) -> Input:
 
 def as_input(path: str, data: bytes) -> Input:
     kind = _kind_of(path, data)
+    if kind == "source":
+        # Here, so that the search for its headers and the compiler see the same text.
+        data = files.as_utf8(data)
     return Input(path, kind, data, tuple(_members(path, data)) if kind == "archive" else (), path)
 
 
 def find_static_library(name: str, folders: Sequence[str]) -> str | None:
-    """The file that -l NAME means, or None if it is only a shared library, with no code to link."""
+    """The file that -l NAME means, or None if it is for the host alone, as a shared library is."""
     searched = [*folders, *(folder for folder, _ in toolkit.library_folders())]
     file_name = name[1:] if name.startswith(":") else f"lib{name}.a"
     for folder in searched:
         if os.path.isfile(path := os.path.join(folder, file_name)):
-            return path
+            return None if _is_linker_script(path) else path
     if any(os.path.isfile(os.path.join(folder, f"lib{name}.so")) for folder in searched):
         return None
     raise FileError(f"cannot find {file_name} for -l{name}", "Name its folder with -L.")
+
+
+def _is_linker_script(path: str) -> bool:
+    """As glibc's libm.a is."""
+    with files.reporting("read", path), open(path, "rb") as file:
+        return detect.identify(file.read(detect.HEAD_BYTES)) == detect.TEXT
 
 
 def _kind_of(name: str, data: bytes) -> str:

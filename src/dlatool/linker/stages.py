@@ -45,20 +45,9 @@ def compile_sources(
 
     def task(code: Code) -> _Task:
         source_key = job.source_keys[code.name]
-        text = (
-            files.decode_text(code.data).encode()
-            if code.data[:2] in (b"\xff\xfe", b"\xfe\xff")
-            else code.data
-        )
-        if b"\0" in text:
+        if b"\0" in code.data:
             raise FileError(f"{code.name} is not text: it has a NUL byte", "Check the file.")
-        work = partial(
-            compilers.compile_source,
-            nvrtc.path,
-            text.removeprefix(b"\xef\xbb\xbf"),
-            code.name,
-            flags,
-        )
+        work = partial(compilers.compile_source, nvrtc.path, code.data, code.name, flags)
         return _Task(
             code, source_key and key_of("nvrtc", source_key, flags), work, partial(_compiled, code)
         )

@@ -96,7 +96,7 @@ def _input_paths(request: LinkRequest) -> tuple[list[str], list[str]]:
         if path := find_static_library(name, request.library_folders):
             paths.append(path)
         else:
-            warnings.append(f"-l{name} is a shared library, which holds no device code to link")
+            warnings.append(f"-l{name} is a library for the host, with no device code")
     if not paths:
         raise UsageError("there are no inputs", "Name the PTX, LTO-IR, objects or sources to link.")
     return paths, warnings
@@ -105,6 +105,11 @@ def _input_paths(request: LinkRequest) -> tuple[list[str], list[str]]:
 def _settled_options(request: LinkRequest) -> LinkOptions:
     archs = tuple(dict.fromkeys(map(resolve_arch, request.arch)))
     extension = os.path.splitext(request.output)[1][1:].lower()
+    if extension in ("o", "obj", "a", "so", "ltoir") and not request.emit:
+        raise UsageError(
+            f"dlatool does not write .{extension} files",
+            "Name it *.cubin, *.ptx or *.fatbin, or give --emit.",
+        )
     by_count = "fatbin" if len(archs) > 1 else "cubin"
     emit = request.emit or (extension if extension in ("cubin", "ptx", "fatbin") else by_count)
     if len(archs) > 1 and emit != "fatbin":

@@ -1,7 +1,8 @@
 """The first steps of every command that runs a loadable or a kernel."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Sequence
 
 from dlatool import files, messages
 from dlatool.backends.model import Model, parse_model
@@ -20,6 +21,7 @@ from dlatool.service.requests import (
 )
 from dlatool.tensors.feeds import Feed, open_feeds
 from dlatool.tensors.layouts import Tensor
+from dlatool.tensors.names import readings_of
 from dlatool.tensors.preprocessing import Preprocessing
 
 
@@ -49,8 +51,7 @@ def choose_target(options: BackendOptions, every_layer: bool = False) -> Target:
     backend = resolve_backend(options.backend)
     if options.backend == "auto" and backend == "cpu":
         messages.note("this machine has no DLA; using the cpu backend, an emulator")
-    if options.allocator and backend != "gpu":
-        refuse_flags(["--allocator"], f"the {backend} backend has no choice of one")
+    check_backend_flags(backend, options, every_layer)
     core = options.core if isinstance(options.core, int) else 0
     return Target(
         backend,
@@ -61,6 +62,16 @@ def choose_target(options: BackendOptions, every_layer: bool = False) -> Target:
         every_layer,
         options.allocator,
     )
+
+
+def check_backend_flags(backend: str, options: BackendOptions, every_layer: bool) -> None:
+    if options.allocator and backend in ("dla", "cpu"):
+        refuse_flags(["--allocator"], f"the {backend} backend has no choice of one")
+    if every_layer and backend == "dla":
+        raise UsageError(
+            "--dump-layers needs an emulator: the DLA does not show its layers' outputs",
+            "Add --backend cpu, or remove --dump-layers.",
+        )
 
 
 def lock_for(target: Target, exclusive: bool) -> contextlib.AbstractContextManager[None]:
@@ -81,8 +92,8 @@ def feeds_for(
     return open_feeds(tensors, options.input, scales, options.layout, preprocessing, stack)
 
 
-def files_read_by(request: RunRequest | BenchRequest) -> list[str]:
-    """Every path that the request can mean as an input, for its outputs to stay clear of."""
+def files_read_by(request: RunRequest | BenchRequest, folder: str = "") -> list[str]:
+    """Every path that the request can mean as an input, for outputs to stay clear of."""
     named: list[str | None] = [
         request.model,
         request.inputs.calib,
@@ -93,11 +104,15 @@ def files_read_by(request: RunRequest | BenchRequest) -> list[str]:
         named += [*request.checks.expect, request.checks.labels]
     else:
         named.append(request.gates.baseline)
-    return [path for argument in named if argument for path in _readings(argument)]
+    return [
+        os.path.join(folder, path)
+        for argument in named
+        if argument
+        for path in readings_of(argument)
+    ]
 
 
-def _readings(argument: str) -> Iterable[str]:
-    return (
-        argument[start:]
-        for start in (0, *(at + 1 for at, char in enumerate(argument) if char == "="))
-    )
+def files_written_by(request: RunRequest | BenchRequest) -> list[str]:
+    if isinstance(request, RunRequest):
+        return [path for path in (request.output, request.dump_layers) if path]
+    return [path for path in (request.save_baseline, request.export_samples) if path]

@@ -41,6 +41,7 @@ Source = StoredArray | ImageFolder | OtherFile
 @dataclass(slots=True)
 class Matches:
     sources: dict[str, Source] = field(default_factory=dict)
+    whole_archives: list[str] = field(default_factory=list)  # given without a NAME=
     unknown_names: list[str] = field(default_factory=list)  # typed as NAME=FILE
     extra_arrays: dict[str, list[str]] = field(default_factory=dict)  # for each .npz, by path
 
@@ -67,6 +68,7 @@ def match_sources(
         opened = _open(path, stack)
         if isinstance(opened, Archive):
             keys = _archive_keys(opened, [name] if name else names)
+            matches.whole_archives += [] if name else [path]
             # With NAME=, the user has picked one array, and the others are not theirs to use.
             others = [] if name and keys else opened.names
             matches.extra_arrays[path] = [key for key in others if key not in keys.values()]

@@ -18,7 +18,7 @@ from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Readings
 from dlatool.service.bench.subjects import Subject, open_device_code, open_loadable
 from dlatool.service.bench.timing import Measurement, measure
-from dlatool.service.loading import files_read_by, read_subject, refuse_flags
+from dlatool.service.loading import files_read_by, files_written_by, read_subject, refuse_flags
 from dlatool.service.render.documents import report_document
 from dlatool.service.reports import Progress, no_progress
 from dlatool.service.requests import BenchRequest
@@ -31,8 +31,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
     check_request(request)
     baseline, root = gates.read_baseline(request.gates), Sysroot(request.sysroot)
     file = read_subject(request)
-    destinations = [path for path in (request.save_baseline, request.export_samples) if path]
-    for path in destinations:
+    for path in files_written_by(request):
         files.check_output(path, files_read_by(request))
     with contextlib.ExitStack() as scratch:
         log = None

@@ -101,7 +101,7 @@ def judge(
 def _parse(path: str, document: Any) -> Baseline:
     if document["schema_version"] != SCHEMA_VERSION:
         raise FileError(
-            f"{path} has schema_version {document['schema_version']}, and this dlatool knows "
+            f"{path} has schema_version {document['schema_version']!r}, and this dlatool knows "
             f"{SCHEMA_VERSION}",
             "Upgrade dlatool.",
         )

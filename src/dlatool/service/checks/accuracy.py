@@ -3,12 +3,12 @@
 import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool import files
+from dlatool import files, messages
 from dlatool.errors import FileError, about
 from dlatool.formats import detect
 from dlatool.messages import counted
@@ -79,25 +79,33 @@ def _from_array(array: Array) -> Array:
         array.size != max(array.shape, default=1)
         or not (np.isfinite(array) & (array == np.round(array))).all()
     ):
-        raise FileError("it is not a list of whole numbers")
+        raise FileError("it is not a list of class numbers; for one-hot labels, save their argmax")
     return array.ravel().clip(-1e9, 1e9).astype(np.int64)
 
 
 def _from_text(text: str, image_paths: Sequence[str]) -> Array:
-    names, labels = [], []
+    by_file: dict[str, list[tuple[list[str], int]]] = {}
+    labels: list[int] = []
     for number, raw_line in enumerate(text.split("\n"), 1):
         line = raw_line.strip(" \t,;\0\x1a\u00a0")
         if not line or line.startswith("#"):
             continue
         last = max(line.rfind(separator) for separator in " \t,;") + 1
         name, label = line[:last].strip(" \t,;\"'"), _whole_number(line[last:].strip("\"'"))
+        if label is None and not labels and name and not re.search(r"\d", line):
+            continue  # a table's heading
+        parts = re.split(r"[/\\]", name)[::-1]
         # With a number in both columns, either could be the class.
         if label is None or re.fullmatch(r"[\d\s,;.]+", name):
             raise FileError(f"line {number} is not a class number: {line[:60]}")
-        names.append(os.path.basename(name))
+        by_file.setdefault(parts[0], []).append((parts, label))
         labels.append(label)
-    if any(names) and image_paths:
-        return _by_file_name(dict(zip(names, labels, strict=True)), image_paths)
+    if image_paths and by_file.keys() - {""}:
+        if len(labels) > len(image_paths):
+            messages.note(
+                f"there are {len(labels):,} labels for {counted(len(image_paths), 'image')}"
+            )
+        labels = [_label_of(path, by_file) for path in image_paths]
     return np.array(labels, np.int64)
 
 
@@ -108,8 +116,21 @@ def _whole_number(text: str) -> int | None:
     return int(float(text)) if float(text).is_integer() else None
 
 
-def _by_file_name(labels: dict[str, int], image_paths: Sequence[str]) -> Array:
-    names = [os.path.basename(path) for path in image_paths]
-    if missing := [name for name in names if name not in labels]:
-        raise FileError(f"it has no label for {missing[0]}", "Add a line for each image.")
-    return np.array([labels[name] for name in names], np.int64)
+def _label_of(path: str, by_file: Mapping[str, list[tuple[list[str], int]]]) -> int:
+    """Of the lines with an image's file name, those that share most of its folders decide."""
+    parts = os.path.abspath(path).split("/")[::-1]
+    shared = [(_common_length(parts, named), label) for named, label in by_file.get(parts[0], [])]
+    best = {label for length, label in shared if length == max(shared)[0]}
+    if len(best) != 1:
+        raise FileError(
+            f"it has {'several labels' if best else 'no label'} for {parts[0]}",
+            "Give one line for each image.",
+        )
+    return best.pop()
+
+
+def _common_length(one: list[str], other: list[str]) -> int:
+    differences = (
+        at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]
+    )
+    return next(differences, min(len(one), len(other)))

@@ -60,6 +60,7 @@ class Checker:
         stack: contextlib.ExitStack,
     ) -> None:
         self._options = options
+        self.outputs = list(planned)
         self._references: dict[str, Array] = {}
         self.misfits: list[Comparison] = []
         if options.expect:
@@ -100,7 +101,14 @@ class Checker:
                 self._references[name] = _read_reference(source, name, planned[name])
             except ShapeError as error:
                 self.misfits.append(Comparison(name, False, [f"wrong shape: {error}"]))
-        if unchecked := [name for name in names if name not in matches.sources]:
+        unchecked = [name for name in names if name not in matches.sources]
+        if matches.whole_archives:
+            hint = (
+                f"{matches.whole_archives[0]} lacks it; to check some outputs alone, "
+                "write NAME=FILE"
+            )
+            self.misfits += [Comparison(name, False, [hint]) for name in unchecked]
+        elif unchecked:
             messages.warn(f"there is no reference for {messages.quoted(unchecked)}")
 
 

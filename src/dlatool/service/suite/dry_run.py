@@ -4,16 +4,18 @@ import contextlib
 
 import numpy as np
 
+from dlatool import files
 from dlatool.backends.model import Model
 from dlatool.errors import FileError, about
 from dlatool.service.bench.gates import read_baseline
 from dlatool.service.checks.checker import Checker
-from dlatool.service.loading import read_subject
+from dlatool.service.loading import check_backend_flags, files_written_by, read_subject
 from dlatool.service.requests import RunRequest
 from dlatool.service.run import Preparation
 from dlatool.service.run_kernel import kernel_job, planned_outputs
 from dlatool.service.suite.reading import Case
 from dlatool.tensors.layouts import describe_bindings
+from dlatool.tensors.saving import Destination
 from dlatool.tensors.scales import resolve_scales
 
 
@@ -22,6 +24,8 @@ def check_case(case: Case) -> None:
         _check(case.run, needs_inputs=True)
     if timed := case.bench:
         read_baseline(timed.gates)
+        for path in files_written_by(timed):
+            files.check_output(path, [])
         _check(
             RunRequest(timed.model, timed.where, timed.inputs, timed.launch),
             bool(timed.inputs.input),
@@ -32,11 +36,17 @@ def _check(request: RunRequest, needs_inputs: bool) -> None:
     subject = read_subject(request)
     with contextlib.ExitStack() as stack:
         if isinstance(subject, Model):
+            check_backend_flags(
+                request.where.backend, request.where, request.dump_layers is not None
+            )
             checker = _check_loadable(request, subject, needs_inputs, stack)
         else:
             job = kernel_job(subject, request.launch, request.where, gpu=None)
             checker = Checker(request.checks, planned_outputs(job), [], stack)
-    for misfit in checker.misfits if checker else ():
+    if checker is None:
+        return
+    Destination(request.output, checker.outputs, [])
+    for misfit in checker.misfits:
         raise FileError(f"'{misfit.name}': {misfit.hints[0]}", "Correct the reference.")
 
 

@@ -1,7 +1,9 @@
 """A suite's results as JUnit XML."""
 
+import os
 from xml.etree import ElementTree
 
+from dlatool import files
 from dlatool.messages import printable
 from dlatool.service.suite.report import CaseResult, SuiteReport
 
@@ -23,6 +25,14 @@ def junit_document(report: SuiteReport) -> bytes:
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return document + b"\n"
+
+
+def may_replace(path: str) -> bool:
+    """While a suite cannot be read its inputs are unknown, so only old results may go."""
+    if not os.path.isfile(path):
+        return True
+    with files.reporting("read", path), open(path, "rb") as file:
+        return file.read(5) in (b"", b"<?xml", b"<test")
 
 
 def _testcase(case: CaseResult, suite: str) -> ElementTree.Element:

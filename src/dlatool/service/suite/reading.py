@@ -171,8 +171,23 @@ class _CaseReader:
         merged: Keys = {}
         for node in nodes:
             given = {} if isinstance(node.value, str) else _mapping(node, "`bench`")
+            limits = [keys["max-latency"] for keys in (merged, given) if "max-latency" in keys]
             merged = _applicable(merged, given) | given
+            if len(limits) == 2:
+                # A limit on one statistic must not drop the default limit on another.
+                merged["max-latency"] = Node(
+                    limits[1].line, _limits(limits[0]) | _limits(limits[1])
+                )
         return merged
+
+
+def _limits(node: Node) -> Keys:
+    """A `max-latency` by statistic, in whichever form it was written."""
+    texts = (
+        argument.removeprefix("--max-latency=")
+        for argument in _arguments("max-latency", node, "many")
+    )
+    return {text.partition("=")[0]: Node(node.line, text.partition("=")[2]) for text in texts}
 
 
 def _applicable(defaults: Keys, own: Keys) -> Keys:
@@ -183,7 +198,7 @@ def _applicable(defaults: Keys, own: Keys) -> Keys:
     if "labels" not in defaults | own:
         dropped.append("min-accuracy")
     for one, others in (("exact", ("atol", "rtol")), ("iterations", ("duration",))):
-        if one in own and own[one].value not in (None, "false"):
+        if one in own and (one != "exact" or _switch(own[one])):
             dropped += others
         if any(other in own for other in others):
             dropped.append(one)

@@ -12,10 +12,10 @@ from dlatool.errors import DeviceError, DlatoolError, UnavailableError, UsageErr
 from dlatool.native.isolated import run_isolated
 from dlatool.service.bench.bench import bench
 from dlatool.service.info.gather import info
-from dlatool.service.loading import files_read_by
+from dlatool.service.loading import files_read_by, files_written_by
 from dlatool.service.run import run
 from dlatool.service.suite.dry_run import check_case
-from dlatool.service.suite.junit import junit_document
+from dlatool.service.suite.junit import junit_document, may_replace
 from dlatool.service.suite.reading import Case, Grammar, Suite, read_suite
 from dlatool.service.suite.report import CaseResult, SuiteReport
 
@@ -43,14 +43,10 @@ def run_suite(request: SuiteRequest, run_grammar: Grammar, bench_grammar: Gramma
         cases = _selected(suite.cases, request)
     except DlatoolError as error:
         # Or CI would show the results of an earlier run.
-        _finish(request, [CaseResult.of_error(request.suite, error)])
+        if request.junit and may_replace(request.junit):
+            _finish(request, [CaseResult.of_error(request.suite, error)])
         raise
-    if request.junit:
-        requests = (each for case in suite.cases for each in (case.run, case.bench) if each)
-        files.check_output(
-            request.junit,
-            (os.path.join(suite.folder, path) for each in requests for path in files_read_by(each)),
-        )
+    _check_outputs(suite, request)
     results: list[CaseResult] = []
     try:
         _check_requirements(suite, request)
@@ -62,6 +58,19 @@ def run_suite(request: SuiteRequest, run_grammar: Grammar, bench_grammar: Gramma
             CaseResult.of_error(case.name, explain(raised)) for case in cases[len(results) :]
         ]
     return _finish(request, results)
+
+
+def _check_outputs(suite: Suite, request: SuiteRequest) -> None:
+    """No case may write what any case reads: that could replace a reference before it is used."""
+    requests = [each for case in suite.cases for each in (case.run, case.bench) if each]
+    read = [
+        request.suite,
+        *(path for each in requests for path in files_read_by(each, suite.folder)),
+    ]
+    written = [
+        os.path.join(suite.folder, path) for each in requests for path in files_written_by(each)
+    ]
+    files.check_apart([*written, *filter(None, [request.junit])], read)
 
 
 def _finish(request: SuiteRequest, results: list[CaseResult]) -> SuiteReport:
@@ -133,4 +142,9 @@ def _in_child(case: Case, folder: str, only_check: bool) -> CaseResult:
         check_case(case)
         return CaseResult(case.name, "valid")
     ran = run(case.run) if case.run else None
-    return CaseResult.of_reports(case.name, ran, bench(case.bench) if case.bench else None)
+    try:
+        return CaseResult.of_reports(case.name, ran, bench(case.bench) if case.bench else None)
+    except DlatoolError as error:
+        # What the run found must not be lost with the benchmark.
+        message = "\n".join([error.message, *(ran.failures() if ran else [])])
+        return replace(CaseResult.of_error(case.name, error), message=message, run=ran)

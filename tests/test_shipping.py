@@ -1,0 +1,98 @@
+"""The project as a new user meets it: the README, the wheel, and the tests for a board."""
+
+import email
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.doubles.build import double_model, tensor
+from tests.support.commands import DLATOOL, ROOT, environment
+
+README = (ROOT / "README.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder],
+        cwd=ROOT,
+        check=True,
+    )
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
+        yield archive
+
+
+def test_the_readmes_commands():
+    Path("examples").symlink_to(ROOT / "examples")
+    transcript = "".join(re.findall(r"```console\n(.*?)```", README, re.DOTALL))
+    steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
+    assert [command.split()[1] for command, _ in steps] == ["run", "link", "info"]
+    for command, shown in steps:
+        script = f'dlatool() {{ {" ".join(DLATOOL)} "$@"; }}; {command}'
+        settings = environment(DLATOOL_BACKEND="cpu")
+        printed = subprocess.check_output(["bash", "-c", script], env=settings, text=True)
+        # What link and info print depends on the machine, so only their labels are held to.
+        for line in shown.splitlines():
+            if line.strip() and line != "...":
+                assert (line if command.split()[1] == "run" else line[:5]) in printed
+
+
+def test_links_lead_somewhere_and_every_page_is_listed():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in README] == []
+
+
+def test_the_wheel_has_the_kernels_and_the_manual(wheel):
+    names = {re.sub(r"^dlatool-[\d.]+\.data/data/", "", name) for name in wheel.namelist()}
+    kernels = {str(path.relative_to(ROOT / "src")) for path in ROOT.glob("src/**/*.cu*")}
+    shared = {
+        "man/man1/dlatool-run.1",
+        "bash-completion/completions/dlatool",
+        "zsh/site-functions/_dlatool",
+    }
+    assert kernels | {f"share/{name}" for name in shared} <= names
+
+
+@pytest.mark.parametrize(
+    ("kernel", "gets_wheels"),
+    [("5.15.148-tegra", False), ("6.8.12-1021-tegra", False), ("6.8.0-generic", True)],
+)
+def test_a_jetson_gets_none_of_nvidias_library_wheels(wheel, kernel, gets_wheels):
+    metadata = email.message_from_bytes(
+        wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA")))
+    )
+    needed = [
+        each.name
+        for each in map(Requirement, metadata.get_all("Requires-Dist"))
+        if not each.marker or each.marker.evaluate({"platform_release": kernel, "extra": ""})
+    ]
+    assert any(name.startswith("nvidia-") for name in needed) == gets_wheels
+
+
+def test_the_board_tests_pass_on_the_doubles(board, tmp_path):
+    entries = (
+        [tensor("in", (2, 3, 4, 4), "int8", "dla_hwc4")],
+        [tensor("out", (2, 3, 4, 4), "float16", "chw16")],
+    )
+    Path("model").write_bytes(double_model(*entries, statistics=1))
+    settings = environment(**board.settings(task_us=6000), DLATOOL_TEST_LOADABLE=tmp_path / "model")
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--noconftest",
+        "-m",
+        "hardware",
+        ROOT / "tests" / "test_board.py",
+    ]
+    printed = subprocess.run(command, env=settings, capture_output=True, text=True).stdout
+    # The others need a board's own files.
+    assert "4 passed, 3 skipped" in printed, printed

@@ -1,0 +1,153 @@
+"""A coverage-guided fuzzer for each parser. Anything but one of dlatool's own errors is a fault.
+
+PYTHONPATH=.:tools python tools/fuzz.py TARGET [libFuzzer's options]
+"""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["dlatool"], enable_loader_override=False):
+    from dlatool import files, units
+    from dlatool.backends.kernel.arguments import parse_arguments
+    from dlatool.cli import bench, response_files, run, test
+    from dlatool.errors import DlatoolError
+    from dlatool.formats import calibration, layer_statistics
+    from dlatool.linker.headers import scan_headers
+    from dlatool.linker.inputs import as_input
+    from dlatool.linker.units import units_of, unpacked
+    from dlatool.service.bench.gates import read_baseline
+    from dlatool.service.checks.accuracy import read_labels
+    from dlatool.service.inspect_loadable import inspect_loadable
+    from dlatool.service.requests import GateOptions
+    from dlatool.service.suite.reading import read_suite
+    from dlatool.tensors.array_files import StoredArray
+
+    # dlatool imports these on first use, which would be too late to instrument them.
+    for reader in ("archive", "cubin", "fatbin", "ltoir"):
+        importlib.import_module(f"dlatool.formats.{reader}")
+
+from tests.support import device_code, random_layers
+from tests.support.commands import DIGITS, ROOT
+
+GRAMMARS = (
+    test.grammar_of(run.run, run.request_from),
+    test.grammar_of(bench.bench, bench.request_from),
+)
+
+
+def saved(data: bytes) -> str:
+    Path("input").write_bytes(data)
+    return "input"
+
+
+def code(data: bytes) -> None:
+    for unit in units_of(as_input("input", data)):
+        for form in unit.forms:
+            unpacked(form)
+
+
+def built(*names: str) -> list[bytes]:
+    os.makedirs("built", exist_ok=True)
+    return [Path(device_code.provide(name, Path("built"))).read_bytes() for name in names]
+
+
+def containers() -> list[bytes]:
+    seeds = built("solo.fatbin", "solo-lz4.o", "solo-lto.fatbin", "solo.ltoir")
+    return [*seeds, Path(device_code.archive("lib.a", "solo-lz4.o")).read_bytes()]
+
+
+def words(data: bytes) -> None:
+    text = data.decode(errors="replace").replace("\0", "")
+    for parse in (units.parse_duration, units.parse_share, layer_statistics.parse_layer_statistics):
+        with contextlib.suppress(DlatoolError):
+            parse(text)
+    scan_headers("absent/input", data.replace(b"/", b""), [], [])
+    parse_arguments([text.replace("/", "")])
+
+
+# Each target, and a function that gives its seeds.
+TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] = {
+    "loadable": (
+        lambda data: inspect_loadable("input", data, None, None),
+        lambda: [
+            (DIGITS / "digits.loadable").read_bytes(),
+            *(kind(6)[0] for kind in random_layers.KINDS[1:]),
+        ],
+    ),
+    "ptx": (code, lambda: built("shapes.ptx", "globals.ptx", "kernel.ptx")),
+    "cubin": (code, lambda: built("globals.cubin", "solo-90a.cubin")),
+    "containers": (code, containers),
+    "npy": (
+        lambda data: StoredArray(io.BytesIO(data), len(data), "input").read_all(),
+        lambda: [(DIGITS / "seven.npy").read_bytes()],
+    ),
+    "calibration": (
+        lambda data: calibration.parse_calibration(files.decode_text(data)),
+        lambda: [
+            (DIGITS / "digits.cache").read_bytes(),
+            b'{"a": {"min": -1, "max": 2}, "b": {"scale": 1}}',
+        ],
+    ),
+    "labels": (
+        lambda data: read_labels(saved(data), (2, 10), ["a.png", "b.png"]),
+        lambda: [b"1\n2\n", b"file,label\nset/a.png,1\nb.png,2.0e+00"],
+    ),
+    "suite": (
+        lambda data: read_suite(saved(data), *GRAMMARS, {}),
+        lambda: [
+            (DIGITS / "suite.yaml").read_bytes(),
+            (ROOT / "tests/stored/suite-v1.yaml").read_bytes(),
+        ],
+    ),
+    "baseline": (
+        lambda data: read_baseline(GateOptions(baseline=saved(data))),
+        lambda: [(ROOT / "tests/stored/baseline-v1.json").read_bytes()],
+    ),
+    "response": (
+        lambda data: response_files.expand([f"@{saved(data.replace(b'/', b''))}"], []),
+        lambda: [b"a.ptx 'b c' \\\n-o \"d\" # e"],
+    ),
+    "words": (
+        words,
+        lambda: [
+            b"1.5e-3ms",
+            b"5%",
+            b"out=float32:3x4",
+            b"uint8=0x1f,2",
+            b"layer_name,start_ms,end_ms\n'a',0,1",
+            b'#define A "b"\n#include A',
+        ],
+    ),
+}
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
+        sys.exit(f"The targets are: {' '.join(TARGETS)}")
+    parse, seeds = TARGETS[sys.argv[1]]
+    os.chdir(tempfile.mkdtemp(prefix="dlatool-fuzz-"))
+    os.mkdir("corpus")
+    for number, seed in enumerate(seeds()):
+        Path("corpus", str(number)).write_bytes(seed)
+
+    def try_one(data: bytes) -> None:
+        with contextlib.suppress(DlatoolError):
+            parse(data)
+
+    print(f"Inputs that cause a fault are saved in {os.getcwd()}")
+    atheris.Setup(
+        [sys.argv[0], "corpus", "-timeout=10", "-rss_limit_mb=4096", *sys.argv[2:]], try_one
+    )
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
