@@ -12,6 +12,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
+    _fill_closed_streams()
     interrupts.install()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
@@ -25,6 +26,13 @@ def main() -> None:
     if sys.argv[1:2] == ["link"]:
         _exit_at_once(exit_code)
     sys.exit(exit_code)
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next file opened would become stdout, and be printed into."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _exit_at_once(exit_code: int) -> None:

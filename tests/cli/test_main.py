@@ -46,9 +46,10 @@ def test_a_bug_is_exit_70_with_its_traceback(dlatool, monkeypatch):
     assert "Traceback" in outcome.stderr
 
 
-def test_a_reader_that_stops_early_changes_nothing():
+@pytest.mark.parametrize("arguments", [INSPECT, ["--help"], ["run", "-h"], ["--version"]])
+def test_a_reader_that_stops_early_changes_nothing(arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*DLATOOL, *INSPECT], env=environment(), **pipes) as process:
+    with subprocess.Popen([*DLATOOL, *arguments], env=environment(), **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
@@ -56,6 +57,22 @@ def test_a_reader_that_stops_early_changes_nothing():
 def test_a_report_that_cannot_be_written_is_exit_3():
     with open("/dev/full", "w") as full:
         assert subprocess.run([*DLATOOL, *INSPECT], env=environment(), stdout=full).returncode == 3
+
+
+def test_a_closed_stdout_changes_nothing():
+    command = [
+        "bash",
+        "-c",
+        '"$@" >&- <&-',
+        "-",
+        *DLATOOL,
+        "test",
+        DIGITS / "suite.yaml",
+        "-k",
+        "accuracy",
+    ]
+    done = subprocess.run(command, env=environment(), stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (0, b"[1/1] accuracy: passed\n")
 
 
 def test_the_choices_are_the_known_hardware():

@@ -159,3 +159,9 @@ def test_headers_are_found_just_as_the_compiler_finds_them(link, option, encodin
         Path("inc/name.h").write_text(f"#define NAME {name}")
         link(f"k.cu {option}").succeeded()
         assert kernels_of() == {name}
+
+
+def test_ptxas_is_not_trusted_with_a_full_disk(link, through_ptxas, monkeypatch):
+    full = shutil.disk_usage(".")._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: full)
+    assert "ptxas -arch" not in link("solo.ptx -v").succeeded().stderr

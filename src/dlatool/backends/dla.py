@@ -57,7 +57,7 @@ class DlaSession:
         self._task = self._core.make_task(registered[:split], registered[split:])
         self._resources = resources
         self._statistics: list[tuple[int, int, Buffers]] = []
-        self._written: Sequence[Buffers] = ()
+        self._written: Sequence[Buffers] = ()  # kept alive until they are copied
         self._results = [np.zeros((1, size), np.uint8) for size in sizes[split:]]
         # Destroying a core that has work pending can crash.
         resources.defer(self._wait)

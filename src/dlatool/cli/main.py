@@ -6,7 +6,7 @@ import click
 
 from dlatool import __version__, errors, messages, watchdog
 from dlatool.cli.bench import bench
-from dlatool.cli.command import GroupWithExamples
+from dlatool.cli.command import GroupWithExamples, printing
 from dlatool.cli.info import info
 from dlatool.cli.inspect_module import inspect_module
 from dlatool.cli.link import link
@@ -28,7 +28,14 @@ _EXAMPLES = [
     examples=_EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(__version__, message="dlatool %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=printing(lambda _context: f"dlatool {__version__}"),
+    help="Show the version and exit.",
+)
 def cli() -> None:
     """A toolchain for the Jetson DLA."""
 

@@ -21,6 +21,7 @@ from dlatool.native.isolated import Outcome, run_all_isolated
 KEEP_FUNCTIONS = "-Xnvvm=--force-device-c"
 # Below this much PTX, starting ptxas costs more than it can save.
 _WORTH_ASSEMBLING_BYTES = 32_000
+_SCRATCH_PER_BYTE = 16
 
 _Product = tuple[bytes, str]  # data, and the tool's log
 
@@ -80,10 +81,11 @@ def probe_ltoir(job: Job, codes: list[Code], arch: Arch) -> dict[Code, Code]:
 def assemble(job: Job, codes: list[Code], arch: Arch, remarks: Remarks) -> list[Code]:
     """PTX through `ptxas -c`, which gives the code of a direct link. nvJitLink's -r does not."""
     texts = [code for code in codes if code.kind == "ptx"]
-    if sum(len(code.data) for code in texts) < _WORTH_ASSEMBLING_BYTES:
+    size = sum(len(code.data) for code in texts)
+    if size < _WORTH_ASSEMBLING_BYTES:
         return codes
     ptxas = matching_assembler(job)
-    if ptxas is None:
+    if ptxas is None or not _has_scratch_room(size):
         return codes
     import tempfile
 
@@ -125,6 +127,19 @@ def matching_assembler(job: Job) -> toolkit.Tool | None:
         return None
     found: toolkit.Tool = assemblers[position]
     return found
+
+
+def _has_scratch_room(ptx_bytes: int) -> bool:
+    """ptxas does not notice a full disk, and assembles as much of its own copy as fitted."""
+    import shutil
+    import tempfile
+
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free > _SCRATCH_PER_BYTE * ptx_bytes + (
+            1 << 20
+        )
+    except OSError:
+        return False
 
 
 def as_link_input(code: Code) -> compilers.LinkInput:
@@ -206,6 +221,7 @@ def _become_ptxas(command: list[str], folder: str, ptx: bytes) -> None:
     # Under fixed names, so that no temporary path can get into the result.
     files.make_folder(folder)
     os.chdir(folder)
+    os.environ["TMPDIR"] = folder
     files.write_bytes("input.ptx", ptx)
     os.execv(command[0], [*command, "input.ptx", "-o", "output.cubin"])
 

@@ -69,7 +69,7 @@ class GpuSession:
         self._buffers: dict[Value, int] = {}
         self._scratch = self._room = self._runs = 0
         self._parts: dict[range, _Part] = {}
-        self._written: Sequence[Buffers] = ()
+        self._written: Sequence[Buffers] = ()  # kept alive until they are copied
         resources.defer(self._wait)
 
     def staging(self, runs: int) -> list[Buffers]:
