@@ -27,6 +27,7 @@ def run(dlatool):
         CACHE.encode(),
         CACHE.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         CACHE.encode("utf-16"),
+        CACHE.replace("0: 3f", "0:\x1d3f").encode(),
         CACHE.replace("0: 3f", "0': 3F").strip().encode(),
         b'{"in: 0": {"scale": 0.5, "offset": 0}, "in: 0_out": {"min": -31.75, "max": 4}}',
     ],

@@ -41,11 +41,11 @@ def _cache_entries(text: str) -> Iterator[tuple[str, float]]:
         if not line or _HEADER.fullmatch(line):
             continue
         # Names may hold colons, and the bits never do.
-        name, colon, bits = line.rpartition(":")
-        if not colon or not _HEX.fullmatch(bits.strip()):
+        name, colon, bits = (part.strip() for part in line.rpartition(":"))
+        if not colon or not _HEX.fullmatch(bits):
             raise FormatError(f"line {number} is not 'NAME: HEXADECIMAL': {line[:60]}", _HINT)
         (scale,) = struct.unpack(">f", int(bits, 16).to_bytes(4, "big"))
-        yield name.strip(), scale
+        yield name, scale
 
 
 class _Pairs(list[tuple[str, object]]):
