@@ -91,9 +91,10 @@ class _Writer:
             case Combine(function, operand):
                 other = bounds and operand_bounds(operand)
                 wide = _type_for(bounds, other, after)
-                return _EXPRESSIONS[function].format(
-                    f"{wide}({x})", f"{wide}({self._operand(operand, other)})"
-                )
+                y = self._operand(operand, other)
+                if function == "multiply" and wide != _type_for(bounds, other):
+                    return f"widening_product({x}, {y})"
+                return _EXPRESSIONS[function].format(f"{wide}({x})", f"{wide}({y})")
             case ShiftRight(bits):
                 assert bounds is not None
                 return self._shifted(x, bits, bounds)

@@ -7,6 +7,13 @@ template <typename T> DEVICE T larger_of(T a, T b) { return a > b || a != a ? a 
 template <typename T> DEVICE T smaller_of(T a, T b) { return a < b || a != a ? a : b; }
 template <typename T> DEVICE T clamped(T x, T low, T high) { return smaller_of(larger_of(x, low), high); }
 
+// One instruction, where the compiler makes three of a product of widened factors.
+DEVICE int64 widening_product(int32 a, int32 b) {
+  int64 product;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
+
 // Ties go away from zero. `half` is 2^(bits - 1).
 template <typename T>
 DEVICE T shift_right(T x, T half, int bits) {
