@@ -53,6 +53,15 @@ def profiler_us(program: str, elements: int) -> float:
     )
 
 
+def others_us(program: str, elements: int) -> dict[str, float]:
+    printed = subprocess.check_output([program, str(elements)], text=True)
+    lines = (line.split(": ") for line in printed.splitlines())
+    times = {f"C with {way}": float(figure) for way, figure in lines}
+    if shutil.which("ncu"):
+        times["Nsight Compute"] = profiler_us(program, elements)
+    return times
+
+
 def compare_kernels(program: str) -> None:
     print(
         f"a kernel that spins for 1 ms: {kernel_us('spin', 'int64=1000000'):.1f} us "
@@ -61,15 +70,9 @@ def compare_kernels(program: str) -> None:
     subprocess.run(["nvcc", "-O2", "-arch=native", KERNELS, "-o", program], check=True)
     for elements in ELEMENTS:
         ours = kernel_us("ramp", f"out=float32:{elements}", f"int32={elements}")
-        theirs = float(subprocess.check_output([program, str(elements)]))
-        line = (
-            f"{elements:>9,} floats: {ours:.2f} us, {ours / theirs:.2f}x the C program's "
-            f"{theirs:.2f}"
-        )
-        if shutil.which("ncu"):
-            profiled = profiler_us(program, elements)
-            line += f", {ours / profiled:.2f}x Nsight Compute's {profiled:.2f}"
-        print(line)
+        print(f"{elements:,} floats: {ours:.2f} us")
+        for way, theirs in others_us(program, elements).items():
+            print(f"  {ours / theirs:.2f}x {way} ({theirs:.2f} us)")
 
 
 def torch_bandwidth(target: torch.Tensor, source: torch.Tensor) -> float:

@@ -16,22 +16,48 @@ extern "C" __global__ void ramp(float *p, int n) {
 #include <cstdio>
 #include <cstdlib>
 
-// Prints the median microseconds a launch of `ramp`, over runs of launches in a row.
-int main(int, char **arguments) {
-  const int n = atoi(arguments[1]), launches = 200, runs = 101;
-  float *p, milliseconds[runs];
+constexpr int LAUNCHES = 200, RUNS = 101;
+
+// The median microseconds a launch, between events. `prepare` is queued before the first event.
+template <typename Prepare, typename Launch>
+float median_us(cudaStream_t stream, Prepare prepare, Launch launch_all) {
+  float milliseconds[RUNS];
   cudaEvent_t start, end;
-  cudaMalloc(&p, n * sizeof *p);
   cudaEventCreate(&start);
   cudaEventCreate(&end);
   for (float &time : milliseconds) {
-    cudaEventRecord(start);
-    for (int launch = 0; launch < launches; launch++) ramp<<<(n + 255) / 256, 256>>>(p, n);
-    cudaEventRecord(end);
-    if (cudaEventSynchronize(end)) return 1;
+    prepare();
+    cudaEventRecord(start, stream);
+    launch_all();
+    cudaEventRecord(end, stream);
+    if (cudaEventSynchronize(end)) exit(1);
     cudaEventElapsedTime(&time, start, end);
   }
-  std::sort(milliseconds, milliseconds + runs);
-  printf("%f\n", milliseconds[runs / 2] * 1000 / launches);
+  std::sort(milliseconds, milliseconds + RUNS);
+  return milliseconds[RUNS / 2] * 1000 / LAUNCHES;
+}
+
+// Times `ramp` three ways, since a plain loop cannot launch a short kernel as fast as it runs.
+int main(int, char **arguments) {
+  const int n = atoi(arguments[1]);
+  float *p;
+  cudaStream_t stream;
+  cudaMalloc(&p, n * sizeof *p);
+  cudaStreamCreate(&stream);
+  auto nothing = [] {};
+  auto hold_the_stream = [&] { spin<<<1, 1, 0, stream>>>(3'000'000); };
+  auto loop = [&] {
+    for (int launch = 0; launch < LAUNCHES; launch++) ramp<<<(n + 255) / 256, 256, 0, stream>>>(p, n);
+  };
+  printf("a loop: %f\n", median_us(stream, nothing, loop));
+  printf("a loop queued ahead: %f\n", median_us(stream, hold_the_stream, loop));
+
+  cudaGraph_t graph;
+  cudaGraphExec_t replay;
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  loop();
+  cudaStreamEndCapture(stream, &graph);
+  if (cudaGraphInstantiateWithFlags(&replay, graph, 0)) return 1;
+  printf("a graph: %f\n", median_us(stream, hold_the_stream, [&] { cudaGraphLaunch(replay, stream); }));
 }
 #endif

@@ -44,6 +44,9 @@ def arch_of(ordinal: int) -> Arch:
 
 def native_arch() -> Arch:
     """Asked in a child, so that the linker's own children do not inherit a started driver."""
+    if started_driver.cache_info().currsize:
+        # A child cannot use a driver that its parent has started.
+        return arch_of(0)
     outcome = run_isolated(lambda: arch_of(0), _QUERY_SECONDS)
     if outcome.value is None:
         raise UnavailableError(

@@ -72,13 +72,14 @@ def convolution_call(layer: Convolution) -> Call:
 
 
 def choose_tiling(layer: Convolution) -> Tiling:
+    """The larger two were the fastest of those tried on ResNet-50's layers, on an H200."""
     kernels = len(layer.weights)
     if kernels <= 32:
         columns = 16 if kernels <= 16 else 32
         return Tiling(128, columns, 32, columns, 3, 4)
     if kernels <= 64:
-        return Tiling(128, 64, 32, 64, 3, 4)
-    return Tiling(128, 128, 32, 64, 3, 2)
+        return Tiling(64, 64, 32, 64, 4, 8)
+    return Tiling(64, 128, 32, 64, 4, 4)
 
 
 def _suits_tensor_cores(layer: Convolution) -> bool:
