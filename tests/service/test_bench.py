@@ -6,12 +6,14 @@ import json
 import os
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from dlatool.service.bench import gates, recorder, statistics
+from dlatool.errors import DeviceError
+from dlatool.service.bench import gates, recorder, statistics, timing
 from dlatool.service.bench.report import Latency
 from dlatool.service.requests import GateOptions
 from tests.doubles.build import double_model, tensor
@@ -113,6 +115,23 @@ def test_layer_statistics_and_conditions(on_dla, board):
     on_dla("--layers", "--dla-clock", 500, libraries=("driver", "cudla-jetpack5")).failed(
         4, "no layer statistics"
     )
+
+
+def test_the_core_that_faulted_is_heard_even_if_another_fails_first():
+    both_at_work = threading.Barrier(2)
+
+    def failing(message):
+        def once():
+            both_at_work.wait()
+            raise DeviceError(message, "Read dmesg.")
+
+        return once
+
+    lanes = [timing.Lane(0, failing("the effect")), timing.Lane(1, failing("the cause"))]
+    with pytest.raises(DeviceError) as raised:
+        timing.Measurement(lanes, 0, 2, None, None).run(lambda done, total: None)
+    assert sorted(raised.value.message.split("; ")) == ["the cause", "the effect"]
+    assert raised.value.hint == "Read dmesg."
 
 
 def test_a_fault_or_an_interruption_releases_everything(on_dla, board):

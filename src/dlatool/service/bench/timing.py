@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dlatool import interrupts
+from dlatool.errors import DeviceError
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.recorder import Recorder
 from dlatool.service.reports import Progress, no_progress
@@ -65,7 +66,7 @@ class Measurement:
                         self._stop.set()
                     progress(int(1000 * self._share_done()), 1000)
         if self._failures:
-            raise self._failures[0]
+            raise _as_one(self._failures)
 
     def _begin(self) -> None:
         self._began = time.perf_counter()
@@ -113,6 +114,15 @@ class Measurement:
             self.elapsed = max(self.elapsed, end - self._began)
             if self._log:
                 self._log.add(lane.core, 1000 * (start - self._began), milliseconds)
+
+
+def _as_one(failures: Sequence[BaseException]) -> BaseException:
+    """One core's fault fails the others too, and they may well notice before it does."""
+    by_message = {each.message: each for each in failures if isinstance(each, DeviceError)}
+    if len(by_message) < 2:
+        return failures[0]
+    hints = dict.fromkeys(each.hint for each in by_message.values() if each.hint)
+    return DeviceError("; ".join(by_message), " ".join(hints))
 
 
 def measure(
