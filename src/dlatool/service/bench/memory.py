@@ -1,5 +1,6 @@
 """`dlatool bench --memory`: what a GPU's copies, allocations and launches cost."""
 
+import mmap
 import statistics
 import time
 from collections.abc import Callable
@@ -104,10 +105,12 @@ class _MemoryBench:
         self._context, self._stream, self._limit = context, stream, limit
         self._buffers = [context.allocate(size, resources) for _ in range(2)]
         self._pinned = context.pinned_bytes(size, resources)
-        self._pageable = np.resize(
+        self._pinned[:] = np.resize(
             np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8), size
         )
-        self._pinned[:] = self._pageable
+        # Mapped, so that it starts on a page as the pinned memory does. NumPy's would not.
+        self._pageable = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+        self._pageable[:] = self._pinned
         function = LoadedModule(context, _EMPTY_KERNEL + b"\0", resources).function("nothing")
         self._launch = Launch(function, (1, 1, 1), (1, 1, 1), [])
         self._pool: Allocator | None = None
