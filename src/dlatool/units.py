@@ -56,3 +56,7 @@ def format_share(share: float) -> str:
     if 0 < share < 0.0001:
         return "<0.01%"
     return f"{share:.2%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

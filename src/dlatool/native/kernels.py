@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dlatool.native.cuda import Context, Stream
 from dlatool.native.resources import Resources
+from dlatool.units import round_up
 
 Extent = tuple[int, int, int]
 
@@ -52,7 +53,7 @@ class Function:
         blocks: int = self.context.call(
             "cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, threads, shared_bytes
         )
-        whole_warps = -(-threads // _WARP) * _WARP
+        whole_warps = round_up(threads, _WARP)
         return blocks * whole_warps / self.context.attribute(_THREADS_PER_MULTIPROCESSOR)
 
     def _attribute(self, code: int) -> int:

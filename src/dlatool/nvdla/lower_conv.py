@@ -21,6 +21,7 @@ from dlatool.nvdla.program import Operation
 from dlatool.nvdla.records import FEATURE_FORMAT, Conv, Pair
 from dlatool.nvdla.steps import Bounds, Step, Value, bounds_after, saturate, simplified
 from dlatool.tensors.placement import Array, Placement, Shape
+from dlatool.units import round_up
 
 # The formats that the open compiler emits: four samples a pixel, already in channel order.
 _IMAGE_DTYPES = {8: "float16", 12: "int8"}
@@ -107,7 +108,7 @@ def _stored_shape(builder: GraphBuilder, conv: Conv) -> orders.WeightShape:
     if conv.winograd:
         lanes = builder.lanes(conv.dtype)
         fits = (rows, columns) == (4, 4)
-        stored_channels = -(-channels // lanes) * lanes
+        stored_channels = round_up(channels, lanes)
     elif conv.input_format == FEATURE_FORMAT:
         fits = stored_channels == channels
     else:

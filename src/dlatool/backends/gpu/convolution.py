@@ -14,9 +14,10 @@ from dlatool.backends.gpu.calls import (
     specialise,
 )
 from dlatool.backends.gpu.step_code import steps_code
-from dlatool.backends.gpu.storage import pitch_of, round_up
+from dlatool.backends.gpu.storage import pitch_of
 from dlatool.nvdla.graph import Convolution
 from dlatool.tensors.placement import Array
+from dlatool.units import round_up
 
 _SLICE_BYTES = 64
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from dlatool.backends.gpu.calls import Call
 from dlatool.backends.gpu.layers import starts_from_zeros
-from dlatool.backends.gpu.storage import bytes_of, round_up
+from dlatool.backends.gpu.storage import bytes_of
 from dlatool.native.cuda import Context, Stream
 from dlatool.native.kernels import Launch, LoadedModule
 from dlatool.native.resources import Resources
 from dlatool.nvdla.graph import Graph
 from dlatool.nvdla.steps import Value
+from dlatool.units import round_up
 
 _ALIGNMENT = 256
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlatool.backends.gpu.calls import Arguments
-from dlatool.backends.gpu.storage import pitch_of, round_up
+from dlatool.backends.gpu.storage import pitch_of
 from dlatool.nvdla.lut import Lut
 from dlatool.nvdla.steps import (
     Bounds,
@@ -23,6 +23,7 @@ from dlatool.nvdla.steps import (
     operand_bounds,
 )
 from dlatool.tensors.placement import Array
+from dlatool.units import round_up
 
 _EXPRESSIONS = {
     "add": "{0} + {1}",

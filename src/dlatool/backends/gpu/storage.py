@@ -4,6 +4,7 @@ import numpy as np
 
 from dlatool.nvdla.graph import Graph
 from dlatool.nvdla.steps import Value
+from dlatool.units import round_up
 
 _ALIGNMENT = 256
 
@@ -20,10 +21,6 @@ def pitch_of(value: Value) -> int:
 def bytes_of(value: Value) -> int:
     """For one sample."""
     return pitch_of(value) * value.shape[1] * value.shape[2] * np.dtype(value.dtype).itemsize
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 def plan_scratch(graph: Graph) -> tuple[dict[Value, int], int]:
