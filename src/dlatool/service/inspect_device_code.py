@@ -9,7 +9,7 @@ from dlatool.errors import FileError, LinkError, UnavailableError
 from dlatool.formats.device_code import Module
 from dlatool.linker import stages
 from dlatool.linker.cache import Cache
-from dlatool.linker.inputs import Input, as_input
+from dlatool.linker.inputs import DAMAGED_HINT, Input, as_input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
@@ -122,7 +122,7 @@ def _module_of(code: Code, should_link: bool) -> Module:
 
 def _probed(code: Code) -> Module:
     if code.arch is None:
-        raise FileError(f"{code.name}: damaged: it states no arch", "Build or copy it again.")
+        raise FileError(f"{code.name}: damaged: it states no arch", DAMAGED_HINT)
     try:
         module = stages.probe_ltoir(_job_for(code), [code], code.arch)[code].module
     except LinkError as error:

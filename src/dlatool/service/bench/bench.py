@@ -11,7 +11,7 @@ from dlatool import files, messages
 from dlatool.backends.model import Model
 from dlatool.backends.session import LayerTime
 from dlatool.errors import UnavailableError, UsageError
-from dlatool.native.board import clocks_hz, read_board
+from dlatool.native.board import Board, clocks_hz, read_board
 from dlatool.native.sysroot import Sysroot
 from dlatool.service.bench import gates, statistics
 from dlatool.service.bench.export import SampleLog
@@ -51,7 +51,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             if request.layers:
                 _time_layers(subject, clock, 1)  # to find out now if it cannot be done
             measurement = measure(subject.lanes, request.timing, log, progress)
-            conditions = replace(conditions, after=_readings(root))
+            conditions = replace(conditions, after=_readings(root, read_board(root)))
             layers = _time_layers(subject, clock, _LAYER_RUNS) if request.layers else None
         if log and request.export_samples:
             log.save(request.export_samples)
@@ -88,8 +88,7 @@ def check_request(request: BenchRequest) -> None:
         )
 
 
-def _readings(root: Sysroot) -> Readings:
-    board = read_board(root)
+def _readings(root: Sysroot, board: Board | None) -> Readings:
     return Readings(clocks_hz(root), board.temperatures_c if board else {})
 
 
@@ -106,7 +105,7 @@ def _conditions(request: BenchRequest, subject: Subject, root: Sysroot) -> Condi
         rate_hz=request.timing.rate,
         include_transfers=request.timing.include_transfers,
         samples_per_iteration=subject.samples_per_iteration,
-        before=_readings(root),
+        before=_readings(root, board),
         after=None,
     )
 

@@ -34,9 +34,10 @@ def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> 
     data = files.read_bytes(path, _MAX_FILE_BYTES)
     samples, classes = shape[0], int(np.prod(shape[1:]))
     with about(path, _FORMS):
-        if detect.identify(data) == detect.NPY:
+        kind = detect.identify(data)
+        if kind == detect.NPY:
             labels = _from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all())
-        elif (kind := detect.identify(data)) in (detect.TEXT, detect.UNKNOWN):
+        elif kind in (detect.TEXT, detect.UNKNOWN):
             labels = _from_text(files.decode_text(data), image_paths)
         else:
             raise FileError(f"it is {kind.description}", kind.hint)
