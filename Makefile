@@ -31,7 +31,7 @@ test-board: $(VENV)/.installed
 # Optional: the dla backend on aarch64, through NVIDIA's own libcudla.
 test-qemu: $(VENV)/.installed-dev
 	PYTHON=$(BIN)/python tools/prepare-aarch64.sh build/aarch64
-	DLATOOL_TEST_AARCH64=$(CURDIR)/build/aarch64 $(BIN)/pytest -q tests/backends/test_aarch64.py
+	DLATOOL_TEST_AARCH64=$(CURDIR)/build/aarch64 $(BIN)/pytest -q tests/runtime/test_aarch64.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

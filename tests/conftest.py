@@ -6,7 +6,7 @@ import hypothesis
 import pytest
 
 from dlatool.errors import DlatoolError
-from dlatool.native.driver import started_driver
+from dlatool.native.cuda.driver import started_driver
 from tests.doubles import build
 from tests.support import device_code
 from tests.support.commands import Board, InProcess

@@ -11,8 +11,8 @@ import sys
 import numpy as np
 import pytest
 
-from dlatool.backends.model import parse_model
-from dlatool.backends.select import Target, open_session
+from dlatool.runtime.model import parse_model
+from dlatool.runtime.select import Target, open_session
 from dlatool.tensors.layouts import describe_bindings
 
 LOADABLE = os.environ.get("DLATOOL_TEST_LOADABLE", "")

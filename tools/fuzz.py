@@ -16,19 +16,19 @@ import atheris
 
 with atheris.instrument_imports(include=["dlatool"], enable_loader_override=False):
     from dlatool import files, units
-    from dlatool.backends.kernel.arguments import parse_arguments
+    from dlatool.checks.labels import read_labels
     from dlatool.cli import bench, response_files, run, test
+    from dlatool.data.array_files import StoredArray
     from dlatool.errors import DlatoolError
     from dlatool.formats import calibration, layer_statistics
     from dlatool.linker.headers import scan_headers
     from dlatool.linker.inputs import as_input
     from dlatool.linker.units import units_of, unpacked
+    from dlatool.runtime.stages.kernel.arguments import parse_arguments
     from dlatool.service.bench.gates import read_baseline
-    from dlatool.service.checks.accuracy import read_labels
-    from dlatool.service.inspect_loadable import inspect_loadable
+    from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.requests import GateOptions
-    from dlatool.service.suite.reading import read_suite
-    from dlatool.tensors.array_files import StoredArray
+    from dlatool.service.test.reading import read_suite
 
     # dlatool imports these on first use, which would be too late to instrument them.
     for reader in ("archive", "cubin", "fatbin", "ltoir"):

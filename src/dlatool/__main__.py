@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from dlatool import interrupts
+from dlatool.process import interrupts
 
 # Imports make many objects and no garbage, so collecting as often as by default is wasted.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000

@@ -7,7 +7,7 @@ import pytest
 
 from dlatool.linker import stages
 from dlatool.linker.cache import Cache, key_of
-from dlatool.native import toolkit
+from dlatool.native.toolchain import toolkit
 from tests.support.commands import DLATOOL, environment
 from tests.support.device_code import kernels_of, sections_of
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.native import toolkit
+from dlatool.native.toolchain import toolkit
 from tests.support.commands import DLATOOL, ROOT, environment
 from tests.support.device_code import (
     archive,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.native import compilers
+from dlatool.native.toolchain import compilers
 from tests.doubles.build import compile_library
 from tests.support.device_code import archive, host_object, kernels_of, sections_of, symbols_of
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.native.tegra import sign_of_tegra
+from dlatool.native.board.tegra import sign_of_tegra
 from tests.doubles.build import compile_library
 from tests.support.boards import board_tree, container_tree, write
 from tests.support.commands import DLATOOL, environment

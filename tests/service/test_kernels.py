@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from dlatool.linker import stages
-from dlatool.native.cuda import Context, PlainAllocator
-from dlatool.native.resources import Resources
+from dlatool.native.cuda.context import Context, PlainAllocator
+from dlatool.process.resources import Resources
 from tests.support.commands import DLATOOL, ROOT, environment, in_subprocess
 
 SOURCE = """

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from dlatool.native import toolkit
+from dlatool.native.toolchain import toolkit
 from tests.support.commands import ROOT
 
 SOURCES = ROOT / "tests" / "linker" / "sources"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dlatool.backends.model import parse_model
-from dlatool.backends.select import Target, open_session
+from dlatool.runtime.model import parse_model
+from dlatool.runtime.select import Target, open_session
 from dlatool.tensors.layouts import pack, unpack
 from nvdla_writer import Network
 

@@ -46,7 +46,7 @@ def inspect_module(
 
     FILE is a loadable, cubin, PTX, LTO-IR, fatbin, host object or archive. No device is needed.
     """
-    from dlatool.service.inspect_module import inspect_module as inspect
+    from dlatool.service.inspect_module.inspect import inspect_module as inspect
 
     given = {resource: limit for resource, limit in limits.items() if limit is not None}
     report: Any = inspect(file, calib, nvdla_config, given)

@@ -217,7 +217,7 @@ def link(
     success.
     """
     from dlatool.linker.options import LinkOptions
-    from dlatool.service import link as service
+    from dlatool.service.link import link as service
 
     request = options.record(
         service.LinkRequest,
@@ -229,7 +229,7 @@ def link(
     linking = service.link(request)
     if not summary and not output_format:
         return
-    from dlatool.service.link_report import link_report
+    from dlatool.service.link.report import link_report
 
     report = link_report(linking)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from dlatool import __version__, errors, messages, watchdog
+from dlatool import __version__, errors, messages
 from dlatool.cli.bench import bench
 from dlatool.cli.command import GroupWithExamples, printing
 from dlatool.cli.info import info
@@ -14,6 +14,7 @@ from dlatool.cli.options import FORMATS
 from dlatool.cli.output import show_error
 from dlatool.cli.run import run
 from dlatool.cli.test import test
+from dlatool.process import watchdog
 
 _EXAMPLES = [
     ("See what this machine has", "dlatool info"),

@@ -90,7 +90,7 @@ def run(output_format: str | None, **params: Any) -> int:
     A MODULE is a cubin, fatbin, PTX or CUDA source. Its kernel runs on the GPU, with --arg.
     """
     from dlatool.service.render.progress import progress_bar
-    from dlatool.service.run import run as run_request
+    from dlatool.service.run.run import run as run_request
 
     with progress_bar("Running") as progress:
         report = run_request(request_from(params), progress)

@@ -11,7 +11,7 @@ from dlatool.cli.output import show
 from dlatool.errors import UsageError
 
 if TYPE_CHECKING:
-    from dlatool.service.suite.reading import Form, Grammar
+    from dlatool.service.test.reading import Form, Grammar
 
 _EXAMPLES = [
     ("Check a suite and its files on a laptop", "dlatool test suite.yaml --check"),
@@ -46,7 +46,7 @@ def test(output_format: str | None, **params: Any) -> int:
     A case's keys are the long flags of run, and those under bench the flags of bench. Each case
     runs in a process of its own. The exit code is the highest among the cases.
     """
-    from dlatool.service.suite.runner import SuiteRequest, run_suite
+    from dlatool.service.test.runner import SuiteRequest, run_suite
 
     grammars = grammar_of(run.run, run.request_from), grammar_of(bench.bench, bench.request_from)
     report = run_suite(options.record(SuiteRequest, params), *grammars)
@@ -63,7 +63,7 @@ def test(output_format: str | None, **params: Any) -> int:
 def grammar_of(
     command: click.Command, request_from: Callable[[Mapping[str, Any]], Any]
 ) -> "Grammar":
-    from dlatool.service.suite.reading import Grammar
+    from dlatool.service.test.reading import Grammar
 
     def parse(arguments: list[str]) -> Any:
         try:

@@ -4,8 +4,8 @@ import re
 
 from dlatool import messages
 from dlatool.errors import LinkError
-from dlatool.native.demangle import demangle
-from dlatool.native.isolated import Outcome
+from dlatool.native.toolchain.demangle import demangle
+from dlatool.process.isolated import Outcome
 
 _NOISE = (
     r"INFO: .*LTOIR Container created|Info: CU_JIT_OPTIMIZE_UNUSED|ERROR \d+: \w+$"

@@ -8,7 +8,7 @@ from dlatool import files
 from dlatool.errors import FileError, about
 from dlatool.formats import detect
 from dlatool.formats.device_code import MAX_FILE_BYTES
-from dlatool.native import toolkit
+from dlatool.native.toolchain import toolkit
 
 DEVICE_RUNTIME = "libcudadevrt.a"
 DAMAGED_HINT = "Build or copy it again."

@@ -7,7 +7,7 @@ from dlatool.errors import UnavailableError
 from dlatool.linker.cache import Cache, key_of
 from dlatool.linker.inputs import DEVICE_RUNTIME, Input
 from dlatool.linker.options import LinkOptions
-from dlatool.native import toolkit
+from dlatool.native.toolchain import toolkit
 
 _CLOCK_MACROS = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__")
 _VERSIONED_HEADERS = ("cuda_fp16.h", "cuda/std/version")

@@ -14,8 +14,8 @@ from dlatool.linker.cache import key_of
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.job import Job
 from dlatool.linker.units import Code, read_code
-from dlatool.native import compilers, toolkit
-from dlatool.native.isolated import Outcome, run_all_isolated
+from dlatool.native.toolchain import compilers, toolkit
+from dlatool.process.isolated import Outcome, run_all_isolated
 
 # Otherwise LTO drops each function that no kernel in the LTO-IR itself calls.
 KEEP_FUNCTIONS = "-Xnvvm=--force-device-c"

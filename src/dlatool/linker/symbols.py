@@ -8,7 +8,7 @@ from dlatool.errors import LinkError
 from dlatool.formats.device_code import Symbol
 from dlatool.linker.units import Code
 from dlatool.messages import quoted
-from dlatool.native.demangle import answers_to, base_name, demangle
+from dlatool.native.toolchain.demangle import answers_to, base_name, demangle
 
 _MOST_PROBLEMS = 20
 _SAME_DECLARATION = "Declare it once, in a header that both files include."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dlatool.errors import about
 from dlatool.formats.arch import Arch
 from dlatool.formats.binary import FormatError
-from dlatool.formats.device_code import MAX_FILE_BYTES, Module
+from dlatool.formats.device_code import Module
 from dlatool.formats.ptx import normalise_ptx, parse_ptx
 from dlatool.linker.inputs import DAMAGED_HINT, Input
 
@@ -71,8 +71,10 @@ def unpacked(code: Code) -> Code:
         return code
     if code.kind == "ltoir":
         return code._replace(data=code.entry.as_fatbin())
+    from dlatool.linker.decompression import decompressed
+
     with about(code.name, DAMAGED_HINT):
-        read = read_code(code.name, code.kind, _decompressed(code.entry))
+        read = read_code(code.name, code.kind, decompressed(code.entry))
     return code._replace(data=read.data, module=read.module)
 
 
@@ -94,44 +96,3 @@ def _packed_units(given: Input) -> list[Unit]:
             raise FormatError("its fatbin holds no cubin, PTX or LTO-IR")
         units.append(Unit(name, forms, is_relocatable))
     return units
-
-
-def _decompressed(entry: "Entry") -> bytes:
-    size = entry.unpacked_bytes
-    if size > MAX_FILE_BYTES:
-        raise FormatError(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MiB")
-    if entry.compression is None:
-        return bytes(entry.payload)
-    data = _DECOMPRESSORS[entry.compression](entry.payload, size)
-    if data is None or len(data) != size:
-        raise FormatError(f"damaged: its {entry.compression} data does not unpack")
-    return data
-
-
-def _from_zstd(packed: memoryview, size: int) -> bytes | None:
-    import zstandard
-
-    try:
-        # As a stream, so that memory follows the data and not a damaged size field.
-        blocks, total = [], 0
-        for block in zstandard.ZstdDecompressor().read_to_iter(bytes(packed)):
-            blocks.append(block)
-            total += len(block)
-            if total > size:
-                return None
-    except zstandard.ZstdError:
-        return None
-    return b"".join(blocks)
-
-
-def _from_lz4(packed: memoryview, size: int) -> bytes | None:
-    import lz4.block
-
-    best_ratio = 255
-    try:
-        return bytes(lz4.block.decompress(packed, min(size, best_ratio * len(packed))))
-    except (lz4.block.LZ4BlockError, ValueError, OverflowError):
-        return None
-
-
-_DECOMPRESSORS = {"zstd": _from_zstd, "lz4": _from_lz4}

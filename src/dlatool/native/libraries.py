@@ -52,6 +52,14 @@ def cudla_is_chosen() -> bool:
     return bool(os.environ.get("DLATOOL_LIBCUDLA"))
 
 
+def unnamed_status(error: ValueError) -> int:
+    """The bindings raise ValueError for a status that their enum lacks, and lead with it."""
+    status = str(error).partition(" ")[0]
+    if not status.isdigit():
+        raise error
+    return int(status)
+
+
 def load_path(path: str, found_via: str, hint: str) -> Library:
     keep_stdout_clean()
     try:

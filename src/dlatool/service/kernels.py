@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dlatool.formats.device_code import Kernel, Parameter
-from dlatool.native.demangle import demangle
+from dlatool.native.toolchain.demangle import demangle
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,15 @@ import os
 from collections.abc import Sequence
 
 from dlatool import files, messages
-from dlatool.backends.model import Model, parse_model
-from dlatool.backends.select import Target, resolve_backend
+from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import UsageError
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.linker.inputs import Input, as_input
-from dlatool.native.locks import device_lock
+from dlatool.process.locks import device_lock
+from dlatool.runtime.feeds import Feed, open_feeds
+from dlatool.runtime.model import Model, parse_model
+from dlatool.runtime.select import Target, resolve_backend
 from dlatool.service.requests import (
     BackendOptions,
     BenchRequest,
@@ -19,10 +21,8 @@ from dlatool.service.requests import (
     RunRequest,
     flags_given,
 )
-from dlatool.tensors.feeds import Feed, open_feeds
 from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.names import readings_of
-from dlatool.tensors.preprocessing import Preprocessing
 
 
 def read_subject(request: RunRequest | BenchRequest) -> Model | Input:

@@ -1,1 +1,1 @@
-"""Between users' arrays and images and the bytes that a device reads and writes."""
+"""A device's tensors: their layouts, types and scales."""

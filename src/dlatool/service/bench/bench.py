@@ -8,11 +8,11 @@ from dataclasses import replace
 from statistics import median
 
 from dlatool import files, messages
-from dlatool.backends.model import Model
-from dlatool.backends.session import LayerTime
 from dlatool.errors import UnavailableError, UsageError
-from dlatool.native.board import Board, clocks_hz, read_board
-from dlatool.native.sysroot import Sysroot
+from dlatool.native.board.facts import Board, clocks_hz, read_board
+from dlatool.native.board.sysroot import Sysroot
+from dlatool.runtime.model import Model
+from dlatool.runtime.session import LayerTime
 from dlatool.service.bench import gates, statistics
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Readings

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from dlatool import messages, watchdog
+from dlatool import messages
 from dlatool.errors import UnavailableError
-from dlatool.native.cuda import (
+from dlatool.native.cuda.context import (
     Allocator,
     Context,
     PlainAllocator,
@@ -19,9 +19,10 @@ from dlatool.native.cuda import (
     Stream,
     open_device,
 )
-from dlatool.native.kernels import Launch, LoadedModule
-from dlatool.native.locks import device_lock
-from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS, Resources, driver_stuck, setup_limit
+from dlatool.native.cuda.kernels import Launch, LoadedModule
+from dlatool.process import watchdog
+from dlatool.process.locks import device_lock
+from dlatool.process.resources import DEFAULT_TIMEOUT_SECONDS, Resources, driver_stuck, setup_limit
 from dlatool.service.reports import Progress, no_progress
 
 _SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20, 1 << 30)

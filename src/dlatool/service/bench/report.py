@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from dlatool.backends.session import LayerTime
+from dlatool.runtime.session import LayerTime
 from dlatool.service.reports import optional
-from dlatool.service.run_report import LaunchFacts
+from dlatool.service.run.report import LaunchFacts
 from dlatool.units import format_milliseconds
 
 

@@ -9,17 +9,17 @@ from functools import partial
 import numpy as np
 
 from dlatool import messages
-from dlatool.backends.model import Model
-from dlatool.backends.select import Target, open_session
-from dlatool.backends.session import LayerTime, Session
 from dlatool.linker.inputs import Input
-from dlatool.native.locks import device_lock
-from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS
+from dlatool.process.locks import device_lock
+from dlatool.process.resources import DEFAULT_TIMEOUT_SECONDS
+from dlatool.runtime.model import Model
+from dlatool.runtime.select import Target, open_session
+from dlatool.runtime.session import LayerTime, Session
+from dlatool.runtime.streaming import Workload
 from dlatool.service.bench.timing import Lane
 from dlatool.service.loading import choose_target, feeds_for, lock_for, refuse_flags
 from dlatool.service.requests import ALL_CORES, BenchRequest, InputOptions
-from dlatool.service.run_report import LaunchFacts
-from dlatool.service.streaming import Workload
+from dlatool.service.run.report import LaunchFacts
 from dlatool.tensors.layouts import Tensor, pack
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.scales import resolve_scales
@@ -91,8 +91,8 @@ def open_loadable(request: BenchRequest, model: Model, stack: contextlib.ExitSta
 
 
 def open_device_code(request: BenchRequest, code: Input, stack: contextlib.ExitStack) -> Subject:
-    from dlatool.backends.kernel.session import open_kernel
-    from dlatool.service.run_kernel import job_for_gpu, launch_facts
+    from dlatool.runtime.stages.kernel.session import open_kernel
+    from dlatool.service.run.run_kernel import job_for_gpu, launch_facts
 
     timing = request.timing
     refuse_flags(
@@ -146,7 +146,7 @@ def open_device_code(request: BenchRequest, code: Input, stack: contextlib.ExitS
 def _cores(request: BenchRequest, target: Target) -> Sequence[int]:
     if request.where.core != ALL_CORES or target.emulated:
         return [target.core]
-    from dlatool.backends.dla import count_cores
+    from dlatool.runtime.stages.dla import count_cores
 
     return range(count_cores(target.timeout or DEFAULT_TIMEOUT_SECONDS))
 

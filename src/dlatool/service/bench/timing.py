@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dlatool import interrupts
 from dlatool.errors import DeviceError
+from dlatool.process import interrupts
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.recorder import Recorder
 from dlatool.service.reports import Progress, no_progress

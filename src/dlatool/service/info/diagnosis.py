@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from dlatool.errors import DlatoolError
-from dlatool.native.board import Board, Node
-from dlatool.native.compilers import OLDEST_LINKER
-from dlatool.native.jetson_models import cudla_package
+from dlatool.native.board.facts import Board, Node
+from dlatool.native.board.models import cudla_package
 from dlatool.native.libraries import LibraryError
+from dlatool.native.toolchain.compilers import OLDEST_LINKER
 from dlatool.service.info.report import LibraryFacts
 
 _EMULATE = "Open-NVDLA loadables still run here, with --backend cpu."

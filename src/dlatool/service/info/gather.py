@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from dlatool import __version__
-from dlatool.native.board import Board, CoreState, Node, in_container
-from dlatool.native.gpus import read_gpus
-from dlatool.native.resources import DEFAULT_TIMEOUT_SECONDS
-from dlatool.native.sysroot import Sysroot
+from dlatool.native.board.facts import Board, CoreState, Node, in_container
+from dlatool.native.board.sysroot import Sysroot
+from dlatool.native.cuda.gpus import read_gpus
+from dlatool.process.resources import DEFAULT_TIMEOUT_SECONDS
 from dlatool.service.info import diagnosis, probes
 from dlatool.service.info.probes import Answer, ask_all
 from dlatool.service.info.report import (

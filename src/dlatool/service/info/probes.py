@@ -5,14 +5,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from dlatool import messages
 from dlatool.errors import DlatoolError, UnavailableError
-from dlatool.native import board, compilers, libraries, toolkit
-from dlatool.native.cuda import Context
-from dlatool.native.cudla import Core, Cudla
-from dlatool.native.devices import driver_version
-from dlatool.native.isolated import run_all_isolated
-from dlatool.native.resources import Resources
-from dlatool.native.runtime import query_runtime
-from dlatool.native.sysroot import Sysroot
+from dlatool.native import libraries
+from dlatool.native.board import facts
+from dlatool.native.board.sysroot import Sysroot
+from dlatool.native.cuda.context import Context
+from dlatool.native.cuda.devices import driver_version
+from dlatool.native.cuda.runtime import query_runtime
+from dlatool.native.cudla.core import Core, Cudla
+from dlatool.native.toolchain import compilers, toolkit
+from dlatool.process.isolated import run_all_isolated
+from dlatool.process.resources import Resources
 from dlatool.service.info.report import LibraryFacts
 
 _Key = TypeVar("_Key")
@@ -43,8 +45,8 @@ def ask_all(probes: Mapping[_Key, Callable[[], Any]], timeout: float) -> dict[_K
 
 def board_files(
     root: Sysroot,
-) -> tuple[board.Board | None, dict[int, board.CoreState], list[board.Node]]:
-    return board.read_board(root), board.core_states(root), board.device_nodes(root)
+) -> tuple[facts.Board | None, dict[int, facts.CoreState], list[facts.Node]]:
+    return facts.read_board(root), facts.core_states(root), facts.device_nodes(root)
 
 
 def driver_library() -> LibraryFacts:

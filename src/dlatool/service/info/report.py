@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from dlatool.native.board import Board
-from dlatool.native.gpus import Gpu
+from dlatool.native.board.facts import Board
+from dlatool.native.cuda.gpus import Gpu
 from dlatool.service.reports import optional
 
 

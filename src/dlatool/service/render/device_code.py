@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from rich.console import RenderableType
 from rich.text import Text
 
-from dlatool.native.demangle import demangle
+from dlatool.native.toolchain.demangle import demangle
 from dlatool.service.kernels import KernelFacts
 from dlatool.service.render.tables import facts, number, table, text, to_text
 from dlatool.units import format_bytes
 
 if TYPE_CHECKING:
-    from dlatool.service.inspect_device_code import DeviceCodeReport, Violation
-    from dlatool.service.link_report import LinkReport
+    from dlatool.service.inspect_module.device_code import DeviceCodeReport, Violation
+    from dlatool.service.link.report import LinkReport
 
 
 def render_link(report: "LinkReport") -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from dlatool.native.board import Board
-from dlatool.native.gpus import Gpu
+from dlatool.native.board.facts import Board
+from dlatool.native.cuda.gpus import Gpu
 from dlatool.service.info.report import DlaFacts, InfoReport, LibraryFacts, OpenedCore
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.units import format_bytes

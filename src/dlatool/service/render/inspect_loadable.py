@@ -4,7 +4,12 @@ from rich.console import RenderableType
 
 from dlatool.messages import counted
 from dlatool.nvdla.summary import LayerSummary
-from dlatool.service.inspect_loadable import LoadableReport, MemoryFacts, TaskFacts, TensorFacts
+from dlatool.service.inspect_module.loadable import (
+    LoadableReport,
+    MemoryFacts,
+    TaskFacts,
+    TensorFacts,
+)
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.units import format_bytes, format_shape
 

@@ -2,11 +2,11 @@
 
 from rich.console import RenderableType
 
+from dlatool.checks.compare import Comparison
 from dlatool.messages import counted
-from dlatool.service.checks.compare import Comparison
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
-from dlatool.service.run_report import RunReport
-from dlatool.service.summaries import OutputSummary
+from dlatool.service.run.report import RunReport
+from dlatool.service.run.summaries import OutputSummary
 from dlatool.units import format_shape, format_share
 
 _MOST_SAMPLES_SHOWN = 20

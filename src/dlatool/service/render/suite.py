@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from dlatool.errors import DlatoolError
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
-from dlatool.service.suite.report import CaseResult, SuiteReport
+from dlatool.service.test.report import CaseResult, SuiteReport
 from dlatool.units import format_milliseconds
 
 _STYLES = {"passed": "green", "valid": "green", "failed": "red", "error": "red"}

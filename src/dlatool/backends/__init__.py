@@ -1,1 +1,0 @@
-"""The places where a loadable can run, behind one Session protocol."""

@@ -1,0 +1,57 @@
+"""Recognising the usual reasons for a mismatch."""
+
+from collections.abc import Iterator
+
+from dlatool.checks.measures import Measures, Tolerance, measure
+from dlatool.tensors.placement import Array
+
+_USUAL_FACTORS = (127, 128, 255, 256)
+
+
+def diagnose(
+    output: Array, reference: Array, measures: Measures, tolerance: Tolerance
+) -> list[str]:
+    if measures.nan_count:
+        return [f"the output has {measures.nan_count:,} NaN"]
+    if measures.unbounded:
+        return ["the reference has NaN, or one side has infinities that the other lacks"]
+    if output.size > 1 and output.min() == output.max() and reference.min() != reference.max():
+        return [f"output is constant ({output.flat[0]:g})"]
+    for words, rearranged in _rearrangements(output):
+        if not measure(rearranged, reference, tolerance).outside:
+            return [words]
+    for words, factor in _factors(measures) if output.size > 1 else ():
+        if not measure(output, reference, tolerance, factor).outside:
+            return [words]
+    return []
+
+
+def _rearrangements(output: Array) -> Iterator[tuple[str, Array]]:
+    if output.ndim != 4:
+        return
+    samples, channels, height, width = output.shape
+    if channels > 1 and height * width > 1:
+        yield "matches as NHWC", output.transpose(0, 2, 3, 1).reshape(output.shape)
+        yield (
+            "matches as NHWC",
+            output.reshape(samples, height, width, channels).transpose(0, 3, 1, 2),
+        )
+    if channels > 1:
+        yield "matches with its channels reversed (RGB and BGR?)", output[:, ::-1]
+    if height == width > 1:
+        yield "matches with height and width swapped", output.swapaxes(2, 3)
+
+
+def _factors(measures: Measures) -> Iterator[tuple[str, float]]:
+    """The factor that fits best, as a round number if one is close."""
+    best = measures.dot_product / measures.output_energy if measures.output_energy else 0
+    if not best or abs(best - 1) < 0.02:
+        return
+    magnitude = abs(best) if abs(best) > 1 else 1 / abs(best)
+    usual = min(_USUAL_FACTORS, key=lambda factor: abs(factor - magnitude))
+    if best > 0 and abs(usual / magnitude - 1) < 0.004:
+        if best > 1:
+            yield f"matches if multiplied by {usual}", usual
+        else:
+            yield f"matches if divided by {usual}", 1 / usual
+    yield f"matches if multiplied by {best:.4g}", best

@@ -1,0 +1,1 @@
+"""Users' arrays and images, as samples that know nothing of a device's layout."""

@@ -1,0 +1,1 @@
+"""A Jetson, as its files describe it."""

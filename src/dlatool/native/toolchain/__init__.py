@@ -1,0 +1,1 @@
+"""The CUDA toolkit's compilers and linker."""

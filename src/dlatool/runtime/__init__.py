@@ -1,0 +1,1 @@
+"""Running stages on a device, a batch at a time."""

@@ -1,0 +1,72 @@
+"""Convolution as matrix products, with its per-element steps applied while they are in cache."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from dlatool.nvdla.graph import Convolution
+from dlatool.runtime.stages.cpu.arithmetic import BLOCK_ELEMENTS, Arithmetic, Values, blocks
+from dlatool.runtime.stages.cpu.arrays import allocate, padded
+from dlatool.tensors.placement import Array
+
+_EXACT_IN_FLOAT32 = 1 << 24
+# BLAS repacks the weights for every product, which fewer pixels than this would not repay.
+_FEWEST_PIXELS = 400
+_PATCH_ELEMENTS = 1 << 18
+_MOST_PATCH_ELEMENTS = 1 << 23
+
+
+class Convolver:
+    def __init__(self, layer: Convolution) -> None:
+        self._layer = layer
+        # BLAS may add in any order, and the bounds hold for every partial sum.
+        exact = layer.sum_bounds and max(map(abs, layer.sum_bounds)) <= _EXACT_IN_FLOAT32
+        self._dtype = "float32" if exact else "float64"
+        self._matrix = layer.weights.reshape(len(layer.weights), -1).astype(self._dtype).T
+        self._arithmetic = Arithmetic(layer.steps, layer.sum_bounds, layer.output)
+        depth, kernels = self._matrix.shape
+        pixels = max(_FEWEST_PIXELS, min(_PATCH_ELEMENTS // depth, BLOCK_ELEMENTS // kernels))
+        self._rows_at_once = min(pixels, _MOST_PATCH_ELEMENTS // depth) // layer.output.shape[2]
+
+    def __call__(self, values: Values, samples: int) -> Array:
+        layer = self._layer
+        kernels, height, width = layer.output.shape
+        patches = self._patches(values[layer.source])
+        output = allocate(layer.output, samples)
+        for block in blocks(samples, height, self._rows_at_once):
+            part = np.ascontiguousarray(patches[block], self._dtype)
+            sums = part.reshape(-1, len(self._matrix)) @ self._matrix
+            sums = sums.reshape(*part.shape[:3], kernels)
+            for among, rows in blocks(
+                len(sums), sums.shape[1], BLOCK_ELEMENTS // (width * kernels)
+            ):
+                within = (_moved(among, block[0].start), _moved(rows, block[1].start))
+                self._arithmetic.run(sums[among, rows], values, within, output)
+        return output
+
+    def _patches(self, source: Array) -> Array:
+        """A view of the input, indexed by sample, output y and x, then kernel y and x, channel."""
+        layer = self._layer
+        _, height, width = layer.output.shape
+        _, rows, columns, channels = layer.weights.shape
+        # An element that many patches share is converted once, before they are gathered.
+        dtype = self._dtype if rows * columns > 1 else source.dtype.name
+        data = padded(source, layer.padding, layer.reach, layer.padding_value, dtype)
+        sample, line, pixel, channel = data.strides
+        (stride_y, stride_x), (dilation_y, dilation_x) = layer.stride, layer.dilation
+        return as_strided(
+            data,
+            (len(data), height, width, rows, columns, channels),
+            (
+                sample,
+                line * stride_y,
+                pixel * stride_x,
+                line * dilation_y,
+                pixel * dilation_x,
+                channel,
+            ),
+            writeable=False,
+        )
+
+
+def _moved(part: slice, distance: int) -> slice:
+    return slice(part.start + distance, part.stop + distance)

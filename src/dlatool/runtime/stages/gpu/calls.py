@@ -1,0 +1,73 @@
+"""A kernel specialised for one layer, and what to launch it with."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dlatool.nvdla.steps import Value
+from dlatool.runtime.stages.gpu.storage import pitch_of
+from dlatool.tensors.placement import Array
+
+Macros = Mapping[str, int | str]
+
+_THREADS = 256
+
+
+@dataclass(slots=True)
+class Arguments:
+    """The `Arguments` of kernels/common.cuh. Arrays are constants, to be uploaded once."""
+
+    inputs: list[Value | Array] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+
+    def add_input(self, data: Value | Array) -> str:
+        self.inputs.append(data)
+        return f"arguments.inputs[{len(self.inputs) - 1}]"
+
+    def add_number(self, number: int) -> str:
+        """As an argument and not in the code, so that layers of one shape share a kernel."""
+        self.numbers.append(number)
+        return f"arguments.numbers[{len(self.numbers) - 1}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    source: str
+    arguments: Arguments
+    items: int  # for each sample
+    items_per_block: int
+    threads: int
+    blocks_per_item: int = 1  # for each `items_per_block` of them
+
+    def blocks(self, samples: int) -> int:
+        return -(-samples * self.items // self.items_per_block) * self.blocks_per_item
+
+
+def specialise(file: str, macros: Macros, arguments: Arguments, steps: str = "") -> tuple[str, str]:
+    """The kernel's name and source. Equal sources get equal names, and so are compiled once."""
+    counts = {"INPUT_COUNT": len(arguments.inputs), "NUMBER_COUNT": len(arguments.numbers) + 1}
+    definitions = "".join(
+        f"#define {name} {value}\n" for name, value in {**macros, **counts}.items()
+    )
+    source = f'{definitions}{steps}#include "{file}.cu"\n'
+    name = f"{file}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    return name, f"#define KERNEL {name}\n{source}"
+
+
+def call_with_threads(
+    file: str, macros: Macros, arguments: Arguments, threads: int, steps: str = ""
+) -> Call:
+    """For a kernel that simply needs that many threads for each sample."""
+    return Call(*specialise(file, macros, arguments, steps), arguments, threads, _THREADS, _THREADS)
+
+
+def shape_macros(output: Value, source: Value) -> dict[str, int | str]:
+    macros: dict[str, int | str] = {"OUTPUT_TYPE": output.dtype, "SOURCE_TYPE": source.dtype}
+    for prefix, value in (("", output), ("SOURCE_", source)):
+        macros |= named(prefix, "CHANNELS HEIGHT WIDTH PITCH", (*value.shape, pitch_of(value)))
+    return macros
+
+
+def named(prefix: str, names: str, numbers: tuple[int, ...]) -> dict[str, int | str]:
+    return {prefix + name: number for name, number in zip(names.split(), numbers, strict=True)}

@@ -1,0 +1,123 @@
+"""The kernels that compute each kind of layer."""
+
+import math
+
+import numpy as np
+
+from dlatool.nvdla import graph
+from dlatool.nvdla.steps import Value
+from dlatool.runtime.stages.gpu.calls import (
+    Arguments,
+    Call,
+    Macros,
+    call_with_threads,
+    named,
+    shape_macros,
+)
+from dlatool.runtime.stages.gpu.convolution import convolution_call
+from dlatool.runtime.stages.gpu.step_code import steps_code
+from dlatool.runtime.stages.gpu.storage import pitch_of
+from dlatool.tensors.placement import Array, Placement
+
+_WARP = 32
+
+
+def calls_for(layer: graph.Layer) -> list[Call]:
+    match layer:
+        case graph.Convolution():
+            return [convolution_call(layer)]
+        case graph.Pointwise():
+            arguments = Arguments([layer.source])
+            steps = steps_code(layer.steps, layer.source_bounds, arguments)
+            return [_by_runs("pointwise", layer, {}, arguments, steps)]
+        case graph.Pooling():
+            return [_pooling(layer)]
+        case graph.SquareSum():
+            return [_by_elements("square_sum", layer, {"WINDOW": layer.window})]
+        case graph.Softmax():
+            macros = shape_macros(layer.output, layer.source)
+            return [call_with_threads("softmax", macros, Arguments([layer.source]), _WARP)]
+        case graph.DepthToSpace():
+            return [
+                _by_elements("depth_to_space", layer, named("BLOCK_", "HEIGHT WIDTH", layer.block))
+            ]
+        case graph.Assemble():
+            return [_copy_box(layer.output, piece) for piece in layer.pieces]
+        case graph.Pack():
+            background = (
+                [] if layer.background is None else [_repeat(layer.output, layer.background)]
+            )
+            return background + [_pack(layer.output, *part) for part in layer.parts]
+        case graph.Unpack():
+            return [
+                _by_runs(
+                    "unpack", layer, _placement_macros(layer.placement), Arguments([layer.source])
+                )
+            ]
+
+
+def starts_from_zeros(layer: graph.Layer) -> bool:
+    """Whether its kernels leave parts of the output unwritten."""
+    return isinstance(layer, graph.Assemble) or (
+        isinstance(layer, graph.Pack) and layer.background is None
+    )
+
+
+def _by_runs(
+    file: str,
+    layer: graph.Pointwise | graph.Pooling | graph.Unpack,
+    macros: Macros,
+    arguments: Arguments,
+    steps: str = "",
+) -> Call:
+    """A thread for each 16 bytes of the output."""
+    output, pitch = layer.output, pitch_of(layer.output)
+    run = math.gcd(pitch, 16 // np.dtype(output.dtype).itemsize)
+    macros = {**shape_macros(output, layer.source), **macros, "RUN": run}
+    return call_with_threads(
+        file, macros, arguments, math.prod(output.shape[1:]) * pitch // run, steps
+    )
+
+
+def _by_elements(file: str, layer: graph.SquareSum | graph.DepthToSpace, macros: Macros) -> Call:
+    threads = math.prod(layer.output.shape[1:]) * pitch_of(layer.output)
+    macros = {**shape_macros(layer.output, layer.source), **macros}
+    return call_with_threads(file, macros, Arguments([layer.source]), threads)
+
+
+def _pooling(layer: graph.Pooling) -> Call:
+    macros = named("", "WINDOW_HEIGHT WINDOW_WIDTH STRIDE_Y STRIDE_X", layer.window + layer.stride)
+    macros |= named("PADDING_", "TOP LEFT", layer.padding)
+    macros |= {
+        "METHOD": layer.method.upper(),
+        "WORKING_TYPE": "int32" if layer.source.bounds else "float32",
+    }
+    padding = np.full(16, layer.padding_value, layer.source.dtype)
+    return _by_runs("pooling", layer, macros, Arguments([layer.source, padding]))
+
+
+def _copy_box(output: Value, piece: graph.Piece) -> Call:
+    macros = shape_macros(output, piece.source) | named(
+        "BOX_", "CHANNELS HEIGHT WIDTH", piece.shape
+    )
+    macros |= named("FROM_", "CHANNEL Y X", piece.source_origin) | named(
+        "TO_", "CHANNEL Y X", piece.origin
+    )
+    return call_with_threads("copy_box", macros, Arguments([piece.source]), math.prod(piece.shape))
+
+
+def _repeat(output: Value, background: Array) -> Call:
+    return call_with_threads(
+        "repeat", {"PITCH": len(background)}, Arguments([background]), output.elements
+    )
+
+
+def _pack(output: Value, source: Value, placement: Placement) -> Call:
+    macros = shape_macros(output, source) | _placement_macros(placement)
+    threads = placement.groups * placement.lanes * math.prod(source.shape[1:])
+    return call_with_threads("pack", macros, Arguments([source]), threads)
+
+
+def _placement_macros(placement: Placement) -> dict[str, int | str]:
+    names = ("offset", "lanes", "lane_stride", "pixel_stride", "line_stride", "surface_stride")
+    return {name.upper(): getattr(placement, name) for name in names}

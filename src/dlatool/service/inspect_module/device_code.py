@@ -1,0 +1,171 @@
+"""`dlatool inspect-module` for device code."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dlatool import messages
+from dlatool.errors import FileError, LinkError, UnavailableError
+from dlatool.formats.device_code import Module
+from dlatool.linker import stages
+from dlatool.linker.cache import Cache
+from dlatool.linker.inputs import DAMAGED_HINT, Input, as_input
+from dlatool.linker.job import Job
+from dlatool.linker.link import link
+from dlatool.linker.options import LinkOptions
+from dlatool.linker.units import Code, units_of, unpacked
+from dlatool.native.toolchain.demangle import demangle
+from dlatool.service.kernels import KernelFacts, kernel_facts
+from dlatool.service.reports import optional
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    kind: str
+    arch: str | None
+    size_bytes: int
+    relocatable: bool
+    constant_bytes: int | None
+    kernels: list[KernelFacts]
+    undefined_symbols: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    kernel: str
+    arch: str | None
+    resource: str
+    value: int | None  # None for a stack that recursion leaves unbounded
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceCodeReport:
+    path: str
+    kind: str
+    size_bytes: int
+    sha256: str
+    arch: str | None  # several are joined by commas
+    relocatable: bool
+    constant_bytes: int | None
+    kernels: list[KernelFacts]
+    undefined_symbols: list[str]
+    members: list[Member] | None = optional()
+    passed: bool | None = optional()
+    violations: list[Violation] | None = optional()
+
+
+def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> DeviceCodeReport:
+    """`limits` is keyed by the fields of a kernel."""
+    given = as_input(path, data)
+    if given.kind == "source":
+        raise FileError(
+            f"{path} is CUDA source", f"Compile it first: dlatool link {path} -o out.cubin"
+        )
+    is_container = given.kind in ("fatbin", "object", "archive")
+    members, shown = [], []
+    defined: set[str] = set()
+    for unit in units_of(given):
+        # Beside a cubin, PTX or LTO-IR is the same kernels again, and slow to compile.
+        has_cubin = any(code.kind == "cubin" for code in unit.forms)
+        for code in map(unpacked, unit.forms):
+            if code.kind == "cubin":
+                should_link = bool(limits)
+            else:
+                should_link = not has_cubin and (bool(limits) or not is_container)
+            module = _module_of(code, should_link)
+            members.append(_member(code, module, unit.is_relocatable))
+            defined.update(
+                each.name for each in module.symbols if each.binding in ("global", "weak")
+            )
+            if code.kind == "cubin" or not has_cubin:
+                shown.append(members[-1])
+    kernels = [kernel for member in shown for kernel in member.kernels]
+    undefined = (name for member in members for name in member.undefined_symbols)
+    violations = _violations(path, kernels, limits) if limits else None
+    return DeviceCodeReport(
+        path=path,
+        kind=given.kind,
+        size_bytes=len(data),
+        sha256=hashlib.sha256(data).hexdigest(),
+        arch=",".join(dict.fromkeys(member.arch for member in members if member.arch)) or None,
+        relocatable=all(member.relocatable for member in members),
+        constant_bytes=None if is_container else members[0].constant_bytes,
+        kernels=kernels,
+        undefined_symbols=[name for name in dict.fromkeys(undefined) if name not in defined],
+        members=members if is_container else None,
+        passed=None if violations is None else not violations,
+        violations=violations,
+    )
+
+
+def _module_of(code: Code, should_link: bool) -> Module:
+    """A kernel's resources are final only once it is linked with the functions that it calls."""
+    module = code.module or _probed(code)
+    if not should_link or module.is_linked or not module.kernels:
+        return module
+    if module.unresolved:
+        if code.kind == "cubin":
+            messages.warn(
+                f"{code.name} is not linked yet, so its kernels' resources can still grow"
+            )
+        return module
+    try:
+        (compiled,) = link(_job_for(code)).kernels
+    except (LinkError, UnavailableError) as error:
+        messages.warn(f"resources are not final, since it does not link here: {error}")
+        return module
+    by_name = {kernel.name: kernel for kernel in compiled}
+    return module._replace(kernels=tuple(by_name[kernel.name] for kernel in module.kernels))
+
+
+def _probed(code: Code) -> Module:
+    if code.arch is None:
+        raise FileError(f"{code.name}: damaged: it states no arch", DAMAGED_HINT)
+    try:
+        module = stages.probe_ltoir(_job_for(code), [code], code.arch)[code].module
+    except LinkError as error:
+        raise FileError(error.message, error.hint) from error
+    assert module is not None
+    return module
+
+
+def _job_for(code: Code) -> Job:
+    return Job([Input(code.name, *stages.as_link_input(code))], LinkOptions(), Cache())
+
+
+def _member(code: Code, module: Module, is_relocatable: bool) -> Member:
+    arch = str(code.arch) if code.arch else None
+    return Member(
+        name=code.name,
+        kind=code.kind,
+        arch=arch,
+        size_bytes=len(code.data),
+        relocatable=is_relocatable and not module.is_linked,
+        constant_bytes=module.constant_bytes,
+        kernels=[kernel_facts(kernel, arch) for kernel in module.kernels],
+        undefined_symbols=module.unresolved,
+    )
+
+
+def _violations(
+    path: str, kernels: list[KernelFacts], limits: Mapping[str, int]
+) -> list[Violation]:
+    """A limit that cannot be checked must not pass."""
+    if not kernels:
+        raise FileError(
+            f"{path} has no kernel to hold to a limit", "Check the linked output instead."
+        )
+    if unknown := [kernel.name for kernel in kernels if kernel.registers is None]:
+        raise UnavailableError(
+            f"{path}: the resources of {messages.quoted(map(demangle, unknown))} "
+            "are not known before linking",
+            "Link it first, and check the output.",
+        )
+    return [
+        Violation(kernel.demangled, kernel.arch, resource, value, limit)
+        for kernel in kernels
+        for resource, limit in limits.items()
+        if (value := getattr(kernel, resource)) is None or value > limit
+    ]

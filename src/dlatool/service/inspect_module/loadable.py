@@ -1,0 +1,202 @@
+"""`dlatool inspect-module` for a loadable."""
+
+import hashlib
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlatool import messages
+from dlatool.errors import DlatoolError, FileError, about
+from dlatool.formats import tensorrt_blobs
+from dlatool.formats.loadable import DOMAIN_SRAM, INTERFACE_CPU, INTERFACE_DLA, Loadable, Version
+from dlatool.nvdla.hardware import CONFIGURATIONS, Hardware, detect_hardware
+from dlatool.nvdla.lower import lower
+from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
+from dlatool.nvdla.summary import LayerSummary, summarise
+from dlatool.runtime.model import DAMAGED_HINT, Model, parse_model
+from dlatool.runtime.select import Target, has_dla_software, open_session
+from dlatool.tensors.layouts import Tensor, describe_bindings
+from dlatool.tensors.scales import resolve_scales
+
+_EMULATORS = ["cpu", "gpu"]
+_TASK_KINDS = {INTERFACE_DLA: "dla", INTERFACE_CPU: "cpu"}
+
+
+@dataclass(frozen=True, slots=True)
+class TensorFacts:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str | None
+    layout: str | None
+    size_bytes: int
+    padding_bytes: int | None
+    strides: tuple[int, ...]
+    scale: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryFacts:
+    dram_bytes: int
+    sram_bytes: int
+    weight_bytes: int
+    pool_bytes: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskFacts:
+    id: int
+    kind: str | None
+    operations: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class LoadableReport:
+    path: str
+    kind: str
+    size_bytes: int
+    sha256: str
+    described_by: str  # "file", or "cudla" where the file could not be read
+    inputs: list[TensorFacts]
+    outputs: list[TensorFacts]
+    backends: list[str]
+    not_emulated_because: str | None
+    version: str | None = None
+    compiler_version: str | None = None
+    nvdla_config: str | None = None
+    memory: MemoryFacts | None = None
+    tasks: list[TaskFacts] | None = None
+    multiply_adds: int | None = None
+    layers: list[LayerSummary] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Program:
+    """As much as can be learnt of a loadable's operations."""
+
+    operations: tuple[Operation, ...]
+    hardware: Hardware | None
+    refusal: DlatoolError | None
+
+
+def inspect_loadable(
+    path: str, data: bytes, calib: str | None, nvdla_config: str | None
+) -> LoadableReport:
+    model = parse_model(path, data)
+    try:
+        loadable = model.require_loadable()
+        program = _read_program(loadable, nvdla_config)
+        group_bytes = program.hardware.atom_bytes if program.hardware else None
+        with about(path, DAMAGED_HINT):
+            inputs, outputs = describe_bindings(loadable, group_bytes)
+    except FileError as error:
+        if not has_dla_software():
+            raise
+        messages.note(f"{error}; asking cuDLA instead")
+        return _ask_cudla(model, calib, error.message)
+    report = _with_tensors(model, inputs, outputs, calib, "file", program)
+    return _with_contents(report, loadable, program)
+
+
+def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
+    operations: tuple[Operation, ...] = ()
+    hardware = None
+    try:
+        operations = read_program(loadable)
+        hardware = (
+            CONFIGURATIONS[nvdla_config] if nvdla_config else detect_hardware(loadable, operations)
+        )
+        lower(loadable, hardware.name)
+    except DlatoolError as refusal:
+        return _Program(operations, hardware, refusal)
+    return _Program(operations, hardware, None)
+
+
+def _ask_cudla(model: Model, calib: str | None, problem: str) -> LoadableReport:
+    with open_session(model, Target("dla")) as session:
+        inputs, outputs = session.inputs, session.outputs
+    return _with_tensors(
+        model, inputs, outputs, calib, "cudla", _Program((), None, FileError(problem))
+    )
+
+
+def _with_tensors(
+    model: Model,
+    inputs: tuple[Tensor, ...],
+    outputs: tuple[Tensor, ...],
+    calib: str | None,
+    described_by: str,
+    program: _Program,
+) -> LoadableReport:
+    scales = resolve_scales(inputs, outputs, calib, ())
+    for_dla = described_by == "cudla" or isinstance(program.refusal, ClosedFormatError)
+    return LoadableReport(
+        path=model.path,
+        kind="loadable",
+        size_bytes=len(model.data),
+        sha256=hashlib.sha256(model.data).hexdigest(),
+        described_by=described_by,
+        inputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in inputs],
+        outputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in outputs],
+        backends=["dla"] if for_dla else [] if program.refusal else _EMULATORS,
+        not_emulated_because=program.refusal.message if program.refusal else None,
+    )
+
+
+def _with_contents(report: LoadableReport, loadable: Loadable, program: _Program) -> LoadableReport:
+    layers = [summarise(operation) for operation in program.operations]
+    counts = Counter(operation.task_id for operation in program.operations)
+    compilers = (blob.compiler_version for blob in loadable.blobs.values())
+    return replace(
+        report,
+        version=_dotted(loadable.version),
+        compiler_version=_dotted(next((each for each in compilers if each and any(each)), None)),
+        nvdla_config=program.hardware.name if program.hardware else None,
+        memory=_memory_facts(loadable),
+        tasks=[
+            TaskFacts(task.id, _TASK_KINDS.get(task.interface), counts.get(task.id))
+            for task in loadable.tasks
+        ],
+        multiply_adds=sum(layer.multiply_adds or 0 for layer in layers) if layers else None,
+        layers=layers
+        or [LayerSummary(name) for name in tensorrt_blobs.layer_names(loadable)]
+        or None,
+    )
+
+
+def _tensor_facts(tensor: Tensor, scale: float | None) -> TensorFacts:
+    padding = None
+    if tensor.placement:
+        padding = tensor.size_bytes - math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
+    return TensorFacts(
+        name=tensor.name,
+        shape=tensor.shape,
+        dtype=tensor.dtype,
+        layout=tensor.layout,
+        size_bytes=tensor.size_bytes,
+        padding_bytes=padding,
+        strides=tensor.strides,
+        scale=scale,
+    )
+
+
+def _memory_facts(loadable: Loadable) -> MemoryFacts:
+    memories = loadable.memories.values()
+    sram_bytes = sum(memory.size for memory in memories if memory.domain == DOMAIN_SRAM)
+    # What belongs to no interface is data: weights, biases and the like.
+    weights = (
+        blob
+        for blob in loadable.blobs.values()
+        if not blob.interface and not blob.name.startswith(("task", "property_"))
+    )
+    return MemoryFacts(
+        dram_bytes=sum(memory.size for memory in memories) - sram_bytes,
+        sram_bytes=sram_bytes,
+        weight_bytes=sum(len(blob.data) for blob in weights),
+        pool_bytes=tensorrt_blobs.pool_bytes(loadable),
+    )
+
+
+def _dotted(version: Version | None) -> str | None:
+    return ".".join(map(str, version)) if version else None

@@ -1,0 +1,61 @@
+"""The report of `dlatool run`."""
+
+from dataclasses import dataclass
+
+from dlatool.checks.accuracy import Accuracy
+from dlatool.checks.compare import Comparison
+from dlatool.service.reports import optional
+from dlatool.service.run.summaries import OutputSummary
+
+
+@dataclass(frozen=True, slots=True)
+class InputSummary:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str | None
+    path: str
+    scale: float | None = None
+    clipped_share: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchFacts:
+    name: str
+    demangled: str
+    device: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    registers: int
+    occupancy: float
+    argument_bytes: int  # read plus written, if each element is touched once
+
+
+@dataclass(frozen=True, slots=True)
+class RunReport:
+    model: str
+    backend: str
+    emulated: bool
+    core: int | None
+    samples: int
+    inputs: list[InputSummary]
+    outputs: list[OutputSummary]
+    kernel: LaunchFacts | None = optional()
+    passed: bool | None = optional()
+    comparisons: list[Comparison] | None = optional()
+    accuracy: Accuracy | None = optional()
+
+    def failures(self) -> list[str]:
+        """Each failed check in words, with a line for each hint."""
+        lines = [
+            line
+            for each in self.comparisons or ()
+            if not each.passed
+            for line in each.explanation()
+        ]
+        if self.accuracy and not self.accuracy.passed:
+            lines.append(
+                f"top-1 accuracy is {self.accuracy.top1:.2%}, below "
+                f"{self.accuracy.min_accuracy:.2%}"
+            )
+        return lines
