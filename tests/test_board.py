@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 from dlatool.runtime.model import parse_model
-from dlatool.runtime.select import Target, open_session
+from dlatool.runtime.runner import open_runner
+from dlatool.runtime.select import blueprint_of
+from dlatool.runtime.stages.stage import Target
 from dlatool.tensors.layouts import describe_bindings
 
 LOADABLE = os.environ.get("DLATOOL_TEST_LOADABLE", "")
@@ -51,8 +53,8 @@ def model():
 @pytest.fixture(scope="module")
 def tensors(cores, model):
     """The inputs and the outputs, as cuDLA describes them."""
-    with open_session(model, Target("dla")) as session:
-        return session.inputs, session.outputs
+    with open_runner([blueprint_of(model, Target("dla"))]) as runner:
+        return runner.ports
 
 
 def test_raw_versions_and_core_count(info):

@@ -15,32 +15,35 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["dlatool"], enable_loader_override=False):
-    from dlatool import files, units
+    from dlatool import units
     from dlatool.checks.labels import read_labels
-    from dlatool.cli import bench, response_files, run, test
+    from dlatool.cli import response_files
     from dlatool.data.array_files import StoredArray
     from dlatool.errors import DlatoolError
+    from dlatool.files.text import decode_text
     from dlatool.formats import calibration, layer_statistics
     from dlatool.linker.headers import scan_headers
     from dlatool.linker.inputs import as_input
     from dlatool.linker.units import units_of, unpacked
-    from dlatool.runtime.stages.kernel.arguments import parse_arguments
-    from dlatool.service.bench.gates import read_baseline
+    from dlatool.service.bench.baseline import read_baseline
     from dlatool.service.inspect_module.loadable import inspect_loadable
-    from dlatool.service.requests import GateOptions
+    from dlatool.service.options import asking, linking, running
     from dlatool.service.test.reading import read_suite
 
     # dlatool imports these on first use, which would be too late to instrument them.
     for reader in ("archive", "cubin", "fatbin", "ltoir"):
         importlib.import_module(f"dlatool.formats.{reader}")
+    for parser in ("linker.decompression", "runtime.stages.kernel.arguments"):
+        importlib.import_module(f"dlatool.{parser}")
 
 from tests.support import device_code, random_layers
 from tests.support.commands import DIGITS, ROOT
 
-GRAMMARS = (
-    test.grammar_of(run.run, run.request_from),
-    test.grammar_of(bench.bench, bench.request_from),
-)
+OPTIONS = [
+    option
+    for option in (*running.RUN, *running.BENCH, *running.TEST, *linking.LINK, *asking.INFO)
+    if option.value
+]
 
 
 def saved(data: bytes) -> str:
@@ -70,7 +73,9 @@ def words(data: bytes) -> None:
         with contextlib.suppress(DlatoolError):
             parse(text)
     scan_headers("absent/input", data.replace(b"/", b""), [], [])
-    parse_arguments([text.replace("/", "")])
+    for option in OPTIONS:
+        with contextlib.suppress(DlatoolError):
+            option.parse([text])
 
 
 # Each target, and a function that gives its seeds.
@@ -90,7 +95,7 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         lambda: [(DIGITS / "seven.npy").read_bytes()],
     ),
     "calibration": (
-        lambda data: calibration.parse_calibration(files.decode_text(data)),
+        lambda data: calibration.parse_calibration(decode_text(data)),
         lambda: [
             (DIGITS / "digits.cache").read_bytes(),
             b'{"a": {"min": -1, "max": 2}, "b": {"scale": 1}}',
@@ -101,14 +106,14 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         lambda: [b"1\n2\n", b"file,label\nset/a.png,1\nb.png,2.0e+00"],
     ),
     "suite": (
-        lambda data: read_suite(saved(data), *GRAMMARS, {}),
+        lambda data: read_suite(saved(data)),
         lambda: [
             (DIGITS / "suite.yaml").read_bytes(),
             (ROOT / "tests/stored/suite-v1.yaml").read_bytes(),
         ],
     ),
     "baseline": (
-        lambda data: read_baseline(GateOptions(baseline=saved(data))),
+        lambda data: read_baseline(saved(data)),
         lambda: [(ROOT / "tests/stored/baseline-v1.json").read_bytes()],
     ),
     "response": (

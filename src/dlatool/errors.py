@@ -1,13 +1,28 @@
 """The failures that dlatool reports, each with its exit code."""
 
 import contextlib
+import errno
+import os
 from collections.abc import Iterator
 
 EXIT_CHECK_FAILED = 1
 
+OS_HINTS = {
+    errno.ENOENT: "Check the path.",
+    errno.ENOTDIR: "Check the path: a part of it is a file, not a folder.",
+    errno.EISDIR: "Name a file, not a folder.",
+    errno.EACCES: "Check its permissions and those of its folder.",
+    errno.EROFS: "Choose a folder that can be written to.",
+    errno.ENOSPC: "Free some space, or write to another disk.",
+    errno.EDQUOT: "Free some space, or write to another disk.",
+    errno.EFBIG: "Raise the limit on the size of files (ulimit -f).",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n).",
+    errno.EAGAIN: "Raise the limit on processes (ulimit -u).",
+}
+
 
 class DlatoolError(Exception):
-    """What went wrong (`message`) and what to do next (`hint`)."""
+    """What went wrong (`message`), what to do next (`hint`), and the command's `exit_code`."""
 
     exit_code = 70
     kind = "bug"
@@ -57,7 +72,34 @@ class DeviceError(DlatoolError):
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM arrived. It unwinds just as Ctrl-C does."""
+    """A signal asked for the end. It unwinds just as Ctrl-C does, and holds the signal's number."""
+
+
+def os_failure(attempt: str, error: OSError) -> FileError:
+    is_relative = not os.path.isabs(str(error.filename))
+    if error.errno == errno.ENOENT and is_relative and working_folder_is_gone():
+        return FileError(
+            f"cannot {attempt}: the working folder has been deleted", "Change to one that exists."
+        )
+    hint = OS_HINTS.get(error.errno or 0, "Check the path and the disk.")
+    return FileError(f"cannot {attempt}: {error.strerror or error}", hint)
+
+
+def working_folder_is_gone() -> bool:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def reporting(action: str, path: str) -> Iterator[None]:
+    """Turn an OSError into "cannot ACTION PATH"."""
+    try:
+        yield
+    except OSError as error:
+        raise os_failure(f"{action} {path}", error) from error
 
 
 @contextlib.contextmanager
@@ -79,10 +121,14 @@ def explain(raised: BaseException) -> DlatoolError:
     if isinstance(raised, KeyboardInterrupt):
         interruption = DlatoolError("interrupted")
         interruption.kind = "interrupted"
-        interruption.exit_code = 143 if isinstance(raised, Terminated) else 130
+        interruption.exit_code = 128 + raised.args[0] if isinstance(raised, Terminated) else 130
         return interruption
-    if isinstance(raised, MemoryError):
+    if isinstance(raised, MemoryError) or getattr(raised, "errno", None) == errno.ENOMEM:
         return UnavailableError("out of memory", "Free some, or give it fewer samples at once.")
+    if isinstance(raised, OSError):
+        return os_failure(f"use {raised.filename}" if raised.filename else "go on", raised)
+    if isinstance(raised, RuntimeError) and str(raised) == "can't start new thread":
+        return FileError("cannot start a thread", OS_HINTS[errno.EAGAIN])
     import traceback
 
     traceback.print_exception(raised)

@@ -1,34 +1,60 @@
-"""Notes, warnings and the -v log. They go to stderr, so that stdout holds results alone."""
+"""Notes, warnings and the log of native calls.
+
+They go to the `dlatool` logger, unless a command has asked for them on stderr. Commands do not go
+through `logging`, since importing it would add a tenth to a cached link.
+"""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import logging
 
 _LOG_PREFIX = "dlatool: "
+_DEBUG = 10
 
+_is_printing = False
 _verbose = False
 _status_is_shown = False
 
 
-def set_verbose(verbose: bool) -> None:
+@contextlib.contextmanager
+def on_stderr(verbose: bool = False) -> Iterator[None]:
+    global _is_printing, _verbose
+    _is_printing, _verbose = True, verbose
+    try:
+        yield
+    finally:
+        _is_printing = False
+
+
+def be_verbose() -> None:
     global _verbose
-    _verbose = verbose
+    _verbose = True
 
 
 def is_verbose() -> bool:
-    return _verbose
+    return _verbose if _is_printing else _logger().isEnabledFor(_DEBUG)
 
 
 def note(text: str) -> None:
-    tell(f"note: {text}")
+    tell(f"note: {text}" if _is_printing else text)
 
 
 def warn(text: str) -> None:
-    tell(f"warning: {text}")
+    if _is_printing:
+        tell(f"warning: {text}")
+    else:
+        _logger().warning(printable_lines(text))
 
 
 def log(text: str) -> None:
-    if _verbose:
+    if not _is_printing:
+        _logger().debug(printable_lines(text))
+    elif _verbose:
         tell(_LOG_PREFIX + text)
 
 
@@ -37,7 +63,7 @@ def pass_on_log(printed: str) -> str:
     lines = printed.splitlines()
     for line in lines:
         if line.startswith(_LOG_PREFIX):
-            tell(line)
+            log(line.removeprefix(_LOG_PREFIX))
     return "\n".join(line for line in lines if not line.startswith(_LOG_PREFIX))
 
 
@@ -51,13 +77,24 @@ def show_status(line: str) -> None:
 
 
 def tell(text: str) -> None:
-    """Write to stderr. A closed or full stderr must not change the outcome of a job."""
-    if sys.stderr is None:
-        return
-    show_status("")
-    lines = (printable(line) for line in text.split("\n"))
-    with contextlib.suppress(OSError):
-        print("\n".join(lines), file=sys.stderr, flush=True)
+    """A closed or full stderr must not change the outcome of a job."""
+    if not _is_printing:
+        _logger().info(printable_lines(text))
+    elif sys.stderr is not None:
+        show_status("")
+        with contextlib.suppress(OSError):
+            print(printable_lines(text), file=sys.stderr, flush=True)
+
+
+@functools.cache
+def _logger() -> "logging.Logger":
+    import logging
+
+    return logging.getLogger("dlatool")
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def printable(text: str) -> str:

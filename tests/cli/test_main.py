@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from dlatool import __version__
-from dlatool.cli import options
 from dlatool.cli.main import cli
 from dlatool.nvdla.hardware import CONFIGURATIONS
+from dlatool.service.options import running
 from tests.support.commands import DIGITS, DLATOOL, environment
 
 INSPECT = ["inspect-module", str(DIGITS / "digits.loadable")]
@@ -40,7 +40,7 @@ def test_a_failure_is_a_document_too(dlatool, arguments, code):
 
 
 def test_a_bug_is_exit_70_with_its_traceback(dlatool, monkeypatch):
-    monkeypatch.setattr("dlatool.files.read_bytes", lambda *_: 1 / 0)
+    monkeypatch.setattr("dlatool.service.inspect_module.inspect.read_bytes", lambda *_: 1 / 0)
     outcome = dlatool(*INSPECT)
     assert outcome.code == 70
     assert "Traceback" in outcome.stderr
@@ -76,7 +76,7 @@ def test_a_closed_stdout_changes_nothing():
 
 
 def test_the_choices_are_the_known_hardware():
-    assert set(options.NVDLA_CONFIGS) == set(CONFIGURATIONS)
+    assert set(running.NVDLA_CONFIGS) == set(CONFIGURATIONS)
 
 
 def modules_loaded_by(arguments):

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dlatool.data import array_files
 from nvdla_writer import Network
 from tests.support.networks import write_identity
 
@@ -39,8 +38,7 @@ def test_any_type_byte_order_and_memory_order(copy, dtype, order):
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
-def test_fortran_order_is_read_in_blocks(dlatool, monkeypatch, save):
-    monkeypatch.setattr(array_files, "_FORTRAN_BLOCK_BYTES", 1000)
+def test_fortran_order_is_read_in_blocks(dlatool, save):
     x = np.random.default_rng(0).integers(-128, 128, (1100, 3, 4, 5), np.int8)
     with open("x", "wb") as file:
         save(file, np.asfortranarray(x))

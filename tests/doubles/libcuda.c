@@ -1,29 +1,48 @@
 /* A strict stand-in for libcuda.so.1.
  *
- * Device pointers are not real addresses, new memory holds junk, and nothing queued on a stream
- * happens before that stream is waited for.
+ * Device pointers are not real addresses, and new memory holds junk. Queued work is done as late as
+ * CUDA allows: in stream order, and only when the host or another stream's event waits for it. So
+ * whatever lacks a wait sees stale bytes. Kernels compute nothing, so for them a missing wait is a
+ * violation instead. Any two events are 1 ms apart, once both have happened.
  *
  *   DOUBLE_DRIVER_VERSION=12060   refuse newer functions; below 12000, serve none by name
  *   DOUBLE_GPUS=1                 how many devices there are
  *   DOUBLE_FREE_BYTES=N           how much memory it claims to have free
- *
- * Kernels can be loaded, launched and captured, but do nothing. Any two events are 1 ms apart.
  */
 #include "double.h"
 
+#include <malloc.h>
+
 enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
-       INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500, EXTERNAL_DEVICE = 911 };
-enum { MAX_ALLOCATIONS = 4096, MAX_STREAMS = 64, MAX_QUEUED = 256 };
+       INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600,
+       CAPTURE_UNSUPPORTED = 900, EXTERNAL_DEVICE = 911 };
+enum { MAX_ALLOCATIONS = 4096, MAX_STREAMS = 64, RECORD_EXTERNAL = 1 };
 
 typedef struct { char *bytes; size_t size; } Allocation;
-typedef struct { void *to; const void *from; size_t size; int byte; void (*function)(void *); } Work;
-typedef struct { int live, queued, capturing; Work work[MAX_QUEUED]; } Stream;
+typedef struct Stream Stream;
+/* The point in a stream at which that much of its work is done. */
+typedef struct { Stream *stream; long count; } Point;
+typedef struct {
+  enum { COPY, FILL, CALL, KERNEL, RECORD, WAIT, FREE } kind;
+  void *to; /* or the function's argument, the event, or the allocation */
+  const void *from;
+  size_t size;
+  int byte;
+  void (*function)(void *);
+  Point awaited;
+  char shape[80];
+  long order; /* among all that was queued, on any stream */
+} Work;
+typedef struct { Work *work; long count, room; } List;
+struct Stream { int live; pthread_t owner; List queued, *capture; long first, done; };
 
 static Allocation allocations[MAX_ALLOCATIONS];
 static Stream streams[MAX_STREAMS];
-static int started, retained, allocated, streams_made, sticky_error;
+static int started, retained, allocated, sticky_error;
+static long ever_queued;
 static int handles; /* pinned buffers, modules, events and graphs */
 static __thread void *current;
+
 #define PRIMARY ((void *)&retained)
 
 #define IN_CONTEXT(call)                                                            \
@@ -48,11 +67,64 @@ static int is_stream(Stream *stream) {
   return stream >= streams && stream < streams + MAX_STREAMS && stream->live;
 }
 
+static void append(List *list, Work work) {
+  if (list->count == list->room)
+    list->work = realloc(list->work, (list->room = 2 * list->room + 8) * sizeof work);
+  list->work[list->count++] = work;
+}
+
+static Point end_of(Stream *stream) { return (Point){stream, stream->first + stream->queued.count}; }
+
 static int enqueue(Stream *stream, Work work) {
   REQUIRE(is_stream(stream), INVALID_HANDLE, "work for a stream that was not created");
-  REQUIRE(stream->queued < MAX_QUEUED, INVALID_VALUE, "too much work without a wait");
-  if (!sticky_error && !stream->capturing) stream->work[stream->queued++] = work;
-  return sticky_error;
+  if (sticky_error) return sticky_error;
+  work.order = __sync_add_and_fetch(&ever_queued, 1);
+  append(stream->capture ? stream->capture : &stream->queued, work);
+  if (work.kind == RECORD && !stream->capture) *(Point *)work.to = end_of(stream);
+  return 0;
+}
+
+/* Whether any of this thread's streams, but for `spared`, has such work still to do. */
+static int is_pending(int (*matches)(const Work *, const void *), const void *what, Stream *spared) {
+  for (Stream *stream = streams; stream < streams + MAX_STREAMS; stream++)
+    if (stream->live && stream != spared && pthread_equal(stream->owner, pthread_self()))
+      for (long at = stream->done - stream->first; at < stream->queued.count; at++)
+        if (matches(&stream->queued.work[at], what)) return 1;
+  return 0;
+}
+
+static int writes_before(const Work *work, const void *later) {
+  return (work->kind == COPY || work->kind == FILL) && work->order < ((Work *)later)->order;
+}
+
+static int touches(const Work *work, const void *memory) {
+  const Allocation *span = memory;
+  return (work->kind == COPY || work->kind == FILL) &&
+         ((size_t)((char *)work->to - span->bytes) < span->size ||
+          (size_t)((char *)work->from - span->bytes) < span->size);
+}
+
+static int is_kernel(const Work *work, const void *unused) { return work->kind == KERNEL; }
+
+static void release(Allocation *allocation) {
+  free(allocation->bytes);
+  allocation->bytes = NULL;
+}
+
+static void advance(Point until) {
+  Stream *stream = until.stream;
+  while (stream->done < until.count) {
+    Work *work = &stream->queued.work[stream->done++ - stream->first];
+    if (work->kind == COPY) memcpy(work->to, work->from, work->size);
+    if (work->kind == FILL) memset(work->to, work->byte, work->size);
+    if (work->kind == CALL) work->function(work->to);
+    if (work->kind == WAIT) advance(work->awaited);
+    if (work->kind == FREE) release(work->to);
+    if (work->kind == KERNEL) record("launch", work->shape);
+    if (work->kind == KERNEL && is_pending(writes_before, work, stream))
+      violation("a kernel did not wait for an earlier copy on another stream", 0);
+  }
+  if (stream->done == end_of(stream).count) stream->first = stream->done, stream->queued.count = 0;
 }
 
 /* For the cuDLA double: from now on, every call fails. */
@@ -161,8 +233,9 @@ int cuMemFree_v2(uint64_t pointer) {
   IN_CONTEXT("cuMemFree");
   Allocation *allocation = allocation_of(pointer);
   REQUIRE(allocation && !(pointer << 16), INVALID_VALUE, "freeing what is not allocated");
-  free(allocation->bytes);
-  allocation->bytes = NULL;
+  REQUIRE(!is_pending(touches, allocation, NULL) && !is_pending(is_kernel, NULL, NULL), INVALID_VALUE,
+          "freeing memory that queued work may use");
+  release(allocation);
   return sticky_error;
 }
 
@@ -181,6 +254,8 @@ int cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
 }
 
 int cuMemFreeHost(void *pointer) {
+  Allocation span = {pointer, malloc_usable_size(pointer)};
+  REQUIRE(!is_pending(touches, &span, NULL), INVALID_VALUE, "freeing host memory that a copy uses");
   free(pointer);
   __sync_fetch_and_sub(&handles, 1);
   return 0;
@@ -188,53 +263,52 @@ int cuMemFreeHost(void *pointer) {
 
 int cuStreamCreate(Stream **stream, unsigned flags) {
   IN_CONTEXT("cuStreamCreate");
-  int index = __sync_fetch_and_add(&streams_made, 1);
-  REQUIRE(flags == 1 && index < MAX_STREAMS, INVALID_VALUE, "a blocking stream, or too many");
-  *stream = &streams[index];
-  streams[index].live = 1;
-  return 0;
+  REQUIRE(flags == 1, INVALID_VALUE, "a blocking stream");
+  for (*stream = streams; *stream < streams + MAX_STREAMS; ++*stream)
+    if (__sync_bool_compare_and_swap(&(*stream)->live, 0, 1)) {
+      (*stream)->owner = pthread_self();
+      return 0;
+    }
+  return violation("too many streams", INVALID_VALUE);
 }
 
 int cuStreamSynchronize(Stream *stream) {
   IN_CONTEXT("cuStreamSynchronize");
   REQUIRE(is_stream(stream), INVALID_HANDLE, "waiting for a stream that was not created");
-  for (Work *work = stream->work; work < stream->work + stream->queued; work++) {
-    if (work->function) work->function(work->to);
-    else if (work->from) memcpy(work->to, work->from, work->size);
-    else memset(work->to, work->byte, work->size);
-  }
-  stream->queued = 0;
+  REQUIRE(!stream->capture, CAPTURE_UNSUPPORTED, "waiting for a stream that is being captured");
+  advance(end_of(stream));
   return sticky_error;
 }
 
 int cuStreamDestroy_v2(Stream *stream) {
   IN_CONTEXT("cuStreamDestroy");
   REQUIRE(is_stream(stream), INVALID_HANDLE, "destroying a stream that was not created");
+  REQUIRE(!stream->queued.count, INVALID_VALUE, "destroying a stream that has work");
+  stream->owner = 0;
   stream->live = 0;
-  REQUIRE(!stream->queued, INVALID_VALUE, "destroying a stream that has work");
   return sticky_error;
 }
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, Stream *stream) {
   IN_CONTEXT("cuMemcpyHtoDAsync");
   REQUIRE(host_address(to, size), INVALID_VALUE, "a copy to outside any allocation");
-  return enqueue(stream, (Work){host_address(to, size), from, size});
+  return enqueue(stream, (Work){COPY, host_address(to, size), from, size});
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, Stream *stream) {
   IN_CONTEXT("cuMemcpyDtoHAsync");
   REQUIRE(host_address(from, size), INVALID_VALUE, "a copy from outside any allocation");
-  return enqueue(stream, (Work){to, host_address(from, size), size});
+  return enqueue(stream, (Work){COPY, to, host_address(from, size), size});
 }
 
 int cuMemsetD8Async(uint64_t to, unsigned char byte, size_t size, Stream *stream) {
   IN_CONTEXT("cuMemsetD8Async");
   REQUIRE(host_address(to, size), INVALID_VALUE, "a fill outside any allocation");
-  return enqueue(stream, (Work){host_address(to, size), NULL, size, byte});
+  return enqueue(stream, (Work){FILL, host_address(to, size), NULL, size, byte});
 }
 
 int cuLaunchHostFunc(Stream *stream, void (*function)(void *), void *argument) {
-  return enqueue(stream, (Work){.to = argument, .function = function});
+  return enqueue(stream, (Work){CALL, .to = argument, .function = function});
 }
 
 int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) {
@@ -262,30 +336,100 @@ int cuMemAllocFromPoolAsync(uint64_t *pointer, size_t size, void *pool, Stream *
   return cuMemAlloc_v2(pointer, size);
 }
 
-int cuMemFreeAsync(uint64_t pointer, Stream *stream) { return cuMemFree_v2(pointer); }
-
-int cuStreamBeginCapture_v2(Stream *stream, int mode) {
-  REQUIRE(is_stream(stream) && !stream->capturing, INVALID_HANDLE, "a bad capture");
-  stream->capturing = 1;
-  return 0;
+int cuMemFreeAsync(uint64_t pointer, Stream *stream) {
+  IN_CONTEXT("cuMemFreeAsync");
+  REQUIRE(allocation_of(pointer) && !(pointer << 16), INVALID_VALUE, "freeing what is not allocated");
+  return enqueue(stream, (Work){FREE, allocation_of(pointer)});
 }
 
-int cuStreamEndCapture(Stream *stream, void **graph) {
-  REQUIRE(is_stream(stream) && stream->capturing, INVALID_HANDLE, "ending no capture");
-  stream->capturing = 0;
-  *graph = &handles;
+static void *new_handle(size_t size) {
   __sync_fetch_and_add(&handles, 1);
+  return calloc(1, size);
+}
+
+static int free_handle(void *handle) {
+  __sync_fetch_and_sub(&handles, 1);
+  free(handle);
   return 0;
 }
+
+/* An event is the point at which it was last recorded. */
+int cuEventCreate(Point **event, unsigned flags) {
+  IN_CONTEXT("cuEventCreate");
+  *event = new_handle(sizeof **event);
+  return 0;
+}
+
+int cuEventDestroy_v2(Point *event) {
+  IN_CONTEXT("cuEventDestroy");
+  return free_handle(event);
+}
+
+int cuEventRecordWithFlags(Point *event, Stream *stream, unsigned flags) {
+  IN_CONTEXT("cuEventRecordWithFlags");
+  REQUIRE(is_stream(stream) && (flags == RECORD_EXTERNAL) == !!stream->capture, INVALID_VALUE,
+          "an event that a graph's replay would not record, or the flag for that outside a graph");
+  return enqueue(stream, (Work){RECORD, event});
+}
+
+int cuStreamWaitEvent(Stream *stream, Point *event, unsigned flags) {
+  IN_CONTEXT("cuStreamWaitEvent");
+  REQUIRE(event->stream, INVALID_VALUE, "waiting for an event before it is recorded");
+  return enqueue(stream, (Work){WAIT, .awaited = *event});
+}
+
+int cuEventElapsedTime(float *milliseconds, Point *start, Point *end) {
+  IN_CONTEXT("cuEventElapsedTime");
+  REQUIRE(start->stream && end->stream, INVALID_HANDLE, "timing an event that was not recorded");
+  REQUIRE(start->count <= start->stream->done && end->count <= end->stream->done, NOT_READY,
+          "timing an event that was not waited for");
+  *milliseconds = 1;
+  return 0;
+}
+
+/* A graph, instantiated or not, is a list of work. */
+int cuStreamBeginCapture_v2(Stream *stream, int mode) {
+  REQUIRE(is_stream(stream) && !stream->capture, INVALID_HANDLE, "a bad capture");
+  stream->capture = new_handle(sizeof(List));
+  return 0;
+}
+
+int cuStreamEndCapture(Stream *stream, List **graph) {
+  REQUIRE(is_stream(stream) && stream->capture, INVALID_HANDLE, "ending no capture");
+  *graph = stream->capture;
+  stream->capture = NULL;
+  return 0;
+}
+
+int cuGraphInstantiateWithFlags(List **instance, List *graph, uint64_t flags) {
+  IN_CONTEXT("cuGraphInstantiateWithFlags");
+  *instance = new_handle(sizeof(List));
+  for (long at = 0; at < graph->count; at++) append(*instance, graph->work[at]);
+  return 0;
+}
+
+int cuGraphLaunch(List *instance, Stream *stream) {
+  IN_CONTEXT("cuGraphLaunch");
+  int status = 0;
+  for (long at = 0; at < instance->count && !status; at++) status = enqueue(stream, instance->work[at]);
+  return status;
+}
+
+int cuGraphDestroy(List *graph) {
+  IN_CONTEXT("cuGraphDestroy");
+  free(graph->work);
+  return free_handle(graph);
+}
+
+int cuGraphExecDestroy(List *instance) { return cuGraphDestroy(instance); }
 
 int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                    unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream *stream) {
   IN_CONTEXT("cuLaunchKernel");
   REQUIRE(function && is_stream(stream), INVALID_HANDLE, "a bad launch");
-  char shape[80];
-  sprintf(shape, "%u,%u,%u %u,%u,%u %u", grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes);
-  record("launch", shape);
-  return 0;
+  Work work = {KERNEL};
+  sprintf(work.shape, "%u,%u,%u %u,%u,%u %u", grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes);
+  return enqueue(stream, work);
 }
 
 /* Calls that only have to exist, be made in a context, and be paired with their opposite. */
@@ -294,11 +438,8 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
 #define CREATES(name) GIVES(name, void *, (__sync_fetch_and_add(&handles, 1), &handles))
 #define DESTROYS(name) int name(void) { IN_CONTEXT(#name); __sync_fetch_and_sub(&handles, 1); return 0; }
 CREATES(cuModuleLoadData) DESTROYS(cuModuleUnload) GIVES(cuModuleGetFunction, void *, &handles)
-CREATES(cuEventCreate) DESTROYS(cuEventDestroy_v2) GIVES(cuEventElapsedTime, float, 1)
-CREATES(cuGraphInstantiateWithFlags) DESTROYS(cuGraphExecDestroy) DESTROYS(cuGraphDestroy)
 GIVES(cuDeviceGetDefaultMemPool, void *, &handles) ACCEPTS(cuMemPoolSetAttribute) ACCEPTS(cuMemPoolTrimTo)
 GIVES(cuOccupancyMaxActiveBlocksPerMultiprocessor, int, 3) ACCEPTS(cuFuncSetAttribute)
-ACCEPTS(cuEventRecordWithFlags) ACCEPTS(cuStreamWaitEvent) ACCEPTS(cuGraphLaunch)
 
 int cuFuncGetAttribute(int *value, int attribute, void *function) {
   enum { MAX_THREADS = 0, REGISTERS = 4 };

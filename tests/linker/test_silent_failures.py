@@ -8,6 +8,7 @@ import pytest
 
 from dlatool.native.toolchain import compilers
 from tests.doubles.build import compile_library
+from tests.support import faulty
 from tests.support.device_code import archive, host_object, kernels_of, sections_of, symbols_of
 
 
@@ -214,21 +215,12 @@ def test_a_failed_link_leaves_the_old_output(link):
 
 
 def test_a_dropped_kernel_is_noticed(link, monkeypatch):
-    real = compilers.link
-    monkeypatch.setattr(
-        compilers, "link", lambda path, flags, inputs: real(path, flags, inputs[:1])
-    )
+    monkeypatch.setattr(compilers, "link", faulty.link_only_the_first)
     link("solo.ptx fp.ptx").failed(5, "dropped 'fp' of fp.ptx")
 
 
 def test_an_error_that_is_only_printed_fails_the_link(link, monkeypatch):
-    real = compilers.link
-
-    def noisy(*arguments):
-        os.write(2, b"@E@error   : Multiple definition of '_Z1fv' in 'garbage'\n")
-        return real(*arguments)
-
-    monkeypatch.setattr(compilers, "link", noisy)
+    monkeypatch.setattr(compilers, "link", faulty.link_and_print_an_error)
     assert "garbage" not in link("solo.ptx").failed(5, "Multiple definition of 'f()'").stderr
 
 

@@ -158,14 +158,14 @@ def test_contract(run, random):
         np.testing.assert_array_equal(y[:, :, j::2, i::3], x[:, (j * 3 + i) * 32 :][:, :20])
 
 
-def test_power_warns_that_it_is_unconfirmed(run, capsys):
+def test_power_warns_that_it_is_unconfirmed(run, caplog):
     network = Network()
     network.output(
         "y", network.cpu_task(network.input("x", (2, 1, 1), "int8"), 0, (0.5, 2), (2, 3, 1))
     )
     # (1 + 3 * 0.5 * x) ** 2 / 2, cut toward zero
     assert run(network, np.array([3, -7], np.int8).reshape(1, 2, 1, 1)).ravel().tolist() == [15, 45]
-    assert "no hardware result confirms" in capsys.readouterr().err
+    assert "no hardware result confirms" in caplog.text
 
 
 def test_hardware_that_cannot_be_detected_can_be_named(run, random):

@@ -128,7 +128,8 @@ class TestOnARealGpu:
         assert report["emulated"]
         assert all(layer["duration_ms"] > 0 for layer in report["layers"])
 
-    def test_a_shortage_of_memory_shrinks_the_batch(self, monkeypatch, capsys):
+    def test_a_shortage_of_memory_shrinks_the_batch(self, monkeypatch, caplog):
+        caplog.set_level("INFO")
         loadable, inputs, expected = random_layers.convolution(0)
         real = Context.allocate
         scratch_bytes = plan_scratch(lower(parse_loadable(loadable)))[1]
@@ -138,7 +139,7 @@ class TestOnARealGpu:
 
         monkeypatch.setattr(Context, "allocate", allocate)
         np.testing.assert_array_equal(emulate(loadable, *inputs, backend="gpu"), expected)
-        assert "trying 2 at a time" in capsys.readouterr().err
+        assert "trying 2 at a time" in caplog.text
 
     @pytest.mark.parametrize("generation", [720, 750])
     def test_the_code_for_older_gpus(self, monkeypatch, generation):

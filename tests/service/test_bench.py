@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dlatool.checks import gates
+from dlatool.checks.gates import Latency
 from dlatool.errors import DeviceError
-from dlatool.service.bench import gates, recorder, statistics, timing
-from dlatool.service.bench.report import Latency
-from dlatool.service.requests import GateOptions
+from dlatool.process.workers import Worker
+from dlatool.service.bench import recorder, statistics, timing
 from tests.doubles.build import double_model, tensor
 from tests.support.boards import board_tree, write
 from tests.support.commands import DIGITS, DLATOOL, ROOT, environment
@@ -127,8 +128,11 @@ def test_the_core_that_faulted_is_heard_even_if_another_fails_first():
 
         return once
 
-    lanes = [timing.Lane(0, failing("the effect")), timing.Lane(1, failing("the cause"))]
-    with pytest.raises(DeviceError) as raised:
+    with pytest.raises(DeviceError) as raised, Worker(None) as one, Worker(None) as other:
+        lanes = [
+            timing.Lane(0, one, failing("the effect")),
+            timing.Lane(1, other, failing("the cause")),
+        ]
         timing.Measurement(lanes, 0, 2, None, None).run(lambda done, total: None)
     assert sorted(raised.value.message.split("; ")) == ["the cause", "the effect"]
     assert raised.value.hint == "Read dmesg."
@@ -230,7 +234,7 @@ def test_a_broken_baseline_never_passes(emulated, text):
 )
 def test_a_regression_must_exceed_the_threshold_and_the_noise(median, noises, passed):
     baseline = gates.Baseline("base.json", 10, noises[0], {})
-    (gate,), _ = gates.judge(GateOptions(), baseline, Latency(*[median] * 7), noises[1])
+    (gate,), _ = gates.judge(gates.GateOptions(), baseline, Latency(*[median] * 7), noises[1])
     assert gate.passed == passed
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from dlatool.native.board.tegra import sign_of_tegra
+from dlatool.service.info import probes
 from tests.doubles.build import compile_library
+from tests.support import faulty
 from tests.support.boards import board_tree, container_tree, write
 from tests.support.commands import DLATOOL, environment
 
@@ -123,8 +125,7 @@ def test_no_device_nodes(info):
 
 @off_a_jetson
 def test_no_permission(dlatool, monkeypatch):
-    # Simulated, since no permission stops root.
-    monkeypatch.setattr(os, "access", lambda path, mode: "nvdla" not in str(path))
+    monkeypatch.setattr(probes, "board_files", faulty.board_files_without_permission)
     report = dlatool("info", "--sysroot", board_tree("agx-orin"), "--format", "json").json
     assert_diagnosis(report, "no permission for /dev/nvhost-ctrl-nvdla0", "usermod -aG video")
 

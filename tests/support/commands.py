@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,6 +59,15 @@ def environment(**settings):
     )
 
 
+def in_python(script, **settings):
+    """Run a script that must succeed, and return what it did."""
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    done = subprocess.run(
+        command, env=environment(**settings), capture_output=True, text=True, timeout=300
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr).succeeded()
+
+
 def in_subprocess(*arguments, **settings):
     command = [*DLATOOL, *map(str, arguments)]
     done = subprocess.run(
@@ -90,6 +100,9 @@ class Board:
         if "fail" not in settings:
             assert self.entries("violation") == []
         return outcome
+
+    def python(self, script, **settings):
+        return in_python(script, **self.settings(**settings))
 
     def entries(self, kind):
         lines = self._ledger.read_text().splitlines() if self._ledger.exists() else []

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from dlatool.runtime.model import parse_model
-from dlatool.runtime.select import Target, open_session
-from dlatool.tensors.layouts import pack, unpack
+from dlatool.runtime.runner import Batch, open_runner
+from dlatool.runtime.select import blueprint_of
+from dlatool.runtime.stages.stage import Target
+from dlatool.tensors.packing import pack, unpack
 from nvdla_writer import Network
 
 
@@ -24,14 +26,15 @@ def write_identity(shape, dtype="int8", names=("x",), batch=1, path="model"):
 
 def run_buffers(loadable, arrays, backend="cpu", **target):
     """The output tensors, and their raw device buffers."""
-    with open_session(parse_model("model", loadable), Target(backend, **target)) as session:
-        runs = len(arrays[0]) // session.inputs[0].batch if arrays else 1
-        buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in session.inputs]
-        for tensor, array, buffer in zip(session.inputs, arrays, buffers, strict=False):
+    blueprint = blueprint_of(parse_model("model", loadable), Target(backend, **target))
+    with open_runner([blueprint]) as runner:
+        inputs, outputs = runner.ports
+        runs = len(arrays[0]) // inputs[0].batch if arrays else 1
+        buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in inputs]
+        for tensor, array, buffer in zip(inputs, arrays, buffers, strict=False):
             pack(tensor, array, buffer)
-        session.write(buffers, runs)
-        session.execute()
-        return session.outputs, [buffer.copy() for buffer in session.read()]
+        (done,) = runner.map([Batch(runs, buffers)])
+        return outputs, done.buffers
 
 
 def emulate(loadable, *arrays, **target):

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from dlatool.errors import FileError
 from dlatool.formats.descriptor import TensorDescriptor
-from dlatool.tensors.layouts import describe_tensors, pack, unpack
+from dlatool.tensors.layouts import describe_tensors
+from dlatool.tensors.packing import pack, unpack
 from tests.support.networks import random_array
 
 

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import click
 
-from dlatool.cli import values
-from dlatool.cli.link import ARCH_NAMES
+from dlatool.cli.command import TableOption
 from dlatool.service.info.requirements import KEYS
+from dlatool.service.options import values
 
+_ARCHS = (72, 75, 80, 86, 87, 89, 90, 100, 110, 120)
 # Values to suggest where others are valid too.
 _SUGGESTIONS = {
-    "arch": ARCH_NAMES,
+    "arch": ("orin", "xavier", "thor", "native", *(f"sm_{number}" for number in _ARCHS)),
     "require": tuple(f"{key}=" for key in KEYS),
     "max_latency": tuple(f"{name}=" for name in values.STATISTICS),
 }
@@ -35,21 +36,21 @@ def context_of(command: click.Command) -> click.Context:
 def flags_of(command: click.Command) -> list[Flag]:
     context = context_of(command)
     options = [each for each in command.get_params(context) if isinstance(each, click.Option)]
-    return [
-        Flag(
-            names=(
-                *sorted(option.opts, key=lambda name: (len(name) > 2, not name.startswith("--"))),
-                *option.secondary_opts,
-            ),
-            value=None if option.is_flag else option.make_metavar(context),
-            help=option.help,
-            choices=tuple(
-                map(str, _SUGGESTIONS.get(option.name) or getattr(option.type, "choices", ()))
-            ),
-            takes_path=option.type in (values.PATH, values.SEARCH_FOLDER),
-        )
-        for option in options
-    ]
+    return [_flag_of(option, context) for option in options]
+
+
+def _flag_of(option: click.Option, context: click.Context) -> Flag:
+    value = option.row.value if isinstance(option, TableOption) else None
+    return Flag(
+        names=(
+            *sorted(option.opts, key=lambda name: (len(name) > 2, not name.startswith("--"))),
+            *option.secondary_opts,
+        ),
+        value=None if option.is_flag else option.make_metavar(context),
+        help=option.help,
+        choices=_SUGGESTIONS.get(option.name) or (value.choices if value else ()),
+        takes_path=bool(value and value.is_path),
+    )
 
 
 def summary_of(command: click.Command) -> str:

@@ -1,37 +1,20 @@
 """All the checks of one run. Files are opened before the run, so that a typo costs no wait."""
 
 import contextlib
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from dlatool import messages
 from dlatool.checks.accuracy import Accuracy, measure_accuracy
 from dlatool.checks.compare import Comparison, Output, compare
 from dlatool.checks.labels import read_labels
-from dlatool.data.array_files import StoredArray
-from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.samples import RawBuffer, open_samples
+from dlatool.checks.options import CheckOptions
+from dlatool.checks.references import Planned, read_reference
 from dlatool.data.shapes import ShapeError
-from dlatool.data.sources import OtherFile, Source, match_sources
-from dlatool.errors import FileError, UsageError
-from dlatool.formats import detect
-from dlatool.service.requests import CheckOptions
-from dlatool.tensors.layouts import Tensor, unpack
-from dlatool.tensors.names import split_named_file, unknown_name
+from dlatool.data.sources import match_sources
+from dlatool.errors import UsageError
+from dlatool.tensors.names import NamedFile, unknown_name
 from dlatool.tensors.placement import Array
-from dlatool.units import format_shape
-
-
-@dataclass(frozen=True, slots=True)
-class Planned:
-    """An output that is yet to be computed. A kernel's has no tensor."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    tensor: Tensor | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,17 +22,6 @@ class Verdict:
     passed: bool | None  # None if nothing was checked
     comparisons: list[Comparison] | None
     accuracy: Accuracy | None
-
-
-def check_options(options: CheckOptions) -> None:
-    """A tolerance that nothing uses would look like a check that passed."""
-    has_tolerance = options.atol is not None or options.rtol is not None
-    if (has_tolerance or options.exact or options.min_cosine is not None) and not options.expect:
-        raise UsageError("there is a tolerance, but nothing to compare with", "Add --expect FILE.")
-    if has_tolerance and options.exact:
-        raise UsageError("--exact contradicts --atol and --rtol", "Keep one or the other.")
-    if options.min_accuracy is not None and options.labels is None:
-        raise UsageError("--min-accuracy has no labels to count with", "Add --labels FILE.")
 
 
 class Checker:
@@ -61,7 +33,6 @@ class Checker:
         stack: contextlib.ExitStack,
     ) -> None:
         self._options = options
-        self.outputs = list(planned)
         self._references: dict[str, Array] = {}
         self.misfits: list[Comparison] = []
         if options.expect:
@@ -73,9 +44,10 @@ class Checker:
 
     def judge(self, outputs: Sequence[Output], input_hints: list[str]) -> Verdict:
         comparisons = accuracy = None
+        tolerances = self._options.tolerances
         if self._options.expect:
             comparisons = [
-                compare(output, self._references[output.name], self._options, input_hints)
+                compare(output, self._references[output.name], tolerances, input_hints)
                 for output in outputs
                 if output.name in self._references
             ] + self.misfits
@@ -99,7 +71,7 @@ class Checker:
             self.misfits.append(Comparison(name, False, [hint]))
         for name, source in matches.sources.items():
             try:
-                self._references[name] = _read_reference(source, name, planned[name])
+                self._references[name] = read_reference(source, planned[name])
             except ShapeError as error:
                 self.misfits.append(Comparison(name, False, [f"wrong shape: {error}"]))
         unchecked = [name for name in names if name not in matches.sources]
@@ -113,38 +85,8 @@ class Checker:
             messages.warn(f"there is no reference for {messages.quoted(unchecked)}")
 
 
-def _read_reference(source: Source, name: str, planned: Planned) -> Array:
-    if planned.tensor is None or planned.tensor.placement is None:
-        reference = _plain_array(source, planned)
-    else:
-        samples = open_samples(source, planned.tensor, None, Preprocessing())
-        if isinstance(samples, RawBuffer):
-            reference = unpack(planned.tensor, samples.data)[: planned.shape[0]]
-        else:
-            reference = samples.read(0, samples.count)
-    if [n for n in reference.shape if n != 1] != [n for n in planned.shape if n != 1]:
-        raise ShapeError(
-            f"{source.label} is {format_shape(reference.shape)}, but '{name}' is "
-            f"{format_shape(planned.shape)}"
-        )
-    return reference.reshape(planned.shape)
-
-
-def _plain_array(source: Source, planned: Planned) -> Array:
-    if isinstance(source, StoredArray):
-        return source.read_all()
-    size = math.prod(planned.shape) * np.dtype(planned.dtype).itemsize
-    if isinstance(source, OtherFile) and source.size == size and source.kind != detect.LFS_POINTER:
-        return np.frombuffer(source.read(size), planned.dtype).reshape(planned.shape)
-    hint = source.kind.hint if isinstance(source, OtherFile) else None
-    raise FileError(
-        f"{source.label} is neither an array nor {size:,} raw bytes",
-        hint or "Give a .npy or .npz file.",
-    )
-
-
-def _labelled_output(argument: str, names: list[str]) -> tuple[str, str]:
-    name, path = split_named_file(argument, names)
+def _labelled_output(argument: NamedFile, names: list[str]) -> tuple[str, str]:
+    name, path = argument.resolve(names)
     if name is None and len(names) != 1:
         raise UsageError(
             f"the labels could be for any of {messages.quoted(names)}", "Write --labels NAME=FILE."

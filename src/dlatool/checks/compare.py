@@ -7,7 +7,7 @@ import numpy as np
 
 from dlatool.checks.hints import diagnose
 from dlatool.checks.measures import Measures, Tolerance, blocks_of, finite_peak, measure
-from dlatool.service.requests import CheckOptions
+from dlatool.checks.options import Tolerances
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
@@ -63,9 +63,7 @@ class Comparison:
         return [f"'{self.name}': {line}" for line in (*lines, *self.hints)]
 
 
-def compare(
-    output: Output, reference: Array, options: CheckOptions, hints: list[str]
-) -> Comparison:
+def compare(output: Output, reference: Array, options: Tolerances, hints: list[str]) -> Comparison:
     """`hints` are what is known of the inputs, to be shown if the comparison fails."""
     values = output.values
     both_integers = reference.dtype.kind != "f" and output.scale is not None
@@ -108,7 +106,7 @@ def compare(
     )
 
 
-def _stated_tolerance(options: CheckOptions) -> Tolerance | None:
+def _stated_tolerance(options: Tolerances) -> Tolerance | None:
     if options.exact or options.atol is not None or options.rtol is not None:
         return Tolerance(options.atol or 0, options.rtol or 0)
     return None

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dlatool import files, messages
+from dlatool import messages
 from dlatool.data.array_files import StoredArray
 from dlatool.errors import FileError, about
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
 from dlatool.formats import detect
 from dlatool.messages import counted
 from dlatool.tensors.placement import Array
@@ -20,14 +22,14 @@ _FORMS = "Give a class number on each line, FILE NUMBER on each line, or a .npy 
 
 def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> Array:
     """A class for each sample of an output of that shape."""
-    data = files.read_bytes(path, _MAX_FILE_BYTES)
+    data = read_bytes(path, _MAX_FILE_BYTES)
     samples, classes = shape[0], int(np.prod(shape[1:]))
     with about(path, _FORMS):
         kind = detect.identify(data)
         if kind == detect.NPY:
             labels = _from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all())
         elif kind in (detect.TEXT, detect.UNKNOWN):
-            labels = _from_text(files.decode_text(data), image_paths)
+            labels = _from_text(decode_text(data), image_paths)
         else:
             raise FileError(f"it is {kind.description}", kind.hint)
         if len(labels) != samples:
@@ -57,7 +59,7 @@ def _from_text(text: str, image_paths: Sequence[str]) -> Array:
     by_file: dict[str, list[tuple[list[str], int]]] = {}
     labels: list[int] = []
     for number, raw_line in enumerate(text.split("\n"), 1):
-        line = raw_line.strip(" \t,;\0\x1a\u00a0")
+        line = raw_line.strip(" \t,;\u00a0")
         if not line or line.startswith("#"):
             continue
         last = max(line.rfind(separator) for separator in " \t,;") + 1
@@ -92,9 +94,10 @@ def _label_of(path: str, by_file: Mapping[str, list[tuple[list[str], int]]]) -> 
     shared = [(_common_length(parts, named), label) for named, label in by_file.get(parts[0], [])]
     best = {label for length, label in shared if length == max(shared)[0]}
     if len(best) != 1:
+        has_unreadable_names = not best and any(UNREADABLE in name for name in by_file)
         raise FileError(
             f"it has {'several labels' if best else 'no label'} for {parts[0]}",
-            "Give one line for each image.",
+            SAVE_AS_UTF8 if has_unreadable_names else "Give one line for each image.",
         )
     return best.pop()
 

@@ -1,1 +1,1 @@
-"""The command line. Each command imports its service in its body, to start quickly."""
+"""The command line, and the only owner of the process's signals, stdout and exit."""

@@ -1,11 +1,20 @@
-"""A click command whose help ends with examples."""
+"""click commands made from the table of options, whose help ends with examples."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
-from dlatool.cli.output import write_stdout
+from dlatool import messages
+from dlatool.cli.output import FORMATS, write_stdout
+from dlatool.errors import UsageError
+from dlatool.service.options.option import Option
+from dlatool.service.options.values import choice
+
+_COMMON = (
+    Option("--format", choice(*FORMATS), "How to print the report. [default: table]"),
+    Option("-v --verbose", None, "Log library paths and native calls."),
+)
 
 
 def printing(
@@ -42,3 +51,57 @@ class WithExamples(click.Command):
 class GroupWithExamples(WithExamples, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+
+class TableOption(click.Option):
+    """click only gathers its texts. The table's own row reads them."""
+
+    def __init__(self, row: Option, required: bool) -> None:
+        super().__init__(
+            [*row.flags.split(), row.name],
+            # Told False, click would let the value be left out, and take -Xptxas -v for two flags.
+            is_flag=row.value is None or None,
+            multiple=row.many,
+            metavar=row.value.placeholder if row.value else None,
+            help=row.help,
+            required=required,
+        )
+        self.row = row
+
+
+class FromTable(WithExamples):
+    """Its function gets its arguments, and `given`: the options that are on the command line."""
+
+    def __init__(
+        self, *args: Any, options: Sequence[Option], required: Option | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._rows = (*options, *_COMMON)
+        self.params += [TableOption(row, row is required) for row in self._rows]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        given = {}
+        for row in self._rows:
+            texts = ctx.params.pop(row.name)
+            if ctx.get_parameter_source(row.name) == click.core.ParameterSource.COMMANDLINE:
+                given[row.name] = self._parsed(row, texts, ctx) if row.value else texts
+        if given.pop("verbose", False):
+            messages.be_verbose()
+        ctx.params |= {"output_format": given.pop("format", None), "given": given}
+        return super().invoke(ctx)
+
+    def _parsed(self, row: Option, texts: Any, context: click.Context) -> Any:
+        try:
+            return row.parse(texts if row.many else [texts])
+        except UsageError as error:
+            error.hint = error.hint or f"See `{context.command_path} --help`."
+            raise
+
+
+def file_argument(name: str, **settings: Any) -> Callable[[Callable[..., Any]], Any]:
+    def not_empty(text: str) -> str:
+        if not text:
+            raise click.BadParameter("it is empty; is a variable unset?")
+        return text
+
+    return click.argument(name, type=not_empty, **settings)

@@ -1,20 +1,17 @@
 """The command tree, and the one handler that turns any outcome into an exit code."""
 
+import warnings
 from collections.abc import Sequence
 
 import click
 
 from dlatool import __version__, errors, messages
-from dlatool.cli.bench import bench
 from dlatool.cli.command import GroupWithExamples, printing
-from dlatool.cli.info import info
-from dlatool.cli.inspect_module import inspect_module
-from dlatool.cli.link import link
-from dlatool.cli.options import FORMATS
-from dlatool.cli.output import show_error
-from dlatool.cli.run import run
-from dlatool.cli.test import test
-from dlatool.process import watchdog
+from dlatool.cli.commands import bench, info, inspect_module, link, run, test
+from dlatool.cli.output import requested_format, show_error
+
+# Pillow and NumPy warn of oddities in files that we go on to read, or to refuse in our own words.
+_READERS_OF_FILES = r"PIL\.|numpy\.lib|dlatool\.data|<unknown>"
 
 _EXAMPLES = [
     ("See what this machine has", "dlatool info"),
@@ -46,31 +43,20 @@ for command in (info, link, inspect_module, run, bench, test):
 
 
 def run_command(arguments: Sequence[str]) -> int:
-    output_format = requested_format(arguments)
-    messages.set_verbose(False)
-    watchdog.report_with(lambda error: show_error(error, output_format))
-    try:
-        with cli.make_context("dlatool", list(arguments)) as context:
-            return int(cli.invoke(context) or 0)
-    except click.exceptions.Exit as finished:
-        return finished.exit_code
-    except click.exceptions.NoArgsIsHelpError as bare:
-        messages.tell(bare.format_message())
-        return errors.UsageError.exit_code
-    except (Exception, KeyboardInterrupt) as raised:
-        error = _as_error(raised, arguments)
-        show_error(error, output_format)
-        return error.exit_code
-
-
-def requested_format(arguments: Sequence[str]) -> str:
-    """Found without click, so that a command line which click rejects is answered in kind."""
-    chosen = "table"
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
-        value = argument if previous == "--format" else argument.partition("--format=")[2]
-        if value in FORMATS:
-            chosen = value
-    return chosen
+    warnings.filterwarnings("ignore", module=_READERS_OF_FILES)
+    with messages.on_stderr():
+        try:
+            with cli.make_context("dlatool", list(arguments)) as context:
+                return int(cli.invoke(context) or 0)
+        except click.exceptions.Exit as finished:
+            return finished.exit_code
+        except click.exceptions.NoArgsIsHelpError as bare:
+            messages.tell(bare.format_message())
+            return errors.UsageError.exit_code
+        except (Exception, KeyboardInterrupt) as raised:
+            error = _as_error(raised, arguments)
+            show_error(error, requested_format(arguments))
+            return error.exit_code
 
 
 def _as_error(raised: BaseException, arguments: Sequence[str]) -> errors.DlatoolError:

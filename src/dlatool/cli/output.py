@@ -2,10 +2,22 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from dlatool import messages
-from dlatool.errors import DlatoolError, FileError
+from dlatool.errors import DlatoolError, FileError, os_failure
+
+FORMATS = ("table", "json", "yaml")
+
+
+def requested_format(arguments: Sequence[str]) -> str:
+    """Found without click, so that a command line which click rejects is answered in kind."""
+    chosen = "table"
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        value = argument if previous == "--format" else argument.partition("--format=")[2]
+        if value in FORMATS:
+            chosen = value
+    return chosen
 
 
 def show(report: object, output_format: str | None, view: Callable[[], str]) -> None:
@@ -44,6 +56,4 @@ def write_stdout(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         # A reader such as `head` may stop early, which does not change the job's outcome.
         if not isinstance(error, BrokenPipeError):
-            raise FileError(
-                f"cannot write the report: {error.strerror}", "Check the disk that stdout goes to."
-            ) from error
+            raise os_failure("write the report", error) from error

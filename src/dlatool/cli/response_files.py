@@ -5,8 +5,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from dlatool import files
 from dlatool.errors import UsageError
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
 
 # As in a shell, a comment starts only at the start of a word.
 _QUOTED_OR_COMMENT = r"""('[^'\n]*'|"[^"\n]*")|(?<!\S)#.*"""
@@ -32,8 +33,10 @@ def expand(arguments: Sequence[str], read: list[str]) -> list[str]:
 
 
 def _arguments_in(path: str) -> list[str]:
-    text = files.read_text(path, _MAX_BYTES).rstrip("\0\x1a").replace("\u00a0", " ")
+    text = decode_text(read_bytes(path, _MAX_BYTES)).replace("\u00a0", " ")
     uncommented = re.sub(_QUOTED_OR_COMMENT, lambda found: found[1] or "", text)
+    if UNREADABLE in uncommented:
+        raise UsageError(f"an argument in {path} is not UTF-8", SAVE_AS_UTF8)
     try:
         if "\0" in text:
             raise ValueError("it is not text")

@@ -1,12 +1,13 @@
 """Reading .npy and .npz files a few samples at a time. Nothing is ever unpickled."""
 
 import contextlib
+import errno
+import functools
 import io
 import lzma
 import math
-import os
+import threading
 import tokenize
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,8 +16,8 @@ from typing import BinaryIO, cast
 import numpy as np
 from numpy.lib import format as npy
 
-from dlatool import files
-from dlatool.errors import FileError
+from dlatool.errors import FileError, os_failure
+from dlatool.files.reading import spooled
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes, format_shape
 
@@ -25,7 +26,6 @@ MAX_UNPACKED_BYTES = 64 << 30
 MAX_ARRAYS = 4096
 
 _LONGEST_HEADER = 10_000
-_FORTRAN_BLOCK_BYTES = 32 << 20
 _SAVE_AGAIN = "Save it again with numpy.save or numpy.savez."
 # What NumPy's header parser and zipfile raise on damaged bytes.
 _DAMAGE = (
@@ -48,26 +48,47 @@ def _reading(label: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
+        # A damaged archive can have zipfile seek to before its start.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise os_failure(f"read {label}", error) from error
         raise FileError(f"{label} is truncated or damaged: {error}", _SAVE_AGAIN) from error
 
 
+class HeldArray:
+    """An array in memory, which reads as one in a file does."""
+
+    def __init__(self, array: Array, label: str) -> None:
+        _check_numbers(array.shape, array.dtype, label)
+        self.label, self.shape, self._array = label, array.shape, array
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._array[start:stop]
+
+    def read_all(self) -> Array:
+        return self._array
+
+
 class StoredArray:
-    """An array in an open file. `label` names it in messages."""
+    """An array in an open file. `label` names it in messages.
+
+    It is read and not mapped, since each mapped page would count as memory in use.
+    """
 
     def __init__(self, file: BinaryIO, size: int, label: str) -> None:
         self.label = label
         self._file = file
+        self._seeking = threading.Lock()
         with _reading(label):
             self.shape, self.is_fortran, self.dtype = _read_header(file)
             self._start = file.tell()
-        self._check(size)
-        self._block: tuple[int, Array] | None = None
+        _check_numbers(self.shape, self.dtype, label)
+        self._check_size(size)
 
     def read(self, start: int, stop: int) -> Array:
         """A range of the first axis."""
         with _reading(self.label):
             if self.is_fortran:
-                return self._read_fortran(start, stop)
+                return np.array(self._mapped[start:stop])
             row_elements = math.prod(self.shape[1:])
             data = self._read_at(start * row_elements, (stop - start) * row_elements)
             return data.reshape(stop - start, *self.shape[1:])
@@ -77,21 +98,12 @@ class StoredArray:
             data = self._read_at(0, math.prod(self.shape))
         return data.reshape(self.shape, order="F" if self.is_fortran else "C")
 
-    def _check(self, size: int) -> None:
-        if self.dtype.hasobject:
-            raise FileError(
-                f"{self.label} holds pickled Python objects, which are never loaded",
-                "Save an array of numbers instead.",
-            )
-        if self.dtype.kind not in "fiub":
-            raise FileError(
-                f"{self.label} holds {self.dtype.name} values, not real numbers",
-                "Save floats or integers instead.",
-            )
-        if min(self.shape, default=1) < 1:
-            raise FileError(
-                f"{self.label} is empty: its shape is {format_shape(self.shape)}", _SAVE_AGAIN
-            )
+    @functools.cached_property
+    def _mapped(self) -> Array:
+        """In Fortran order each sample is spread over the whole file."""
+        return np.memmap(self._file, self.dtype, "r", self._start, self.shape, "F")
+
+    def _check_size(self, size: int) -> None:
         needed, present = math.prod(self.shape) * self.dtype.itemsize, size - self._start
         if needed != present:
             raise FileError(
@@ -103,34 +115,27 @@ class StoredArray:
 
     def _read_at(self, first: int, count: int) -> Array:
         position = self._start + first * self.dtype.itemsize
-        # Seeking in an archive, even to the same place, can turn off its checksum.
-        if self._file.tell() != position:
-            self._file.seek(position)
-        data = self._file.read(count * self.dtype.itemsize)
+        with self._seeking:
+            # Seeking in an archive, even to the same place, can turn off its checksum.
+            if self._file.tell() != position:
+                self._file.seek(position)
+            data = self._file.read(count * self.dtype.itemsize)
         return np.frombuffer(data, self.dtype, count)
 
-    def _read_fortran(self, start: int, stop: int) -> Array:
-        """Here samples are the fastest axis, so gather many of them in each pass."""
-        if not self._block or not self._block[0] <= start < stop <= self._block[0] + len(
-            self._block[1]
-        ):
-            samples, features = self.shape[0], math.prod(self.shape[1:])
-            affordable = _FORTRAN_BLOCK_BYTES // (features * self.dtype.itemsize)
-            count = min(samples - start, max(stop - start, affordable))
-            if count == samples:
-                self._block = (0, self.read_all())
-            else:
-                self._block = (start, self._gather(start, count, features))
-        first, block = self._block
-        return block[start - first : stop - first]
 
-    def _gather(self, start: int, count: int, features: int) -> Array:
-        size, descriptor = self.dtype.itemsize, self._file.fileno()
-        data = bytearray()
-        for feature in range(features):
-            position = self._start + (feature * self.shape[0] + start) * size
-            data += os.pread(descriptor, count * size, position)
-        return np.frombuffer(data, self.dtype).reshape((count, *self.shape[1:]), order="F")
+def _check_numbers(shape: tuple[int, ...], dtype: np.dtype[np.generic], label: str) -> None:
+    if dtype.hasobject:
+        raise FileError(
+            f"{label} holds pickled Python objects, which are never loaded",
+            "Save an array of numbers instead.",
+        )
+    if dtype.kind not in "fiub":
+        raise FileError(
+            f"{label} holds {dtype.name} values, not real numbers",
+            "Save floats or integers instead.",
+        )
+    if min(shape, default=1) < 1:
+        raise FileError(f"{label} is empty: its shape is {format_shape(shape)}", _SAVE_AGAIN)
 
 
 def _read_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
@@ -143,9 +148,7 @@ def _read_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[np.gen
     if length > _LONGEST_HEADER:
         raise ValueError("its header is too long")
     header = io.BytesIO(length_field + file.read(length))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(header)
+    return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(header)
 
 
 class Archive:
@@ -187,7 +190,7 @@ class Archive:
             return array
         # Fortran order is read out of sequence, which a compressed stream cannot do.
         with _reading(label):
-            unpacked = files.spooled(self._open_member(member, label), member.file_size)
+            unpacked = spooled(self._open_member(member, label), member.file_size, label)
             return StoredArray(self._stack.enter_context(unpacked), member.file_size, label)
 
     def _open_member(self, member: zipfile.ZipInfo, label: str) -> BinaryIO:

@@ -5,18 +5,17 @@ import io
 import os
 import re
 import struct
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from dlatool import files, messages
+from dlatool import messages
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import ShapeError, accepted_channels
-from dlatool.errors import FileError, UsageError
+from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.errors import FileError, UsageError, reporting
+from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
-from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array
 
 MAX_FILE_BYTES = 512 << 20
@@ -30,22 +29,24 @@ _ORIENTATION_TAG = 0x0112
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error)
 
 
-class ImageSamples:
+class Images:
     """`sources` are paths, or a lone image's bytes. `label` is what the user named."""
 
     def __init__(
-        self, sources: Sequence[str | bytes], label: str, tensor: Tensor, options: Preprocessing
+        self, sources: Sequence[str | bytes], label: str, wanted: Wanted, options: Preprocessing
     ) -> None:
         self.label = label
         self.count = len(sources)
         self.paths = [source for source in sources if isinstance(source, str)]
         self._sources = sources
-        self._tensor = tensor
+        self._wanted = wanted
         self._options = options
         self._said: set[str] = set()
         self.channels = self._choose_channels()
         self._mean = self._per_channel("--mean", options.mean or (0,))
         self._std = self._per_channel("--std", options.std or (1,))
+        if options.bgr and self.channels == 1:
+            messages.warn(f"--bgr has no effect on {label}: '{wanted.name}' has one channel")
 
     def read(self, start: int, stop: int) -> Array:
         pixels = np.stack([self._pixels(source) for source in self._sources[start:stop]])
@@ -53,10 +54,10 @@ class ImageSamples:
         return normalised.transpose(0, 3, 1, 2)
 
     def _choose_channels(self) -> int:
-        accepted, options = accepted_channels(self._tensor), self._options
+        accepted, options = self._wanted.channels, self._options
         if accepted[0] not in (1, 3, 4):
             raise FileError(
-                f"{self.label}: '{self._tensor.name}' has {accepted[0]} channels, unlike any image",
+                f"{self.label}: '{self._wanted.name}' has {accepted[0]} channels, unlike any image",
                 "Give it a .npy array.",
             )
         if len(accepted) == 1:
@@ -71,7 +72,7 @@ class ImageSamples:
         if len(numbers) not in (1, self.channels):
             raise UsageError(
                 f"{flag} has {len(numbers)} values, "
-                f"but '{self._tensor.name}' takes {messages.counted(self.channels, 'channel')}",
+                f"but '{self._wanted.name}' takes {messages.counted(self.channels, 'channel')}",
                 "Give one value, or one for each channel.",
             )
         return np.array(numbers, np.float32)
@@ -106,13 +107,13 @@ class ImageSamples:
         return image.convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
 
     def _resized(self, image: Image.Image, name: str) -> Image.Image:
-        height, width = self._tensor.shape[2:]
+        height, width = self._wanted.shape[2:]
         if image.size == (width, height):
             return image
         if not self._options.resize:
             raise ShapeError(
                 f"{name} is {image.width} wide and {image.height} high, "
-                f"but '{self._tensor.name}' is {width} wide and {height} high",
+                f"but '{self._wanted.name}' is {width} wide and {height} high",
                 "Add --resize to scale it.",
             )
         return image.resize((width, height), Image.Resampling.BILINEAR)
@@ -125,15 +126,13 @@ class ImageSamples:
         )
         # From a file, Pillow would allocate whatever length a damaged chunk declares.
         data = io.BytesIO(
-            source if isinstance(source, bytes) else files.read_bytes(source, MAX_FILE_BYTES)
+            source if isinstance(source, bytes) else read_bytes(source, MAX_FILE_BYTES)
         )
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                with Image.open(data, formats=_FORMATS) as image:
-                    if image.width * image.height > MAX_PIXELS:
-                        raise too_large
-                    yield image, name
+            with Image.open(data, formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise too_large
+                yield image, name
         except Image.DecompressionBombError as error:
             raise too_large from error
         except _DAMAGE as error:
@@ -150,9 +149,7 @@ class ImageSamples:
 
 def opens(data: bytes) -> bool:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            Image.open(io.BytesIO(data), formats=_FORMATS)
+        Image.open(io.BytesIO(data), formats=_FORMATS)
     except (*_DAMAGE, Image.DecompressionBombError):
         return False
     return True
@@ -167,7 +164,7 @@ def _is_grey(image: Image.Image) -> bool:
 
 def list_images(folder: str) -> list[str]:
     """The images in a folder, in name order."""
-    with files.reporting("read", folder):
+    with reporting("read", folder):
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     images: list[str] = []
     skipped: list[str] = []
@@ -188,7 +185,7 @@ def list_images(folder: str) -> list[str]:
 def _is_image(path: str) -> bool:
     if os.path.exists(path) and not os.path.isfile(path):
         return False
-    with files.reporting("read", path), open(path, "rb") as file:
+    with reporting("read", path), open(path, "rb") as file:
         kind = detect.identify(file.read(4096))
     # Skipping a broken image would put every later sample against the wrong label.
     meant_as_image = kind == detect.OTHER_IMAGE or path.lower().endswith(_EXTENSIONS)

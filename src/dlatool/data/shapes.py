@@ -1,10 +1,10 @@
 """Deciding how an array's axes map to a tensor's."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import FileError
-from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array
 from dlatool.units import format_shape
 
@@ -21,7 +21,15 @@ _CHANNELS_FIRST = ("chw", "nchw")
 
 
 class ShapeError(FileError):
-    """An array does not fit its tensor."""
+    """An array does not fit its wanted."""
+
+
+class Wanted(NamedTuple):
+    """All that a data set needs to know of what will take its samples."""
+
+    name: str
+    shape: tuple[int, ...]  # NCHW
+    channels: tuple[int, ...]  # the counts that will do, its own first
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,24 +47,24 @@ class Reading:
 
 
 def choose_reading(
-    shape: tuple[int, ...], tensor: Tensor, layout: str | None, label: str
+    shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
 ) -> Reading:
     excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
     possible = [
         reading
         for axes in _READINGS.get(len(shape), ())
-        if _fits(reading := _read_as(axes, shape), tensor)
+        if _fits(reading := _read_as(axes, shape), wanted)
     ]
     readings = [reading for reading in possible if reading.axes not in excluded]
     if not readings:
         hint = (
             f"Remove --layout {layout}: it fits the other way."
             if possible
-            else _hint(shape, tensor)
+            else _hint(shape, wanted)
         )
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
-            f"but '{tensor.name}' is {format_shape(tensor.shape)} (NCHW)",
+            f"but '{wanted.name}' is {format_shape(wanted.shape)} (NCHW)",
             hint,
         )
     chosen = readings[0]
@@ -69,21 +77,15 @@ def choose_reading(
     return chosen
 
 
-def accepted_channels(tensor: Tensor) -> tuple[int, ...]:
-    """A 4-channel image input is often a 1- or 3-channel network's, padded."""
-    channels = tensor.shape[1]
-    return (4, 3, 1) if tensor.is_image and channels == 4 else (channels,)
-
-
 def _read_as(axes: str, shape: tuple[int, ...]) -> Reading:
     lengths = dict(zip(axes, shape, strict=True))
     return Reading(axes, tuple(lengths.get(axis, 1) for axis in "nchw"))
 
 
-def _fits(reading: Reading, tensor: Tensor) -> bool:
+def _fits(reading: Reading, wanted: Wanted) -> bool:
     # A stack of planes is a run of samples only where a sample cannot be several planes.
-    channels = tensor.shape[1:2] if reading.axes in ("n", "nhw") else accepted_channels(tensor)
-    return reading.shape[1] in channels and reading.shape[2:] == tensor.shape[2:]
+    channels = wanted.shape[1:2] if reading.axes in ("n", "nhw") else wanted.channels
+    return reading.shape[1] in channels and reading.shape[2:] == wanted.shape[2:]
 
 
 def _same(one: Reading, other: Reading) -> bool:
@@ -91,10 +93,12 @@ def _same(one: Reading, other: Reading) -> bool:
     return one.shape == other.shape and (one.shape[1] == 1 or one.shape[2:] == (1, 1))
 
 
-def _hint(shape: tuple[int, ...], tensor: Tensor) -> str:
-    batch, channels, height, width = tensor.shape
+def _hint(shape: tuple[int, ...], wanted: Wanted) -> str:
+    height, width = wanted.shape[2:]
     for axes in _READINGS.get(len(shape), ()):
         if height != width and _read_as(axes, shape).shape[2:] == (width, height):
             return "Its height and width seem to be swapped. Transpose it when saving."
-    wanted = format_shape((batch, channels, height, width))
-    return f"Save it as {wanted}, or with more samples on the first axis. It is never reshaped."
+    return (
+        f"Save it as {format_shape(wanted.shape)}, or with more samples on the first axis. "
+        "It is never reshaped."
+    )

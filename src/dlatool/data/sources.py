@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from dlatool import files
-from dlatool.data.array_files import MAX_ARRAY_BYTES, Archive, StoredArray
-from dlatool.errors import UsageError
+from dlatool.data.array_files import MAX_ARRAY_BYTES, Archive, HeldArray, StoredArray
+from dlatool.errors import UsageError, reporting
+from dlatool.files.reading import check_size, open_input
 from dlatool.formats import detect
 from dlatool.messages import quoted
-from dlatool.tensors.names import find_name, split_named_file
+from dlatool.tensors.names import NamedFile, find_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +29,13 @@ class OtherFile:
     kind: detect.Kind
 
     def read(self, limit: int) -> bytes:
-        files.check_size(self.label, self.size, limit)
-        with files.reporting("read", self.label):
+        check_size(self.label, self.size, limit)
+        with reporting("read", self.label):
             self.file.seek(0)
             return self.file.read()
 
 
-Source = StoredArray | ImageFolder | OtherFile
+Source = StoredArray | HeldArray | ImageFolder | OtherFile
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class Matches:
 
 
 def match_sources(
-    arguments: Sequence[str], names: Sequence[str], flag: str, stack: contextlib.ExitStack
+    arguments: Sequence[NamedFile], names: Sequence[str], flag: str, stack: contextlib.ExitStack
 ) -> Matches:
     """Open each [NAME=]FILE given to `flag`. The files stay open until `stack` closes."""
     matches = Matches()
@@ -61,7 +61,7 @@ def match_sources(
             )
 
     for argument in arguments:
-        name, path = split_named_file(argument, names)
+        name, path = argument.resolve(names)
         if name is not None and name not in names:
             matches.unknown_names.append(name)
             continue
@@ -105,8 +105,8 @@ def _only_candidate(source: Source, names: Sequence[str], matches: Matches, flag
 def _open(path: str, stack: contextlib.ExitStack) -> Source | Archive:
     if os.path.isdir(path):
         return ImageFolder(path)
-    file, size = stack.enter_context(files.open_input(path, MAX_ARRAY_BYTES))
-    with files.reporting("read", path):
+    file, size = stack.enter_context(open_input(path, MAX_ARRAY_BYTES))
+    with reporting("read", path):
         kind = detect.identify(file.read(detect.HEAD_BYTES))
         file.seek(0)
     if kind == detect.NPY:

@@ -37,7 +37,7 @@ def _unique(entries: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 def _cache_entries(text: str) -> Iterator[tuple[str, float]]:
     for number, raw_line in enumerate(text.split("\n"), 1):
-        line = raw_line.strip(" \t\u00a0\ufeff\0\x1a")
+        line = raw_line.strip()
         if not line or _HEADER.fullmatch(line):
             continue
         # Names may hold colons, and the bits never do.

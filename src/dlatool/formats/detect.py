@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from dlatool.errors import FileError
-from dlatool.files import as_utf8
+from dlatool.files.text import decode_text
 
 HEAD_BYTES = 65_536
 
@@ -62,20 +62,21 @@ _PREFIXES = (
     (b"!<thin>\n", ARCHIVE),
 )
 _CUDA_MACHINE = b"\xbe\0"
+# Text can start with any letters, so a signature of letters needs a byte that no text has.
 _SIGNATURES = (
-    (rb"....NVDA", LOADABLE),
+    (rb"...\0NVDA", LOADABLE),
     (rb"\x93NUMPY", NPY),
     (rb"PK(\x03\x04|\x05\x06)", ZIP),
     (rb"\x89PNG\r\n", PNG),
     (rb"\xff\xd8\xff", JPEG),
-    (rb"P[2356]\s+(#[^\n]*\n\s*)*\d", PNM),
+    (rb"P[2356](\s+(#[^\n]*\n\s*)*\d+){3}", PNM),
     (rb"version https://git-lfs", LFS_POINTER),
-    (rb"[pf]trt", ENGINE),
+    (rb"[pf]trt.{0,60}\0", ENGINE),
     # Protocol Buffers: the IR version, then one of the fields that can follow it.
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", ONNX),
     (rb"\x80[\x02\x03](c[a-z_]{4}|[\]}]q)|\x80[\x04\x05]\x95.....\0\0\0", PICKLE),
-    (rb"\x1f\x8b\x08|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh\d1AY", COMPRESSED),
-    (rb"BM....\0\0\0\0|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP", OTHER_IMAGE),
+    (rb"\x1f\x8b\x08|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh\d1AY&SY", COMPRESSED),
+    (rb"BM....\0\0\0\0|GIF8[79]a.*\0|II\*\0|MM\0\*|RIFF....WEBP.*\0", OTHER_IMAGE),
 )
 
 
@@ -111,10 +112,10 @@ def _device_code(head: bytes) -> Kind | None:
 
 
 def _is_ptx(head: bytes) -> bool:
-    rest = as_utf8(head).lstrip()
-    while rest[:2] in (b"//", b"/*"):
-        rest = rest[2:].partition(b"\n" if rest[:2] == b"//" else b"*/")[2].lstrip()
-    return rest.startswith(b".version")
+    rest = decode_text(head).lstrip()
+    while rest[:2] in ("//", "/*"):
+        rest = rest[2:].partition("\n" if rest[:2] == "//" else "*/")[2].lstrip()
+    return rest.startswith(".version")
 
 
 def wrong_kind(path: str, kind: Kind, wanted: str, hint: str | None = None) -> FileError:

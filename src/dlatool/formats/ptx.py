@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from dlatool.files import as_utf8
+from dlatool.files.text import decode_text
 from dlatool.formats.arch import parse_arch
 from dlatool.formats.binary import FormatError
 from dlatool.formats.device_code import Kernel, Module, Parameter, Symbol
@@ -20,7 +20,7 @@ _OPAQUE_TYPE_BYTES = 8
 
 def normalise_ptx(data: bytes) -> bytes:
     """PTX as every assembler takes it, however an editor or NVRTC saved it. Lines stay put."""
-    data = as_utf8(data).rstrip(b"\0").replace(b"\r\n", b"\n")
+    data = decode_text(data).encode().rstrip(b"\0")
     if b"\0" in data:
         raise FormatError(
             "it has a NUL byte in the middle, after which everything would be dropped",

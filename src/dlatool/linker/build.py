@@ -19,7 +19,8 @@ from dlatool.linker.units import Code, Unit, read_code, units_of
 from dlatool.messages import quoted
 from dlatool.native.toolchain import compilers
 from dlatool.native.toolchain.demangle import demangle
-from dlatool.process.isolated import Outcome, run_all_isolated, run_isolated
+from dlatool.process.children import Outcome
+from dlatool.process.isolated import run_all_isolated, run_isolated
 
 _UNDEFINED = r"(?:Undefined reference to|Unresolved extern (?:function|variable)) '([^']+)'"
 _MISMATCH = r"(?:Prototype|Size) doesn't match for '([^']+)'"

@@ -10,8 +10,10 @@ import marshal
 import os
 from typing import Any
 
-from dlatool import __version__, files, messages
+from dlatool import __version__, messages
 from dlatool.errors import DlatoolError
+from dlatool.files.reading import read_bytes
+from dlatool.files.writing import DRAFT_PREFIX, write_bytes
 
 # Raise it whenever the same key should give another result, as when a check is added.
 _SALT = ("dlatool", __version__, 1)
@@ -48,7 +50,7 @@ class Cache:
             return None
         path = self._path(key)
         try:
-            data = files.read_bytes(path, self._share)
+            data = read_bytes(path, self._share)
         except DlatoolError:
             return None
         payload = data[_CHECKSUM_BYTES:]
@@ -67,7 +69,7 @@ class Cache:
             return
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            files.write_bytes(path, _checksum(key, payload) + payload)
+            write_bytes(path, _checksum(key, payload) + payload)
             self._trim(os.path.dirname(path))
         except (OSError, DlatoolError) as error:
             messages.log(f"not cached: {error}")
@@ -79,7 +81,7 @@ class Cache:
         entries = []
         for entry in os.scandir(folder):
             # Nothing else is ours to delete, wherever the user points the cache.
-            if entry.name.endswith(_SUFFIX) or entry.name.startswith(files.DRAFT_PREFIX):
+            if entry.name.endswith(_SUFFIX) or entry.name.startswith(DRAFT_PREFIX):
                 with contextlib.suppress(OSError):
                     status = entry.stat()
                     entries.append(

@@ -1,11 +1,12 @@
 """Reading what NVIDIA's tools say, wherever they say it, and putting it in the user's terms."""
 
 import re
+import signal
 
 from dlatool import messages
 from dlatool.errors import LinkError
 from dlatool.native.toolchain.demangle import demangle
-from dlatool.process.isolated import Outcome
+from dlatool.process.children import Outcome
 
 _NOISE = (
     r"INFO: .*LTOIR Container created|Info: CU_JIT_OPTIMIZE_UNUSED|ERROR \d+: \w+$"
@@ -70,7 +71,9 @@ def printed_by(outcome: Outcome, tool: str) -> str:
     if outcome.death:
         raise LinkError(
             "\n".join([f"{tool} {outcome.death}", *lines_of(printed)]),
-            "An input is likely damaged: build them again. Otherwise try another version.",
+            "The system ended it, likely for want of memory. Lower -j, or free some."
+            if outcome.status == -signal.SIGKILL
+            else "An input is likely damaged: build them again. Otherwise try another version.",
         )
     return printed
 

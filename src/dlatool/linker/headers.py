@@ -9,7 +9,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dlatool import files
+from dlatool.errors import about
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import as_utf8
 from dlatool.formats.device_code import MAX_FILE_BYTES
 
 _BLOCK_COMMENT_OR_LITERAL = r"""("(?:[^"\\\n]|\\.)*"|//[^\n]*)|/\*.*?(?:\*/|\Z)"""
@@ -51,10 +53,9 @@ class _Scan:
         self._by_macro: set[tuple[str, str]] = set()
 
     def read(self, path: str, data: bytes) -> None:
-        folder, text = (
-            os.path.dirname(path),
-            re.sub(r"\\[ \t]*\r?\n", "", os.fsdecode(files.as_utf8(data))),
-        )
+        folder = os.path.dirname(path)
+        with about(path):
+            text = re.sub(r"\\[ \t]*\n", "", os.fsdecode(as_utf8(data)))
         uncommented = re.sub(
             _BLOCK_COMMENT_OR_LITERAL, lambda found: found[1] or " ", text, flags=re.DOTALL
         )
@@ -78,7 +79,7 @@ class _Scan:
             place = (os.path.realpath(os.path.dirname(path)), os.path.basename(path))
             if os.path.isfile(path) and place not in self._real_places:
                 self._real_places.add(place)
-                self.contents[path] = files.read_bytes(path, MAX_FILE_BYTES)
+                self.contents[path] = read_bytes(path, MAX_FILE_BYTES)
                 self.read(path, self.contents[path])
         return True
 

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dlatool import files
-from dlatool.errors import FileError, about
+from dlatool.errors import FileError, about, reporting
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import as_utf8
 from dlatool.formats import detect
 from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.native.toolchain import toolkit
@@ -26,14 +27,15 @@ class Input(NamedTuple):
 
 
 def read_input(path: str) -> Input:
-    return as_input(path, files.read_bytes(path, MAX_FILE_BYTES))
+    return as_input(path, read_bytes(path, MAX_FILE_BYTES))
 
 
 def as_input(path: str, data: bytes) -> Input:
     kind = _kind_of(path, data)
     if kind == "source":
         # Here, so that the search for its headers and the compiler see the same text.
-        data = files.as_utf8(data)
+        with about(path):
+            data = as_utf8(data)
     return Input(path, kind, data, tuple(_members(path, data)) if kind == "archive" else (), path)
 
 
@@ -51,7 +53,7 @@ def find_static_library(name: str, folders: Sequence[str]) -> str | None:
 
 def _is_linker_script(path: str) -> bool:
     """As glibc's libm.a is."""
-    with files.reporting("read", path), open(path, "rb") as file:
+    with reporting("read", path), open(path, "rb") as file:
         return detect.identify(file.read(detect.HEAD_BYTES)) == detect.TEXT
 
 
@@ -72,7 +74,7 @@ def _members(path: str, data: bytes) -> Iterator[Input]:
             name, own_path = f"{path}({member.name})", None
             if member.data is None:
                 own_path = os.path.join(os.path.dirname(os.path.realpath(path)), member.name)
-                contents = files.read_bytes(own_path, bytes_left)
+                contents = read_bytes(own_path, bytes_left)
                 bytes_left -= len(contents)
             else:
                 contents = bytes(member.data)

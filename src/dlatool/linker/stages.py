@@ -1,12 +1,11 @@
 """The work done on each input by itself, in parallel and cached: compile, probe, assemble."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dlatool import files, messages
+from dlatool import messages
 from dlatool.errors import FileError, LinkError
 from dlatool.formats.arch import Arch
 from dlatool.linker import diagnostics
@@ -15,13 +14,14 @@ from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.job import Job
 from dlatool.linker.units import Code, read_code
 from dlatool.native.toolchain import compilers, toolkit
-from dlatool.process.isolated import Outcome, run_all_isolated
+from dlatool.process.children import Outcome
+from dlatool.process.isolated import run_all_isolated
 
 # Otherwise LTO drops each function that no kernel in the LTO-IR itself calls.
 KEEP_FUNCTIONS = "-Xnvvm=--force-device-c"
 # Below this much PTX, starting ptxas costs more than it can save.
 _WORTH_ASSEMBLING_BYTES = 32_000
-_SCRATCH_PER_BYTE = 16
+_SECONDS_TO_REMOVE_SCRATCH = 1
 
 _Product = tuple[bytes, str]  # data, and the tool's log
 
@@ -84,22 +84,20 @@ def assemble(job: Job, codes: list[Code], arch: Arch, remarks: Remarks) -> list[
     size = sum(len(code.data) for code in texts)
     if size < _WORTH_ASSEMBLING_BYTES:
         return codes
-    ptxas = matching_assembler(job)
-    if ptxas is None or not _has_scratch_room(size):
-        return codes
-    import tempfile
+    from dlatool.native.toolchain.ptxas import has_scratch_room, run_ptxas
 
+    ptxas = matching_assembler(job)
+    if ptxas is None or not has_scratch_room(size):
+        return codes
     flags = job.options.for_ptxas(arch)
     messages.log(f"{ptxas.path} {' '.join(flags)}")
-    with files.reporting("use", "a temporary folder"), tempfile.TemporaryDirectory() as scratch:
 
-        def task(index: int, code: Code) -> _Task:
-            folder = os.path.join(scratch, str(index))
-            work = partial(_become_ptxas, [ptxas.path, *flags], folder, code.data)
-            key = key_of("ptxas", ptxas.identity, flags, code.data)
-            return _Task(code, key, work, partial(_assembled, code, folder))
+    def task(code: Code) -> _Task:
+        work = partial(run_ptxas, [ptxas.path, *flags], code.data)
+        key = key_of("ptxas", ptxas.identity, flags, code.data)
+        return _Task(code, key, work, partial(_assembled, code))
 
-        products = _run(job, [task(index, code) for index, code in enumerate(texts)])
+    products = _run(job, list(map(task, texts)), grace=_SECONDS_TO_REMOVE_SCRATCH)
     for code, (_, log) in products.items():
         remarks.take(log, ptx_name(code))
     return [
@@ -127,19 +125,6 @@ def matching_assembler(job: Job) -> toolkit.Tool | None:
         return None
     found: toolkit.Tool = assemblers[position]
     return found
-
-
-def _has_scratch_room(ptx_bytes: int) -> bool:
-    """ptxas does not notice a full disk, and assembles as much of its own copy as fitted."""
-    import shutil
-    import tempfile
-
-    try:
-        return shutil.disk_usage(tempfile.gettempdir()).free > _SCRATCH_PER_BYTE * ptx_bytes + (
-            1 << 20
-        )
-    except OSError:
-        return False
 
 
 def as_link_input(code: Code) -> compilers.LinkInput:
@@ -174,14 +159,14 @@ def check_created(linked: compilers.Linked, arch: Arch, printed: str) -> None:
 
 
 def _run(
-    job: Job, tasks: Sequence[_Task], may_store: Callable[[], bool] = lambda: True
+    job: Job, tasks: Sequence[_Task], may_store: Callable[[], bool] = lambda: True, grace: float = 0
 ) -> dict[Code, _Product]:
     stored = {task.code: job.cache.get(task.key) for task in tasks}
     # The largest first, so that no core is left with a long job at the end.
     missing = sorted(
         (task for task in tasks if not stored[task.code]), key=lambda task: -len(task.code.data)
     )
-    outcomes = run_all_isolated([task.work for task in missing], job.parallel)
+    outcomes = run_all_isolated([task.work for task in missing], job.parallel, grace=grace)
     storing = bool(missing) and may_store()
     failures = []
     for task, outcome in zip(missing, outcomes, strict=True):
@@ -217,20 +202,11 @@ def _probed(code: Code, arch: Arch, outcome: Outcome) -> _Product:
     return linked.data, ""
 
 
-def _become_ptxas(command: list[str], folder: str, ptx: bytes) -> None:
-    # Under fixed names, so that no temporary path can get into the result.
-    files.make_folder(folder)
-    os.chdir(folder)
-    os.environ["TMPDIR"] = folder
-    files.write_bytes("input.ptx", ptx)
-    os.execv(command[0], [*command, "input.ptx", "-o", "output.cubin"])
-
-
-def _assembled(code: Code, folder: str, outcome: Outcome) -> _Product:
-    output = os.path.join(folder, "output.cubin")
-    if outcome.error or (outcome.status or 0) < 0:
-        diagnostics.printed_by(outcome, f"ptxas, assembling {code.name},")
-    if outcome.status or not os.path.exists(output):
-        raise diagnostics.failure(f"cannot assemble {code.name}", outcome.printed, ptx_name(code))
-    with open(output, "rb") as file:
-        return file.read(), outcome.printed
+def _assembled(code: Code, outcome: Outcome) -> _Product:
+    diagnostics.printed_by(outcome, f"ptxas, assembling {code.name},")
+    assembled: Outcome = outcome.value
+    if assembled.error or (assembled.status or 0) < 0:
+        diagnostics.printed_by(assembled, f"ptxas, assembling {code.name},")
+    if assembled.value is None:
+        raise diagnostics.failure(f"cannot assemble {code.name}", assembled.printed, ptx_name(code))
+    return assembled.value, assembled.printed

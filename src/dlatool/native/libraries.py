@@ -4,7 +4,6 @@ import ctypes
 import functools
 import glob
 import os
-import sys
 from dataclasses import dataclass
 
 from dlatool import messages
@@ -61,7 +60,6 @@ def unnamed_status(error: ValueError) -> int:
 
 
 def load_path(path: str, found_via: str, hint: str) -> Library:
-    keep_stdout_clean()
     try:
         handle = ctypes.CDLL(path)
     except OSError as error:
@@ -70,22 +68,9 @@ def load_path(path: str, found_via: str, hint: str) -> Library:
     return Library(_real_path(handle, path), found_via, handle)
 
 
-@functools.cache
-def keep_stdout_clean() -> None:
-    """Send what C code prints to stderr, and keep the real stdout for Python alone."""
-    stdout = sys.__stdout__
-    if stdout is None or sys.stdout is not stdout:
-        return
-    stdout.flush()
-    private = os.dup(1)
-    os.dup2(2, 1)
-    sys.stdout = os.fdopen(private, "w", encoding=stdout.encoding, errors=stdout.errors)
-
-
 def _from_pathfinder(name: str) -> Library | None:
     from cuda import pathfinder
 
-    keep_stdout_clean()
     try:
         found = pathfinder.load_nvidia_dynamic_lib(name)
     except (RuntimeError, OSError):

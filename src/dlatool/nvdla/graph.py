@@ -11,8 +11,8 @@ from typing import Literal
 
 from dlatool.nvdla.records import Pair
 from dlatool.nvdla.steps import Bounds, Step, Value, operands_of
-from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array, Placement, Shape
+from dlatool.tensors.ports import Tensor
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,21 +1,30 @@
-"""Ctrl-C and SIGTERM as exceptions that wait while a resource is being taken or released."""
+"""Ctrl-C, SIGTERM and SIGHUP as exceptions, for processes that are dlatool's own."""
 
 import contextlib
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 
 from dlatool.errors import Terminated
 
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# A terminal signals a child, and so does its parent. The second must not cut the clean-up short.
+_SECONDS_OF_ECHO = 1.0
+
 _holds = 0
-_waiting: list[KeyboardInterrupt] = []
+_waiting: list[Terminated] = []
+_last_signal = -math.inf
 
 
 def install() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # A shell has a background job ignore Ctrl-C, which is not ours to undo.
+    for number in SIGNALS:
+        # nohup and a shell's background jobs ignore some, which is not ours to undo.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _on_signal)
+    # If it were inherited as ignored, no child's status could be read.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def start_afresh() -> None:
@@ -27,11 +36,7 @@ def start_afresh() -> None:
 
 @contextlib.contextmanager
 def held() -> Iterator[None]:
-    """Put off an interruption until the block ends.
-
-    Python acts on a signal as soon as a native call returns, which is just when its handle has
-    not been stored yet.
-    """
+    """Put off an interruption until the block ends."""
     global _holds
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -42,17 +47,14 @@ def held() -> Iterator[None]:
     finally:
         _holds -= 1
         if _waiting and not _holds:
-            interruption = _waiting[0]
-            _waiting.clear()
-            raise interruption
-
-
-def is_waiting() -> bool:
-    return bool(_waiting)
+            raise _waiting.pop()
 
 
 def _on_signal(number: int, _frame: object) -> None:
-    interruption = Terminated() if number == signal.SIGTERM else KeyboardInterrupt()
+    global _last_signal
+    if time.monotonic() - _last_signal < _SECONDS_OF_ECHO:
+        return
+    _last_signal = time.monotonic()
     if not _holds:
-        raise interruption
-    _waiting.append(interruption)
+        raise Terminated(number)
+    _waiting[:] = [Terminated(number)]

@@ -1,38 +1,57 @@
-"""A model's inputs, checked and ready to be packed into device buffers a few runs at a time."""
+"""A data set for each input, quantised and packed into device buffers a few runs at a time."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
 
 from dlatool import messages
+from dlatool.data.datasets import Dataset, open_dataset
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.samples import ArraySamples, RawBuffer, Samples, open_samples
-from dlatool.data.sources import Matches, match_sources
-from dlatool.errors import FileError, UsageError
-from dlatool.messages import counted, quoted
+from dlatool.data.shapes import Wanted
+from dlatool.data.sources import OtherFile, Source
+from dlatool.errors import FileError, UnavailableError
+from dlatool.formats import detect
 from dlatool.tensors.conversion import InputConverter
-from dlatool.tensors.layouts import Tensor, pack
-from dlatool.tensors.names import unknown_name
+from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Buffers
-from dlatool.units import format_shape
+from dlatool.tensors.ports import DENSE, Tensor
 
 # About what a core's cache holds, since packing passes over its buffer once for each channel.
 _BYTES_PACKED_AT_ONCE = 1 << 20
+_PACKING_THREADS = min(8, len(os.sched_getaffinity(0)))
+# Their signatures are a few bytes long, so raw data can start with one by chance.
+_WEAK_SIGNATURES = (detect.JPEG, detect.PNM)
+_NEVER_RAW = (detect.EMPTY, detect.LFS_POINTER, detect.LOADABLE, detect.PNG)
+
+
+class RawBuffer(NamedTuple):
+    """The bytes of one run, just as the device takes them."""
+
+    label: str
+    data: Buffers
 
 
 class Feed:
-    def __init__(self, tensor: Tensor, source: Samples | RawBuffer, scale: float | None) -> None:
-        self.tensor = tensor
-        self.source = source
+    def __init__(self, tensor: Tensor, source: Dataset | RawBuffer, scale: float | None) -> None:
+        self.tensor, self.source = tensor, source
         self._converter = None
         if isinstance(source, RawBuffer):
             self.count = tensor.batch
-            messages.note(f"{source.label} has the size of the device buffer; passing it as it is")
+            if tensor.layout != DENSE:
+                messages.note(
+                    f"{source.label} has the size of the device buffer; passing it as it is"
+                )
             return
         self.count = source.count
         self._converter = InputConverter(tensor, scale, source.label)
         if source.channels < tensor.shape[1]:
             messages.note(f"padding {source.label} with zeros to the 4 channels of '{tensor.name}'")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.count, *self.tensor.shape[1:]) if self._converter else self.tensor.shape
 
     @property
     def clipped_share(self) -> float:
@@ -42,7 +61,7 @@ class Feed:
     def image_paths(self) -> list[str]:
         return [] if isinstance(self.source, RawBuffer) else self.source.paths
 
-    def fill(self, buffers: Buffers, first_run: int, pool: Executor | None = None) -> None:
+    def fill(self, buffers: Buffers, first_run: int) -> None:
         """Pack the samples of as many runs as `buffers` has rows. Its padding must be zero."""
         if isinstance(self.source, RawBuffer):
             buffers[...] = self.source.data
@@ -57,69 +76,52 @@ class Feed:
             converted = converter.convert(samples[run * batch : (run + step) * batch])
             pack(self.tensor, converted, buffers[run : run + step])
 
-        runs = range(0, len(buffers), step)
-        list(pool.map(pack_from, runs) if pool and len(runs) > 1 else map(pack_from, runs))
+        if len(buffers) <= step:
+            pack_from(0)
+            return
+        with ThreadPoolExecutor(_PACKING_THREADS) as pool:
+            list(pool.map(pack_from, range(0, len(buffers), step)))
 
     def report(self) -> None:
         if self._converter:
             self._converter.report()
 
 
-def open_feeds(
-    tensors: Sequence[Tensor],
-    arguments: Sequence[str],
-    scales: Mapping[str, float],
-    layout: str | None,
-    preprocessing: Preprocessing,
-    stack: contextlib.ExitStack,
-) -> list[Feed]:
-    matches = match_sources(arguments, [tensor.name for tensor in tensors], "--input", stack)
-    _check_complete(matches, tensors)
-    sources = [
-        open_samples(matches.sources[tensor.name], tensor, layout, preprocessing)
-        for tensor in tensors
-    ]
-    has_images = not all(isinstance(source, ArraySamples | RawBuffer) for source in sources)
-    if preprocessing != Preprocessing() and not has_images:
-        raise UsageError(
-            "--mean, --std, --bgr and --resize apply to images, and no input is an image",
-            "Remove them: arrays are used as they are.",
+def open_for(
+    tensor: Tensor, source: Source, layout: str | None, preprocessing: Preprocessing
+) -> Dataset | RawBuffer:
+    if isinstance(source, OtherFile) and _is_raw(source, tensor):
+        return RawBuffer(
+            source.label, np.frombuffer(source.read(tensor.size_bytes), np.uint8)[np.newaxis]
         )
-    feeds = [
-        Feed(tensor, source, scales.get(tensor.name))
-        for tensor, source in zip(tensors, sources, strict=True)
-    ]
-    _check_counts(feeds)
-    return feeds
-
-
-def _check_complete(matches: Matches, tensors: Sequence[Tensor]) -> None:
-    names = [tensor.name for tensor in tensors]
-    if matches.unknown_names:
-        raise unknown_name(matches.unknown_names[0], "input", names)
-    missing = [name for name in names if name not in matches.sources]
-    for path, extra in matches.extra_arrays.items():
-        if missing:
-            raise FileError(
-                f"{path} does not match the model's inputs. "
-                f"Missing: {quoted(missing)}. Extra: {quoted(extra)}",
-                "Key the arrays by tensor name, or give the others with --input NAME=FILE.",
-            )
-        if extra:
-            messages.warn(f"{path} has arrays that are not used: {quoted(extra)}")
-    if missing:
-        listed = (f"'{each.name}' ({format_shape(each.shape)} {each.dtype})" for each in tensors)
-        raise UsageError(
-            f"no data for {quoted(missing)}. The model's inputs are {', '.join(listed)}",
-            "Give --input FILE." if len(names) == 1 else "Give --input NAME=FILE for each.",
+    if isinstance(source, OtherFile) and source.kind not in detect.IMAGES:
+        raise _unusable(source, tensor)
+    if tensor.placement is None:
+        raise UnavailableError(
+            f"dlatool does not know the layout of '{tensor.name}'",
+            f"Give its {tensor.size_bytes:,} bytes raw, or rebuild it with another I/O format.",
         )
+    # A 4-channel image input is often a 1- or 3-channel network's, padded.
+    channels = (4, 3, 1) if tensor.is_image and tensor.shape[1] == 4 else tensor.shape[1:2]
+    return open_dataset(source, Wanted(tensor.name, tensor.shape, channels), layout, preprocessing)
 
 
-def _check_counts(feeds: Sequence[Feed]) -> None:
-    for feed in feeds[1:]:
-        if feed.count * feeds[0].tensor.batch != feeds[0].count * feed.tensor.batch:
-            raise FileError(
-                f"{feeds[0].source.label} has {counted(feeds[0].count, 'sample')}, "
-                f"but {feed.source.label} has {feed.count:,}",
-                "Give every input the same number of batches.",
-            )
+def _is_raw(source: OtherFile, tensor: Tensor) -> bool:
+    if source.size != tensor.size_bytes or source.kind in _NEVER_RAW:
+        return False
+    if source.kind in _WEAK_SIGNATURES:
+        from dlatool.data import images
+
+        return not images.opens(source.read(tensor.size_bytes))
+    return True
+
+
+def _unusable(source: OtherFile, tensor: Tensor) -> FileError:
+    if source.kind != detect.UNKNOWN:
+        hint = "Give a .npy or .npz array, or a PNG, JPEG, PGM or PPM image."
+        return detect.wrong_kind(source.label, source.kind, "an array or an image", hint)
+    return FileError(
+        f"{source.label} is not an array or an image, and as raw data for '{tensor.name}' "
+        f"it must be {tensor.size_bytes:,} bytes, not {source.size:,}",
+        "Raw data includes the device's padding. Save a .npy array to have it packed for you.",
+    )

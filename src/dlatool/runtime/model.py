@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from dlatool.errors import FileError
+from dlatool.errors import DlatoolError, FileError
 from dlatool.formats import detect
 from dlatool.formats.binary import FormatError
 from dlatool.formats.loadable import Loadable, parse_loadable
+from dlatool.nvdla.program import ClosedFormatError, read_program
 
 DAMAGED_HINT = "Copy or build it again."
 
@@ -17,6 +18,23 @@ class Model:
     # None if the reader cannot make sense of it. cuDLA still may, so that is no error yet.
     loadable: Loadable | None
     problem: str = ""
+
+    @property
+    def is_open_format(self) -> bool:
+        """Whether it is for the open NVDLA."""
+        return self._why_unreadable() is None
+
+    @property
+    def is_closed_format(self) -> bool:
+        """Whether it is TensorRT's, which runs on a real DLA alone."""
+        return isinstance(self._why_unreadable(), ClosedFormatError)
+
+    def _why_unreadable(self) -> DlatoolError | None:
+        try:
+            read_program(self.require_loadable())
+        except DlatoolError as error:
+            return error
+        return None
 
     def require_loadable(self) -> Loadable:
         if self.loadable is None:

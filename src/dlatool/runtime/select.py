@@ -1,33 +1,10 @@
-"""Choosing a backend and opening a session on it."""
-
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+"""Choosing where a loadable runs."""
 
 from dlatool import messages
-from dlatool.errors import UnavailableError, about
 from dlatool.native import libraries
 from dlatool.native.board.tegra import sign_of_tegra
-from dlatool.nvdla.graph import Graph
-from dlatool.nvdla.lower import lower
-from dlatool.process.resources import DEFAULT_TIMEOUT_SECONDS
-from dlatool.runtime.model import DAMAGED_HINT, Model
-from dlatool.runtime.session import Session
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    backend: str  # never "auto"
-    core: int = 0
-    device: int = 0
-    timeout: float | None = None
-    nvdla_config: str | None = None
-    every_layer: bool = False
-    allocator: str | None = None
-    is_streaming: bool = True  # False for a benchmark, which runs the same samples over and over
-
-    @property
-    def emulated(self) -> bool:
-        return self.backend != "dla"
+from dlatool.runtime.model import Model
+from dlatool.runtime.stages.stage import Blueprint, Target
 
 
 def has_dla_software() -> bool:
@@ -50,33 +27,15 @@ def resolve_backend(backend: str) -> str:
     return "dla" if has_dla_software() else "cpu"
 
 
-def open_session(model: Model, target: Target) -> AbstractContextManager[Session]:
+def blueprint_of(model: Model, target: Target) -> Blueprint:
     if target.backend == "dla":
-        from dlatool.runtime.stages.dla import open_dla
+        from dlatool.runtime.stages.dla import DlaBlueprint
 
-        return open_dla(
-            model, target.core, target.device, target.timeout or DEFAULT_TIMEOUT_SECONDS
-        )
-    if target.core:
-        raise UnavailableError(
-            f"there is no DLA core {target.core}: the {target.backend} backend emulates one core",
-            "Remove --core, or run it on a Jetson.",
-        )
-    graph = _graph(model, target)
+        return DlaBlueprint(model, target)
     if target.backend == "gpu":
-        from dlatool.runtime.stages.gpu.session import open_gpu
+        from dlatool.runtime.stages.gpu.stage import GpuBlueprint
 
-        timeout = target.timeout or DEFAULT_TIMEOUT_SECONDS
-        return open_gpu(graph, target.device, target.allocator, timeout, target.is_streaming)
-    from dlatool.runtime.stages.cpu.session import open_cpu
+        return GpuBlueprint(model, target)
+    from dlatool.runtime.stages.cpu.stage import CpuBlueprint
 
-    return open_cpu(graph, target.timeout)
-
-
-def _graph(model: Model, target: Target) -> Graph:
-    loadable = model.require_loadable()
-    with about(model.path, DAMAGED_HINT):
-        graph = lower(loadable, target.nvdla_config, target.every_layer)
-    for caveat in graph.caveats:
-        messages.warn(f"{model.path} uses {caveat}; no hardware result confirms that emulation")
-    return graph
+    return CpuBlueprint(model, target)

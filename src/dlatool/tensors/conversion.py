@@ -6,8 +6,8 @@ import numpy as np
 
 from dlatool import messages
 from dlatool.errors import FileError
-from dlatool.tensors.layouts import Tensor
 from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import Tensor
 from dlatool.units import format_share
 
 

@@ -1,7 +1,6 @@
-"""Decoding a descriptor's layout, and packing NCHW arrays into it and out of it."""
+"""Decoding a descriptor's layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +8,9 @@ from dlatool.errors import FileError
 from dlatool.formats import descriptor
 from dlatool.formats.descriptor import TensorDescriptor
 from dlatool.formats.loadable import Loadable
-from dlatool.tensors.placement import Array, Buffers, Placement, load, store
+from dlatool.tensors.names import plain_name
+from dlatool.tensors.placement import Placement
+from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_bytes, format_shape
 
 MAX_TENSOR_BYTES = 1 << 30
@@ -17,37 +18,6 @@ MAX_TENSOR_BYTES = 1 << 30
 _ONE_SAMPLE_PIXELS = range(6)
 _FOUR_SAMPLE_PIXELS = (*range(6, 20), 26, 27)
 _UNKNOWN_PIXEL = 37
-
-
-@dataclass(frozen=True, slots=True)
-class Tensor:
-    """An input or output of a model."""
-
-    name: str
-    shape: tuple[int, int, int, int]
-    dtype: str | None
-    size_bytes: int
-    strides: tuple[int, ...]
-    # Both are None for a layout that dlatool cannot decode. Raw bytes still pass through.
-    layout: str | None
-    placement: Placement | None
-
-    @property
-    def batch(self) -> int:
-        return self.shape[0]
-
-    @property
-    def is_image(self) -> bool:
-        return self.layout == "dla_hwc4"
-
-    @property
-    def is_integer(self) -> bool:
-        return self.dtype is not None and "int" in self.dtype
-
-
-def plain_name(name: str) -> str:
-    """Drop the apostrophe that cuDLA appends to a tensor's name."""
-    return name.removesuffix("'")
 
 
 def describe_tensors(
@@ -64,31 +34,12 @@ def describe_tensors(
     return tuple(tensors.values())
 
 
-def describe_bindings(
-    loadable: Loadable, group_bytes: int | None = None
-) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """The inputs and the outputs, as the file describes them."""
-    return (
+def describe_bindings(loadable: Loadable, group_bytes: int | None = None) -> Ports:
+    """As the file describes them."""
+    return Ports(
         describe_tensors([binding.tensor for binding in loadable.inputs], "input", group_bytes),
         describe_tensors([binding.tensor for binding in loadable.outputs], "output", group_bytes),
     )
-
-
-def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:
-    """Write NCHW samples into device buffers whose padding is already zero."""
-    assert tensor.placement is not None
-    rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
-    # An image input may be given fewer channels than it has.
-    placement = replace(tensor.placement, shape=(samples.shape[1], *tensor.shape[2:]))
-    store(rows[: len(samples)], placement, samples.transpose(0, 2, 3, 1))
-    rows[len(samples) :] = 0
-
-
-def unpack(tensor: Tensor, buffers: Buffers) -> Array:
-    """The NCHW samples in device buffers. The result may be a view of them."""
-    assert tensor.placement is not None
-    rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
-    return load(rows, tensor.placement).transpose(0, 3, 1, 2)
 
 
 def _describe(described: TensorDescriptor, name: str, group_bytes: int | None) -> Tensor:

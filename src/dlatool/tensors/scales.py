@@ -1,41 +1,62 @@
 """The scale of each integer tensor. No loadable stores one, so it comes from the user."""
 
+import contextlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from dlatool import files, messages
+from dlatool import messages
 from dlatool.errors import FileError, UsageError, about
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import decode_text
 from dlatool.formats import calibration, detect
-from dlatool.tensors.layouts import Tensor, plain_name
-from dlatool.tensors.names import find_name, unknown_name
+from dlatool.tensors.names import find_name, plain_name, unknown_name
+from dlatool.tensors.ports import Ports
 
 # Wide enough for any real network. Hex digits that were cut short land far outside.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 
 
+class GivenScale(NamedTuple):
+    name: str | None
+    value: float
+
+    @classmethod
+    def parse(cls, text: str) -> "GivenScale":
+        name, equals, number = text.rpartition("=")
+        with contextlib.suppress(ValueError):
+            if _SMALLEST <= float(number) <= _LARGEST:
+                return cls(name if equals else None, float(number))
+        raise UsageError(
+            f"'{number}' is not a positive number",
+            "Write it as --scale 0.0078 or --scale NAME=0.0078.",
+        )
+
+
 def resolve_scales(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], calib: str | None, arguments: Sequence[str]
+    ports: Ports, calib: str | None, scales: Sequence[GivenScale]
 ) -> dict[str, float]:
-    """Scales by tensor name. `arguments` are those of --scale, and win over the file."""
+    """By tensor name. Those that are given win over the file."""
     given: dict[str, float] = {}
-    for argument in arguments:
-        name, scale = _parse_argument(argument, inputs, outputs)
-        if given.setdefault(name, scale) != scale:
+    for scale in scales:
+        name = _lone_integer_tensor(ports) if scale.name is None else _named(scale.name, ports)
+        if given.setdefault(name, scale.value) != scale.value:
             raise UsageError(f"--scale gives '{name}' two values", "Remove one.")
     if calib is None:
         return given
-    wanted = [
-        each.name for each in (*inputs, *outputs) if each.is_integer and each.name not in given
-    ]
+    tensors = (*ports.inputs, *ports.outputs)
+    wanted = [each.name for each in tensors if each.is_integer and each.name not in given]
+    if not wanted:
+        messages.warn("--calib has no effect: no integer input or output is in need of a scale")
     return _from_file(calib, wanted) | given
 
 
 def _from_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
-    data = files.read_bytes(path, calibration.MAX_FILE_BYTES)
+    data = read_bytes(path, calibration.MAX_FILE_BYTES)
     kind = detect.identify(data)
     if kind not in (detect.TEXT, detect.UNKNOWN):
         raise detect.wrong_kind(path, kind, "a calibration cache")
     with about(path):
-        entries = calibration.parse_calibration(files.decode_text(data))
+        entries = calibration.parse_calibration(decode_text(data))
     table = {plain_name(name): scale for name, scale in entries.items()} | entries
     scales = {name: table[name] for name in wanted if name in table}
     for name, scale in scales.items():
@@ -50,22 +71,8 @@ def _from_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
     return scales
 
 
-def _parse_argument(
-    argument: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> tuple[str, float]:
-    given, equals, number = argument.rpartition("=")
-    try:
-        scale = float(number)
-    except ValueError:
-        scale = 0.0
-    if not _SMALLEST <= scale <= _LARGEST:
-        raise UsageError(
-            f"--scale {argument}: '{number}' is not a positive number",
-            "Write it as --scale 0.0078 or --scale NAME=0.0078.",
-        )
-    if not equals:
-        return _lone_integer_tensor(inputs, outputs), scale
-    tensors = {tensor.name: tensor for tensor in (*inputs, *outputs)}
+def _named(given: str, ports: Ports) -> str:
+    tensors = {tensor.name: tensor for tensor in (*ports.inputs, *ports.outputs)}
     name = find_name(given, list(tensors))
     if name is None:
         raise unknown_name(given, "tensor", list(tensors))
@@ -73,12 +80,12 @@ def _parse_argument(
         raise UsageError(
             f"'{name}' is {tensors[name].dtype}, and takes no scale", "Remove that --scale."
         )
-    return name, scale
+    return name
 
 
-def _lone_integer_tensor(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> str:
+def _lone_integer_tensor(ports: Ports) -> str:
     """A scale without a name is the input's, or the output's if no input is an integer."""
-    for tensors in (inputs, outputs):
+    for tensors in ports:
         names = [tensor.name for tensor in tensors if tensor.is_integer]
         if len(names) == 1:
             return names[0]

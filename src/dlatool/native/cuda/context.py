@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -30,18 +29,17 @@ class Allocator(Protocol):
 
 
 class Context:
-    """The primary context, which is the one that cuDLA works in."""
+    """The primary context, which is the one that cuDLA works in. It serves this thread alone."""
 
     def __init__(self, ordinal: int, resources: Resources) -> None:
         self.driver = started_driver()
         self.call = self.driver.call
         self.device = self.call("cuDeviceGet", ordinal)
-        self._handle = self.call("cuDevicePrimaryCtxRetain", self.device)
+        handle = self.call("cuDevicePrimaryCtxRetain", self.device)
         resources.defer(self.call, "cuDevicePrimaryCtxRelease", self.device)
-        self._thread = threading.local()
         self._allocator: Allocator = PlainAllocator(self)
         self._has_allocated = False
-        self.make_current()
+        self.call("cuCtxSetCurrent", handle)
 
     @property
     def name(self) -> str:
@@ -49,12 +47,6 @@ class Context:
 
     def attribute(self, code: int) -> int:
         return self.driver.attribute(self.device, code)
-
-    def make_current(self) -> None:
-        """Each thread must do this before its first call."""
-        if not hasattr(self._thread, "is_current"):
-            self.call("cuCtxSetCurrent", self._handle)
-            self._thread.is_current = True
 
     def free_memory(self) -> int:
         free: int = self.call("cuMemGetInfo")[0]
@@ -111,9 +103,6 @@ class Stream:
     def record(self, event: "Event") -> None:
         flags = _RECORD_EXTERNAL if self._is_capturing else 0
         self._call("cuEventRecordWithFlags", event.handle, self.handle, flags)
-
-    def wait_for(self, event: "Event") -> None:
-        self._call("cuStreamWaitEvent", self.handle, event.handle, 0)
 
     def synchronise(self) -> None:
         self._call("cuStreamSynchronize", self.handle)

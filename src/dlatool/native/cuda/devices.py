@@ -1,6 +1,7 @@
 """Questions about the driver and its GPUs that need no context."""
 
 import ctypes
+from functools import partial
 
 from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.formats.arch import Arch
@@ -42,10 +43,7 @@ def arch_of(ordinal: int) -> Arch:
 
 def native_arch() -> Arch:
     """Asked in a child, so that the linker's own children do not inherit a started driver."""
-    if started_driver.cache_info().currsize:
-        # A child cannot use a driver that its parent has started.
-        return arch_of(0)
-    outcome = run_isolated(lambda: arch_of(0), _QUERY_SECONDS)
+    outcome = run_isolated(partial(arch_of, 0), _QUERY_SECONDS)
     if outcome.value is None:
         raise UnavailableError(
             f"--arch native needs a GPU: {outcome.error or f'the driver {outcome.death}'}",

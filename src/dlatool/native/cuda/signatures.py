@@ -47,7 +47,6 @@ SIGNATURES = {
     # Streams, events and graphs
     "cuStreamCreate": Signature((_HANDLE,), (c_uint,)),
     "cuStreamSynchronize": Signature((), (_HANDLE,)),
-    "cuStreamWaitEvent": Signature((), (_HANDLE, _HANDLE, c_uint)),
     "cuStreamDestroy": Signature((), (_HANDLE,), "_v2"),
     "cuEventCreate": Signature((_HANDLE,), (c_uint,)),
     "cuEventRecordWithFlags": Signature((), (_HANDLE, _HANDLE, c_uint)),

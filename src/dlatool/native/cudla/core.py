@@ -110,7 +110,7 @@ class Core:
                 "cudlaSetTaskTimeoutInMs", self.handle, min(milliseconds, _LONGEST_TIMEOUT_MS)
             )
         except _MissingFunctionError as error:
-            messages.log(f"{error}; the timeout is left to the watchdog")
+            messages.log(f"{error}; the timeout is left to our own deadline")
 
     def load(self, loadable: bytes) -> None:
         self._loadable = loadable  # the library may read it until the module is unloaded

@@ -1,124 +1,130 @@
-"""Running a loadable on a DLA core."""
+"""A loadable on a DLA core."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dlatool.errors import DeviceError, DlatoolError, FileError, UnavailableError, about
+from dlatool.errors import FileError, UnavailableError, about
 from dlatool.formats.descriptor import TensorDescriptor
 from dlatool.formats.layer_statistics import parse_layer_statistics
 from dlatool.messages import counted
-from dlatool.native.cuda.context import Context, Stream
-from dlatool.native.cuda.errors import CudaFailure
+from dlatool.native import libraries
 from dlatool.native.cudla.core import Core, Cudla
-from dlatool.nvdla.program import read_program
-from dlatool.process import interrupts, watchdog
-from dlatool.process.resources import Resources, driver_stuck, setup_limit
+from dlatool.process.resources import Resources
+from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, ask_driver, driver_limit
 from dlatool.runtime.model import Model
-from dlatool.runtime.session import LayerTime, plain_staging
-from dlatool.tensors.layouts import describe_tensors
-from dlatool.tensors.placement import Array, Buffers
+from dlatool.runtime.queues import CudaQueue
+from dlatool.runtime.stages.stage import Blueprint, LayerTime, Stage, Target
+from dlatool.tensors.layouts import describe_bindings, describe_tensors
+from dlatool.tensors.placement import Buffers
+from dlatool.tensors.ports import Ports
 
 # cuDLA's own timeout gets this long to report first, since it can then be cleaned up after.
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS = 0.25
 _SHORTEST_CUT_NAME = 77  # 80 bytes, less most of a character
 
 
-class DlaSession:
-    capacity = 1
+class DlaBlueprint(Blueprint):
+    # Our reader has not met a loadable that TensorRT made, so cuDLA has the last word.
+    is_provisional = True
+
+    def __init__(self, model: Model, target: Target) -> None:
+        super().__init__(model.path, model.data, target)
+        self.lock_name = f"dla{target.core}"
+        self._model = model
+
+    def ports(self) -> Ports:
+        loadable = self._model.require_loadable()
+        with about(self.path):
+            return describe_bindings(loadable)
+
+    def on_every_core(self) -> list[Blueprint]:
+        count = ask_driver(self.timeout, "counting the cores", lambda: Cudla().core_count())
+        _check_core(0, count)
+        return [DlaBlueprint(self._model, replace(self.target, core=at)) for at in range(count)]
+
+    def open_queue(self, resources: Resources) -> CudaQueue:
+        # First, because on a PC that has no DLA this is the failure to report.
+        libraries.load_cudla()
+        return CudaQueue(self.target.device, None, resources, pins=False)
+
+    def open(self, queue: CudaQueue, resources: Resources) -> Stage:
+        return DlaStage(self._model, self.target, queue, resources)
+
+
+class DlaStage(Stage):
     device_name = "DLA"
 
     def __init__(
-        self, model: Model, core: int, device: int, timeout: float, resources: Resources
+        self, model: Model, target: Target, queue: CudaQueue, resources: Resources
     ) -> None:
-        stuck = driver_stuck(f"DLA core {core} ran the task, given {timeout:g} s")
-        cudla = Cudla()
-        self._context = Context(device, resources)
-        _check_core(core, cudla.core_count())
-        self._stream = Stream(self._context, resources)
+        cudla, timeout = Cudla(), target.timeout or DEFAULT_TIMEOUT_SECONDS
+        _check_core(target.core, cudla.core_count())
+        self._queue, self._stream = queue, queue.stream
+        # Its task may have to wait for those of the core's other handles.
+        self._limit = driver_limit(
+            timeout * target.sharers + _GRACE_SECONDS,
+            f"DLA core {target.core} ran the task, given {timeout:g} s",
+        )
         # Memory is freed only once the core that it was registered with is gone.
         self._memory = resources.reserve()
-        self._core = Core(cudla, core, resources)
-        self._on_device = _OnDevice(
-            self._context, self._core, watchdog.Deadline(timeout + _GRACE_SECONDS, stuck)
-        )
+        self._core = Core(cudla, target.core, resources)
         self._core.set_timeout(timeout)
         with about(model.path):
             _load(self._core, model)
-            self.inputs = describe_tensors(_with_full_names(self._core.inputs(), model), "input")
-            self.outputs = describe_tensors(_with_full_names(self._core.outputs(), model), "output")
-        sizes = [tensor.size_bytes for tensor in (*self.inputs, *self.outputs)]
-        pointers = [self._context.allocate(size, self._memory) for size in sizes]
-        self._registered = registered = list(map(self._core.register, pointers, sizes))
-        split = len(self.inputs)
-        self._input_pointers, self._output_pointers = pointers[:split], pointers[split:]
-        self._task = self._core.make_task(registered[:split], registered[split:])
-        self._resources = resources
-        self._statistics: list[tuple[int, int, Buffers]] = []
-        self._written: Sequence[Buffers] = ()  # kept alive until they are copied
-        self._results = [np.zeros((1, size), np.uint8) for size in sizes[split:]]
-        # Destroying a core that has work pending can crash.
-        resources.defer(self._wait)
-
-    def staging(self, runs: int) -> list[Buffers]:
-        return plain_staging(self.inputs, runs)
-
-    def write(self, buffers: Sequence[Buffers], runs: int) -> None:
-        self._written = buffers
-        with self._on_device:
-            for pointer, buffer in zip(self._input_pointers, buffers, strict=True):
-                self._stream.upload(pointer, buffer)
-            for pointer, tensor in zip(self._output_pointers, self.outputs, strict=True):
-                self._stream.fill(pointer, 0, tensor.size_bytes)
-
-    def execute(self) -> None:
-        with self._on_device:
-            self._core.submit(self._task, self._stream.handle)
-            self._wait()
-
-    def read(self) -> list[Buffers]:
-        with self._on_device:
-            for result, pointer in zip(self._results, self._output_pointers, strict=True):
-                self._stream.download(result, pointer)
-            self._wait()
-        return self._results
-
-    def read_layers(self) -> dict[str, Array]:
-        return {}
-
-    def time_layers(self, dla_megahertz: int) -> list[LayerTime]:
-        with self._on_device:
-            self._statistics = self._statistics or self._statistics_buffers()
-            for pointer, _, raw in self._statistics:
-                self._stream.fill(pointer, 0, raw.size)
-            # A task keeps statistics if it lists buffers for them after its outputs.
-            inputs, outputs = (
-                self._registered[: len(self.inputs)],
-                self._registered[len(self.inputs) :],
+            self.ports = Ports(
+                describe_tensors(_with_full_names(self._core.inputs(), model), "input"),
+                describe_tensors(_with_full_names(self._core.outputs(), model), "output"),
             )
-            task = self._core.make_task(inputs, outputs + [each[1] for each in self._statistics])
-            self._core.submit(task, self._stream.handle)
-            for pointer, _, raw in self._statistics:
-                self._stream.download(raw, pointer)
-            self._wait()
-            tables = [
-                self._core.statistics_as_csv(raw.tobytes(), index, dla_megahertz)
-                for index, (_, _, raw) in enumerate(self._statistics)
-            ]
+        self._statistics: list[tuple[int, int, Buffers]] = []
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
+        input_sizes, output_sizes = ([each.size_bytes for each in side] for side in self.ports)
+        self._outputs = list(zip(outputs, output_sizes, strict=True))
+        self._read = list(map(self._core.register, inputs, input_sizes))
+        self._written = list(map(self._core.register, outputs, output_sizes))
+        self._task = self._core.make_task(self._read, self._written)
+
+    def limit(self, runs: int) -> Limit:
+        return self._limit
+
+    def reset(self) -> None:
+        for pointer, size in self._outputs:
+            self._stream.fill(pointer, 0, size)
+
+    def enqueue(self, runs: int) -> None:
+        self._core.submit(self._task, self._stream.handle)
+
+    def check(self) -> None:
+        self._core.check_last_error()
+
+    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+        self._statistics = self._statistics or self._statistics_buffers()
+        for pointer, _, raw in self._statistics:
+            self._stream.fill(pointer, 0, raw.size)
+        # A task keeps statistics if it lists buffers for them after its outputs.
+        written = self._written + [registered for _, registered, _ in self._statistics]
+        task = self._core.make_task(self._read, written)
+        self._core.submit(task, self._stream.handle)
+        for pointer, _, raw in self._statistics:
+            self._stream.download(raw, pointer)
+        self._queue.wait()
+        self.check()
+        tables = [
+            self._core.statistics_as_csv(raw.tobytes(), index, dla_megahertz)
+            for index, (_, _, raw) in enumerate(self._statistics)
+        ]
         layers = (layer for table in tables for layer in parse_layer_statistics(table))
         return [LayerTime(name, start, end - start) for name, start, end in layers]
 
     def _statistics_buffers(self) -> list[tuple[int, int, Buffers]]:
         """Each one's CUDA pointer, registered pointer and host copy."""
         buffers = []
-        with interrupts.held():
-            for size in self._core.statistics_sizes():
-                pointer = self._context.allocate(size, self._memory)
-                registered = self._core.register(pointer, size, for_statistics=True)
-                buffers.append((pointer, registered, np.zeros(size, np.uint8)))
-            self._resources.defer(self._wait)
+        for size in self._core.statistics_sizes():
+            pointer = self._queue.allocate(size, self._memory)
+            registered = self._core.register(pointer, size, for_statistics=True)
+            buffers.append((pointer, registered, np.zeros(size, np.uint8)))
         if not buffers:
             raise UnavailableError(
                 "this loadable has no layer statistics",
@@ -126,59 +132,16 @@ class DlaSession:
             )
         return buffers
 
-    def _wait(self) -> None:
-        self._stream.synchronise()
-        self._core.check_last_error()
-
-
-class _OnDevice:
-    """Surrounds each use of a core. A generator would add microseconds to each time taken."""
-
-    def __init__(self, context: Context, core: Core, deadline: watchdog.Deadline) -> None:
-        self._context = context
-        self._core = core
-        self._deadline = deadline
-
-    def __enter__(self) -> None:
-        self._context.make_current()
-        self._deadline.__enter__()
-
-    def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
-        try:
-            if isinstance(failure, CudaFailure):
-                # CUDA knows only that the DLA faulted. cuDLA knows why.
-                self._core.check_last_error()
-        except DeviceError as fault:
-            raise DeviceError(f"{failure}; {fault}", fault.hint) from failure
-        finally:
-            self._deadline.__exit__()
-
-
-@contextlib.contextmanager
-def open_dla(model: Model, core: int, device: int, timeout: float) -> Iterator[DlaSession]:
-    with Resources(setup_limit(timeout)) as resources:
-        with resources.acquiring("loading the model"):
-            session = DlaSession(model, core, device, timeout, resources)
-        yield session
-
 
 def _load(core: Core, model: Model) -> None:
     try:
         core.load(model.data)
     except FileError as error:
-        with contextlib.suppress(DlatoolError):
-            read_program(model.require_loadable())
+        if model.is_open_format:
             error.hint = (
                 "It is for the open NVDLA, and not for a Jetson's DLA. Use --backend cpu or gpu."
             )
         raise
-
-
-def count_cores(timeout: float) -> int:
-    with watchdog.Deadline(setup_limit(timeout), driver_stuck("counting the cores")):
-        count = Cudla().core_count()
-    _check_core(0, count)
-    return count
 
 
 def _check_core(core: int, count: int) -> None:

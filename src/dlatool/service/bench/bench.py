@@ -2,62 +2,69 @@
 
 import contextlib
 import hashlib
-import os
-import tempfile
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from statistics import median
 
-from dlatool import files, messages
+from dlatool import messages
+from dlatool.checks import gates
 from dlatool.errors import UnavailableError, UsageError
+from dlatool.files.reading import scratch_file
+from dlatool.files.writing import write_bytes
 from dlatool.native.board.facts import Board, clocks_hz, read_board
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.runtime.model import Model
-from dlatool.runtime.session import LayerTime
-from dlatool.service.bench import gates, statistics
+from dlatool.reports import Progress, no_progress
+from dlatool.runtime.runner import Runner
+from dlatool.runtime.stages.stage import Blueprint, LayerTime
+from dlatool.service.bench import statistics
 from dlatool.service.bench.export import SampleLog
+from dlatool.service.bench.lanes import Lanes, open_lanes
+from dlatool.service.bench.memory import MemoryReport, bench_memory
+from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
 from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Readings
-from dlatool.service.bench.subjects import Subject, open_device_code, open_loadable
 from dlatool.service.bench.timing import Measurement, measure
-from dlatool.service.loading import files_read_by, files_written_by, read_subject, refuse_flags
+from dlatool.service.options.option import Given
 from dlatool.service.render.documents import report_document
-from dlatool.service.reports import Progress, no_progress
-from dlatool.service.requests import BenchRequest
 
 _LAYER_RUNS = 5
 _KEEPING_UP = 0.98
 
 
-def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchReport:
-    check_request(request)
-    baseline, root = gates.read_baseline(request.gates), Sysroot(request.sysroot)
-    file = read_subject(request)
-    for path in files_written_by(request):
-        files.check_output(path, files_read_by(request))
-    with contextlib.ExitStack() as scratch:
-        log = None
-        if request.export_samples:
-            with files.reporting("use", "a temporary file"):
-                log = SampleLog(scratch.enter_context(tempfile.TemporaryFile()))
-        with contextlib.ExitStack() as stack:
-            subject = (
-                open_loadable(request, file, stack)
-                if isinstance(file, Model)
-                else open_device_code(request, file, stack)
+def bench_as_given(
+    model: str | None, given: Given, progress: Progress = no_progress
+) -> BenchReport | MemoryReport:
+    if "memory" in given:
+        if model or given.keys() - {"memory", "device", "timeout"}:
+            raise UsageError(
+                "--memory takes only --device and --timeout", "Remove the other arguments."
             )
-            conditions = _conditions(request, subject, root)
+        return bench_memory(given.get("device", 0), given.get("timeout"), progress)
+    if model is None:
+        raise UsageError(
+            "there is nothing to time", "Name a loadable or a kernel's file, or use --memory."
+        )
+    return bench(bench_request(model, given), progress)
+
+
+def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchReport:
+    plan, baseline, root = plan_bench(request)
+    blueprint = plan.blueprint
+    with contextlib.ExitStack() as scratch:
+        log = SampleLog(scratch.enter_context(scratch_file())) if request.export_samples else None
+        with contextlib.ExitStack() as device:
+            lanes = open_lanes(request, plan, device)
+            conditions = _conditions(request, lanes, root)
             if baseline:
-                baseline.check_comparable(subject.backend, conditions)
-            clock = _dla_clock(request, subject, conditions.before)
+                baseline.check_comparable(asdict(conditions))
+            clock = _dla_clock(request, blueprint, conditions.before)
             if request.layers:
-                _time_layers(subject, clock, 1)  # to find out now if it cannot be done
-            measurement = measure(subject.lanes, request.timing, log, progress)
+                _time_layers(lanes.runner, clock, 1)  # to find out now if it cannot be done
+            measurement = measure(lanes.lanes, request.timing, log, progress)
             conditions = replace(conditions, after=_readings(root, read_board(root)))
-            layers = _time_layers(subject, clock, _LAYER_RUNS) if request.layers else None
+            layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
         if log and request.export_samples:
             log.save(request.export_samples)
-    report = _report(
-        request, hashlib.sha256(file.data).hexdigest(), subject, measurement, conditions
-    )
+    report = _report(request, blueprint, lanes, measurement, conditions)
     judged, doubts = gates.judge(request.gates, baseline, report.latency_ms, report.noise_ms)
     report = replace(
         report,
@@ -70,51 +77,37 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
     for warning in report.warnings:
         messages.warn(warning)
     if request.save_baseline:
-        files.write_bytes(request.save_baseline, report_document(report, "json").encode())
+        write_bytes(request.save_baseline, report_document(report, "json").encode())
     return report
-
-
-def check_request(request: BenchRequest) -> None:
-    if request.timing.iterations and request.timing.duration is not None:
-        raise UsageError(
-            "--iterations fixes the count, so --duration would be ignored", "Keep one of them."
-        )
-    if request.dla_clock and not request.layers:
-        refuse_flags(["--dla-clock"], "only --layers needs the clock")
-    saved, exported = request.save_baseline, request.export_samples
-    if saved and exported and os.path.realpath(saved) == os.path.realpath(exported):
-        raise UsageError(
-            "--save-baseline and --export-samples name the same file", "Choose another name."
-        )
 
 
 def _readings(root: Sysroot, board: Board | None) -> Readings:
     return Readings(clocks_hz(root), board.temperatures_c if board else {})
 
 
-def _conditions(request: BenchRequest, subject: Subject, root: Sysroot) -> Conditions:
+def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> Conditions:
     board = read_board(root)
     return Conditions(
         board=board.model if board else None,
         module=board.module if board else None,
         jetpack=board.jetpack if board else None,
         power_mode=board.power_mode if board else None,
-        device=subject.device,
-        core_count=len({lane.core for lane in subject.lanes}),
+        device=lanes.runner.stages[0].device_name,
+        core_count=len({lane.core for lane in lanes.lanes}),
         in_flight=request.timing.in_flight,
         rate_hz=request.timing.rate,
         include_transfers=request.timing.include_transfers,
-        samples_per_iteration=subject.samples_per_iteration,
+        samples_per_iteration=lanes.samples_per_iteration,
         before=_readings(root, board),
         after=None,
     )
 
 
-def _dla_clock(request: BenchRequest, subject: Subject, readings: Readings) -> int | None:
+def _dla_clock(request: BenchRequest, blueprint: Blueprint, readings: Readings) -> int | None:
     """In MHz. A guess would give wrong layer times without a sign."""
-    if not request.layers or subject.backend != "dla":
+    if not request.layers or blueprint.emulated:
         return None
-    hertz = readings.clocks_hz.get(f"dla{subject.lanes[0].core}", 0)
+    hertz = readings.clocks_hz.get(f"dla{blueprint.target.core}", 0)
     if clock := request.dla_clock or round(hertz / 1e6):
         return clock
     raise UnavailableError(
@@ -123,10 +116,10 @@ def _dla_clock(request: BenchRequest, subject: Subject, readings: Readings) -> i
     )
 
 
-def _time_layers(subject: Subject, clock: int | None, runs: int) -> list[LayerTime]:
+def _time_layers(runner: Runner, clock: int | None, runs: int) -> list[LayerTime]:
     """The median of several runs."""
-    assert subject.time_layers is not None
-    repeats = [subject.time_layers(clock or 0) for _ in range(runs)]
+    timing = partial(runner.time_layers, clock or 0)
+    repeats = [runner.worker.submit(timing).result() for _ in range(runs)]
     return [
         LayerTime(
             times[0].name,
@@ -139,29 +132,30 @@ def _time_layers(subject: Subject, clock: int | None, runs: int) -> list[LayerTi
 
 def _report(
     request: BenchRequest,
-    sha256: str,
-    subject: Subject,
+    blueprint: Blueprint,
+    lanes: Lanes,
     measurement: Measurement,
     conditions: Conditions,
 ) -> BenchReport:
     overall, rate = measurement.overall, request.timing.rate
+    kernel = lanes.runner.stages[0].launch
     samples, latency = overall.kept, statistics.latency_of(overall)
-    per_iteration = subject.samples_per_iteration * subject.repeats / measurement.elapsed
+    per_iteration = lanes.samples_per_iteration * lanes.repeats / measurement.elapsed
     warnings = statistics.doubts_about(samples)
     if rate and (reached := overall.count / measurement.elapsed) < _KEEPING_UP * rate:
         warnings.append(
             f"it does not keep up with --rate {rate:g}: it reached {reached:.4g} a second"
         )
     return BenchReport(
-        model=request.model,
-        sha256=sha256,
-        backend=subject.backend,
-        emulated=subject.emulated,
-        interval=subject.interval + (", from when each was due" if rate else ""),
+        model=blueprint.path,
+        sha256=hashlib.sha256(blueprint.data).hexdigest(),
+        backend=blueprint.target.backend,
+        emulated=blueprint.emulated,
+        interval=lanes.interval,
         iterations=overall.count,
         duration_s=measurement.elapsed,
-        load_ms=subject.load_ms,
-        first_ms=subject.first_ms,
+        load_ms=lanes.load_ms,
+        first_ms=lanes.first_ms,
         latency_ms=latency,
         noise_ms=statistics.noise_of(samples),
         throughput_per_s=overall.count * per_iteration,
@@ -178,8 +172,8 @@ def _report(
         ],
         conditions=conditions,
         warnings=warnings,
-        kernel=subject.kernel,
-        bandwidth_bytes_per_s=1000 * subject.kernel.argument_bytes / latency.median
-        if subject.kernel and latency.median
+        kernel=kernel,
+        bandwidth_bytes_per_s=1000 * kernel.argument_bytes / latency.median
+        if kernel and latency.median
         else None,
     )

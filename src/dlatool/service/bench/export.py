@@ -4,7 +4,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from dlatool import files
+from dlatool.errors import reporting
+from dlatool.files.writing import writing
 
 _RECORD = struct.Struct("<Hdd")
 _RECORDS_AT_ONCE = 1 << 14
@@ -15,12 +16,12 @@ class SampleLog:
         self._scratch = scratch
 
     def add(self, core: int, start_ms: float, latency_ms: float) -> None:
-        with files.reporting("write", "the samples to a temporary file"):
+        with reporting("write", "the samples to a temporary file"):
             self._scratch.write(_RECORD.pack(core, start_ms, latency_ms))
 
     def save(self, path: str) -> None:
         """As JSON for a name that ends in .json, and otherwise as CSV."""
-        with files.writing(path) as file:
+        with writing(path) as file:
             lines = self._json_lines() if path.lower().endswith(".json") else self._csv_lines()
             file.writelines(line.encode() for line in lines)
 

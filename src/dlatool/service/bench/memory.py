@@ -11,19 +11,11 @@ import numpy as np
 
 from dlatool import messages
 from dlatool.errors import UnavailableError
-from dlatool.native.cuda.context import (
-    Allocator,
-    Context,
-    PlainAllocator,
-    PoolAllocator,
-    Stream,
-    open_device,
-)
+from dlatool.native.cuda.context import Allocator, PlainAllocator, PoolAllocator, open_device
 from dlatool.native.cuda.kernels import Launch, LoadedModule
-from dlatool.process import watchdog
 from dlatool.process.locks import device_lock
-from dlatool.process.resources import DEFAULT_TIMEOUT_SECONDS, Resources, driver_stuck, setup_limit
-from dlatool.service.reports import Progress, no_progress
+from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, Worker, setup_limit
+from dlatool.reports import Progress, no_progress
 
 _SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20, 1 << 30)
 # Two buffers on each side, and on a Jetson both sides are the same memory.
@@ -68,26 +60,17 @@ class MemoryReport:
 def bench_memory(
     device: int, timeout: float | None, progress: Progress = no_progress
 ) -> MemoryReport:
-    limit = setup_limit(timeout or DEFAULT_TIMEOUT_SECONDS)
-    with device_lock(f"gpu{device}", exclusive=True), Resources(limit) as resources:
-        with resources.acquiring("starting"):
-            context, stream = open_device(device, None, resources)
-            free = context.free_memory()
-            sizes = _sizes_for(free)
-            bench = _MemoryBench(context, stream, sizes[-1], limit, resources)
+    timeout = timeout or DEFAULT_TIMEOUT_SECONDS
+    with device_lock(f"gpu{device}", exclusive=True), Worker(timeout) as worker:
+        starting = partial(_MemoryBench, device, worker, setup_limit(timeout, "copying"))
+        bench = worker.call(setup_limit(timeout, "starting"), starting)
         copies, allocations = [], []
-        for done, size in enumerate(sizes, 1):
+        for done, size in enumerate(bench.sizes, 1):
             copies += bench.copies(size)
             allocations.append(bench.allocation(size))
-            progress(done, len(sizes) + 1)
-        return MemoryReport(
-            context.name,
-            free,
-            copies,
-            allocations,
-            bench.launches(1),
-            bench.launches(_QUEUED_LAUNCHES),
-        )
+            progress(done, len(bench.sizes) + 1)
+        launches = bench.launches(1), bench.launches(_QUEUED_LAUNCHES)
+        return MemoryReport(bench.device_name, bench.free, copies, allocations, *launches)
 
 
 def _sizes_for(free: int) -> list[int]:
@@ -100,10 +83,12 @@ def _sizes_for(free: int) -> list[int]:
 
 
 class _MemoryBench:
-    def __init__(
-        self, context: Context, stream: Stream, size: int, limit: float, resources: Resources
-    ) -> None:
-        self._context, self._stream, self._limit = context, stream, limit
+    def __init__(self, device: int, worker: Worker, limit: Limit) -> None:
+        self._worker, self._limit, resources = worker, limit, worker.resources
+        self._context, self._stream = context, stream = open_device(device, None, resources)
+        self.device_name, self.free = context.name, context.free_memory()
+        self.sizes = _sizes_for(self.free)
+        size = self.sizes[-1]
         self._buffers = [context.allocate(size, resources) for _ in range(2)]
         self._pinned = context.pinned_bytes(size, resources)
         self._pinned[:] = np.resize(
@@ -153,13 +138,19 @@ class _MemoryBench:
 
     def _microseconds(self, work: Callable[[], None]) -> float:
         """The median time to do the work and wait for it, after one time to warm up."""
-        times: list[float] = []
-        total = 0.0
-        while len(times) <= _FEWEST_REPEATS or total < _SECONDS_EACH:
-            with watchdog.Deadline(self._limit, driver_stuck("copying")):
-                start = time.perf_counter()
-                work()
-                self._stream.synchronise()
-                times.append(time.perf_counter() - start)
-            total += times[-1]
-        return 1e6 * statistics.median(times[1:])
+
+        def once() -> float:
+            start = time.perf_counter()
+            work()
+            self._stream.synchronise()
+            return time.perf_counter() - start
+
+        def repeatedly() -> float:
+            times: list[float] = []
+            total = 0.0
+            while len(times) <= _FEWEST_REPEATS or total < _SECONDS_EACH:
+                times.append(self._worker.within(self._limit, once))
+                total += times[-1]
+            return 1e6 * statistics.median(times[1:])
+
+        return self._worker.submit(repeatedly).result()

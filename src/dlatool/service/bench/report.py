@@ -2,21 +2,9 @@
 
 from dataclasses import dataclass
 
-from dlatool.runtime.session import LayerTime
-from dlatool.service.reports import optional
-from dlatool.service.run.report import LaunchFacts
-from dlatool.units import format_milliseconds
-
-
-@dataclass(frozen=True, slots=True)
-class Latency:
-    min: float
-    median: float
-    mean: float
-    p90: float
-    p95: float
-    p99: float
-    max: float
+from dlatool.checks.gates import Gate, Latency
+from dlatool.reports import optional
+from dlatool.runtime.stages.stage import LaunchFacts, LayerTime
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,23 +42,6 @@ class Conditions:
     samples_per_iteration: int
     before: Readings
     after: Readings | None
-
-
-@dataclass(frozen=True, slots=True)
-class Gate:
-    kind: str  # "max-latency" or "baseline"
-    statistic: str
-    value_ms: float
-    limit_ms: float
-    passed: bool
-    baseline_ms: float | None = optional()
-    noise_ms: float | None = optional()
-
-    def __str__(self) -> str:
-        words = f"{self.statistic} is {format_milliseconds(self.value_ms)}"
-        if self.baseline_ms:
-            words += f", {self.value_ms / self.baseline_ms - 1:+.1%} on the baseline"
-        return f"{words}; the limit is {format_milliseconds(self.limit_ms)}"
 
 
 @dataclass(frozen=True, slots=True)

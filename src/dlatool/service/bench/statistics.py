@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from dlatool.checks.gates import Latency
 from dlatool.service.bench.recorder import Recorder
-from dlatool.service.bench.report import Bin, Latency
+from dlatool.service.bench.report import Bin
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 

@@ -1,29 +1,41 @@
-"""The timing loop. Each lane has a thread, and keeps one piece of work in flight."""
+"""The timing loop. Each lane runs it on its own worker, and keeps one piece of work in flight."""
 
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from dlatool.errors import DeviceError
-from dlatool.process import interrupts
+from dlatool.process.workers import Worker
+from dlatool.reports import Progress, no_progress
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.recorder import Recorder
-from dlatool.service.reports import Progress, no_progress
-from dlatool.service.requests import TimingOptions
 
 # trtexec's, so that figures compare.
 DEFAULT_SECONDS = 3.0
 FEWEST_ITERATIONS = 10
 
-_SECONDS_BETWEEN_LOOKS = 0.2
 # A sleep overshoots by about this much, which would count as latency.
 _SPIN_SECONDS = 0.0003
 
 
+@dataclass(frozen=True, slots=True)
+class TimingOptions:
+    warmup: float = 0.2
+    duration: float = DEFAULT_SECONDS
+    iterations: int | None = None
+    in_flight: int = 1
+    rate: float | None = None
+    include_transfers: bool = False
+    samples: int | None = None
+
+
 class Lane(NamedTuple):
     core: int
+    worker: Worker
     # Does the work once. It returns seconds if the device has a better clock than the host.
     once: Callable[[], float | None]
 
@@ -41,13 +53,8 @@ class Measurement:
         self.overall = Recorder()
         self.by_core = {lane.core: Recorder() for lane in lanes}
         self.elapsed = 0.0
-        self._lanes, self._seconds, self._fewest, self._rate, self._log = (
-            lanes,
-            seconds,
-            fewest,
-            rate,
-            log,
-        )
+        self._lanes, self._log = lanes, log
+        self._seconds, self._fewest, self._rate = seconds, fewest, rate
         self._began = 0.0
         self._begun = 0
         self._lock = threading.Lock()
@@ -55,16 +62,14 @@ class Measurement:
         self._failures: list[BaseException] = []
 
     def run(self, progress: Progress) -> None:
-        ended = [threading.Event() for _ in self._lanes]
         ready = threading.Barrier(len(self._lanes), action=self._begin)
-        with interrupts.held():
-            for lane, event in zip(self._lanes, ended, strict=True):
-                threading.Thread(target=self._work, args=(lane, ready, event), daemon=True).start()
-            for event in ended:
-                while not event.wait(_SECONDS_BETWEEN_LOOKS):
-                    if interrupts.is_waiting():
-                        self._stop.set()
-                    progress(int(1000 * self._share_done()), 1000)
+        try:
+            jobs = [lane.worker.submit(partial(self._work, lane, ready)) for lane in self._lanes]
+            while jobs := [job for job in jobs if not job.wait_briefly()]:
+                progress(int(1000 * self._share_done()), 1000)
+        finally:
+            self._stop.set()
+            ready.abort()
         if self._failures:
             raise _as_one(self._failures)
 
@@ -75,7 +80,7 @@ class Measurement:
         by_time = (time.perf_counter() - self._began) / self._seconds if self._seconds else 1
         return min(by_time, self.overall.count / self._fewest)
 
-    def _work(self, lane: Lane, ready: threading.Barrier, ended: threading.Event) -> None:
+    def _work(self, lane: Lane, ready: threading.Barrier) -> None:
         try:
             ready.wait()
             while (due := self._claim()) is not None:
@@ -83,8 +88,6 @@ class Measurement:
         except BaseException as failure:
             self._failures.append(failure)
             self._stop.set()
-        finally:
-            ended.set()
 
     def _claim(self) -> float | None:
         """When the next iteration is due, or None if there is to be none."""
@@ -130,13 +133,7 @@ def measure(
 ) -> Measurement:
     if options.warmup:
         Measurement(lanes, options.warmup, len(lanes), None, None).run(no_progress)
-    seconds = (
-        0
-        if options.iterations
-        else DEFAULT_SECONDS
-        if options.duration is None
-        else options.duration
-    )
+    seconds = 0 if options.iterations else options.duration
     measurement = Measurement(
         lanes, seconds, options.iterations or FEWEST_ITERATIONS, options.rate, log
     )

@@ -5,13 +5,13 @@ import platform
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dlatool import __version__
 from dlatool.native.board.facts import Board, CoreState, Node, in_container
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.cuda.gpus import read_gpus
-from dlatool.process.resources import DEFAULT_TIMEOUT_SECONDS
+from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.service.info import diagnosis, probes
 from dlatool.service.info.probes import Answer, ask_all
 from dlatool.service.info.report import (
@@ -34,17 +34,19 @@ _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
 _MOST_CORES = 8
 
 
-def info(
-    require: Sequence[str] = (),
-    sysroot: str | None = None,
-    every_attribute: bool = False,
-    timeout: float | None = None,
-) -> InfoReport:
-    wanted = [parse_requirement(text) for text in require]
-    root, timeout = Sysroot(sysroot), timeout or DEFAULT_TIMEOUT_SECONDS
+class InfoRequest(NamedTuple):
+    require: Sequence[str] = ()
+    sysroot: str | None = None
+    all: bool = False
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
+
+
+def info(request: InfoRequest) -> InfoReport:
+    wanted = [parse_requirement(text) for text in request.require]
+    root, timeout = Sysroot(request.sysroot), request.timeout
     questions: dict[str, Callable[[], Any]] = {
         **_LIBRARIES,
-        "gpus": partial(read_gpus, every_attribute),
+        "gpus": partial(read_gpus, request.all),
         "board": partial(probes.board_files, root),
     }
     answers = ask_all(questions, timeout)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dlatool.native.board.facts import Board
 from dlatool.native.cuda.gpus import Gpu
-from dlatool.service.reports import optional
+from dlatool.reports import optional
 
 
 @dataclass(frozen=True, slots=True)

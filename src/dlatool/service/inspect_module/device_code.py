@@ -15,8 +15,8 @@ from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.units import Code, units_of, unpacked
 from dlatool.native.toolchain.demangle import demangle
+from dlatool.reports import optional
 from dlatool.service.kernels import KernelFacts, kernel_facts
-from dlatool.service.reports import optional
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,8 +16,11 @@ from dlatool.nvdla.lower import lower
 from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
 from dlatool.nvdla.summary import LayerSummary, summarise
 from dlatool.runtime.model import DAMAGED_HINT, Model, parse_model
-from dlatool.runtime.select import Target, has_dla_software, open_session
-from dlatool.tensors.layouts import Tensor, describe_bindings
+from dlatool.runtime.runner import open_runner
+from dlatool.runtime.select import blueprint_of, has_dla_software
+from dlatool.runtime.stages.stage import Target
+from dlatool.tensors.layouts import describe_bindings
+from dlatool.tensors.ports import Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
 
 _EMULATORS = ["cpu", "gpu"]
@@ -89,13 +92,13 @@ def inspect_loadable(
         program = _read_program(loadable, nvdla_config)
         group_bytes = program.hardware.atom_bytes if program.hardware else None
         with about(path, DAMAGED_HINT):
-            inputs, outputs = describe_bindings(loadable, group_bytes)
+            ports = describe_bindings(loadable, group_bytes)
     except FileError as error:
         if not has_dla_software():
             raise
         messages.note(f"{error}; asking cuDLA instead")
         return _ask_cudla(model, calib, error.message)
-    report = _with_tensors(model, inputs, outputs, calib, "file", program)
+    report = _with_tensors(model, ports, calib, "file", program)
     return _with_contents(report, loadable, program)
 
 
@@ -114,22 +117,15 @@ def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
 
 
 def _ask_cudla(model: Model, calib: str | None, problem: str) -> LoadableReport:
-    with open_session(model, Target("dla")) as session:
-        inputs, outputs = session.inputs, session.outputs
-    return _with_tensors(
-        model, inputs, outputs, calib, "cudla", _Program((), None, FileError(problem))
-    )
+    with open_runner([blueprint_of(model, Target("dla"))]) as runner:
+        ports = runner.ports
+    return _with_tensors(model, ports, calib, "cudla", _Program((), None, FileError(problem)))
 
 
 def _with_tensors(
-    model: Model,
-    inputs: tuple[Tensor, ...],
-    outputs: tuple[Tensor, ...],
-    calib: str | None,
-    described_by: str,
-    program: _Program,
+    model: Model, ports: Ports, calib: str | None, described_by: str, program: _Program
 ) -> LoadableReport:
-    scales = resolve_scales(inputs, outputs, calib, ())
+    scales = resolve_scales(ports, calib, ())
     for_dla = described_by == "cudla" or isinstance(program.refusal, ClosedFormatError)
     return LoadableReport(
         path=model.path,
@@ -137,8 +133,8 @@ def _with_tensors(
         size_bytes=len(model.data),
         sha256=hashlib.sha256(model.data).hexdigest(),
         described_by=described_by,
-        inputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in inputs],
-        outputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in outputs],
+        inputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.inputs],
+        outputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.outputs],
         backends=["dla"] if for_dla else [] if program.refusal else _EMULATORS,
         not_emulated_because=program.refusal.message if program.refusal else None,
     )

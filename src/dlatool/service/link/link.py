@@ -1,10 +1,13 @@
 """`dlatool link`."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from dlatool import files, messages
+from dlatool import messages
 from dlatool.errors import LinkError, UsageError
+from dlatool.files.footprint import Footprint
+from dlatool.files.writing import write_bytes
 from dlatool.formats.arch import Arch, parse_arch
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import find_static_library, read_input
@@ -14,12 +17,13 @@ from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LinkResult
 from dlatool.native.board.tegra import sign_of_tegra
 from dlatool.native.toolchain import toolkit
+from dlatool.service.options.option import Given, record
 
 
 class LinkRequest(NamedTuple):
     inputs: tuple[str, ...]
-    output: str
     options: LinkOptions
+    output: str | None = None
     arch: tuple[str, ...] = ()
     emit: str | None = None
     libraries: tuple[str, ...] = ()
@@ -42,7 +46,22 @@ class Linking(NamedTuple):
     warnings: list[str]
 
 
+def link_request(
+    inputs: Sequence[str], given: Given, response_files: Sequence[str] = ()
+) -> LinkRequest:
+    return record(
+        LinkRequest,
+        given,
+        inputs=tuple(inputs),
+        options=record(LinkOptions, given),
+        arch=(*given.get("arch", ()), *given.get("gencode", ())),
+        response_files=tuple(response_files),
+    )
+
+
 def link(request: LinkRequest) -> Linking:
+    if request.depfile and not request.output:
+        raise UsageError("a depfile needs an output to be about", "Name the output too.")
     paths, warnings = _input_paths(request)
     job = Job(
         [read_input(path) for path in dict.fromkeys(paths)],
@@ -54,7 +73,8 @@ def link(request: LinkRequest) -> Linking:
     )
     messages.log(f"the linker is {job.linker.path} ({job.linker.found_via})")
     dependencies = [*job.dependencies, *request.response_files]
-    _check_outputs(request, [*paths, *dependencies])
+    written = [path for path in (request.output, request.depfile) if path]
+    Footprint([*paths, *dependencies], written).check()
     result = link_job(job)
     warnings += [*result.warnings, *_driver_warnings(result)]
     if request.depfile:
@@ -68,7 +88,8 @@ def link(request: LinkRequest) -> Linking:
         messages.warn(warning)
     if warnings and request.werror:
         raise LinkError(f"--werror: {warnings[0]}", "Resolve the warnings, or remove --werror.")
-    _write(request, result, dependencies)
+    if request.output:
+        _write(request.output, request.depfile, result, dependencies)
     return Linking(request, job, result, warnings)
 
 
@@ -104,7 +125,7 @@ def _input_paths(request: LinkRequest) -> tuple[list[str], list[str]]:
 
 def _settled_options(request: LinkRequest) -> LinkOptions:
     archs = tuple(dict.fromkeys(map(resolve_arch, request.arch)))
-    extension = os.path.splitext(request.output)[1][1:].lower()
+    extension = os.path.splitext(request.output or "")[1][1:].lower()
     if extension in ("o", "obj", "a", "so", "ltoir") and not request.emit:
         raise UsageError(
             f"dlatool does not write .{extension} files",
@@ -121,22 +142,14 @@ def _settled_options(request: LinkRequest) -> LinkOptions:
     return request.options._replace(archs=archs, emit=emit)
 
 
-def _check_outputs(request: LinkRequest, inputs: list[str]) -> None:
-    files.check_output(request.output, inputs)
-    if request.depfile:
-        files.check_output(request.depfile, inputs)
-        if os.path.realpath(request.depfile) == os.path.realpath(request.output):
-            raise UsageError("--depfile and --output name the same file", "Choose another name.")
-
-
-def _write(request: LinkRequest, result: LinkResult, dependencies: list[str]) -> None:
+def _write(output: str, rules: str | None, result: LinkResult, dependencies: list[str]) -> None:
     # The depfile first: a new output with an old depfile would look up to date to make.
-    if request.depfile:
+    if rules:
         from dlatool.linker.depfile import depfile
 
         runtime = [result.device_runtime] if result.device_runtime else []
-        files.write_bytes(request.depfile, depfile(request.output, dependencies + runtime))
-    files.write_bytes(request.output, result.data)
+        write_bytes(rules, depfile(output, dependencies + runtime))
+    write_bytes(output, result.data)
 
 
 def _driver_warnings(result: LinkResult) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dlatool.reports import unreported
 from dlatool.service.kernels import KernelFacts, kernel_facts
 from dlatool.service.link.link import Linking
 
@@ -14,7 +15,7 @@ class LinkedInput:
 
 @dataclass(frozen=True, slots=True)
 class LinkReport:
-    output: str
+    output: str | None
     emit: str
     size_bytes: int
     arch: str  # several are joined by commas
@@ -24,6 +25,7 @@ class LinkReport:
     inputs: list[LinkedInput]
     kernels: list[KernelFacts]
     warnings: list[str]
+    data: bytes = unreported()
 
 
 def link_report(linking: Linking) -> LinkReport:
@@ -46,4 +48,5 @@ def link_report(linking: Linking) -> LinkReport:
             for kernel in kernels
         ],
         warnings=warnings,
+        data=result.data,
     )

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple
-from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
 from dlatool.messages import counted
+from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchReport, Bin, Conditions
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.units import format_bytes, format_milliseconds, format_shape
 
-if TYPE_CHECKING:
-    from dlatool.service.bench.memory import MemoryReport
-
 _BAR_WIDTH = 40
 
 
-def render(report: BenchReport) -> str:
+def render(report: BenchReport | MemoryReport) -> str:
+    if isinstance(report, MemoryReport):
+        return _memory(report)
     verdicts = [
         ("PASSED" if gate.passed else "FAILED", text(str(gate), "green" if gate.passed else "red"))
         for gate in report.gates or ()
@@ -138,7 +137,7 @@ def _layers(report: BenchReport) -> RenderableType | None:
     )
 
 
-def render_memory(report: "MemoryReport") -> str:
+def _memory(report: MemoryReport) -> str:
     overview = facts(
         [
             ("Device", f"{report.device}, {format_bytes(report.free_memory_bytes)} free"),

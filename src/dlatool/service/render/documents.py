@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from dlatool.errors import DlatoolError
-from dlatool.service.reports import OMITTED_WHEN_NONE
+from dlatool.reports import OMITTED, OMITTED_WHEN_NONE
 
 SCHEMA_VERSION = 1
 
@@ -34,7 +34,8 @@ def plain(value: Any) -> Any:
         return {
             field.name: plain(getattr(value, field.name))
             for field in dataclasses.fields(value)
-            if getattr(value, field.name) is not None or OMITTED_WHEN_NONE not in field.metadata
+            if OMITTED not in field.metadata
+            and (getattr(value, field.name) is not None or OMITTED_WHEN_NONE not in field.metadata)
         }
     if hasattr(value, "_asdict"):
         return plain(value._asdict())

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 
 from dlatool import messages
-from dlatool.service.reports import Progress, no_progress
+from dlatool.reports import Progress, no_progress
 
 _SECONDS_BETWEEN_DRAWS = 0.2
 _WIDTH = 30

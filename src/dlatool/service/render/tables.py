@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -34,13 +35,20 @@ class _Page(io.StringIO):
 def to_text(parts: Iterable[RenderableType | None]) -> str:
     """The parts as they should appear on stdout, with a blank line between them."""
     page = _Page()
-    width = None if page.isatty() else _PIPE_WIDTH
+    width = _terminal_width() if page.isatty() else _PIPE_WIDTH
     console = Console(file=page, width=width, markup=False, highlight=False, emoji=False)
     for part in parts:
         if part is not None:
             console.print(part, crop=False)
             console.print()
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().rstrip().split("\n"))
+
+
+def _terminal_width() -> int | None:
+    """rich would ask descriptor 1, which is no longer stdout. It reads COLUMNS by itself."""
+    if "COLUMNS" in os.environ:
+        return None
+    return os.get_terminal_size(sys.stdout.fileno()).columns or None
 
 
 def text(words: Cell, style: str = "") -> Text:

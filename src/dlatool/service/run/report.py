@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.compare import Comparison
-from dlatool.service.reports import optional
+from dlatool.reports import optional
+from dlatool.runtime.stages.stage import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 
 
@@ -14,21 +15,8 @@ class InputSummary:
     shape: tuple[int, ...]
     dtype: str | None
     path: str
-    scale: float | None = None
-    clipped_share: float = 0.0
-
-
-@dataclass(frozen=True, slots=True)
-class LaunchFacts:
-    name: str
-    demangled: str
-    device: str
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    shared_bytes: int
-    registers: int
-    occupancy: float
-    argument_bytes: int  # read plus written, if each element is touched once
+    scale: float | None
+    clipped_share: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,93 +1,73 @@
-"""`dlatool run`."""
+"""Running a loadable or a kernel, and judging its outputs."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from dlatool.checks.checker import Checker, Planned, check_options
+from dlatool import messages
 from dlatool.checks.compare import Output
-from dlatool.data.saving import Destination, GrowingArrays
+from dlatool.data.saving import GrowingArrays
+from dlatool.process.locks import device_lock
+from dlatool.reports import Progress, no_progress
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.model import Model
-from dlatool.runtime.select import open_session
-from dlatool.runtime.streaming import Workload, stream
-from dlatool.service.loading import choose_target, feeds_for, files_read_by, lock_for, read_subject
-from dlatool.service.reports import Progress, no_progress
-from dlatool.service.requests import RunRequest
+from dlatool.runtime.runner import Batch, Runner
+from dlatool.runtime.workloads import Workload, stream
+from dlatool.service.run.plan import RunRequest, plan_run
 from dlatool.service.run.report import InputSummary, RunReport
 from dlatool.service.run.summaries import summarise_outputs
-from dlatool.tensors.layouts import Tensor
-from dlatool.tensors.scales import resolve_scales
+from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
 _NOTABLY_CLIPPED = 0.01
 
 
-class Preparation:
-    """The files of a run, opened and checked against a model's tensors."""
-
-    def __init__(
-        self,
-        request: RunRequest,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        stack: contextlib.ExitStack,
-    ) -> None:
-        self.scales = resolve_scales(inputs, outputs, request.inputs.calib, request.inputs.scale)
-        self.feeds = feeds_for(inputs, request.inputs, self.scales, stack)
-        self.workload = Workload.of(outputs, self.feeds)
-        self.planned = {
-            each.name: Planned(*self.workload.result_of(each), each) for each in outputs
-        }
-        image_paths = next((feed.image_paths for feed in self.feeds if feed.image_paths), [])
-        self.checker = Checker(request.checks, self.planned, image_paths, stack)
-
-
 def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
-    check_options(request.checks)
-    subject = read_subject(request)
-    if isinstance(subject, Model):
-        return _run_loadable(request, subject, progress)
-    from dlatool.service.run.run_kernel import run_kernel
-
-    return run_kernel(request, subject)
-
-
-def _run_loadable(request: RunRequest, model: Model, progress: Progress) -> RunReport:
-    target = choose_target(request.where, every_layer=request.dump_layers is not None)
-    protected = files_read_by(request)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(lock_for(target, exclusive=False))
-        session = stack.enter_context(open_session(model, target))
-        prepared = Preparation(request, session.inputs, session.outputs, stack)
-        destination = Destination(request.output, list(prepared.planned), protected)
-        layers = None
-        if request.dump_layers is not None:
-            layers = GrowingArrays(request.dump_layers, prepared.workload.runs, protected, stack)
-        arrays = stream(session, prepared.feeds, prepared.scales, progress, layers)
-    # Only now, since releasing a device can still bring a fault to light.
-    destination.save(arrays)
+    with contextlib.ExitStack() as open_files:
+        plan = plan_run(request, open_files)
+        blueprint, target = plan.blueprint, plan.blueprint.target
+        with contextlib.ExitStack() as device:
+            device.enter_context(device_lock(blueprint.lock_name, exclusive=False))
+            runner, files = plan.open(device)
+            workload, layers = files.workload, None
+            if request.dump_layers:
+                layers = GrowingArrays(request.dump_layers, workload.runs, open_files)
+            arrays = _outputs_of(runner, workload, layers, progress)
+        # Only now, since releasing a device can still bring a fault to light.
+        files.destination.save(arrays)
+        if layers:
+            layers.save()
+    doubts = blueprint.doubts_about(arrays)
+    for doubt in doubts:
+        messages.warn(doubt)
     outputs = [
-        Output(
-            name,
-            array,
-            prepared.planned[name].dtype,
-            prepared.scales.get(name) if array.dtype.kind == "f" else None,
-        )
-        for name, array in arrays.items()
+        Output(each.name, arrays[each.name], workload.stored_as(each)[1], workload.scale_of(each))
+        for each in workload.outputs
     ]
-    verdict = prepared.checker.judge(outputs, _input_hints(prepared.feeds))
+    verdict = files.checker.judge(outputs, _input_hints(workload.feeds) + doubts)
     return RunReport(
-        model=request.model,
+        model=request.subject.model,
         backend=target.backend,
-        emulated=target.emulated,
-        core=None if target.emulated else target.core,
-        samples=prepared.workload.samples,
-        inputs=[_summarise_input(feed, prepared.scales) for feed in prepared.feeds],
-        outputs=summarise_outputs(outputs, destination.paths, request.top),
+        emulated=blueprint.emulated,
+        core=target.core if target.backend == "dla" else None,
+        samples=workload.samples,
+        inputs=[_summarise_input(feed, workload.scales) for feed in workload.feeds],
+        outputs=summarise_outputs(outputs, files.destination.paths, request.top),
+        kernel=runner.stages[0].launch,
         passed=verdict.passed,
         comparisons=verdict.comparisons,
         accuracy=verdict.accuracy,
     )
+
+
+def _outputs_of(
+    runner: Runner, workload: Workload, layers: GrowingArrays | None, progress: Progress
+) -> dict[str, Array]:
+    def after_batch(batch: Batch, runs_done: int) -> None:
+        if layers and batch.layers:
+            layers.append(batch.layers)
+        progress(runs_done, workload.runs)
+
+    (arrays,) = stream(runner, [workload], after_batch)
+    return arrays
 
 
 def _input_hints(feeds: Sequence[Feed]) -> list[str]:
@@ -99,13 +79,7 @@ def _input_hints(feeds: Sequence[Feed]) -> list[str]:
 
 
 def _summarise_input(feed: Feed, scales: Mapping[str, float]) -> InputSummary:
-    tensor = feed.tensor
-    shape = (feed.count, *tensor.shape[1:])
+    name, dtype = feed.tensor.name, feed.tensor.dtype
     return InputSummary(
-        tensor.name,
-        shape,
-        tensor.dtype,
-        feed.source.label,
-        scales.get(tensor.name),
-        feed.clipped_share,
+        name, feed.shape, dtype, feed.source.label, scales.get(name), feed.clipped_share
     )

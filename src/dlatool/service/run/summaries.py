@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlatool.checks.compare import Output
-from dlatool.service.reports import optional
+from dlatool.reports import optional
 from dlatool.tensors.placement import Array
 
 

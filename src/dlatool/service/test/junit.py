@@ -3,7 +3,8 @@
 import os
 from xml.etree import ElementTree
 
-from dlatool import files
+from dlatool.errors import reporting
+from dlatool.files.streams import is_stream
 from dlatool.messages import printable
 from dlatool.service.test.report import CaseResult, SuiteReport
 
@@ -29,9 +30,9 @@ def junit_document(report: SuiteReport) -> bytes:
 
 def may_replace(path: str) -> bool:
     """While a suite cannot be read its inputs are unknown, so only old results may go."""
-    if not os.path.isfile(path):
+    if is_stream(path) or not os.path.isfile(path):
         return True
-    with files.reporting("read", path), open(path, "rb") as file:
+    with reporting("read", path), open(path, "rb") as file:
         return file.read(5) in (b"", b"<?xml", b"<test")
 
 

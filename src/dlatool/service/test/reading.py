@@ -1,43 +1,34 @@
-"""From a suite file to requests for `run` and `bench`.
+"""From a suite file to requests for `run` and `bench`, through those commands' own options."""
 
-A case's keys are those commands' flags, so each case becomes a command line and is parsed by the
-command itself. The two can then never disagree.
-"""
-
-import difflib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from dlatool import files
-from dlatool.checks.checker import check_options
-from dlatool.errors import UsageError
+from dlatool import messages
+from dlatool.errors import UsageError, reporting
+from dlatool.files.reading import open_input
+from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
 from dlatool.formats import detect
-from dlatool.service.bench.bench import check_request
+from dlatool.service.bench.plan import BenchRequest, bench_request
 from dlatool.service.info import requirements
-from dlatool.service.requests import BenchRequest, RunRequest
+from dlatool.service.options import running
+from dlatool.service.options.option import Option, Written, closest
+from dlatool.service.options.values import SWITCHES
+from dlatool.service.run.plan import RunRequest, run_request
 from dlatool.service.test.yaml_tree import MAX_FILE_BYTES, Node, SuiteError, parse_yaml
 
 VERSION = "1"
 
 Keys = dict[str, Node]
-Form = Literal["switch", "one", "many"]
 
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
-_TOLERANCES = ("atol", "rtol", "exact", "min-cosine")
+_TOLERANCES = tuple(option.flag.removeprefix("--") for option in running.TOLERANCES)
 # With none of these, a case that has `bench` needs no run of its own.
 _REASONS_TO_RUN = ("expect", "labels", "output", "dump-layers", "top")
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-@dataclass(frozen=True, slots=True)
-class Grammar:
-    """A command's long flags, and its own parser."""
-
-    flags: Mapping[str, Form]
-    parse: Callable[[list[str]], Any]
+_RUN = {option.flag.removeprefix("--"): option for option in running.RUN}
+_BENCH = {each.flag.removeprefix("--"): each for each in running.BENCH if each != running.MEMORY}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,17 +45,17 @@ class Suite:
     cases: list[Case]
 
 
-def read_suite(path: str, run: Grammar, bench: Grammar, overrides: Mapping[str, str]) -> Suite:
-    """`overrides` are flags that win over every case's own."""
-    with files.open_input(path, 1 << 40) as (file, size), files.reporting("read", path):
+def read_suite(path: str, backend: str | None = None) -> Suite:
+    """`backend` wins over every case's own."""
+    with open_input(path, 1 << 40) as (file, size), reporting("read", path):
         data = file.read(MAX_FILE_BYTES)
     try:
         if size > MAX_FILE_BYTES:
             raise SuiteError("it is larger than the limit of 1 MiB", "Split the suite.")
         if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN, detect.EMPTY):
             raise detect.wrong_kind(path, kind, "a suite")
-        top = _top_level(parse_yaml(files.decode_text(data)))
-        reader = _CaseReader(run, bench, top.get("defaults"), overrides)
+        top = _top_level(parse_yaml(decode_text(data)))
+        reader = _CaseReader(top.get("defaults"), backend)
         return Suite(
             os.path.dirname(path) or ".",
             _requirements(top.get("require")),
@@ -108,12 +99,9 @@ def _requirements(node: Node | None) -> list[str]:
 
 
 class _CaseReader:
-    def __init__(
-        self, run: Grammar, bench: Grammar, defaults: Node | None, overrides: Mapping[str, str]
-    ) -> None:
-        self._run, self._bench = run, bench
+    def __init__(self, defaults: Node | None, backend: str | None) -> None:
         self._defaults = self._keys(defaults, "`defaults`", ("model", "bench"))
-        self._overrides = {key: Node(0, value) for key, value in overrides.items()}
+        self._backend = backend
 
     def read_all(self, listed: Node) -> list[Case]:
         if not isinstance(listed.value, list):
@@ -128,40 +116,52 @@ class _CaseReader:
     def _keys(self, node: Node | None, what: str, special: Collection[str]) -> Keys:
         keys: Keys = {}
         given = _mapping(node, what)
-        _check_keys(given, [*special, *self._run.flags, *_PLURALS], self._bench.flags)
+        _check_keys(given, [*special, *_RUN, *_PLURALS], _BENCH)
         for key, value in given.items():
             if keys.setdefault(_PLURALS.get(key, key), value) is not value:
                 raise SuiteError(
                     f"'{key}' repeats another key of the same meaning", "Keep one.", value.line
                 )
         if "bench" in keys and isinstance(keys["bench"].value, dict):
-            _check_keys(keys["bench"].value, self._bench.flags)
+            _check_keys(keys["bench"].value, _BENCH)
         return keys
 
     def _read(self, node: Node) -> Case:
         own = self._keys(node, "a case", ("name", "model", "bench"))
-        keys = _applicable(self._defaults, own) | own | self._overrides
+        keys = _applicable(self._defaults, own) | own
         for required in ("name", "model"):
             if required not in keys or not keys[required].value:
                 raise SuiteError(f"this case has no {required}", f"Add `{required}:`.", node.line)
         timing = self._bench_keys(own)
-        flags = {key: value for key, value in keys.items() if key in self._run.flags}
-        run = bench = None
+        flags = {key: value for key, value in keys.items() if key in _RUN}
+        model, run, bench = _value(keys["model"]), None, None
         try:
             if timing is None or any(
                 key in flags for key in (*_REASONS_TO_RUN, *_TOLERANCES, "min-accuracy")
             ):
-                run = _request(self._run, keys["model"], flags)
-                check_options(run.checks)
+                run = run_request(model, self._given(_RUN, flags, "backend" in own))
             if timing is not None:
-                shared = {key: value for key, value in flags.items() if key in self._bench.flags}
-                bench = _request(self._bench, keys["model"], shared | timing | self._overrides)
-                check_request(bench)
+                shared = {key: value for key, value in flags.items() if key in _BENCH}
+                own_bench = own["bench"].value if "bench" in own else None
+                chose = "backend" in (own | own_bench if isinstance(own_bench, dict) else own)
+                bench = bench_request(model, self._given(_BENCH, shared | timing, chose))
         except SuiteError:
             raise
         except UsageError as error:
             raise SuiteError(error.message, error.hint, node.line) from error
-        return Case(_text(keys["name"]), run, bench)
+        if UNREADABLE in (name := _text(keys["name"])):
+            messages.warn(f"the name '{name}' has a byte that is not UTF-8. {SAVE_AS_UTF8}")
+        return Case(name, run, bench)
+
+    def _given(
+        self, options: Mapping[str, Option], keys: Keys, has_own_backend: bool
+    ) -> dict[str, Any]:
+        """A backend that is not the case's own is for loadables, and leaves a kernel alone."""
+        given = {options[key].name: _parsed(options[key], node) for key, node in keys.items()}
+        if self._backend or ("backend" in given and not has_own_backend):
+            inherited = given.pop("backend", None)
+            given["default_backend"] = self._backend or inherited
+        return {name: value for name, value in given.items() if value is not False}
 
     def _bench_keys(self, own: Keys) -> Keys | None:
         """None if the case is not to be timed."""
@@ -183,10 +183,8 @@ class _CaseReader:
 
 def _limits(node: Node) -> Keys:
     """A `max-latency` by statistic, in whichever form it was written."""
-    texts = (
-        argument.removeprefix("--max-latency=")
-        for argument in _arguments("max-latency", node, "many")
-    )
+    option = _BENCH["max-latency"]
+    texts = option.texts_of(_written(option, node))
     return {text.partition("=")[0]: Node(node.line, text.partition("=")[2]) for text in texts}
 
 
@@ -205,43 +203,33 @@ def _applicable(defaults: Keys, own: Keys) -> Keys:
     return {key: value for key, value in defaults.items() if key not in dropped}
 
 
-def _request(grammar: Grammar, model: Node, flags: Keys) -> Any:
-    lines = {key: _arguments(key, node, grammar.flags[key]) for key, node in flags.items()}
-    last = ["--", _path(_text(model))]
+def _parsed(option: Option, node: Node) -> Any:
+    written = _written(option, node)
+    if option.value is None:
+        return _switch(node)
     try:
-        return grammar.parse([argument for line in lines.values() for argument in line] + last)
-    except UsageError:
-        # Once more, a key at a time, to find the line.
-        for key, line in lines.items():
-            try:
-                grammar.parse(line + last)
-            except UsageError as error:
-                raise SuiteError(error.message, error.hint, flags[key].line) from error
-        raise
+        return option.parse(option.texts_of(written))
+    except UsageError as error:
+        hint = error.hint or "`dlatool run --help` and `dlatool bench --help` show the values."
+        raise SuiteError(error.message, hint, node.line) from error
 
 
-def _arguments(key: str, node: Node, form: Form) -> list[str]:
-    value = node.value
-    if not value:
+def _written(option: Option, node: Node) -> Written:
+    if not node.value:
         # An empty value is more often forgotten than meant, and would turn a check off.
+        key = option.flag.removeprefix("--")
         raise SuiteError(f"'{key}' has no value", "Give it one, or remove it.", node.line)
-    if form == "switch":
-        return [f"--{key}"] if _switch(node) else []
-    if isinstance(value, dict):
-        if form == "one" and len(value) > 1:
-            raise SuiteError(f"'{key}' takes one value", "Keep one.", node.line)
-        texts = [f"{name}={_path(_text(item))}" for name, item in value.items()]
-    elif isinstance(value, list) and form == "many":
-        return [argument for item in value for argument in _arguments(key, item, form)]
-    elif isinstance(value, list):
-        texts = [",".join(map(_text, value))]
-    else:
-        texts = [_path(value)]
-    return [f"--{key}={text}" for text in texts]
+    if isinstance(node.value, dict):
+        return {name: _value(item) for name, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_written(option, item) for item in node.value]
+    return _value(node)
 
 
-def _path(text: str) -> str:
-    """No shell is there to expand a home folder."""
+def _value(node: Node) -> str:
+    if UNREADABLE in (text := _text(node)):
+        raise SuiteError(f"'{text}' has a byte that is not UTF-8", SAVE_AS_UTF8, node.line)
+    # No shell is there to expand a home folder.
     return os.path.expanduser(text) if text.startswith("~/") else text
 
 
@@ -262,24 +250,18 @@ def _text(node: Node) -> str:
 
 
 def _switch(node: Node) -> bool:
-    if _text(node).lower() not in _SWITCHES:
+    if _text(node).lower() not in SWITCHES:
         raise SuiteError(
             f"'{node.value}' is neither true nor false", "Write true or false.", node.line
         )
-    return _SWITCHES[_text(node).lower()]
+    return SWITCHES[_text(node).lower()]
 
 
 def _check_keys(given: Keys, known: Collection[str], under_bench: Collection[str] = ()) -> None:
     for key, node in given.items():
         if key not in known:
-            close = difflib.get_close_matches(key[:100].lower(), list(known), 1)
-            hint = (
-                f"Did you mean '{close[0]}'?"
-                if close
-                else f"The keys here are: {', '.join(known)}."
-            )
             raise SuiteError(
                 f"unknown key '{key}'",
-                "It belongs under `bench:`." if key in under_bench else hint,
+                "It belongs under `bench:`." if key in under_bench else closest(key, known, "keys"),
                 node.line,
             )

@@ -7,17 +7,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from dlatool import files, messages
-from dlatool.errors import DeviceError, DlatoolError, UnavailableError, UsageError, explain
+from dlatool import messages
+from dlatool.errors import (
+    EXIT_CHECK_FAILED,
+    DeviceError,
+    DlatoolError,
+    UnavailableError,
+    UsageError,
+    explain,
+    reporting,
+)
+from dlatool.files.footprint import Footprint
+from dlatool.files.writing import write_bytes
 from dlatool.process import interrupts
 from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.bench import bench
-from dlatool.service.info.gather import info
-from dlatool.service.loading import files_read_by, files_written_by
+from dlatool.service.bench.plan import rehearse_bench
+from dlatool.service.info.gather import InfoRequest, info
+from dlatool.service.run.plan import rehearse_run
 from dlatool.service.run.run import run
-from dlatool.service.test.dry_run import check_case
+from dlatool.service.test.footprints import footprint_of
 from dlatool.service.test.junit import junit_document, may_replace
-from dlatool.service.test.reading import Case, Grammar, Suite, read_suite
+from dlatool.service.test.reading import Case, Suite, read_suite
 from dlatool.service.test.report import CaseResult, SuiteReport
 
 _SECONDS_TO_CLEAN_UP = 5
@@ -35,19 +46,21 @@ class SuiteRequest:
     sysroot: str | None = None
 
 
-def run_suite(request: SuiteRequest, run_grammar: Grammar, bench_grammar: Grammar) -> SuiteReport:
-    if request.junit:
-        files.check_output(request.junit, [request.suite])
-    overrides = {"backend": request.backend} if request.backend else {}
+def run_suite(request: SuiteRequest) -> SuiteReport:
+    results_file = Footprint([request.suite], [request.junit] if request.junit else [])
+    results_file.check()
+    footprint = None
     try:
-        suite = read_suite(request.suite, run_grammar, bench_grammar, overrides)
+        suite = read_suite(request.suite, request.backend)
+        footprint = footprint_of(suite).joined(Footprint([request.suite]))
+        footprint.check_apart()
         cases = _selected(suite.cases, request)
     except DlatoolError as error:
-        # Or CI would show the results of an earlier run.
-        if request.junit and may_replace(request.junit):
-            _finish(request, [CaseResult.of_error(request.suite, error)])
+        _replace_old_results(request, error, footprint)
         raise
-    _check_outputs(suite, request)
+    footprint.joined(results_file).check_apart()
+    if request.sysroot and not suite.require and not any(case.bench for case in cases):
+        messages.warn("--sysroot has no effect: the suite has no `require` and no benchmark")
     results: list[CaseResult] = []
     try:
         _check_requirements(suite, request)
@@ -61,24 +74,21 @@ def run_suite(request: SuiteRequest, run_grammar: Grammar, bench_grammar: Gramma
     return _finish(request, results)
 
 
-def _check_outputs(suite: Suite, request: SuiteRequest) -> None:
-    """No case may write what any case reads: that could replace a reference before it is used."""
-    requests = [each for case in suite.cases for each in (case.run, case.bench) if each]
-    read = [
-        request.suite,
-        *(path for each in requests for path in files_read_by(each, suite.folder)),
-    ]
-    written = [
-        os.path.join(suite.folder, path) for each in requests for path in files_written_by(each)
-    ]
-    files.check_apart([*written, *filter(None, [request.junit])], read)
+def _replace_old_results(
+    request: SuiteRequest, error: DlatoolError, footprint: Footprint | None
+) -> None:
+    """Or CI would show those of an earlier run."""
+    if request.junit and may_replace(request.junit):
+        if footprint:
+            Footprint(footprint.reads, [request.junit]).check_apart()
+        _finish(request, [CaseResult.of_error(request.suite, error)])
 
 
 def _finish(request: SuiteRequest, results: list[CaseResult]) -> SuiteReport:
     report = SuiteReport.of(request.suite, results)
     if request.junit:
         with interrupts.held():
-            files.write_bytes(request.junit, junit_document(report))
+            write_bytes(request.junit, junit_document(report))
     return report
 
 
@@ -107,7 +117,7 @@ def _check_requirements(suite: Suite, request: SuiteRequest) -> None:
         return
     unmet = [
         str(each)
-        for each in info(suite.require, request.sysroot).requirements or ()
+        for each in info(InfoRequest(suite.require, request.sysroot)).requirements or ()
         if not each.met
     ]
     if unmet:
@@ -133,15 +143,25 @@ def _isolated(case: Case, folder: str, request: SuiteRequest) -> CaseResult:
     return replace(result, duration_s=time.monotonic() - started, log=log)
 
 
+def _rehearsed(case: Case) -> CaseResult:
+    misfits = rehearse_run(case.run) if case.run else []
+    if case.bench:
+        rehearse_bench(case.bench)
+    if misfits:
+        message = "\n".join(line for misfit in misfits for line in misfit.explanation())
+        return CaseResult(case.name, "error", EXIT_CHECK_FAILED, message, "Correct the reference.")
+    return CaseResult(case.name, "valid")
+
+
 def _in_child(case: Case, folder: str, only_check: bool) -> CaseResult:
     # A case's paths are relative to the suite. The user's own, in the environment, are not.
     for name in _PATH_VARIABLES:
         if os.environ.get(name):
             os.environ[name] = os.path.abspath(os.environ[name])
-    os.chdir(folder)
+    with reporting("enter", folder):
+        os.chdir(folder)
     if only_check:
-        check_case(case)
-        return CaseResult(case.name, "valid")
+        return _rehearsed(case)
     ran = run(case.run) if case.run else None
     try:
         return CaseResult.of_reports(case.name, ran, bench(case.bench) if case.bench else None)

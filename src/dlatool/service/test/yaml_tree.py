@@ -32,7 +32,7 @@ class SuiteError(UsageError):
 
 def parse_yaml(text: str) -> Node:
     try:
-        root = yaml.compose(text.rstrip("\0\x1a"), yaml.SafeLoader)
+        root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         has_tab = "\\t" in (error.problem or "")

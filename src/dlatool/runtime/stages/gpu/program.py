@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from dlatool.native.cuda.context import Context, Stream
 from dlatool.native.cuda.kernels import Launch, LoadedModule
 from dlatool.nvdla.graph import Graph
 from dlatool.nvdla.steps import Value
 from dlatool.process.resources import Resources
+from dlatool.runtime.queues import CudaQueue
 from dlatool.runtime.stages.gpu.calls import Call
 from dlatool.runtime.stages.gpu.layers import starts_from_zeros
 from dlatool.runtime.stages.gpu.storage import ALIGNMENT, bytes_of
@@ -22,14 +22,13 @@ class Program:
         graph: Graph,
         calls: list[list[Call]],
         cubin: bytes,
-        context: Context,
-        stream: Stream,
+        queue: CudaQueue,
         resources: Resources,
     ) -> None:
         """`calls` has those of each layer."""
-        self._graph, self._calls, self._stream = graph, calls, stream
+        self._graph, self._calls, self._stream = graph, calls, queue.stream
         every_call = [call for of_layer in calls for call in of_layer]
-        module = LoadedModule(context, cubin, resources) if every_call else None
+        module = LoadedModule(queue.context, cubin, resources) if every_call else None
         self._functions = {call.name: module.function(call.name) for call in every_call if module}
         constants = [
             each
@@ -38,13 +37,13 @@ class Program:
             if not isinstance(each, Value)
         ]
         sizes = [round_up(constant.nbytes, ALIGNMENT) for constant in constants]
-        pointer = context.allocate(sum(sizes) or ALIGNMENT, resources)
+        pointer = queue.allocate(sum(sizes) or ALIGNMENT, resources)
         # Arrays cannot be keys, and each is kept alive by its call.
         self._constants: dict[int, int] = {}
         for constant, size in zip(constants, sizes, strict=True):
             contiguous = np.ascontiguousarray(constant)
-            stream.upload(pointer, contiguous)
-            stream.synchronise()
+            queue.upload(pointer, contiguous)
+            queue.wait()
             self._constants[id(constant)] = pointer
             pointer += size
 
@@ -52,7 +51,7 @@ class Program:
         self,
         pointers: Mapping[Value, int],
         samples: int,
-        after_layer: Callable[[], None] = lambda: None,
+        after_layer: Callable[[], None],
     ) -> None:
         for layer, calls in zip(self._graph.layers, self._calls, strict=True):
             if starts_from_zeros(layer):

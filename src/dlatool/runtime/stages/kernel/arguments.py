@@ -4,13 +4,13 @@ import contextlib
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlatool import files
 from dlatool.data.array_files import MAX_ARRAY_BYTES, StoredArray
 from dlatool.errors import UsageError
+from dlatool.files.reading import open_input
 from dlatool.formats import detect
 from dlatool.formats.device_code import Kernel
 from dlatool.messages import counted
@@ -47,12 +47,15 @@ _FORMS = "Write in=FILE.npy, inout=FILE.npy, out=float32:1024x3, or a scalar suc
 
 @dataclass(frozen=True, slots=True)
 class Argument:
-    name: str
+    """One that names a file has no type, shape or data until it is loaded."""
+
     spec: str
     role: str  # "in", "inout", "out" or "scalar"
-    dtype: str
-    shape: tuple[int, ...]
-    data: Array | None  # None for "out"
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    data: Array | None = None
+    path: str | None = None
+    name: str = ""
 
     @property
     def size_bytes(self) -> int:
@@ -67,8 +70,15 @@ class Argument:
         return self.role in ("out", "inout")
 
 
-def parse_arguments(specs: Sequence[str]) -> list[Argument]:
-    return [_parse(f"arg{position}", spec) for position, spec in enumerate(specs)]
+def load_arguments(arguments: Sequence[Argument]) -> list[Argument]:
+    """Each named by its position, and with its file read."""
+    loaded = []
+    for position, argument in enumerate(arguments):
+        if argument.path:
+            array = _read_array(argument.path)
+            argument = replace(argument, dtype=array.dtype.name, shape=array.shape, data=array)
+        loaded.append(replace(argument, name=f"arg{position}"))
+    return loaded
 
 
 def check_arguments(arguments: Sequence[Argument], kernel: Kernel) -> None:
@@ -122,23 +132,22 @@ def _mismatch(argument: Argument, size: int, c_type: str) -> str | None:
     return None
 
 
-def _parse(name: str, spec: str) -> Argument:
+def parse_argument(spec: str) -> Argument:
     kind, _, value = spec.partition("=")
     if kind in ("in", "inout") and value:
-        array = _read_array(value)
-        return Argument(name, spec, kind, array.dtype.name, array.shape, array)
+        return Argument(spec, kind, path=value)
     if kind == "out" and (
         found := re.fullmatch(r"(\w+):([1-9]\d{0,11}(?:x[1-9]\d{0,11}){0,7})", value)
     ):
         shape = tuple(map(int, found[2].split("x")))
         if found[1] in _DTYPES and math.prod(shape) <= MAX_ARRAY_BYTES:
-            return Argument(name, spec, kind, found[1], shape, None)
+            return Argument(spec, kind, found[1], shape)
     if kind in _DTYPES:
         with contextlib.suppress(ValueError):
             numbers = np.array([_number(text, kind) for text in value.split(",")], kind)
-            return Argument(name, spec, "scalar", kind, numbers.shape, numbers)
-        raise UsageError(f"--arg {spec}: '{value}' is not a value of {kind}", _FORMS)
-    raise UsageError(f"cannot read --arg {spec}", f"{_FORMS} The types are {', '.join(_DTYPES)}.")
+            return Argument(spec, "scalar", kind, numbers.shape, numbers)
+        raise UsageError(f"'{value}' in {spec} is not a value of {kind}", _FORMS)
+    raise UsageError(f"cannot read {spec}", f"{_FORMS} The types are {', '.join(_DTYPES)}.")
 
 
 def _number(text: str, dtype: str) -> float:
@@ -159,7 +168,7 @@ def _number(text: str, dtype: str) -> float:
 
 
 def _read_array(path: str) -> Array:
-    with files.open_input(path, MAX_ARRAY_BYTES) as (file, size):
+    with open_input(path, MAX_ARRAY_BYTES) as (file, size):
         kind = detect.identify(file.read(detect.HEAD_BYTES))
         if kind != detect.NPY:
             raise detect.wrong_kind(path, kind, "a .npy array", "Save it with numpy.save.")

@@ -7,6 +7,7 @@ from dlatool.errors import FileError, UnavailableError, UsageError
 from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import Kernel
 from dlatool.linker.cache import Cache
+from dlatool.linker.headers import scan_headers
 from dlatool.linker.inputs import Input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
@@ -16,6 +17,12 @@ from dlatool.native.cuda.devices import linker_major
 from dlatool.native.toolchain.demangle import answers_to, demangle
 
 _RUNTIME_KERNELS = "__nv_static_"
+
+
+def headers_of(given: Input, options: LinkOptions) -> list[str]:
+    if given.kind != "source":
+        return []
+    return list(scan_headers(given.name, given.data, options.include, options.define).contents)
 
 
 def build_module(

@@ -1,0 +1,1 @@
+"""The Python interface, which `dlatool` itself exports. It is the only public part."""

@@ -1,0 +1,73 @@
+"""`compare`: one output against its reference, as `run --expect` judges it."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dlatool.api import keywords
+from dlatool.api.calls import explaining, read_keywords
+from dlatool.api.keywords import Unpack
+from dlatool.api.samples import Samples, array_of, source_of
+from dlatool.checks import compare as comparison
+from dlatool.checks.compare import Comparison, Output
+from dlatool.checks.options import Tolerances
+from dlatool.checks.references import read_array_reference
+from dlatool.data.array_files import HeldArray
+from dlatool.data.shapes import ShapeError
+from dlatool.errors import UsageError
+from dlatool.messages import quoted
+from dlatool.service.options.option import record
+from dlatool.service.options.running import TOLERANCES
+from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.placement import Array
+from dlatool.tensors.scales import GivenScale
+
+_Item = TypeVar("_Item")
+
+
+def compare(
+    output: ArrayLike | Mapping[str, ArrayLike],
+    reference: Samples | Mapping[str, Samples],
+    *,
+    scale: float | None = None,
+    **tolerances: Unpack[keywords.Tolerances],
+) -> Comparison:
+    """Judge an output against an array or a file. The result has `passed`, figures and `hints`.
+
+    `output` is an array, or what `Model.run` gave for a model with one output. With the `scale`
+    of an integer output, errors are also given in steps, and a reference may be in steps.
+    """
+    limits = record(Tolerances, read_keywords(tolerances, TOLERANCES))
+    name, given = _only(output, "output") if isinstance(output, Mapping) else ("output", output)
+    values = HeldArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
+    if isinstance(reference, Mapping):
+        reference = reference[name] if name in reference else _only(reference, "reference")[1]
+    judged = _as_output(name, values, scale)
+    with explaining, contextlib.ExitStack() as stack:
+        source = source_of(reference, name, "the reference", stack)
+        try:
+            expected = read_array_reference(source, name, values.shape)
+        except ShapeError as error:
+            return Comparison(name, False, [f"wrong shape: {error}"])
+        return comparison.compare(judged, expected, limits, [])
+
+
+def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
+    if len(arrays) != 1:
+        raise UsageError(
+            f"the {role} could be any of {quoted(arrays)}", "Compare one array at a time."
+        )
+    return next(iter(arrays.items()))
+
+
+def _as_output(name: str, values: Array, scale: float | None) -> Output:
+    if scale is None:
+        return Output(name, values, values.dtype.name)
+    step = GivenScale.parse(repr(float(scale))).value
+    if values.dtype.kind != "f":
+        return Output(name, dequantised(values, step), values.dtype.name, step)
+    fits_int8 = bool((np.abs(values / step + 0.5) < 128).all())
+    return Output(name, values, "int8" if fits_int8 else "int16", step)

@@ -1,0 +1,139 @@
+"""The commands' options as keywords, for type checkers. A test holds them to the table."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack as Unpack
+else:
+    from typing_extensions import Unpack as Unpack
+
+Path = str | os.PathLike[str]
+NamedPaths = Path | Sequence[Path] | Mapping[str, Path]
+Texts = str | Sequence[str]
+Numbers = float | Sequence[float]
+Seconds = float | str  # text is read as on the command line, as in "5ms"
+Share = float | str
+
+
+class _Conversion(TypedDict, total=False):
+    calib: Path | None
+    scale: float | Mapping[str, float] | Texts | None
+    layout: Literal["nchw", "nhwc"] | None
+    mean: Numbers | None
+    std: Numbers | None
+    bgr: bool
+    resize: bool
+
+
+class _Backend(TypedDict, total=False):
+    backend: Literal["auto", "dla", "cpu", "gpu"] | None
+    device: int | None
+    timeout: Seconds | None
+    nvdla_config: str | None
+    allocator: Literal["plain", "pool"] | None
+
+
+class _Kernel(TypedDict, total=False):
+    kernel: str | None
+    arg: Texts | None
+    grid: int | Sequence[int] | None
+    block: int | Sequence[int] | None
+    shared_bytes: int | None
+    include: Path | Sequence[Path] | None
+    define: Texts | Mapping[str, object] | None
+
+
+class Tolerances(TypedDict, total=False):
+    atol: float | None
+    rtol: float | None
+    exact: bool
+    min_cosine: float | None
+
+
+class Load(_Conversion, _Backend, total=False):
+    core: int | None
+
+
+class Run(Load, _Kernel, Tolerances, total=False):
+    input: NamedPaths | None
+    output: Path | None
+    top: int | None
+    dump_layers: Path | None
+    expect: NamedPaths | None
+    labels: Path | Mapping[str, Path] | None
+    min_accuracy: Share | None
+
+
+class Bench(_Conversion, _Backend, _Kernel, total=False):
+    input: NamedPaths | None
+    warmup: Seconds | None
+    duration: Seconds | None
+    iterations: int | None
+    core: int | Literal["all"] | None
+    in_flight: int | None
+    rate: float | None
+    include_transfers: bool
+    samples: int | None
+    layers: bool
+    dla_clock: int | None
+    max_latency: Mapping[str, Seconds] | Texts | None
+    baseline: Path | None
+    max_regression: Share | None
+    save_baseline: Path | None
+    export_samples: Path | None
+    sysroot: Path | None
+
+
+class Link(TypedDict, total=False):
+    output: Path | None
+    arch: str | int | Sequence[str | int] | None
+    gencode: Texts | None
+    emit: Literal["cubin", "ptx", "fatbin"] | None
+    libraries: Texts | None
+    library_folders: Path | Sequence[Path] | None
+    include: Path | Sequence[Path] | None
+    define: Texts | Mapping[str, object] | None
+    std: str | None
+    lto: bool | None
+    optimisation: Literal[0, 3] | None
+    fast_compile: Literal["min", "mid", "max"] | None
+    debug: bool
+    lineinfo: bool
+    maxrregcount: int | None
+    use_fast_math: bool
+    ftz: bool | None
+    prec_div: bool | None
+    prec_sqrt: bool | None
+    fmad: bool | None
+    kernels_used: Texts | None
+    variables_used: Texts | None
+    optimize_unused_variables: bool
+    jump_table_density: int | None
+    split_compile: int | None
+    ptxas_options: Texts | None
+    nvvm_options: Texts | None
+    jobs: int | None
+    no_cache: bool
+    depfile: Path | None
+    werror: bool
+    cuda: Literal[12, 13] | None
+    nvjitlink: Path | None
+
+
+class Info(TypedDict, total=False):
+    all: bool
+    require: Texts | Mapping[str, object] | None
+    sysroot: Path | None
+    timeout: Seconds | None
+
+
+class Inspect(TypedDict, total=False):
+    calib: Path | None
+    layers: bool
+    nvdla_config: str | None
+    max_registers: int | None
+    max_shared_bytes: int | None
+    max_stack_bytes: int | None

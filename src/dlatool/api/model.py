@@ -1,0 +1,154 @@
+"""`load`, and the model that it gives."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+
+from dlatool.api import keywords
+from dlatool.api.calls import explaining, path_of, read_keywords
+from dlatool.api.keywords import Path, Unpack
+from dlatool.api.samples import Samples, source_of
+from dlatool.errors import UsageError
+from dlatool.messages import quoted
+from dlatool.process.locks import DeviceLock
+from dlatool.runtime.runner import ANY_TIME
+from dlatool.runtime.workloads import Workload, stream, warn_of_raw_outputs
+from dlatool.service.options.running import BACKEND, CONVERSION, CORE
+from dlatool.service.planning.blueprints import choose_blueprint
+from dlatool.service.planning.inputs import workload_of
+from dlatool.service.planning.plan import Plan, check_present
+from dlatool.service.planning.subject import Subject
+from dlatool.tensors.names import find_name, unknown_name
+from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import Tensor
+from dlatool.tensors.scales import resolve_scales
+
+Inputs = Samples | Mapping[str, Samples]
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """An input or output of a model."""
+
+    name: str
+    shape: tuple[int, ...]  # NCHW, of one batch
+    dtype: str | None  # as the device stores it
+    scale: float | None  # of an integer tensor, if one was given
+
+
+class Model:
+    """A loaded model, from `load`. Any thread may use it, and several may at once.
+
+    `inputs` and `outputs` describe its tensors. `backend` and `emulated` say where it runs.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    backend: str
+    emulated: bool
+
+    def __init__(self, subject: Subject) -> None:
+        blueprint, self._options = choose_blueprint(subject), subject.inputs
+        if blueprint.own_inputs is not None:
+            raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
+        self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
+        check_present(subject.reads)
+        calib, scales = self._options.calib, self._options.scale
+        plan = Plan(blueprint, lambda ports: resolve_scales(ports, calib, scales))
+        with contextlib.ExitStack() as stack:
+            # Locked only while it works, or a benchmark would wait for every model that is loaded.
+            turn = ANY_TIME
+            if blueprint.lock_name:
+                lock = DeviceLock(blueprint.lock_name, exclusive=False)
+                turn = stack.enter_context(contextlib.closing(lock))
+            self._runner, self._scales = plan.open(stack, turn)
+            self.inputs, self.outputs = (
+                tuple(map(self._port, side)) for side in self._runner.ports
+            )
+            warn_of_raw_outputs(self._runner.ports.outputs)
+            self._held = stack.pop_all()
+        self._is_closed = False
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        raised: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._is_closed = True
+        self._held.__exit__(kind, raised, traceback)
+
+    def close(self) -> None:
+        """Release the device. Arrays that it has returned stay valid."""
+        self.__exit__(None, None, None)
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        """Run any number of samples, and return a new NCHW array for each output, by name.
+
+        `inputs` is an array, the path of anything that `dlatool run --input` takes, or a mapping
+        of those by input name. It is converted as `dlatool run` converts.
+        """
+        with explaining, contextlib.ExitStack() as files:
+            (outputs,) = stream(self._runner, [self._workload(inputs, files)])
+        return outputs
+
+    def map(self, batches: Iterable[Inputs]) -> Iterator[dict[str, Array]]:
+        """`run` each item in order, preparing the next while the device works on the last.
+
+        It therefore takes one item more than it has given results for.
+        """
+        if isinstance(batches, str | os.PathLike | Mapping):
+            raise UsageError("`map` takes several inputs, and this is one", "Use `run`, or a list.")
+        return stream(self._runner, self._workloads(batches))
+
+    def _workloads(self, batches: Iterable[Inputs]) -> Iterator[Workload]:
+        for inputs in batches:
+            with contextlib.ExitStack() as files:
+                with explaining:
+                    workload = self._workload(inputs, files)
+                yield workload
+
+    def _workload(self, inputs: Inputs, files: contextlib.ExitStack) -> Workload:
+        if self._is_closed:
+            raise UsageError("the model is closed", "Load it again.")
+        sources = {
+            name: source_of(samples, name, f"the array for '{name}'", files)
+            for name, samples in self._by_name(inputs).items()
+        }
+        return workload_of(sources, self._runner.ports, self._options, self._scales)
+
+    def _by_name(self, inputs: Inputs) -> dict[str, Samples]:
+        names = [port.name for port in self.inputs]
+        if isinstance(inputs, Mapping):
+            named = {}
+            for given, samples in inputs.items():
+                if (name := find_name(str(given), names)) is None:
+                    raise unknown_name(given, "input", names)
+                named[name] = samples
+        elif len(names) == 1:
+            named = dict.fromkeys(names, inputs)
+        else:
+            raise UsageError(f"the model's inputs are {quoted(names)}", "Give {name: array}.")
+        if missing := [name for name in names if name not in named]:
+            raise UsageError(f"no data for {quoted(missing)}", "Give an array for each input.")
+        return named
+
+    def _port(self, tensor: Tensor) -> Port:
+        return Port(tensor.name, tensor.shape, tensor.dtype, self._scales.get(tensor.name))
+
+
+def load(model: Path, **options: Unpack[keywords.Load]) -> Model:
+    """Load a loadable on the DLA or an emulator, chosen as `dlatool run` chooses.
+
+    Use it in a `with` block, or `close` it. A run that outlasts `timeout` seconds raises `Error`,
+    even if the driver never returns.
+    """
+    with explaining:
+        return Model(
+            Subject.of(path_of(model), read_keywords(options, (*CONVERSION, *BACKEND, CORE)))
+        )

@@ -1,0 +1,35 @@
+"""What Python gives in place of a file of samples."""
+
+import contextlib
+import os
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dlatool.api.calls import path_of
+from dlatool.api.keywords import Path
+from dlatool.data.array_files import HeldArray
+from dlatool.data.sources import Source, match_sources
+from dlatool.errors import FileError
+from dlatool.tensors.names import NamedFile
+from dlatool.tensors.placement import Array
+
+Samples = ArrayLike | Path
+
+
+def source_of(samples: Samples, name: str, label: str, stack: contextlib.ExitStack) -> Source:
+    """For the tensor `name`. A file stays open until `stack` closes."""
+    if not isinstance(samples, str | os.PathLike):
+        return HeldArray(array_of(samples, label), label)
+    path = path_of(samples)
+    sources = match_sources([NamedFile(path, ())], [name], label, stack).sources
+    if name not in sources:
+        raise FileError(f"{path} has no array named '{name}'", "Key its arrays by tensor name.")
+    return sources[name]
+
+
+def array_of(values: ArrayLike, label: str) -> Array:
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise FileError(f"{label} is not an array: {error}", "Give a NumPy array.") from error

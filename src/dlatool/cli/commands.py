@@ -1,0 +1,255 @@
+"""The commands. Each imports its service and its view in its body, to start quickly."""
+
+from typing import Any
+
+import click
+
+from dlatool.cli.command import FromTable, file_argument
+from dlatool.cli.output import show
+from dlatool.errors import EXIT_CHECK_FAILED
+from dlatool.service.options.asking import INFO, INSPECT
+from dlatool.service.options.linking import LINK, OUTPUT
+from dlatool.service.options.option import Given
+from dlatool.service.options.running import BENCH, RUN, TEST
+
+_ALWAYS_SO = ("-dlink", "--device-link", "-rdc=true", "-m64")
+_NVCC_FLAGS = {f"-{kind}": f"--emit={kind}" for kind in ("cubin", "ptx", "fatbin")}
+_RESPONSE_FILES = "dlatool.response_files"
+
+
+def _exit_code(report: Any) -> int:
+    return EXIT_CHECK_FAILED if getattr(report, "passed", None) is False else 0
+
+
+@click.command(
+    cls=FromTable,
+    options=INFO,
+    examples=[
+        ("For a bug report", "dlatool info --all"),
+        (
+            "Stop a CI job early on the wrong board",
+            "dlatool info --require dla=2 --require power-mode=MAXN",
+        ),
+    ],
+)
+def info(given: Given, output_format: str | None) -> int:
+    """Show this machine's board, DLA cores, GPUs and libraries.
+
+    Each DLA core is really opened. If none opens, it says why and what to do.
+    """
+    from dlatool.service.info.gather import InfoRequest, info
+    from dlatool.service.options.option import record
+
+    report = info(record(InfoRequest, given))
+
+    def view() -> str:
+        from dlatool.service.render.info import render
+
+        return render(report, "all" in given)
+
+    show(report, output_format, view)
+    return _exit_code(report)
+
+
+class _LikeNvcc(FromTable):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if any(argument.startswith("@") for argument in args):
+            from dlatool.cli.response_files import expand
+
+            args = expand(args, ctx.meta.setdefault(_RESPONSE_FILES, []))
+        # So that an `nvcc -dlink` line needs little editing.
+        return super().parse_args(
+            ctx, [_NVCC_FLAGS.get(each, each) for each in args if each not in _ALWAYS_SO]
+        )
+
+
+@click.command(
+    cls=_LikeNvcc,
+    options=LINK,
+    required=OUTPUT,
+    examples=[
+        (
+            "Link PTX with LTO-IR; the arch comes from the inputs",
+            "dlatool link a.ptx b.ltoir -o out.cubin",
+        ),
+        (
+            "Compile and link source for Orin",
+            "dlatool link a.cu b.cu --arch orin -o out.cubin --depfile out.d",
+        ),
+        (
+            "One file for two archs",
+            "dlatool link a.o -L build -l filters --arch 87 --arch 110 -o out.fatbin",
+        ),
+    ],
+)
+@file_argument("inputs", nargs=-1, metavar="INPUT... [@FILE]")
+def link(inputs: tuple[str, ...], given: Given, output_format: str | None) -> None:
+    """Link device code into a cubin, PTX or a fatbin.
+
+    Inputs are PTX, LTO-IR, cubins, fatbins, host objects, archives and CUDA source (*.cu), in any
+    mix. @FILE reads more arguments from a file. It needs no GPU and no toolkit, and is silent on
+    success.
+    """
+    from dlatool.service.link.link import link, link_request
+
+    response_files = click.get_current_context().meta.get(_RESPONSE_FILES, ())
+    linking = link(link_request(inputs, given, response_files))
+    if "summary" not in given and not output_format:
+        return
+    from dlatool.service.link.report import link_report
+
+    report = link_report(linking)
+
+    def view() -> str:
+        from dlatool.service.render.device_code import render_link
+
+        return render_link(report)
+
+    show(report, output_format, view)
+
+
+@click.command(
+    "inspect-module",
+    cls=FromTable,
+    options=INSPECT,
+    examples=[
+        ("A loadable's tensors and operations", "dlatool inspect-module model.loadable --layers"),
+        (
+            "Fail the build if a kernel uses the stack",
+            "dlatool inspect-module out.cubin --max-stack-bytes 0",
+        ),
+    ],
+)
+@file_argument("file")
+def inspect_module(file: str, given: Given, output_format: str | None) -> int:
+    """Show what is in a loadable or in device code.
+
+    FILE is a loadable, cubin, PTX, LTO-IR, fatbin, host object or archive. No device is needed.
+    """
+    from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
+
+    report: Any = inspect_module(inspect_request(file, given))
+
+    def view() -> str:
+        if report.kind == "loadable":
+            from dlatool.service.render.inspect_loadable import render
+
+            return render(report, "layers" in given)
+        from dlatool.service.render.device_code import render_inspection
+
+        return render_inspection(report)
+
+    show(report, output_format, view)
+    return _exit_code(report)
+
+
+@click.command(
+    cls=FromTable,
+    options=RUN,
+    examples=[
+        ("Run one array and save the result", "dlatool run model.loadable --input x.npy -o y.npy"),
+        (
+            "Classify a folder of images with an int8 model",
+            "dlatool run model.loadable -i photos/ --std 255 --calib model.cache --top 5",
+        ),
+        (
+            "Fail unless the output matches",
+            "dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05",
+        ),
+        (
+            "Launch a kernel",
+            "dlatool run k.cu --arg in=x.npy --arg out=float32:1024 --arg int32=1024",
+        ),
+    ],
+)
+@file_argument("model", metavar="MODEL|MODULE")
+def run(model: str, given: Given, output_format: str | None) -> int:
+    """Run a loadable or a CUDA kernel, and check its outputs.
+
+    A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
+    device's layout, outputs come back as NCHW arrays, and any number of samples stream through
+    one load.
+
+    A MODULE is a cubin, fatbin, PTX or CUDA source. Its kernel runs on the GPU, with --arg.
+    """
+    from dlatool.service.render.progress import progress_bar
+    from dlatool.service.run.plan import run_request
+    from dlatool.service.run.run import run
+
+    with progress_bar("Running") as progress:
+        report = run(run_request(model, given), progress)
+
+    def view() -> str:
+        from dlatool.service.render.run import render
+
+        return render(report)
+
+    show(report, output_format, view)
+    return _exit_code(report)
+
+
+@click.command(
+    cls=FromTable,
+    options=BENCH,
+    examples=[
+        ("Time a loadable on both cores", "dlatool bench model.loadable --core all"),
+        (
+            "Fail if it got slower",
+            "dlatool bench model.loadable --baseline base.json --max-latency p99=5ms",
+        ),
+        ("Time a kernel", "dlatool bench k.cubin --arg inout=x.npy --arg int32=1024"),
+        ("Measure the GPU's memory system", "dlatool bench --memory"),
+    ],
+)
+@file_argument("model", required=False, metavar="MODEL|MODULE")
+def bench(model: str | None, given: Given, output_format: str | None) -> int:
+    """Time a loadable or a CUDA kernel, and gate on the result.
+
+    The defaults are trtexec's, so that figures compare. Without --input, a loadable gets seeded
+    random data.
+    """
+    from dlatool.service.bench.bench import bench_as_given
+    from dlatool.service.render.progress import progress_bar
+
+    with progress_bar("Timing") as progress:
+        report = bench_as_given(model, given, progress)
+
+    def view() -> str:
+        from dlatool.service.render.bench import render
+
+        return render(report)
+
+    show(report, output_format, view)
+    return _exit_code(report)
+
+
+@click.command(
+    cls=FromTable,
+    options=TEST,
+    examples=[
+        ("Check a suite and its files on a laptop", "dlatool test suite.yaml --check"),
+        (
+            "Run this board's half of it in CI",
+            "dlatool test suite.yaml --shard 1/2 --junit results.xml",
+        ),
+    ],
+)
+@file_argument("suite", metavar="SUITE.yaml")
+def test(suite: str, given: Given, output_format: str | None) -> int:
+    """Run a YAML suite of checks and benchmarks.
+
+    A case's keys are the long flags of run, and those under bench the flags of bench. Each case
+    runs in a process of its own. The exit code is the highest among the cases.
+    """
+    from dlatool.service.options.option import record
+    from dlatool.service.test.runner import SuiteRequest, run_suite
+
+    report = run_suite(record(SuiteRequest, given, suite=suite))
+
+    def view() -> str:
+        from dlatool.service.render.suite import render
+
+        return render(report)
+
+    show(report, output_format, view)
+    return report.exit_code

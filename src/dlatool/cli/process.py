@@ -1,0 +1,67 @@
+"""What concerns the whole process: its streams, its signals and its end."""
+
+import contextlib
+import gc
+import os
+import sys
+from typing import NoReturn
+
+from dlatool.errors import explain
+from dlatool.files import streams
+from dlatool.process import interrupts, ownership
+
+# Imports make many objects and no garbage, so collecting as often as by default is wasted.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# The others call drivers only in children of their own.
+_CALLERS_OF_DRIVERS = ("run", "bench", "inspect-module")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    _fill_closed_streams()
+    _keep_stdout_clean()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        interrupts.install()
+        ownership.allow_forks()
+        if any(command in arguments[:1] for command in _CALLERS_OF_DRIVERS):
+            from dlatool.cli.supervision import supervised
+
+            exit_code = supervised(_run, arguments)
+        else:
+            exit_code = _run(arguments)
+    except KeyboardInterrupt as interruption:
+        exit_code = explain(interruption).exit_code
+    # Taking the interpreter apart is a tenth of a small link, and no library is loaded to care.
+    if arguments[:1] == ["link"] or ownership.has_stuck_thread():
+        _exit_at_once(exit_code)
+    sys.exit(exit_code)
+
+
+def _run(arguments: list[str]) -> int:
+    from dlatool.cli.main import run_command
+
+    return run_command(arguments)
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next file opened would become stdout, and be printed into."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def _keep_stdout_clean() -> None:
+    """Send what C code prints to stderr, and keep the real stdout for results alone."""
+    private = os.dup(1)
+    os.dup2(2, 1)
+    streams.record_move(1, private)
+    if sys.stdout is not None:
+        sys.stdout = os.fdopen(private, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+
+
+def _exit_at_once(exit_code: int) -> NoReturn:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(exit_code)

@@ -1,0 +1,1 @@
+"""Reading files within limits, and writing them whole or not at all."""

@@ -1,0 +1,88 @@
+"""All that a command reads and writes, checked against each other before any work is done."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dlatool.errors import UsageError, reporting
+from dlatool.files import streams
+from dlatool.files.writing import check_writable, check_writable_folder
+
+
+class Footprint(NamedTuple):
+    reads: Sequence[str] = ()  # files, and folders of images
+    writes: Sequence[str] = ()
+    folders: Sequence[str] = ()  # made if they are missing, to hold some of `writes`
+
+    def joined(self, *others: "Footprint") -> "Footprint":
+        parts = zip(self, *others, strict=True)
+        return Footprint(*([path for paths in part for path in paths] for part in parts))
+
+    def under(self, folder: str) -> "Footprint":
+        return Footprint(*([os.path.join(folder, path) for path in paths] for paths in self))
+
+    def check(self) -> None:
+        self.check_apart()
+        for folder in self.folders:
+            check_writable_folder(folder)
+        to_be_made = {os.path.normpath(each) for each in self.folders if not os.path.isdir(each)}
+        for path in self.writes:
+            if os.path.normpath(os.path.dirname(path)) not in to_be_made:
+                check_writable(path)
+
+    def check_apart(self) -> None:
+        """Whether the files exist yet makes no difference."""
+        written: dict[object, str] = {}
+        for path in self.writes:
+            if (place := _place_of(path)) is None:
+                continue
+            if place in written and not all(map(streams.is_stream, (path, written[place]))):
+                raise UsageError(
+                    f"two outputs, {written[place]} and {path}, are the same file, so one would "
+                    "overwrite the other",
+                    "Give each a name of its own.",
+                )
+            written[place] = path
+        for folder in self.folders:
+            for part in _with_parents(folder):
+                if output := written.get(_place_of(part)):
+                    raise UsageError(
+                        f"the output {output} is in the way of the folder {folder}",
+                        "Give each a name of its own.",
+                    )
+        for source in self._files_read() if written else ():
+            if output := written.get(_place_of(source)):
+                raise UsageError(
+                    f"the output {output} would overwrite the input {source}",
+                    "Choose another name for the output.",
+                )
+
+    def _files_read(self) -> Iterator[str]:
+        may_replace_an_image = any(map(os.path.exists, self.writes))
+        for path in dict.fromkeys(self.reads):
+            yield path
+            if may_replace_an_image and os.path.isdir(path):
+                with reporting("read", path):
+                    names = os.listdir(path)
+                # Arrays in a folder of images are not read, so outputs may lie among them.
+                images = (name for name in names if not name.endswith((".npy", ".npz")))
+                yield from (os.path.join(path, name) for name in images)
+
+
+def _place_of(path: str) -> object:
+    """Equal for any two names of a file. None for a pipe or device, which holds nothing."""
+    with reporting("find", path):
+        with contextlib.suppress(OSError):
+            descriptor = streams.own_descriptor(path)
+            status = os.stat(path if descriptor is None else descriptor)
+            return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+        return os.path.realpath(path)
+
+
+def _with_parents(folder: str) -> Iterator[str]:
+    path = os.path.normpath(folder)
+    while path and not os.path.isdir(path):
+        yield path
+        path = os.path.dirname(path)

@@ -1,0 +1,67 @@
+"""Reading a file or a pipe, up to a limit."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from dlatool.errors import FileError, reporting
+
+_COPY_BYTES = 1 << 20
+
+
+@contextlib.contextmanager
+def open_input(path: str, limit: int) -> Iterator[tuple[BinaryIO, int]]:
+    """Yield a seekable file and its size. A pipe is first copied to a temporary file."""
+    with contextlib.ExitStack() as stack:
+        with reporting("read", path):
+            file: BinaryIO = stack.enter_context(open(path, "rb"))
+            mode = os.fstat(file.fileno()).st_mode
+            if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+                raise FileError(f"{path} is a device, not a file", "Name a file or a pipe.")
+        if not stat.S_ISREG(mode):
+            file = stack.enter_context(spooled(file, limit + 1, path))
+        size = os.fstat(file.fileno()).st_size
+        check_size(path, size, limit)
+        yield file, size
+
+
+def check_size(path: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise FileError(
+            f"{path} is larger than the limit of {limit >> 20:,} MiB for this kind of file",
+            "Check that it is the right file.",
+        )
+
+
+@contextlib.contextmanager
+def spooled(source: BinaryIO, most: int, label: str) -> Iterator[BinaryIO]:
+    """Copy up to `most` bytes of a stream into a file that can be read in any order."""
+    with scratch_file() as copy:
+        while block := source.read(min(_COPY_BYTES, most - copy.tell())):
+            with reporting("make a temporary copy of", label):
+                copy.write(block)
+                copy.flush()
+        copy.seek(0)
+        yield copy
+
+
+@contextlib.contextmanager
+def scratch_file(folder: str | None = None) -> Iterator[BinaryIO]:
+    """It has no name, so nothing is left of it however the process ends."""
+    import tempfile
+
+    with reporting("make", "a temporary file"):
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        # Closing would try again to write what has just failed, and hide that error.
+        with contextlib.suppress(OSError):
+            file.close()
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    with open_input(path, limit) as (file, _), reporting("read", path):
+        return file.read()

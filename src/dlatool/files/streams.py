@@ -1,0 +1,38 @@
+"""Paths that stand for a stream, such as /dev/stdout or a named pipe, and not for a file."""
+
+import os
+import re
+
+_MOST_LINKS = 40
+_CLOSED = -1
+
+_moved: dict[int, int] = {}
+
+
+def record_move(descriptor: int, to: int) -> None:
+    """So that a path goes on meaning what it did when the process started."""
+    _moved.update({descriptor: to, to: _CLOSED})
+
+
+def is_stream(path: str) -> bool:
+    is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return is_special or _descriptor_link(path) is not None
+
+
+def own_descriptor(path: str) -> int | None:
+    """The descriptor of this process that the path names, if any."""
+    process, number = _descriptor_link(path) or (None, 0)
+    return _moved.get(number, number) if process == os.getpid() else None
+
+
+def _descriptor_link(path: str) -> tuple[int, int] | None:
+    """The numbers in the /proc/PROCESS/fd/NUMBER that the path leads through."""
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        resolved = os.path.join(os.path.realpath(folder), name)
+        if found := re.fullmatch(r"/proc/(\d+)/fd/(\d{1,9})", resolved):
+            return int(found[1]), int(found[2])
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None

@@ -1,0 +1,144 @@
+"""Forked children, each doing one job and ending with its parent."""
+
+import os
+import pickle
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from dlatool import messages
+from dlatool.errors import DlatoolError, explain
+from dlatool.process import interrupts, libc, ownership
+from dlatool.process.endings import limit_behind
+
+_MOST_PRINTED_BYTES = 4 << 20
+
+
+class Outcome(NamedTuple):
+    value: Any  # what the work returned
+    error: DlatoolError | None  # what it raised
+    printed: str  # on stdout and stderr, by Python or by C
+    status: int | None  # the exit code, minus a fatal signal's number, or None after a timeout
+
+    @property
+    def death(self) -> str | None:
+        """How the child ended, if it did not end normally."""
+        if self.status is None:
+            return "did not answer in time"
+        if self.status < 0:
+            return f"crashed ({signal.strsignal(-self.status)})"
+        return f"exited with status {self.status}" if self.status else None
+
+
+def run_forked(
+    jobs: Sequence[Callable[[], Any]], at_once: int, timeout: float | None, grace: float
+) -> list[Outcome]:
+    outcomes: dict[int, Outcome] = {}
+    running: dict[_Child, int] = {}
+    try:
+        while len(outcomes) < len(jobs):
+            while len(running) < at_once and (index := len(outcomes) + len(running)) < len(jobs):
+                with interrupts.held():
+                    running[_Child(jobs[index], timeout)] = index
+            for child in _finished(list(running)):
+                with interrupts.held():
+                    outcomes[running.pop(child)] = child.outcome()
+    finally:
+        for child in running:
+            child.ask_to_stop(grace)
+            child.outcome()
+    return [outcomes[index] for index in range(len(jobs))]
+
+
+class _Child:
+    def __init__(self, work: Callable[[], Any], timeout: float | None) -> None:
+        self.due = time.monotonic() + timeout if timeout else None
+        self._printed, self._answer = bytearray(), bytearray()
+        (printed, its_output), (answer, its_answer) = os.pipe(), os.pipe()
+        self.open_pipes = {printed: self._printed, answer: self._answer}
+        parent, self._pid = os.getpid(), os.fork()
+        if not self._pid:
+            _be_the_child(work, parent, its_output, its_answer)
+        os.close(its_output)
+        os.close(its_answer)
+
+    def listen(self, pipe: int) -> None:
+        block, received = os.read(pipe, 1 << 16), self.open_pipes[pipe]
+        if received is self._answer or len(received) < _MOST_PRINTED_BYTES:
+            received += block
+        if not block:
+            os.close(pipe)
+            del self.open_pipes[pipe]
+
+    def ask_to_stop(self, grace: float) -> None:
+        os.kill(self._pid, signal.SIGTERM)
+        self.due = time.monotonic() + grace
+        with interrupts.held():
+            while self.open_pipes and not list(_finished([self])):
+                pass
+
+    def outcome(self) -> Outcome:
+        """Ends the child if it is still at work."""
+        try:
+            value, error, is_stuck = pickle.loads(self._answer)
+        except (pickle.UnpicklingError, EOFError):
+            value, error, is_stuck = None, None, False
+        if self.open_pipes or is_stuck:
+            self._kill()
+            status = 0 if is_stuck else None
+        else:
+            status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        printed = self._printed.decode(errors="replace")
+        return Outcome(value, error or limit_behind(status), printed, status)
+
+    def _kill(self) -> None:
+        for pipe in self.open_pipes:
+            os.close(pipe)
+        os.kill(self._pid, signal.SIGKILL)
+        # A process that is stuck inside a kernel driver cannot die, so do not wait for ever.
+        give_up = time.monotonic() + 1
+        while not os.waitpid(self._pid, os.WNOHANG)[0] and time.monotonic() < give_up:
+            time.sleep(0.002)
+
+
+def _finished(children: list[_Child]) -> Iterator[_Child]:
+    poller = select.poll()
+    for child in children:
+        for pipe in child.open_pipes:
+            poller.register(pipe, select.POLLIN)
+    dues = [child.due for child in children if child.due]
+    ready = dict(poller.poll(max(0, min(dues) - time.monotonic()) * 1000 if dues else None))
+    for child in children:
+        for pipe in ready.keys() & child.open_pipes:
+            child.listen(pipe)
+        if not child.open_pipes or (child.due and child.due <= time.monotonic()):
+            yield child
+
+
+def _be_the_child(work: Callable[[], Any], parent: int, output: int, answer: int) -> NoReturn:
+    try:
+        libc.end_with_parent(parent)
+        interrupts.start_afresh()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        sys.stdout = sys.stderr = os.fdopen(
+            output, "w", buffering=1, errors="backslashreplace", closefd=False
+        )
+        value = error = None
+        with messages.on_stderr(messages.is_verbose()):
+            try:
+                value = work()
+            except BaseException as raised:
+                error = explain(raised)
+        with open(answer, "wb") as pipe:
+            pickle.dump((value, error, ownership.has_stuck_thread()), pipe)
+        libc.flush_c_streams()
+        # The parent listens for these to close, which exiting inside a stuck driver may not do.
+        for descriptor in (1, 2, output):
+            os.close(descriptor)
+        os._exit(0)
+    finally:
+        os._exit(DlatoolError.exit_code)

@@ -1,0 +1,103 @@
+"""Where a runner's buffers live, and the order in which its work is done."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from dlatool.native.cuda.context import Event, open_device
+from dlatool.process.resources import Resources
+from dlatool.tensors.placement import Array, Buffers
+
+
+class Queue(Protocol):
+    """A buffer is whatever `allocate` gives. Arrays must live, unchanged, until `wait` returns."""
+
+    def allocate(self, size: int, resources: Resources) -> Any: ...
+
+    def staging(self, size: int, resources: Resources) -> Buffers:
+        """Host memory to time copies with."""
+
+    def upload(self, buffer: Any, data: Array) -> None: ...
+
+    def download(self, data: Array, buffer: Any) -> None: ...
+
+    def wait(self) -> None: ...
+
+
+class HostQueue:
+    """Does each piece of work at once. Its buffers are flat arrays of bytes."""
+
+    def allocate(self, size: int, resources: Resources) -> Buffers:
+        return np.empty(size, np.uint8)
+
+    staging = allocate
+
+    def upload(self, buffer: Buffers, data: Array) -> None:
+        buffer[: data.size] = data.reshape(-1)
+
+    def download(self, data: Array, buffer: Buffers) -> None:
+        data[...] = buffer[: data.size].reshape(data.shape)
+
+    def wait(self) -> None:
+        """Nothing is ever pending."""
+
+
+class CudaQueue:
+    """One stream. Its buffers are device pointers."""
+
+    def __init__(
+        self, device: int, allocator: str | None, resources: Resources, pins: bool = True
+    ) -> None:
+        self.context, self.stream = open_device(device, allocator, resources)
+        self._pins = pins
+
+    def allocate(self, size: int, resources: Resources) -> int:
+        return self.context.allocate(size, resources)
+
+    def staging(self, size: int, resources: Resources) -> Buffers:
+        if self._pins:
+            return self.context.pinned_bytes(size, resources)
+        return np.empty(size, np.uint8)
+
+    def upload(self, buffer: int, data: Array) -> None:
+        self.stream.upload(buffer, data)
+
+    def download(self, data: Array, buffer: int) -> None:
+        self.stream.download(data, buffer)
+
+    def wait(self) -> None:
+        self.stream.synchronise()
+
+
+class Recording:
+    """What `work` enqueues, as a CUDA graph: replaying it takes none of Python's time.
+
+    `work` is given a function that marks a moment. Only the first `marks` of them are kept.
+    """
+
+    def __init__(
+        self,
+        queue: CudaQueue,
+        resources: Resources,
+        work: Callable[[Callable[[], None]], None],
+        marks: int = 0,
+    ) -> None:
+        self._stream = queue.stream
+        self._events = [Event(queue.context, resources) for _ in range(marks)]
+        unused = iter(self._events)
+
+        def mark() -> None:
+            if event := next(unused, None):
+                self._stream.record(event)
+
+        with self._stream.capturing(resources) as self._replay:
+            work(mark)
+
+    def enqueue(self) -> None:
+        self._stream.replay(self._replay)
+
+    def intervals(self) -> list[float]:
+        """Seconds from each mark to the next, on the GPU's clock, once it has been waited for."""
+        return [end.seconds_since(start) for start, end in itertools.pairwise(self._events)]

@@ -1,0 +1,158 @@
+"""A graph run with NumPy, a share of the samples on each core."""
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from dlatool.errors import DeviceError
+from dlatool.native.board.sysroot import Sysroot
+from dlatool.nvdla.steps import Value
+from dlatool.process.resources import Resources
+from dlatool.process.workers import Limit
+from dlatool.runtime.model import Model
+from dlatool.runtime.queues import HostQueue
+from dlatool.runtime.stages.cpu.layers import prepare
+from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
+from dlatool.runtime.stages.stage import LayerTime, Stage, Target
+from dlatool.tensors.placement import Array, Buffers
+
+# A worker takes as many samples as keep its largest value near this many elements.
+_SHARE_ELEMENTS = 1 << 23
+_LARGEST_SHARE = 32
+_MOST_WORKERS = 16
+_ELEMENTS_OF_ALL_WORKERS = 1 << 26
+
+
+class CpuBlueprint(EmulatorBlueprint):
+    def __init__(self, model: Model, target: Target) -> None:
+        super().__init__(model, target)
+        self.timeout, self.lock_name = target.timeout, None
+
+    def build(self) -> None:
+        self.kernels = [prepare(layer) for layer in self.graph.layers]
+
+    def open_queue(self, resources: Resources) -> HostQueue:
+        return HostQueue()
+
+    def open(self, queue: HostQueue, resources: Resources) -> Stage:
+        return CpuStage(self, resources)
+
+
+class _Share(NamedTuple):
+    """What one worker made of its samples."""
+
+    taps: dict[Value, Array]
+    seconds: Array  # for each layer
+
+
+class CpuStage(Stage):
+    def __init__(self, blueprint: CpuBlueprint, resources: Resources) -> None:
+        self.ports, self.device_name = blueprint.ports(), _processor_name()
+        self._graph = graph = blueprint.graph
+        self._kernels, self._timeout = blueprint.kernels, blueprint.timeout
+        self._last_uses = graph.last_uses()
+        values = [*graph.input_values, *(layer.output for layer in graph.layers)]
+        kept = sum(value.elements for value in graph.results)
+        largest = max([1, kept, *(value.elements for value in values)])
+        cores = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        self._share = max(1, min(_LARGEST_SHARE, _SHARE_ELEMENTS // largest))
+        self._workers = max(1, min(cores, _ELEMENTS_OF_ALL_WORKERS // largest))
+        self.capacity = self._share * self._workers
+        self._pool = ThreadPoolExecutor(self._workers)
+        resources.defer(self._pool.shutdown)
+        self._done: list[_Share] = []
+
+    def bind(self, inputs: Sequence[Buffers], outputs: Sequence[Buffers], runs: int) -> None:
+        self._inputs = [buffer.reshape(runs, 1, 1, -1) for buffer in inputs]
+        self._outputs = [buffer.reshape(runs, 1, 1, -1) for buffer in outputs]
+
+    def limit(self, runs: int) -> Limit:
+        # The timeout is for one run, and each worker does several in turn.
+        return Limit(
+            self._timeout and self._timeout * -(-runs // self._workers),
+            DeviceError("timed out while emulating", "Raise or remove --timeout."),
+        )
+
+    def enqueue(self, runs: int) -> None:
+        share = min(self._share, -(-runs // self._workers))
+        parts = [slice(at, min(at + share, runs)) for at in range(0, runs, share)]
+        if len(parts) == 1:
+            self._done = [self._run(parts[0])]
+            return
+        with _BLAS.on_one_thread():
+            self._done = list(self._pool.map(self._run, parts))
+
+    def collect(self, runs: int) -> dict[str, Array]:
+        return {
+            name: np.concatenate([share.taps[value] for share in self._done]).transpose(0, 3, 1, 2)
+            for name, value in self._graph.taps.items()
+        }
+
+    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+        started = time.perf_counter()
+        self.enqueue(runs)
+        elapsed = time.perf_counter() - started
+        # Workers overlap, so a layer's time is its share of the whole.
+        worked = np.sum([share.seconds for share in self._done], axis=0)
+        return layer_times(self._graph, worked * elapsed / (worked.sum() or 1))
+
+    def _run(self, runs: slice) -> _Share:
+        graph, moments = self._graph, [time.perf_counter()]
+        values: dict[Value, Array] = {
+            value: buffer[runs]
+            for value, buffer in zip(graph.input_values, self._inputs, strict=True)
+        }
+        # The hardware saturates and passes NaN along without complaint.
+        with np.errstate(all="ignore"):
+            for layer, kernel, done in zip(
+                graph.layers, self._kernels, self._last_uses, strict=True
+            ):
+                values[layer.output] = kernel(values, runs.stop - runs.start)
+                for value in done:
+                    del values[value]
+                moments.append(time.perf_counter())
+        for value, buffer in zip(graph.output_values, self._outputs, strict=True):
+            buffer[runs] = values[value]
+        return _Share({value: values[value] for value in graph.taps.values()}, np.diff(moments))
+
+
+class _Blas:
+    """With a worker on every core, BLAS's own threads would only get in their way.
+
+    Their number is the whole process's, so the last stage to finish is the one to restore it.
+    """
+
+    def __init__(self) -> None:
+        self._controller = ThreadpoolController()
+        self._counting = threading.Lock()
+        self._users = 0
+
+    @contextlib.contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        with self._counting:
+            if not self._users:
+                self._limiter = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._users -= 1
+                if not self._users:
+                    self._limiter.restore_original_limits()
+
+
+_BLAS = _Blas()
+
+
+def _processor_name() -> str:
+    named = re.search(r"model name\s*: (.+)", Sysroot().text("/proc/cpuinfo"))
+    return f"{named[1] if named else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"

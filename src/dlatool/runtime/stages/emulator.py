@@ -1,0 +1,46 @@
+"""What the cpu and gpu emulators share: a loadable as a graph of layers."""
+
+from collections.abc import Iterable
+
+from dlatool import messages
+from dlatool.errors import UnavailableError, about
+from dlatool.nvdla.graph import Graph
+from dlatool.nvdla.lower import lower
+from dlatool.runtime.model import DAMAGED_HINT, Model
+from dlatool.runtime.stages.stage import Blueprint, LayerTime, Target
+from dlatool.tensors.ports import Ports
+
+
+class EmulatorBlueprint(Blueprint):
+    emulated = True
+
+    def __init__(self, model: Model, target: Target) -> None:
+        super().__init__(model.path, model.data, target)
+        if target.core:
+            raise UnavailableError(
+                f"there is no DLA core {target.core}: the {target.backend} backend emulates one",
+                "Remove --core, or run it on a Jetson.",
+            )
+        loadable = model.require_loadable()
+        with about(model.path, DAMAGED_HINT):
+            self.graph = lower(loadable, target.nvdla_config, target.every_layer)
+        self.layer_names = list(self.graph.taps)
+        for caveat in self.graph.caveats:
+            messages.warn(f"{model.path} uses {caveat}; no hardware result confirms that emulation")
+
+    def ports(self) -> Ports:
+        return Ports(self.graph.inputs, self.graph.outputs)
+
+
+def layer_times(graph: Graph, seconds: Iterable[float]) -> list[LayerTime]:
+    """By operation, from how long each layer took."""
+    times: list[LayerTime] = []
+    start = 0.0
+    for layer, taken in zip(graph.layers, seconds, strict=True):
+        name, duration = graph.labels[layer.output], 1000 * float(taken)
+        if times and times[-1].name == name:
+            times[-1] = times[-1]._replace(duration_ms=times[-1].duration_ms + duration)
+        else:
+            times.append(LayerTime(name, start, duration))
+        start += duration
+    return times

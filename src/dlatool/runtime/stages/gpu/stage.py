@@ -1,0 +1,131 @@
+"""A graph run on the GPU. A batch is done in parts, each a replay of a CUDA graph."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from dlatool import messages
+from dlatool.errors import DlatoolError, UnavailableError
+from dlatool.native.cuda.devices import arch_of, linker_major
+from dlatool.process.resources import Resources
+from dlatool.process.workers import Limit, ask_driver, driver_limit
+from dlatool.runtime.queues import CudaQueue, Recording
+from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
+from dlatool.runtime.stages.gpu.compiling import compile_calls
+from dlatool.runtime.stages.gpu.layers import calls_for
+from dlatool.runtime.stages.gpu.program import Program
+from dlatool.runtime.stages.gpu.storage import bytes_of, pitch_of, plan_scratch
+from dlatool.runtime.stages.stage import LayerTime, Stage
+from dlatool.tensors.placement import Array
+from dlatool.units import format_bytes
+
+# This also keeps every offset within a value inside the 32 bits that the kernels count in.
+_MOST_PART_BYTES = 3 << 29
+_MOST_STAGING_BYTES = 1 << 28
+_MOST_RUNS = 4096
+_SHARE_OF_FREE_MEMORY = 0.5
+
+
+class GpuBlueprint(EmulatorBlueprint):
+    def build(self) -> None:
+        arch = ask_driver(self.timeout, "starting", partial(arch_of, self.target.device))
+        self.calls = [calls_for(layer) for layer in self.graph.layers]
+        every_call = [call for of_layer in self.calls for call in of_layer]
+        self.cubin = compile_calls(every_call, arch, linker_major()) if every_call else b""
+
+    def open_queue(self, resources: Resources) -> CudaQueue:
+        return CudaQueue(self.target.device, self.target.allocator, resources)
+
+    def open(self, queue: CudaQueue, resources: Resources) -> Stage:
+        return GpuStage(self, queue, resources)
+
+
+class GpuStage(Stage):
+    def __init__(self, blueprint: GpuBlueprint, queue: CudaQueue, resources: Resources) -> None:
+        self.ports, self.device_name = blueprint.ports(), queue.context.name
+        self._graph = graph = blueprint.graph
+        self._queue = queue
+        self._limit = driver_limit(
+            blueprint.timeout, f"the GPU emulated a batch, given {blueprint.timeout:g} s"
+        )
+        self._program = Program(graph, blueprint.calls, blueprint.cubin, queue, resources)
+        self._offsets, self._scratch_bytes = plan_scratch(graph)
+        self._kept_bytes = max(1, sum(map(bytes_of, {*graph.input_values, *graph.results})))
+        run_bytes = self._kept_bytes + self._scratch_bytes
+        fitting = int(queue.context.free_memory() * _SHARE_OF_FREE_MEMORY) // run_bytes
+        self.capacity = max(1, min(_MOST_RUNS, fitting, _MOST_STAGING_BYTES // self._kept_bytes))
+        self._largest_part = max(1, min(fitting, _MOST_PART_BYTES // run_bytes))
+        self._bound = resources.reserve()
+        self._recordings: dict[range, Recording] = {}
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
+        graph, allocate = self._graph, partial(self._queue.allocate, resources=self._bound)
+        self._bound.release()
+        self._recordings.clear()
+        self._part = min(self._largest_part, runs)
+        values = (*graph.input_values, *graph.output_values)
+        ports = list(zip(values, (*inputs, *outputs), strict=True))
+        self._buffers = dict(reversed(ports))
+        # A loadable can bind one piece of memory to several ports.
+        self._repeats = [port for port in ports if self._buffers[port[0]] != port[1]]
+        for value in graph.taps.values():
+            if value not in self._buffers:
+                self._buffers[value] = allocate(runs * bytes_of(value))
+        self._scratch = allocate(self._part * self._scratch_bytes or 1)
+
+    def economise(self, runs: int, shortage: DlatoolError) -> None:
+        self._bound.release()
+        part = min(self._largest_part, runs)
+        if part == 1:
+            needed = runs * self._kept_bytes + self._scratch_bytes
+            raise UnavailableError(
+                f"{messages.counted(runs, 'run')} at once would need {format_bytes(needed)} on "
+                f"the GPU, and it has {format_bytes(self._queue.context.free_memory())} free",
+                "Stop other programs that use it, lower --samples, or use --backend cpu.",
+            ) from shortage
+        self._largest_part = -(-part // 2)
+        messages.note(f"the GPU is short of memory; trying {self._largest_part} at a time")
+
+    def limit(self, runs: int) -> Limit:
+        return self._limit
+
+    def enqueue(self, runs: int) -> None:
+        for part in self._parts(runs):
+            if part not in self._recordings:
+                work = partial(self._queue_part, part)
+                self._recordings[part] = Recording(self._queue, self._bound, work)
+            self._recordings[part].enqueue()
+        for value, pointer in self._repeats:
+            self._queue.stream.copy(pointer, self._buffers[value], runs * bytes_of(value))
+
+    def collect(self, runs: int) -> dict[str, Array]:
+        layers = {}
+        for name, value in self._graph.taps.items():
+            array = np.empty((runs, *value.shape[1:], pitch_of(value)), value.dtype)
+            layers[name] = array[..., : value.shape[0]].transpose(0, 3, 1, 2)
+            self._queue.download(array, self._buffers[value])
+        return layers
+
+    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+        seconds = np.zeros(len(self._graph.layers))
+        for part in self._parts(runs):
+            with Resources() as resources:
+                work = partial(self._queue_part, part)
+                recording = Recording(self._queue, resources, work, marks=len(seconds) + 1)
+                recording.enqueue()
+                self._queue.wait()
+                seconds += recording.intervals()
+        return layer_times(self._graph, seconds)
+
+    def _parts(self, runs: int) -> list[range]:
+        return [range(at, min(at + self._part, runs)) for at in range(0, runs, self._part)]
+
+    def _queue_part(self, part: range, mark: Callable[[], None]) -> None:
+        pointers = {
+            value: self._scratch + offset * self._part for value, offset in self._offsets.items()
+        }
+        for value, start in self._buffers.items():
+            pointers[value] = start + part.start * bytes_of(value)
+        mark()
+        self._program.queue(pointers, len(part), mark)

@@ -1,0 +1,181 @@
+"""A user's own kernel as a stage, whose ports are its array arguments."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from dlatool.errors import DeviceError, UnavailableError
+from dlatool.formats.arch import Arch
+from dlatool.linker.inputs import Input
+from dlatool.linker.options import LinkOptions
+from dlatool.native.cuda.devices import arch_of
+from dlatool.native.cuda.kernels import Function, Launch, LoadedModule, pointer_bytes
+from dlatool.native.toolchain.demangle import demangle
+from dlatool.process.resources import Resources
+from dlatool.process.workers import Limit, ask_driver
+from dlatool.runtime.feeds import RawBuffer
+from dlatool.runtime.queues import CudaQueue
+from dlatool.runtime.stages.kernel.arguments import Argument, check_arguments, load_arguments
+from dlatool.runtime.stages.kernel.module import build_module, choose_kernel, headers_of
+from dlatool.runtime.stages.kernel.shape import LaunchShape, extent_of
+from dlatool.runtime.stages.stage import Blueprint, LaunchFacts, Stage, Target
+from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import Ports, Tensor
+
+# Allocations are rounded up, so the GPU itself would not notice a small overrun.
+_GUARD_BYTES = 4096
+_GUARD_BYTE = 0xA7
+# In a short integer the poison can be a real value, so it takes a run this long at the end.
+_SUSPICIOUS_RUN = 16
+
+
+class KernelBlueprint(Blueprint):
+    def __init__(
+        self,
+        code: Input,
+        name: str | None,
+        arguments: Sequence[Argument],
+        shape: LaunchShape,
+        options: LinkOptions,
+        target: Target,
+    ) -> None:
+        super().__init__(code.name, code.data, target)
+        shape.check()
+        self.arguments, self.shape = load_arguments(arguments), shape
+        self.arrays = [each for each in self.arguments if each.role != "scalar"]
+        self.headers = headers_of(code, options)
+        self.own_inputs = [
+            RawBuffer(each.path, each.data.reshape(1, -1).view(np.uint8))
+            for each in self.arrays
+            if each.path and each.data is not None
+        ]
+        self._code, self._name, self._options = code, name, options
+
+    def ports(self) -> Ports:
+        tensors = {
+            each.name: Tensor(each.name, each.shape, each.dtype, each.size_bytes)
+            for each in self.arrays
+        }
+        return Ports(
+            tuple(tensors[each.name] for each in self.arrays if each.is_read),
+            tuple(tensors[each.name] for each in self.arrays if each.is_written),
+        )
+
+    def verify(self) -> None:
+        self._build_for(None)
+
+    def build(self) -> None:
+        try:
+            gpu = ask_driver(self.timeout, "starting", partial(arch_of, self.target.device))
+        except UnavailableError as error:
+            # A mistake in the arguments is worth knowing of before moving to another machine.
+            self.verify()
+            raise UnavailableError(f"a kernel needs a GPU: {error}", error.hint) from error
+        self._build_for(gpu)
+
+    def open_queue(self, resources: Resources) -> CudaQueue:
+        return CudaQueue(self.target.device, self.target.allocator, resources)
+
+    def open(self, queue: CudaQueue, resources: Resources) -> Stage:
+        function = LoadedModule(queue.context, self._cubin, resources).function(self.symbol)
+        elements = max((math.prod(each.shape) for each in self.arrays), default=1)
+        self.shape = self.shape.settled(elements, function)
+        return KernelStage(self, function, queue)
+
+    def doubts_about(self, outputs: Mapping[str, Array]) -> list[str]:
+        return [
+            f"{count:,} of the {math.prod(each.shape):,} elements of {each.name} were not written"
+            for each in self.arrays
+            if each.role == "out" and (count := _count_poison(outputs[each.name]))
+        ]
+
+    def _build_for(self, gpu: Arch | None) -> None:
+        self._cubin, kernels = build_module(self._code, gpu, self._options)
+        kernel = choose_kernel(self.path, kernels, self._name)
+        check_arguments(self.arguments, kernel)
+        self.symbol = kernel.name
+
+
+class KernelStage(Stage):
+    guard_bytes = _GUARD_BYTES
+
+    def __init__(self, blueprint: KernelBlueprint, function: Function, queue: CudaQueue) -> None:
+        self.ports, self.device_name = blueprint.ports(), queue.context.name
+        self._blueprint, self._function, self._stream = blueprint, function, queue.stream
+        self._guards = np.full((len(blueprint.arrays), _GUARD_BYTES), _GUARD_BYTE, np.uint8)
+        self._has_new_guards = False
+        shape = blueprint.shape
+        self.launch: LaunchFacts = LaunchFacts(
+            name=blueprint.symbol,
+            demangled=demangle(blueprint.symbol),
+            device=self.device_name,
+            grid=extent_of(shape.grid),
+            block=extent_of(shape.block),
+            shared_bytes=function.static_shared_bytes + shape.shared_bytes,
+            registers=function.registers,
+            occupancy=function.occupancy(math.prod(shape.block), shape.shared_bytes),
+            argument_bytes=sum(tensor.size_bytes for side in self.ports for tensor in side),
+        )
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
+        names = (tensor.name for side in self.ports for tensor in side)
+        pointers = dict(zip(names, (*inputs, *outputs), strict=True))
+        self._arrays = [(each, pointers[each.name]) for each in self._blueprint.arrays]
+        values = [
+            pointer_bytes(pointers[each.name])
+            if each.name in pointers
+            else np.asarray(each.data).tobytes()
+            for each in self._blueprint.arguments
+        ]
+        shape = self._blueprint.shape
+        grid, block = extent_of(shape.grid), extent_of(shape.block)
+        self._launch = Launch(self._function, grid, block, values, shape.shared_bytes)
+
+    def limit(self, runs: int) -> Limit:
+        timeout = self._blueprint.timeout
+        too_slow = DeviceError(
+            f"timed out: the kernel did not end within {timeout:g} s",
+            "Raise --timeout, or look for a loop that never ends.",
+        )
+        return Limit(timeout, too_slow)
+
+    def reset(self) -> None:
+        for argument, pointer in self._arrays:
+            if argument.role == "out":
+                self._stream.fill(pointer, _poison_byte(argument.dtype), argument.size_bytes)
+            self._stream.fill(pointer + argument.size_bytes, _GUARD_BYTE, _GUARD_BYTES)
+
+    def enqueue(self, runs: int) -> None:
+        self._launch.queue(self._stream)
+
+    def collect(self, runs: int) -> dict[str, Array]:
+        self._has_new_guards = True
+        for guard, (argument, pointer) in zip(self._guards, self._arrays, strict=True):
+            self._stream.download(guard, pointer + argument.size_bytes)
+        return {}
+
+    def check(self) -> None:
+        if not self._has_new_guards:
+            return
+        self._has_new_guards = False
+        for guard, (argument, _) in zip(self._guards, self._arrays, strict=True):
+            if (guard != _GUARD_BYTE).any():
+                raise DeviceError(
+                    f"the kernel wrote past the end of {argument.name} ({argument.spec})",
+                    "Check its size against the grid, and the kernel's test of its index.",
+                )
+
+
+def _poison_byte(dtype: str) -> int:
+    """What an output is filled with: NaN for floats, and an unlikely pattern for integers."""
+    return 0xFF if dtype.startswith("float") else 0xCD
+
+
+def _count_poison(array: Array) -> int:
+    poison = bytes([_poison_byte(array.dtype.name)]) * array.itemsize
+    poisoned = array.reshape(-1).view(f"u{array.itemsize}") == int.from_bytes(poison, "little")
+    if array.itemsize > 2 or array.dtype.kind == "f" or poisoned[-_SUSPICIOUS_RUN:].all():
+        return int(np.count_nonzero(poisoned))
+    return 0

@@ -1,0 +1,120 @@
+"""All that a runner and the commands know of a stage, before and after it meets its device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dlatool.errors import DlatoolError
+from dlatool.process.resources import Resources
+from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit
+from dlatool.runtime.feeds import RawBuffer
+from dlatool.runtime.queues import Queue
+from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import Ports
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    backend: str  # never "auto"
+    core: int = 0
+    device: int = 0
+    timeout: float | None = None
+    nvdla_config: str | None = None
+    every_layer: bool = False
+    allocator: str | None = None
+    sharers: int = 1  # runners that will keep work queued there at once
+
+
+class LayerTime(NamedTuple):
+    name: str
+    start_ms: float
+    duration_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchFacts:
+    name: str
+    demangled: str
+    device: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    registers: int
+    occupancy: float
+    argument_bytes: int  # read plus written, if each element is touched once
+
+
+class Stage(ABC):
+    """Work on buffers that a runner owns, and on its thread. Only `time_layers` waits."""
+
+    ports: Ports
+    device_name: str
+    capacity = 1  # how many runs it can do at once
+    guard_bytes = 0  # that it wants after each buffer
+    launch: LaunchFacts | None = None
+
+    @abstractmethod
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
+        """Take a buffer for each port, with room for that many runs, in place of any before."""
+
+    @abstractmethod
+    def enqueue(self, runs: int) -> None: ...
+
+    @abstractmethod
+    def limit(self, runs: int) -> Limit:
+        """How long those may take."""
+
+    def reset(self) -> None:
+        """Enqueue what must come between new inputs and their run."""
+
+    def collect(self, runs: int) -> dict[str, Array]:
+        """Enqueue its own copies to the host. Any layers' NCHW outputs are valid after a wait."""
+        return {}
+
+    def check(self) -> None:
+        """After a wait, raise a fault that the queue cannot see."""
+
+    def economise(self, runs: int, shortage: DlatoolError) -> None:
+        """Make do with less memory when next bound, or raise."""
+        raise shortage
+
+    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+        """Run once more, timing each layer. The DLA counts cycles, and so needs its clock."""
+        return []
+
+
+class Blueprint(ABC):
+    """A stage that has not touched its device yet."""
+
+    emulated = False
+    is_provisional = False  # whether the device may give other ports than `ports` does
+
+    def __init__(self, path: str, data: bytes, target: Target) -> None:
+        self.path, self.data, self.target = path, data, target
+        self.timeout: float | None = target.timeout or DEFAULT_TIMEOUT_SECONDS
+        self.lock_name: str | None = f"gpu{target.device}"
+        self.layer_names: list[str] = []  # of those whose outputs `Stage.collect` gives
+        self.headers: list[str] = []  # that `build` will read
+        self.own_inputs: list[RawBuffer] | None = None  # a kernel's, from its arguments
+
+    @abstractmethod
+    def ports(self) -> Ports: ...
+
+    @abstractmethod
+    def open_queue(self, resources: Resources) -> Queue: ...
+
+    @abstractmethod
+    def open(self, queue: Any, resources: Resources) -> Stage: ...
+
+    def build(self) -> None:
+        """Compile for the device. That has no deadline, so it is not done on a runner's thread."""
+
+    def verify(self) -> None:
+        """Raise whatever `build` would, as far as that is known with no device."""
+
+    def on_every_core(self) -> "list[Blueprint]":
+        return [self]
+
+    def doubts_about(self, outputs: Mapping[str, Array]) -> list[str]:
+        return []

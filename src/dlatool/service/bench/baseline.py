@@ -1,0 +1,57 @@
+"""Reading the saved report of an earlier benchmark."""
+
+import json
+import math
+from typing import Any
+
+from dlatool.checks.gates import Baseline
+from dlatool.errors import FileError
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import decode_text
+from dlatool.formats import detect
+from dlatool.service.render.documents import SCHEMA_VERSION
+
+_MAX_FILE_BYTES = 16 << 20
+_SAVE_ONE = "Save one on this board with --save-baseline."
+# The model may differ, since a change to it is what a baseline is there to judge.
+_MUST_MATCH = (
+    "board",
+    "module",
+    "power_mode",
+    "device",
+    "core_count",
+    "in_flight",
+    "rate_hz",
+    "include_transfers",
+    "samples_per_iteration",
+)
+
+
+def read_baseline(path: str) -> Baseline:
+    try:
+        data = read_bytes(path, _MAX_FILE_BYTES)
+    except FileError as error:
+        raise FileError(error.message, _SAVE_ONE) from error
+    if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN):
+        raise detect.wrong_kind(path, kind, "a baseline", _SAVE_ONE)
+    try:
+        return _parse(path, json.loads(decode_text(data)))
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise FileError(f"{path} is not a baseline: {problem}", _SAVE_ONE) from error
+
+
+def _parse(path: str, document: Any) -> Baseline:
+    if document["schema_version"] != SCHEMA_VERSION:
+        raise FileError(
+            f"{path} has schema_version {document['schema_version']!r}, and this dlatool knows "
+            f"{SCHEMA_VERSION}",
+            "Upgrade dlatool.",
+        )
+    median, noise = document["latency_ms"]["median"], document["noise_ms"]
+    if not (0 < median < math.inf and 0 <= noise < math.inf):
+        raise ValueError("its median or its noise is not a time")
+    conditions = {key: document["conditions"][key] for key in _MUST_MATCH}
+    return Baseline(
+        path, float(median), float(noise), {"backend": document["backend"], **conditions}
+    )

@@ -1,0 +1,140 @@
+"""Loading a copy of the model for each piece of work in flight, and making it ready to time."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from dlatool import messages
+from dlatool.process.locks import device_lock
+from dlatool.runtime.queues import CudaQueue, Recording
+from dlatool.runtime.runner import Runner, open_runner
+from dlatool.service.bench.plan import BenchRequest, Load
+from dlatool.service.bench.timing import Lane, TimingOptions
+from dlatool.service.options.values import ALL_CORES
+from dlatool.service.planning.plan import Plan
+from dlatool.tensors.placement import Buffers
+from dlatool.tensors.ports import Tensor
+
+# Events cost a few microseconds, so a short kernel is launched enough times to dwarf that.
+_SHORTEST_STRETCH_SECONDS = 0.0005
+_MOST_LAUNCHES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    lanes: list[Lane]
+    runner: Runner  # the first lane's
+    interval: str  # what is timed, in words
+    load_ms: float
+    first_ms: float
+    samples_per_iteration: int
+    repeats: int  # of the work in one iteration, whose time is then their mean
+
+
+def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitStack) -> Lanes:
+    timing, is_on_all = request.timing, request.subject.where.core == ALL_CORES
+    blueprints = plan.blueprint.on_every_core() if is_on_all else [plan.blueprint]
+    for blueprint in blueprints:
+        stack.enter_context(device_lock(blueprint.lock_name, exclusive=True))
+    started = time.perf_counter()
+    first, load = plan.open(stack)
+    load_ms = 1000 * (time.perf_counter() - started)
+    if first.ports.inputs and not request.subject.inputs.input and not first.stages[0].launch:
+        messages.note("no --input; using seeded random data")
+    # A handle holds one module and one set of buffers, so each piece of work in flight has its own.
+    places = [blueprint for blueprint in blueprints for _ in range(timing.in_flight)]
+    runners = [first, *(stack.enter_context(open_runner([each])) for each in places[1:])]
+    timers = [_Timer(runner, load, timing) for runner in runners]
+    first_ms = [each.runner.worker.submit(each.warm).result() for each in reversed(timers)][-1]
+    repeats = first.worker.submit(timers[0].choose_repeats).result()
+    lanes = [
+        Lane(place.target.core, each.runner.worker, each.ready(repeats))
+        for place, each in zip(places, timers, strict=True)
+    ]
+    interval = _interval(timers[0], plan.blueprint.emulated, repeats)
+    return Lanes(lanes, first, interval, load_ms, first_ms, load.samples, repeats)
+
+
+class _Timer:
+    """A loadable is timed by the host. A kernel can be too short for that, and the GPU times it."""
+
+    def __init__(self, runner: Runner, load: Load, timing: TimingOptions) -> None:
+        self.runner, self.timing, self._load = runner, timing, load
+        self.is_kernel = runner.stages[0].launch is not None
+        self._before: list[Callable[[], None]] = []
+        self._after: list[Callable[[], None]] = []
+
+    def warm(self) -> float:
+        """Give it its inputs, and return the milliseconds of its first run."""
+        runner = self.runner
+        runner.resize(self._load.runs)
+        if self.timing.include_transfers:
+            runner.prepare("allocating", self._stage_transfers)
+        runner.perform(partial(runner.upload, self._load.buffers), runner.reset)
+        started = time.perf_counter()
+        runner.perform(runner.enqueue)
+        milliseconds = 1000 * (time.perf_counter() - started)
+        runner.perform(partial(runner.collect, {}))
+        return milliseconds
+
+    def choose_repeats(self) -> int:
+        repeats = 1
+        if self.is_kernel and not (self.timing.rate or self.timing.include_transfers):
+            while repeats < _MOST_LAUNCHES:
+                trial = self._by_events(repeats)
+                if min(trial(), trial()) * repeats >= _SHORTEST_STRETCH_SECONDS:
+                    break
+                repeats *= 4
+        return repeats
+
+    def ready(self, repeats: int) -> Callable[[], float | None]:
+        if self.is_kernel:
+            return self.runner.worker.submit(partial(self._by_events, repeats)).result()
+        return partial(self.runner.perform, *self._steps(repeats))
+
+    def _steps(self, repeats: int) -> list[Callable[[], None]]:
+        return [*self._before, *[self.runner.enqueue] * repeats, *self._after]
+
+    def _stage_transfers(self) -> None:
+        runner = self.runner
+        inputs, outputs = (list(map(self._staging, side)) for side in runner.ports)
+        for staged, buffer in zip(inputs, self._load.buffers, strict=True):
+            staged[...] = buffer
+        self._before = [partial(runner.upload, inputs), *([] if self.is_kernel else [runner.reset])]
+        self._after = [partial(runner.download, outputs)]
+
+    def _staging(self, tensor: Tensor) -> Buffers:
+        runs, resources = self._load.runs, self.runner.worker.resources
+        return self.runner.queue.staging(runs * tensor.size_bytes, resources).reshape(runs, -1)
+
+    def _by_events(self, repeats: int) -> Callable[[], float]:
+        runner, queue = self.runner, self.runner.queue
+        assert isinstance(queue, CudaQueue)
+
+        def work(mark: Callable[[], None]) -> None:
+            for step in (mark, *self._steps(repeats), mark):
+                step()
+
+        recording = runner.prepare(
+            "preparing the launches", lambda: Recording(queue, runner.worker.resources, work, 2)
+        )
+
+        def once() -> float:
+            runner.perform(recording.enqueue)
+            return recording.intervals()[0] / repeats
+
+        return once
+
+
+def _interval(timer: _Timer, emulated: bool, repeats: int) -> str:
+    transfers, rate = timer.timing.include_transfers, timer.timing.rate
+    if timer.is_kernel:
+        words = "copies and the kernel" if transfers else "the kernel alone"
+        words += "" if rate else ", by CUDA events"
+        words += f", as the mean of {repeats} launches in a row" if repeats > 1 else ""
+    else:
+        words = "the emulator's work" if emulated else "submit to completion"
+        words += f", {'with' if transfers else 'without'} transfers, by the host's clock"
+    return words + (", from when each was due" if rate else "")

@@ -1,0 +1,135 @@
+"""A request to benchmark, and all that can be done with it before a device is touched."""
+
+import contextlib
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dlatool.checks.gates import Baseline, GateOptions
+from dlatool.errors import UsageError
+from dlatool.files.footprint import Footprint
+from dlatool.native.board.sysroot import Sysroot
+from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.workloads import Workload
+from dlatool.service.bench.baseline import read_baseline
+from dlatool.service.bench.timing import TimingOptions
+from dlatool.service.options.option import Given, record
+from dlatool.service.options.values import ALL_CORES
+from dlatool.service.planning.blueprints import choose_blueprint
+from dlatool.service.planning.inputs import open_workload
+from dlatool.service.planning.plan import Plan, check_present, paths_of
+from dlatool.service.planning.subject import InputOptions, Subject, names_in
+from dlatool.tensors.packing import pack
+from dlatool.tensors.placement import Buffers
+from dlatool.tensors.ports import Ports, Tensor
+from dlatool.tensors.scales import resolve_scales
+
+
+@dataclass(frozen=True, slots=True)
+class BenchRequest:
+    subject: Subject
+    timing: TimingOptions
+    gates: GateOptions
+    layers: bool = False
+    dla_clock: int | None = None
+    sysroot: str | None = None
+    save_baseline: str | None = None
+    export_samples: str | None = None
+
+    def footprint(self, blueprint: Blueprint | None = None) -> Footprint:
+        reads = paths_of(self.subject.reads) + (blueprint.headers if blueprint else [])
+        return Footprint(
+            [*reads, *filter(None, [self.gates.baseline])],
+            [path for path in (self.save_baseline, self.export_samples) if path],
+        )
+
+
+def bench_request(model: str, given: Given) -> BenchRequest:
+    subject = Subject.of(model, given)
+    if "iterations" in given and "duration" in given:
+        raise UsageError(
+            "--iterations fixes the count, so --duration would be ignored", "Keep one of them."
+        )
+    if "layers" not in given:
+        subject.refuse(["dla_clock"], "only --layers needs the clock")
+    timing, gates = record(TimingOptions, given), record(GateOptions, given)
+    return record(BenchRequest, given, subject=subject, timing=timing, gates=gates)
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """What one iteration is given."""
+
+    runs: int
+    samples: int
+    buffers: list[Buffers]
+
+
+def plan_bench(
+    request: BenchRequest, for_any_board: bool = False
+) -> tuple[Plan[Load], Baseline | None, Sysroot]:
+    request.gates.check()
+    blueprint = choose_blueprint(request.subject, request.timing.in_flight, for_any_board)
+    request.footprint(blueprint).check()
+    check_present(request.subject.reads)
+    baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None
+    plan = Plan(blueprint, partial(_load_for, request, blueprint, baseline))
+    return plan, baseline, Sysroot(request.sysroot)
+
+
+def rehearse_bench(request: BenchRequest) -> None:
+    plan_bench(request, for_any_board=True)[0].without_device()
+
+
+def _load_for(
+    request: BenchRequest, blueprint: Blueprint, baseline: Baseline | None, ports: Ports
+) -> Load:
+    subject, timing = request.subject, request.timing
+    batch = next((tensor.batch for side in ports for tensor in side), 1)
+    runs = -(-(timing.samples or batch) // batch)
+    buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in ports.inputs]
+    if subject.inputs.input or blueprint.own_inputs is not None:
+        with contextlib.ExitStack() as stack:
+            _fill_from(open_workload(subject, blueprint, ports, stack), buffers)
+    else:
+        resolve_scales(ports, subject.inputs.calib, subject.inputs.scale)
+        subject.warn_of(names_in(InputOptions), "there is no --input")
+        for tensor, buffer in zip(ports.inputs, buffers, strict=True):
+            _fill_randomly(tensor, buffer)
+    if baseline:
+        baseline.check_comparable(
+            {
+                "backend": blueprint.target.backend,
+                "in_flight": timing.in_flight,
+                "rate_hz": timing.rate,
+                "include_transfers": timing.include_transfers,
+                "samples_per_iteration": runs * batch,
+            }
+            | ({} if subject.where.core == ALL_CORES else {"core_count": 1})
+        )
+    return Load(runs, runs * batch, buffers)
+
+
+def _fill_from(workload: Workload, buffers: list[Buffers]) -> None:
+    """Too few samples are repeated."""
+    for feed, buffer in zip(workload.feeds, buffers, strict=True):
+        given = min(len(buffer), workload.runs)
+        feed.fill(buffer[:given], 0)
+        feed.report()
+        for run in range(given, len(buffer)):
+            buffer[run] = buffer[run % given]
+
+
+def _fill_randomly(tensor: Tensor, buffers: Buffers) -> None:
+    if tensor.placement is None:
+        return
+    random, dtype = np.random.default_rng(0), tensor.placement.dtype
+    for run in range(len(buffers)):
+        if tensor.is_integer:
+            values = random.integers(
+                np.iinfo(dtype).min, np.iinfo(dtype).max, tensor.shape, endpoint=True
+            )
+            pack(tensor, values.astype(dtype), buffers[run : run + 1])
+        else:
+            pack(tensor, random.uniform(-1, 1, tensor.shape).astype(dtype), buffers[run : run + 1])

@@ -1,0 +1,32 @@
+"""The options of `info` and `inspect-module`."""
+
+from dlatool.service.options import values
+from dlatool.service.options.option import Option
+from dlatool.service.options.running import CALIB, NVDLA_CONFIG, SYSROOT
+from dlatool.service.options.values import Value, count
+
+INFO = (
+    Option("--all", None, "Show every GPU attribute, temperature and path."),
+    Option(
+        "--require",
+        Value("KEY=VALUE", str),
+        "Exit 1 unless the machine has this: dla=N or gpus=N (at least), power-mode=NAME, "
+        "jetpack=VERSION.",
+        many=True,
+    ),
+    SYSROOT,
+    Option(
+        "--timeout",
+        values.POSITIVE_DURATION,
+        "Give up on a library that takes longer to answer. [default: 10s]",
+    ),
+)
+
+INSPECT = (
+    CALIB,
+    Option("--layers", None, "List a loadable's operations."),
+    NVDLA_CONFIG,
+    Option("--max-registers", count(0), "Exit 1 if a kernel uses more registers."),
+    Option("--max-shared-bytes", count(0), "Exit 1 if a kernel uses more static shared memory."),
+    Option("--max-stack-bytes", count(0), "Exit 1 if a kernel uses more stack."),
+)

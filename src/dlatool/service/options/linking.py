@@ -1,0 +1,99 @@
+"""The options of `link`. Most are spelled as nvcc's too, with one dash."""
+
+from dlatool.service.options import values
+from dlatool.service.options.option import Option
+from dlatool.service.options.values import NAMES, TOOL_OPTIONS, Value, choice, count
+
+
+def _nvcc(name: str, value: Value | None, text: str, many: bool = False) -> Option:
+    return Option(f"--{name} -{name}", value, text, many)
+
+
+def _float_mode(name: str, text: str) -> Option:
+    return _nvcc(name, values.TRUTH, f"{text}, in source and LTO-IR.")
+
+
+OUTPUT = Option("-o --output", values.path("OUT"), "The file to write.")
+SUMMARY = Option("--summary", None, "Show the output's kernels and their resources.")
+
+LINK = (
+    OUTPUT,
+    _nvcc(
+        "arch",
+        NAMES,
+        "Such as sm_87, 87, orin, xavier, thor or native. Repeat it for a fatbin. "
+        "[default: the inputs']",
+        many=True,
+    ),
+    _nvcc(
+        "gencode",
+        values.GENCODE,
+        "An arch as nvcc takes it: arch=compute_87,code=sm_87.",
+        many=True,
+    ),
+    Option(
+        "--emit", choice("cubin", "ptx", "fatbin"), "What to write. [default: by OUT's extension]"
+    ),
+    Option("-l", NAMES, "Link libNAME.a.", many=True, alias="libraries"),
+    Option(
+        "-L", values.SEARCH_FOLDER, "Look for libraries here.", many=True, alias="library_folders"
+    ),
+    Option(
+        "-I", values.SEARCH_FOLDER, "Look for a source's headers here.", many=True, alias="include"
+    ),
+    Option("-D", values.MACRO, "Define a macro for sources.", many=True, alias="define"),
+    _nvcc("std", choice("c++11", "c++14", "c++17", "c++20"), "The dialect of sources."),
+    Option(
+        "--lto/--no-lto -dlto -lto",
+        None,
+        "Optimise across inputs. [default: when an input holds LTO-IR]",
+    ),
+    Option("-O", choice("0", "3"), "How much to optimise. [default: 3]", alias="optimisation"),
+    Option(
+        "-Ofc",
+        choice("min", "mid", "max"),
+        "Trade the code's speed for the link's.",
+        alias="fast_compile",
+    ),
+    Option("-g -G", None, "Generate debug information.", alias="debug"),
+    _nvcc("lineinfo", None, "Generate line information."),
+    _nvcc("maxrregcount", count(1, 255), "The most registers for a function."),
+    _nvcc("use_fast_math", None, "Trade accuracy for speed, in source and LTO-IR."),
+    _float_mode("ftz", "Flush denormals to zero"),
+    _float_mode("prec-div", "Divide exactly"),
+    _float_mode("prec-sqrt", "Take square roots exactly"),
+    _float_mode("fmad", "Fuse multiplications and additions"),
+    _nvcc("kernels-used", NAMES, "Keep only kernels that have this in their name.", many=True),
+    _nvcc(
+        "variables-used",
+        NAMES,
+        "Keep this variable, and remove others that no code uses.",
+        many=True,
+    ),
+    _nvcc("optimize-unused-variables", None, "Remove variables that no code uses."),
+    _nvcc(
+        "jump-table-density",
+        count(0, 101),
+        "With LTO, the percentage of cases at which a switch becomes a table.",
+    ),
+    _nvcc(
+        "split-compile",
+        count(0),
+        "Threads for LTO; 0 is all. The output then varies from run to run.",
+    ),
+    Option("-Xptxas", TOOL_OPTIONS, "Pass an option to ptxas.", many=True, alias="ptxas_options"),
+    Option(
+        "-Xnvvm", TOOL_OPTIONS, "Pass an option to LTO's compiler.", many=True, alias="nvvm_options"
+    ),
+    Option("-j --jobs", count(1), "Work on N inputs at once. [default: all cores]"),
+    _nvcc("no-cache", None, "Neither read nor write the cache."),
+    Option("--depfile -MF", values.FILE, "Write dependencies for make or ninja."),
+    Option("--werror -Werror", None, "Fail on any warning."),
+    SUMMARY,
+    Option(
+        "--cuda",
+        choice("12", "13", convert=int),
+        "Link with this CUDA; JetPack 6 needs 12. [default: the newest found]",
+    ),
+    Option("--nvjitlink", values.path("PATH"), "Use this libnvJitLink.so."),
+)

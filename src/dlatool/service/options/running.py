@@ -1,0 +1,190 @@
+"""The options of `run`, `bench` and `test`."""
+
+from dlatool.service.options import values
+from dlatool.service.options.option import Option
+from dlatool.service.options.values import FILE, Value, choice, count, real
+
+NVDLA_CONFIGS = (
+    "nv_full",
+    "nv_large",
+    "nv_small",
+    "nv_small_256",
+    "nv_medium_512",
+    "nv_medium_1024_full",
+)
+BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
+
+CALIB = Option("--calib", FILE, "Take int8 scales from this calibration cache.")
+NVDLA_CONFIG = Option(
+    "--nvdla-config",
+    choice(*NVDLA_CONFIGS)._replace(placeholder="NAME"),
+    "The open NVDLA that the loadable is for, if not nv_full, nv_large or nv_small: "
+    "nv_small_256, nv_medium_512 or nv_medium_1024_full.",
+)
+SYSROOT = Option(
+    "--sysroot", values.FOLDER, "Read the board's files under DIR, such as a mounted host."
+)
+CORE = Option("--core", values.CORE, "The DLA core. [default: 0]")
+INPUT = Option(
+    "-i --input",
+    values.NAMED_FILE,
+    "A .npy, .npz, image, folder of images or raw buffer. Repeat it for several inputs.",
+    many=True,
+)
+MEMORY = Option("--memory", None, "Measure the GPU's copies, allocations and launches instead.")
+
+CONVERSION = (
+    CALIB,
+    Option(
+        "--scale",
+        values.SCALE,
+        "An int8 tensor's scale; without NAME, the input's. Wins over --calib.",
+        many=True,
+    ),
+    Option(
+        "--layout",
+        choice("nchw", "nhwc", any_case=True),
+        "The order of an input array's axes, where its shape fits both.",
+    ),
+    Option("--mean", values.MEANS, "Subtract this from images' pixels."),
+    Option("--std", values.DIVISORS, "Then divide the pixels by this."),
+    Option("--bgr", None, "Order colours blue, green, red. --mean and --std follow that order."),
+    Option("--resize", None, "Scale images to the input's size (bilinear)."),
+)
+
+BACKEND = (
+    Option(
+        "--backend",
+        BACKEND_NAMES,
+        "Where to run. auto is dla on a Jetson, and the cpu emulator elsewhere; "
+        "gpu is the same emulator, much faster. [default: $DLATOOL_BACKEND or auto]",
+    ),
+    Option("--device", count(0, 1023), "The CUDA device. [default: 0]"),
+    Option(
+        "--timeout",
+        values.POSITIVE_DURATION,
+        "Exit 6 if one run takes longer. [default: 10s; none for the cpu emulator]",
+    ),
+    NVDLA_CONFIG,
+    Option(
+        "--allocator",
+        choice("plain", "pool"),
+        "How to get GPU memory; pool is stream-ordered. [default: plain]",
+    ),
+)
+
+KERNEL = (
+    Option("--kernel", Value("NAME", str), "The kernel to launch, if the file has several."),
+    Option(
+        "--arg",
+        values.ARGUMENT,
+        "One for each of a kernel's parameters: in=FILE.npy, inout=FILE.npy, "
+        "out=float32:1024x3, or a scalar such as int32=1024.",
+        many=True,
+    ),
+    Option(
+        "--grid",
+        values.EXTENT,
+        "Blocks to launch. [default: a thread for each element of the largest array]",
+    ),
+    Option("--block", values.EXTENT, "Threads in a block. [default: up to 256]"),
+    Option("--shared-bytes", count(0), "Dynamic shared memory for each block."),
+    Option("-I --include", values.SEARCH_FOLDER, "Look for a source's headers here.", many=True),
+    Option("-D --define", values.MACRO, "Define a macro for a source.", many=True),
+)
+
+TOLERANCES = (
+    Option(
+        "--atol",
+        real("X", 0),
+        "The absolute tolerance. [default: 0 for integers, else 1% of the reference's peak]",
+    ),
+    Option("--rtol", real("X", 0), "A tolerance relative to each reference value."),
+    Option("--exact", None, "Allow no difference."),
+    Option(
+        "--min-cosine",
+        real("X", -1, 1),
+        "The least cosine similarity. Without a tolerance, it alone decides.",
+    ),
+)
+
+RUN = (
+    INPUT,
+    *CONVERSION,
+    Option("-o --output", values.path("PATH"), "Save the outputs to OUT.npy, OUT.npz or DIR/."),
+    Option("--top", count(1, placeholder="K"), "Show each sample's K best classes."),
+    Option("--dump-layers", values.FOLDER, "Save every layer's output as .npy (emulators only)."),
+    Option(
+        "--expect", values.NAMED_FILE, "Exit 1 unless an output matches this reference.", many=True
+    ),
+    *TOLERANCES,
+    Option("--labels", values.NAMED_FILE, "Each sample's class, to show top-1 and top-5 accuracy."),
+    Option(
+        "--min-accuracy", values.ACCURACY, "Exit 1 if top-1 accuracy is below this: 0.75 or 75%."
+    ),
+    *BACKEND,
+    CORE,
+    *KERNEL,
+)
+
+BENCH = (
+    Option("--warmup", values.DURATION, "Run this long before measuring. [default: 200ms]"),
+    Option(
+        "--duration", values.DURATION, "Measure this long, and at least 10 times. [default: 3s]"
+    ),
+    Option("--iterations", count(1), "Measure exactly this many times."),
+    Option("--core", values.CORE_OR_ALL, "The DLA core, or all at once. [default: 0]"),
+    Option("--in-flight", count(1, 16), "Runs kept queued on each core. [default: 1]"),
+    Option(
+        "--rate",
+        real("HZ", 0.001, 1_000_000),
+        "Start runs on a schedule, and count latency from when each is due.",
+    ),
+    Option("--include-transfers", None, "Time the copies of inputs and outputs too."),
+    Option(
+        "--samples",
+        count(1, 1 << 20),
+        "Samples that an emulator gets at once. [default: the batch]",
+    ),
+    Option("--layers", None, "Time each layer as well."),
+    Option(
+        "--dla-clock",
+        count(1, 10_000, "MHZ"),
+        "The clock that turns the DLA's cycles into layer times. [default: the board's]",
+    ),
+    Option(
+        "--max-latency",
+        values.LATENCY_LIMIT,
+        "Exit 1 if it is slower than this, such as p99=5ms.",
+        many=True,
+    ),
+    Option("--baseline", FILE, "Exit 1 if the median is slower than in this saved result."),
+    Option(
+        "--max-regression",
+        values.REGRESSION,
+        "How much slower than the baseline is too slow. [default: 5%]",
+    ),
+    Option("--save-baseline", FILE, "Save the result, as JSON."),
+    Option("--export-samples", FILE, "Save every time measured, as CSV or FILE.json."),
+    MEMORY,
+    SYSROOT,
+    INPUT,
+    *CONVERSION,
+    *BACKEND,
+    *KERNEL,
+)
+
+TEST = (
+    Option("--junit", FILE, "Write the results as JUnit XML."),
+    Option("--check", None, "Check the suite and its files, and run nothing."),
+    Option(
+        "-k",
+        Value("PATTERN", str),
+        "Only cases whose name has this in it, or fits this wildcard.",
+        many=True,
+        alias="patterns",
+    ),
+    Option("--shard", values.SHARD, "Only every Nth case, starting with the Ith."),
+    Option("--backend", BACKEND_NAMES, "Use this backend for every loadable."),
+    SYSROOT,
+)

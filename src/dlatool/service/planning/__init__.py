@@ -1,0 +1,1 @@
+"""What `run`, `bench`, `test` and `load` share, from a request to an open runner."""

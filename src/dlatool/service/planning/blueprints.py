@@ -1,0 +1,91 @@
+"""From a request to the blueprint of its stage, with each option that has no place there named."""
+
+from dlatool import messages
+from dlatool.files.reading import read_bytes
+from dlatool.formats import detect
+from dlatool.formats.loadable import MAX_FILE_BYTES
+from dlatool.runtime.model import Model, parse_model
+from dlatool.runtime.select import blueprint_of, resolve_backend
+from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.service.planning.subject import InputOptions, KernelOptions, Subject, names_in
+
+# By backend: options, and why they do not apply.
+_REFUSED = {
+    "cpu": {"allocator": "the cpu backend has no choice of one"},
+    "dla": {
+        "allocator": "the dla backend has no choice of one",
+        "dump_layers": "the DLA does not show its layers' outputs, as --backend cpu does",
+        "samples": "the DLA takes one batch at a time",
+    },
+    "gpu": {},
+}
+_IDLE = {
+    "cpu": ("device", "dla_clock"),
+    "dla": ("nvdla_config",),
+    "gpu": ("dla_clock",),
+}
+
+
+def choose_blueprint(subject: Subject, sharers: int = 1, for_any_board: bool = False) -> Blueprint:
+    """With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC."""
+    data = read_bytes(subject.model, MAX_FILE_BYTES)
+    if detect.identify(data, subject.model) in detect.DEVICE_CODE:
+        return _for_kernel(subject, data)
+    model, where = parse_model(subject.model, data), subject.where
+    launch = [name for name in names_in(KernelOptions) if getattr(subject.launch, name)]
+    subject.refuse(launch, f"{model.path} is a loadable")
+    subject.warn_of(["shared_bytes", "kernel"], f"{model.path} is a loadable")
+    backend = _backend_for(model, where.backend or where.default_backend, for_any_board)
+    for name, reason in _REFUSED[backend].items():
+        subject.refuse([name], reason)
+    subject.warn_of(_IDLE[backend], f"it runs on the {backend} backend")
+    target = Target(
+        backend,
+        where.core if isinstance(where.core, int) else 0,
+        where.device,
+        where.timeout,
+        where.nvdla_config,
+        "dump_layers" in subject.given,
+        where.allocator,
+        sharers,
+    )
+    return blueprint_of(model, target)
+
+
+def _backend_for(model: Model, asked_for: str, for_any_board: bool) -> str:
+    backend = resolve_backend(asked_for)
+    if asked_for == "auto" and backend == "cpu":
+        if for_any_board and model.is_closed_format:
+            messages.note(f"this machine has no DLA; checking {model.path} for one that has")
+            return "dla"
+        messages.note("this machine has no DLA; using the cpu backend, an emulator")
+    return backend
+
+
+def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
+    from dlatool.linker.inputs import as_input
+    from dlatool.linker.options import LinkOptions
+    from dlatool.runtime.stages.kernel.shape import LaunchShape
+    from dlatool.runtime.stages.kernel.stage import KernelBlueprint
+
+    where, launch = subject.where, subject.launch
+    is_code = f"{subject.model} is device code"
+    subject.refuse(names_in(InputOptions), f"{is_code}, which takes --arg")
+    subject.refuse(["nvdla_config", "dump_layers", "layers", "samples"], is_code)
+    on_the_gpu = f"{is_code}, which runs on the GPU"
+    subject.refuse(["core"] if where.core else [], on_the_gpu)
+    subject.refuse(["backend"] if where.backend in ("cpu", "dla") else [], on_the_gpu)
+    subject.warn_of(["core"], on_the_gpu)
+    if where.default_backend in ("cpu", "dla"):
+        messages.note(f"the {where.default_backend} backend is for loadables; {on_the_gpu}")
+    code = as_input(subject.model, data)
+    if code.kind != "source":
+        subject.warn_of(["include", "define"], f"{subject.model} is not CUDA source")
+    return KernelBlueprint(
+        code,
+        launch.kernel,
+        launch.arg,
+        LaunchShape(launch.grid, launch.block, launch.shared_bytes),
+        LinkOptions(include=launch.include, define=launch.define),
+        Target("gpu", device=where.device, timeout=where.timeout, allocator=where.allocator),
+    )

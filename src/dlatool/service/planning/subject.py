@@ -1,0 +1,94 @@
+"""What is to be run, where, and on what. Each field has the name of its option."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from dlatool import messages
+from dlatool.errors import UsageError, about
+from dlatool.service.options.option import Given, record
+from dlatool.service.options.running import BACKEND_NAMES
+from dlatool.tensors.names import NamedFile
+from dlatool.tensors.scales import GivenScale
+
+if TYPE_CHECKING:
+    from dlatool.runtime.stages.kernel.arguments import Argument
+
+
+@dataclass(frozen=True, slots=True)
+class BackendOptions:
+    backend: str | None = None
+    # For a loadable with no `backend` of its own. A kernel is not held to it.
+    default_backend: str = "auto"
+    core: int | str = 0  # or ALL_CORES, for a benchmark
+    device: int = 0
+    timeout: float | None = None
+    nvdla_config: str | None = None
+    allocator: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class InputOptions:
+    input: tuple[NamedFile, ...] = ()
+    calib: str | None = None
+    scale: tuple[GivenScale, ...] = ()
+    layout: str | None = None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+    resize: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class KernelOptions:
+    kernel: str | None = None
+    arg: "tuple[Argument, ...]" = ()
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    shared_bytes: int = 0
+    include: tuple[str, ...] = ()
+    define: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    model: str
+    where: BackendOptions
+    inputs: InputOptions
+    launch: KernelOptions
+    given: frozenset[str]  # the name of every option that the request has
+
+    @classmethod
+    def of(cls, model: str, given: Given) -> "Subject":
+        options = dict(given)
+        default = os.environ.get("DLATOOL_BACKEND")
+        if default and not options.keys() & {"backend", "default_backend"}:
+            with about("DLATOOL_BACKEND", "Correct or unset it."):
+                options["default_backend"] = BACKEND_NAMES.parse(default)
+        where = record(BackendOptions, options)
+        inputs, launch = record(InputOptions, given), record(KernelOptions, given)
+        return cls(model, where, inputs, launch, frozenset(given))
+
+    @property
+    def reads(self) -> list[NamedFile]:
+        plain = (self.model, self.inputs.calib, *(each.path for each in self.launch.arg))
+        return [*self.inputs.input, *(NamedFile(path, ()) for path in plain if path)]
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """For options whose being ignored would change what the result means."""
+        if flags := self._flags(names):
+            raise UsageError(f"{flags[0]} does not apply: {reason}", f"Remove {', '.join(flags)}.")
+
+    def warn_of(self, names: Iterable[str], reason: str) -> None:
+        """For options that are idle, and harmless."""
+        if flags := self._flags(names):
+            verb = "has" if len(flags) == 1 else "have"
+            messages.warn(f"{', '.join(flags)} {verb} no effect: {reason}")
+
+    def _flags(self, names: Iterable[str]) -> list[str]:
+        return [f"--{name.replace('_', '-')}" for name in names if name in self.given]
+
+
+def names_in(group: Any) -> list[str]:
+    return [field.name for field in fields(group)]
