@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from dlatool.native.board.tegra import sign_of_tegra
 from tests.doubles.build import double_model, tensor
 from tests.support.commands import DLATOOL, ROOT, environment
 
@@ -28,6 +29,7 @@ def wheel(tmp_path_factory):
         yield archive
 
 
+@pytest.mark.skipif(bool(sign_of_tegra()), reason="the README shows a PC")
 def test_the_readmes_commands():
     Path("examples").symlink_to(ROOT / "examples")
     transcript = "".join(re.findall(r"```console\n(.*?)```", README, re.DOTALL))
@@ -35,12 +37,11 @@ def test_the_readmes_commands():
     assert [command.split()[1] for command, _ in steps] == ["run", "link", "info"]
     for command, shown in steps:
         script = f'dlatool() {{ {" ".join(DLATOOL)} "$@"; }}; {command}'
-        settings = environment(DLATOOL_BACKEND="cpu")
+        settings = environment(DLATOOL_BACKEND="cpu", CUDA_VISIBLE_DEVICES="")
         printed = subprocess.check_output(["bash", "-c", script], env=settings, text=True)
-        # What link and info print depends on the machine, so only their labels are held to.
-        for line in shown.splitlines():
-            if line.strip() and line != "...":
-                assert (line if command.split()[1] == "run" else line[:5]) in printed
+        lines = shown.splitlines(keepends=True)
+        pattern = "".join("(?:.*\n)*" if line == "...\n" else re.escape(line) for line in lines)
+        assert re.fullmatch(pattern, printed), printed
 
 
 def test_links_lead_somewhere_and_every_page_is_listed():
@@ -58,7 +59,7 @@ def test_the_wheel_has_the_kernels_and_the_manual(wheel):
         "bash-completion/completions/dlatool",
         "zsh/site-functions/_dlatool",
     }
-    assert kernels | {f"share/{name}" for name in shared} <= names
+    assert kernels | {"dlatool/py.typed"} | {f"share/{name}" for name in shared} <= names
 
 
 @pytest.mark.parametrize(

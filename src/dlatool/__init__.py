@@ -6,8 +6,6 @@
 Every failure is a `dlatool.Error`. Notes and warnings go to the `dlatool` logger.
 """
 
-import importlib
-
 __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # importing `typing` for it would take ten times as long as this file does
@@ -31,6 +29,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'dlatool' has no attribute '{name}'")
+        import importlib
+
         module, attribute = _HOMES[name]
         return getattr(importlib.import_module(f"dlatool.{module}"), attribute)
 

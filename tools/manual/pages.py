@@ -14,9 +14,9 @@ _EXITS = {
     "3": "A file is unreadable, malformed or unwritable, or does not fit the model.",
     "4": "No such library, device, core or operation here, or a baseline from other conditions.",
     "5": "Compiling or linking failed.",
-    "6": "A device fault or a timeout.",
+    "6": "A device fault, a timeout, or a crash in a driver.",
     "70": "A bug in dlatool.",
-    "130, 143": "Interrupted.",
+    "129, 130, 143": "Interrupted, by SIGHUP, Ctrl-C or SIGTERM.",
 }
 _EXITS_NOT_USED = {"info": "456", "link": "16"}
 
@@ -24,7 +24,7 @@ _RUNNING = ("run", "bench", "test")
 _LINKING = ("link", "inspect-module", *_RUNNING)
 # Each with what it does, and the commands that read it if not all do.
 _ENVIRONMENT = {
-    "DLATOOL_BACKEND": ("The default for --backend.", _RUNNING),
+    "DLATOOL_BACKEND": ("The default for a loadable's --backend.", _RUNNING),
     "DLATOOL_LIBCUDLA": (
         "The path of libcudla, in place of searching for it.",
         ("info", "inspect-module", *_RUNNING),
@@ -83,8 +83,8 @@ def _page(title: str, command: click.Command, middle: list[str]) -> str:
         *_items(options),
         ".SH EXAMPLES",
         *(
-            f".TP\n{_escaped(purpose)}:\n\\fB{_escaped(line)}\\fR"
-            for purpose, line in command.examples
+            f".TP\n{_escaped(comment.removeprefix('# '))}:\n\\fB{_escaped(line)}\\fR"
+            for comment, line in zip(command.examples[::2], command.examples[1::2], strict=True)
         ),
         ".SH EXIT STATUS",
         *_items(exits),

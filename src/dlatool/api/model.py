@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import TracebackType
 
+import numpy as np
+
 from dlatool.api import keywords
 from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
@@ -14,6 +16,7 @@ from dlatool.errors import UsageError
 from dlatool.messages import quoted
 from dlatool.process.locks import DeviceLock
 from dlatool.runtime.runner import ANY_TIME
+from dlatool.runtime.shortcut import Shortcut, has_shortcut
 from dlatool.runtime.workloads import Workload, stream, warn_of_raw_outputs
 from dlatool.service.options.running import BACKEND, CONVERSION, CORE
 from dlatool.service.planning.blueprints import choose_blueprint
@@ -69,7 +72,8 @@ class Model:
             )
             warn_of_raw_outputs(self._runner.ports.outputs)
             self._held = stack.pop_all()
-        self._is_closed = False
+        self._names, self._is_closed = [port.name for port in self.inputs], False
+        self._shortcut: tuple[object, Shortcut | None] = None, None
 
     def __enter__(self) -> "Model":
         return self
@@ -93,8 +97,17 @@ class Model:
         `inputs` is an array, the path of anything that `dlatool run --input` takes, or a mapping
         of those by input name. It is converted as `dlatool run` converts.
         """
+        named = self._by_name(inputs)
+        arrays = [each for each in named.values() if type(each) is np.ndarray]
+        signature = [(each.shape, each.dtype) for each in arrays]
+        known, shortcut = self._shortcut
+        if shortcut and signature == known:
+            return shortcut.run(arrays)
         with explaining, contextlib.ExitStack() as files:
-            (outputs,) = stream(self._runner, [self._workload(inputs, files)])
+            workload = self._workload(named, files)
+            (outputs,) = stream(self._runner, [workload])
+        if len(arrays) == len(named) and has_shortcut(workload):
+            self._shortcut = signature, Shortcut(self._runner, workload)
         return outputs
 
     def map(self, batches: Iterable[Inputs]) -> Iterator[dict[str, Array]]:
@@ -110,33 +123,36 @@ class Model:
         for inputs in batches:
             with contextlib.ExitStack() as files:
                 with explaining:
-                    workload = self._workload(inputs, files)
+                    workload = self._workload(self._by_name(inputs), files)
                 yield workload
 
-    def _workload(self, inputs: Inputs, files: contextlib.ExitStack) -> Workload:
-        if self._is_closed:
-            raise UsageError("the model is closed", "Load it again.")
+    def _workload(self, named: Mapping[str, Samples], files: contextlib.ExitStack) -> Workload:
         sources = {
             name: source_of(samples, name, f"the array for '{name}'", files)
-            for name, samples in self._by_name(inputs).items()
+            for name, samples in named.items()
         }
         return workload_of(sources, self._runner.ports, self._options, self._scales)
 
-    def _by_name(self, inputs: Inputs) -> dict[str, Samples]:
-        names = [port.name for port in self.inputs]
-        if isinstance(inputs, Mapping):
-            named = {}
-            for given, samples in inputs.items():
-                if (name := find_name(str(given), names)) is None:
-                    raise unknown_name(given, "input", names)
-                named[name] = samples
-        elif len(names) == 1:
-            named = dict.fromkeys(names, inputs)
-        else:
-            raise UsageError(f"the model's inputs are {quoted(names)}", "Give {name: array}.")
+    def _by_name(self, inputs: Inputs) -> Mapping[str, Samples]:
+        """In the order of the model's inputs."""
+        names = self._names
+        if self._is_closed:
+            raise UsageError("the model is closed", "Load it again.")
+        # An array is asked about first, since asking about a Mapping is slow.
+        if isinstance(inputs, np.ndarray) or not isinstance(inputs, Mapping):
+            if len(names) != 1:
+                raise UsageError(f"the model's inputs are {quoted(names)}", "Give {name: array}.")
+            return {names[0]: inputs}
+        if list(inputs) == names:
+            return inputs
+        named = {}
+        for given, samples in inputs.items():
+            if (name := find_name(str(given), names)) is None:
+                raise unknown_name(given, "input", names)
+            named[name] = samples
         if missing := [name for name in names if name not in named]:
             raise UsageError(f"no data for {quoted(missing)}", "Give an array for each input.")
-        return named
+        return {name: named[name] for name in names}
 
     def _port(self, tensor: Tensor) -> Port:
         return Port(tensor.name, tensor.shape, tensor.dtype, self._scales.get(tensor.name))

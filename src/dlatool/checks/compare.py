@@ -45,6 +45,10 @@ class Comparison:
     saturated_share: float | None = None
     passing_atol: float | None = None
 
+    def __bool__(self) -> bool:
+        """So that `assert dlatool.compare(...)` cannot pass by forgetting `.passed`."""
+        return self.passed
+
     def explanation(self) -> list[str]:
         """Why it failed."""
         lines = []

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlatool.data.datasets import Arrays
-from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.data.shapes import Preprocessing, ShapeError, Wanted
 from dlatool.data.sources import ImageFolder, OtherFile, Source
 from dlatool.errors import FileError
 from dlatool.formats import detect
@@ -31,7 +30,7 @@ def read_reference(source: Source, planned: Planned) -> Array:
     if planned.tensor.placement is None:
         reference = _plain_array(source, planned)
     else:
-        samples = open_for(planned.tensor, source, None, Preprocessing())
+        samples = open_for(planned.tensor, source, Preprocessing())
         if isinstance(samples, RawBuffer):
             reference = unpack(planned.tensor, samples.data)[: planned.shape[0]]
         else:

@@ -31,10 +31,10 @@ def printing(
 
 
 class WithExamples(click.Command):
-    def __init__(self, *args: Any, examples: Sequence[tuple[str, str]], **kwargs: Any) -> None:
-        """Each example is what it does, and its command line."""
+    def __init__(self, *args: Any, examples: str, **kwargs: Any) -> None:
+        """Each example is a comment on what it does, and then its command line."""
         super().__init__(*args, **kwargs)
-        self.examples = examples
+        self.examples = [line.strip() for line in examples.strip().splitlines()]
 
     def get_help_option(self, ctx: click.Context) -> click.Option | None:
         option = super().get_help_option(ctx)
@@ -44,8 +44,7 @@ class WithExamples(click.Command):
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
-            for purpose, line in self.examples:
-                formatter.write(f"  # {purpose}\n  {line}\n")
+            formatter.write("".join(f"  {line}\n" for line in self.examples))
 
 
 class GroupWithExamples(WithExamples, click.Group):

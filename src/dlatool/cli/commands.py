@@ -1,15 +1,12 @@
-"""The commands. Each imports its service and its view in its body, to start quickly."""
-
-from typing import Any
+"""The commands. Each imports its service in its body, to start quickly."""
 
 import click
 
 from dlatool.cli.command import FromTable, file_argument
 from dlatool.cli.output import show
-from dlatool.errors import EXIT_CHECK_FAILED
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, OUTPUT
-from dlatool.service.options.option import Given
+from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BENCH, RUN, TEST
 
 _ALWAYS_SO = ("-dlink", "--device-link", "-rdc=true", "-m64")
@@ -17,20 +14,15 @@ _NVCC_FLAGS = {f"-{kind}": f"--emit={kind}" for kind in ("cubin", "ptx", "fatbin
 _RESPONSE_FILES = "dlatool.response_files"
 
 
-def _exit_code(report: Any) -> int:
-    return EXIT_CHECK_FAILED if getattr(report, "passed", None) is False else 0
-
-
 @click.command(
     cls=FromTable,
     options=INFO,
-    examples=[
-        ("For a bug report", "dlatool info --all"),
-        (
-            "Stop a CI job early on the wrong board",
-            "dlatool info --require dla=2 --require power-mode=MAXN",
-        ),
-    ],
+    examples="""
+    # For a bug report
+    dlatool info --all
+    # Stop a CI job early on the wrong board
+    dlatool info --require dla=2 --require power-mode=MAXN
+    """,
 )
 def info(given: Given, output_format: str | None) -> int:
     """Show this machine's board, DLA cores, GPUs and libraries.
@@ -38,17 +30,9 @@ def info(given: Given, output_format: str | None) -> int:
     Each DLA core is really opened. If none opens, it says why and what to do.
     """
     from dlatool.service.info.gather import InfoRequest, info
-    from dlatool.service.options.option import record
 
     report = info(record(InfoRequest, given))
-
-    def view() -> str:
-        from dlatool.service.render.info import render
-
-        return render(report, "all" in given)
-
-    show(report, output_format, view)
-    return _exit_code(report)
+    return show(report, output_format, "info", "all" in given)
 
 
 class _LikeNvcc(FromTable):
@@ -67,20 +51,14 @@ class _LikeNvcc(FromTable):
     cls=_LikeNvcc,
     options=LINK,
     required=OUTPUT,
-    examples=[
-        (
-            "Link PTX with LTO-IR; the arch comes from the inputs",
-            "dlatool link a.ptx b.ltoir -o out.cubin",
-        ),
-        (
-            "Compile and link source for Orin",
-            "dlatool link a.cu b.cu --arch orin -o out.cubin --depfile out.d",
-        ),
-        (
-            "One file for two archs",
-            "dlatool link a.o -L build -l filters --arch 87 --arch 110 -o out.fatbin",
-        ),
-    ],
+    examples="""
+    # Link PTX with LTO-IR; the arch comes from the inputs
+    dlatool link a.ptx b.ltoir -o out.cubin
+    # Compile and link source for Orin
+    dlatool link a.cu b.cu --arch orin -o out.cubin --depfile out.d
+    # One file for two archs
+    dlatool link a.o -L build -l filters --arch 87 --arch 110 -o out.fatbin
+    """,
 )
 @file_argument("inputs", nargs=-1, metavar="INPUT... [@FILE]")
 def link(inputs: tuple[str, ...], given: Given, output_format: str | None) -> None:
@@ -98,27 +76,19 @@ def link(inputs: tuple[str, ...], given: Given, output_format: str | None) -> No
         return
     from dlatool.service.link.report import link_report
 
-    report = link_report(linking)
-
-    def view() -> str:
-        from dlatool.service.render.device_code import render_link
-
-        return render_link(report)
-
-    show(report, output_format, view)
+    show(link_report(linking), output_format, "link")
 
 
 @click.command(
     "inspect-module",
     cls=FromTable,
     options=INSPECT,
-    examples=[
-        ("A loadable's tensors and operations", "dlatool inspect-module model.loadable --layers"),
-        (
-            "Fail the build if a kernel uses the stack",
-            "dlatool inspect-module out.cubin --max-stack-bytes 0",
-        ),
-    ],
+    examples="""
+    # A loadable's tensors and operations
+    dlatool inspect-module model.loadable --layers
+    # Fail the build if a kernel uses the stack
+    dlatool inspect-module out.cubin --max-stack-bytes 0
+    """,
 )
 @file_argument("file")
 def inspect_module(file: str, given: Given, output_format: str | None) -> int:
@@ -128,39 +98,25 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
     """
     from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
 
-    report: Any = inspect_module(inspect_request(file, given))
-
-    def view() -> str:
-        if report.kind == "loadable":
-            from dlatool.service.render.inspect_loadable import render
-
-            return render(report, "layers" in given)
-        from dlatool.service.render.device_code import render_inspection
-
-        return render_inspection(report)
-
-    show(report, output_format, view)
-    return _exit_code(report)
+    report = inspect_module(inspect_request(file, given))
+    if report.kind == "loadable":
+        return show(report, output_format, "inspect_loadable", "layers" in given)
+    return show(report, output_format, "device_code")
 
 
 @click.command(
     cls=FromTable,
     options=RUN,
-    examples=[
-        ("Run one array and save the result", "dlatool run model.loadable --input x.npy -o y.npy"),
-        (
-            "Classify a folder of images with an int8 model",
-            "dlatool run model.loadable -i photos/ --std 255 --calib model.cache --top 5",
-        ),
-        (
-            "Fail unless the output matches",
-            "dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05",
-        ),
-        (
-            "Launch a kernel",
-            "dlatool run k.cu --arg in=x.npy --arg out=float32:1024 --arg int32=1024",
-        ),
-    ],
+    examples="""
+    # Run one array and save the result
+    dlatool run model.loadable --input x.npy -o y.npy
+    # Classify a folder of images with an int8 model
+    dlatool run model.loadable -i photos/ --std 255 --calib model.cache --top 5
+    # Fail unless the output matches
+    dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05
+    # Launch a kernel
+    dlatool run k.cu --arg in=x.npy --arg out=float32:1024 --arg int32=1024
+    """,
 )
 @file_argument("model", metavar="MODEL|MODULE")
 def run(model: str, given: Given, output_format: str | None) -> int:
@@ -178,28 +134,22 @@ def run(model: str, given: Given, output_format: str | None) -> int:
 
     with progress_bar("Running") as progress:
         report = run(run_request(model, given), progress)
-
-    def view() -> str:
-        from dlatool.service.render.run import render
-
-        return render(report)
-
-    show(report, output_format, view)
-    return _exit_code(report)
+    return show(report, output_format, "run")
 
 
 @click.command(
     cls=FromTable,
     options=BENCH,
-    examples=[
-        ("Time a loadable on both cores", "dlatool bench model.loadable --core all"),
-        (
-            "Fail if it got slower",
-            "dlatool bench model.loadable --baseline base.json --max-latency p99=5ms",
-        ),
-        ("Time a kernel", "dlatool bench k.cubin --arg inout=x.npy --arg int32=1024"),
-        ("Measure the GPU's memory system", "dlatool bench --memory"),
-    ],
+    examples="""
+    # Time a loadable on both cores
+    dlatool bench model.loadable --core all
+    # Fail if it got slower
+    dlatool bench model.loadable --baseline base.json --max-latency p99=5ms
+    # Time a kernel
+    dlatool bench k.cubin --arg inout=x.npy --arg int32=1024
+    # Measure the GPU's memory system
+    dlatool bench --memory
+    """,
 )
 @file_argument("model", required=False, metavar="MODEL|MODULE")
 def bench(model: str | None, given: Given, output_format: str | None) -> int:
@@ -213,26 +163,18 @@ def bench(model: str | None, given: Given, output_format: str | None) -> int:
 
     with progress_bar("Timing") as progress:
         report = bench_as_given(model, given, progress)
-
-    def view() -> str:
-        from dlatool.service.render.bench import render
-
-        return render(report)
-
-    show(report, output_format, view)
-    return _exit_code(report)
+    return show(report, output_format, "bench")
 
 
 @click.command(
     cls=FromTable,
     options=TEST,
-    examples=[
-        ("Check a suite and its files on a laptop", "dlatool test suite.yaml --check"),
-        (
-            "Run this board's half of it in CI",
-            "dlatool test suite.yaml --shard 1/2 --junit results.xml",
-        ),
-    ],
+    examples="""
+    # Check a suite and its files on a laptop
+    dlatool test suite.yaml --check
+    # Run this board's half of it in CI
+    dlatool test suite.yaml --shard 1/2 --junit results.xml
+    """,
 )
 @file_argument("suite", metavar="SUITE.yaml")
 def test(suite: str, given: Given, output_format: str | None) -> int:
@@ -241,15 +183,8 @@ def test(suite: str, given: Given, output_format: str | None) -> int:
     A case's keys are the long flags of run, and those under bench the flags of bench. Each case
     runs in a process of its own. The exit code is the highest among the cases.
     """
-    from dlatool.service.options.option import record
     from dlatool.service.test.runner import SuiteRequest, run_suite
 
     report = run_suite(record(SuiteRequest, given, suite=suite))
-
-    def view() -> str:
-        from dlatool.service.render.suite import render
-
-        return render(report)
-
-    show(report, output_format, view)
+    show(report, output_format, "suite")
     return report.exit_code

@@ -13,17 +13,18 @@ from dlatool.cli.output import requested_format, show_error
 # Pillow and NumPy warn of oddities in files that we go on to read, or to refuse in our own words.
 _READERS_OF_FILES = r"PIL\.|numpy\.lib|dlatool\.data|<unknown>"
 
-_EXAMPLES = [
-    ("See what this machine has", "dlatool info"),
-    ("Link device code", "dlatool link a.ptx b.ltoir -o out.cubin"),
-    ("Run a loadable", "dlatool run model.loadable --input x.npy -o y.npy"),
-]
-
 
 @click.group(
     "dlatool",
     cls=GroupWithExamples,
-    examples=_EXAMPLES,
+    examples="""
+    # See what this machine has
+    dlatool info
+    # Link device code
+    dlatool link a.ptx b.ltoir -o out.cubin
+    # Run a loadable
+    dlatool run model.loadable --input x.npy -o y.npy
+    """,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(

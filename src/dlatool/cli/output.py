@@ -1,11 +1,12 @@
 """Printing a result or an error in the format that was asked for."""
 
+import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dlatool import messages
-from dlatool.errors import DlatoolError, FileError, os_failure
+from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, FileError, os_failure
 
 FORMATS = ("table", "json", "yaml")
 
@@ -20,14 +21,16 @@ def requested_format(arguments: Sequence[str]) -> str:
     return chosen
 
 
-def show(report: object, output_format: str | None, view: Callable[[], str]) -> None:
-    """`view` is called for a table alone, so that JSON and YAML never load rich."""
+def show(report: object, output_format: str | None, view: str, *details: bool) -> int:
+    """Print a report, and return its exit code. Only a table loads its `view`, and so rich."""
     if output_format is None or output_format == "table":
-        write_stdout(view())
+        render = importlib.import_module(f"dlatool.service.render.{view}").render
+        write_stdout(render(report, *details))
     else:
         from dlatool.service.render.documents import report_document
 
         write_stdout(report_document(report, output_format))
+    return EXIT_CHECK_FAILED if getattr(report, "passed", None) is False else 0
 
 
 def show_error(error: DlatoolError, output_format: str) -> None:

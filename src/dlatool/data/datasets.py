@@ -3,8 +3,7 @@
 from typing import Protocol
 
 from dlatool.data.array_files import HeldArray, StoredArray
-from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import Wanted, choose_reading
+from dlatool.data.shapes import Preprocessing, Wanted, choose_reading
 from dlatool.data.sources import ImageFolder, OtherFile, Source
 from dlatool.tensors.placement import Array
 
@@ -23,21 +22,20 @@ class Arrays:
     def __init__(self, array: StoredArray | HeldArray, wanted: Wanted, layout: str | None) -> None:
         self.label = array.label
         self.paths: list[str] = []
-        self._array = array
+        self.shape_given, self._array = array.shape, array
         self._reading = choose_reading(array.shape, wanted, layout, array.label)
         self.count, self.channels = self._reading.shape[:2]
+        self.as_nchw = self._reading.to_nchw
 
     def read(self, start: int, stop: int) -> Array:
         if self._reading.has_samples_axis:
-            return self._reading.to_nchw(self._array.read(start, stop))
-        return self._reading.to_nchw(self._array.read_all())
+            return self.as_nchw(self._array.read(start, stop))
+        return self.as_nchw(self._array.read_all())
 
 
-def open_dataset(
-    source: Source, wanted: Wanted, layout: str | None, preprocessing: Preprocessing
-) -> Dataset:
+def open_dataset(source: Source, wanted: Wanted, preprocessing: Preprocessing) -> Dataset:
     if not isinstance(source, ImageFolder | OtherFile):
-        return Arrays(source, wanted, layout)
+        return Arrays(source, wanted, preprocessing.layout)
     from dlatool.data import images  # Pillow is slow to import
 
     if isinstance(source, ImageFolder):

@@ -11,8 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dlatool import messages
-from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.data.shapes import Preprocessing, ShapeError, Wanted
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files.reading import read_bytes
 from dlatool.formats import detect

@@ -32,6 +32,16 @@ class Wanted(NamedTuple):
     channels: tuple[int, ...]  # the counts that will do, its own first
 
 
+class Preprocessing(NamedTuple):
+    """How to make them so. `layout` is for arrays, and the rest for images."""
+
+    layout: str | None = None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+    resize: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Reading:
     axes: str  # a letter of "nchw" for each axis of the array

@@ -20,17 +20,15 @@ _PARSERS: dict[int, Callable[[Bytes, list[Cube]], EngineRecord]] = {
     4: records.parse_cdp,
     5: records.parse_rubik,
 }
+_CLOSED = (
+    "its instructions are not the open NVDLA's; TensorRT's are undocumented, "
+    "so they cannot be emulated",
+    "Run it on a Jetson that has a DLA, with --backend dla.",
+)
 
 
 class ClosedFormatError(UnavailableError):
     """The loadable's hardware task is not in the open format."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "its instructions are not the open NVDLA's; TensorRT's are undocumented, "
-            "so they cannot be emulated",
-            "Run it on a Jetson that has a DLA, with --backend dla.",
-        )
 
 
 class TaskAddresses:
@@ -120,9 +118,9 @@ def _hardware_records(addresses: TaskAddresses) -> list[tuple[EngineRecord, int]
     try:
         network = addresses.blob_at(0)
     except FormatError as error:
-        raise ClosedFormatError from error
+        raise ClosedFormatError(*_CLOSED) from error
     if len(network) != records.NETWORK_BYTES:
-        raise ClosedFormatError
+        raise ClosedFormatError(*_CLOSED)
     roi_count, count = unpack("2H", network, 28)
     if roi_count > 1 or network[38]:
         raise UnavailableError("several or dynamic regions of interest are not emulated")

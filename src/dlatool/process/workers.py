@@ -58,13 +58,14 @@ class Job(Generic[_Result]):
         self._has_ended = True
         self._running.release()
 
-    def wait_briefly(self) -> bool:
+    def wait_briefly(self, seconds: float = _SECONDS_BETWEEN_LOOKS) -> bool:
         """Whether it has ended. A missed deadline is raised."""
         # Judged by the time before the wait, so that work stopped by Ctrl-Z gets to finish.
         before = time.monotonic()
-        if self._has_ended or self._running.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
+        if self._has_ended or self._running.acquire(timeout=seconds):
             return True
-        self._worker.check_deadline(before)
+        if (reason := self._worker.reason_to_give_up(before)) and not self._has_ended:
+            raise reason
         return False
 
     def result(self) -> _Result:
@@ -127,14 +128,13 @@ class Worker:
         finally:
             self._deadline = None
 
-    def check_deadline(self, moment: float) -> None:
+    def reason_to_give_up(self, moment: float) -> DlatoolError | None:
         deadline = self._deadline
         if deadline and deadline[0] < moment:
             self._give_up(deadline[1])
-        if self._is_lost or not self._thread.is_alive():
-            raise self._refusal or UsageError(
-                "the model was loaded by another process", "Load it after forking."
-            )
+        if self._thread.is_alive() and not self._is_lost:
+            return None
+        return self._refusal or UsageError("another process loaded the model", "Load it anew.")
 
     def _arm(self, limit: Limit) -> None:
         if limit.seconds is not None:

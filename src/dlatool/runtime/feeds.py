@@ -8,8 +8,7 @@ import numpy as np
 
 from dlatool import messages
 from dlatool.data.datasets import Dataset, open_dataset
-from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import Wanted
+from dlatool.data.shapes import Preprocessing, Wanted
 from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError, UnavailableError
 from dlatool.formats import detect
@@ -87,9 +86,7 @@ class Feed:
             self._converter.report()
 
 
-def open_for(
-    tensor: Tensor, source: Source, layout: str | None, preprocessing: Preprocessing
-) -> Dataset | RawBuffer:
+def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Dataset | RawBuffer:
     if isinstance(source, OtherFile) and _is_raw(source, tensor):
         return RawBuffer(
             source.label, np.frombuffer(source.read(tensor.size_bytes), np.uint8)[np.newaxis]
@@ -103,7 +100,7 @@ def open_for(
         )
     # A 4-channel image input is often a 1- or 3-channel network's, padded.
     channels = (4, 3, 1) if tensor.is_image and tensor.shape[1] == 4 else tensor.shape[1:2]
-    return open_dataset(source, Wanted(tensor.name, tensor.shape, channels), layout, preprocessing)
+    return open_dataset(source, Wanted(tensor.name, tensor.shape, channels), preprocessing)
 
 
 def _is_raw(source: OtherFile, tensor: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +20,8 @@ class Queue(Protocol):
     def staging(self, size: int, resources: Resources) -> Buffers:
         """Host memory to time copies with."""
 
-    def upload(self, buffer: Any, data: Array) -> None: ...
+    def uploader(self, buffer: Any, data: Array) -> Callable[[], None]:
+        """A function that enqueues a copy of whatever `data` then holds."""
 
     def download(self, data: Array, buffer: Any) -> None: ...
 
@@ -34,8 +36,8 @@ class HostQueue:
 
     staging = allocate
 
-    def upload(self, buffer: Buffers, data: Array) -> None:
-        buffer[: data.size] = data.reshape(-1)
+    def uploader(self, buffer: Buffers, data: Array) -> Callable[[], None]:
+        return partial(np.copyto, buffer[: data.size].reshape(data.shape), data)
 
     def download(self, data: Array, buffer: Buffers) -> None:
         data[...] = buffer[: data.size].reshape(data.shape)
@@ -61,8 +63,8 @@ class CudaQueue:
             return self.context.pinned_bytes(size, resources)
         return np.empty(size, np.uint8)
 
-    def upload(self, buffer: int, data: Array) -> None:
-        self.stream.upload(buffer, data)
+    def uploader(self, buffer: int, data: Array) -> Callable[[], None]:
+        return self.stream.uploader(buffer, data)
 
     def download(self, data: Array, buffer: int) -> None:
         self.stream.download(data, buffer)

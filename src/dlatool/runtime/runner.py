@@ -54,6 +54,7 @@ class Runner:
         self.runs = self._room = 0
         self._limit = setup_limit(self._timeout, "waiting")
         self._in_use: list[object] = []  # host memory that the queue may still touch
+        self._uploaded: Sequence[Buffers] | None = None
         worker.before_release = self._wait
 
     def map(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -96,11 +97,15 @@ class Runner:
         self.worker.within(self._limit, partial(self._perform, steps))
 
     def upload(self, buffers: Sequence[Buffers]) -> None:
-        self._in_use.append(buffers)
-        for slot, rows in zip(self._inputs, buffers, strict=True):
-            self.queue.upload(slot.buffer, rows)
+        if buffers is not self._uploaded:
+            pairs = zip(self._inputs, buffers, strict=True)
+            self._uploads = [self.queue.uploader(slot.buffer, rows) for slot, rows in pairs]
+            self._uploaded = buffers
+        for upload in self._uploads:
+            upload()
 
     def reset(self) -> None:
+        """Ready the buffers for the next run. Done after the last, it does not hold that one up."""
         for stage in self.stages:
             stage.reset()
 
@@ -128,19 +133,25 @@ class Runner:
         self.perform(time_each)
         return times
 
-    def _run(self, batch: Batch) -> Batch:
-        outputs = [np.empty((batch.runs, each.size_bytes), np.uint8) for each in self.ports.outputs]
+    def run_into(self, batch: Batch, outputs: Sequence[Buffers]) -> dict[str, Array]:
+        """Do one batch, from the host to the host. It returns any layers' outputs."""
         layers: dict[str, Array] = {}
+
+        def enqueue_all() -> None:
+            self.upload(batch.buffers)
+            self.enqueue()
+            self.download(outputs)
+            self.collect(layers)
+            self.reset()
+
         with self._turn:
             self.resize(batch.runs)
-            self.perform(
-                partial(self.upload, batch.buffers),
-                self.reset,
-                self.enqueue,
-                partial(self.download, outputs),
-                partial(self.collect, layers),
-            )
-        return Batch(batch.runs, outputs, layers)
+            self.perform(enqueue_all)
+        return layers
+
+    def _run(self, batch: Batch) -> Batch:
+        outputs = [np.empty((batch.runs, each.size_bytes), np.uint8) for each in self.ports.outputs]
+        return Batch(batch.runs, outputs, self.run_into(batch, outputs))
 
     def _perform(self, steps: Sequence[Callable[[], object]]) -> None:
         try:
@@ -166,7 +177,7 @@ class Runner:
 
     def _make_room(self, runs: int) -> None:
         """Others may have taken memory since it was counted, so the stages may have to yield."""
-        self.runs = self._room = 0
+        self.runs, self._room, self._uploaded = 0, 0, None
         while not self._room:
             self._memory.release()
             try:
@@ -185,6 +196,7 @@ class Runner:
             slot.buffer = self.queue.allocate(runs * slot.tensor.size_bytes + guard, self._memory)
         for stage, (reads, writes) in zip(self.stages, self._wiring, strict=True):
             stage.bind([slot.buffer for slot in reads], [slot.buffer for slot in writes], runs)
+        self.reset()
 
 
 @contextlib.contextmanager

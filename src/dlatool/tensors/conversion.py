@@ -16,14 +16,12 @@ class InputConverter:
 
     def __init__(self, tensor: Tensor, scale: float | None, label: str) -> None:
         assert tensor.dtype is not None
-        self._tensor = tensor
-        self._dtype = np.dtype(tensor.dtype)
-        self._scale = scale
-        self._label = label
-        self._seen = 0
-        self._clipped = 0
-        self._not_numbers = 0
-        self._action = ""
+        self._name, self._scale, self._label = tensor.name, scale, label
+        self._dtype, self._is_integer = np.dtype(tensor.dtype), tensor.is_integer
+        limits = np.iinfo(tensor.dtype) if tensor.is_integer else np.finfo(tensor.dtype)
+        self._least, self._most = limits.min, limits.max
+        self._given: np.dtype[np.generic] | None = None
+        self._seen = self._clipped = self._not_numbers = 0
         self._counting = threading.Lock()  # samples are converted on several threads
 
     @property
@@ -31,80 +29,91 @@ class InputConverter:
         return self._clipped / max(1, self._seen)
 
     def convert(self, samples: Array) -> Array:
-        self._count(seen=samples.size)
+        self._given = given = samples.dtype
+        with self._counting:
+            self._seen += samples.size
+        if self._is_integer and given.kind != "f":
+            return samples if given == self._dtype else self._as_quantised(samples)
         # A value too large for the arithmetic becomes infinite, and is then clipped.
         with np.errstate(all="ignore"):
-            if not self._tensor.is_integer:
-                return self._to_float(samples)
-            if samples.dtype.kind == "f":
-                return self._quantised(samples)
-            return self._as_quantised(samples)
+            return self._quantised(samples) if self._is_integer else self._to_float(samples)
 
     def report(self) -> None:
         """Say what was done, once every sample has been seen."""
-        label, name = self._label, self._tensor.name
-        if self._action:
-            messages.note(f"{label}: {self._action}")
+        if action := self._action():
+            messages.note(f"{self._label}: {action}")
+        self._warn()
+
+    def warn_and_forget(self) -> None:
+        """For samples that come in many lots, each to be judged by itself."""
+        if self._not_numbers or self._clipped:
+            self._warn()
+        self._seen = self._clipped = self._not_numbers = 0
+
+    def _warn(self) -> None:
+        label = self._label
         if self._not_numbers:
             messages.warn(f"{label} holds {messages.counted(self._not_numbers, 'NaN value')}")
         if self._clipped:
-            how = "was clipped to" if self._tensor.is_integer else "overflowed, and was clipped to"
+            how = "was clipped to" if self._is_integer else "overflowed, and was clipped to"
             messages.warn(
                 f"{format_share(self.clipped_share)} of {label} ({self._clipped:,} of "
-                f"{self._seen:,} values) {how} the {self._dtype} range of '{name}'"
+                f"{self._seen:,} values) {how} the {self._dtype} range of '{self._name}'"
             )
 
-    def _count(self, seen: int = 0, clipped: int = 0, not_numbers: int = 0) -> None:
+    def _action(self) -> str | None:
+        if self._given is None:
+            return None
+        differs = self._given.name != self._dtype.name
+        if not self._is_integer:
+            return f"converted from {self._given.name} to {self._dtype}" if differs else None
+        if self._given.kind == "f":
+            return f"quantised to {self._dtype} with a scale of {self._scale:.6g}"
+        if differs or self._scale is not None:
+            return f"its integers are taken as already quantised {self._dtype}"
+        return None
+
+    def _count(self, clipped: int, not_numbers: int = 0) -> None:
         with self._counting:
-            self._seen += seen
             self._clipped += clipped
             self._not_numbers += not_numbers
 
     def _to_float(self, samples: Array) -> Array:
-        if samples.dtype.name != self._dtype.name:
-            self._action = f"converted from {samples.dtype.name} to {self._dtype}"
         converted = samples.astype(self._dtype, copy=False)
-        if np.isfinite(converted).all():
+        if np.count_nonzero(np.isfinite(converted)) == converted.size:
             return converted
-        self._count(
-            clipped=int(np.isinf(converted).sum()), not_numbers=int(np.isnan(converted).sum())
-        )
-        largest = np.finfo(self._dtype.name).max
-        return converted.clip(-largest, largest)
+        self._count(int(np.isinf(converted).sum()), int(np.isnan(converted).sum()))
+        return converted.clip(self._least, self._most)
 
     def _quantised(self, samples: Array) -> Array:
-        name, limits = self._tensor.name, np.iinfo(self._dtype.name)
         if self._scale is None:
             raise FileError(
-                f"{self._label} gives floats, but '{name}' is {self._dtype} and has no scale",
+                f"{self._label} gives floats, but '{self._name}' is {self._dtype} and has no scale",
                 "A loadable does not store its scales. Give --scale VALUE, or --calib FILE.",
             )
-        self._action = f"quantised to {self._dtype} with a scale of {self._scale:.6g}"
-        steps = np.divide(samples, self._scale, dtype=np.float64, casting="same_kind")
+        steps = samples.astype(np.float64)
+        steps /= self._scale
         np.rint(steps, out=steps)
-        low, high = steps.min(), steps.max()
-        if np.isnan(low):
+        quantised: Array = steps.astype(self._dtype)
+        # What the type cannot hold, NaN included, comes back as something else.
+        if not (misfits := np.count_nonzero(quantised != steps)):
+            return quantised
+        if np.isnan(steps).any():
             raise FileError(
                 f"{self._label} holds NaN, which {self._dtype} cannot represent",
                 "Check the step that made it.",
             )
-        if low < limits.min or high > limits.max:
-            self._count(clipped=int(np.count_nonzero((steps < limits.min) | (steps > limits.max))))
-            steps.clip(limits.min, limits.max, out=steps)
-        quantised: Array = steps.astype(self._dtype)
-        return quantised
+        self._count(int(misfits))
+        return steps.clip(self._least, self._most, out=steps).astype(self._dtype)
 
     def _as_quantised(self, samples: Array) -> Array:
-        if samples.dtype.name != self._dtype.name or self._scale is not None:
-            self._action = f"its integers are taken as already quantised {self._dtype}"
         if np.can_cast(samples.dtype, self._dtype):
-            return samples.astype(self._dtype, copy=False)
-        limits = np.iinfo(self._dtype.name)
+            return samples.astype(self._dtype)
         for extreme in (int(samples.min()), int(samples.max())):
-            if not limits.min <= extreme <= limits.max:
+            if not self._least <= extreme <= self._most:
                 raise FileError(
                     f"{self._label} holds {extreme}, which does not fit the {self._dtype} "
-                    f"input '{self._tensor.name}'",
+                    f"input '{self._name}'",
                     "Integers are taken as already quantised. To have them quantised, "
                     "save them as floats and give --scale or --calib.",
                 )

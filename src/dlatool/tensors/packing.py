@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dlatool.tensors.placement import Array, Buffers, load, store
 from dlatool.tensors.ports import Tensor
 
@@ -23,3 +25,16 @@ def unpack(tensor: Tensor, buffers: Buffers) -> Array:
     assert tensor.placement is not None
     rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
     return load(rows, tensor.placement).transpose(0, 3, 1, 2)
+
+
+def element_positions(tensor: Tensor) -> Array:
+    """As NCHW, where each element is in one buffer, counted in elements."""
+    placement = tensor.placement
+    assert placement is not None
+    n, c, y, x = np.ogrid[tuple(map(slice, tensor.shape))]
+    group, lane = divmod(c, placement.lanes)
+    offsets = placement.offset + n * (tensor.size_bytes // tensor.batch)
+    offsets = offsets + group * placement.surface_stride + lane * placement.lane_stride
+    offsets = offsets + y * placement.line_stride + x * placement.pixel_stride
+    positions: Array = offsets // np.dtype(placement.dtype).itemsize
+    return positions

@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from dlatool.errors import UnavailableError
@@ -83,13 +83,19 @@ class Stream:
     """Work on it is only queued. Host arrays must live, unchanged, until `synchronise`."""
 
     def __init__(self, context: Context, resources: Resources) -> None:
-        self._call = context.call
+        self._call, self._prepared = context.call, context.driver.prepared
         self.handle: int = self._call("cuStreamCreate", _NON_BLOCKING)
         resources.defer(self._call, "cuStreamDestroy", self.handle)
         self._is_capturing = False
 
     def upload(self, pointer: int, data: HostArray) -> None:
         self._call("cuMemcpyHtoDAsync", pointer, address_of(data), data.nbytes, self.handle)
+
+    def uploader(self, pointer: int, data: HostArray) -> Callable[[], None]:
+        """The same as `upload`, as a function that is quicker to call again and again."""
+        return self._prepared(
+            "cuMemcpyHtoDAsync", pointer, address_of(data), data.nbytes, self.handle
+        )
 
     def download(self, data: HostArray, pointer: int) -> None:
         self._call("cuMemcpyDtoHAsync", address_of(data), pointer, data.nbytes, self.handle)

@@ -7,6 +7,7 @@ refuses JetPack 6's driver.
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from dlatool import messages
@@ -42,6 +43,19 @@ class Driver:
             return None
         plain = [each if isinstance(each, float | bytes) else int(each or 0) for each in results]
         return plain[0] if len(plain) == 1 else plain
+
+    def prepared(self, name: str, *arguments: Any) -> Callable[[], None]:
+        """A call with no results, to be made often. Most of a call's time is its arguments'."""
+        signature = SIGNATURES[name]
+        function = self._symbol(name + signature.suffix)
+        typed = [kind(each) for kind, each in zip(signature.arguments, arguments, strict=True)]
+        messages.log(f"prepared {name}{arguments}")
+
+        def call() -> None:
+            if status := function(*typed):
+                self._check(name, status)
+
+        return call
 
     def attribute(self, device: int, code: int) -> int:
         value: int = self.call("cuDeviceGetAttribute", code, device)

@@ -66,7 +66,7 @@ class Stage(ABC):
         """How long those may take."""
 
     def reset(self) -> None:
-        """Enqueue what must come between new inputs and their run."""
+        """Enqueue what must be done to its outputs before each run."""
 
     def collect(self, runs: int) -> dict[str, Array]:
         """Enqueue its own copies to the host. Any layers' NCHW outputs are valid after a wait."""

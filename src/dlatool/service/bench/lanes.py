@@ -72,7 +72,7 @@ class _Timer:
         runner.resize(self._load.runs)
         if self.timing.include_transfers:
             runner.prepare("allocating", self._stage_transfers)
-        runner.perform(partial(runner.upload, self._load.buffers), runner.reset)
+        runner.perform(partial(runner.upload, self._load.buffers))
         started = time.perf_counter()
         runner.perform(runner.enqueue)
         milliseconds = 1000 * (time.perf_counter() - started)

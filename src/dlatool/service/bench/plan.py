@@ -15,11 +15,12 @@ from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.timing import TimingOptions
 from dlatool.service.options.option import Given, record
+from dlatool.service.options.running import INPUTS
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import Plan, check_present, paths_of
-from dlatool.service.planning.subject import InputOptions, Subject, names_in
+from dlatool.service.planning.subject import Subject
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports, Tensor
@@ -94,7 +95,7 @@ def _load_for(
             _fill_from(open_workload(subject, blueprint, ports, stack), buffers)
     else:
         resolve_scales(ports, subject.inputs.calib, subject.inputs.scale)
-        subject.warn_of(names_in(InputOptions), "there is no --input")
+        subject.warn_of([option.name for option in INPUTS], "there is no --input")
         for tensor, buffer in zip(ports.inputs, buffers, strict=True):
             _fill_randomly(tensor, buffer)
     if baseline:

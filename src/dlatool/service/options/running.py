@@ -52,6 +52,8 @@ CONVERSION = (
     Option("--resize", None, "Scale images to the input's size (bilinear)."),
 )
 
+INPUTS = (INPUT, *CONVERSION)
+
 BACKEND = (
     Option(
         "--backend",
@@ -109,8 +111,7 @@ TOLERANCES = (
 )
 
 RUN = (
-    INPUT,
-    *CONVERSION,
+    *INPUTS,
     Option("-o --output", values.path("PATH"), "Save the outputs to OUT.npy, OUT.npz or DIR/."),
     Option("--top", count(1, placeholder="K"), "Show each sample's K best classes."),
     Option("--dump-layers", values.FOLDER, "Save every layer's output as .npy (emulators only)."),
@@ -168,8 +169,7 @@ BENCH = (
     Option("--export-samples", FILE, "Save every time measured, as CSV or FILE.json."),
     MEMORY,
     SYSROOT,
-    INPUT,
-    *CONVERSION,
+    *INPUTS,
     *BACKEND,
     *KERNEL,
 )

@@ -1,5 +1,7 @@
 """From a request to the blueprint of its stage, with each option that has no place there named."""
 
+from dataclasses import asdict
+
 from dlatool import messages
 from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
@@ -7,7 +9,10 @@ from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.runtime.model import Model, parse_model
 from dlatool.runtime.select import blueprint_of, resolve_backend
 from dlatool.runtime.stages.stage import Blueprint, Target
-from dlatool.service.planning.subject import InputOptions, KernelOptions, Subject, names_in
+from dlatool.service.options.option import record
+from dlatool.service.options.running import INPUTS, KERNEL
+from dlatool.service.options.values import ALL_CORES
+from dlatool.service.planning.subject import Subject
 
 # By backend: options, and why they do not apply.
 _REFUSED = {
@@ -32,24 +37,16 @@ def choose_blueprint(subject: Subject, sharers: int = 1, for_any_board: bool = F
     if detect.identify(data, subject.model) in detect.DEVICE_CODE:
         return _for_kernel(subject, data)
     model, where = parse_model(subject.model, data), subject.where
-    launch = [name for name in names_in(KernelOptions) if getattr(subject.launch, name)]
+    launch = [option.name for option in KERNEL if getattr(subject.launch, option.name)]
     subject.refuse(launch, f"{model.path} is a loadable")
     subject.warn_of(["shared_bytes", "kernel"], f"{model.path} is a loadable")
     backend = _backend_for(model, where.backend or where.default_backend, for_any_board)
     for name, reason in _REFUSED[backend].items():
         subject.refuse([name], reason)
     subject.warn_of(_IDLE[backend], f"it runs on the {backend} backend")
-    target = Target(
-        backend,
-        where.core if isinstance(where.core, int) else 0,
-        where.device,
-        where.timeout,
-        where.nvdla_config,
-        "dump_layers" in subject.given,
-        where.allocator,
-        sharers,
-    )
-    return blueprint_of(model, target)
+    core, every_layer = 0 if where.core == ALL_CORES else where.core, "dump_layers" in subject.given
+    settled = {"backend": backend, "core": core, "every_layer": every_layer, "sharers": sharers}
+    return blueprint_of(model, record(Target, asdict(where), **settled))
 
 
 def _backend_for(model: Model, asked_for: str, for_any_board: bool) -> str:
@@ -70,7 +67,7 @@ def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
 
     where, launch = subject.where, subject.launch
     is_code = f"{subject.model} is device code"
-    subject.refuse(names_in(InputOptions), f"{is_code}, which takes --arg")
+    subject.refuse([option.name for option in INPUTS], f"{is_code}, which takes --arg")
     subject.refuse(["nvdla_config", "dump_layers", "layers", "samples"], is_code)
     on_the_gpu = f"{is_code}, which runs on the GPU"
     subject.refuse(["core"] if where.core else [], on_the_gpu)

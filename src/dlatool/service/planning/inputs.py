@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from dlatool import messages
 from dlatool.data.datasets import Arrays
-from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.shapes import Preprocessing
 from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
@@ -39,18 +39,13 @@ def open_workload(
 def workload_of(
     sources: Mapping[str, Source], ports: Ports, options: InputOptions, scales: Mapping[str, float]
 ) -> Workload:
-    preprocessing = Preprocessing(options.mean, options.std, options.bgr, options.resize)
+    wanted = options.preprocessing
     feeds = [
-        Feed(
-            tensor,
-            open_for(tensor, sources[tensor.name], options.layout, preprocessing),
-            scales.get(tensor.name),
-        )
-        for tensor in ports.inputs
+        Feed(each, open_for(each, sources[each.name], wanted), scales.get(each.name))
+        for each in ports.inputs
     ]
-    if (options.mean or options.std or options.bgr or options.resize) and all(
-        isinstance(feed.source, Arrays | RawBuffer) for feed in feeds
-    ):
+    has_images = not all(isinstance(feed.source, Arrays | RawBuffer) for feed in feeds)
+    if wanted != Preprocessing(wanted.layout) and not has_images:
         raise UsageError(
             "--mean, --std, --bgr and --resize apply to images, and no input is an image",
             "Remove them: arrays are used as they are.",

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dlatool import messages
+from dlatool.data.shapes import Preprocessing
 from dlatool.errors import UsageError, about
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BACKEND_NAMES
@@ -33,11 +34,7 @@ class InputOptions:
     input: tuple[NamedFile, ...] = ()
     calib: str | None = None
     scale: tuple[GivenScale, ...] = ()
-    layout: str | None = None
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    bgr: bool = False
-    resize: bool = False
+    preprocessing: Preprocessing = Preprocessing()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +64,8 @@ class Subject:
             with about("DLATOOL_BACKEND", "Correct or unset it."):
                 options["default_backend"] = BACKEND_NAMES.parse(default)
         where = record(BackendOptions, options)
-        inputs, launch = record(InputOptions, given), record(KernelOptions, given)
+        inputs = record(InputOptions, given, preprocessing=record(Preprocessing, given))
+        launch = record(KernelOptions, given)
         return cls(model, where, inputs, launch, frozenset(given))
 
     @property
@@ -88,7 +86,3 @@ class Subject:
 
     def _flags(self, names: Iterable[str]) -> list[str]:
         return [f"--{name.replace('_', '-')}" for name in names if name in self.given]
-
-
-def names_in(group: Any) -> list[str]:
-    return [field.name for field in fields(group)]

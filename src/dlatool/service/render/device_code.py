@@ -1,4 +1,4 @@
-"""The views of `dlatool link --summary` and of `dlatool inspect-module` for device code."""
+"""The view of `dlatool inspect-module` for device code."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,27 +13,9 @@ from dlatool.units import format_bytes
 
 if TYPE_CHECKING:
     from dlatool.service.inspect_module.device_code import DeviceCodeReport, Violation
-    from dlatool.service.link.report import LinkReport
 
 
-def render_link(report: "LinkReport") -> str:
-    how = [
-        f"nvJitLink {report.nvjitlink}",
-        *["LTO"] * report.lto,
-        *["from the cache"] * report.cached,
-    ]
-    overview = facts(
-        [
-            ("Output", f"{report.output} ({report.emit}, {format_bytes(report.size_bytes)})"),
-            ("Arch", report.arch),
-            ("Linked", ", ".join(how)),
-            ("Inputs", ", ".join(f"{each.path} ({each.kind})" for each in report.inputs)),
-        ]
-    )
-    return to_text([overview, _kernels(report.kernels)])
-
-
-def render_inspection(report: "DeviceCodeReport") -> str:
+def render(report: "DeviceCodeReport") -> str:
     state = "relocatable" if report.relocatable else "fully linked"
     overview = facts(
         [
@@ -55,31 +37,19 @@ def render_inspection(report: "DeviceCodeReport") -> str:
             for each in report.members or ()
         ),
     )
-    return to_text([overview, members, _kernels(report.kernels), _verdict(report.violations)])
+    return to_text([overview, members, kernels_table(report.kernels), _verdict(report.violations)])
 
 
-def _kernels(kernels: Sequence[KernelFacts]) -> RenderableType | None:
+def kernels_table(kernels: Sequence[KernelFacts]) -> RenderableType | None:
     several_archs = len({kernel.arch for kernel in kernels}) > 1
-    return table(
-        ["Kernel", "Arch", ">Registers", ">Shared", ">Constant", ">Stack", "Parameter bytes"],
-        (
-            [
-                kernel.demangled,
-                kernel.arch if several_archs else None,
-                *map(
-                    number,
-                    (
-                        kernel.registers,
-                        kernel.shared_bytes,
-                        kernel.constant_bytes,
-                        kernel.stack_bytes,
-                    ),
-                ),
-                " ".join(str(parameter.size_bytes) for parameter in kernel.parameters),
-            ]
-            for kernel in kernels
-        ),
-    )
+    rows = []
+    for kernel in kernels:
+        figures = kernel.registers, kernel.shared_bytes, kernel.constant_bytes, kernel.stack_bytes
+        sizes = " ".join(str(parameter.size_bytes) for parameter in kernel.parameters)
+        arch = kernel.arch if several_archs else None
+        rows.append([kernel.demangled, arch, *map(number, figures), sizes])
+    headers = ["Kernel", "Arch", ">Registers", ">Shared", ">Constant", ">Stack", "Parameter bytes"]
+    return table(headers, rows)
 
 
 def _verdict(violations: "list[Violation] | None") -> Text | None:

@@ -16,16 +16,8 @@ def report_document(report: Any, output_format: str) -> str:
 
 
 def error_document(error: DlatoolError, output_format: str) -> str:
-    return _serialised({"error": error_fields(error)}, output_format)
-
-
-def error_fields(error: DlatoolError) -> dict[str, Any]:
-    return {
-        "code": error.exit_code,
-        "kind": error.kind,
-        "message": error.message,
-        "hint": error.hint,
-    }
+    fields = {"code": error.exit_code, "kind": error.kind, "message": error.message}
+    return _serialised({"error": fields | {"hint": error.hint}}, output_format)
 
 
 def plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ from dlatool.checks.compare import Comparison
 from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.references import Planned
 from dlatool.data.saving import Destination, folder_footprint
+from dlatool.errors import DlatoolError
 from dlatool.files.footprint import Footprint
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
@@ -65,7 +66,11 @@ def plan_run(
     request: RunRequest, stack: contextlib.ExitStack, for_any_board: bool = False
 ) -> Plan[RunFiles]:
     blueprint = choose_blueprint(request.subject, for_any_board=for_any_board)
-    request.footprint(blueprint).check()
+    ports = None
+    # If the file does not tell them, that is for the plan to judge.
+    with contextlib.suppress(DlatoolError):
+        ports = blueprint.ports()
+    request.footprint(blueprint, ports).check()
     check_present(request.reads)
     return Plan(blueprint, partial(_open_files, request, blueprint, stack))
 

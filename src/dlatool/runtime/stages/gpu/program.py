@@ -42,7 +42,7 @@ class Program:
         self._constants: dict[int, int] = {}
         for constant, size in zip(constants, sizes, strict=True):
             contiguous = np.ascontiguousarray(constant)
-            queue.upload(pointer, contiguous)
+            queue.stream.upload(pointer, contiguous)
             queue.wait()
             self._constants[id(constant)] = pointer
             pointer += size

@@ -18,20 +18,8 @@ from dlatool.native.toolchain.demangle import demangle, parameter_types
 from dlatool.tensors.placement import Array
 
 _POINTER_BYTES = 8
-_DTYPES = (
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-)
+_INTEGERS = ("int8", "int16", "int32", "int64")
+_DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
 # Without "unsigned". A char or void pointer is often just bytes, and takes any array.
 _C_TYPES = {
     "float": "float32",
