@@ -76,6 +76,11 @@ class Terminated(KeyboardInterrupt):
 
 
 def os_failure(attempt: str, error: OSError) -> FileError:
+    if str(error.strerror).startswith("No usable temporary directory"):
+        return FileError(
+            f"cannot {attempt}: no temporary folder can be written to",
+            "Check TMPDIR, its free space, and the limit on the size of files (ulimit -f).",
+        )
     is_relative = not os.path.isabs(str(error.filename))
     if error.errno == errno.ENOENT and is_relative and working_folder_is_gone():
         return FileError(

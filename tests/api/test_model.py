@@ -1,6 +1,7 @@
 """`dlatool.load`, and the model that it gives."""
 
 import logging
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 import dlatool as library
 from tests.doubles.build import double_model, tensor
-from tests.support.commands import DIGITS
+from tests.support.commands import DIGITS, in_python
 from tests.support.networks import write_identity
 
 MODEL, CALIB = DIGITS / "digits.loadable", DIGITS / "digits.cache"
@@ -135,7 +136,7 @@ def test_every_run_of_a_shape_gives_its_own_values(
     [
         ({"typo": IMAGES}, 2, "no input named"),
         ({}, 2, "no data for 'image'"),
-        (None, 3, "Python objects"),
+        (None, 3, "is None"),
         ([[1], [1, 2]], 3, "not an array"),
         (IMAGES[:0], 3, "empty"),
         ("absent.npy", 3, "absent.npy"),
@@ -168,6 +169,19 @@ def test_blas_gets_its_threads_back():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
     assert threadpool_info() == before
+
+
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="it starts no thread by then")
+def test_it_works_after_the_main_thread_has_ended():
+    script = f"""
+    import threading, dlatool
+    def serve():
+        threading.main_thread().join()
+        with dlatool.load("{MODEL}", calib="{CALIB}", backend="cpu") as model:
+            print(len(model.run("{DIGITS}/images.npy")["digit"]))
+    threading.Thread(target=serve).start()
+    """
+    assert in_python(script).stdout == "200\n"
 
 
 class TestOnTheDla:

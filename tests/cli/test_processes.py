@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -188,3 +189,11 @@ def test_a_deleted_working_folder_is_named_where_it_matters(build_input, tmp_pat
     os.mkdir("gone")
     outcome = under(lose_the_folder, *(str(each).format(tmp_path) for each in command))
     outcome.failed(code, *["working folder has been deleted"] * bool(code))
+
+
+@pytest.mark.parametrize("command", [("test", "suite.yaml"), ("bench", MODEL, "--duration=1h")])
+def test_a_limit_on_processor_time_is_named(command):
+    Path("suite.yaml").write_text(FOR_EVER.replace("model: model", f"model: {MODEL}"))
+    limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (4, 4))
+    outcome = under(limit, *command, "--backend=cpu")
+    assert "ulimit -t" in outcome.failed(3).stderr + outcome.stdout

@@ -41,6 +41,7 @@ def shell(line):
     "line",
     [
         "echo before > log; dlatool {} /dev/stdout >> log; echo after >> log",
+        "echo before > log; dlatool {} log >> log; echo after >> log",
         "(echo before; dlatool {} /dev/stdout; echo after) > log",
         "(echo before; dlatool {} /dev/stdout; echo after) | cat > log",
         "(echo before; dlatool {} /dev/fd/3 3>&1 > /dev/null; echo after) > log",
@@ -57,6 +58,27 @@ def test_a_stream_is_written_in_its_place(build_input, command, start, line):
 def test_a_descriptor_that_is_closed_or_an_input():
     assert shell(f"dlatool {BENCH} --export-samples /dev/fd/3").returncode == 3
     assert shell(f"dlatool {BENCH} --export-samples /dev/stdout >> model").returncode == 2
+
+
+def test_a_case_can_write_to_stdout():
+    Path("suite.yaml").write_text(
+        HEAD + "- {name: a, bench: {iterations: 1, warmup: 0, export-samples: /dev/stdout}}"
+    )
+    assert shell("dlatool test suite.yaml").stdout.startswith(b"core,start_ms")
+
+
+def test_an_archive_on_a_descriptor_that_appends():
+    os.symlink("/dev/fd/5", "stream.npz")
+    shell("dlatool run model -i x.npy -o stream.npz 5>> y.npz")
+    assert np.load("y.npz")["x_out"].ravel().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("keys", ["top: 1", "bench: true"])
+def test_a_suite_spares_a_kernels_headers(dlatool, keys):
+    Path("k.cu").write_text('#include "k.h"')
+    Path("k.h").write_text("__global__ void k() {}")
+    Path("suite.yaml").write_text(f"version: 1\ncases: [{{name: a, model: k.cu, {keys}}}]")
+    dlatool("test", "suite.yaml", "--junit=k.h").failed(2, "overwrite")
 
 
 def test_a_named_pipe():

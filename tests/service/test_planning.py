@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.doubles.build import double_model, tensor
-from tests.support.commands import DIGITS, ROOT
+from tests.support.commands import DIGITS, DLATOOL, ROOT, environment
 from tests.support.networks import write_identity
 
 KERNEL = "model: k.cu, args: [out=int32:4]"
+INTO_A = "inputs: x.npy, output: a/y.npy"
 DIGITS_ON = f"model: {DIGITS}/digits.loadable, scale: 1, inputs:"
 
 
@@ -30,6 +32,9 @@ def files(own_folder):
         ("model: model, inputs: x.npy, core: 1", 4),
         ("model: model, inputs: x.npy, allocator: pool", 2),
         ("model: model, inputs: x.npy, dump-layers: x.npy/layers", 3),
+        ("model: model, inputs: x.npy, dump-layers: /proc/layers", 3),
+        (f"model: model, inputs: x.npy, output: a/{'b' * 300}/", 3),
+        ("model: model, inputs: x.npy, output: a/b/}, {name: b, model: model, " + INTO_A, 0),
         ("model: model, inputs: late-nan.npy, scale: 1", 3),
         ("model: model, inputs: late-overflow.npy", 3),
         ("model: model, inputs: x.npy, expect: late-nan.npy", 1),
@@ -47,7 +52,7 @@ def files(own_folder):
         (f"model: model, bench: {{baseline: {ROOT}/tests/stored/baseline-v1.json}}", 4),
         ("model: closed, backend: dla, bench: {samples: 2}", 2),
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_check_gives_the_runs_own_exit_code(dlatool, keys, code):
     for name, last in (("nan", np.nan), ("overflow", 999)):
@@ -86,6 +91,8 @@ def test_a_misfit_stands_only_if_cudla_agrees_with_the_file(board):
         double_model([real], [real], body=double_model([claimed], [claimed]))
     )
     board("run", "misread", "-i", "x.npy", "--expect", "x.npy").succeeded()
+    piped = ["bash", "-c", '"$@" -i <(cat x.npy)', "-", *DLATOOL, "run", "misread"]
+    subprocess.run(piped, env=environment(**board.settings()), check=True)
     np.save("long.npy", [1, 2, 3])
     for trouble in ({}, {"cores": 0}):
         board("run", "closed", "-i", "long.npy", **trouble).failed(3, "long.npy has the shape 3")
@@ -120,10 +127,12 @@ def test_a_backend_for_loadables_leaves_a_suites_kernel_alone(board):
         ("bench closed --iterations=1 --warmup=0", "--mean=1"),
         ("bench closed --iterations=1 --warmup=0", "--scale=1"),
         ("bench model --iterations=1 --warmup=0 --backend=cpu --layers", "--dla-clock=500"),
+        ("link k.cu -o k.ptx", "-L=."),
+        ("link k.cu -o k.fatbin", "--jump-table-density=0"),
         ("inspect-module k.cubin", "--layers"),
         ("inspect-module closed", "--nvdla-config=nv_small"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_an_idle_flag_is_named(board, command, flag):
     shutil.copy(DIGITS / "seven.png", ".")

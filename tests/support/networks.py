@@ -27,6 +27,7 @@ def write_identity(shape, dtype="int8", names=("x",), batch=1, path="model"):
 def run_buffers(loadable, arrays, backend="cpu", **target):
     """The output tensors, and their raw device buffers."""
     blueprint = blueprint_of(parse_model("model", loadable), Target(backend, **target))
+    blueprint.build()
     with open_runner([blueprint]) as runner:
         inputs, outputs = runner.ports
         runs = len(arrays[0]) // inputs[0].batch if arrays else 1

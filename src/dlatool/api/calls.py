@@ -48,7 +48,7 @@ def read_keywords(keywords: Mapping[str, Any], table: Sequence[Option]) -> Given
         if value is None:
             continue
         if option.value is None:
-            if value not in (True, False):
+            if isinstance(value, Iterable) or value not in (True, False):
                 raise UsageError(f"{name} is {value!r}", "Give True or False.")
             if value or option.has_opposite:
                 given[name] = bool(value)
@@ -64,6 +64,8 @@ def _written(value: Any, kind: Value) -> Written:
         return {str(name): _text(item, kind) for name, item in value.items()}
     if kind.is_path and hasattr(value, "shape"):
         return path_of(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [_written(item, kind) for item in value]
     return _text(value, kind)
@@ -74,6 +76,5 @@ def _text(value: object, kind: Value) -> str:
         return path_of(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return str(value)
-    # A float32's own text would not give its value back.
     number = str(value) if isinstance(value, numbers.Integral) else repr(float(value))
     return number + kind.unit

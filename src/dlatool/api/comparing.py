@@ -1,7 +1,7 @@
 """`compare`: one output against its reference, as `run --expect` judges it."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from dlatool.data.shapes import ShapeError
 from dlatool.errors import UsageError
 from dlatool.messages import quoted
 from dlatool.service.options.option import record
-from dlatool.service.options.running import TOLERANCES
+from dlatool.service.options.running import SCALE, TOLERANCES
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.placement import Array
 from dlatool.tensors.scales import GivenScale
@@ -32,7 +32,7 @@ def compare(
     output: ArrayLike | Mapping[str, ArrayLike],
     reference: Samples | Mapping[str, Samples],
     *,
-    scale: float | None = None,
+    scale: keywords.Scales | None = None,
     **tolerances: Unpack[keywords.Tolerances],
 ) -> Comparison:
     """Judge an output against an array or a file. The result has `passed`, figures and `hints`.
@@ -40,12 +40,13 @@ def compare(
     `output` is an array, or what `Model.run` gave for a model with one output. With the `scale`
     of an integer output, errors are also given in steps, and a reference may be in steps.
     """
-    limits = record(Tolerances, read_keywords(tolerances, TOLERANCES))
+    options = read_keywords({**tolerances, "scale": scale}, (*TOLERANCES, SCALE))
+    limits = record(Tolerances, options)
     name, given = _only(output, "output") if isinstance(output, Mapping) else ("output", output)
     values = HeldArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
     if isinstance(reference, Mapping):
         reference = reference[name] if name in reference else _only(reference, "reference")[1]
-    judged = _as_output(name, values, scale)
+    judged = _as_output(name, values, options.get("scale", ()))
     with explaining, contextlib.ExitStack() as stack:
         source = source_of(reference, name, "the reference", stack)
         try:
@@ -63,10 +64,10 @@ def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
     return next(iter(arrays.items()))
 
 
-def _as_output(name: str, values: Array, scale: float | None) -> Output:
-    if scale is None:
+def _as_output(name: str, values: Array, scales: Sequence[GivenScale]) -> Output:
+    step = next((each.value for each in scales if each.name in (None, name)), None)
+    if step is None:
         return Output(name, values, values.dtype.name)
-    step = GivenScale.parse(repr(float(scale))).value
     if values.dtype.kind != "f":
         return Output(name, dequantised(values, step), values.dtype.name, step)
     fits_int8 = bool((np.abs(values / step + 0.5) < 128).all())

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, SupportsFloat, TypedDict
 
 if sys.version_info >= (3, 11):
     from typing import Unpack as Unpack
@@ -13,14 +13,15 @@ else:
 Path = str | os.PathLike[str]
 NamedPaths = Path | Sequence[Path] | Mapping[str, Path]
 Texts = str | Sequence[str]
-Numbers = float | Sequence[float]
+Numbers = SupportsFloat | Iterable[SupportsFloat]
+Scales = SupportsFloat | Mapping[str, SupportsFloat] | Texts
 Seconds = float | str  # text is read as on the command line, as in "5ms"
 Share = float | str
 
 
 class _Conversion(TypedDict, total=False):
     calib: Path | None
-    scale: float | Mapping[str, float] | Texts | None
+    scale: Scales | None
     layout: Literal["nchw", "nhwc"] | None
     mean: Numbers | None
     std: Numbers | None

@@ -1,7 +1,6 @@
 """`load`, and the model that it gives."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import TracebackType
@@ -21,7 +20,7 @@ from dlatool.runtime.workloads import Workload, stream, warn_of_raw_outputs
 from dlatool.service.options.running import BACKEND, CONVERSION, CORE
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import workload_of
-from dlatool.service.planning.plan import Plan, check_present
+from dlatool.service.planning.plan import Plan
 from dlatool.service.planning.subject import Subject
 from dlatool.tensors.names import find_name, unknown_name
 from dlatool.tensors.placement import Array
@@ -57,9 +56,8 @@ class Model:
         if blueprint.own_inputs is not None:
             raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
         self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
-        check_present(subject.reads)
         calib, scales = self._options.calib, self._options.scale
-        plan = Plan(blueprint, lambda ports: resolve_scales(ports, calib, scales))
+        plan = Plan(blueprint, subject.reads, lambda ports: resolve_scales(ports, calib, scales))
         with contextlib.ExitStack() as stack:
             # Locked only while it works, or a benchmark would wait for every model that is loaded.
             turn = ANY_TIME
@@ -115,8 +113,8 @@ class Model:
 
         It therefore takes one item more than it has given results for.
         """
-        if isinstance(batches, str | os.PathLike | Mapping):
-            raise UsageError("`map` takes several inputs, and this is one", "Use `run`, or a list.")
+        if isinstance(batches, str | Mapping) or not isinstance(batches, Iterable):
+            raise UsageError("`map` takes an iterable of inputs", "Give a list, or use `run`.")
         return stream(self._runner, self._workloads(batches))
 
     def _workloads(self, batches: Iterable[Inputs]) -> Iterator[Workload]:

@@ -30,6 +30,12 @@ def source_of(samples: Samples, name: str, label: str, stack: contextlib.ExitSta
 
 def array_of(values: ArrayLike, label: str) -> Array:
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except (TypeError, ValueError) as error:
         raise FileError(f"{label} is not an array: {error}", "Give a NumPy array.") from error
+    if array.dtype.kind in "OUS":
+        raise FileError(
+            f"{label} is {'None' if values is None else f'a {type(values).__name__}'}, not numbers",
+            "Give an array or one path. For several, use `map`.",
+        )
+    return array

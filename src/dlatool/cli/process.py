@@ -57,7 +57,8 @@ def _keep_stdout_clean() -> None:
     os.dup2(2, 1)
     streams.record_move(1, private)
     if sys.stdout is not None:
-        sys.stdout = os.fdopen(private, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+        encoding, errors = sys.stdout.encoding, sys.stdout.errors
+        sys.stdout = os.fdopen(private, "w", encoding=encoding, errors=errors, closefd=False)
 
 
 def _exit_at_once(exit_code: int) -> NoReturn:

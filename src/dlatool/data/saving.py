@@ -39,7 +39,8 @@ class Destination:
         if not self._is_archive and not path.lower().endswith(".npy"):
             raise UsageError(
                 f"cannot tell what to write to {path}",
-                "End it with .npy for one array, .npz for several, or / for a folder.",
+                "End it with .npy for one array or .npz for several. For a folder, make it first "
+                "or end it with /.",
             )
         if not self._is_archive and names is not None and len(names) != 1:
             raise UsageError(

@@ -23,13 +23,13 @@ class Footprint(NamedTuple):
     def under(self, folder: str) -> "Footprint":
         return Footprint(*([os.path.join(folder, path) for path in paths] for paths in self))
 
-    def check(self) -> None:
+    def check(self, made_earlier: Sequence[str] = ()) -> None:
         self.check_apart()
         for folder in self.folders:
             check_writable_folder(folder)
-        to_be_made = {os.path.normpath(each) for each in self.folders if not os.path.isdir(each)}
+        missing = {part for each in (*self.folders, *made_earlier) for part in _missing_parts(each)}
         for path in self.writes:
-            if os.path.normpath(os.path.dirname(path)) not in to_be_made:
+            if os.path.normpath(os.path.dirname(path)) not in missing:
                 check_writable(path)
 
     def check_apart(self) -> None:
@@ -46,7 +46,7 @@ class Footprint(NamedTuple):
                 )
             written[place] = path
         for folder in self.folders:
-            for part in _with_parents(folder):
+            for part in _missing_parts(folder):
                 if output := written.get(_place_of(part)):
                     raise UsageError(
                         f"the output {output} is in the way of the folder {folder}",
@@ -81,7 +81,8 @@ def _place_of(path: str) -> object:
         return os.path.realpath(path)
 
 
-def _with_parents(folder: str) -> Iterator[str]:
+def _missing_parts(folder: str) -> Iterator[str]:
+    """The folder and its parents, as far as they do not exist yet."""
     path = os.path.normpath(folder)
     while path and not os.path.isdir(path):
         yield path

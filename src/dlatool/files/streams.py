@@ -1,5 +1,6 @@
 """Paths that stand for a stream, such as /dev/stdout or a named pipe, and not for a file."""
 
+import contextlib
 import os
 import re
 
@@ -16,13 +17,23 @@ def record_move(descriptor: int, to: int) -> None:
 
 def is_stream(path: str) -> bool:
     is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    return is_special or _descriptor_link(path) is not None
+    return is_special or _descriptor_link(path) is not None or _as_log(path) is not None
 
 
 def own_descriptor(path: str) -> int | None:
     """The descriptor of this process that the path names, if any."""
     process, number = _descriptor_link(path) or (None, 0)
-    return _moved.get(number, number) if process == os.getpid() else None
+    return _moved.get(number, number) if process == os.getpid() else _as_log(path)
+
+
+def _as_log(path: str) -> int | None:
+    """stdout or stderr, if it is adding to that very file. Replacing it would lose the log."""
+    for descriptor in (_moved.get(1, 1), 2):
+        with contextlib.suppress(OSError):
+            status = os.fstat(descriptor)
+            if status.st_size and os.path.samestat(status, os.stat(path)):
+                return descriptor
+    return None
 
 
 def _descriptor_link(path: str) -> tuple[int, int] | None:

@@ -2,17 +2,20 @@
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from dlatool.errors import OS_HINTS, FileError, reporting
+from dlatool.errors import OS_HINTS, FileError, about, reporting
 from dlatool.files import streams
+from dlatool.files.reading import scratch_file
 
 DRAFT_PREFIX = ".dlatool-"
 _OWN_DESCRIPTORS = "/proc/self/fd"
 _ANY_WRITE_BIT = 0o222
+_LONGEST_NAME = 255
 
 
 def check_writable(path: str) -> None:
@@ -37,9 +40,14 @@ def check_writable_folder(path: str) -> None:
     """Refuse a folder that can be neither used nor made."""
     with reporting("write", path):
         existing = os.path.abspath(path)
+        if max(len(os.fsencode(part)) for part in existing.split("/")) > _LONGEST_NAME:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     while not os.path.lexists(existing):
         existing = os.path.dirname(existing)
     _check_folder(existing, path)
+    # Permissions do not tell of /proc and its like, so try it.
+    with about(path), scratch_file(existing):
+        pass
 
 
 def make_folder(path: str) -> None:
@@ -59,14 +67,24 @@ def writing(path: str) -> Iterator[BinaryIO]:
         if (descriptor := streams.own_descriptor(path)) is not None:
             # Opened again by name, it would lose its place among what else is written to it.
             # A reader such as `head` may stop early, which does not change the job's outcome.
-            with contextlib.suppress(BrokenPipeError), open(os.dup(descriptor), "wb") as stream:
+            with contextlib.suppress(BrokenPipeError), _as_stream(os.dup(descriptor)) as stream:
                 yield stream
         elif streams.is_stream(path):
-            with open(path, "ab") as stream:
+            with _as_stream(path) as stream:
                 yield stream
         else:
             with _draft_of(os.path.realpath(path)) as draft:
                 yield draft
+
+
+class _Unseekable(io.FileIO):
+    def seekable(self) -> bool:
+        """zipfile would go back to fill in sizes, which an appending descriptor ignores."""
+        return False
+
+
+def _as_stream(target: int | str) -> BinaryIO:
+    return io.BufferedWriter(_Unseekable(target, "ab"))
 
 
 @contextlib.contextmanager

@@ -16,6 +16,8 @@ from dlatool.process import interrupts, libc, ownership
 from dlatool.process.children import Outcome, run_forked
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve()"
+# Anything can be printed as an interpreter starts.
+_ANSWER = b"\0dlatool answers\0"
 
 
 def run_isolated(
@@ -46,12 +48,12 @@ def run_all_isolated(
             answer, printed = server.communicate(order)
         finally:
             server.terminate()
-    if not answer:
+    if _ANSWER not in answer:
         raise DlatoolError(
             f"cannot run {sys.executable}: {printed.decode(errors='replace').strip()}",
             "sys.executable must be a Python that can import dlatool.",
         )
-    outcomes: list[Outcome] | DlatoolError = pickle.loads(answer)
+    outcomes: list[Outcome] | DlatoolError = pickle.loads(answer.partition(_ANSWER)[2])
     if isinstance(outcomes, DlatoolError):
         raise outcomes
     return outcomes
@@ -69,6 +71,6 @@ def serve() -> None:
             answer = run_forked(*arguments)
     except BaseException as raised:
         answer = explain(raised)
-    pickle.dump(answer, sys.stdout.buffer)
+    sys.stdout.buffer.write(_ANSWER + pickle.dumps(answer))
     sys.stdout.flush()
     os._exit(0)

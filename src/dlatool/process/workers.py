@@ -5,6 +5,8 @@ holds it to its deadline. Signals reach the caller too, so none comes between ta
 recording its release.
 """
 
+import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -87,6 +89,7 @@ class Worker:
         self._deadline: tuple[float, DeviceError] | None = None
         self._refusal: DlatoolError | None = None  # why it takes no more work
         self._is_lost = False
+        self._serving_in: int | None = os.getpid()
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         ownership.forbid_forks()
         self._thread = threading.Thread(target=self._serve, name="dlatool", daemon=True)
@@ -102,7 +105,7 @@ class Worker:
             release = self.submit(self._release)
             self._jobs.put(None)
             try:
-                self._await_release(release, isinstance(in_flight, KeyboardInterrupt))
+                self._await_release(release, in_flight)
             except DlatoolError:
                 if not has_failed:
                     raise
@@ -132,7 +135,8 @@ class Worker:
         deadline = self._deadline
         if deadline and deadline[0] < moment:
             self._give_up(deadline[1])
-        if self._thread.is_alive() and not self._is_lost:
+        # Not Thread.is_alive, which Ctrl-C can catch half way and leave wrong for good.
+        if os.getpid() == self._serving_in and not self._is_lost:
             return None
         return self._refusal or UsageError("another process loaded the model", "Load it anew.")
 
@@ -149,11 +153,19 @@ class Worker:
         self.resources.defer(self.before_release)
         self.resources.release()
 
-    def _await_release(self, release: Job[None], is_interrupted: bool) -> None:
+    def _await_release(self, release: Job[None], in_flight: BaseException | None) -> None:
         """A lost thread keeps its resources until the driver returns, since it may yet use them."""
-        started = time.monotonic()
+        patience = (
+            _SECONDS_TO_END_WHEN_INTERRUPTED
+            if isinstance(in_flight, KeyboardInterrupt)
+            else math.inf
+        )
+        if in_flight and ownership.has_stuck_thread():
+            # The driver that holds one worker likely holds the rest, and there can be dozens.
+            patience = _SECONDS_BETWEEN_LOOKS
+        give_up = time.monotonic() + patience
         while not self._is_lost and not release.wait_briefly():
-            if is_interrupted and time.monotonic() - started > _SECONDS_TO_END_WHEN_INTERRUPTED:
+            if time.monotonic() > give_up:
                 self._give_up(driver_limit(None, "ending its work").error)
         if not self._is_lost:
             self._thread.join()
@@ -162,6 +174,7 @@ class Worker:
     def _serve(self) -> None:
         while job := self._jobs.get():
             job.do()
+        self._serving_in = None
 
 
 def ask_driver(timeout: float | None, activity: str, question: Callable[[], _Result]) -> _Result:

@@ -1,7 +1,6 @@
 """A data set for each input, quantised and packed into device buffers a few runs at a time."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from dlatool.data.shapes import Preprocessing, Wanted
 from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError, UnavailableError
 from dlatool.formats import detect
+from dlatool.process.threads import in_parallel
 from dlatool.tensors.conversion import InputConverter
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Buffers
@@ -75,11 +75,7 @@ class Feed:
             converted = converter.convert(samples[run * batch : (run + step) * batch])
             pack(self.tensor, converted, buffers[run : run + step])
 
-        if len(buffers) <= step:
-            pack_from(0)
-            return
-        with ThreadPoolExecutor(_PACKING_THREADS) as pool:
-            list(pool.map(pack_from, range(0, len(buffers), step)))
+        in_parallel(pack_from, range(0, len(buffers), step), _PACKING_THREADS)
 
     def report(self) -> None:
         if self._converter:

@@ -201,9 +201,7 @@ class Runner:
 
 @contextlib.contextmanager
 def open_runner(blueprints: Sequence[Blueprint], turn: Turn = ANY_TIME) -> Iterator[Runner]:
-    """`turn` is held while it loads, and during each batch of `map`."""
-    for blueprint in blueprints:
-        blueprint.build()
+    """For blueprints that are built. `turn` is held while it loads, and during each batch."""
     timeout = blueprints[0].timeout
     with Worker(timeout) as worker:
         with turn:

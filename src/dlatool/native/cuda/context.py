@@ -171,13 +171,8 @@ class PoolAllocator:
         self._stream = stream
         self._pool = self._call("cuDeviceGetDefaultMemPool", context.device)
         # By default a pool gives its memory back at every wait, which defeats its purpose.
-        keep_everything = ctypes.c_uint64(2**64 - 1)
-        self._call(
-            "cuMemPoolSetAttribute",
-            self._pool,
-            _RELEASE_THRESHOLD,
-            ctypes.addressof(keep_everything),
-        )
+        self._keep_up_to(2**64 - 1)
+        resources.defer(self._keep_up_to, 0)
         resources.defer(self._call, "cuMemPoolTrimTo", self._pool, 0)
         resources.defer(stream.synchronise)
 
@@ -187,6 +182,10 @@ class PoolAllocator:
 
     def free(self, pointer: int) -> None:
         self._call("cuMemFreeAsync", pointer, self._stream.handle)
+
+    def _keep_up_to(self, size: int) -> None:
+        value = ctypes.c_uint64(size)
+        self._call("cuMemPoolSetAttribute", self._pool, _RELEASE_THRESHOLD, ctypes.addressof(value))
 
 
 def open_device(

@@ -9,7 +9,7 @@ from dlatool.errors import DlatoolError
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit
 from dlatool.runtime.feeds import RawBuffer
-from dlatool.runtime.queues import Queue
+from dlatool.runtime.queues import CudaQueue, Queue
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
 
@@ -102,10 +102,10 @@ class Blueprint(ABC):
     def ports(self) -> Ports: ...
 
     @abstractmethod
-    def open_queue(self, resources: Resources) -> Queue: ...
-
-    @abstractmethod
     def open(self, queue: Any, resources: Resources) -> Stage: ...
+
+    def open_queue(self, resources: Resources) -> Queue:
+        return CudaQueue(self.target.device, self.target.allocator, resources)
 
     def build(self) -> None:
         """Compile for the device. That has no deadline, so it is not done on a runner's thread."""

@@ -19,8 +19,9 @@ from dlatool.service.options.running import INPUTS
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
-from dlatool.service.planning.plan import Plan, check_present, paths_of
+from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
 from dlatool.service.planning.subject import Subject
+from dlatool.tensors.names import NamedFile
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports, Tensor
@@ -38,12 +39,14 @@ class BenchRequest:
     save_baseline: str | None = None
     export_samples: str | None = None
 
-    def footprint(self, blueprint: Blueprint | None = None) -> Footprint:
-        reads = paths_of(self.subject.reads) + (blueprint.headers if blueprint else [])
-        return Footprint(
-            [*reads, *filter(None, [self.gates.baseline])],
-            [path for path in (self.save_baseline, self.export_samples) if path],
-        )
+    @property
+    def reads(self) -> list[NamedFile]:
+        baselines = [NamedFile(self.gates.baseline, ())] if self.gates.baseline else []
+        return [*self.subject.reads, *baselines]
+
+    def footprint(self, blueprint: Blueprint | None = None, _: Ports | None = None) -> Footprint:
+        writes = [path for path in (self.save_baseline, self.export_samples) if path]
+        return Footprint(paths_of(self.reads) + (blueprint.headers if blueprint else []), writes)
 
 
 def bench_request(model: str, given: Given) -> BenchRequest:
@@ -68,19 +71,18 @@ class Load:
 
 
 def plan_bench(
-    request: BenchRequest, for_any_board: bool = False
+    request: BenchRequest, rehearsal: Rehearsal | None = None
 ) -> tuple[Plan[Load], Baseline | None, Sysroot]:
     request.gates.check()
-    blueprint = choose_blueprint(request.subject, request.timing.in_flight, for_any_board)
-    request.footprint(blueprint).check()
-    check_present(request.subject.reads)
+    blueprint = choose_blueprint(request.subject, request.timing.in_flight, bool(rehearsal))
+    request.footprint(blueprint).check(rehearsal.folders if rehearsal else ())
     baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None
-    plan = Plan(blueprint, partial(_load_for, request, blueprint, baseline))
+    plan = Plan(blueprint, request.reads, partial(_load_for, request, blueprint, baseline))
     return plan, baseline, Sysroot(request.sysroot)
 
 
-def rehearse_bench(request: BenchRequest) -> None:
-    plan_bench(request, for_any_board=True)[0].without_device()
+def rehearse_bench(request: BenchRequest, rehearsal: Rehearsal) -> None:
+    plan_bench(request, rehearsal)[0].without_device()
 
 
 def _load_for(

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, cast
 
 from dlatool import messages
 from dlatool.errors import FileError, LinkError, UnavailableError
@@ -17,6 +18,8 @@ from dlatool.linker.units import Code, units_of, unpacked
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.reports import optional
 from dlatool.service.kernels import KernelFacts, kernel_facts
+
+Kind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "archive"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class Violation:
 @dataclass(frozen=True, slots=True)
 class DeviceCodeReport:
     path: str
-    kind: str
+    kind: Kind
     size_bytes: int
     sha256: str
     arch: str | None  # several are joined by commas
@@ -86,7 +89,7 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
     violations = _violations(path, kernels, limits) if limits else None
     return DeviceCodeReport(
         path=path,
-        kind=given.kind,
+        kind=cast(Kind, given.kind),
         size_bytes=len(data),
         sha256=hashlib.sha256(data).hexdigest(),
         arch=",".join(dict.fromkeys(member.arch for member in members if member.arch)) or None,

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class TaskFacts:
 @dataclass(frozen=True, slots=True)
 class LoadableReport:
     path: str
-    kind: str
+    kind: Literal["loadable"]
     size_bytes: int
     sha256: str
     described_by: str  # "file", or "cudla" where the file could not be read

@@ -82,6 +82,7 @@ def link(request: LinkRequest) -> Linking:
             f"a macro names a header of {name}; the depfile may lack it"
             for name in sorted(job.computes_headers)
         ]
+    _warn_of_idle_options(request, job, result)
     for note in result.notes:
         messages.note(note)
     for warning in warnings:
@@ -140,6 +141,22 @@ def _settled_options(request: LinkRequest) -> LinkOptions:
     if emit == "ptx" and request.options.lto is False:
         raise UsageError("PTX can be written only by an LTO link", "Remove --no-lto.")
     return request.options._replace(archs=archs, emit=emit)
+
+
+def _warn_of_idle_options(request: LinkRequest, job: Job, result: LinkResult) -> None:
+    """These are not for --werror, since Makefiles give one set of flags to every step."""
+    options = request.options
+    needs = [
+        ("-I", options.include, job.source_keys, "no input is CUDA source"),
+        ("-D", options.define, job.source_keys, "no input is CUDA source"),
+        ("--std", options.std, job.source_keys, "no input is CUDA source"),
+        ("-L", request.library_folders, request.libraries, "there is no -l"),
+        ("-Xnvvm", options.nvvm_options, result.lto, "there is no LTO"),
+        ("--jump-table-density", options.jump_table_density, result.lto, "there is no LTO"),
+    ]
+    for flag, value, needed, reason in needs:
+        if value not in (None, ()) and not needed:
+            messages.warn(f"{flag} has no effect: {reason}")
 
 
 def _write(output: str, rules: str | None, result: LinkResult, dependencies: list[str]) -> None:

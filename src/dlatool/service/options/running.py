@@ -15,6 +15,12 @@ NVDLA_CONFIGS = (
 BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
 
 CALIB = Option("--calib", FILE, "Take int8 scales from this calibration cache.")
+SCALE = Option(
+    "--scale",
+    values.SCALE,
+    "An int8 tensor's scale; without NAME, the input's. Wins over --calib.",
+    many=True,
+)
 NVDLA_CONFIG = Option(
     "--nvdla-config",
     choice(*NVDLA_CONFIGS)._replace(placeholder="NAME"),
@@ -35,12 +41,7 @@ MEMORY = Option("--memory", None, "Measure the GPU's copies, allocations and lau
 
 CONVERSION = (
     CALIB,
-    Option(
-        "--scale",
-        values.SCALE,
-        "An int8 tensor's scale; without NAME, the input's. Wins over --calib.",
-        many=True,
-    ),
+    SCALE,
     Option(
         "--layout",
         choice("nchw", "nhwc", any_case=True),

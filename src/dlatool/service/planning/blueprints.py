@@ -44,6 +44,8 @@ def choose_blueprint(subject: Subject, sharers: int = 1, for_any_board: bool = F
     for name, reason in _REFUSED[backend].items():
         subject.refuse([name], reason)
     subject.warn_of(_IDLE[backend], f"it runs on the {backend} backend")
+    if where.core == ALL_CORES and backend != "dla":
+        subject.warn_of(["core"], "an emulator has one core")
     core, every_layer = 0 if where.core == ALL_CORES else where.core, "dump_layers" in subject.given
     settled = {"backend": backend, "core": core, "every_layer": every_layer, "sharers": sharers}
     return blueprint_of(model, record(Target, asdict(where), **settled))

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from dlatool.errors import DlatoolError, reporting
+from dlatool.files.streams import is_stream
 from dlatool.runtime.runner import ANY_TIME, Runner, Turn, open_runner
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.tensors.names import NamedFile
@@ -14,16 +15,31 @@ from dlatool.tensors.ports import Ports
 _Fit = TypeVar("_Fit")
 
 
+class Rehearsal(NamedTuple):
+    """For a plan that is only checked, and perhaps on another machine than is to run it."""
+
+    folders: Sequence[str]  # that earlier work would have made by then
+
+
 class Plan(Generic[_Fit]):
-    """`fit` opens and checks the command's files for a model with the given ports.
+    """`fit` opens and checks the files in `reads`, for a model with the given ports.
 
     On a DLA a misfit stands only once cuDLA has given the same ports, or could not be asked.
     """
 
-    def __init__(self, blueprint: Blueprint, fit: Callable[[Ports], _Fit]) -> None:
+    def __init__(
+        self, blueprint: Blueprint, reads: Sequence[NamedFile], fit: Callable[[Ports], _Fit]
+    ) -> None:
         self.blueprint, self._fit = blueprint, fit
         self._ports: Ports | None = None
         self._misfit: DlatoolError | None = None
+        for named in reads:
+            if not any(map(os.path.exists, named.paths)):
+                with reporting("read", named.paths[-1]):
+                    os.stat(named.paths[-1])
+        # A pipe can be read just once, so it waits for the last word.
+        if blueprint.is_provisional and any(map(is_stream, paths_of(reads))):
+            return
         try:
             self._ports = blueprint.ports()
             self._fitted = fit(self._ports)
@@ -33,32 +49,27 @@ class Plan(Generic[_Fit]):
             self._misfit = misfit
 
     def without_device(self) -> _Fit:
-        if self._misfit:
-            raise self._misfit
+        fitted = self._for(self.blueprint.ports())
         self.blueprint.verify()
-        return self._fitted
+        return fitted
 
     def open(self, stack: contextlib.ExitStack, turn: Turn = ANY_TIME) -> tuple[Runner, _Fit]:
+        self.blueprint.build()
         try:
             runner = stack.enter_context(open_runner([self.blueprint], turn))
         except DlatoolError:
             if self._misfit and self._ports:
                 raise self._misfit from None
             raise
-        if runner.ports != self._ports:
-            return runner, self._fit(runner.ports)
+        return runner, self._for(runner.ports)
+
+    def _for(self, ports: Ports) -> _Fit:
+        if ports != self._ports:
+            return self._fit(ports)
         if self._misfit:
             raise self._misfit
-        return runner, self._fitted
+        return self._fitted
 
 
 def paths_of(reads: Iterable[NamedFile]) -> list[str]:
     return [path for named in reads for path in named.paths]
-
-
-def check_present(reads: Iterable[NamedFile]) -> None:
-    """Without opening them, which would use up a pipe."""
-    for named in reads:
-        if not any(map(os.path.exists, named.paths)):
-            with reporting("read", named.paths[-1]):
-                os.stat(named.paths[-1])

@@ -1,6 +1,7 @@
 """A request to run, and all that can be done with it before a device is touched."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,14 +10,13 @@ from dlatool.checks.compare import Comparison
 from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.references import Planned
 from dlatool.data.saving import Destination, folder_footprint
-from dlatool.errors import DlatoolError
 from dlatool.files.footprint import Footprint
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
 from dlatool.service.options.option import Given, record
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
-from dlatool.service.planning.plan import Plan, check_present, paths_of
+from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
 from dlatool.service.planning.subject import Subject
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import Ports
@@ -63,22 +63,20 @@ class RunFiles:
 
 
 def plan_run(
-    request: RunRequest, stack: contextlib.ExitStack, for_any_board: bool = False
+    request: RunRequest, stack: contextlib.ExitStack, rehearsal: Rehearsal | None = None
 ) -> Plan[RunFiles]:
-    blueprint = choose_blueprint(request.subject, for_any_board=for_any_board)
-    ports = None
-    # If the file does not tell them, that is for the plan to judge.
-    with contextlib.suppress(DlatoolError):
-        ports = blueprint.ports()
-    request.footprint(blueprint, ports).check()
-    check_present(request.reads)
-    return Plan(blueprint, partial(_open_files, request, blueprint, stack))
+    blueprint = choose_blueprint(request.subject, for_any_board=bool(rehearsal))
+    made = rehearsal.folders if rehearsal else ()
+    request.footprint(blueprint, None if blueprint.is_provisional else blueprint.ports()).check(
+        made
+    )
+    return Plan(blueprint, request.reads, partial(_open_files, request, blueprint, made, stack))
 
 
-def rehearse_run(request: RunRequest) -> list[Comparison]:
+def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
     """The plan, with every sample read and packed. It returns the comparisons that must fail."""
     with contextlib.ExitStack() as stack:
-        files = plan_run(request, stack, for_any_board=True).without_device()
+        files = plan_run(request, stack, rehearsal).without_device()
         run_bytes = sum(feed.tensor.size_bytes for feed in files.workload.feeds)
         for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes)):
             pass
@@ -86,13 +84,17 @@ def rehearse_run(request: RunRequest) -> list[Comparison]:
 
 
 def _open_files(
-    request: RunRequest, blueprint: Blueprint, stack: contextlib.ExitStack, ports: Ports
+    request: RunRequest,
+    blueprint: Blueprint,
+    made: Sequence[str],
+    stack: contextlib.ExitStack,
+    ports: Ports,
 ) -> RunFiles:
     workload = open_workload(request.subject, blueprint, ports, stack)
     planned = {each.name: Planned(*workload.stored_as(each), each) for each in ports.outputs}
     images = next((feed.image_paths for feed in workload.feeds if feed.image_paths), [])
     checker = Checker(request.checks, planned, images, stack)
-    request.footprint(blueprint, ports).check()
+    request.footprint(blueprint, ports).check(made)
     workload.check_memory()
     warn_of_raw_outputs(ports.outputs)
     return RunFiles(workload, checker, Destination(request.output, list(planned)))

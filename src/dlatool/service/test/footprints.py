@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+from dataclasses import replace
 from functools import partial
 
 from dlatool.errors import DlatoolError
 from dlatool.files.footprint import Footprint
 from dlatool.process.isolated import run_isolated
+from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.plan import paths_of
+from dlatool.service.planning.subject import BackendOptions
 from dlatool.service.run.plan import RunRequest
 from dlatool.service.test.reading import Suite
 
@@ -24,18 +27,21 @@ def footprint_of(suite: Suite) -> Footprint:
 
 def _in_its_folder(suite: Suite) -> Footprint:
     os.chdir(suite.folder)
-    runs = [_of_run(case.run) for case in suite.cases if case.run]
-    return Footprint().joined(
-        *runs, *(case.bench.footprint() for case in suite.cases if case.bench)
-    )
+    requests = [each for case in suite.cases for each in (case.run, case.bench) if each]
+    return Footprint().joined(*map(_of_request, requests))
 
 
-def _of_run(request: RunRequest) -> Footprint:
+def _of_request(request: RunRequest | BenchRequest) -> Footprint:
     """As much as can be known. What is wrong with a case is for that case to report."""
     footprint = Footprint(paths_of(request.reads))
     with contextlib.suppress(DlatoolError):
         footprint = request.footprint()
-        if footprint.folders:
-            blueprint = choose_blueprint(request.subject, for_any_board=True)
-            footprint = request.footprint(blueprint, blueprint.ports())
+    # Only the model tells which files go into a folder, and only a source has headers.
+    if footprint.folders or request.subject.model.endswith(".cu"):
+        # Any backend that takes the case will do. Finding its own would load a library.
+        for backend in ("dla", "gpu"):
+            subject = replace(request.subject, where=BackendOptions(default_backend=backend))
+            with contextlib.suppress(DlatoolError):
+                blueprint = choose_blueprint(subject)
+                return request.footprint(blueprint, blueprint.ports())
     return footprint

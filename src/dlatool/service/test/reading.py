@@ -1,7 +1,7 @@
 """From a suite file to requests for `run` and `bench`, through those commands' own options."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,16 @@ class Case:
     name: str
     run: RunRequest | None
     bench: BenchRequest | None
+
+    @property
+    def folders(self) -> Sequence[str]:
+        """That it makes, if it succeeds."""
+        paths = (
+            (self.run.output, self.run.dump_layers and f"{self.run.dump_layers}/")
+            if self.run
+            else ()
+        )
+        return [path for path in paths if path and path.endswith("/")]
 
 
 @dataclass(frozen=True, slots=True)

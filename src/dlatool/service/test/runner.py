@@ -24,6 +24,7 @@ from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.bench import bench
 from dlatool.service.bench.plan import rehearse_bench
 from dlatool.service.info.gather import InfoRequest, info
+from dlatool.service.planning.plan import Rehearsal
 from dlatool.service.run.plan import rehearse_run
 from dlatool.service.run.run import run
 from dlatool.service.test.footprints import footprint_of
@@ -64,8 +65,11 @@ def run_suite(request: SuiteRequest) -> SuiteReport:
     results: list[CaseResult] = []
     try:
         _check_requirements(suite, request)
+        made: list[str] = []
         for number, case in enumerate(cases, 1):
-            results.append(_isolated(case, suite.folder, request))
+            rehearsal = Rehearsal(made) if request.check else None
+            results.append(_isolated(case, suite.folder, request, rehearsal))
+            made += case.folders if not results[-1].exit_code else ()
             messages.tell(f"[{number}/{len(cases)}] {case.name}: {results[-1].status}")
     except (KeyboardInterrupt, DlatoolError) as raised:
         results += [
@@ -126,13 +130,13 @@ def _check_requirements(suite: Suite, request: SuiteRequest) -> None:
         )
 
 
-def _isolated(case: Case, folder: str, request: SuiteRequest) -> CaseResult:
+def _isolated(
+    case: Case, folder: str, request: SuiteRequest, rehearsal: Rehearsal | None
+) -> CaseResult:
     if case.bench and request.sysroot:
         case = replace(case, bench=replace(case.bench, sysroot=os.path.abspath(request.sysroot)))
     started = time.monotonic()
-    outcome = run_isolated(
-        partial(_in_child, case, folder, request.check), grace=_SECONDS_TO_CLEAN_UP
-    )
+    outcome = run_isolated(partial(_in_child, case, folder, rehearsal), grace=_SECONDS_TO_CLEAN_UP)
     result: CaseResult = outcome.value
     if result is None:
         died = DeviceError(
@@ -143,25 +147,25 @@ def _isolated(case: Case, folder: str, request: SuiteRequest) -> CaseResult:
     return replace(result, duration_s=time.monotonic() - started, log=log)
 
 
-def _rehearsed(case: Case) -> CaseResult:
-    misfits = rehearse_run(case.run) if case.run else []
+def _rehearsed(case: Case, rehearsal: Rehearsal) -> CaseResult:
+    misfits = rehearse_run(case.run, rehearsal) if case.run else []
     if case.bench:
-        rehearse_bench(case.bench)
+        rehearse_bench(case.bench, rehearsal)
     if misfits:
         message = "\n".join(line for misfit in misfits for line in misfit.explanation())
         return CaseResult(case.name, "error", EXIT_CHECK_FAILED, message, "Correct the reference.")
     return CaseResult(case.name, "valid")
 
 
-def _in_child(case: Case, folder: str, only_check: bool) -> CaseResult:
+def _in_child(case: Case, folder: str, rehearsal: Rehearsal | None) -> CaseResult:
     # A case's paths are relative to the suite. The user's own, in the environment, are not.
     for name in _PATH_VARIABLES:
         if os.environ.get(name):
             os.environ[name] = os.path.abspath(os.environ[name])
     with reporting("enter", folder):
         os.chdir(folder)
-    if only_check:
-        return _rehearsed(case)
+    if rehearsal:
+        return _rehearsed(case, rehearsal)
     ran = run(case.run) if case.run else None
     try:
         return CaseResult.of_reports(case.name, ran, bench(case.bench) if case.bench else None)

@@ -6,7 +6,6 @@ import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from dlatool.errors import DeviceError
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.nvdla.steps import Value
 from dlatool.process.resources import Resources
+from dlatool.process.threads import in_parallel
 from dlatool.process.workers import Limit
 from dlatool.runtime.model import Model
 from dlatool.runtime.queues import HostQueue
@@ -43,7 +43,7 @@ class CpuBlueprint(EmulatorBlueprint):
         return HostQueue()
 
     def open(self, queue: HostQueue, resources: Resources) -> Stage:
-        return CpuStage(self, resources)
+        return CpuStage(self)
 
 
 class _Share(NamedTuple):
@@ -54,7 +54,7 @@ class _Share(NamedTuple):
 
 
 class CpuStage(Stage):
-    def __init__(self, blueprint: CpuBlueprint, resources: Resources) -> None:
+    def __init__(self, blueprint: CpuBlueprint) -> None:
         self.ports, self.device_name = blueprint.ports(), _processor_name()
         self._graph = graph = blueprint.graph
         self._kernels, self._timeout = blueprint.kernels, blueprint.timeout
@@ -66,8 +66,6 @@ class CpuStage(Stage):
         self._share = max(1, min(_LARGEST_SHARE, _SHARE_ELEMENTS // largest))
         self._workers = max(1, min(cores, _ELEMENTS_OF_ALL_WORKERS // largest))
         self.capacity = self._share * self._workers
-        self._pool = ThreadPoolExecutor(self._workers)
-        resources.defer(self._pool.shutdown)
         self._done: list[_Share] = []
 
     def bind(self, inputs: Sequence[Buffers], outputs: Sequence[Buffers], runs: int) -> None:
@@ -88,7 +86,7 @@ class CpuStage(Stage):
             self._done = [self._run(parts[0])]
             return
         with _BLAS.on_one_thread():
-            self._done = list(self._pool.map(self._run, parts))
+            self._done = in_parallel(self._run, parts, self._workers)
 
     def collect(self, runs: int) -> dict[str, Array]:
         return {

@@ -34,9 +34,6 @@ class GpuBlueprint(EmulatorBlueprint):
         every_call = [call for of_layer in self.calls for call in of_layer]
         self.cubin = compile_calls(every_call, arch, linker_major()) if every_call else b""
 
-    def open_queue(self, resources: Resources) -> CudaQueue:
-        return CudaQueue(self.target.device, self.target.allocator, resources)
-
     def open(self, queue: CudaQueue, resources: Resources) -> Stage:
         return GpuStage(self, queue, resources)
 

@@ -75,9 +75,6 @@ class KernelBlueprint(Blueprint):
             raise UnavailableError(f"a kernel needs a GPU: {error}", error.hint) from error
         self._build_for(gpu)
 
-    def open_queue(self, resources: Resources) -> CudaQueue:
-        return CudaQueue(self.target.device, self.target.allocator, resources)
-
     def open(self, queue: CudaQueue, resources: Resources) -> Stage:
         function = LoadedModule(queue.context, self._cubin, resources).function(self.symbol)
         elements = max((math.prod(each.shape) for each in self.arrays), default=1)
