@@ -75,8 +75,13 @@ class FromTable(WithExamples):
         self, *args: Any, options: Sequence[Option], required: Option | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._rows = (*options, *_COMMON)
-        self.params += [TableOption(row, row is required) for row in self._rows]
+        self._rows, self._required = (*options, *_COMMON), required
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        """Made on first use, since every command is defined at each start and just one is run."""
+        if not any(isinstance(each, TableOption) for each in self.params):
+            self.params += [TableOption(row, row is self._required) for row in self._rows]
+        return super().get_params(ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         given = {}
