@@ -102,7 +102,7 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         ],
     ),
     "labels": (
-        lambda data: read_labels(saved(data), (2, 10), ["a.png", "b.png"]),
+        lambda data: read_labels(saved(data), (2, 10), ["./a.png", "./b.png"]).doubts(),
         lambda: [b"1\n2\n", b"file,label\nset/a.png,1\nb.png,2.0e+00"],
     ),
     "suite": (
@@ -110,6 +110,8 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         lambda: [
             (DIGITS / "suite.yaml").read_bytes(),
             (ROOT / "tests/stored/suite-v1.yaml").read_bytes(),
+            b"version: 1\ndefaults: {atol: [1, a=2], bench: {max-latency: p99=1s}}\ncases: [{name: a,"
+            b" model: $case, expect: $board/y, atol: {a: 1}, require: {dla: 1}, bench: yes}]",
         ],
     ),
     "baseline": (

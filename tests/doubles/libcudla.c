@@ -5,6 +5,7 @@
  *
  *   DOUBLE_CORES=2            how many cores there are
  *   DOUBLE_TASK_US=N          a task occupies its core for exactly this long
+ *   DOUBLE_CORE1_US=N         ... or on core 1, for this long
  *   DOUBLE_FAULT=STATUS       tasks end in this hardware status, and in CUDA error 911
  *   DOUBLE_FAULT_AT=N         ... from the Nth task on
  *   DOUBLE_FAULT_QUIETLY=1    ... but CUDA reports nothing
@@ -250,6 +251,7 @@ static void run_job(void *argument) {
 
 static void schedule_job(Job *job, int64_t submitted_at) {
   int64_t length = setting("DOUBLE_TASK_US", 0) * 1000, limit = job->device->timeout_ms * 1000000LL;
+  if (job->device->core) length = setting("DOUBLE_CORE1_US", length / 1000) * 1000;
   int64_t *busy = &busy_until[job->device->core];
   pthread_mutex_lock(&schedule);
   if (++tasks_submitted >= setting("DOUBLE_FAULT_AT", 1)) job->status = setting("DOUBLE_FAULT", 0);

@@ -41,7 +41,10 @@ def statuses(outcome):
 def junit():
     cases = ElementTree.parse("junit.xml").iter("testcase")
     return {
-        case.get("name"): [each.tag for each in case if each.tag != "system-err"] for case in cases
+        case.get("name"): [
+            each.tag for each in case if each.tag not in ("system-err", "properties")
+        ]
+        for case in cases
     }
 
 

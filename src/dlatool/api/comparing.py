@@ -7,12 +7,14 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dlatool import messages
 from dlatool.api import keywords
 from dlatool.api.calls import explaining, read_keywords
 from dlatool.api.keywords import Unpack
 from dlatool.api.samples import Samples, array_of, source_of
 from dlatool.checks import compare as comparison
 from dlatool.checks.compare import Comparison, Output
+from dlatool.checks.limits import Stored, check_all_are_used, expectation_for
 from dlatool.checks.options import Tolerances
 from dlatool.checks.references import read_array_reference
 from dlatool.data.array_files import HeldArray
@@ -53,7 +55,11 @@ def compare(
             expected = read_array_reference(source, name, values.shape)
         except ShapeError as error:
             return Comparison(name, False, [f"wrong shape: {error}"])
-        return comparison.compare(judged, expected, limits, [])
+        check_all_are_used(limits, {name: judged.stored})
+        expectation = expectation_for(name, judged.stored, expected, limits)
+        for doubt in expectation.doubts:
+            messages.warn(doubt)
+        return comparison.compare(judged, expectation)
 
 
 def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
@@ -67,8 +73,8 @@ def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
 def _as_output(name: str, values: Array, scales: Sequence[GivenScale]) -> Output:
     step = next((each.value for each in scales if each.name in (None, name)), None)
     if step is None:
-        return Output(name, values, values.dtype.name)
+        return Output(name, values, Stored(values.dtype.name))
     if values.dtype.kind != "f":
-        return Output(name, dequantised(values, step), values.dtype.name, step)
+        return Output(name, dequantised(values, step), Stored(values.dtype.name, step))
     fits_int8 = bool((np.abs(values / step + 0.5) < 128).all())
-    return Output(name, values, "int8" if fits_int8 else "int16", step)
+    return Output(name, values, Stored("int8" if fits_int8 else "int16", step))

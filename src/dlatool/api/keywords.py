@@ -48,8 +48,11 @@ class _Kernel(TypedDict, total=False):
 
 
 class Tolerances(TypedDict, total=False):
-    atol: float | None
-    rtol: float | None
+    atol: float | Mapping[str, float] | Sequence[float | Mapping[str, float]] | None
+    rtol: float | Mapping[str, float] | Sequence[float | Mapping[str, float]] | None
+    max_steps: float | None
+    max_outside: Share | None
+    min_sample_cosine: float | None
     exact: bool
     min_cosine: float | None
 
@@ -81,6 +84,7 @@ class Bench(_Conversion, _Backend, _Kernel, total=False):
     layers: bool
     dla_clock: int | None
     max_latency: Mapping[str, Seconds] | Texts | None
+    min_throughput: float | None
     baseline: Path | None
     max_regression: Share | None
     save_baseline: Path | None

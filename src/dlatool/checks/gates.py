@@ -1,8 +1,8 @@
-"""Holding times to --max-latency and --baseline."""
+"""Holding times to --max-latency, --min-throughput and --baseline."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dlatool.errors import UnavailableError, UsageError
@@ -10,11 +10,15 @@ from dlatool.reports import optional
 from dlatool.units import format_milliseconds
 
 DEFAULT_REGRESSION = 0.05
+# Beyond --max-regression. A run that is noisier than this has nothing to be excused by.
+_MOST_EXCUSED_BY_NOISE = 0.1
+_SAME_CLOCK = 0.01
 
 
 @dataclass(frozen=True, slots=True)
 class GateOptions:
     max_latency: tuple[tuple[str, float], ...] = ()  # a statistic, and seconds
+    min_throughput: float | None = None
     baseline: str | None = None
     max_regression: float | None = None
 
@@ -36,19 +40,35 @@ class Latency:
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    kind: str  # "max-latency" or "baseline"
+    kind: str  # "max-latency", "baseline" or "min-throughput"
     statistic: str
-    value_ms: float
-    limit_ms: float
+    value_ms: float | None
+    limit_ms: float | None
     passed: bool
     baseline_ms: float | None = optional()
     noise_ms: float | None = optional()
+    core: int | None = optional()  # None for all together
+    value_per_s: float | None = optional()
+    limit_per_s: float | None = optional()
+    remarks: list[str] | None = optional()
+
+    @property
+    def figure(self) -> str:
+        place = "" if self.core is None else f"core {self.core}'s "
+        if self.value_ms is None:
+            return f"{self.statistic} is {self.value_per_s:,.5g} a second"
+        return f"{place}{self.statistic} is {format_milliseconds(self.value_ms)}"
 
     def __str__(self) -> str:
-        words = f"{self.statistic} is {format_milliseconds(self.value_ms)}"
-        if self.baseline_ms:
+        words = self.figure
+        if self.baseline_ms and self.value_ms is not None:
             words += f", {self.value_ms / self.baseline_ms - 1:+.1%} on the baseline"
-        return f"{words}; the limit is {format_milliseconds(self.limit_ms)}"
+        limit = (
+            f"{self.limit_per_s:,g}"
+            if self.limit_ms is None
+            else format_milliseconds(self.limit_ms)
+        )
+        return "; ".join([words, f"the limit is {limit}", *(self.remarks or ())])
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +77,9 @@ class Baseline:
     median_ms: float
     noise_ms: float
     conditions: dict[str, Any]  # those that must match
+    core_medians_ms: dict[int, float] = field(default_factory=dict)
+    jetpack: str | None = None
+    clocks_hz: dict[str, int] = field(default_factory=dict)
 
     def check_comparable(self, here: Mapping[str, Any]) -> None:
         """`here` has as many of the conditions as are known so far."""
@@ -71,30 +94,64 @@ class Baseline:
                 "Measure as the baseline was measured, or save a new one here.",
             )
 
+    def changes(
+        self, jetpack: str | None, clocks_hz: Mapping[str, int], cores: list[int]
+    ) -> list[str]:
+        """What may explain a verdict, though it is no reason to refuse one."""
+        changes = [
+            f"the {name} clock was {then / 1e6:,.0f} MHz, and is {clocks_hz[name] / 1e6:,.0f}"
+            for name, then in self.clocks_hz.items()
+            if abs(clocks_hz.get(name, then) - then) > _SAME_CLOCK * then
+        ]
+        if jetpack != self.jetpack:
+            changes.insert(
+                0, f"JetPack was {self.jetpack or 'unknown'}, and is {jetpack or 'unknown'}"
+            )
+        if len(cores) == len(self.core_medians_ms) == 1 and cores[0] not in self.core_medians_ms:
+            changes.append(f"the core was {min(self.core_medians_ms)}, and is {cores[0]}")
+        return changes
+
 
 def judge(
-    options: GateOptions, baseline: Baseline | None, latency: Latency, noise_ms: float
+    options: GateOptions,
+    baseline: Baseline | None,
+    latency: Latency,
+    noise_ms: float,
+    core: int | None = None,
 ) -> tuple[list[Gate], list[str]]:
-    """The gates, and any doubt about them."""
+    """The gates on one core's latency, or on that of all together, and any doubt about them."""
     gates, doubts = [], []
     for statistic, seconds in options.max_latency:
-        value = getattr(latency, statistic)
-        gates.append(Gate("max-latency", statistic, value, seconds * 1000, value <= seconds * 1000))
+        value, limit = getattr(latency, statistic), seconds * 1000
+        gates.append(Gate("max-latency", statistic, value, limit, value <= limit, core=core))
     if baseline:
-        share = DEFAULT_REGRESSION if options.max_regression is None else options.max_regression
-        threshold, noise = share * baseline.median_ms, math.hypot(noise_ms, baseline.noise_ms)
-        limit = baseline.median_ms + max(threshold, noise)
-        gates.append(
-            Gate(
-                "baseline",
-                "median",
-                latency.median,
-                limit,
-                latency.median <= limit,
-                baseline.median_ms,
-                noise,
-            )
+        then = (
+            baseline.median_ms
+            if core is None
+            else baseline.core_medians_ms.get(core, baseline.median_ms)
         )
-        if noise > threshold:
-            doubts.append(f"noise hides any regression below {noise / baseline.median_ms:.1%}")
+        share = DEFAULT_REGRESSION if options.max_regression is None else options.max_regression
+        noise = math.hypot(noise_ms, baseline.noise_ms)
+        allowed = max(share * then, min(noise, (share + _MOST_EXCUSED_BY_NOISE) * then))
+        now, limit = latency.median, then + allowed
+        gates.append(Gate("baseline", "median", now, limit, now <= limit, then, noise, core))
+        if noise > share * then:
+            doubts.append(f"noise hides any regression below {allowed / then:.1%}")
     return gates, doubts
+
+
+def judge_throughput(options: GateOptions, per_second: float) -> list[Gate]:
+    if (least := options.min_throughput) is None:
+        return []
+    passed = per_second >= least
+    return [
+        Gate(
+            "min-throughput",
+            "throughput",
+            None,
+            None,
+            passed,
+            value_per_s=per_second,
+            limit_per_s=least,
+        )
+    ]

@@ -1,5 +1,6 @@
 """Recognising the usual reasons for a mismatch."""
 
+import math
 from collections.abc import Iterator
 
 from dlatool.checks.measures import Measures, Tolerance, measure
@@ -44,8 +45,8 @@ def _rearrangements(output: Array) -> Iterator[tuple[str, Array]]:
 
 def _factors(measures: Measures) -> Iterator[tuple[str, float]]:
     """The factor that fits best, as a round number if one is close."""
-    best = measures.dot_product / measures.output_energy if measures.output_energy else 0
-    if not best or abs(best - 1) < 0.02:
+    best = measures.best_factor
+    if not best or not math.isfinite(best) or abs(best - 1) < 0.02:
         return
     magnitude = abs(best) if abs(best) > 1 else 1 / abs(best)
     usual = min(_USUAL_FACTORS, key=lambda factor: abs(factor - magnitude))

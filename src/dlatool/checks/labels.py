@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,19 +20,38 @@ from dlatool.tensors.placement import Array
 _MAX_FILE_BYTES = 256 << 20
 _FORMS = "Give a class number on each line, FILE NUMBER on each line, or a .npy of integers."
 
+# A path's parts from the last, and its class.
+_Line = tuple[list[str], int]
 
-def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> Array:
+
+class Labels(NamedTuple):
+    classes: Array  # of each sample
+    missing: Sequence[str] = ()  # images that have a label, and are not in the folder
+    skipped: Sequence[str] = ()  # or are there, and were not read
+
+    def doubts(self) -> list[str]:
+        total = len(self.classes) + len(self.missing) + len(self.skipped)
+        return [
+            f"{len(names):,} of the {total:,} labelled samples {what}, and the accuracy leaves "
+            f"them out: {messages.quoted(names, 3)}"
+            for names, what in ((self.missing, "are missing"), (self.skipped, "were skipped"))
+            if names
+        ]
+
+
+def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> Labels:
     """A class for each sample of an output of that shape."""
     data = read_bytes(path, _MAX_FILE_BYTES)
     samples, classes = shape[0], int(np.prod(shape[1:]))
     with about(path, _FORMS):
         kind = detect.identify(data)
         if kind == detect.NPY:
-            labels = _from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all())
+            found = Labels(_from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all()))
         elif kind in (detect.TEXT, detect.UNKNOWN):
-            labels = _from_text(decode_text(data), image_paths)
+            found = _from_text(decode_text(data), image_paths)
         else:
             raise FileError(f"it is {kind.description}", kind.hint)
+        labels = found.classes
         if len(labels) != samples:
             raise FileError(
                 f"it has {counted(len(labels), 'label')} for {counted(samples, 'sample')}",
@@ -43,7 +63,7 @@ def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> 
                 f"{classes:,} classes",
                 "Classes count from 0.",
             )
-    return labels
+    return found
 
 
 def _from_array(array: Array) -> Array:
@@ -55,8 +75,8 @@ def _from_array(array: Array) -> Array:
     return array.ravel().clip(-1e9, 1e9).astype(np.int64)
 
 
-def _from_text(text: str, image_paths: Sequence[str]) -> Array:
-    by_file: dict[str, list[tuple[list[str], int]]] = {}
+def _from_text(text: str, image_paths: Sequence[str]) -> Labels:
+    by_file: dict[str, list[_Line]] = {}
     labels: list[int] = []
     for number, raw_line in enumerate(text.split("\n"), 1):
         line = raw_line.strip(" \t,;\u00a0")
@@ -72,13 +92,23 @@ def _from_text(text: str, image_paths: Sequence[str]) -> Array:
             raise FileError(f"line {number} is not a class number: {line[:60]}")
         by_file.setdefault(parts[0], []).append((parts, label))
         labels.append(label)
-    if image_paths and by_file.keys() - {""}:
-        if len(labels) > len(image_paths):
-            messages.note(
-                f"there are {len(labels):,} labels for {counted(len(image_paths), 'image')}"
-            )
-        labels = [_label_of(path, by_file) for path in image_paths]
-    return np.array(labels, np.int64)
+    if not image_paths or not by_file.keys() - {""}:
+        return Labels(np.array(labels, np.int64))
+    matched = [_line_for(path, by_file) for path in image_paths]
+    used = {tuple(parts) for parts, _ in matched}
+    named = dict.fromkeys(tuple(parts) for lines in by_file.values() for parts, _ in lines)
+    unused = ["/".join(parts[::-1]) for parts in named if parts not in used]
+    # In the folder, under the name as it is written, or as a file that is not an image.
+    folder = os.path.dirname(image_paths[0])
+    unread = set(os.listdir(folder)) - set(map(os.path.basename, image_paths))
+    is_there = [
+        os.path.basename(name) in unread or os.path.lexists(f"{folder}/{name}") for name in unused
+    ]
+    return Labels(
+        np.array([label for _, label in matched], np.int64),
+        [name for name, there in zip(unused, is_there, strict=True) if not there],
+        [name for name, there in zip(unused, is_there, strict=True) if there],
+    )
 
 
 def _whole_number(text: str) -> int | None:
@@ -88,18 +118,20 @@ def _whole_number(text: str) -> int | None:
     return int(float(text)) if float(text).is_integer() else None
 
 
-def _label_of(path: str, by_file: Mapping[str, list[tuple[list[str], int]]]) -> int:
+def _line_for(path: str, by_file: Mapping[str, list[_Line]]) -> _Line:
     """Of the lines with an image's file name, those that share most of its folders decide."""
     parts = os.path.abspath(path).split("/")[::-1]
-    shared = [(_common_length(parts, named), label) for named, label in by_file.get(parts[0], [])]
-    best = {label for length, label in shared if length == max(shared)[0]}
+    shared = [(_common_length(parts, line[0]), line) for line in by_file.get(parts[0], [])]
+    most = max((length for length, _ in shared), default=0)
+    lines = [line for length, line in shared if length == most]
+    best = {label for _, label in lines}
     if len(best) != 1:
         has_unreadable_names = not best and any(UNREADABLE in name for name in by_file)
         raise FileError(
             f"it has {'several labels' if best else 'no label'} for {parts[0]}",
             SAVE_AS_UTF8 if has_unreadable_names else "Give one line for each image.",
         )
-    return best.pop()
+    return lines[0]
 
 
 def _common_length(one: list[str], other: list[str]) -> int:

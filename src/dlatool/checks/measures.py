@@ -1,14 +1,16 @@
 """How far an output is from its reference, measured a block at a time."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dlatool.tensors.placement import Array
 
 _BLOCK_ELEMENTS = 1 << 20
+# Past this, or below its inverse, squares would not fit in float64.
+_EXTREME = 1e100
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,87 +19,131 @@ class Tolerance:
 
     atol: float
     rtol: float = 0.0
+    by_element: Array | None = None  # in place of `atol`, for each element of a sample
 
 
-@dataclass(slots=True)
 class Measures:
-    """Sums are over the elements that are finite on both sides."""
+    """Arrays have a figure for each sample. Sums are over what is finite on both sides."""
 
-    count: int = 0
-    outside: int = 0
-    unbounded: int = 0  # NaN on either side, or an infinity that the other side lacks
-    nan_count: int = 0
-    inf_count: int = 0
-    max_error: float = 0.0
-    worst_position: int = 0
-    least_atol: float = 0.0
-    error_sum: float = 0.0
-    error_energy: float = 0.0
-    output_energy: float = 0.0
-    reference_energy: float = 0.0
-    dot_product: float = 0.0
+    def __init__(self, samples: int) -> None:
+        self.count = self.outside = self.nan_count = self.inf_count = self.worst_position = 0
+        self.least_atol = 0.0
+        self.error_sum = np.longdouble(0)
+        # Of NaN on either side, or an infinity that the other side lacks.
+        self.unbounded_by_sample = np.zeros(samples, np.int64)
+        self.max_errors = np.zeros(samples)
+        sums = np.zeros((4, samples), np.longdouble)
+        self.error_energy, self.output_energy, self.reference_energy, self.dot_product = sums
+        self._worst = -np.inf
+
+    @property
+    def unbounded(self) -> int:
+        return int(self.unbounded_by_sample.sum())
+
+    @property
+    def max_error(self) -> float:
+        return float(self.max_errors.max())
 
     @property
     def cosine(self) -> float:
-        if not self.output_energy or not self.reference_energy:
-            return float(self.output_energy == self.reference_energy)
-        lengths = math.sqrt(self.output_energy) * math.sqrt(self.reference_energy)
-        return max(-1.0, min(1.0, self.dot_product / lengths)) if self.error_energy else 1.0
+        sums = (self.dot_product, self.output_energy, self.reference_energy, self.error_energy)
+        return float(_cosines(*(each.sum() for each in sums)))
+
+    @property
+    def sample_cosines(self) -> Array:
+        return _cosines(
+            self.dot_product, self.output_energy, self.reference_energy, self.error_energy
+        )
 
     @property
     def snr_db(self) -> float | None:
-        if not self.error_energy or not self.reference_energy:
-            return None
-        return 10 * (math.log10(self.reference_energy) - math.log10(self.error_energy))
+        noise, signal = self.error_energy.sum(), self.reference_energy.sum()
+        return float(10 * np.log10(signal / noise)) if noise and signal else None
+
+    @property
+    def best_factor(self) -> float:
+        """That the output could be multiplied by to come closest."""
+        energy = self.output_energy.sum()
+        with np.errstate(all="ignore"):
+            return float(self.dot_product.sum() / energy) if energy else 0.0
+
+    def add(
+        self, output: Array, reference: Array, rows: slice, tolerance: Tolerance, columns: slice
+    ) -> None:
+        ours, theirs = _widened(output, reference)
+        self.nan_count += int(np.isnan(ours).sum())
+        self.inf_count += int(np.isinf(ours).sum())
+        not_finite = ~(np.isfinite(ours) & np.isfinite(theirs))
+        unbounded = not_finite & (ours != theirs)
+        ours[not_finite] = theirs[not_finite] = 0
+        error = np.abs(ours - theirs)
+        if output.dtype.kind != "f" and reference.dtype.kind != "f":
+            # Two 64-bit integers can differ by less than float64 resolves.
+            error = np.maximum(error, output != reference)
+        excess = error - tolerance.rtol * np.abs(theirs)
+        atol = tolerance.atol if tolerance.by_element is None else tolerance.by_element[columns]
+        badness = np.where(unbounded, np.inf, error - atol if np.ndim(atol) else error)
+        if badness.max() > self._worst:
+            self._worst, self.worst_position = badness.max(), self.count + int(badness.argmax())
+        self.count += error.size
+        self.outside += int(((excess > atol) | unbounded).sum())
+        self.least_atol = max(self.least_atol, float(excess.max()))
+        self.error_sum += error.sum()
+        self.unbounded_by_sample[rows] += unbounded.sum(axis=1)
+        self.max_errors[rows] = np.maximum(self.max_errors[rows], error.max(axis=1))
+        self.error_energy[rows] += np.einsum("ij,ij->i", error, error)
+        self.output_energy[rows] += np.einsum("ij,ij->i", ours, ours)
+        self.reference_energy[rows] += np.einsum("ij,ij->i", theirs, theirs)
+        self.dot_product[rows] += np.einsum("ij,ij->i", ours, theirs)
 
 
 def measure(output: Array, reference: Array, tolerance: Tolerance, factor: float = 1.0) -> Measures:
     """Compare `output * factor` with a reference of the same shape."""
-    measures = Measures()
+    measures = Measures(len(output) if output.ndim > 1 else 1)
     with np.errstate(all="ignore"):
-        for ours, theirs in zip(blocks_of(output), blocks_of(reference), strict=True):
-            _add(
-                measures,
-                ours if factor == 1 else ours.astype(np.float64) * factor,
-                theirs,
-                tolerance,
-            )
+        for (rows, columns, ours), (_, _, theirs) in zip(
+            _blocks(output), _blocks(reference), strict=True
+        ):
+            scaled = ours if factor == 1 else ours.astype(np.float64) * factor
+            measures.add(scaled, theirs, rows, tolerance, columns)
     return measures
 
 
 def blocks_of(array: Array) -> Iterator[Array]:
-    rows = max(1, _BLOCK_ELEMENTS * len(array) // array.size)
-    return (array[first : first + rows].ravel() for first in range(0, len(array), rows))
+    return (block for _, _, block in _blocks(array))
 
 
 def finite_peak(array: Array) -> float:
     magnitudes = (np.abs(block.astype(np.float64)) for block in blocks_of(array))
-    return max(float(block.max(initial=0, where=np.isfinite(block))) for block in magnitudes)
+    with np.errstate(all="ignore"):
+        return max(float(block.max(initial=0, where=np.isfinite(block))) for block in magnitudes)
 
 
-def _add(measures: Measures, output: Array, reference: Array, tolerance: Tolerance) -> None:
+def _blocks(array: Array) -> Iterator[tuple[slice, slice, Array]]:
+    """In order, with a row for each sample: several whole samples, or a part of a large one."""
+    samples = array if array.ndim > 1 else array[np.newaxis]
+    width = samples[0].size
+    step = max(1, _BLOCK_ELEMENTS // width)
+    for first in range(0, len(samples), step):
+        rows = slice(first, first + step)
+        flat = samples[rows].reshape(-1, width)
+        for start in range(0, width, _BLOCK_ELEMENTS):
+            columns = slice(start, start + _BLOCK_ELEMENTS)
+            yield rows, columns, flat[:, columns]
+
+
+def _widened(output: Array, reference: Array) -> tuple[Array, Array]:
     ours, theirs = output.astype(np.float64), reference.astype(np.float64)
-    measures.nan_count += int(np.isnan(ours).sum())
-    measures.inf_count += int(np.isinf(ours).sum())
-    not_finite = ~(np.isfinite(ours) & np.isfinite(theirs))
-    unbounded = not_finite & (ours != theirs)
-    ours[not_finite] = theirs[not_finite] = 0
-    error = np.abs(ours - theirs)
-    if output.dtype.kind != "f" and reference.dtype.kind != "f":
-        # Two 64-bit integers can differ by less than float64 resolves.
-        error = np.maximum(error, output != reference)
-    excess = error - tolerance.rtol * np.abs(theirs)
-    if unbounded.any() and not measures.unbounded:
-        measures.worst_position = measures.count + int(unbounded.argmax())
-    elif error.max() > measures.max_error and not measures.unbounded:
-        measures.worst_position = measures.count + int(error.argmax())
-    measures.count += error.size
-    measures.unbounded += int(unbounded.sum())
-    measures.outside += int(((excess > tolerance.atol) | unbounded).sum())
-    measures.max_error = max(measures.max_error, float(error.max()))
-    measures.least_atol = max(measures.least_atol, float(excess.max()))
-    measures.error_sum += float(error.sum())
-    measures.error_energy += float(error @ error)
-    measures.output_energy += float(ours @ ours)
-    measures.reference_energy += float(theirs @ theirs)
-    measures.dot_product += float(ours @ theirs)
+    for given, wide in ((output, ours), (reference, theirs)):
+        if given.dtype.kind == "f" and given.itemsize >= 8:
+            peaks = np.abs(wide).max(axis=1, initial=0, where=np.isfinite(wide))
+            if ((peaks > _EXTREME) | ((peaks > 0) & (peaks < 1 / _EXTREME))).any():
+                return ours.astype(np.longdouble), theirs.astype(np.longdouble)
+    return ours, theirs
+
+
+def _cosines(dot: Any, ours: Any, theirs: Any, error: Any) -> Array:
+    """1 where the two are equal, and otherwise 0 where either is all zeros."""
+    lengths = np.sqrt(ours) * np.sqrt(theirs)
+    cosines = np.clip(dot / np.where(lengths > 0, lengths, 1), -1, 1)
+    return np.where(error > 0, cosines, 1).astype(np.float64)

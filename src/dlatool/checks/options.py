@@ -5,17 +5,29 @@ from dataclasses import dataclass
 from dlatool.errors import UsageError
 from dlatool.tensors.names import NamedFile
 
+# An output's name, or None for every other, and a number.
+ByOutput = tuple[tuple[str | None, float], ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Tolerances:
-    atol: float | None = None
-    rtol: float | None = None
+    atol: ByOutput = ()
+    rtol: ByOutput = ()
     exact: bool = False
+    max_steps: float | None = None
+    max_outside: float | None = None
     min_cosine: float | None = None
+    min_sample_cosine: float | None = None
 
     def __post_init__(self) -> None:
-        if self.exact and (self.atol is not None or self.rtol is not None):
-            raise UsageError("--exact contradicts --atol and --rtol", "Keep one or the other.")
+        if self.exact and (self.has_general or self.max_steps is not None):
+            raise UsageError(
+                "--exact contradicts --atol, --rtol and --max-steps", "Keep one or the other."
+            )
+
+    @property
+    def has_general(self) -> bool:
+        return any(name is None for name, _ in (*self.atol, *self.rtol))
 
 
 @dataclass(frozen=True, slots=True)

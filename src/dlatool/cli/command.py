@@ -60,7 +60,7 @@ class TableOption(click.Option):
             [*row.flags.split(), row.name],
             # Told False, click would let the value be left out, and take -Xptxas -v for two flags.
             is_flag=row.value is None or None,
-            multiple=row.many,
+            multiple=row.value is not None,
             metavar=row.value.placeholder if row.value else None,
             help=row.help,
             required=required,
@@ -96,7 +96,9 @@ class FromTable(WithExamples):
 
     def _parsed(self, row: Option, texts: Any, context: click.Context) -> Any:
         try:
-            return row.parse(texts if row.many else [texts])
+            if not row.many and len(set(texts)) > 1:
+                messages.warn(f"{row.flag} is given more than once; only the last counts")
+            return row.parse(texts)
         except UsageError as error:
             error.hint = error.hint or f"See `{context.command_path} --help`."
             raise

@@ -1,5 +1,6 @@
 """The command tree, and the one handler that turns any outcome into an exit code."""
 
+import os
 import warnings
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import click
 from dlatool import __version__, errors, messages
 from dlatool.cli.command import GroupWithExamples, printing
 from dlatool.cli.commands import bench, info, inspect_module, link, run, test
-from dlatool.cli.output import requested_format, show_error
+from dlatool.cli.output import requested_format, show_error, values_after
 
 # Pillow and NumPy warn of oddities in files that we go on to read, or to refuse in our own words.
 _READERS_OF_FILES = r"PIL\.|numpy\.lib|dlatool\.data|<unknown>"
@@ -57,7 +58,18 @@ def run_command(arguments: Sequence[str]) -> int:
         except (Exception, KeyboardInterrupt) as raised:
             error = _as_error(raised, arguments)
             show_error(error, requested_format(arguments))
+            if "test" in arguments[:1]:
+                _record_in_junit(error, arguments)
             return error.exit_code
+
+
+def _record_in_junit(error: errors.DlatoolError, arguments: Sequence[str]) -> None:
+    """Found without click, which may be what refused the command line."""
+    from dlatool.service.test.junit import replace_old_results
+
+    for path in values_after("--junit", arguments)[-1:]:
+        others = (each for each in arguments[1:] if each != path and os.path.isfile(each))
+        replace_old_results(path, error, next(others, "dlatool test"))
 
 
 def _as_error(raised: BaseException, arguments: Sequence[str]) -> errors.DlatoolError:

@@ -13,12 +13,15 @@ FORMATS = ("table", "json", "yaml")
 
 def requested_format(arguments: Sequence[str]) -> str:
     """Found without click, so that a command line which click rejects is answered in kind."""
-    chosen = "table"
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
-        value = argument if previous == "--format" else argument.partition("--format=")[2]
-        if value in FORMATS:
-            chosen = value
-    return chosen
+    return ["table", *(each for each in values_after("--format", arguments) if each in FORMATS)][-1]
+
+
+def values_after(flag: str, arguments: Sequence[str]) -> list[str]:
+    return [
+        argument if previous == flag else argument.removeprefix(f"{flag}=")
+        for previous, argument in zip(["", *arguments], arguments, strict=False)
+        if previous == flag or argument.startswith(f"{flag}=")
+    ]
 
 
 def show(report: object, output_format: str | None, view: str, *details: bool) -> int:

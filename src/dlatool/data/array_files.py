@@ -10,7 +10,7 @@ import threading
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -77,6 +77,7 @@ class StoredArray:
     def __init__(self, file: BinaryIO, size: int, label: str) -> None:
         self.label = label
         self._file = file
+        self.to_map: Callable[[], BinaryIO] = lambda: file
         self._seeking = threading.Lock()
         with _reading(label):
             self.shape, self.is_fortran, self.dtype = _read_header(file)
@@ -101,7 +102,7 @@ class StoredArray:
     @functools.cached_property
     def _mapped(self) -> Array:
         """In Fortran order each sample is spread over the whole file."""
-        return np.memmap(self._file, self.dtype, "r", self._start, self.shape, "F")
+        return np.memmap(self.to_map(), self.dtype, "r", self._start, self.shape, "F")
 
     def _check_size(self, size: int) -> None:
         needed, present = math.prod(self.shape) * self.dtype.itemsize, size - self._start
@@ -186,12 +187,11 @@ class Archive:
     def open(self, name: str) -> StoredArray:
         member, label = self._members[name], f"{self._path}[{name}]"
         array = StoredArray(self._open_member(member, label), member.file_size, label)
-        if not array.is_fortran:
-            return array
         # Fortran order is read out of sequence, which a compressed stream cannot do.
-        with _reading(label):
-            unpacked = spooled(self._open_member(member, label), member.file_size, label)
-            return StoredArray(self._stack.enter_context(unpacked), member.file_size, label)
+        array.to_map = lambda: self._stack.enter_context(
+            spooled(self._open_member(member, label), member.file_size, label)
+        )
+        return array
 
     def _open_member(self, member: zipfile.ZipInfo, label: str) -> BinaryIO:
         with _reading(label):

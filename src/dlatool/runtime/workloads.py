@@ -36,6 +36,18 @@ class Workload:
                     "Give every input the same number of batches.",
                 )
 
+    @property
+    def image_paths(self) -> list[str]:
+        """Of each sample, if an input is a folder."""
+        return next((feed.image_paths for feed in self.feeds if feed.image_paths), [])
+
+    def samples_in(self, runs: range) -> str:
+        """In words, counting from 0 as reports do."""
+        first, last = runs.start * self.batch, min(runs.stop * self.batch, self.samples) - 1
+        paths = self.image_paths
+        ends = (f"{at} ({paths[at]})" if paths else str(at) for at in dict.fromkeys((first, last)))
+        return f"sample{'s' * (first < last)} {' to '.join(ends)} of {self.samples:,}"
+
     def stored_as(self, output: Tensor) -> tuple[tuple[int, ...], str]:
         """The shape and storage type of an output over all samples."""
         if output.layout == DENSE:

@@ -43,6 +43,9 @@ class LaunchFacts:
     registers: int
     occupancy: float
     argument_bytes: int  # read plus written, if each element is touched once
+    arguments: tuple[
+        str, ...
+    ]  # as --arg would give them, with an array's type and shape for its file
 
 
 class Stage(ABC):

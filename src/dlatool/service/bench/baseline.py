@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from dlatool.checks.gates import Baseline
@@ -9,6 +10,7 @@ from dlatool.errors import FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats import detect
+from dlatool.native.toolchain.demangle import base_name
 from dlatool.service.render.documents import SCHEMA_VERSION
 
 _MAX_FILE_BYTES = 16 << 20
@@ -25,6 +27,7 @@ _MUST_MATCH = (
     "include_transfers",
     "samples_per_iteration",
 )
+_LAUNCH = ("grid", "block", "argument_bytes", "arguments")
 
 
 def read_baseline(path: str) -> Baseline:
@@ -36,7 +39,14 @@ def read_baseline(path: str) -> Baseline:
         raise detect.wrong_kind(path, kind, "a baseline", _SAVE_ONE)
     try:
         return _parse(path, json.loads(decode_text(data)))
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise FileError(f"{path} is not a baseline: {problem}", _SAVE_ONE) from error
 
@@ -48,10 +58,38 @@ def _parse(path: str, document: Any) -> Baseline:
             f"{SCHEMA_VERSION}",
             "Upgrade dlatool.",
         )
-    median, noise = document["latency_ms"]["median"], document["noise_ms"]
-    if not (0 < median < math.inf and 0 <= noise < math.inf):
-        raise ValueError("its median or its noise is not a time")
-    conditions = {key: document["conditions"][key] for key in _MUST_MATCH}
-    return Baseline(
-        path, float(median), float(noise), {"backend": document["backend"], **conditions}
+    median, noise, stored = (
+        document["latency_ms"]["median"],
+        document["noise_ms"],
+        document["conditions"],
     )
+    cores = {
+        int(each["core"]): float(each["latency_ms"]["median"]) for each in document.get("cores", ())
+    }
+    if not (
+        all(0 < each < math.inf for each in (median, *cores.values())) and 0 <= noise < math.inf
+    ):
+        raise ValueError("its median or its noise is not a time")
+    conditions = {"backend": document["backend"], **what_is_timed(document.get("kernel"))}
+    conditions |= {key: stored[key] for key in _MUST_MATCH}
+    clocks = highest_clocks(stored)
+    return Baseline(
+        path, float(median), float(noise), conditions, cores, stored.get("jetpack"), clocks
+    )
+
+
+def what_is_timed(kernel: Mapping[str, Any] | None) -> dict[str, Any]:
+    """From a report's `kernel`. An early report lacks its `arguments`."""
+    if kernel is None:
+        return {"the subject": "a loadable"}
+    launch = {key: kernel[key] for key in _LAUNCH if key in kernel}
+    return {"the subject": "a kernel", "the kernel": base_name(kernel["demangled"]), **launch}
+
+
+def highest_clocks(conditions: Mapping[str, Any]) -> dict[str, int]:
+    """Of the readings before and after, since a clock falls when it is idle."""
+    clocks: dict[str, int] = {}
+    for moment in ("before", "after"):
+        for name, hertz in (conditions.get(moment) or {}).get("clocks_hz", {}).items():
+            clocks[name] = max(clocks.get(name, 0), int(hertz))
+    return clocks

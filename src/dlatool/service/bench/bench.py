@@ -2,32 +2,32 @@
 
 import contextlib
 import hashlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
 from dlatool import messages
-from dlatool.checks import gates
 from dlatool.errors import UnavailableError, UsageError
 from dlatool.files.reading import scratch_file
-from dlatool.files.writing import write_bytes
+from dlatool.files.writing import make_folder, write_bytes
 from dlatool.native.board.facts import Board, clocks_hz, read_board
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.runtime.stages.stage import Blueprint, LayerTime
 from dlatool.service.bench import statistics
+from dlatool.service.bench.baseline import what_is_timed
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
 from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
 from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Readings
 from dlatool.service.bench.timing import Measurement, measure
+from dlatool.service.bench.verdict import judged
 from dlatool.service.options.option import Given
-from dlatool.service.render.documents import report_document
+from dlatool.service.render.documents import plain, report_document
 
 _LAYER_RUNS = 5
-_KEEPING_UP = 0.98
 
 
 def bench_as_given(
@@ -55,7 +55,8 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             lanes = open_lanes(request, plan, device)
             conditions = _conditions(request, lanes, root)
             if baseline:
-                baseline.check_comparable(asdict(conditions))
+                subject = what_is_timed(plain(lanes.runner.stages[0].launch))
+                baseline.check_comparable(plain(conditions) | subject)
             clock = _dla_clock(request, blueprint, conditions.before)
             if request.layers:
                 _time_layers(lanes.runner, clock, 1)  # to find out now if it cannot be done
@@ -64,21 +65,23 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
         if log and request.export_samples:
             log.save(request.export_samples)
-    report = _report(request, blueprint, lanes, measurement, conditions)
-    judged, doubts = gates.judge(request.gates, baseline, report.latency_ms, report.noise_ms)
-    report = replace(
-        report,
-        warnings=report.warnings + doubts,
-        layers=layers,
-        dla_clock_mhz=clock,
-        passed=all(gate.passed for gate in judged) if judged else None,
-        gates=judged or None,
-    )
+    report = _report(blueprint, lanes, measurement, conditions)
+    report = replace(report, layers=layers, dla_clock_mhz=clock)
+    report = judged(report, measurement, request.gates, baseline)
     for warning in report.warnings:
         messages.warn(warning)
-    if request.save_baseline:
-        write_bytes(request.save_baseline, report_document(report, "json").encode())
+    _save_baselines(request, report)
     return report
+
+
+def _save_baselines(request: BenchRequest, report: BenchReport) -> None:
+    for path in filter(None, (request.save_baseline, request.new_baseline)):
+        if report.passed is False:
+            messages.warn(f"{path} is not saved, since this run failed its gates")
+            continue
+        for folder in request.footprint().folders:
+            make_folder(folder)
+        write_bytes(path, report_document(report, "json").encode())
 
 
 def _readings(root: Sysroot, board: Board | None) -> Readings:
@@ -131,21 +134,15 @@ def _time_layers(runner: Runner, clock: int | None, runs: int) -> list[LayerTime
 
 
 def _report(
-    request: BenchRequest,
     blueprint: Blueprint,
     lanes: Lanes,
     measurement: Measurement,
     conditions: Conditions,
 ) -> BenchReport:
-    overall, rate = measurement.overall, request.timing.rate
+    overall = measurement.overall
     kernel = lanes.runner.stages[0].launch
     samples, latency = overall.kept, statistics.latency_of(overall)
     per_iteration = lanes.samples_per_iteration * lanes.repeats / measurement.elapsed
-    warnings = statistics.doubts_about(samples)
-    if rate and (reached := overall.count / measurement.elapsed) < _KEEPING_UP * rate:
-        warnings.append(
-            f"it does not keep up with --rate {rate:g}: it reached {reached:.4g} a second"
-        )
     return BenchReport(
         model=blueprint.path,
         sha256=hashlib.sha256(blueprint.data).hexdigest(),
@@ -171,7 +168,7 @@ def _report(
             if recorder.count
         ],
         conditions=conditions,
-        warnings=warnings,
+        warnings=statistics.doubts_about(samples),
         kernel=kernel,
         bandwidth_bytes_per_s=1000 * kernel.argument_bytes / latency.median
         if kernel and latency.median

@@ -1,6 +1,7 @@
 """A request to benchmark, and all that can be done with it before a device is touched."""
 
 import contextlib
+import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,6 +39,8 @@ class BenchRequest:
     sysroot: str | None = None
     save_baseline: str | None = None
     export_samples: str | None = None
+    # A suite's `baseline` under --update-baselines. Its folder is made if need be.
+    new_baseline: str | None = None
 
     @property
     def reads(self) -> list[NamedFile]:
@@ -45,8 +48,12 @@ class BenchRequest:
         return [*self.subject.reads, *baselines]
 
     def footprint(self, blueprint: Blueprint | None = None, _: Ports | None = None) -> Footprint:
-        writes = [path for path in (self.save_baseline, self.export_samples) if path]
-        return Footprint(paths_of(self.reads) + (blueprint.headers if blueprint else []), writes)
+        reads = paths_of(self.reads) + (blueprint.headers if blueprint else [])
+        writes = [
+            path for path in (self.save_baseline, self.new_baseline, self.export_samples) if path
+        ]
+        folder = os.path.dirname(self.new_baseline or "")
+        return Footprint(reads, writes, [folder] if folder else [])
 
 
 def bench_request(model: str, given: Given) -> BenchRequest:
@@ -104,6 +111,7 @@ def _load_for(
         baseline.check_comparable(
             {
                 "backend": blueprint.target.backend,
+                "the subject": "a loadable" if blueprint.own_inputs is None else "a kernel",
                 "in_flight": timing.in_flight,
                 "rate_hz": timing.rate,
                 "include_transfers": timing.include_transfers,

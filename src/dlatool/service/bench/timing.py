@@ -1,8 +1,10 @@
 """The timing loop. Each lane runs it on its own worker, and keeps one piece of work in flight."""
 
+import math
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +22,9 @@ FEWEST_ITERATIONS = 10
 
 # A sleep overshoots by about this much, which would count as latency.
 _SPIN_SECONDS = 0.0003
+# A queue that has grown delays all of the last iterations, where a hiccup delays one.
+_DELAYS_KEPT = 3
+_SHARE_BEHIND = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +62,17 @@ class Measurement:
         self._seconds, self._fewest, self._rate = seconds, fewest, rate
         self._began = 0.0
         self._begun = 0
+        self._yet_to_start = len(lanes)
+        self._last_delays: deque[float] = deque(maxlen=_DELAYS_KEPT)
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._failures: list[BaseException] = []
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether, at a rate, iterations had come to start well after they were due."""
+        scheduled = self.overall.count / self._rate if self._rate else math.inf
+        return min(self._last_delays, default=0) > max(_SHARE_BEHIND * scheduled, _SPIN_SECONDS)
 
     def run(self, progress: Progress) -> None:
         ready = threading.Barrier(len(self._lanes), action=self._begin)
@@ -83,18 +96,23 @@ class Measurement:
     def _work(self, lane: Lane, ready: threading.Barrier) -> None:
         try:
             ready.wait()
-            while (due := self._claim()) is not None:
+            due = self._claim(is_first=True)
+            while due is not None:
                 self._time(lane, due)
+                due = self._claim(is_first=False)
         except BaseException as failure:
             self._failures.append(failure)
             self._stop.set()
 
-    def _claim(self) -> float | None:
+    def _claim(self, is_first: bool) -> float | None:
         """When the next iteration is due, or None if there is to be none."""
         with self._lock:
             now = time.perf_counter()
             due = self._began + self._begun / self._rate if self._rate else now
-            is_over = self._begun >= self._fewest and max(now, due) - self._began >= self._seconds
+            self._yet_to_start -= is_first
+            # A lane that starts late still gets a turn, or its core would go untimed.
+            taken = self._begun + (0 if is_first else self._yet_to_start)
+            is_over = taken >= self._fewest and max(now, due) - self._began >= self._seconds
             if is_over or self._stop.is_set():
                 return None
             self._begun += 1
@@ -108,6 +126,7 @@ class Measurement:
         on_device = lane.once()
         end = time.perf_counter()
         if self._rate:
+            self._last_delays.append(start - due)
             # From when it was due: an iteration that had to wait is late for whoever asked.
             start, on_device = due, None
         milliseconds = 1000 * (end - start if on_device is None else on_device)

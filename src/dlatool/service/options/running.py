@@ -99,16 +99,25 @@ KERNEL = (
 TOLERANCES = (
     Option(
         "--atol",
-        real("X", 0),
-        "The absolute tolerance. [default: 0 for integers, else 1% of the reference's peak]",
+        values.TOLERANCE,
+        "The absolute tolerance, of every output or of one. "
+        "[default: 0 for integers, else 1% of the reference's peak, and less for small channels]",
+        many=True,
     ),
-    Option("--rtol", real("X", 0), "A tolerance relative to each reference value."),
+    Option("--rtol", values.TOLERANCE, "A tolerance relative to each reference value.", many=True),
+    Option("--max-steps", real("N", 0), "A tolerance for integer outputs, in quantisation steps."),
     Option("--exact", None, "Allow no difference."),
+    Option(
+        "--max-outside",
+        values.SHARE,
+        "Let this share of an output be outside its tolerance: 0.001 or 0.1%.",
+    ),
     Option(
         "--min-cosine",
         real("X", -1, 1),
         "The least cosine similarity. Without a tolerance, it alone decides.",
     ),
+    Option("--min-sample-cosine", real("X", -1, 1), "The same, for each sample by itself."),
 )
 
 RUN = (
@@ -160,6 +169,11 @@ BENCH = (
         "Exit 1 if it is slower than this, such as p99=5ms.",
         many=True,
     ),
+    Option(
+        "--min-throughput",
+        real("PER_S", 0),
+        "Exit 1 if all cores together do fewer samples a second.",
+    ),
     Option("--baseline", FILE, "Exit 1 if the median is slower than in this saved result."),
     Option(
         "--max-regression",
@@ -185,6 +199,7 @@ TEST = (
         many=True,
         alias="patterns",
     ),
+    Option("--update-baselines", None, "Save each case's baseline, instead of comparing with it."),
     Option("--shard", values.SHARD, "Only every Nth case, starting with the Ith."),
     Option("--backend", BACKEND_NAMES, "Use this backend for every loadable."),
     SYSROOT,

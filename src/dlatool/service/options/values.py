@@ -95,6 +95,17 @@ def _accuracy(text: str) -> float:
     return share
 
 
+def _share(text: str) -> float:
+    if (share := _regression(text)) > 1:
+        raise UsageError("no share is above 100%")
+    return share
+
+
+def _tolerance(text: str) -> tuple[str | None, float]:
+    name, equals, number = text.rpartition("=")
+    return name if equals else None, real("X", 0).parse(number)
+
+
 def _regression(text: str) -> float:
     # "1" could be 1% or 100%, and the second would let almost anything pass.
     if not text.strip().endswith("%") and _finite(text) >= 1:
@@ -191,6 +202,8 @@ MEANS = Value("M[,M,M]", _numbers)
 DIVISORS = Value("S[,S,S]", _divisors)
 SCALE = Value("[NAME=]VALUE", _scale)
 ACCURACY = Value("SHARE", _accuracy)
+SHARE = Value("SHARE", _share)
+TOLERANCE = Value("[NAME=]X", _tolerance)
 REGRESSION = Value("SHARE", _regression)
 ARGUMENT = Value("SPEC", _argument)
 EXTENT = Value("X[,Y,Z]", _extent)

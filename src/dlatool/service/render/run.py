@@ -26,7 +26,8 @@ def render(report: RunReport) -> str:
     ]
     for output in report.outputs:
         parts += _top_classes(output)
-    return to_text([*parts, _comparisons(report.comparisons or []), _verdict(report)])
+    parts += [_comparisons(report.comparisons or []), _worst_samples(report)]
+    return to_text([*parts, _verdict(report)])
 
 
 def _headline(report: RunReport) -> str:
@@ -65,24 +66,38 @@ def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:
     )
 
 
+def _worst_samples(report: RunReport) -> RenderableType | None:
+    rows = [
+        [
+            each.name,
+            str(sample.index),
+            sample.file,
+            number(sample.max_abs_error, 3),
+            number(sample.cosine, 6),
+        ]
+        for each in report.comparisons or ()
+        for sample in each.worst_samples
+        if sample.max_abs_error and report.samples > 1
+    ]
+    return table(["Worst samples of", ">Sample", "File", ">Max error", ">Cosine"], rows)
+
+
 def _verdict(report: RunReport) -> RenderableType | None:
     if report.passed is None:
         return None
     lines: list[tuple[str, Cell]] = []
+    held = [f"'{each.name}' to {each.limits()}" for each in report.comparisons or () if each.passed]
     if accuracy := report.accuracy:
-        lines.append(
-            (
-                "Accuracy",
-                f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}",
-            )
-        )
+        found = f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}"
+        lines.append(("Accuracy", found))
+        if accuracy.passed and accuracy.min_accuracy is not None:
+            held.append(f"top-1 accuracy to {accuracy.min_accuracy:.2%}")
+    lines += [("" if at else "Held", line) for at, line in enumerate(held)]
     lines += [
         ("" if at else "FAILED", text(line, "red")) for at, line in enumerate(report.failures())
     ]
-    has_limit = report.comparisons or (accuracy and accuracy.min_accuracy is not None)
-    return facts(
-        [*lines, ("PASSED", text("every check", "green") if report.passed and has_limit else None)]
-    )
+    lines.append(("PASSED", text("every check", "green") if report.passed and held else None))
+    return facts([*lines, *(("Warning", text(line, "yellow")) for line in report.warnings)])
 
 
 def _outputs(outputs: list[OutputSummary]) -> RenderableType | None:

@@ -4,17 +4,24 @@ from collections import Counter
 
 from rich.console import RenderableType
 
+from dlatool.checks.gates import Gate
 from dlatool.errors import DlatoolError
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.test.report import CaseResult, SuiteReport
 from dlatool.units import format_milliseconds
 
-_STYLES = {"passed": "green", "valid": "green", "failed": "red", "error": "red"}
+_STYLES = {
+    "passed": "green",
+    "valid": "green",
+    "failed": "red",
+    "error": "red",
+    "skipped": "yellow",
+}
 
 
 def render(report: SuiteReport) -> str:
     cases = table(
-        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">Median", ">Seconds"],
+        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">Median", "Gated", ">Seconds"],
         map(_row, report.cases),
     )
     # One cause, such as an unmet requirement, can stop many cases, and is told once.
@@ -29,7 +36,9 @@ def render(report: SuiteReport) -> str:
     return to_text(
         [
             cases,
+            _warnings(report.cases),
             *map(_problem, problems.values()),
+            text(report.message, "red") if report.message else None,
             text(summary, "green" if report.passed else "red"),
         ]
     )
@@ -50,8 +59,25 @@ def _row(case: CaseResult) -> list[Cell]:
         number(max(errors, default=None), 3),
         f"{ran.accuracy.top1:.2%}" if ran and ran.accuracy else None,
         format_milliseconds(timed.latency_ms.median) + "*" * timed.emulated if timed else None,
+        _gated(timed.gates) if timed and timed.gates else None,
         f"{case.duration_s:.1f}",
     ]
+
+
+def _gated(gates: list[Gate]) -> str:
+    """Each statistic that a gate holds, where it is at its worst."""
+    by_value = sorted(gates, key=lambda gate: (not gate.passed, gate.value_ms or 0))
+    worst = {gate.statistic: gate for gate in by_value}
+    return ", ".join(gate.figure.replace(" is ", " ") for gate in worst.values())
+
+
+def _warnings(cases: list[CaseResult]) -> RenderableType | None:
+    names: dict[str, list[str]] = {}
+    for case in cases:
+        for warning in dict.fromkeys(case.warnings):
+            names.setdefault(warning, []).append(case.name)
+    lines = [text(f"{', '.join(each)}: {warning}", "yellow") for warning, each in names.items()]
+    return facts(("Warning", line) for line in lines) if lines else None
 
 
 def _problem(cases: list[CaseResult]) -> RenderableType:
@@ -60,6 +86,5 @@ def _problem(cases: list[CaseResult]) -> RenderableType:
     if first.exit_code == DlatoolError.exit_code:
         lines += first.log
     title = ", ".join(case.name for case in cases)
-    return facts(
-        [(f"Exit {first.exit_code}", text(title, "bold")), *(("", line) for line in lines)]
-    )
+    label = f"Exit {first.exit_code}" if first.exit_code else "Skipped"
+    return facts([(label, text(title, "bold")), *(("", line) for line in lines)])

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from dlatool import messages
 from dlatool.checks.checker import Checker
 from dlatool.checks.compare import Comparison
+from dlatool.checks.limits import Stored
 from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.references import Planned
 from dlatool.data.saving import Destination, folder_footprint
@@ -58,6 +60,7 @@ class RunFiles:
     """Opened, and checked against the model."""
 
     workload: Workload
+    planned: dict[str, Planned]
     checker: Checker
     destination: Destination
 
@@ -80,6 +83,8 @@ def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
         run_bytes = sum(feed.tensor.size_bytes for feed in files.workload.feeds)
         for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes)):
             pass
+    for doubt in files.checker.doubts:
+        messages.warn(doubt)
     return files.checker.misfits
 
 
@@ -91,10 +96,12 @@ def _open_files(
     ports: Ports,
 ) -> RunFiles:
     workload = open_workload(request.subject, blueprint, ports, stack)
-    planned = {each.name: Planned(*workload.stored_as(each), each) for each in ports.outputs}
-    images = next((feed.image_paths for feed in workload.feeds if feed.image_paths), [])
-    checker = Checker(request.checks, planned, images, stack)
+    planned = {}
+    for tensor in ports.outputs:
+        shape, dtype = workload.stored_as(tensor)
+        planned[tensor.name] = Planned(shape, Stored(dtype, workload.scale_of(tensor)), tensor)
+    checker = Checker(request.checks, planned, workload.image_paths, stack)
     request.footprint(blueprint, ports).check(made)
     workload.check_memory()
     warn_of_raw_outputs(ports.outputs)
-    return RunFiles(workload, checker, Destination(request.output, list(planned)))
+    return RunFiles(workload, planned, checker, Destination(request.output, list(planned)))

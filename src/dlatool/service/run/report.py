@@ -22,12 +22,14 @@ class InputSummary:
 @dataclass(frozen=True, slots=True)
 class RunReport:
     model: str
+    sha256: str
     backend: str
     emulated: bool
     core: int | None
     samples: int
     inputs: list[InputSummary]
     outputs: list[OutputSummary]
+    warnings: list[str]  # that bear on the verdict
     kernel: LaunchFacts | None = optional()
     passed: bool | None = optional()
     comparisons: list[Comparison] | None = optional()

@@ -1,11 +1,13 @@
 """Running a loadable or a kernel, and judging its outputs."""
 
 import contextlib
+import hashlib
 from collections.abc import Mapping, Sequence
 
 from dlatool import messages
 from dlatool.checks.compare import Output
 from dlatool.data.saving import GrowingArrays
+from dlatool.errors import DeviceError
 from dlatool.process.locks import device_lock
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.feeds import Feed
@@ -36,21 +38,20 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
         if layers:
             layers.save()
     doubts = blueprint.doubts_about(arrays)
-    for doubt in doubts:
-        messages.warn(doubt)
-    outputs = [
-        Output(each.name, arrays[each.name], workload.stored_as(each)[1], workload.scale_of(each))
-        for each in workload.outputs
-    ]
+    outputs = [Output(name, arrays[name], each.stored) for name, each in files.planned.items()]
     verdict = files.checker.judge(outputs, _input_hints(workload.feeds) + doubts)
+    for doubt in (*doubts, *verdict.doubts):
+        messages.warn(doubt)
     return RunReport(
         model=request.subject.model,
+        sha256=hashlib.sha256(blueprint.data).hexdigest(),
         backend=target.backend,
         emulated=blueprint.emulated,
         core=target.core if target.backend == "dla" else None,
         samples=workload.samples,
         inputs=[_summarise_input(feed, workload.scales) for feed in workload.feeds],
         outputs=summarise_outputs(outputs, files.destination.paths, request.top),
+        warnings=doubts + verdict.doubts,
         kernel=runner.stages[0].launch,
         passed=verdict.passed,
         comparisons=verdict.comparisons,
@@ -61,12 +62,22 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
 def _outputs_of(
     runner: Runner, workload: Workload, layers: GrowingArrays | None, progress: Progress
 ) -> dict[str, Array]:
+    done = 0
+
     def after_batch(batch: Batch, runs_done: int) -> None:
+        nonlocal done
+        done = runs_done
         if layers and batch.layers:
             layers.append(batch.layers)
         progress(runs_done, workload.runs)
 
-    (arrays,) = stream(runner, [workload], after_batch)
+    try:
+        (arrays,) = stream(runner, [workload], after_batch)
+    except DeviceError as fault:
+        if workload.samples == 1:
+            raise
+        place = workload.samples_in(range(done, done + runner.capacity))
+        raise DeviceError(f"at {place}: {fault}", fault.hint) from fault
     return arrays
 
 

@@ -45,7 +45,7 @@ def _summarise(output: Output, path: str | None, top: int | None) -> OutputSumma
         name=output.name,
         shape=array.shape,
         dtype=array.dtype.name,
-        scale=output.scale,
+        scale=output.stored.scale,
         min=array.min().item(),
         max=array.max().item(),
         mean=mean,

@@ -1,18 +1,26 @@
 """A suite's results as JUnit XML."""
 
+import contextlib
 import os
+from dataclasses import asdict
 from xml.etree import ElementTree
 
-from dlatool.errors import reporting
+from dlatool.errors import DlatoolError, reporting
 from dlatool.files.streams import is_stream
+from dlatool.files.writing import check_writable, write_bytes
 from dlatool.messages import printable
+from dlatool.native.board.facts import Board
+from dlatool.service.test.places import slug_of
 from dlatool.service.test.report import CaseResult, SuiteReport
 
 _ELEMENTS = {"failed": "failure", "error": "error"}
 
 
 def junit_document(report: SuiteReport) -> bytes:
-    statuses = [case.status for case in report.cases]
+    cases = list(report.cases)
+    if report.message:
+        cases.append(CaseResult(report.suite, "error", report.exit_code, report.message))
+    statuses = [case.status for case in cases]
     totals = {
         "name": printable(report.suite),
         "tests": str(len(statuses)),
@@ -21,14 +29,24 @@ def junit_document(report: SuiteReport) -> bytes:
         "time": f"{sum(case.duration_s for case in report.cases):.3f}",
     }
     root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(statuses.count("valid")))
-    suite.extend(_testcase(case, report.suite) for case in report.cases)
+    skipped = statuses.count("valid") + statuses.count("skipped")
+    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(skipped))
+    suite.extend(_testcase(case, report) for case in cases)
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return document + b"\n"
 
 
-def may_replace(path: str) -> bool:
+def replace_old_results(path: str, error: DlatoolError, suite: str) -> None:
+    """For a suite that did not start. Otherwise CI would show the results of an earlier run."""
+    with contextlib.suppress(DlatoolError):
+        check_writable(path)
+        if _may_replace(path):
+            report = SuiteReport.of(suite, None, [CaseResult.of_error(suite, error)])
+            write_bytes(path, junit_document(report))
+
+
+def _may_replace(path: str) -> bool:
     """While a suite cannot be read its inputs are unknown, so only old results may go."""
     if is_stream(path) or not os.path.isfile(path):
         return True
@@ -36,16 +54,24 @@ def may_replace(path: str) -> bool:
         return file.read(5) in (b"", b"<?xml", b"<test")
 
 
-def _testcase(case: CaseResult, suite: str) -> ElementTree.Element:
+def _testcase(case: CaseResult, report: SuiteReport) -> ElementTree.Element:
     # XML cannot hold control characters at all, so they are spelled out.
     element = ElementTree.Element(
         "testcase",
         name=printable(case.name),
-        classname=printable(suite),
+        classname=printable(report.suite),
         time=f"{case.duration_s:.3f}",
     )
-    if case.status == "valid":
-        ElementTree.SubElement(element, "skipped", message="checked, and not run")
+    if case.name != report.suite:
+        properties = ElementTree.SubElement(element, "properties")
+        for name, value in _properties(case, report.board).items():
+            if value is not None:
+                ElementTree.SubElement(
+                    properties, "property", name=name, value=printable(str(value))
+                )
+    if case.status in ("valid", "skipped"):
+        reason = printable(case.message or "checked, and not run")
+        ElementTree.SubElement(element, "skipped", message=reason)
     if case.status in _ELEMENTS:
         lines = [
             printable(line) for line in f"{case.message}\n{case.hint or ''}".strip().split("\n")
@@ -57,3 +83,18 @@ def _testcase(case: CaseResult, suite: str) -> ElementTree.Element:
     if case.log:
         ElementTree.SubElement(element, "system-err").text = "\n".join(map(printable, case.log))
     return element
+
+
+def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
+    found: dict[str, object] = {"board": slug_of(board)}
+    if board:
+        found |= {"module": board.module, "jetpack": board.jetpack, "power_mode": board.power_mode}
+    if either := case.run or case.bench:
+        found |= {"model": either.model, "sha256": either.sha256, "backend": either.backend}
+    if accuracy := case.run and case.run.accuracy:
+        found |= {"accuracy_top1": accuracy.top1, "accuracy_top5": accuracy.top5}
+        found |= {"accuracy_samples": accuracy.samples, "accuracy_missing": accuracy.missing}
+    if timed := case.bench:
+        found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
+        found["throughput_per_s"] = timed.throughput_per_s
+    return found

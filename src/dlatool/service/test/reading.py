@@ -13,20 +13,29 @@ from dlatool.formats import detect
 from dlatool.service.bench.plan import BenchRequest, bench_request
 from dlatool.service.info import requirements
 from dlatool.service.options import running
-from dlatool.service.options.option import Option, Written, closest
-from dlatool.service.options.values import SWITCHES
+from dlatool.service.options.option import Given, Option, Written, closest
+from dlatool.service.options.values import ARGUMENT
 from dlatool.service.run.plan import RunRequest, run_request
-from dlatool.service.test.yaml_tree import MAX_FILE_BYTES, Node, SuiteError, parse_yaml
+from dlatool.service.test.defaults import NEEDS, TOLERANCES, with_defaults
+from dlatool.service.test.places import Places
+from dlatool.service.test.yaml_tree import (
+    MAX_FILE_BYTES,
+    Keys,
+    Node,
+    SuiteError,
+    mapping_of,
+    parse_yaml,
+    switch_of,
+    text_of,
+)
 
 VERSION = "1"
 
-Keys = dict[str, Node]
 
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
-_TOLERANCES = tuple(option.flag.removeprefix("--") for option in running.TOLERANCES)
 # With none of these, a case that has `bench` needs no run of its own.
-_REASONS_TO_RUN = ("expect", "labels", "output", "dump-layers", "top")
+_REASONS_TO_RUN = {"expect", "labels", "min-accuracy", "output", "dump-layers", "top", *TOLERANCES}
 _RUN = {option.flag.removeprefix("--"): option for option in running.RUN}
 _BENCH = {each.flag.removeprefix("--"): each for each in running.BENCH if each != running.MEMORY}
 
@@ -36,6 +45,7 @@ class Case:
     name: str
     run: RunRequest | None
     bench: BenchRequest | None
+    require: list[str]
 
     @property
     def folders(self) -> Sequence[str]:
@@ -55,8 +65,9 @@ class Suite:
     cases: list[Case]
 
 
-def read_suite(path: str, backend: str | None = None) -> Suite:
-    """`backend` wins over every case's own."""
+def read_suite(path: str, backend: str | None = None, board: str = "pc") -> Suite:
+    """`backend` wins over every case's own. `board` is what $board stands for."""
+    folder = os.path.dirname(path) or "."
     with open_input(path, 1 << 40) as (file, size), reporting("read", path):
         data = file.read(MAX_FILE_BYTES)
     try:
@@ -65,12 +76,8 @@ def read_suite(path: str, backend: str | None = None) -> Suite:
         if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN, detect.EMPTY):
             raise detect.wrong_kind(path, kind, "a suite")
         top = _top_level(parse_yaml(decode_text(data)))
-        reader = _CaseReader(top.get("defaults"), backend)
-        return Suite(
-            os.path.dirname(path) or ".",
-            _requirements(top.get("require")),
-            reader.read_all(top["cases"]),
-        )
+        reader = _CaseReader(top.get("defaults"), backend, Places(folder, board, ""))
+        return Suite(folder, _requirements(top.get("require")), reader.read_all(top["cases"]))
     except SuiteError as error:
         place = f"{path}:{error.line}" if error.line else path
         raise UsageError(f"{place}: {error.message}", error.hint) from error
@@ -78,7 +85,9 @@ def read_suite(path: str, backend: str | None = None) -> Suite:
 
 def _top_level(root: Node) -> Keys:
     # Keys that start with x- are free, as a place for anchors.
-    top = {key: node for key, node in _mapping(root, "a suite").items() if not key.startswith("x-")}
+    top = {
+        key: node for key, node in mapping_of(root, "a suite").items() if not key.startswith("x-")
+    }
     _check_keys(top, _TOP_KEYS)
     if "cases" not in top or not top["cases"].value:
         raise SuiteError(
@@ -96,11 +105,11 @@ def _top_level(root: Node) -> Keys:
 
 
 def _requirements(node: Node | None) -> list[str]:
-    wanted = _mapping(node, "`require`")
+    wanted = mapping_of(node, "`require`")
     _check_keys(wanted, requirements.KEYS)
     texts = []
     for key, value in wanted.items():
-        texts.append(f"{key}={_text(value)}")
+        texts.append(f"{key}={text_of(value)}")
         try:
             requirements.parse_requirement(texts[-1])
         except UsageError as error:
@@ -109,9 +118,10 @@ def _requirements(node: Node | None) -> list[str]:
 
 
 class _CaseReader:
-    def __init__(self, defaults: Node | None, backend: str | None) -> None:
+    def __init__(self, defaults: Node | None, backend: str | None, places: Places) -> None:
         self._defaults = self._keys(defaults, "`defaults`", ("model", "bench"))
-        self._backend = backend
+        self._backend, self._places = backend, places
+        self._applied: set[str] = set()  # the keys that some case has
 
     def read_all(self, listed: Node) -> list[Case]:
         if not isinstance(listed.value, list):
@@ -121,11 +131,12 @@ class _CaseReader:
             case = self._read(node)
             if cases.setdefault(case.name, case) is not case:
                 raise SuiteError(f"two cases are named '{case.name}'", "Rename one.", node.line)
+        self._warn_of_idle_defaults()
         return list(cases.values())
 
     def _keys(self, node: Node | None, what: str, special: Collection[str]) -> Keys:
         keys: Keys = {}
-        given = _mapping(node, what)
+        given = mapping_of(node, what)
         _check_keys(given, [*special, *_RUN, *_PLURALS], _BENCH)
         for key, value in given.items():
             if keys.setdefault(_PLURALS.get(key, key), value) is not value:
@@ -137,37 +148,34 @@ class _CaseReader:
         return keys
 
     def _read(self, node: Node) -> Case:
-        own = self._keys(node, "a case", ("name", "model", "bench"))
-        keys = _applicable(self._defaults, own) | own
+        own = self._keys(node, "a case", ("name", "model", "bench", "require"))
+        keys = with_defaults(self._defaults, own)
         for required in ("name", "model"):
             if required not in keys or not keys[required].value:
                 raise SuiteError(f"this case has no {required}", f"Add `{required}:`.", node.line)
-        timing = self._bench_keys(own)
+        if UNREADABLE in (name := text_of(keys["name"])):
+            messages.warn(f"the name '{name}' has a byte that is not UTF-8. {SAVE_AS_UTF8}")
+        self._places = self._places._replace(case=name)
+        model, timing = self._places.filled(_value(keys["model"])), self._bench_keys(own)
         flags = {key: value for key, value in keys.items() if key in _RUN}
-        model, run, bench = _value(keys["model"]), None, None
+        self._applied |= {*flags, *(f"bench: {key}" for key in timing or ())}
+        run = bench = None
         try:
-            if timing is None or any(
-                key in flags for key in (*_REASONS_TO_RUN, *_TOLERANCES, "min-accuracy")
-            ):
+            if timing is None or flags.keys() & _REASONS_TO_RUN:
                 run = run_request(model, self._given(_RUN, flags, "backend" in own))
             if timing is not None:
                 shared = {key: value for key, value in flags.items() if key in _BENCH}
-                own_bench = own["bench"].value if "bench" in own else None
-                chose = "backend" in (own | own_bench if isinstance(own_bench, dict) else own)
+                chose = "backend" in own | _under_bench(own)
                 bench = bench_request(model, self._given(_BENCH, shared | timing, chose))
         except SuiteError:
             raise
         except UsageError as error:
             raise SuiteError(error.message, error.hint, node.line) from error
-        if UNREADABLE in (name := _text(keys["name"])):
-            messages.warn(f"the name '{name}' has a byte that is not UTF-8. {SAVE_AS_UTF8}")
-        return Case(name, run, bench)
+        return Case(name, run, bench, _requirements(own.get("require")))
 
-    def _given(
-        self, options: Mapping[str, Option], keys: Keys, has_own_backend: bool
-    ) -> dict[str, Any]:
+    def _given(self, options: Mapping[str, Option], keys: Keys, has_own_backend: bool) -> Given:
         """A backend that is not the case's own is for loadables, and leaves a kernel alone."""
-        given = {options[key].name: _parsed(options[key], node) for key, node in keys.items()}
+        given = {options[key].name: self._parsed(options[key], node) for key, node in keys.items()}
         if self._backend or ("backend" in given and not has_own_backend):
             inherited = given.pop("backend", None)
             given["default_backend"] = self._backend or inherited
@@ -175,53 +183,35 @@ class _CaseReader:
 
     def _bench_keys(self, own: Keys) -> Keys | None:
         """None if the case is not to be timed."""
-        nodes = [keys["bench"] for keys in (self._defaults, own) if "bench" in keys]
-        if not nodes or (isinstance(nodes[-1].value, str) and not _switch(nodes[-1])):
+        node = own.get("bench") or self._defaults.get("bench")
+        if node is None or (isinstance(node.value, str) and not switch_of(node)):
             return None
-        merged: Keys = {}
-        for node in nodes:
-            given = {} if isinstance(node.value, str) else _mapping(node, "`bench`")
-            limits = [keys["max-latency"] for keys in (merged, given) if "max-latency" in keys]
-            merged = _applicable(merged, given) | given
-            if len(limits) == 2:
-                # A limit on one statistic must not drop the default limit on another.
-                merged["max-latency"] = Node(
-                    limits[1].line, _limits(limits[0]) | _limits(limits[1])
-                )
-        return merged
+        return with_defaults(_under_bench(self._defaults), _under_bench(own))
+
+    def _parsed(self, option: Option, node: Node) -> Any:
+        written = _written(option, node)
+        if option.value is None:
+            return switch_of(node)
+        try:
+            texts = option.texts_of(written)
+            has_paths = option.value.is_path or option.value == ARGUMENT
+            return option.parse(list(map(self._places.filled, texts)) if has_paths else texts)
+        except UsageError as error:
+            hint = error.hint or "`dlatool run --help` and `dlatool bench --help` show the values."
+            raise SuiteError(error.message, hint, node.line) from error
+
+    def _warn_of_idle_defaults(self) -> None:
+        timing = {f"bench: {key}": node for key, node in _under_bench(self._defaults).items()}
+        for key, node in (self._defaults | timing).items():
+            if key not in self._applied and key not in ("model", "bench"):
+                needed = NEEDS.get(key.removeprefix("bench: "))
+                reason = f"; it needs `{needed}`" if needed else ""
+                messages.warn(f"the default `{key}` on line {node.line} applies to no case{reason}")
 
 
-def _limits(node: Node) -> Keys:
-    """A `max-latency` by statistic, in whichever form it was written."""
-    option = _BENCH["max-latency"]
-    texts = option.texts_of(_written(option, node))
-    return {text.partition("=")[0]: Node(node.line, text.partition("=")[2]) for text in texts}
-
-
-def _applicable(defaults: Keys, own: Keys) -> Keys:
-    """The defaults, without those that would contradict the case or have nothing to act on."""
-    dropped: list[str] = []
-    if "expect" not in defaults | own:
-        dropped += _TOLERANCES
-    if "labels" not in defaults | own:
-        dropped.append("min-accuracy")
-    for one, others in (("exact", ("atol", "rtol")), ("iterations", ("duration",))):
-        if one in own and (one != "exact" or _switch(own[one])):
-            dropped += others
-        if any(other in own for other in others):
-            dropped.append(one)
-    return {key: value for key, value in defaults.items() if key not in dropped}
-
-
-def _parsed(option: Option, node: Node) -> Any:
-    written = _written(option, node)
-    if option.value is None:
-        return _switch(node)
-    try:
-        return option.parse(option.texts_of(written))
-    except UsageError as error:
-        hint = error.hint or "`dlatool run --help` and `dlatool bench --help` show the values."
-        raise SuiteError(error.message, hint, node.line) from error
+def _under_bench(keys: Keys) -> Keys:
+    node = keys.get("bench")
+    return {} if node is None or isinstance(node.value, str) else mapping_of(node, "`bench`")
 
 
 def _written(option: Option, node: Node) -> Written:
@@ -237,34 +227,10 @@ def _written(option: Option, node: Node) -> Written:
 
 
 def _value(node: Node) -> str:
-    if UNREADABLE in (text := _text(node)):
+    if UNREADABLE in (text := text_of(node)):
         raise SuiteError(f"'{text}' has a byte that is not UTF-8", SAVE_AS_UTF8, node.line)
     # No shell is there to expand a home folder.
     return os.path.expanduser(text) if text.startswith("~/") else text
-
-
-def _mapping(node: Node | None, what: str) -> Keys:
-    if node is None or node.value is None:
-        return {}
-    if not isinstance(node.value, dict):
-        raise SuiteError(f"{what} must be a mapping", "Write it as `key: value` lines.", node.line)
-    return node.value
-
-
-def _text(node: Node) -> str:
-    if not isinstance(node.value, str):
-        raise SuiteError(
-            "a single value is needed here", "Give one; quote it if it has [ or {.", node.line
-        )
-    return node.value
-
-
-def _switch(node: Node) -> bool:
-    if _text(node).lower() not in SWITCHES:
-        raise SuiteError(
-            f"'{node.value}' is neither true nor false", "Write true or false.", node.line
-        )
-    return SWITCHES[_text(node).lower()]
 
 
 def _check_keys(given: Keys, known: Collection[str], under_bench: Collection[str] = ()) -> None:

@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass, field
 
-from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError
+from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, UnavailableError
+from dlatool.native.board.facts import Board
+from dlatool.reports import optional
 from dlatool.service.bench.report import BenchReport
 from dlatool.service.run.report import RunReport
+
+ANOTHER_BOARD = "Run the suite on another board. `dlatool info` shows this one."
 
 
 @dataclass(frozen=True, slots=True)
 class CaseResult:
     name: str
-    status: str  # "passed", "failed" (a check), "error" (anything else), or "valid" under --check
+    # "passed", "failed" (a check), "error" (anything else), "skipped", or "valid" under --check
+    status: str
     exit_code: int = 0
     message: str | None = None
     hint: str | None = None
     duration_s: float = 0.0
+    warnings: list[str] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
     run: RunReport | None = None
     bench: BenchReport | None = None
@@ -41,10 +47,21 @@ class SuiteReport:
     suite: str
     passed: bool
     exit_code: int
+    board: Board | None
     cases: list[CaseResult]
+    message: str | None = optional()  # of a failure that is no one case's
 
     @classmethod
-    def of(cls, suite: str, cases: list[CaseResult]) -> "SuiteReport":
+    def of(
+        cls,
+        suite: str,
+        board: Board | None,
+        cases: list[CaseResult],
+        every_case_is_skipped: bool = False,
+    ) -> "SuiteReport":
         # The higher a code, the less the board's other results can be trusted.
         exit_code = max((case.exit_code for case in cases), default=0)
-        return cls(suite, not exit_code, exit_code, cases)
+        if every_case_is_skipped and not exit_code:
+            message = f"Every case was skipped, so nothing was tested. {ANOTHER_BOARD}"
+            return cls(suite, False, UnavailableError.exit_code, board, cases, message)
+        return cls(suite, not exit_code, exit_code, board, cases)

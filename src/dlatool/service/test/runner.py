@@ -19,18 +19,22 @@ from dlatool.errors import (
 )
 from dlatool.files.footprint import Footprint
 from dlatool.files.writing import write_bytes
+from dlatool.native.board.facts import read_board
+from dlatool.native.board.sysroot import Sysroot
 from dlatool.process import interrupts
 from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.bench import bench
 from dlatool.service.bench.plan import rehearse_bench
 from dlatool.service.info.gather import InfoRequest, info
+from dlatool.service.info.requirements import check_requirements, parse_requirement
 from dlatool.service.planning.plan import Rehearsal
 from dlatool.service.run.plan import rehearse_run
 from dlatool.service.run.run import run
 from dlatool.service.test.footprints import footprint_of
-from dlatool.service.test.junit import junit_document, may_replace
+from dlatool.service.test.junit import junit_document
+from dlatool.service.test.places import slug_of
 from dlatool.service.test.reading import Case, Suite, read_suite
-from dlatool.service.test.report import CaseResult, SuiteReport
+from dlatool.service.test.report import ANOTHER_BOARD, CaseResult, SuiteReport
 
 _SECONDS_TO_CLEAN_UP = 5
 _PATH_VARIABLES = ("DLATOOL_CACHE_DIR", "DLATOOL_LOCK_DIR", "DLATOOL_LIBCUDLA")
@@ -41,6 +45,7 @@ class SuiteRequest:
     suite: str
     junit: str | None = None
     check: bool = False
+    update_baselines: bool = False
     patterns: tuple[str, ...] = ()
     shard: tuple[int, int] = (1, 1)
     backend: str | None = None
@@ -50,84 +55,85 @@ class SuiteRequest:
 def run_suite(request: SuiteRequest) -> SuiteReport:
     results_file = Footprint([request.suite], [request.junit] if request.junit else [])
     results_file.check()
-    footprint = None
-    try:
-        suite = read_suite(request.suite, request.backend)
-        footprint = footprint_of(suite).joined(Footprint([request.suite]))
-        footprint.check_apart()
-        cases = _selected(suite.cases, request)
-    except DlatoolError as error:
-        _replace_old_results(request, error, footprint)
-        raise
-    footprint.joined(results_file).check_apart()
-    if request.sysroot and not suite.require and not any(case.bench for case in cases):
-        messages.warn("--sysroot has no effect: the suite has no `require` and no benchmark")
+    board = read_board(Sysroot(request.sysroot))
+    suite = read_suite(request.suite, request.backend, slug_of(board))
+    matching = _matching(suite.cases, request.patterns)
+    index, count = request.shard
+    if not (cases := matching[index - 1 :: count]):
+        messages.note(f"shard {index} of {count} has no cases")
+    if request.update_baselines:
+        suite, cases = _updating(suite, cases)
+    footprint_of(suite).joined(results_file).check_apart()
     results: list[CaseResult] = []
+    every_case_is_skipped = False
     try:
-        _check_requirements(suite, request)
+        unmet = _unmet_requirements(suite, request)
+        every_case_is_skipped = all(unmet.get(case.name) for case in matching)
         made: list[str] = []
         for number, case in enumerate(cases, 1):
-            rehearsal = Rehearsal(made) if request.check else None
-            results.append(_isolated(case, suite.folder, request, rehearsal))
-            made += case.folders if not results[-1].exit_code else ()
+            if reason := unmet.get(case.name):
+                results.append(CaseResult(case.name, "skipped", message=reason))
+            else:
+                rehearsal = Rehearsal(made) if request.check else None
+                results.append(_isolated(case, suite.folder, request, rehearsal))
+                made += case.folders if not results[-1].exit_code else ()
             messages.tell(f"[{number}/{len(cases)}] {case.name}: {results[-1].status}")
     except (KeyboardInterrupt, DlatoolError) as raised:
         results += [
             CaseResult.of_error(case.name, explain(raised)) for case in cases[len(results) :]
         ]
-    return _finish(request, results)
-
-
-def _replace_old_results(
-    request: SuiteRequest, error: DlatoolError, footprint: Footprint | None
-) -> None:
-    """Or CI would show those of an earlier run."""
-    if request.junit and may_replace(request.junit):
-        if footprint:
-            Footprint(footprint.reads, [request.junit]).check_apart()
-        _finish(request, [CaseResult.of_error(request.suite, error)])
-
-
-def _finish(request: SuiteRequest, results: list[CaseResult]) -> SuiteReport:
-    report = SuiteReport.of(request.suite, results)
+    report = SuiteReport.of(request.suite, board, results, every_case_is_skipped)
     if request.junit:
         with interrupts.held():
             write_bytes(request.junit, junit_document(report))
     return report
 
 
-def _selected(cases: Sequence[Case], request: SuiteRequest) -> list[Case]:
+def _matching(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
+    def matches(case: Case, pattern: str) -> bool:
+        return pattern in case.name or fnmatch.fnmatchcase(case.name, pattern)
+
     matching = [
-        case
-        for case in cases
-        if not request.patterns
-        or any(
-            each in case.name or fnmatch.fnmatchcase(case.name, each) for each in request.patterns
-        )
+        case for case in cases if not patterns or any(matches(case, each) for each in patterns)
     ]
     if not matching:
         raise UsageError(
-            f"no case matches -k {' or '.join(request.patterns)}",
+            f"no case matches -k {' or '.join(patterns)}",
             f"The cases are {messages.quoted(case.name for case in cases)}.",
         )
-    index, count = request.shard
-    if index > len(matching):
-        messages.note(f"shard {index} of {count} has no cases")
-    return matching[index - 1 :: count]
+    for pattern in patterns:
+        if not any(matches(case, pattern) for case in matching):
+            messages.warn(f"no case matches -k {pattern}")
+    return matching
 
 
-def _check_requirements(suite: Suite, request: SuiteRequest) -> None:
-    if request.check or not suite.require:
-        return
-    unmet = [
-        str(each)
-        for each in info(InfoRequest(suite.require, request.sysroot)).requirements or ()
-        if not each.met
-    ]
-    if unmet:
-        raise UnavailableError(
-            "; ".join(unmet), "Run the suite on another board. `dlatool info` shows this one."
-        )
+def _updating(suite: Suite, chosen: Sequence[Case]) -> tuple[Suite, list[Case]]:
+    """The chosen cases write their baselines, and no case reads one."""
+    names, cases = {case.name for case in chosen}, []
+    for case in suite.cases:
+        if case.bench and (path := case.bench.gates.baseline):
+            gates = replace(case.bench.gates, baseline=None, max_regression=None)
+            new = path if case.name in names else None
+            case = replace(case, bench=replace(case.bench, gates=gates, new_baseline=new))
+        cases.append(case)
+    if not any(case.bench and case.bench.new_baseline for case in cases):
+        messages.warn("--update-baselines has no effect: no case here has a `baseline`")
+    return replace(suite, cases=cases), [case for case in cases if case.name in names]
+
+
+def _unmet_requirements(suite: Suite, request: SuiteRequest) -> dict[str, str]:
+    """Why each case is to be skipped, if it is. If the suite's own are not met, that is raised."""
+    if request.check or not (suite.require or any(case.require for case in suite.cases)):
+        return {}
+    machine = info(InfoRequest(sysroot=request.sysroot))
+
+    def unmet(wanted: Sequence[str]) -> str:
+        checked = check_requirements(machine, list(map(parse_requirement, wanted)))
+        return "; ".join(str(each) for each in checked if not each.met)
+
+    if reason := unmet(suite.require):
+        raise UnavailableError(reason, ANOTHER_BOARD)
+    return {case.name: unmet(case.require) for case in suite.cases}
 
 
 def _isolated(
@@ -144,7 +150,8 @@ def _isolated(
         )
         result = CaseResult.of_error(case.name, outcome.error or died)
     log = messages.pass_on_log(outcome.printed).splitlines()
-    return replace(result, duration_s=time.monotonic() - started, log=log)
+    warnings = [line.removeprefix("warning: ") for line in log if line.startswith("warning: ")]
+    return replace(result, duration_s=time.monotonic() - started, log=log, warnings=warnings)
 
 
 def _rehearsed(case: Case, rehearsal: Rehearsal) -> CaseResult:
@@ -167,8 +174,12 @@ def _in_child(case: Case, folder: str, rehearsal: Rehearsal | None) -> CaseResul
     if rehearsal:
         return _rehearsed(case, rehearsal)
     ran = run(case.run) if case.run else None
+    timed = case.bench
+    if timed and ran and ran.passed is False and (timed.save_baseline or timed.new_baseline):
+        messages.warn("no baseline is saved, since the outputs are wrong")
+        timed = replace(timed, save_baseline=None, new_baseline=None)
     try:
-        return CaseResult.of_reports(case.name, ran, bench(case.bench) if case.bench else None)
+        return CaseResult.of_reports(case.name, ran, bench(timed) if timed else None)
     except DlatoolError as error:
         # What the run found must not be lost with the benchmark.
         message = "\n".join([error.message, *(ran.failures() if ran else [])])

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import yaml
 
+from dlatool import messages
 from dlatool.errors import UsageError
+from dlatool.service.options.values import SWITCHES
 
 MAX_FILE_BYTES = 1 << 20
 # With aliases expanded, since a few lines of them can stand for billions.
@@ -22,6 +24,9 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 class Node:
     line: int  # of its key, if it has one
     value: "str | list[Node] | dict[str, Node] | None"
+
+
+Keys = dict[str, Node]
 
 
 class SuiteError(UsageError):
@@ -54,9 +59,34 @@ def parse_yaml(text: str) -> Node:
     )
 
 
+def mapping_of(node: Node | None, what: str) -> Keys:
+    if node is None or node.value is None:
+        return {}
+    if not isinstance(node.value, dict):
+        raise SuiteError(f"{what} must be a mapping", "Write it as `key: value` lines.", node.line)
+    return node.value
+
+
+def text_of(node: Node) -> str:
+    if not isinstance(node.value, str):
+        raise SuiteError(
+            "a single value is needed here", "Give one; quote it if it has [ or {.", node.line
+        )
+    return node.value
+
+
+def switch_of(node: Node) -> bool:
+    if text_of(node).lower() not in SWITCHES:
+        raise SuiteError(
+            f"'{node.value}' is neither true nor false", "Write true or false.", node.line
+        )
+    return SWITCHES[text_of(node).lower()]
+
+
 class _Converter:
     def __init__(self) -> None:
         self._values_left = MAX_VALUES
+        self._warned_of: set[int] = set()
 
     def convert(self, node: yaml.Node, line: int, depth: int) -> Node:
         is_scalar = isinstance(node, yaml.ScalarNode)
@@ -77,12 +107,19 @@ class _Converter:
     def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
+        has_merged = False
         for key, value in node.value:
             converted = self.convert(value, key.start_mark.line + 1, depth)
             if not isinstance(key, yaml.ScalarNode):
                 raise SuiteError("a key must be plain text", "Quote it.", converted.line)
             if key.tag == _MERGE:
-                merged = _merged(converted) | merged
+                if has_merged and converted.line not in self._warned_of:
+                    self._warned_of.add(converted.line)
+                    messages.warn(
+                        f"line {converted.line} is a second <<, and loses any key that the first "
+                        "has too. Write <<: [*one, *other]"
+                    )
+                merged, has_merged = _merged(converted) | merged, True
             elif own.setdefault(key.value, converted) is not converted:
                 message = f"duplicate key '{key.value}'; the first is on line {own[key.value].line}"
                 raise SuiteError(message, "Keep one, or give a list.", converted.line)

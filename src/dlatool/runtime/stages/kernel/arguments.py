@@ -16,6 +16,7 @@ from dlatool.formats.device_code import Kernel
 from dlatool.messages import counted
 from dlatool.native.toolchain.demangle import demangle, parameter_types
 from dlatool.tensors.placement import Array
+from dlatool.units import format_shape
 
 _POINTER_BYTES = 8
 _INTEGERS = ("int8", "int16", "int32", "int64")
@@ -44,6 +45,11 @@ class Argument:
     data: Array | None = None
     path: str | None = None
     name: str = ""
+
+    def __str__(self) -> str:
+        if self.role == "scalar":
+            return f"{self.dtype}={','.join(map(str, np.asarray(self.data)))}"
+        return f"{self.role}={self.dtype}:{format_shape(self.shape)}"
 
     @property
     def size_bytes(self) -> int:

@@ -114,6 +114,7 @@ class KernelStage(Stage):
             registers=function.registers,
             occupancy=function.occupancy(math.prod(shape.block), shape.shared_bytes),
             argument_bytes=sum(tensor.size_bytes for side in self.ports for tensor in side),
+            arguments=tuple(map(str, blueprint.arguments)),
         )
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:

@@ -1,0 +1,42 @@
+"""A benchmark's gates, over all cores and on each."""
+
+from dataclasses import replace
+
+from dlatool.checks.gates import Baseline, GateOptions, judge, judge_throughput
+from dlatool.service.bench import statistics
+from dlatool.service.bench.baseline import highest_clocks
+from dlatool.service.bench.report import BenchReport
+from dlatool.service.bench.timing import Measurement
+from dlatool.service.render.documents import plain
+
+
+def judged(
+    report: BenchReport, measurement: Measurement, options: GateOptions, baseline: Baseline | None
+) -> BenchReport:
+    gates, doubts = judge(options, baseline, report.latency_ms, report.noise_ms)
+    if gates and len(measurement.by_core) > 1:
+        # A slow core does few of the iterations, and so hardly moves the figures of all.
+        for core in report.cores:
+            noise = statistics.noise_of(measurement.by_core[core.core].kept)
+            gates += judge(options, baseline, core.latency_ms, noise, core.core)[0]
+        idle = (core for core, recorder in measurement.by_core.items() if not recorder.count)
+        doubts += [f"core {core} had no iteration, so no gate holds it" for core in idle]
+    if baseline:
+        clocks, cores = highest_clocks(plain(report.conditions)), list(measurement.by_core)
+        changes = baseline.changes(report.conditions.jetpack, clocks, cores)
+        doubts += [f"since the baseline, {change}" for change in changes]
+        gates = [
+            replace(each, remarks=changes) if changes and each.kind == "baseline" else each
+            for each in gates
+        ]
+    if measurement.is_behind:
+        # Latency then depends on how long the queue was left to grow.
+        rate, reached = report.conditions.rate_hz, measurement.overall.count / measurement.elapsed
+        behind = f"it does not keep up with --rate {rate:g}: it reached {reached:.4g} a second"
+        doubts.append(behind)
+        gates = [
+            replace(each, passed=False, remarks=[behind, *(each.remarks or ())]) for each in gates
+        ]
+    gates += judge_throughput(options, report.throughput_per_s)
+    passed = all(gate.passed for gate in gates) if gates else None
+    return replace(report, warnings=report.warnings + doubts, passed=passed, gates=gates or None)
