@@ -110,7 +110,8 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         lambda: [
             (DIGITS / "suite.yaml").read_bytes(),
             (ROOT / "tests/stored/suite-v1.yaml").read_bytes(),
-            b"version: 1\ndefaults: {atol: [1, a=2], bench: {max-latency: p99=1s}}\ncases: [{name: a,"
+            b"version: 1\ndefaults: {atol: [1, a=2], bench: {max-latency: p99=1s}}\n"
+            b"cases: [{name: a,"
             b" model: $case, expect: $board/y, atol: {a: 1}, require: {dla: 1}, bench: yes}]",
         ],
     ),

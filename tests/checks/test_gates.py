@@ -73,15 +73,32 @@ def edit(change):
 
 
 def test_a_rate_that_is_not_kept_up_fails_any_latency_gate(on_dla):
-    on_dla("--rate=100", "--save-baseline=base.json", task_us=1000).succeeded()
+    on_dla("--save-baseline=base.json").succeeded()
+    edit(lambda document: document["conditions"].update(rate_hz=100))
     for gate in (("--baseline=base.json", LOOSE), ("--max-latency=max=1h",)):
         report = on_dla("--rate=100", *gate, task_us=20_000).failed(1).json
         assert "does not keep up" in report["gates"][0]["remarks"][0]
 
 
+@pytest.mark.parametrize("options", ["--in-flight=16", "--iterations=3"])
+def test_a_queue_inside_a_core_or_in_a_short_run_is_not_keeping_up(on_dla, options):
+    on_dla("--rate=100", "--max-latency=max=1h", options, task_us=60_000).failed(1, "keep up")
+
+
+def test_a_run_that_falls_behind_is_no_baseline(on_dla):
+    on_dla("--rate=100", "--save-baseline=base.json", task_us=20_000).failed(1, "not saved")
+    assert not os.path.exists("base.json")
+
+
 def test_a_rate_is_kept_up_by_cores_that_each_take_longer_than_its_period(on_dla):
-    options = ("--rate=5", "--iterations=4", "--core=all", "--max-latency=max=1h")
-    on_dla(*options, task_us=250_000).succeeded()
+    options = (
+        "--rate=2",
+        "--iterations=4",
+        "--core=all",
+        "--max-latency=max=1h",
+        "--min-throughput=2",
+    )
+    on_dla(*options, task_us=600_000).succeeded()
 
 
 def test_gates_hold_for_each_core(on_dla):
@@ -113,7 +130,7 @@ def test_no_baseline_comes_from_a_run_that_failed(on_dla):
 
 def test_another_jetpack_or_clock_is_said_beside_the_verdict(on_dla):
     def age(document):
-        document["conditions"]["jetpack"] = "6.1"
+        document["conditions"] |= {"jetpack": "6.1", "board": "Another carrier"}
         for moment in ("before", "after"):
             document["conditions"][moment]["clocks_hz"]["dla0"] = 1_600_000_000
 
@@ -123,7 +140,8 @@ def test_another_jetpack_or_clock_is_said_beside_the_verdict(on_dla):
     assert "remarks" not in on_dla(*options).succeeded().json["gates"][0]
     edit(age)
     verdict = on_dla(*options, "--format=table").succeeded().stdout.partition("PASSED")[2]
-    assert "JetPack was 6.1, and is 6.2; the dla0 clock was 1,600 MHz, and is 1,370" in verdict
+    assert "JetPack was 6.1, and is 6.2; the board was Another carrier" in verdict
+    assert "the dla0 clock was 1,600 MHz, and is 1,370" in verdict
 
 
 def test_a_kernels_baseline_gates_only_that_launch(board):

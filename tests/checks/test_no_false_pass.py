@@ -38,11 +38,36 @@ def test_the_default_notices_a_lost_or_wrong_small_channel(random):
         output = honest.copy()
         output[:, at] = wrong
         assert not library.compare(output, reference).passed
-    # With its attributes last, and with boxes that are off by more than any score.
+    # With its attributes on any axis, and with boxes that are off by more than any score.
     output = reference + random.normal(0, reference.max() / 1000, reference.shape)
     output[:, at] = 0
-    as_rows = (each.transpose(0, 2, 3, 1).reshape(1, 1, -1, 5) for each in (output, reference))
-    assert f"channel {at}" in library.compare(*as_rows).hints[0]
+    for axis in (1, 2, 3):
+        moved = (np.moveaxis(each, 1, axis) for each in (output, reference))
+        assert f"channel {at} " in library.compare(*moved).hints[0]
+
+
+@seeds
+def test_the_noise_of_decoding_boxes_in_fp16_excuses_no_wrong_scores(random):
+    centres, sizes = random.uniform(0, 640, (2, 2000)), random.uniform(0, 200, (2, 2000))
+    scores = random.uniform(0.5, 1, (1, 2000))
+
+    def decoded(dtype, scores):
+        middle, half = centres.astype(dtype), (sizes / 2).astype(dtype)
+        return np.concatenate([middle - half, middle + half, scores.astype(dtype)])[None, ..., None]
+
+    reference = decoded(np.float32, scores)
+    assert library.compare(decoded(np.float16, scores), reference).passed
+    for wrong in (random.permutation(scores, axis=1), scores / 2, np.eye(1, 2000) / 1e4):
+        assert not library.compare(decoded(np.float16, wrong), reference).passed
+
+
+def test_what_barely_gets_through_a_relu_may_be_lost():
+    random = np.random.default_rng(0)
+    sums = random.normal(size=(1, 16, 7, 7))
+    sums[0, 2] = -1
+    noise = random.normal(0, 0.002, sums.shape)
+    sums[0, 2, 3, 3], noise[0, 2, 3, 3] = 0.002, -0.003
+    assert library.compare(np.maximum(sums + noise, 0), np.maximum(sums, 0)).passed
 
 
 @seeds
@@ -184,6 +209,7 @@ def classify(dlatool):
 )
 def test_a_tolerance_that_a_constant_would_meet(classify, tolerance):
     classify("--expect=rotated.npy", tolerance).failed(2, "constant", "--max-steps")
+    classify("--expect=steps.npy", tolerance, "--min-cosine=0.99").succeeded()
     classify("--expect=rotated.npy", "--max-steps=1").failed(1)
     assert "'digit' to 1 step" in classify("--expect=steps.npy", "--max-steps=1").succeeded().stdout
     np.save("floats.npy", np.load("steps.npy") / 127)

@@ -150,6 +150,15 @@ def test_a_default_that_one_case_takes_is_no_cause_for_warning(suite):
     assert "warning" not in outcome.succeeded().stderr
 
 
+def test_a_default_tolerance_skips_a_model_that_it_does_not_suit(suite):
+    write_identity((2, 1, 1), "float16", path="half")
+    np.save("x.npy", [0, 100])
+    np.save("y.npy", [1, 100])
+    defaults = ", expect: y.npy, max-steps: 1, atol: [0.5, other=9]"
+    outcome = suite("- name: a\n- {name: b, model: half}", "--format=json", defaults=defaults)
+    assert [case["status"] for case in outcome.json["cases"]] == ["passed", "failed"]
+
+
 def test_an_outputs_own_tolerance_keeps_the_default_of_the_others(suite):
     write_identity((2, 1, 1), "float16", names=["a", "b"])
     np.savez("x.npz", a=[0, 1000], b=[0, 1000])

@@ -2,7 +2,7 @@
 
 A detector's scores lie beside boxes a thousand times as large, so a share of the peak would let
 them be lost. But a layer's rounding noise does not shrink with a channel's values, so a near-dead
-channel has to be allowed it.
+channel has to be allowed it. Detectors put their attributes on any axis, so each is tried.
 """
 
 from typing import NamedTuple
@@ -16,61 +16,114 @@ _SHARE_OF_CHANNEL = 0.1
 _LEAST_SHARE_OF_PEAK = 2**-12  # half a unit in fp16's last place
 # The noise is read from the large channels, where their values are this share of the peak or less.
 _SMALL_VALUES = 0.04
-_NOISE_MARGIN = 4
+_MARGIN_ON_WORST_NOISE = 4
+_MARGIN_ON_USUAL_NOISE = 2
 # Fewer, as in one sample's class scores, say nothing of how large a channel's values are.
-_FEWEST_VALUES = 16
+_FEWEST_VALUES = 8
 _BLOCK_ELEMENTS = 1 << 20
 _MOST_NAMED = 3
 
 
 class Channels(NamedTuple):
-    atols: Array
-    by_element: Array  # the same, for each element of a sample
-    hints: list[str]  # on those that only their own tolerance fails
+    by_element: Array  # the tolerance of each element of a sample
+    hints: list[str]  # on the channels that only their own tolerance fails
+
+
+class _Figures(NamedTuple):
+    """Each has a value for every element of a sample, or once gathered for every channel."""
+
+    peak: Array
+    worst_error: Array
+    worst_noise: Array
+    output_peak: Array
+    energy: Array
+    error_energy: Array
+    noise_energy: Array
+    noise_count: Array
+    nonzero_count: Array
+
+    def along(self, axis: int) -> "_Figures":
+        others = tuple(each for each in range(self.peak.ndim) if each != axis)
+        return _Figures(
+            *(join.reduce(each, others) for join, each in zip(_JOINS, self, strict=True))
+        )
+
+
+_JOINS = [np.fmax] * 4 + [np.add] * 5
 
 
 def channel_tolerances(
     output: Array, reference: Array, atol: float, step: float
 ) -> Channels | None:
     """`atol` is the whole tensor's. None if every channel is held to just that."""
-    # A tensor of one channel often has its attributes last, as (1, 1, boxes, 85) does.
-    axes = [
-        axis for axis in (1, output.ndim - 1) if 0 < axis < output.ndim and output.shape[axis] > 1
-    ]
-    if not axes or output.size < _FEWEST_VALUES * output.shape[axes[0]]:
+    shape, peak = output.shape[1:], atol / SHARE_OF_PEAK
+    axes = [axis for axis, length in enumerate(shape) if 1 < length <= output.size / _FEWEST_VALUES]
+    if not axes or not peak:
         return None
-    peak = atol / SHARE_OF_PEAK
-    peaks, errors, noises, highs, lows = _extremes(output, reference, axes[0], _SMALL_VALUES * peak)
-    own = _SHARE_OF_CHANNEL * peaks
-    noise = _NOISE_MARGIN * noises.max(initial=0, where=own >= atol)
-    # Noise makes nothing constant.
-    floors = np.maximum(np.where(highs == -lows, 0, noise), max(step, _LEAST_SHARE_OF_PEAK * peak))
-    atols = np.minimum(atol, np.maximum(own, floors))
-    if (atols >= atol).all():
+    # In shares of the peak, so that no square overflows.
+    figures, floor = _figures_of(output, reference, peak), max(step / peak, _LEAST_SHARE_OF_PEAK)
+    shares, hints = np.full(shape, SHARE_OF_PEAK), []
+    for axis in axes:
+        channels = figures.along(axis)
+        allowed = _allowed(channels, output.size // shape[axis], floor)
+        np.minimum(
+            shares,
+            np.expand_dims(allowed, [at for at in range(len(shape)) if at != axis]),
+            out=shares,
+        )
+        errors, place = channels.worst_error, f" of axis {axis + 1}" if axis else ""
+        hints += [
+            f"channel {at}{place} is off by {errors[at] * peak:.3g}, and its values reach only "
+            f"{channels.peak[at] * peak:.3g}"
+            + ("" if channels.output_peak[at] else "; it is all zeros")
+            for at in np.flatnonzero((errors > allowed) & (errors <= SHARE_OF_PEAK))[:_MOST_NAMED]
+        ]
+    if (shares == SHARE_OF_PEAK).all():
         return None
-    hints = [
-        f"channel {at} is off by {errors[at]:.3g}, and its values reach only {peaks[at]:.3g}"
-        + (f"; its output is constant ({highs[at]:g})" if highs[at] == -lows[at] else "")
-        for at in np.flatnonzero((errors > atols) & (errors <= atol))[:_MOST_NAMED]
-    ]
-    along = [-1 if axis == axes[0] else 1 for axis in range(1, output.ndim)]
-    return Channels(atols, np.broadcast_to(atols.reshape(along), output.shape[1:]).ravel(), hints)
+    return Channels(np.where(shares < SHARE_OF_PEAK, shares * peak, atol).ravel(), hints)
 
 
-def _extremes(output: Array, reference: Array, axis: int, small: float) -> Array:
-    """Each channel's largest reference, error, error among small values, output and -output."""
-    others = tuple(each for each in range(output.ndim) if each != axis)
-    found = np.full((5, output.shape[axis]), -np.inf)
+def _allowed(channels: _Figures, count: int, floor: float) -> Array:
+    own = _SHARE_OF_CHANNEL * channels.peak
+    is_large = own >= SHARE_OF_PEAK
+    worst_noise = channels.worst_noise[is_large].max()
+    usual_noise = channels.noise_energy[is_large].sum() / max(
+        1, channels.noise_count[is_large].sum()
+    )
+    # Noise can hide what little gets through a ReLU. It cannot empty a channel that is full of
+    # values, nor be much worse there than elsewhere.
+    is_full = (channels.nonzero_count >= count / 2) & (channels.peak > floor)
+    is_lost = channels.output_peak <= own
+    is_wrong = channels.error_energy > np.maximum(
+        _SHARE_OF_CHANNEL**2 * channels.energy, _MARGIN_ON_USUAL_NOISE**2 * usual_noise * count
+    )
+    noise = np.where(is_full & (is_lost | is_wrong), 0, _MARGIN_ON_WORST_NOISE * worst_noise)
+    allowed: Array = np.maximum(np.maximum(own, floor), noise)
+    return allowed
+
+
+def _figures_of(output: Array, reference: Array, peak: float) -> _Figures:
+    found = _Figures(*np.zeros((len(_JOINS), *output.shape[1:]), np.float32))
     step = max(1, _BLOCK_ELEMENTS // output[0].size)
     with np.errstate(all="ignore"):
         for first in range(0, len(output), step):
             ours, theirs = (
-                each[first : first + step].astype(np.float64) for each in (output, reference)
+                each[first : first + step].astype(np.float64) / peak for each in (output, reference)
             )
             error, size = np.abs(ours - theirs), np.abs(theirs)
             error[~np.isfinite(error)] = size[~np.isfinite(size)] = 0
-            for row, values in zip(
-                found, (size, error, error * (size <= small), ours, -ours), strict=True
-            ):
-                np.fmax(row, values.max(axis=others), out=row)
+            noise = error * (size <= _SMALL_VALUES)
+            values = (
+                size,
+                error,
+                noise,
+                np.abs(ours),
+                size**2,
+                error**2,
+                noise**2,
+                noise > 0,
+                size > 0,
+            )
+            for join, total, each in zip(_JOINS, found, values, strict=True):
+                join(total, join.reduce(each, axis=0), out=total)
     return found

@@ -139,7 +139,7 @@ def compare(
         passed=passed,
         hints=reasons,
         atol=None if expected.by_cosine_alone else tolerance.atol,
-        smallest_atol=float(channels.atols.min()) if channels else None,
+        smallest_atol=float(channels.by_element.min()) if channels else None,
         rtol=None if expected.by_cosine_alone else tolerance.rtol,
         max_steps=expected.max_steps,
         max_outside=options.max_outside,

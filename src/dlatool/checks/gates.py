@@ -40,7 +40,7 @@ class Latency:
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    kind: str  # "max-latency", "baseline" or "min-throughput"
+    kind: str  # "max-latency", "baseline", "min-throughput" or "rate"
     statistic: str
     value_ms: float | None
     limit_ms: float | None
@@ -78,7 +78,7 @@ class Baseline:
     noise_ms: float
     conditions: dict[str, Any]  # those that must match
     core_medians_ms: dict[int, float] = field(default_factory=dict)
-    jetpack: str | None = None
+    context: dict[str, str | None] = field(default_factory=dict)  # what may differ
     clocks_hz: dict[str, int] = field(default_factory=dict)
 
     def check_comparable(self, here: Mapping[str, Any]) -> None:
@@ -95,18 +95,19 @@ class Baseline:
             )
 
     def changes(
-        self, jetpack: str | None, clocks_hz: Mapping[str, int], cores: list[int]
+        self, context: Mapping[str, str | None], clocks_hz: Mapping[str, int], cores: list[int]
     ) -> list[str]:
         """What may explain a verdict, though it is no reason to refuse one."""
         changes = [
+            f"{name} was {then or 'unknown'}, and is {context[name] or 'unknown'}"
+            for name, then in self.context.items()
+            if context[name] != then
+        ]
+        changes += [
             f"the {name} clock was {then / 1e6:,.0f} MHz, and is {clocks_hz[name] / 1e6:,.0f}"
             for name, then in self.clocks_hz.items()
             if abs(clocks_hz.get(name, then) - then) > _SAME_CLOCK * then
         ]
-        if jetpack != self.jetpack:
-            changes.insert(
-                0, f"JetPack was {self.jetpack or 'unknown'}, and is {jetpack or 'unknown'}"
-            )
         if len(cores) == len(self.core_medians_ms) == 1 and cores[0] not in self.core_medians_ms:
             changes.append(f"the core was {min(self.core_medians_ms)}, and is {cores[0]}")
         return changes

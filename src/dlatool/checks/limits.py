@@ -45,25 +45,27 @@ class Expectation:
 
 def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> None:
     """A limit that nothing is held to would look like a check that passed."""
-    for flag, values in (("--atol", options.atol), ("--rtol", options.rtol)):
-        names = [name and find_name(name, list(compared)) for name, _ in values]
-        for (given, _), name in zip(values, names, strict=True):
-            if given is not None and not name:
-                raise UsageError(
-                    f"{flag} names '{given}', which is no output with a reference",
-                    f"Use one of: {messages.quoted(compared)}.",
-                )
+
+    def idle(option: str, problem: str, hint: str) -> None:
+        if option not in options.inherited:
+            raise UsageError(problem, hint)
+        messages.warn(f"skipping a default: {problem}")
+
+    for option, values in (("atol", options.atol), ("rtol", options.rtol)):
+        names = [name and (find_name(name, list(compared)) or name) for name, _ in values]
+        for name in filter(None, names):
+            if name not in compared:
+                problem = f"--{option} names '{name}', which is no output with a reference"
+                idle(option, problem, f"Use one of: {messages.quoted(compared)}.")
         if len(set(names)) < len(names):
-            messages.warn(f"{flag} is given twice for one output; only the last counts")
+            messages.warn(f"--{option} is given twice for one output; only the last counts")
     if options.max_steps is None:
         return
-    unnamed = [each for name, each in compared.items() if not _is_named(name, options)]
-    if not any(each.step for each in unnamed):
-        raise UsageError(
-            "--max-steps has no integer output to count the steps of", "Use --atol instead."
-        )
-    if options.has_general and all(each.step for each in unnamed):
-        raise UsageError("--max-steps leaves no output for --atol or --rtol", "Keep one of them.")
+    steps = [each.step for name, each in compared.items() if not _is_named(name, options)]
+    if not any(steps):
+        idle("max_steps", "--max-steps has no integer output to count steps of", "Use --atol.")
+    elif options.has_general and all(steps):
+        idle("max_steps", "--max-steps leaves no output for --atol or --rtol", "Keep one of them.")
 
 
 def expectation_for(
@@ -92,11 +94,16 @@ def expectation_for(
         is_vacuous = _constant_meets(reference, tolerance, options.max_outside or 0)
     if is_vacuous:
         doubts.append(f"'{name}': an output that is constant would meet this tolerance")
-    if is_vacuous and is_quantised and not by_cosine_alone:
-        in_steps = tolerance.atol / (stored.scale or 1)
+    if (
+        is_vacuous
+        and is_quantised
+        and not by_cosine_alone
+        and _constant_meets_cosines(reference, options)
+    ):
         raise UsageError(
-            f"{doubts[0]}, which allows {in_steps:,.0f} steps of {stored.scale:.3g}",
-            "--atol is in real values. For steps, use a small --max-steps, such as 1.",
+            f"{doubts[0]}, so it checks nothing",
+            f"Tighten it. --atol is in real values, where a step is {stored.scale:.3g}; to allow "
+            "one step, write --max-steps 1 alone.",
         )
     return Expectation(reference, tolerance, options, is_default, steps, by_cosine_alone, doubts)
 

@@ -1,6 +1,6 @@
 """What a run's outputs are to be held to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dlatool.errors import UsageError
 from dlatool.tensors.names import NamedFile
@@ -18,6 +18,8 @@ class Tolerances:
     max_outside: float | None = None
     min_cosine: float | None = None
     min_sample_cosine: float | None = None
+    # Those that a case took from its suite's defaults, which need not suit every model.
+    inherited: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         if self.exact and (self.has_general or self.max_steps is not None):

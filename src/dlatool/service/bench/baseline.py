@@ -72,9 +72,12 @@ def _parse(path: str, document: Any) -> Baseline:
         raise ValueError("its median or its noise is not a time")
     conditions = {"backend": document["backend"], **what_is_timed(document.get("kernel"))}
     conditions |= {key: stored[key] for key in _MUST_MATCH}
+    if conditions["module"]:
+        # The module decides the speed, on whichever carrier board it sits.
+        del conditions["board"]
     clocks = highest_clocks(stored)
     return Baseline(
-        path, float(median), float(noise), conditions, cores, stored.get("jetpack"), clocks
+        path, float(median), float(noise), conditions, cores, software_and_board(stored), clocks
     )
 
 
@@ -84,6 +87,10 @@ def what_is_timed(kernel: Mapping[str, Any] | None) -> dict[str, Any]:
         return {"the subject": "a loadable"}
     launch = {key: kernel[key] for key in _LAUNCH if key in kernel}
     return {"the subject": "a kernel", "the kernel": base_name(kernel["demangled"]), **launch}
+
+
+def software_and_board(conditions: Mapping[str, Any]) -> dict[str, str | None]:
+    return {"JetPack": conditions.get("jetpack"), "the board": conditions["board"]}
 
 
 def highest_clocks(conditions: Mapping[str, Any]) -> dict[str, int]:

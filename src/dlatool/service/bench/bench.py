@@ -67,7 +67,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             log.save(request.export_samples)
     report = _report(blueprint, lanes, measurement, conditions)
     report = replace(report, layers=layers, dla_clock_mhz=clock)
-    report = judged(report, measurement, request.gates, baseline)
+    report = judged(report, measurement, request, baseline)
     for warning in report.warnings:
         messages.warn(warning)
     _save_baselines(request, report)

@@ -1,6 +1,5 @@
 """The timing loop. Each lane runs it on its own worker, and keeps one piece of work in flight."""
 
-import math
 import os
 import threading
 import time
@@ -9,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from dlatool.errors import DeviceError
 from dlatool.process.workers import Worker
@@ -63,16 +64,22 @@ class Measurement:
         self._began = 0.0
         self._begun = 0
         self._yet_to_start = len(lanes)
-        self._last_delays: deque[float] = deque(maxlen=_DELAYS_KEPT)
+        # How late each began, and ended.
+        self._last: deque[tuple[float, float]] = deque(maxlen=_DELAYS_KEPT)
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._failures: list[BaseException] = []
 
     @property
     def is_behind(self) -> bool:
-        """Whether, at a rate, iterations had come to start well after they were due."""
-        scheduled = self.overall.count / self._rate if self._rate else math.inf
-        return min(self._last_delays, default=0) > max(_SHARE_BEHIND * scheduled, _SPIN_SECONDS)
+        """Whether, at a rate, a queue had built up by the end: before the lanes, or in a core."""
+        if not self._rate or not self._last:
+            return False
+        # Of a very short run, the last iteration alone.
+        delays, latencies = zip(*list(self._last)[-1 - self.overall.count // 4 :], strict=True)
+        slack = max(_SHARE_BEHIND * self.overall.count / self._rate, _SPIN_SECONDS)
+        growth = min(latencies) - float(np.median(self.overall.kept[: len(latencies)])) / 1000
+        return bool(min(delays) > slack or growth > max(slack, 1 / self._rate))
 
     def run(self, progress: Progress) -> None:
         ready = threading.Barrier(len(self._lanes), action=self._begin)
@@ -126,7 +133,7 @@ class Measurement:
         on_device = lane.once()
         end = time.perf_counter()
         if self._rate:
-            self._last_delays.append(start - due)
+            self._last.append((start - due, end - due))
             # From when it was due: an iteration that had to wait is late for whoever asked.
             start, on_device = due, None
         milliseconds = 1000 * (end - start if on_device is None else on_device)

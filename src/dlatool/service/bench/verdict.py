@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 
-from dlatool.checks.gates import Baseline, GateOptions, judge, judge_throughput
+from dlatool.checks.gates import Baseline, Gate, judge, judge_throughput
 from dlatool.service.bench import statistics
-from dlatool.service.bench.baseline import highest_clocks
+from dlatool.service.bench.baseline import highest_clocks, software_and_board
+from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import BenchReport
 from dlatool.service.bench.timing import Measurement
 from dlatool.service.render.documents import plain
 
 
 def judged(
-    report: BenchReport, measurement: Measurement, options: GateOptions, baseline: Baseline | None
+    report: BenchReport, measurement: Measurement, request: BenchRequest, baseline: Baseline | None
 ) -> BenchReport:
+    options, rate = request.gates, request.timing.rate
     gates, doubts = judge(options, baseline, report.latency_ms, report.noise_ms)
     if gates and len(measurement.by_core) > 1:
         # A slow core does few of the iterations, and so hardly moves the figures of all.
@@ -23,7 +25,7 @@ def judged(
         doubts += [f"core {core} had no iteration, so no gate holds it" for core in idle]
     if baseline:
         clocks, cores = highest_clocks(plain(report.conditions)), list(measurement.by_core)
-        changes = baseline.changes(report.conditions.jetpack, clocks, cores)
+        changes = baseline.changes(software_and_board(plain(report.conditions)), clocks, cores)
         doubts += [f"since the baseline, {change}" for change in changes]
         gates = [
             replace(each, remarks=changes) if changes and each.kind == "baseline" else each
@@ -31,12 +33,21 @@ def judged(
         ]
     if measurement.is_behind:
         # Latency then depends on how long the queue was left to grow.
-        rate, reached = report.conditions.rate_hz, measurement.overall.count / measurement.elapsed
+        reached = measurement.overall.count / measurement.elapsed
         behind = f"it does not keep up with --rate {rate:g}: it reached {reached:.4g} a second"
         doubts.append(behind)
+        if not gates and (request.save_baseline or request.new_baseline):
+            # As a baseline, it would let almost anything pass.
+            gates = [
+                Gate("rate", "throughput", None, None, False, value_per_s=reached, limit_per_s=rate)
+            ]
         gates = [
             replace(each, passed=False, remarks=[behind, *(each.remarks or ())]) for each in gates
         ]
-    gates += judge_throughput(options, report.throughput_per_s)
+    throughput = report.throughput_per_s
+    if rate and not measurement.is_behind:
+        # Measured, it is a little less, for the time that the last iteration takes.
+        throughput = rate * report.conditions.samples_per_iteration
+    gates += judge_throughput(options, throughput)
     passed = all(gate.passed for gate in gates) if gates else None
     return replace(report, warnings=report.warnings + doubts, passed=passed, gates=gates or None)

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from rich.console import RenderableType
+from rich.text import Text
 
-from dlatool.checks.gates import Gate
 from dlatool.errors import DlatoolError
+from dlatool.service.bench.report import BenchReport
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.test.report import CaseResult, SuiteReport
 from dlatool.units import format_milliseconds
@@ -21,7 +22,7 @@ _STYLES = {
 
 def render(report: SuiteReport) -> str:
     cases = table(
-        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">Median", "Gated", ">Seconds"],
+        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">Timing", ">Seconds"],
         map(_row, report.cases),
     )
     # One cause, such as an unmet requirement, can stop many cases, and is told once.
@@ -58,17 +59,17 @@ def _row(case: CaseResult) -> list[Cell]:
         either.backend if either else None,
         number(max(errors, default=None), 3),
         f"{ran.accuracy.top1:.2%}" if ran and ran.accuracy else None,
-        format_milliseconds(timed.latency_ms.median) + "*" * timed.emulated if timed else None,
-        _gated(timed.gates) if timed and timed.gates else None,
+        _timing(timed) if timed else None,
         f"{case.duration_s:.1f}",
     ]
 
 
-def _gated(gates: list[Gate]) -> str:
-    """Each statistic that a gate holds, where it is at its worst."""
-    by_value = sorted(gates, key=lambda gate: (not gate.passed, gate.value_ms or 0))
-    worst = {gate.statistic: gate for gate in by_value}
-    return ", ".join(gate.figure.replace(" is ", " ") for gate in worst.values())
+def _timing(report: BenchReport) -> Text:
+    """Each statistic that a gate holds, where it is at its worst; or else the median."""
+    by_value = sorted(report.gates or (), key=lambda gate: (not gate.passed, gate.value_ms or 0))
+    worst = {gate.statistic: gate.figure.replace(" is ", " ") for gate in by_value}
+    figures = worst.values() or [f"median {format_milliseconds(report.latency_ms.median)}"]
+    return Text("\n".join(each + "*" * report.emulated for each in figures))
 
 
 def _warnings(cases: list[CaseResult]) -> RenderableType | None:

@@ -84,7 +84,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableT
 def _long_table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Segments:
     """Padded columns that are left for the terminal to wrap."""
     lines = [[header.removeprefix(">") for header in headers]]
-    lines += [[text(cell).plain for cell in row] for row in rows]
+    lines += [[text(cell).plain.replace("\n", ", ") for cell in row] for row in rows]
     widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)]
     aligners = [str.rjust if header.startswith(">") else str.ljust for header in headers]
     return Segments(

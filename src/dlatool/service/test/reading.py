@@ -162,7 +162,9 @@ class _CaseReader:
         run = bench = None
         try:
             if timing is None or flags.keys() & _REASONS_TO_RUN:
-                run = run_request(model, self._given(_RUN, flags, "backend" in own))
+                inherited = frozenset(_RUN[key].name for key in flags if flags[key] != own.get(key))
+                given = self._given(_RUN, flags, "backend" in own)
+                run = run_request(model, {**given, "inherited": inherited})
             if timing is not None:
                 shared = {key: value for key, value in flags.items() if key in _BENCH}
                 chose = "backend" in own | _under_bench(own)
