@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dlatool as library
 from tests.doubles.build import double_model, tensor
@@ -169,6 +169,14 @@ def test_blas_gets_its_threads_back():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
     assert threadpool_info() == before
+
+
+def test_the_caller_can_limit_blas_while_a_model_is_open():
+    with library.load(MODEL, calib=CALIB, backend="cpu") as model:
+        model.run(IMAGES)
+        with threadpool_limits(1, "blas"):
+            blas = [each for each in threadpool_info() if each["user_api"] == "blas"]
+    assert {each["num_threads"] for each in blas} == {1}
 
 
 @pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="it starts no thread by then")

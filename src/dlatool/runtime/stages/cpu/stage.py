@@ -30,6 +30,9 @@ _LARGEST_SHARE = 32
 _MOST_WORKERS = 16
 _ELEMENTS_OF_ALL_WORKERS = 1 << 26
 
+_THREAD_POOLS = ThreadpoolController()
+_LIMITING_BLAS = threading.Lock()
+
 
 class CpuBlueprint(EmulatorBlueprint):
     def __init__(self, model: Model, target: Target) -> None:
@@ -85,7 +88,7 @@ class CpuStage(Stage):
         if len(parts) == 1:
             self._done = [self._run(parts[0])]
             return
-        with _BLAS.on_one_thread():
+        with _blas_on_one_thread():
             self._done = in_parallel(self._run, parts, self._workers)
 
     def collect(self, runs: int) -> dict[str, Array]:
@@ -122,33 +125,21 @@ class CpuStage(Stage):
         return _Share({value: values[value] for value in graph.taps.values()}, np.diff(moments))
 
 
-class _Blas:
+@contextlib.contextmanager
+def _blas_on_one_thread() -> Iterator[None]:
     """With a worker on every core, BLAS's own threads would only get in their way.
 
-    Their number is the whole process's, so the last stage to finish is the one to restore it.
+    Their number is the whole process's, and only the thread that set it can restore it. So of the
+    stages that run at once, the first sets it and the others leave it alone.
     """
-
-    def __init__(self) -> None:
-        self._controller = ThreadpoolController()
-        self._counting = threading.Lock()
-        self._users = 0
-
-    @contextlib.contextmanager
-    def on_one_thread(self) -> Iterator[None]:
-        with self._counting:
-            if not self._users:
-                self._limiter = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
-        try:
+    if not _LIMITING_BLAS.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _THREAD_POOLS.limit(limits=1, user_api="blas"):
             yield
-        finally:
-            with self._counting:
-                self._users -= 1
-                if not self._users:
-                    self._limiter.restore_original_limits()
-
-
-_BLAS = _Blas()
+    finally:
+        _LIMITING_BLAS.release()
 
 
 def _processor_name() -> str:
