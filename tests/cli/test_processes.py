@@ -1,6 +1,7 @@
 """Crashes, signals and the system's limits."""
 
 import fcntl
+import glob
 import os
 import resource
 import signal
@@ -42,9 +43,9 @@ def until(condition):
 
 
 def processes_of(session):
-    """The names of those that are not yet dead."""
+    """The names of their living threads. One can outlive the main thread, and hold its files."""
     names = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for stat in map(Path, glob.glob("/proc/[0-9]*/task/*/stat")):
         try:
             name, _, rest = stat.read_text().partition("(")[2].rpartition(")")
         except OSError:
