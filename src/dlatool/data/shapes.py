@@ -21,7 +21,7 @@ _CHANNELS_FIRST = ("chw", "nchw")
 
 
 class ShapeError(FileError):
-    """An array does not fit its wanted."""
+    """An array does not fit the shape that is wanted."""
 
 
 class Wanted(NamedTuple):

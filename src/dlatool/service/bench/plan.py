@@ -24,7 +24,7 @@ from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
 from dlatool.service.planning.subject import Subject
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.packing import pack
-from dlatool.tensors.placement import Buffers
+from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
 
@@ -137,10 +137,11 @@ def _fill_randomly(tensor: Tensor, buffers: Buffers) -> None:
         return
     random, dtype = np.random.default_rng(0), tensor.placement.dtype
     for run in range(len(buffers)):
+        values: Array
         if tensor.is_integer:
             values = random.integers(
                 np.iinfo(dtype).min, np.iinfo(dtype).max, tensor.shape, endpoint=True
             )
-            pack(tensor, values.astype(dtype), buffers[run : run + 1])
         else:
-            pack(tensor, random.uniform(-1, 1, tensor.shape).astype(dtype), buffers[run : run + 1])
+            values = random.uniform(-1, 1, tensor.shape)
+        pack(tensor, values.astype(dtype), buffers[run : run + 1])

@@ -24,8 +24,8 @@ def judged(
         idle = (core for core, recorder in measurement.by_core.items() if not recorder.count)
         doubts += [f"core {core} had no iteration, so no gate holds it" for core in idle]
     if baseline:
-        clocks, cores = highest_clocks(plain(report.conditions)), list(measurement.by_core)
-        changes = baseline.changes(software_and_board(plain(report.conditions)), clocks, cores)
+        now, cores = plain(report.conditions), list(measurement.by_core)
+        changes = baseline.changes(software_and_board(now), highest_clocks(now), cores)
         doubts += [f"since the baseline, {change}" for change in changes]
         gates = [
             replace(each, remarks=changes) if changes and each.kind == "baseline" else each

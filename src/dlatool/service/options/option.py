@@ -28,9 +28,14 @@ class Option(NamedTuple):
         return next((each for each in spellings if each.startswith("--")), spellings[0])
 
     @property
+    def key(self) -> str:
+        """As a suite writes it."""
+        return self.flag.lstrip("-")
+
+    @property
     def name(self) -> str:
         """As a keyword, and as the field of a request."""
-        return self.alias or self.flag.lstrip("-").replace("-", "_")
+        return self.alias or self.key.replace("-", "_")
 
     @property
     def has_opposite(self) -> bool:
@@ -54,12 +59,12 @@ class Option(NamedTuple):
             return [written]
         if isinstance(written, Mapping):
             if len(written) > 1 and not self.many:
-                raise UsageError(f"'{self.flag.lstrip('-')}' takes one value", "Keep one.")
+                raise UsageError(f"'{self.key}' takes one value", "Keep one.")
             return [f"{name}={text}" for name, text in written.items()]
         if self.many:
             return [text for item in written for text in self.texts_of(item)]
         if not all(isinstance(item, str) for item in written):
-            raise UsageError(f"'{self.flag.lstrip('-')}' takes plain values", "Give one list.")
+            raise UsageError(f"'{self.key}' takes plain values", "Give one list.")
         return [",".join(map(str, written))]
 
 

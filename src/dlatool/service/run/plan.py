@@ -70,9 +70,8 @@ def plan_run(
 ) -> Plan[RunFiles]:
     blueprint = choose_blueprint(request.subject, for_any_board=bool(rehearsal))
     made = rehearsal.folders if rehearsal else ()
-    request.footprint(blueprint, None if blueprint.is_provisional else blueprint.ports()).check(
-        made
-    )
+    ports = None if blueprint.is_provisional else blueprint.ports()
+    request.footprint(blueprint, ports).check(made)
     return Plan(blueprint, request.reads, partial(_open_files, request, blueprint, made, stack))
 
 
@@ -101,7 +100,9 @@ def _open_files(
         shape, dtype = workload.stored_as(tensor)
         planned[tensor.name] = Planned(shape, Stored(dtype, workload.scale_of(tensor)), tensor)
     checker = Checker(request.checks, planned, workload.image_paths, stack)
-    request.footprint(blueprint, ports).check(made)
+    if blueprint.is_provisional:
+        # Its outputs' names were not known when the rest was checked.
+        request.footprint(blueprint, ports).check(made)
     workload.check_memory()
     warn_of_raw_outputs(ports.outputs)
     return RunFiles(workload, planned, checker, Destination(request.output, list(planned)))

@@ -3,7 +3,7 @@
 from dlatool.service.options import running
 from dlatool.service.test.yaml_tree import Keys, Node, switch_of
 
-TOLERANCES = tuple(option.flag.removeprefix("--") for option in running.TOLERANCES)
+TOLERANCES = tuple(option.key for option in running.TOLERANCES)
 # Each key, and the one without which it has nothing to act on.
 NEEDS = dict.fromkeys(TOLERANCES, "expect") | {
     "min-accuracy": "labels",

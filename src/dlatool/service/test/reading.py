@@ -36,8 +36,8 @@ _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
 # With none of these, a case that has `bench` needs no run of its own.
 _REASONS_TO_RUN = {"expect", "labels", "min-accuracy", "output", "dump-layers", "top", *TOLERANCES}
-_RUN = {option.flag.removeprefix("--"): option for option in running.RUN}
-_BENCH = {each.flag.removeprefix("--"): each for each in running.BENCH if each != running.MEMORY}
+_RUN = {option.key: option for option in running.RUN}
+_BENCH = {each.key: each for each in running.BENCH if each != running.MEMORY}
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,8 +219,7 @@ def _under_bench(keys: Keys) -> Keys:
 def _written(option: Option, node: Node) -> Written:
     if not node.value:
         # An empty value is more often forgotten than meant, and would turn a check off.
-        key = option.flag.removeprefix("--")
-        raise SuiteError(f"'{key}' has no value", "Give it one, or remove it.", node.line)
+        raise SuiteError(f"'{option.key}' has no value", "Give it one, or remove it.", node.line)
     if isinstance(node.value, dict):
         return {name: _value(item) for name, item in node.value.items()}
     if isinstance(node.value, list):
