@@ -2,10 +2,12 @@
 
     python benchmarks/link.py
 
-It needs nvcc on PATH, and dlatool installed with its ptxas extra.
+It needs nvcc on PATH, dlatool installed with its ptxas extra, and for the row of a large library
+`pip install --no-deps nvidia-nvshmem-cu13`.
 """
 
 import compileall
+import contextlib
 import os
 import shutil
 import statistics
@@ -21,6 +23,19 @@ import dlatool
 SOURCES = Path(__file__).resolve().parents[1] / "tests" / "linker" / "sources"
 DLATOOL = str(Path(sys.executable).with_name("dlatool"))
 CUB_TYPES = ("int", "float", "double", "unsigned")
+LIBRARY = "nvidia/nvshmem/lib/libnvshmem_device_sm_80.ltoir"
+CALLER = """
+extern "C" __device__ int nvshmem_my_pe();
+extern "C" __global__ void which(int *p) { *p = nvshmem_my_pe(); }
+"""
+BARE_LINK = """
+import sys
+from cuda.bindings import nvjitlink as api
+handle = api.create(3, ["-arch=sm_80", "-lto", "-no-cache"])
+for path in sys.argv[1:]:
+    api.add_file(handle, api.InputType.LTOIR, path)
+api.complete(handle)
+"""
 
 
 def seconds(*command: str) -> float:
@@ -63,6 +78,49 @@ def change_nothing(_pair: int) -> None:
     pass
 
 
+def memory_of_family(pid: int) -> int:
+    """In KiB, with what the processes share counted once."""
+    with contextlib.suppress(OSError, IndexError):
+        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
+        parents = {each: each.read_text().rpartition(")")[2].split()[1] for each in stats()}
+        children = (int(each.parent.name) for each, parent in parents.items() if parent == str(pid))
+        return own + sum(map(memory_of_family, children))
+    return 0
+
+
+def stats() -> list[Path]:
+    return list(Path("/proc").glob("[0-9]*/stat"))
+
+
+def peak_memory(*command: str) -> tuple[int, int]:
+    """That of the largest process, and that of all together."""
+    process, together = subprocess.Popen(command), 0
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        together = max(together, memory_of_family(process.pid))
+        time.sleep(0.05)
+    return ended[2].ru_maxrss, together
+
+
+def compare_with_bare_linker() -> None:
+    library = next(filter(os.path.isfile, (f"{site}/{LIBRARY}" for site in sys.path)), None)
+    if library is None:
+        print("a kernel against NVSHMEM: not measured, since it is not installed")
+        return
+    Path("caller.cu").write_text(CALLER)
+    seconds("nvcc", "-arch=sm_80", "-rdc=true", "-dlto", "-ltoir", "caller.cu")
+    ours = (DLATOOL, "link", "caller.ltoir", library, "--no-cache", "-o", "ours.cubin")
+    bare = (sys.executable, "-c", BARE_LINK, "caller.ltoir", library)
+    times = [(seconds(*ours), seconds(*bare)) for _ in range(5)]
+    ratio = statistics.median(one / other for one, other in times)
+    (largest, together), (bare_largest, bare_together) = peak_memory(*ours), peak_memory(*bare)
+    print(
+        f"a kernel against NVSHMEM     {ratio:5.3f}x bare nvJitLink (target 1.5x), "
+        f"{statistics.median(one for one, _ in times):.1f} s; "
+        f"largest process {largest >> 10} MB, {largest / bare_largest:.2f}x; "
+        f"all processes {together >> 10} MB, {together / bare_together:.2f}x"
+    )
+
+
 def time_inspection() -> None:
     kernels = (
         f'extern "C" __global__ void k{n}(int *p, int v) {{ p[{n}] = v; }}' for n in range(1000)
@@ -85,7 +143,7 @@ def main() -> None:
         os.chdir(folder)
         os.environ["DLATOOL_CACHE_DIR"] = "cache"
         small = [to_ptx("kernel.cu", "kernel.ptx"), to_ptx("scale.cu", "scale.ptx")]
-        compare("two small PTX files, cold", small, empty_the_cache, 31, 1.6)
+        compare("two small PTX files, cold", small, empty_the_cache, 31, 1.0)
         compare("the same, cache hit", small, change_nothing, 31, 0.9)
         heavy = [
             to_ptx("heavy.cu", f"cub{unit}.ptx", f"-DUNIT={unit}", f"-DELEM={element}")
@@ -94,6 +152,7 @@ def main() -> None:
         compare("four CUB units, cold", [*heavy, small[1]], empty_the_cache, 5, 0.7)
         compare("the same, one changed", [*heavy, small[1]], change_one, 8, 0.4)
         compare("the same, cache hit", [*heavy, small[1]], change_nothing, 5, 0.05)
+        compare_with_bare_linker()
         time_inspection()
 
 

@@ -15,9 +15,10 @@ _dlatool() {
     "info --require") words='dla= gpus= power-mode= jetpack=' ;;
     "info --format") words='table json yaml' ;;
     "link --arch" | "link -arch") words='orin xavier thor native sm_72 sm_75 sm_80 sm_86 sm_87 sm_89 sm_90 sm_100 sm_110 sm_120' ;;
-    "link --emit") words='cubin ptx fatbin' ;;
+    "link --emit") words='cubin ptx fatbin object header' ;;
     "link --std" | "link -std") words='c++11 c++14 c++17 c++20' ;;
-    "link -O") words='0 3' ;;
+    "link --compiler") words='auto nvrtc nvcc' ;;
+    "link -O") words='0 1 2 3' ;;
     "link -Ofc") words='min mid max' ;;
     "link --cuda") words='12 13' ;;
     "link --format") words='table json yaml' ;;
@@ -39,7 +40,7 @@ _dlatool() {
     *)
       [[ $word == -* ]] && case ${COMP_WORDS[1]} in
       info) words='--all --require --sysroot --timeout --format -v --verbose -h --help' ;;
-      link) words='-o --output --arch -arch --gencode -gencode --emit -l -L -I -D --std -std --lto -dlto -lto --no-lto -O -Ofc -g -G --lineinfo -lineinfo --maxrregcount -maxrregcount --use_fast_math -use_fast_math --ftz -ftz --prec-div -prec-div --prec-sqrt -prec-sqrt --fmad -fmad --kernels-used -kernels-used --variables-used -variables-used --optimize-unused-variables -optimize-unused-variables --jump-table-density -jump-table-density --split-compile -split-compile -Xptxas -Xnvvm -j --jobs --no-cache -no-cache --depfile -MF --werror -Werror --summary --cuda --nvjitlink --format -v --verbose -h --help' ;;
+      link) words='-o --output --arch -arch --gencode -gencode --emit -l -L -I -D --pre-include -include --std -std --instantiate --compiler --lto -dlto -lto --no-lto -O -Ofc -G --lineinfo -lineinfo --maxrregcount -maxrregcount --use_fast_math -use_fast_math --ftz -ftz --prec-div -prec-div --prec-sqrt -prec-sqrt --fmad -fmad --kernels-used -kernels-used --variables-used -variables-used --optimize-unused-variables -optimize-unused-variables --jump-table-density -jump-table-density --split-compile -split-compile -Xptxas -Xnvvm -Xnvrtc -j --jobs --no-cache -no-cache --depfile -MF --werror -Werror --summary --cuda --nvjitlink --format -v --verbose -h --help' ;;
       inspect-module) words='--calib --layers --nvdla-config --max-registers --max-shared-bytes --max-stack-bytes --format -v --verbose -h --help' ;;
       run) words='-i --input --calib --scale --layout --mean --std --bgr --resize -o --output --top --dump-layers --expect --atol --rtol --max-steps --exact --max-outside --min-cosine --min-sample-cosine --labels --min-accuracy --backend --device --timeout --nvdla-config --allocator --core --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
       bench) words='--warmup --duration --iterations --core --in-flight --rate --include-transfers --samples --layers --dla-clock --max-latency --min-throughput --baseline --max-regression --save-baseline --export-samples --memory --sysroot -i --input --calib --scale --layout --mean --std --bgr --resize --backend --device --timeout --nvdla-config --allocator --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;

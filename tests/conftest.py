@@ -81,6 +81,11 @@ def link(dlatool, build_input):
     return link
 
 
+@pytest.fixture
+def cached(link):
+    return lambda line: link(f"{line} --format json").succeeded().json["cached"]
+
+
 def pytest_collection_modifyitems(items):
     marked = [item for item in items if item.get_closest_marker("gpu")]
     if marked and (reason := why_no_gpu()):

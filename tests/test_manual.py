@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.cli.main import cli
+from dlatool.cli.tree import cli
 from manual import generated_files
 from tests.support.commands import ROOT
 

@@ -18,20 +18,24 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool import units
     from dlatool.checks.labels import read_labels
     from dlatool.cli import response_files
+    from dlatool.cli.link import CommandLine
     from dlatool.data.array_files import StoredArray
     from dlatool.errors import DlatoolError
     from dlatool.files.text import decode_text
     from dlatool.formats import calibration, layer_statistics
-    from dlatool.linker.headers import scan_headers
+    from dlatool.formats.cubin import cubin_variables
+    from dlatool.formats.ptx import ptx_variables
+    from dlatool.linker.headers import names_in
+    from dlatool.linker.host_object import module_ids
     from dlatool.linker.inputs import as_input
     from dlatool.linker.units import units_of, unpacked
     from dlatool.service.bench.baseline import read_baseline
     from dlatool.service.inspect_module.loadable import inspect_loadable
-    from dlatool.service.options import asking, linking, running
+    from dlatool.service.options import asking, linking, nvcc, running
     from dlatool.service.test.reading import read_suite
 
     # dlatool imports these on first use, which would be too late to instrument them.
-    for reader in ("archive", "cubin", "fatbin", "ltoir"):
+    for reader in ("archive", "fatbin", "ltoir"):
         importlib.import_module(f"dlatool.formats.{reader}")
     for parser in ("linker.decompression", "runtime.stages.kernel.arguments"):
         importlib.import_module(f"dlatool.{parser}")
@@ -41,7 +45,14 @@ from tests.support.commands import DIGITS, ROOT
 
 OPTIONS = [
     option
-    for option in (*running.RUN, *running.BENCH, *running.TEST, *linking.LINK, *asking.INFO)
+    for option in (
+        *running.RUN,
+        *running.BENCH,
+        *running.TEST,
+        *linking.LINK,
+        *nvcc.MORE,
+        *asking.INFO,
+    )
     if option.value
 ]
 
@@ -52,9 +63,13 @@ def saved(data: bytes) -> str:
 
 
 def code(data: bytes) -> None:
-    for unit in units_of(as_input("input", data)):
-        for form in unit.forms:
-            unpacked(form)
+    given = as_input("input", data)
+    for unit in units_of(given):
+        for form in map(unpacked, unit.forms):
+            if variables := {"ptx": ptx_variables, "cubin": cubin_variables}.get(form.kind):
+                variables(form.data, "const")
+    if given.kind == "object":
+        module_ids(given)
 
 
 def built(*names: str) -> list[bytes]:
@@ -72,7 +87,7 @@ def words(data: bytes) -> None:
     for parse in (units.parse_duration, units.parse_share, layer_statistics.parse_layer_statistics):
         with contextlib.suppress(DlatoolError):
             parse(text)
-    scan_headers("absent/input", data.replace(b"/", b""), [], [])
+    list(names_in(data))
     for option in OPTIONS:
         with contextlib.suppress(DlatoolError):
             option.parse([text])
@@ -122,6 +137,15 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
     "response": (
         lambda data: response_files.expand([f"@{saved(data.replace(b'/', b''))}"], []),
         lambda: [b"a.ptx 'b c' \\\n-o \"d\" # e"],
+    ),
+    "nvcc": (
+        lambda data: CommandLine(os.fsdecode(data.translate(None, b"/\0")).split(" ")),
+        lambda: [
+            b'-DA=1,B="x,y" -UA -Ia,b -gencode arch=compute_80,code=[sm_87,compute_80]',
+            b"-Gv -o- -- a",
+            b"-forward-unknown-opts -fPIC -Werror all-warnings -Xcompiler='-a b'",
+            b"-t4 --instantiate k<1>",
+        ],
     ),
     "words": (
         words,

@@ -6,6 +6,7 @@ through `logging`, since importing it would add a tenth to a cached link.
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -65,6 +66,10 @@ def pass_on_log(printed: str) -> str:
         if line.startswith(_LOG_PREFIX):
             log(line.removeprefix(_LOG_PREFIX))
     return "\n".join(line for line in lines if not line.startswith(_LOG_PREFIX))
+
+
+def has_terminal() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb"
 
 
 def show_status(line: str) -> None:

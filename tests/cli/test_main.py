@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from dlatool import __version__
-from dlatool.cli.main import cli
+from dlatool.cli.tree import cli
 from dlatool.nvdla.hardware import CONFIGURATIONS
 from dlatool.service.options import running
 from tests.support.commands import DIGITS, DLATOOL, environment

@@ -5,21 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.linker import stages
+from dlatool.linker import assembling
 from dlatool.linker.cache import Cache, key_of
 from dlatool.native.toolchain import toolkit
 from tests.support.commands import DLATOOL, environment
-from tests.support.device_code import kernels_of, sections_of
-
-
-@pytest.fixture
-def cached(link):
-    return lambda line: link(f"{line} --format json").succeeded().json["cached"]
+from tests.support.device_code import sections_of
 
 
 @pytest.fixture
 def through_ptxas(monkeypatch):
-    monkeypatch.setattr(stages, "_WORTH_ASSEMBLING_BYTES", 0)
+    monkeypatch.setattr(assembling, "_WORTH_ASSEMBLING_BYTES", 0)
 
 
 def entries():
@@ -47,29 +42,6 @@ def test_the_key_is_contents_options_and_tools(cached, build_input, tmp_path):
     os.utime(copy, (0, 0))
     assert not cached(f"solo.ptx --nvjitlink {copy}")
     os.remove(copy)
-
-
-@pytest.mark.parametrize(
-    ("directive", "is_cacheable"),
-    [
-        ('#include "outer.h"', True),
-        ("# /* why */ include \\\n<outer.h>", True),
-        ('#define HEADER "outer.h"\n#include HEADER', True),
-        ("#define QUOTE(x) #x\n#include QUOTE(outer.h)", False),
-    ],
-)
-def test_a_changed_or_shadowed_header_is_a_miss(cached, directive, is_cacheable):
-    for folder in ("first", "second"):
-        os.mkdir(folder)
-    Path("k.cu").write_text(f'{directive}\nextern "C" __global__ void NAME() {{}}')
-    Path("second/outer.h").write_text('#pragma once\n#include "inner.h"\n#include "outer.h"')
-    Path("second/inner.h").write_text("#define NAME one")
-    line = "k.cu -Ifirst -Isecond"
-    assert (cached(line), cached(line), kernels_of()) == (False, is_cacheable, {"one"})
-    Path("second/inner.h").write_text("#define NAME two")
-    assert (cached(line), kernels_of()) == (False, {"two"})
-    Path("first/outer.h").write_text("#define NAME three")
-    assert (cached(line), kernels_of()) == (False, {"three"})
 
 
 def test_warnings_are_replayed(link, through_ptxas):
@@ -146,19 +118,7 @@ def test_a_ptxas_of_another_release_is_not_used(link, through_ptxas, monkeypatch
 
 def test_an_assembler_error_names_the_input(link, build_input, through_ptxas):
     Path("typo.ptx").write_text(Path(*build_input("solo.ptx")).read_text().replace("ret;", "rett;"))
-    link("fp.ptx typo.ptx").failed(5, "cannot assemble typo.ptx", "typo.ptx:3")
-
-
-@pytest.mark.parametrize(
-    ("option", "encoding"), [("-I=inc", "utf-8"), ("-I ' inc'", "utf-8"), ("-Iinc", "utf-16")]
-)
-def test_headers_are_found_just_as_the_compiler_finds_them(link, option, encoding):
-    os.mkdir("inc")
-    Path("k.cu").write_text('#include "name.h"\nextern "C" __global__ void NAME() {}', encoding)
-    for name in ("one", "two"):
-        Path("inc/name.h").write_text(f"#define NAME {name}")
-        link(f"k.cu {option}").succeeded()
-        assert kernels_of() == {name}
+    link("fp.ptx typo.ptx").failed(5, "typo.ptx:3")
 
 
 def test_ptxas_is_not_trusted_with_a_full_disk(link, through_ptxas, monkeypatch):

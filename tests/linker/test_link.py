@@ -13,13 +13,10 @@ from tests.support.device_code import (
     archive,
     host_object,
     kernels_of,
+    needs_cuda_12,
     nvidia_tool,
     resource_usage,
     sections_of,
-)
-
-needs_cuda_12 = pytest.mark.skipif(
-    not toolkit.find_library("nvjitlink", 12), reason="needs the cu12 extra"
 )
 
 
@@ -270,7 +267,7 @@ def test_the_example_makefile():
 
 def test_an_nvcc_line(link):
     link("-dlink -cubin -rdc=true -m64 -arch=sm_87 kernel.o scale.o -lm -lcudadevrt").succeeded()
-    link("solo.ptx -Xcompiler -fPIC").failed(2, "'-Xcompiler'")
+    link("solo.ptx -Xunheard-of").failed(2, "'-Xunheard-of'")
     link("solo.ptx", "out.o").failed(2, "--emit")
     link("solo.ptx", "folder/").failed(3, "folder")
 

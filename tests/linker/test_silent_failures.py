@@ -221,7 +221,7 @@ def test_a_dropped_kernel_is_noticed(link, monkeypatch):
 
 def test_an_error_that_is_only_printed_fails_the_link(link, monkeypatch):
     monkeypatch.setattr(compilers, "link", faulty.link_and_print_an_error)
-    assert "garbage" not in link("solo.ptx").failed(5, "Multiple definition of 'f()'").stderr
+    assert "garbage" not in link("solo.ptx fp.ptx").failed(5, "Multiple definition of 'f()'").stderr
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ A name says how to build it: SOURCE[UNIT][-VARIANT]....KIND, such as `scale-90-l
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from elftools.elf.elffile import ELFFile
 
 from dlatool.native.toolchain import toolkit
@@ -27,6 +29,28 @@ _VARIANTS = {
     "nofma": ["-fmad=false"],
     "lz4": ["--compress-mode=speed"],
 }
+
+
+needs_cuda_12 = pytest.mark.skipif(
+    not toolkit.find_library("nvjitlink", 12), reason="needs the cu12 extra"
+)
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def nvcc(line):
+    """The oracle, on a line as a shell would split it."""
+    subprocess.run([nvidia_tool("nvcc"), *shlex.split(line)], check=True)
+
+
+def images_in(path):
+    """As cuobjdump lists them, such as sm_87.cubin and sm_80.ptx."""
+    command = [nvidia_tool("cuobjdump"), "-all", "-lelf", "-lptx", path]
+    return sorted(re.findall(r"sm_\w+\.(?:cubin|ptx)", subprocess.check_output(command, text=True)))
 
 
 def nvidia_tool(name):

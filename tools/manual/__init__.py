@@ -1,6 +1,6 @@
 """Generates the manual pages and shell completions from the command tree."""
 
-from dlatool.cli.main import cli
+from dlatool.cli.tree import cli
 from manual import completions, pages
 
 

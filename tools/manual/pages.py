@@ -5,6 +5,7 @@ import inspect
 import click
 
 from dlatool import __version__
+from dlatool.service.options import nvcc
 from manual.tree import context_of, flags_of, summary_of
 
 _EXITS = {
@@ -81,6 +82,11 @@ def _page(title: str, command: click.Command, middle: list[str]) -> str:
         *middle,
         ".SH OPTIONS",
         *_items(options),
+        *(
+            [".SH NVCC'S FLAGS", _escaped(f"Also taken: {' '.join(nvcc.briefly())}")]
+            if command.name == "link"
+            else []
+        ),
         ".SH EXAMPLES",
         *(
             f".TP\n{_escaped(comment.removeprefix('# '))}:\n\\fB{_escaped(line)}\\fR"

@@ -11,6 +11,7 @@ from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, SUMMARY
+from dlatool.service.options.nvcc import MORE
 from dlatool.service.options.option import record
 from dlatool.service.options.running import BENCH, RUN
 
@@ -55,18 +56,19 @@ def bench(model: Path | None = None, **options: Any) -> "BenchReport | MemoryRep
 
 
 def link(inputs: Path | Iterable[Path], **options: Unpack[keywords.Link]) -> "LinkReport":
-    """Link device code. The result's `data` is the cubin, PTX or fatbin.
+    """Link device code. The result's `data` is what `output` would hold.
 
     No file is written unless `output` names one.
     """
-    from dlatool.service.link.link import link, link_request
+    from dlatool.service.link.link import link
     from dlatool.service.link.report import link_report
+    from dlatool.service.link.request import link_request
 
     if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
         inputs = [path_of(inputs)]
     paths = list(map(path_of, inputs))
     with explaining:
-        given = read_keywords(options, [option for option in LINK if option != SUMMARY])
+        given = read_keywords(options, [option for option in (*LINK, *MORE) if option != SUMMARY])
         return link_report(link(link_request(paths, given)))
 
 

@@ -96,14 +96,17 @@ class Link(TypedDict, total=False):
     output: Path | None
     arch: str | int | Sequence[str | int] | None
     gencode: Texts | None
-    emit: Literal["cubin", "ptx", "fatbin"] | None
+    emit: Literal["cubin", "ptx", "fatbin", "object", "header"] | None
     libraries: Texts | None
     library_folders: Path | Sequence[Path] | None
     include: Path | Sequence[Path] | None
     define: Texts | Mapping[str, object] | None
+    pre_include: Path | Sequence[Path] | None
     std: str | None
+    instantiate: Texts | None
+    compiler: Literal["auto", "nvrtc", "nvcc"] | None
     lto: bool | None
-    optimisation: Literal[0, 3] | None
+    optimisation: Literal[0, 1, 2, 3] | None
     fast_compile: Literal["min", "mid", "max"] | None
     debug: bool
     lineinfo: bool
@@ -120,12 +123,20 @@ class Link(TypedDict, total=False):
     split_compile: int | None
     ptxas_options: Texts | None
     nvvm_options: Texts | None
+    nvrtc_options: Texts | None
     jobs: int | None
     no_cache: bool
     depfile: Path | None
     werror: bool
     cuda: Literal[12, 13] | None
     nvjitlink: Path | None
+    undefine: Texts | None
+    system_include: Path | Sequence[Path] | None
+    host_options: Texts | None
+    host_compiler: Path | None
+    rdc: bool | None
+    expt_relaxed_constexpr: bool
+    extended_lambda: bool
 
 
 class Info(TypedDict, total=False):

@@ -6,15 +6,9 @@ from typing import Any
 import click
 
 from dlatool import messages
-from dlatool.cli.output import FORMATS, write_stdout
+from dlatool.cli.output import COMMON, write_stdout
 from dlatool.errors import UsageError
 from dlatool.service.options.option import Option
-from dlatool.service.options.values import choice
-
-_COMMON = (
-    Option("--format", choice(*FORMATS), "How to print the report. [default: table]"),
-    Option("-v --verbose", None, "Log library paths and native calls."),
-)
 
 
 def printing(
@@ -75,7 +69,7 @@ class FromTable(WithExamples):
         self, *args: Any, options: Sequence[Option], required: Option | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._rows, self._required = (*options, *_COMMON), required
+        self._rows, self._required = (*options, *COMMON), required
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         """Made on first use, since every command is defined at each start and just one is run."""

@@ -4,14 +4,11 @@ import click
 
 from dlatool.cli.command import FromTable, file_argument
 from dlatool.cli.output import show
+from dlatool.service.options import nvcc
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, OUTPUT
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BENCH, RUN, TEST
-
-_ALWAYS_SO = ("-dlink", "--device-link", "-rdc=true", "-m64")
-_NVCC_FLAGS = {f"-{kind}": f"--emit={kind}" for kind in ("cubin", "ptx", "fatbin")}
-_RESPONSE_FILES = "dlatool.response_files"
 
 
 @click.command(
@@ -36,15 +33,18 @@ def info(given: Given, output_format: str | None) -> int:
 
 
 class _LikeNvcc(FromTable):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if any(argument.startswith("@") for argument in args):
-            from dlatool.cli.response_files import expand
+    """For the help alone: `cli.link` reads the command line."""
 
-            args = expand(args, ctx.meta.setdefault(_RESPONSE_FILES, []))
-        # So that an `nvcc -dlink` line needs little editing.
-        return super().parse_args(
-            ctx, [_NVCC_FLAGS.get(each, each) for each in args if each not in _ALWAYS_SO]
-        )
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        import textwrap
+
+        with formatter.section("Also taken, as by nvcc"):
+            indent = " " * formatter.current_indent
+            lines = textwrap.wrap(
+                " ".join(nvcc.briefly()), formatter.width - 2, break_on_hyphens=False
+            )
+            formatter.write("".join(f"{indent}{line}\n" for line in lines))
+        super().format_epilog(ctx, formatter)
 
 
 @click.command(
@@ -58,25 +58,17 @@ class _LikeNvcc(FromTable):
     dlatool link a.cu b.cu --arch orin -o out.cubin --depfile out.d
     # One file for two archs
     dlatool link a.o -L build -l filters --arch 87 --arch 110 -o out.fatbin
+    # In place of nvcc -dlink
+    dlatool link a.o b.o -arch=sm_87 -o dlink.o
     """,
 )
 @file_argument("inputs", nargs=-1, metavar="INPUT... [@FILE]")
-def link(inputs: tuple[str, ...], given: Given, output_format: str | None) -> None:
-    """Link device code into a cubin, PTX or a fatbin.
+def link() -> None:
+    """Link device code into a cubin, PTX, a fatbin, a C header, or the object of nvcc -dlink.
 
     Inputs are PTX, LTO-IR, cubins, fatbins, host objects, archives and CUDA source (*.cu), in any
-    mix. @FILE reads more arguments from a file. It needs no GPU and no toolkit, and is silent on
-    success.
+    mix. @FILE reads more arguments from a file. It needs no GPU, and is silent on success.
     """
-    from dlatool.service.link.link import link, link_request
-
-    response_files = click.get_current_context().meta.get(_RESPONSE_FILES, ())
-    linking = link(link_request(inputs, given, response_files))
-    if "summary" not in given and not output_format:
-        return
-    from dlatool.service.link.report import link_report
-
-    show(link_report(linking), output_format, "link")
 
 
 @click.command(

@@ -7,8 +7,14 @@ from collections.abc import Sequence
 
 from dlatool import messages
 from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, FileError, os_failure
+from dlatool.service.options.option import Option
+from dlatool.service.options.values import choice
 
 FORMATS = ("table", "json", "yaml")
+COMMON = (
+    Option("--format", choice(*FORMATS), "How to print the report. [default: table]"),
+    Option("-v --verbose", None, "Log library paths and native calls."),
+)
 
 
 def requested_format(arguments: Sequence[str]) -> str:

@@ -11,7 +11,11 @@ class Arch(NamedTuple):
     suffix: str = ""  # "a": this chip alone. "f": its family.
 
     def __str__(self) -> str:
-        return f"sm_{self.number}{self.suffix}"
+        return f"sm_{self.label}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.number}{self.suffix}"
 
     @property
     def major(self) -> int:

@@ -13,7 +13,8 @@ _NEW_ABI_IN_CUDA_12 = 100
 _OLD_ABI_ONE_CHIP = 0x800
 _OBJECT, _FUNCTION, _CUDA_OBJECT = 1, 2, 13
 _ENTRY = 0x10
-_SPACE_BITS, _SHARED_SPACE = 0xE0, 0x40
+_SPACE_BITS = 0xE0
+_SPACES = {"shared": 0x40, "const": 0x80}
 _BINDINGS = {0: "local", 1: "global"}
 
 _SIZED_RECORD = 4
@@ -45,6 +46,20 @@ def parse_cubin(data: bytes) -> Module:
         is_linked=elf.type != TYPE_RELOCATABLE,
         constant_bytes=_size(sections, ".nv.constant3"),
     )
+
+
+def cubin_variables(data: bytes, space: str) -> dict[str, int]:
+    """The bytes of each variable defined in "const" or "shared" memory."""
+    return {
+        # ptxas decorates a function's own arrays, and gives its parameters a symbol.
+        re.sub(r"^\$__(.*)__\d+$", r"\1", each.name): each.size
+        for each in Elf(data).symbols()
+        if each.is_defined and _is_in(space, each) and each.name != "_param"
+    }
+
+
+def _is_in(space: str, symbol: ElfSymbol) -> bool:
+    return symbol.type == _CUDA_OBJECT and symbol.other & _SPACE_BITS == _SPACES[space]
 
 
 def _arch(elf: Elf, sections: dict[str, Section]) -> Arch:
@@ -80,7 +95,7 @@ def _is_linkable(symbol: ElfSymbol) -> bool:
     if symbol.type == _FUNCTION:
         return True
     # An undefined shared array is dynamic shared memory, which the launch supplies.
-    is_shared = symbol.other & _SPACE_BITS == _SHARED_SPACE
+    is_shared = symbol.other & _SPACE_BITS == _SPACES["shared"]
     return symbol.type in (_OBJECT, _CUDA_OBJECT) and symbol.binding != 0 and not is_shared
 
 
@@ -88,7 +103,8 @@ def _symbol(symbol: ElfSymbol) -> Symbol:
     binding = _BINDINGS.get(symbol.binding, "weak") if symbol.is_defined else "undefined"
     if symbol.type == _FUNCTION:
         return Symbol(symbol.name, "kernel" if _is_kernel(symbol) else "function", binding)
-    return Symbol(symbol.name, "variable", binding, (symbol.size,) if symbol.size else None)
+    sizes = (symbol.size,) if symbol.size else None
+    return Symbol(symbol.name, "variable", binding, sizes, is_constant=_is_in("const", symbol))
 
 
 def _kernel(

@@ -27,6 +27,11 @@ ONNX = Kind(
 PICKLE = Kind("a Python pickle", "Nothing is ever unpickled. Save the array with numpy.save.")
 COMPRESSED = Kind("a compressed file", "Unpack it first.")
 OTHER_IMAGE = Kind("a BMP, GIF, TIFF or WebP image", "Convert it to PNG.")
+BITCODE = Kind(
+    "LLVM bitcode",
+    "nvJitLink reads only NVIDIA's LTO-IR. Make PTX of it: llc -march=nvptx64 -mcpu=sm_87 FILE, "
+    "or compile with clang's --cuda-device-only -S and without -emit-llvm.",
+)
 LOADABLE = Kind("a DLA loadable")
 NPY = Kind("a NumPy array")
 ZIP = Kind("a zip or .npz archive")
@@ -65,6 +70,7 @@ _CUDA_MACHINE = b"\xbe\0"
 # Text can start with any letters, so a signature of letters needs a byte that no text has.
 _SIGNATURES = (
     (rb"...\0NVDA", LOADABLE),
+    (rb"BC\xc0\xde|\xde\xc0\x17\x0b", BITCODE),
     (rb"\x93NUMPY", NPY),
     (rb"PK(\x03\x04|\x05\x06)", ZIP),
     (rb"\x89PNG\r\n", PNG),

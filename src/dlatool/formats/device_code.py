@@ -17,6 +17,7 @@ class Symbol(NamedTuple):
     # In bytes: a variable's size, or a function's result and then each parameter. None if unknown.
     sizes: tuple[int, ...] | None = None
     line: int | None = None
+    is_constant: bool = False  # a variable in __constant__ memory
 
 
 class Parameter(NamedTuple):

@@ -3,9 +3,15 @@
 from dlatool.formats import binary
 from dlatool.formats.arch import Arch
 
-_TAGS_AT = 24
+_LLVM_AT, _TAGS_AT = 10, 24
+_OLD_LLVM = 7
 _MOST_TAGS = 64
 _ARCH, _ONE_CHIP = 1, 0x20
+
+
+def is_for_newer_llvm(data: bytes) -> bool:
+    """As all LTO-IR is from sm_100, and numba's debug builds are for any arch."""
+    return binary.integer("B", data, _LLVM_AT) > _OLD_LLVM
 
 
 def ltoir_arch(data: bytes) -> Arch | None:

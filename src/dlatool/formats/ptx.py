@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from dlatool.files.text import decode_text
@@ -47,7 +48,9 @@ def parse_ptx(normalised: bytes) -> Module:
         binding = _BINDINGS.get(declaration[1], "local")
         rest = re.sub(_ATTRIBUTE, " ", statement[declaration.end() :])
         if declaration[2] in ("global", "const"):
-            symbols.update((each.name, each) for each in _variables(rest, binding, line))
+            for name, size in _variables(rest):
+                known, is_constant = (size,) if size else None, declaration[2] == "const"
+                symbols[name] = Symbol(name, "variable", binding, known, line, is_constant)
         elif function := re.match(_FUNCTION, rest):
             result, name, parameters = _layout(function[1]), function[2], _layout(function[3])
             sizes = (
@@ -62,14 +65,17 @@ def parse_ptx(normalised: bytes) -> Module:
     return Module(parse_arch(target[1]), tuple(symbols.values()), tuple(kernels))
 
 
-def names_used_twice(normalised: bytes) -> set[str]:
-    """A variable among these is referred to as well as declared."""
-    seen: set[str] = set()
-    repeated: set[str] = set()
+def count_names(normalised: bytes) -> Counter[str]:
+    """How often each is mentioned, its declaration included."""
     text = re.sub(_COMMENT_OR_STRING, " ", normalised.decode(), flags=re.DOTALL)
-    for name in re.findall(_NAME, text):
-        (repeated if name in seen else seen).add(name)
-    return repeated
+    return Counter(re.findall(_NAME, text))
+
+
+def ptx_variables(normalised: bytes, space: str) -> dict[str, int]:
+    """The bytes of each variable defined in "const" or "shared" memory, inside functions too."""
+    text = re.sub(_COMMENT_OR_STRING, " ", normalised.decode(), flags=re.DOTALL)
+    declarations = re.findall(rf"(\.extern\s+)?(?<![\w:])\.{space}\s([^;(){{}}]*)", text)
+    return dict(each for extern, rest in declarations if not extern for each in _variables(rest))
 
 
 def _line_breaks_of(match: re.Match[str]) -> str:
@@ -103,13 +109,13 @@ def _top_level(text: str) -> Iterator[tuple[str, int, bool]]:
         )
 
 
-def _variables(declaration: str, binding: str, line: int) -> Iterator[Symbol]:
+def _variables(declaration: str) -> Iterator[tuple[str, int]]:
+    """Each one's name and bytes."""
     declared = declaration.partition("=")[0]
     element_bytes = _element_bytes(declared)
     for part in re.sub(r"\.align\s+\w+|\.\w+", " ", declared).split(","):
         if name := re.search(_NAME, part):
-            size = element_bytes * _array_length(part)
-            yield Symbol(name[0], "variable", binding, (size,) if size else None, line)
+            yield name[0], element_bytes * _array_length(part)
 
 
 def _layout(parameters: str | None) -> tuple[Parameter, ...]:

@@ -1,241 +1,229 @@
-"""A link that the cache does not have: plan, prepare each input, link, and verify."""
+"""A link that the cache does not have: gather, prepare, link, verify and pack."""
 
-import re
+import contextlib
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
-from dlatool.errors import LinkError, about
+from dlatool.errors import LinkError
 from dlatool.formats.arch import Arch
-from dlatool.formats.device_code import Module
-from dlatool.formats.ptx import names_used_twice
-from dlatool.linker import diagnostics, plan, stages
+from dlatool.formats.device_code import Kernel
+from dlatool.linker import assembling, diagnostics, packing, plan, probes
+from dlatool.linker.cache import key_of
 from dlatool.linker.diagnostics import Remarks
+from dlatool.linker.gathering import Gathered, gather
 from dlatool.linker.inputs import read_input
 from dlatool.linker.job import Job
-from dlatool.linker.options import LinkOptions
-from dlatool.linker.result import LinkResult
+from dlatool.linker.preparing import Prepared, Target, prepare, read_codes
+from dlatool.linker.result import LinkResult, Source
 from dlatool.linker.symbols import SymbolTable
-from dlatool.linker.units import Code, Unit, read_code, units_of
-from dlatool.messages import quoted
+from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.units import Code, as_link_input, dialect_flags
+from dlatool.linker.verifying import verified
 from dlatool.native.toolchain import compilers
-from dlatool.native.toolchain.demangle import demangle
+from dlatool.native.toolchain.compilers import Linked
 from dlatool.process.children import Outcome
-from dlatool.process.isolated import run_all_isolated, run_isolated
-
-_UNDEFINED = r"(?:Undefined reference to|Unresolved extern (?:function|variable)) '([^']+)'"
-_MISMATCH = r"(?:Prototype|Size) doesn't match for '([^']+)'"
-_RUNTIME_PREFIXES = ("__cudaCDP", "cuda")
-
-
-class _Prepared(NamedTuple):
-    """Everything for one arch that is decided before nvJitLink runs."""
-
-    arch: Arch
-    codes: list[Code]
-    flags: list[str]
-    symbols: SymbolTable
-    kernels: list[str]  # that must come out
-    uses_runtime: bool
+from dlatool.process.isolated import run_isolated
 
 
 def build(job: Job) -> LinkResult:
-    remarks = Remarks()
-    units = _units(job, remarks)
-    lto = plan.decide_lto(units, job.options, remarks)
-    archs = job.options.archs or (plan.infer_arch(units, lto, remarks),)
-    prepared = [_prepare(job, units, arch, lto, remarks) for arch in archs]
-    work = [
-        partial(
-            compilers.link, job.linker.path, each.flags, list(map(stages.as_link_input, each.codes))
-        )
-        for each in prepared
-    ]
-    outcomes = run_all_isolated(work, job.parallel)
-    outputs = [_verified(job, *pair, remarks) for pair in zip(prepared, outcomes, strict=True)]
-    return LinkResult(
-        data=_fatbin(job, archs, outputs) if job.options.emit == "fatbin" else outputs[0][0],
-        archs=tuple(map(str, archs)),
-        lto=any("-lto" in each.flags for each in prepared),
-        kernels=tuple(module.kernels for _, module in outputs),
-        warnings=tuple(remarks.warnings),
-        notes=tuple(remarks.notes),
-        linker_version=outcomes[0].value.version,
-        device_runtime=job.device_runtime if any(each.uses_runtime for each in prepared) else None,
-    )
+    if images := packing.finished_images(job):
+        data = packing.fatbin_of(job, images) if job.options.emit == "fatbin" else images[0].data
+        labels = tuple(map(packing.label_of, images))
+        kernels = tuple(_kernels_of(image) for image in images)
+        return LinkResult(data, labels, kernels, whole_program=True, linker_version=_version(job))
+    return _Build(job).result()
 
 
-def _units(job: Job, remarks: Remarks) -> list[Unit]:
-    units = []
-    for given in job.inputs:
-        found = units_of(given)
-        if not found:
-            remarks.warn(f"{given.name} holds no device code")
-        units += found
-    if not units:
-        names = quoted(each.name for each in job.inputs)
-        raise LinkError(
-            f"there is no device code to link in the inputs: {names}", "Build them with nvcc -dc."
-        )
-    return units
+class _Build:
+    def __init__(self, job: Job) -> None:
+        self.job, self.remarks = job, Remarks()
+        self.gathered = gather(job, self.remarks)
+        self.sources: list[Source] = []
+        self._made: dict[str, Linked] = {}  # by `_key_of` what went in
+        self._whole: list[bool] = []
+        self._lacks_ptxas = False
 
-
-def _prepare(job: Job, units: list[Unit], arch: Arch, lto: bool, remarks: Remarks) -> _Prepared:
-    codes = stages.compile_sources(job, plan.select(units, arch, lto), arch, lto, remarks)
-    _check_ptx_output(job, codes)
-    _check_cuda_version(job, codes)
-    probes = stages.probe_ltoir(job, codes, arch)
-    codes = [
-        code._replace(module=probes[code].module) if code in probes else code for code in codes
-    ]
-    for code in codes:
-        if code.module and not code.module.symbols and not code.entry:
-            remarks.warn(f"{code.name} defines nothing; was it built without -dc or -rdc=true?")
-    symbols = SymbolTable(codes)
-    options = _with_recorded_fmad(job, codes, remarks)
-    kernels = _wanted_kernels(job, symbols)
-    flags = options.for_nvjitlink(arch, lto=bool(probes))
-    if symbols.calls_into_ltoir():
-        flags.append(stages.KEEP_FUNCTIONS)
-    if options.kernels_used:
-        flags += [f"-kernels-used={name}" for name in kernels]
-    flags += [
-        f"-variables-used={name}" for name in _kept_variables(job, symbols, list(probes.values()))
-    ]
-    runtime = _device_runtime(job, symbols, arch)
-    symbols = SymbolTable(codes + runtime) if runtime else symbols
-    symbols.check()
-    codes = stages.assemble(job, codes, arch, remarks) + runtime
-    return _Prepared(arch, codes, flags, symbols, kernels, bool(runtime))
-
-
-def _check_ptx_output(job: Job, codes: list[Code]) -> None:
-    others = [code.name for code in codes if code.kind != "ltoir"]
-    if job.options.emit == "ptx" and others:
-        raise LinkError(
-            f"PTX can be written only from LTO-IR or source, and not from {quoted(others)}",
-            "Build those with nvcc -dlto, or write a cubin.",
+    def result(self) -> LinkResult:
+        job, remarks = self.job, self.remarks
+        prepared = [
+            each
+            for target, gathered in self._targets()
+            if (each := self._prepared(target, gathered))
+        ]
+        images = [verified(job, *pair, remarks) for pair in self._linked(prepared)]
+        uses_runtime = any(each.runtime for each in prepared)
+        versions = (each.version for each in self._made.values())
+        return LinkResult(
+            data=self._packed(images, uses_runtime),
+            archs=tuple(
+                str(each.arch) if job.options.emit == "ptx" else packing.label_of(each)
+                for each in images
+            ),
+            kernels=tuple(
+                _kernels_of(image, each.runtime)
+                for image, each in zip(images, prepared, strict=True)
+            ),
+            lto=any("-lto" in each.flags for each in prepared),
+            whole_program=all(self._whole),
+            lacks_ptxas=self._lacks_ptxas,
+            sources=tuple(self.sources),
+            warnings=tuple(remarks.warnings),
+            notes=tuple(remarks.notes),
+            linker_version=next(versions, None) or _version(job),
+            device_runtime=job.device_runtime if uses_runtime else None,
         )
 
+    def _targets(self) -> list[tuple[Target, Gathered]]:
+        options, units = self.job.options, self.gathered.units
+        if not units:
+            return []
+        lto = plan.decide_lto(units, options, self.remarks)
+        archs = options.archs
+        if not archs and not options.ptx_archs:
+            archs = (plan.infer_arch(units, lto, self.remarks),)
+        targets = [(Target(arch, lto, options.emit == "ptx"), self.gathered) for arch in archs]
+        return targets + [each for arch in options.ptx_archs if (each := self._ptx_target(arch))]
 
-def _check_cuda_version(job: Job, codes: list[Code]) -> None:
-    """nvJitLink 12 takes CUDA 13's cubins without complaint, though their format has changed."""
-    newer = [code.name for code in codes if code.module and code.module.needs_cuda_13]
-    if newer and job.major == 12:
-        raise LinkError(
-            f"{quoted(newer)} came from CUDA 13, and the linker is CUDA 12's",
-            "Rebuild with CUDA 12's nvcc, or give dlatool the source.",
-        )
+    def _ptx_target(self, arch: Arch) -> tuple[Target, Gathered] | None:
+        """PTX cannot be linked, so it is a lone input's, or else what LTO makes of them all."""
+        units = self.gathered.units
+        for kinds, lto in ((("ptx", "source"), False), (("ltoir", "source"), True)):
+            fitting = [
+                unit._replace(forms=tuple(code for code in unit.forms if code.kind in kinds))
+                for unit in units
+            ]
+            if all(unit.forms for unit in fitting) and (lto or len(units) == 1):
+                return Target(arch, lto, as_ptx=True), self.gathered._replace(units=fitting)
+        self._do_without_ptx(arch, "only LTO can join several inputs as PTX, and a cubin has none")
+        return None
 
+    def _do_without_ptx(self, arch: Arch, reason: str) -> None:
+        problem = f"the fatbin cannot carry PTX for compute_{arch.label}: {reason}"
+        remedy = "Give sources, or inputs built with nvcc -dlto"
+        if not self.job.options.archs:
+            raise LinkError(problem, f"{remedy}.")
+        self.remarks.warn(f"{problem}. {remedy}")
 
-def _with_recorded_fmad(job: Job, codes: list[Code], remarks: Remarks) -> LinkOptions:
-    options = job.options
-    fixed = [
-        code.name for code in codes if code.kind != "ltoir" and code.name not in job.source_keys
-    ]
-    if options.float_modes and fixed:
-        remarks.warn(
-            f"floating-point options do not change code that is already compiled: {quoted(fixed)}"
-        )
-    unfused = [
-        code.name for code in codes if code.entry and "-fmad=0" in code.entry.options.split()
-    ]
-    if unfused and options.fmad is None:
-        # nvJitLink 13 would fuse them all the same.
-        if len(unfused) < sum(code.kind == "ltoir" for code in codes):
-            remarks.warn(f"linking all LTO-IR with --fmad=false, as {quoted(unfused)} was built")
-        return options._replace(fmad=False)
-    return options
+    def _prepared(self, target: Target, gathered: Gathered) -> Prepared | None:
+        job = self.job
+        codes, sources = read_codes(job, gathered, target, self.remarks)
+        self.sources += sources
+        if any(map(probes.is_library, codes)):
+            codes = probes.probe_libraries(
+                job, codes, target.arch, self._head_start(gathered, codes, target)
+            )
+        prepared = prepare(job, gathered, codes, target, self.remarks)
+        if target.as_ptx and job.options.emit != "ptx":
+            if len(codes) > 1 and any(code.kind != "ltoir" for code in codes):
+                self._do_without_ptx(target.arch, "nvcc has no LTO with debugging")
+                return None
+            if any(
+                name.startswith(("__nv_", "__cudaCDP")) for name in prepared.symbols.unresolved()
+            ):
+                self._do_without_ptx(
+                    target.arch, "it has to be linked with libdevice or libcudadevrt"
+                )
+                return None
+        return prepared
 
-
-def _wanted_kernels(job: Job, symbols: SymbolTable) -> list[str]:
-    if job.options.kernels_used:
-        return symbols.matching("kernel", job.options.kernels_used, "--kernels-used")
-    if kernels := list(symbols.defined("kernel")):
-        return kernels
-    raise LinkError(
-        "the inputs define no kernel, so the output would hold no code",
-        "Add the input that has the __global__ functions.",
-    )
-
-
-def _kept_variables(job: Job, symbols: SymbolTable, probes: list[Code]) -> list[str]:
-    """Told to drop anything, LTO also drops what only the host sets, and computes with zeros."""
-    options = job.options
-    named = symbols.matching("variable", options.variables_used, "--variables-used")
-    may_drop = bool(named) or options.optimize_unused_variables
-    if not probes or not (may_drop or options.kernels_used):
-        return named
-    variables = [name for name in symbols.defined("variable") if name in symbols.definitions]
-    if not may_drop:
-        return variables
-    in_use = set(symbols.references).union(*(names_used_twice(probe.data) for probe in probes))
-    return list(dict.fromkeys([*named, *(name for name in variables if name in in_use)]))
-
-
-def _device_runtime(job: Job, symbols: SymbolTable, arch: Arch) -> list[Code]:
-    wanted = {name for name in symbols.unresolved() if name.startswith(_RUNTIME_PREFIXES)}
-    if not wanted or not job.device_runtime or job.options.emit == "ptx":
+    def _head_start(self, gathered: Gathered, codes: list[Code], target: Target) -> list[Task]:
+        """The link that will likely be wanted, to do while the libraries are read."""
+        outside_lto = SymbolTable([code for code in codes if code.kind != "ltoir"])
+        if self.job.parallel > 1 and not outside_lto.unresolved():
+            with contextlib.suppress(LinkError):
+                guess = prepare(self.job, gathered, codes, target, Remarks())
+                return [self._link_task(self._assembled(guess))._replace(key=None)]
         return []
-    codes = plan.select(units_of(read_input(job.device_runtime)), arch, lto=False)
-    return codes if wanted & SymbolTable(codes).definitions.keys() else []
 
+    def _assembled(self, prepared: Prepared) -> Prepared:
+        codes = assembling.assemble(self.job, prepared.codes, prepared.target.arch, self.remarks)
+        return prepared._replace(codes=codes)
 
-def _verified(
-    job: Job, prepared: _Prepared, outcome: Outcome, remarks: Remarks
-) -> tuple[bytes, Module]:
-    printed = diagnostics.printed_by(outcome, "nvJitLink")
-    linked: compilers.Linked = outcome.value
-    stages.check_created(linked, prepared.arch, printed)
-    log, symbols = f"{linked.log}\n{printed}", prepared.symbols
-    if undefined := list(dict.fromkeys(re.findall(_UNDEFINED, log))):
-        raise symbols.undefined_error(undefined)
-    if mismatch := re.search(_MISMATCH, log):
-        raise symbols.disagreement_error(mismatch[1])
-    if linked.failed_input is not None:
-        code = prepared.codes[linked.failed_input]
-        headline = "nvJitLink {}.{} cannot take {}".format(*linked.version, code.name)
-        raise diagnostics.failure(headline, log, stages.ptx_name(code))
-    # A status of success proves little: several errors are only printed.
-    if linked.data is None or diagnostics.has_error(log):
-        raise diagnostics.failure(f"linking for {prepared.arch} failed", log)
-    texts = [code for code in prepared.codes if code.kind in ("ptx", "ltoir")]
-    remarks.take(log, stages.ptx_name(texts[0]) if len(texts) == 1 else None)
-    with about("nvJitLink's output"):
-        module = read_code("", "ptx" if job.options.emit == "ptx" else "cubin", linked.data).module
-    assert module is not None
-    _check_output(job, prepared, module, remarks)
-    return linked.data, module
+    def _linked(self, prepared: list[Prepared]) -> list[tuple[Prepared, Linked]]:
+        direct = [self._without_linker(each) for each in prepared]
+        prepared = [
+            each if done else self._assembled(each)
+            for each, done in zip(prepared, direct, strict=True)
+        ]
+        waiting = [
+            each
+            for each, done in zip(prepared, direct, strict=True)
+            if not done and self._key_of(each) not in self._made
+        ]
+        products = run_tasks(self.job, list(map(self._link_task, waiting)), "linking")
+        for each, product in zip(waiting, products, strict=True):
+            self._made[self._key_of(each)] = Linked(*product)
+        return [
+            (each, done or self._made[self._key_of(each)])
+            for each, done in zip(prepared, direct, strict=True)
+        ]
 
+    def _without_linker(self, prepared: Prepared) -> Linked | None:
+        """PTX that needs nothing else is carried as it is, or assembled as a whole program."""
+        options, (code, *others) = self.job.options, prepared.codes
+        is_lone_ptx = code.kind == "ptx" and not others
+        if prepared.target.as_ptx:
+            return Linked(code.data, "", (0, 0)) if is_lone_ptx else None
+        drops_variables = options.variables_used or options.optimize_unused_variables
+        if is_lone_ptx and options.emit != "object" and not drops_variables:
+            if made := assembling.whole_program(
+                self.job, code, prepared.target.arch, prepared.kernels
+            ):
+                self._whole.append(True)
+                return Linked(*made, (0, 0))
+            self._lacks_ptxas = True
+        self._whole.append(all(each.kind == "ltoir" for each in prepared.codes))
+        return None
 
-def _check_output(job: Job, prepared: _Prepared, output: Module, remarks: Remarks) -> None:
-    symbols = prepared.symbols
-    present = {symbol.name for symbol in output.symbols}
-    if lost := [name for name in prepared.kernels if name not in present]:
-        origin = symbols.defined("kernel")[lost[0]]
-        raise LinkError(
-            f"nvJitLink dropped {quoted(map(demangle, lost))} of {origin}",
-            "Build the inputs again with -dc. If that does not help, please report it.",
+    def _key_of(self, prepared: Prepared) -> str:
+        data = (code.data for code in prepared.codes)
+        return key_of("nvjitlink", self.job.linker.identity, prepared.flags, *data)
+
+    def _link_task(self, prepared: Prepared) -> Task:
+        job, key = self.job, self._key_of(prepared)
+        inputs = list(map(as_link_input, prepared.codes))
+
+        def finish(outcome: Outcome) -> Linked:
+            printed = diagnostics.printed_by(outcome, "nvJitLink")
+            linked: Linked = outcome.value
+            arch = prepared.target.arch
+            diagnostics.check_created(linked, arch, printed, dialect_flags(prepared.codes, arch))
+            self._made[key] = linked._replace(log=f"{linked.log}\n{printed}")
+            return self._made[key]
+
+        # These change with their host code and comments, while their device code stays the same.
+        may_recur = any(each.kind in ("object", "archive", "source") for each in job.inputs)
+        work = partial(compilers.link, job.linker.path, prepared.flags, inputs)
+        size = sum(len(each.data) for each in inputs)
+        return Task(
+            key if may_recur else None, size, work, finish, lambda made: bool(Linked(*made).data)
         )
-    undefined = [name for name in output.unresolved if not name.startswith("__cudaCDP")]
-    if undefined and job.options.emit == "ptx":
-        raise symbols.undefined_error(undefined)
-    removed = [
-        name
-        for name in symbols.defined("variable")
-        if name in symbols.definitions and name not in present
-    ]
-    if removed and (job.options.variables_used or job.options.optimize_unused_variables):
-        remarks.warn(
-            f"removed variables that the host cannot then find: {quoted(map(demangle, removed))}"
+
+    def _packed(self, images: list[Code], uses_runtime: bool) -> bytes:
+        job = self.job
+        if job.options.emit in ("cubin", "ptx"):
+            return images[0].data
+        fatbin = packing.fatbin_of(job, images)
+        if job.options.emit == "fatbin":
+            return fatbin
+        from dlatool.linker.host_object import host_object, module_ids
+
+        runtime = (
+            read_input(job.device_runtime).members if uses_runtime and job.device_runtime else ()
         )
+        ids = [each for member in runtime for each in module_ids(member).undefined]
+        return host_object(job, fatbin, self.gathered.module_ids + ids)
 
 
-def _fatbin(job: Job, archs: tuple[Arch, ...], outputs: list[tuple[bytes, Module]]) -> bytes:
-    cubins = [
-        (str(arch).removeprefix("sm_"), data)
-        for arch, (data, _) in zip(archs, outputs, strict=True)
-    ]
-    outcome = run_isolated(partial(compilers.make_fatbin, job.library("nvfatbin").path, cubins))
-    diagnostics.printed_by(outcome, "nvFatbin")
-    fatbin: bytes = outcome.value
-    return fatbin
+def _kernels_of(image: Code, runtime: Sequence[Code] = ()) -> tuple[Kernel, ...]:
+    """Without the device runtime's own."""
+    assert image.module is not None
+    internal = SymbolTable(runtime).defined("kernel")
+    return tuple(kernel for kernel in image.module.kernels if kernel.name not in internal)
+
+
+def _version(job: Job) -> tuple[int, int]:
+    outcome = run_isolated(partial(compilers.nvjitlink_version, job.linker.path))
+    diagnostics.printed_by(outcome, "nvJitLink")
+    version: tuple[int, int] = outcome.value
+    return version

@@ -16,7 +16,7 @@ from dlatool.files.reading import read_bytes
 from dlatool.files.writing import DRAFT_PREFIX, write_bytes
 
 # Raise it whenever the same key should give another result, as when a check is added.
-_SALT = ("dlatool", __version__, 1)
+_SALT = ("dlatool", __version__, 2)
 _DEFAULT_MEBIBYTES = 2048
 _FOLDERS = 16
 _CHECKSUM_BYTES = 32
@@ -35,7 +35,7 @@ def key_of(*parts: object) -> str:
 
 
 class Cache:
-    """Values are what `marshal` can store: tuples, strings, numbers and bytes."""
+    """Values are tuples, strings, numbers and bytes. A record comes back as a plain tuple."""
 
     def __init__(self, enabled: bool = True) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -64,7 +64,7 @@ class Cache:
     def put(self, key: str | None, value: Any) -> None:
         if key is None or not self._enabled:
             return
-        path, payload = self._path(key), marshal.dumps(value, 4)
+        path, payload = self._path(key), marshal.dumps(_plain(value), 4)
         if len(payload) + _BLOCK_BYTES > self._share:
             return
         try:
@@ -93,6 +93,10 @@ class Cache:
             if kept > self._share:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
+
+
+def _plain(value: Any) -> Any:
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -1,10 +1,12 @@
 """Reading what NVIDIA's tools say, wherever they say it, and putting it in the user's terms."""
 
 import re
-import signal
 
 from dlatool import messages
 from dlatool.errors import LinkError
+from dlatool.files.text import SAVE_AS_UTF8
+from dlatool.formats.arch import Arch
+from dlatool.native.toolchain.compilers import Linked, death_of
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.process.children import Outcome
 
@@ -14,26 +16,38 @@ _NOISE = (
 )
 # The severity comes first or after a position. Further on, "error" may be part of a name.
 _SEVERITY = r"(?:^|^[\w@]+ *:? |; |: )(error|fatal|warning|info)\b(?![\w(])"
-_NEWER_LINKER = (
-    "It was made by a newer CUDA than the linker's. Upgrade it (pip install -U nvidia-nvjitlink), "
-    "or rebuild the input with an older nvcc."
-)
+DEFINED_TWICE = r"Linking globals named '([^']+)': symbol multiply defined"
+INSTALL_CUDA_12 = "On a PC, pip install '.[cu12]' in dlatool's checkout provides it."
+_TOO_NEW = r"Unsupported \.version|newer version|bad input|OUTDATED"
 _HINTS = (
     (r"redefinition of (argument|keyword)", "Remove that option from -Xptxas: dlatool sets it."),
-    (r"Unsupported \.version|newer version|bad input|OUTDATED", _NEWER_LINKER),
     (
         r"max regcount",
         "Compile the callee with -maxrregcount, or relax the kernel's launch bounds.",
     ),
     (
+        r"Producer: 'LLVM\d\d|'Debug Info Version'",
+        "LTO-IR from a debug build, as by numba's debug=True, is for a newer LLVM than the rest "
+        "or the linker. Build it without debugging, or give it as PTX.",
+    ),
+    (
         r"Invalid bitcode|Malformed block|parse ",
         "The LTO-IR is truncated or damaged. Build it again.",
     ),
+    (r"null character\(s\) ignored", SAVE_AS_UTF8),
     (
-        r"could not open source file|cannot open source file",
-        "Name the header's folder with -I. NVRTC has no host headers, such as <cstdio>.",
+        r"open source file|fatal error: .*: No such file",
+        "Name the header's folder with -I.",
     ),
-    (r"Unknown option|unsupported option|not defined for option", "Correct that option."),
+    (r"__nv_name_map|instantiate\.cu", "Check --instantiate against the template's declaration."),
+    (
+        r"invalid value for --gpu-architecture|Unsupported gpu architecture",
+        "Before sm_75 use --cuda 12, and from sm_100 --cuda 13. Check --arch and -gencode.",
+    ),
+    (
+        r"Unknown option|un(supported|recognized) option|not defined for option",
+        "Correct that option.",
+    ),
 )
 
 
@@ -42,13 +56,13 @@ class Remarks:
 
     def __init__(self) -> None:
         self.warnings: dict[str, None] = {}
-        self.notes: list[str] = []
+        self.notes: dict[str, None] = {}
 
     def warn(self, text: str) -> None:
         self.warnings[text] = None
 
     def note(self, text: str) -> None:
-        self.notes.append(text)
+        self.notes[text] = None
 
     def take(self, log: str, subject: str | None = None) -> None:
         """Keep the warnings and information in a successful tool's log."""
@@ -69,12 +83,7 @@ def printed_by(outcome: Outcome, tool: str) -> str:
             messages.tell(printed)
         raise outcome.error
     if outcome.death:
-        raise LinkError(
-            "\n".join([f"{tool} {outcome.death}", *lines_of(printed)]),
-            "The system ended it, likely for want of memory. Lower -j, or free some."
-            if outcome.status == -signal.SIGKILL
-            else "An input is likely damaged: build them again. Otherwise try another version.",
-        )
+        raise death_of(tool, outcome._replace(printed="\n".join(lines_of(printed))))
     return printed
 
 
@@ -92,10 +101,53 @@ def has_error(log: str) -> bool:
     return any(severity_of(line) in ("error", "fatal") for line in lines_of(log))
 
 
-def failure(headline: str, log: str, subject: str | None = None) -> LinkError:
+def first_error(log: str) -> str:
+    errors = (line for line in lines_of(log) if re.search(r"\berror\b", line))
+    line = in_users_terms(next(errors, log), None)
+    return re.sub(r"(catastrophic )?error: |\. Consider using.*| \(no directories.*", "", line)
+
+
+def failure(headline: str, log: str, subject: str | None = None, *, major: int | None) -> LinkError:
     lines = [in_users_terms(line, subject) for line in lines_of(log) if severity_of(line) != "info"]
-    hints = (hint for pattern, hint in _HINTS if re.search(pattern, log))
-    return LinkError("\n".join([headline, *lines[:60]]), next(hints, "Correct it, and link again."))
+    hints = [hint for pattern, hint in _HINTS if re.search(pattern, log)]
+    if re.search(_TOO_NEW, log):
+        hints.insert(0, _advice_on_newer_input(major))
+    hints.append("Correct it, and link again.")
+    return LinkError("\n".join([headline, *lines[:60]]), hints[0])
+
+
+def _advice_on_newer_input(major: int | None) -> str:
+    # Whoever links with CUDA 12 does so for a driver that takes nothing later.
+    remedy = (
+        "Give dlatool its source, or rebuild it with the nvcc of the linker's release"
+        if major == 12
+        else "Upgrade that (pip install -U nvidia-nvjitlink), or rebuild it with an older nvcc"
+    )
+    return f"It was made by a newer CUDA than the linker's. {remedy}."
+
+
+def check_created(linked: Linked, arch: Arch, printed: str, dialect_flags: list[str]) -> None:
+    """nvJitLink does not say which of its options it refused."""
+    if linked.failed_call != "nvJitLinkCreate":
+        return
+    linker = "nvJitLink {}.{}".format(*linked.version)
+    if dialect_flags:
+        raise LinkError(
+            f"{linker} cannot read LTO-IR of a newer LLVM, as a debug build by numba is",
+            "Build it without debugging, or give it as PTX.",
+        )
+    if linked.version < (13, 0):
+        hint = "Check --arch and, with -v, the options. From sm_100 on, use --cuda 13."
+    elif arch.number < 75:
+        hint = f"Use --cuda 12. {INSTALL_CUDA_12}"
+    else:
+        hint = "Check --arch and, with -v, the options. A newer nvJitLink may know them."
+    problem = (
+        f"does not know one of the options, or {arch}"
+        if linked.status == 1
+        else f"cannot link for {arch}"
+    )
+    raise LinkError("\n".join([f"{linker} {problem}", *lines_of(printed)]), hint)
 
 
 def in_users_terms(line: str, subject: str | None) -> str:

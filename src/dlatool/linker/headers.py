@@ -1,98 +1,121 @@
-"""The headers that CUDA source may include. NVRTC cannot list them.
+"""The files that a compiler says it read, and whether it would read just the same again.
 
-Conditions are not evaluated, and every folder that has a name counts, so the list errs only
-toward too many. The toolkit's own headers are not searched.
+It would not if one has changed, or if a name that they mention has come to mean another file: a
+new header can shadow an old one, or turn a __has_include.
 """
 
+import hashlib
 import os
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from dlatool.errors import about
+from dlatool.errors import DlatoolError
 from dlatool.files.reading import read_bytes
-from dlatool.files.text import as_utf8
 from dlatool.formats.device_code import MAX_FILE_BYTES
 
-_BLOCK_COMMENT_OR_LITERAL = r"""("(?:[^"\\\n]|\\.)*"|//[^\n]*)|/\*.*?(?:\*/|\Z)"""
-_FILE = r'(?:"([^"\n\0]+)"|<([^<>\n\0]+)>|(\w+))'
-_INCLUDE = (
-    rf"(?:#[ \t]*(?:include(?:_next)?|import|embed)\b|__has_include(?:_next)?[ \t]*\()[ \t]*{_FILE}"
-)
-_DEFINE = r"#[ \t]*define[ \t]+(\w+)([^\n]*)"
-_WHOLE_FILE_NAME = r'\s*["<]([^"<>\n\0]+)[">]\s*'
+_DIRECTIVE = rb"#(?:[^\n\\]|\\\r?\n|\\)*"
+_NAME = rb'"([^"\n\0]+)"|<([^<>\n\0]+)>'
+# What they stand for cannot be told from the text.
+_UNKNOWABLE = rb"__(?:DATE|TIME|TIMESTAMP)__|#\s*(?:el)?if[^\n]*__has_include\w*\s*\(\s*\w"
+
+_Tree = dict[str, Any]  # names, split at their slashes
 
 
 class Headers(NamedTuple):
-    contents: dict[str, bytes]
-    is_complete: bool  # False if a macro computes a header's name
+    own: tuple[str, ...] = ()
+    system: tuple[str, ...] = ()  # the toolkit's and the host compiler's
+    is_complete: bool = False
+    folders: tuple[str, ...] = ()  # in which `names` may be looked for
+    names: tuple[str, ...] = ()
+    fingerprint: str | None = None  # None if a change could go unnoticed
+
+    def are_unchanged(self) -> bool:
+        return self.fingerprint is not None and self.fingerprint == _fingerprint(self)
 
 
-def scan_headers(
-    path: str, source: bytes, folders: Sequence[str], defines: Sequence[str]
+def record_headers(
+    files: Sequence[str] | None,
+    searched: Sequence[str],
+    own_folders: Sequence[str],
+    source: tuple[str, bytes],
+    started_ns: int,
 ) -> Headers:
-    scan = _Scan(folders)
-    for define in defines:
-        name, _, value = define.partition("=")
-        scan.macros.setdefault(name, set()).add(value)
-    scan.read(path, source)
-    while scan.follow_next():
-        pass
-    return Headers(scan.contents, scan.is_complete)
+    """`source` is a path and its text. A file that changed after `started_ns` was not compiled."""
+    if files is None:
+        return Headers()
+    found = [path for path in dict.fromkeys(files) if os.path.isfile(path)]
+    ours = {os.path.realpath(each) for each in own_folders if not _is_the_toolkits(each)}
+    theirs = tuple(
+        f"{each.rstrip('/')}/" for each in searched if os.path.realpath(each) not in ours
+    )
+    inside_ours = tuple(f"{each}/" for each in ours if f"{each}/".startswith(theirs))
+    system = {
+        path for path in found if path.startswith(theirs) and not path.startswith(inside_ours)
+    }
+    headers = Headers(
+        own=tuple(path for path in found if path not in system),
+        system=tuple(path for path in found if path in system),
+        is_complete=len(found) == len(set(files)),
+    )
+    texts = {path: read_bytes(path, MAX_FILE_BYTES) for path in found} | {source[0]: source[1]}
+    own_texts = (text for path, text in texts.items() if path not in system)
+    if not headers.is_complete or any(re.search(_UNKNOWABLE, text) for text in own_texts):
+        return headers
+    folders = dict.fromkeys(["", *searched, *map(os.path.dirname, texts)])
+    names = {name for text in texts.values() for name in names_in(text)}
+    names.update(name for path in found for name in _spellings(path, folders))
+    headers = headers._replace(folders=tuple(folders), names=tuple(sorted(names)))
+    return headers._replace(fingerprint=_fingerprint(headers, started_ns))
 
 
-class _Scan:
-    def __init__(self, folders: Sequence[str]) -> None:
-        self.contents: dict[str, bytes] = {}
-        self.macros: dict[str, set[str]] = {}
-        self.is_complete = True
-        self._folders = folders
-        self._real_places: set[tuple[str, str]] = set()
-        self._wanted: set[tuple[str, str]] = set()  # the including file's folder, and a name
-        self._waiting: list[tuple[str, str]] = []
-        self._by_macro: set[tuple[str, str]] = set()
+def names_in(text: bytes) -> Iterator[str]:
+    """All that its directives have in quotes or brackets, among which are its headers."""
+    directives = re.sub(rb"\\\r?\n", b"", b"\n".join(re.findall(_DIRECTIVE, text)))
+    return (os.fsdecode(quoted or angled) for quoted, angled in re.findall(_NAME, directives))
 
-    def read(self, path: str, data: bytes) -> None:
-        folder = os.path.dirname(path)
-        with about(path):
-            text = re.sub(r"\\[ \t]*\n", "", os.fsdecode(as_utf8(data)))
-        uncommented = re.sub(
-            _BLOCK_COMMENT_OR_LITERAL, lambda found: found[1] or " ", text, flags=re.DOTALL
-        )
-        # Both, so that neither a comment inside a directive nor a "/*" inside a name hides one.
-        for quoted, angled, macro in re.findall(_INCLUDE, f"{text}\n{uncommented}"):
-            if macro:
-                self._by_macro.add((folder, macro))
-            else:
-                self._want(folder, quoted or angled)
-        for name, value in re.findall(_DEFINE, uncommented):
-            self.macros.setdefault(name, set()).add(value.partition("//")[0])
 
-    def follow_next(self) -> bool:
-        if not self._waiting:
-            self._expand_macros()
-        if not self._waiting:
-            return False
-        beside, name = self._waiting.pop()
-        for folder in (beside, *self._folders):
-            path = os.path.join(folder, name)
-            place = (os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            if os.path.isfile(path) and place not in self._real_places:
-                self._real_places.add(place)
-                self.contents[path] = read_bytes(path, MAX_FILE_BYTES)
-                self.read(path, self.contents[path])
-        return True
+def _is_the_toolkits(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "cuda_runtime_api.h"))
 
-    def _want(self, folder: str, name: str) -> None:
-        if (folder, name) not in self._wanted:
-            self._wanted.add((folder, name))
-            self._waiting.append((folder, name))
 
-    def _expand_macros(self) -> None:
-        self.is_complete = True
-        for folder, macro in sorted(self._by_macro):
-            for value in sorted(self.macros.get(macro, {""})):
-                if name := re.fullmatch(_WHOLE_FILE_NAME, value):
-                    self._want(folder, name[1])
-                else:
-                    self.is_complete = False
+def _spellings(path: str, folders: Iterable[str]) -> Iterator[str]:
+    """The names by which a macro could have asked for it."""
+    prefixes = (os.path.join(folder, "") for folder in folders)
+    return (path.removeprefix(prefix) for prefix in prefixes if path.startswith(prefix))
+
+
+def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
+    relative: _Tree = {}
+    for name in headers.names:
+        tree = relative
+        for part in [] if name.startswith("/") else filter(None, name.split("/")):
+            tree = tree.setdefault(part, {})
+    try:
+        reachable = [path for folder in headers.folders for path in _reachable(folder, relative)]
+        reachable += [name for name in headers.names if name[:1] == "/" and os.path.isfile(name)]
+        contents = [
+            hashlib.sha256(read_bytes(path, MAX_FILE_BYTES)).digest() for path in headers.own
+        ]
+        # There are hundreds of these, and nobody edits them twice in a tick of the clock.
+        stamps = [(each.st_size, each.st_mtime_ns) for each in map(os.stat, headers.system)]
+        watched = filter(os.path.exists, (*headers.own, *headers.system, *reachable))
+        if started_ns and any(os.stat(path).st_ctime_ns >= started_ns for path in watched):
+            return None
+    except (OSError, DlatoolError):
+        return None
+    return hashlib.sha256(ascii((reachable, contents, stamps)).encode()).hexdigest()
+
+
+def _reachable(folder: str, names: _Tree) -> Iterator[str]:
+    """The files that the names lead to from there. Listing is far quicker than trying each."""
+    try:
+        entries = [".", "..", *os.listdir(folder or ".")]
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in sorted(names.keys() & entries):
+        path = os.path.join(folder, entry)
+        if os.path.isfile(path):
+            yield path
+        elif names[entry]:
+            yield from _reachable(path, names[entry])

@@ -1,5 +1,6 @@
 """One link: its inputs, options and tools, and the cache key that covers them all."""
 
+import functools
 import os
 from collections.abc import Sequence
 
@@ -9,8 +10,14 @@ from dlatool.linker.inputs import DEVICE_RUNTIME, Input
 from dlatool.linker.options import LinkOptions
 from dlatool.native.toolchain import toolkit
 
-_CLOCK_MACROS = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__")
-_VERSIONED_HEADERS = ("cuda_fp16.h", "cuda/std/version")
+_COMPILERS_SETTINGS = (
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+)
 
 
 class Job:
@@ -30,71 +37,59 @@ class Job:
             _chosen_linker(nvjitlink) if nvjitlink else toolkit.require_library("nvjitlink", cuda)
         )
         self.major = cuda or self.linker.major
-        # The device runtime adds 32 kernels even where it is unused, so it waits until needed.
+        # The host's linker must find the same device runtime, and will look in the toolkit.
+        self.toolkit = toolkit.find_stub_toolkit(self.major) if options.emit == "object" else None
+        # It waits until it is needed, even if it is named.
         runtimes = [each.name for each in inputs if os.path.basename(each.name) == DEVICE_RUNTIME]
-        self.device_runtime = runtimes[0] if runtimes else toolkit.find_device_runtime(self.linker)
+        self.device_runtime = (
+            runtimes[0] if runtimes else toolkit.find_device_runtime(self.linker, self.toolkit)
+        )
         self.inputs = _distinct([each for each in inputs if each.name not in runtimes])
-        self.headers: dict[str, bytes] = {}
-        self.computes_headers: set[str] = set()  # sources whose headers cannot all be known
-        self.source_keys = {
-            each.name: self._source_key(each) for each in self.inputs if each.kind == "source"
-        }
+        self.source_names = [each.name for each in self.inputs if each.kind == "source"]
 
     @property
-    def dependencies(self) -> list[str]:
+    def paths(self) -> list[str]:
         paths = (each.path for given in self.inputs for each in given.flattened())
-        return list(dict.fromkeys([*filter(None, paths), *self.headers]))
+        return list(dict.fromkeys(filter(None, paths)))
 
     def library(self, name: str) -> toolkit.Tool:
         return toolkit.require_library(name, self.major)
 
-    def key(self) -> str | None:
-        """None if the result must not be cached."""
-        if None in self.source_keys.values():
-            return None
-        tools = [
-            self.linker.identity,
-            self.device_runtime and toolkit.identity_of(self.device_runtime),
-        ]
-        tools += [each.identity for each in toolkit.find_assemblers(self.major)]
-        if self.options.emit == "fatbin":
-            tools.append(self.library("nvfatbin").identity)
+    @functools.cached_property
+    def nvccs(self) -> list[toolkit.Tool]:
+        return [] if self.options.source.compiler == "nvrtc" else toolkit.find_nvccs(self.major)
+
+    @functools.cached_property
+    def compilers(self) -> object:
+        """All that decides what becomes of a source, apart from options and headers."""
+        host = toolkit.find_host_compiler(self.options.host_compiler)
+        tools = [toolkit.find_library("nvrtc", self.major), host, *self.nvccs]
+        # It ends up in debug information.
+        folder = os.getcwd() if self.options.debug or self.options.lineinfo else ""
+        settings = list(map(os.environ.get, _COMPILERS_SETTINGS))
+        return [each and each.identity for each in tools], self.major, folder, settings
+
+    def key(self) -> str:
+        """Headers are not in it. A stored result says which it depends on."""
+        tools = [self.linker, *toolkit.find_assemblers(self.major)]
+        if self.options.emit in ("fatbin", "object"):
+            tools.append(self.library("nvfatbin"))
+        files = [self.device_runtime, self.toolkit and f"{self.toolkit}/{toolkit.LINK_STUB}"]
         contents = [
             part
             for given in self.inputs
             for each in given.flattened()
             for part in (each.kind, each.data)
         ]
-        return key_of("link", self.options, tools, list(self.source_keys.values()), *contents)
-
-    def headers_are_unchanged(self) -> bool:
-        """One that was saved during compilation would put a result under the wrong key."""
-        sources = (each for each in self.inputs if each.kind == "source")
-        return all(self._source_key(each) == self.source_keys[each.name] for each in sources)
-
-    def _source_key(self, source: Input) -> str | None:
-        """Covers the source, its headers as they are now, and the compiler."""
-        from dlatool.linker.headers import scan_headers
-
-        nvrtc = self.library("nvrtc")
-        headers = scan_headers(source.name, source.data, self.options.include, self.options.define)
-        self.headers |= headers.contents
-        texts = (source.data, *headers.contents.values())
-        if not headers.is_complete:
-            self.computes_headers.add(source.name)
-        if not headers.is_complete or any(
-            macro in text for text in texts for macro in _CLOCK_MACROS
-        ):
-            return None
-        versioned = (
-            f"{folder}/{name}"
-            for folder in toolkit.include_folders(nvrtc)
-            for name in _VERSIONED_HEADERS
+        return key_of(
+            "link",
+            self.options,
+            [each.identity for each in tools],
+            [path and toolkit.identity_of(path) for path in files],
+            (self.source_names or self.toolkit) and self.compilers,
+            self.source_names,
+            *contents,
         )
-        tools = [nvrtc.identity, *map(toolkit.identity_of, filter(os.path.isfile, versioned))]
-        # Names end up in __FILE__, and the folder in debug information.
-        folder = os.getcwd() if self.options.debug or self.options.lineinfo else ""
-        return key_of("source", tools, folder, source.name, list(headers.contents), *texts)
 
 
 def _chosen_linker(path: str) -> toolkit.Tool:

@@ -1,7 +1,7 @@
 """The linker's front door, which answers a cache hit before importing the rest."""
 
 from dlatool.linker.job import Job
-from dlatool.linker.result import LinkResult, as_stored, from_stored
+from dlatool.linker.result import LinkResult, from_stored
 
 
 def link(job: Job) -> LinkResult:
@@ -9,11 +9,11 @@ def link(job: Job) -> LinkResult:
     if stored := job.cache.get(key):
         result = from_stored(stored[1])
         # The key is of contents alone, but the messages to be replayed name files.
-        if stored[0] == names or not (result.warnings or result.notes):
+        if (stored[0] == names or not (result.warnings or result.notes)) and result.is_current():
             return result
     from dlatool.linker.build import build
 
     result = build(job)
-    if job.headers_are_unchanged():
-        job.cache.put(key, (names, as_stored(result)))
+    if result.is_current():
+        job.cache.put(key, (names, result))
     return result

@@ -1,19 +1,68 @@
 """How to link, and how each tool spells that."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from dlatool.formats.arch import Arch
 
 
+class SourceOptions(NamedTuple):
+    """Those that concern CUDA source alone."""
+
+    compiler: str = "auto"
+    include: tuple[str, ...] = ()
+    system_include: tuple[str, ...] = ()
+    pre_include: tuple[str, ...] = ()
+    undefine: tuple[str, ...] = ()  # before `define`
+    define: tuple[str, ...] = ()
+    std: str | None = None
+    rdc: bool | None = None  # None: unless the source is the whole program
+    instantiate: tuple[str, ...] = ()
+    nvrtc_options: tuple[str, ...] = ()
+    front_end_options: tuple[str, ...] = ()
+    diag_suppress: tuple[str, ...] = ()
+    error_kinds: tuple[str, ...] = ()
+    default_stream: str | None = None
+    restrict: bool = False
+    extra_device_vectorization: bool = False
+    expt_relaxed_constexpr: bool = False
+    extended_lambda: bool = False
+    allow_unsupported_compiler: bool = False
+
+    @property
+    def macros(self) -> list[str]:
+        return [f"-U{each}" for each in self.undefine] + [f"-D{each}" for each in self.define]
+
+    def for_both(self) -> list[str]:
+        """What NVRTC and nvcc spell alike."""
+        flags = _given({"-std=": self.std, "-restrict": self.restrict})
+        flags += _given({"-extra-device-vectorization": self.extra_device_vectorization})
+        flags += [f"-diag-suppress={each}" for each in self.diag_suppress]
+        return flags + [f"-Xcudafe={each}" for each in self.front_end_options]
+
+    def for_nvcc_alone(self) -> list[str]:
+        switches = {
+            "--expt-relaxed-constexpr": self.expt_relaxed_constexpr,
+            "--extended-lambda": self.extended_lambda,
+            "--allow-unsupported-compiler": self.allow_unsupported_compiler,
+            "--default-stream=": self.default_stream,
+        }
+        return _given(switches) + [f"--Werror={each}" for each in self.error_kinds]
+
+
 class LinkOptions(NamedTuple):
     """Everything here can change the output, and so is part of the cache's key."""
 
-    archs: tuple[Arch, ...] = ()  # none: take it from the inputs
-    emit: str = "cubin"
+    archs: tuple[Arch, ...] = ()  # of machine code; with no `ptx_archs` either, the inputs'
+    ptx_archs: tuple[Arch, ...] = ()  # for a fatbin to carry
+    # An arch, and the earlier one that its sources are compiled as.
+    virtual_archs: tuple[tuple[Arch, Arch], ...] = ()
+    emit: str = "cubin"  # or "ptx", "fatbin" or "object"
+    may_pack: bool = False  # finished cubins, which are otherwise a mistake
     lto: bool | None = None  # None: on exactly when an input holds LTO-IR
-    include: tuple[str, ...] = ()
-    define: tuple[str, ...] = ()
-    std: str | None = None
+    source: SourceOptions = SourceOptions()
+    host_compiler: str | None = None
+    host_options: tuple[str, ...] = ()
     optimisation: str | None = None
     fast_compile: str | None = None
     debug: bool = False
@@ -45,42 +94,37 @@ class LinkOptions(NamedTuple):
         stated = {name: value for name, value in chosen.items() if value is not None}
         return (fast if self.use_fast_math else {}) | stated
 
-    def for_nvrtc(self, arch: Arch, lto: bool) -> list[str]:
-        flags = [f"-arch=compute_{arch.number}{arch.suffix}", "-rdc=true"]
-        flags += _given(
-            {"-dlto": lto, "-G": self.debug, "-lineinfo": self.lineinfo and not self.debug}
-        )
-        flags += _given({"-std=": self.std, "-use_fast_math": self.use_fast_math})
+    def for_compiler(self, arch: Arch, relocatable: bool) -> list[str]:
+        """What NVRTC and nvcc spell alike."""
+        flags = _given({"-rdc=true": relocatable, "-use_fast_math": self.use_fast_math})
+        flags += _given({"-G": self.debug, "-lineinfo": self.lineinfo and not self.debug})
         flags += [f"-{name}={str(value).lower()}" for name, value in self.float_modes.items()]
-        return (
-            flags
-            + [f"-D{macro}" for macro in self.define]
-            + [f"-I{folder}" for folder in self.include]
-        )
+        return [f"-arch=compute_{arch.label}", *flags, *self.source.for_both()]
 
     def for_ptxas(self, arch: Arch) -> list[str]:
-        return [f"-arch={arch}", "-c", *self._code_generation(), *self.ptxas_options]
+        return [f"-arch={arch}", *self._code_generation(), *self.ptxas_options]
 
-    def for_nvjitlink(self, arch: Arch, lto: bool) -> list[str]:
+    def for_nvjitlink(self, arch: Arch, lto: bool, as_ptx: bool) -> list[str]:
         flags = [f"-arch={arch}", *self._code_generation()]
         flags += [f"-Xptxas={option}" for option in self.ptxas_options]
         if lto:
             flags += ["-lto", *(f"-Xnvvm={option}" for option in self.nvvm_options)]
             modes = self.float_modes.items()
             flags += [f"-{name.replace('fmad', 'fma')}={int(value)}" for name, value in modes]
-            flags += _given(
-                {"-ptx": self.emit == "ptx", "-jump-table-density=": self.jump_table_density}
-            )
+            flags += _given({"-ptx": as_ptx, "-jump-table-density=": self.jump_table_density})
         flags += _given({"-split-compile=": self.split_compile})
         return flags + _given({"-optimize-unused-variables": self.optimize_unused_variables})
 
     def _code_generation(self) -> list[str]:
-        flags = _given({"-O": self.optimisation, "-Ofc=": self.fast_compile, "-g": self.debug})
+        # Any other level is the host's to nvcc, and leaves device code at its default.
+        flags = _given(
+            {"-O0": self.optimisation == "0", "-Ofc=": self.fast_compile, "-g": self.debug}
+        )
         lineinfo = self.lineinfo and not self.debug
         return flags + _given({"-lineinfo": lineinfo, "-maxrregcount=": self.maxrregcount})
 
 
-def _given(flags: dict[str, object]) -> list[str]:
+def _given(flags: Mapping[str, object]) -> list[str]:
     """Switches that are on, and flags that have a value, with that value."""
     return [
         flag if value is True else f"{flag}{value}"

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from dlatool.errors import LinkError
 from dlatool.formats.arch import Arch
-from dlatool.linker.diagnostics import Remarks
+from dlatool.linker.diagnostics import INSTALL_CUDA_12, Remarks
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.units import Code, Unit, unpacked
 
-_ORIN = Arch(87)
+ORIN = Arch(87)
+_OLDEST_IN_CUDA_13 = 75
+_ONLY_IN_CUDA_13 = (88, 110)
 # Machine code for a desktop GPU is not promised to run on these.
 _TEGRAS = (72, 87, 110)
-_RELOCATABLE_HINT = "Build it with nvcc -dc (or -rdc=true), which leaves the linking to dlatool."
 
 
 def decide_lto(units: Sequence[Unit], options: LinkOptions, remarks: Remarks) -> bool:
@@ -28,24 +29,30 @@ def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
     for unit in units:
         if any(code.arch is None and code.kind != "source" for code in unit.forms):
             raise LinkError(f"cannot tell which arch {unit.name} is for", "Give --arch.")
-    choices = [{code.arch for code in unit.forms if code.arch} for unit in units]
-    stated = sorted(
-        set().union(*choices), key=lambda arch: (arch.number, "fa".find(arch.suffix or "-"))
-    )
+    stated = _stated_archs(units)
     if not stated:
-        remarks.note(
-            f"no input states an arch; building for {_ORIN} (Orin). --arch chooses another"
-        )
-        return _ORIN
-    workable = [arch for arch in stated if all(_best_form(unit, arch, lto) for unit in units)]
+        remarks.note(f"no input states an arch; building for {ORIN} (Orin). --arch chooses another")
+        return ORIN
+    workable = _workable_archs(units, lto)
     if len(workable) <= 1:
         return (workable or stated)[-1]
-    if any(len(archs) == 1 for archs in choices):
+    if any(len(_stated_archs([unit])) == 1 for unit in units):
         return workable[0]
     remarks.note(
         f"the inputs hold several archs; linking for {workable[-1]}. --arch chooses another"
     )
     return workable[-1]
+
+
+def check_arch(units: Sequence[Unit], arch: Arch, lto: bool, major: int | None) -> None:
+    if major == 12 and arch.number in _ONLY_IN_CUDA_13:
+        raise LinkError(f"CUDA 12 cannot build for {arch}", "Use --cuda 13.")
+    if major != 13 or arch.number >= _OLDEST_IN_CUDA_13:
+        return
+    hint = f"Use --cuda 12. {INSTALL_CUDA_12}"
+    if all(_best_form(unit, ORIN, lto) for unit in units):
+        hint += f" For a later GPU, name its arch instead, as in --arch {ORIN.number} for Orin."
+    raise LinkError(f"CUDA 13 cannot build for {arch}", hint)
 
 
 def select(units: Sequence[Unit], arch: Arch, lto: bool) -> list[Code]:
@@ -56,23 +63,18 @@ def select(units: Sequence[Unit], arch: Arch, lto: bool) -> list[Code]:
         if form is None:
             raise _unfit(unit, units, arch, lto)
         code = unpacked(form)
-        if not unit.is_relocatable or _is_final(unit, code):
-            raise LinkError(
-                f"{unit.name} is already fully linked, so nvJitLink would leave it out",
-                _RELOCATABLE_HINT,
-            )
         chosen.setdefault(code.name if code.kind == "source" else code.data, code)
     return list(chosen.values())
 
 
-def _is_final(unit: Unit, code: Code) -> bool:
-    if (
-        code.kind == "ptx"
-        and code.entry
-        and (cubins := [each for each in unit.forms if each.kind == "cubin"])
-    ):
-        code = unpacked(cubins[0])
-    return code.module is not None and code.module.is_linked
+def _stated_archs(units: Sequence[Unit]) -> list[Arch]:
+    stated = {code.arch for unit in units for code in unit.forms if code.arch}
+    return sorted(stated, key=lambda arch: (arch.number, "fa".find(arch.suffix or "-")))
+
+
+def _workable_archs(units: Sequence[Unit], lto: bool) -> list[Arch]:
+    stated = _stated_archs(units)
+    return [arch for arch in stated if all(_best_form(unit, arch, lto) for unit in units)]
 
 
 def _best_form(unit: Unit, arch: Arch, lto: bool) -> Code | None:
@@ -91,12 +93,14 @@ def _unfit(unit: Unit, units: Sequence[Unit], arch: Arch, lto: bool) -> LinkErro
         return LinkError(f"{unit.name} has only LTO-IR for {arch}", "Remove --no-lto.")
     listed = [unit, *(other for other in units if other is not unit)][:12]
     lines = (f"  {each.name}: {', '.join(map(_described, each.forms))}" for each in listed)
+    workable = sorted(_workable_archs(units, lto), key=lambda each: abs(each.number - arch.number))
+    other = f", or link them as they are with --arch {workable[0]}" if workable else ""
     return LinkError(
         "\n".join(
             [f"{unit.name} has no code that can be linked for {arch}. The inputs hold:", *lines]
         ),
-        f"Rebuild it with -arch={arch}, or choose another --arch. PTX and LTO-IR serve any later "
-        "arch, and a cubin only its own generation.",
+        f"Rebuild it with -arch={arch}{other}. PTX and LTO-IR serve any later arch, unless theirs "
+        "ends in a or f, and a cubin only its own generation.",
     )
 
 

@@ -3,31 +3,56 @@
 from typing import Any, NamedTuple
 
 from dlatool.formats.device_code import Kernel, Parameter
+from dlatool.linker.headers import Headers
+
+LACKS_PTXAS = (
+    "no ptxas here takes it, so it is relocatable code, which can need more registers than a whole "
+    "program. pip install '.[ptxas]' in dlatool's checkout provides one"
+)
+
+
+class Source(NamedTuple):
+    name: str
+    compiler: str  # "nvrtc" or "nvcc"
+    reason: str | None  # for which nvcc was chosen
+    headers: Headers
 
 
 class LinkResult(NamedTuple):
     data: bytes
-    archs: tuple[str, ...]
-    lto: bool
-    kernels: tuple[tuple[Kernel, ...], ...]  # for each arch
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
-    linker_version: tuple[int, int]
-    device_runtime: str | None  # its path, if it was needed
+    archs: tuple[str, ...] = ()  # compute_87 for PTX that a fatbin carries
+    kernels: tuple[tuple[Kernel, ...], ...] = ()  # for each arch
+    lto: bool = False
+    whole_program: bool = False
+    lacks_ptxas: bool = False  # or it would have been a whole program
+    sources: tuple[Source, ...] = ()  # for each arch again
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    linker_version: tuple[int, int] = (0, 0)
+    device_runtime: str | None = None  # its path, if it was needed
     cached: bool = False
 
+    def is_current(self) -> bool:
+        return all(headers.are_unchanged() for headers in {each.headers for each in self.sources})
 
-def as_stored(value: object) -> object:
-    return tuple(map(as_stored, value)) if isinstance(value, tuple) else value
+    @property
+    def notes_on_compilers(self) -> list[str]:
+        reasons = {each.name: each.reason for each in self.sources if each.reason}
+        return [f"compiled {name} with nvcc: {reason}" for name, reason in reasons.items()]
 
 
 def from_stored(fields: Any) -> LinkResult:
     result = LinkResult(*fields)
+    stored: Any = result
     kernels = tuple(
         tuple(
             Kernel(name, tuple(Parameter(*each) for each in layout), *rest)
             for name, layout, *rest in listed
         )
-        for listed in fields[LinkResult._fields.index("kernels")]
+        for listed in stored.kernels
     )
-    return result._replace(kernels=kernels, cached=True)
+    sources = tuple(
+        Source(name, compiler, reason, Headers(*headers))
+        for name, compiler, reason, headers in stored.sources
+    )
+    return result._replace(kernels=kernels, sources=sources, cached=True)

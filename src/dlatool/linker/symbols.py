@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from dlatool.errors import LinkError
 from dlatool.formats.device_code import Symbol
-from dlatool.linker.units import Code
+from dlatool.linker.inputs import Input
+from dlatool.linker.units import Code, units_of, unpacked
 from dlatool.messages import quoted
 from dlatool.native.toolchain.demangle import answers_to, base_name, demangle
 
 _MOST_PROBLEMS = 20
+_ONE_DEFINITION = "Keep one definition, or make them static or inline."
 _SAME_DECLARATION = "Declare it once, in a header that both files include."
 
 
@@ -27,8 +29,9 @@ class Site(NamedTuple):
 
 
 class SymbolTable:
-    def __init__(self, codes: Sequence[Code]) -> None:
-        self.codes = codes
+    def __init__(self, codes: Sequence[Code], left_out: Sequence[Input] = ()) -> None:
+        self.codes = [code for code in codes if code.module]
+        self._left_out = left_out
         self.definitions: dict[str, list[Site]] = {}
         self.references: dict[str, list[Site]] = {}
         self._locals: dict[str, Site] = {}
@@ -47,27 +50,31 @@ class SymbolTable:
         names = (name for code in self.codes if code.module for name in code.module.unresolved)
         return [name for name in dict.fromkeys(names) if name not in self.definitions]
 
-    def calls_into_ltoir(self) -> bool:
-        """Whether code that LTO does not see needs a function that only LTO-IR has."""
-        return any(
-            definition.code.kind == "ltoir" and use.code.kind != "ltoir"
+    def unresolved_functions(self) -> list[str]:
+        names = self.unresolved()
+        return [name for name in names if self.references[name][0].symbol.kind != "variable"]
+
+    def calls_into_ltoir(self) -> list[tuple[Code, Code]]:
+        """Each code that LTO does not see, with the LTO-IR that has a function for it."""
+        return [
+            (use.code, definition.code)
             for name, uses in self.references.items()
             for definition in self.definitions.get(name, [])[:1]
             for use in uses
-            if use.symbol.kind != "variable"
-        )
+            if definition.code.kind == "ltoir"
+            and use.code.kind != "ltoir"
+            and use.symbol.kind != "variable"
+        ]
 
     def check(self) -> None:
         if duplicates := list(self._duplicates()):
-            raise LinkError(
-                _listed(duplicates), "Keep one definition, or make them static or inline."
-            )
+            raise LinkError(_listed(duplicates), _ONE_DEFINITION)
         if mismatches := list(self._mismatches()):
             raise LinkError(_listed(mismatches), _SAME_DECLARATION)
 
     def undefined_error(self, names: Sequence[str]) -> LinkError:
         problems = [
-            f"'{demangle(name)}' is not defined; needed by {self._files(self.references, name)}"
+            f"'{demangle(name)}' is not defined; needed by {self.files(self.references, name)}"
             for name in names
         ]
         hints = (hint for name in names[:_MOST_PROBLEMS] if (hint := self._why_undefined(name)))
@@ -76,10 +83,20 @@ class SymbolTable:
         )
         return LinkError(_listed(problems), next(hints, general))
 
+    def duplicate_error(self, name: str, libraries: Sequence[str]) -> LinkError:
+        """For one that the linker found, in libraries that were not read whole."""
+        sites = [site for site in self.definitions.get(name, []) if site.code.name not in libraries]
+        places = (
+            f"both {sites[0]} and {' or '.join(libraries)}"
+            if sites
+            else f"two of {quoted(libraries)}"
+        )
+        return LinkError(f"'{demangle(name)}' is defined in {places}", _ONE_DEFINITION)
+
     def disagreement_error(self, name: str) -> LinkError:
         return LinkError(
-            f"'{demangle(name)}' is declared in {self._files(self.references, name)} "
-            f"with another signature than it has in {self._files(self.definitions, name)}",
+            f"'{demangle(name)}' is declared in {self.files(self.references, name)} "
+            f"with another signature than it has in {self.files(self.definitions, name)}",
             _SAME_DECLARATION,
         )
 
@@ -103,7 +120,7 @@ class SymbolTable:
             assert code.module is not None
             yield from (Site(code, symbol) for symbol in code.module.symbols)
 
-    def _files(self, table: dict[str, list[Site]], name: str) -> str:
+    def files(self, table: dict[str, list[Site]], name: str) -> str:
         return ", ".join(map(str, table.get(name, [])[:_MOST_PROBLEMS])) or "an input"
 
     def _duplicates(self) -> Iterator[str]:
@@ -122,6 +139,11 @@ class SymbolTable:
                             f"{definition} defines: {_shape(use.symbol)}, "
                             f"against {_shape(definition.symbol)}"
                         )
+                    elif use.symbol.is_constant != definition.symbol.is_constant:
+                        yield (
+                            f"{use} declares '{demangle(name)}' {_space(use.symbol)}, and "
+                            f"{definition} defines it {_space(definition.symbol)}"
+                        )
 
     def _why_undefined(self, name: str) -> str | None:
         if name in self._locals:
@@ -129,6 +151,12 @@ class SymbolTable:
                 f"{self._locals[name].code.name} has it, but not for others: "
                 "build that file with -dc (or -rdc=true), and do not make it static."
             )
+        for given in self._left_out:
+            if _mentions(given, name):
+                return (
+                    f"{given.name} has it, but is already linked, so nothing can call into it: "
+                    "build it with -dc (or -rdc=true), and device-link it only once."
+                )
         wanted = base_name(demangle(name))
         for other, sites in self.definitions.items():
             if other != name and base_name(demangle(other)) == wanted:
@@ -140,7 +168,7 @@ class SymbolTable:
                 )
                 return f"{sites[0]} defines '{demangle(other)}'. {fix}"
         if name.startswith("__cudaCDP"):
-            return "It needs libcudadevrt.a: give its path, or pip install nvidia-cuda-runtime."
+            return "It needs the libcudadevrt.a of a toolkit of the linker's CUDA: give its path."
         return None
 
 
@@ -150,6 +178,17 @@ def _disagree(use: Symbol, definition: Symbol) -> bool:
     # A kernel that is launched from the device is declared in ways of the compiler's own.
     comparable = use.sizes and definition.sizes and definition.kind != "kernel"
     return bool(comparable) and use.sizes != definition.sizes
+
+
+def _mentions(given: Input, name: str) -> bool:
+    """In its device code, or among the host's symbols, which has a stub for a device function."""
+    codes = (unpacked(code) for unit in units_of(given) for code in unit.forms)
+    symbols = (symbol for code in codes if code.module for symbol in code.module.symbols)
+    return b"\0%s\0" % name.encode() in given.data or any(each.name == name for each in symbols)
+
+
+def _space(symbol: Symbol) -> str:
+    return "__constant__" if symbol.is_constant else "__device__"
 
 
 def _shape(symbol: Symbol) -> str:

@@ -3,6 +3,7 @@
 nvJitLink could be given the containers, but it drops what it does not like without a word.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from dlatool.errors import about
@@ -11,9 +12,12 @@ from dlatool.formats.binary import FormatError
 from dlatool.formats.device_code import Module
 from dlatool.formats.ptx import normalise_ptx, parse_ptx
 from dlatool.linker.inputs import DAMAGED_HINT, Input
+from dlatool.native.toolchain.compilers import LinkInput
 
 if TYPE_CHECKING:
     from dlatool.formats.fatbin import Entry
+
+_FIRST_WITH_NEW_LLVM = 100
 
 
 class Code(NamedTuple):
@@ -25,6 +29,7 @@ class Code(NamedTuple):
     data: bytes = b""
     module: Module | None = None  # None for LTO-IR and source, which only a compiler can read
     entry: "Entry | None" = None
+    probe: bytes = b""  # LTO-IR as unoptimised PTX, once it has been read
 
     def serves(self, target: Arch) -> bool:
         if self.arch is None:
@@ -37,7 +42,7 @@ class Unit(NamedTuple):
 
     name: str
     forms: tuple[Code, ...]
-    is_relocatable: bool = True
+    is_relocatable: bool = True  # False if it is already linked
 
 
 def units_of(given: Input) -> list[Unit]:
@@ -45,7 +50,8 @@ def units_of(given: Input) -> list[Unit]:
         if given.kind in ("fatbin", "object"):
             return _packed_units(given)
         if given.kind != "archive":
-            return [Unit(given.name, (read_code(given.name, given.kind, given.data),))]
+            code = read_code(given.name, given.kind, given.data)
+            return [Unit(given.name, (code,), not _is_linked(code))]
     return [unit for member in given.members for unit in units_of(member)]
 
 
@@ -94,5 +100,32 @@ def _packed_units(given: Input) -> list[Unit]:
         forms = tuple(Code(name, each.kind, each.arch, entry=each) for each in entries if each.kind)
         if not forms:
             raise FormatError("its fatbin holds no cubin, PTX or LTO-IR")
-        units.append(Unit(name, forms, is_relocatable))
+        # An object tells by its section. A bare fatbin's cubins are all alike in this.
+        cubins = [code for code in forms if code.kind == "cubin" and given.kind == "fatbin"]
+        is_linked = any(_is_linked(unpacked(code)) for code in cubins[:1])
+        units.append(Unit(name, forms, is_relocatable and not is_linked))
     return units
+
+
+def _is_linked(code: Code) -> bool:
+    return code.module is not None and code.module.is_linked
+
+
+def as_link_input(code: Code) -> LinkInput:
+    """LTO-IR from a fatbin is packed in a way that only nvJitLink can undo, so it stays in one."""
+    return LinkInput("fatbin" if code.entry and code.kind == "ltoir" else code.kind, code.data)
+
+
+def dialect_flags(codes: Sequence[Code], arch: Arch) -> list[str]:
+    """Before sm_100, nvJitLink reads LTO-IR with an old LLVM unless it is told otherwise."""
+    bare = [code for code in codes if code.kind == "ltoir" and not code.entry]
+    if not bare or arch.number >= _FIRST_WITH_NEW_LLVM:
+        return []
+    from dlatool.formats.ltoir import is_for_newer_llvm
+
+    return ["-nvvm-latest"] if any(is_for_newer_llvm(code.data) for code in bare) else []
+
+
+def ptx_name(code: Code) -> str:
+    """What a line number in an assembler's message counts lines of."""
+    return f"the PTX of {code.name}" if code.entry or code.name.endswith(".cu") else code.name

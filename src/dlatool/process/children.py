@@ -15,6 +15,7 @@ from dlatool.process import interrupts, libc, ownership
 from dlatool.process.endings import limit_behind
 
 _MOST_PRINTED_BYTES = 4 << 20
+_SECONDS_BETWEEN_DRAWS = 0.25
 
 
 class Outcome(NamedTuple):
@@ -34,8 +35,14 @@ class Outcome(NamedTuple):
 
 
 def run_forked(
-    jobs: Sequence[Callable[[], Any]], at_once: int, timeout: float | None, grace: float
+    jobs: Sequence[Callable[[], Any]],
+    at_once: int,
+    timeout: float | None,
+    grace: float,
+    activity: str = "",
 ) -> list[Outcome]:
+    """If they take long, a terminal is told of the `activity`."""
+    started, is_watched = time.monotonic(), bool(activity) and messages.has_terminal()
     outcomes: dict[int, Outcome] = {}
     running: dict[_Child, int] = {}
     try:
@@ -43,10 +50,16 @@ def run_forked(
             while len(running) < at_once and (index := len(outcomes) + len(running)) < len(jobs):
                 with interrupts.held():
                     running[_Child(jobs[index], timeout)] = index
-            for child in _finished(list(running)):
+            redraw = time.monotonic() + _SECONDS_BETWEEN_DRAWS if is_watched else None
+            for child in _finished(list(running), redraw):
                 with interrupts.held():
                     outcomes[running.pop(child)] = child.outcome()
+            if is_watched and (seconds := int(time.monotonic() - started)):
+                share = f", {len(outcomes)} of {len(jobs)} done" if len(jobs) > 1 else ""
+                messages.show_status(f"{activity}: {seconds} s{share}")
     finally:
+        if is_watched:
+            messages.show_status("")
         for child in running:
             child.ask_to_stop(grace)
             child.outcome()
@@ -104,12 +117,12 @@ class _Child:
             time.sleep(0.002)
 
 
-def _finished(children: list[_Child]) -> Iterator[_Child]:
+def _finished(children: list[_Child], until: float | None = None) -> Iterator[_Child]:
     poller = select.poll()
     for child in children:
         for pipe in child.open_pipes:
             poller.register(pipe, select.POLLIN)
-    dues = [child.due for child in children if child.due]
+    dues = [due for due in (until, *(child.due for child in children)) if due]
     ready = dict(poller.poll(max(0, min(dues) - time.monotonic()) * 1000 if dues else None))
     for child in children:
         for pipe in ready.keys() & child.open_pipes:

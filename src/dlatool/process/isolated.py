@@ -27,14 +27,18 @@ def run_isolated(
 
 
 def run_all_isolated(
-    jobs: Sequence[Callable[[], Any]], at_once: int, timeout: float | None = None, grace: float = 0
+    jobs: Sequence[Callable[[], Any]],
+    at_once: int,
+    timeout: float | None = None,
+    grace: float = 0,
+    activity: str = "",
 ) -> list[Outcome]:
     """Run each job in a child of its own, starting them in order.
 
     If this process is interrupted, a child gets `grace` seconds to clean up before it is killed.
     """
     if ownership.may_fork() or not jobs:
-        return run_forked(jobs, at_once, timeout, grace)
+        return run_forked(jobs, at_once, timeout, grace, activity)
     import subprocess
 
     order = pickle.dumps((messages.is_verbose(), (jobs, at_once, timeout, grace)))

@@ -4,21 +4,29 @@ Call each function in a child of its own (see `isolated`). The libraries crash o
 print errors instead of returning them, and nvJitLink crashes on a second link in one process.
 """
 
+import contextlib
 import ctypes
 import importlib
 import os
+import re
+import signal
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dlatool import messages
 from dlatool.errors import LinkError, UnavailableError
+from dlatool.process.children import Outcome
 
 Version = tuple[int, int]
 
 OLDEST_LINKER = (12, 3)
 _NVRTC_WITH_A_CACHE = (12, 9)
+# Undocumented, but in every release from 12.3. --fdevice-time-trace names headers only from 13.0.
+_TRACE_INCLUDES = "-Xcudafe=--trace_includes"
+_FIRST_TRACED, _LAST_TRACED = "__nv_nvrtc_builtin_header.h", "__nv_name_map"
+_SEARCH_FOLDER = r"(?s)(?:-I|--include-path=)[= ]*(.+)"
 _INPUT_TYPES = {"cubin": 1, "ptx": 2, "ltoir": 3, "fatbin": 4}
 
 
@@ -39,6 +47,17 @@ class Linked(NamedTuple):
 class Compiled(NamedTuple):
     data: bytes | None
     log: str
+    files: Sequence[str] | None = None  # that the compiler read; None if it did not say
+    folders: Sequence[str] = ()  # that it searched
+
+
+def death_of(tool: str, outcome: Outcome) -> LinkError:
+    return LinkError(
+        f"{tool} {outcome.death}\n{outcome.printed}".strip(),
+        "The system ended it, likely for want of memory. Lower -j, or free some."
+        if outcome.status == -signal.SIGKILL
+        else "An input is likely damaged: build them again. Otherwise try another version.",
+    )
 
 
 def nvjitlink_version(path: str) -> Version:
@@ -81,8 +100,11 @@ def link(path: str, options: Sequence[str], inputs: Sequence[LinkInput]) -> Link
     )
 
 
-def compile_source(path: str, source: bytes, name: str, options: Sequence[str]) -> Compiled:
-    """To LTO-IR if the options have -dlto, and otherwise to PTX."""
+def compile_source(
+    path: str, source: bytes, name: str, options: Sequence[str], kernels: Sequence[str] = ()
+) -> Compiled:
+    """To LTO-IR if the options have -dlto, or else to PTX. `kernels` are to be instantiated."""
+    options = [*options, _TRACE_INCLUDES]
     if nvrtc_version(path) >= _NVRTC_WITH_A_CACHE:
         options = [*options, "-no-cache"]
     # NVRTC opens its built-in headers by name, which fails outside the loader's path.
@@ -93,7 +115,10 @@ def compile_source(path: str, source: bytes, name: str, options: Sequence[str]) 
     api = _bindings("nvrtc")
     messages.log(f"nvrtcCompileProgram({name} {' '.join(options)})")
     _, program = api.nvrtcCreateProgram(source, os.fsencode(name), 0, [], [])
-    (status,) = api.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
+    for kernel in kernels:
+        api.nvrtcAddNameExpression(program, kernel.encode())
+    with _capturing_stderr() as trace:
+        (status,) = api.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
 
     def fetch(what: str) -> bytes:
         buffer = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
@@ -103,18 +128,28 @@ def compile_source(path: str, source: bytes, name: str, options: Sequence[str]) 
 
     log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
     if int(status):
-        return Compiled(None, log or f"nvrtcCompileProgram failed with {status.name}")
-    return Compiled(fetch("LTOIR" if "-dlto" in options else "PTX"), log)
+        log = log or f"nvrtcCompileProgram failed with {status.name}"
+    data = None if int(status) else fetch("LTOIR" if "-dlto" in options else "PTX")
+    # The headers inside a precompiled one are not opened, and so not traced.
+    is_traced = _FIRST_TRACED in trace and not any(
+        re.match(r"--?(use-)?pch", each) for each in options
+    )
+    files = [each for each in trace if each not in (_FIRST_TRACED, _LAST_TRACED)]
+    folders = [found[1] for each in options if (found := re.fullmatch(_SEARCH_FOLDER, each))]
+    return Compiled(data, log, files if is_traced else None, folders)
 
 
-def make_fatbin(path: str, cubins: Sequence[tuple[str, bytes]]) -> bytes:
-    """Each cubin comes with its arch, written as in "90a"."""
+def make_fatbin(path: str, images: Sequence[tuple[str, str, bytes]]) -> bytes:
+    """Each image is "cubin" or "ptx", its arch written as in "90a", and its data."""
     _load(path)
     api = _bindings("nvfatbin")
     try:
         handle = api.create(["-compress=false"], 1)
-        for arch, cubin in cubins:
-            api.add_cubin(handle, cubin, len(cubin), arch, f"sm_{arch}")
+        for kind, arch, data in images:
+            if kind == "cubin":
+                api.add_cubin(handle, data, len(data), arch, f"sm_{arch}")
+            else:
+                api.add_ptx(handle, data + b"\0", len(data) + 1, arch, f"compute_{arch}", "")
         fatbin = bytearray(api.size(handle))
         api.get(handle, fatbin)
     except api.nvFatbinError as error:
@@ -122,6 +157,22 @@ def make_fatbin(path: str, cubins: Sequence[tuple[str, bytes]]) -> bytes:
             f"nvFatbin failed with {error}", f"Check that {path} is no older than nvJitLink."
         ) from error
     return bytes(fatbin)
+
+
+@contextlib.contextmanager
+def _capturing_stderr() -> Iterator[list[str]]:
+    """The lines are there once the block has ended."""
+    lines: list[str] = []
+    saved = os.dup(2)
+    with open(os.memfd_create("stderr"), "w+b") as file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield lines
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+        file.seek(0)
+        lines += [os.fsdecode(line).lstrip(" ") for line in file.read().splitlines()]
 
 
 def _load(path: str) -> ctypes.CDLL:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from dlatool.errors import UnavailableError
 
 MAJOR_VERSIONS = (13, 12)
+LINK_STUB = "bin/crt/link.stub"
 
 # Each library's file name, and its wheel's folder before CUDA 13 gave them all the same one.
 _LIBRARIES = {
@@ -20,6 +21,7 @@ _LIBRARIES = {
     "nvrtc": ("libnvrtc.so", "cuda_nvrtc"),
     "nvfatbin": ("libnvfatbin.so", "nvfatbin"),
 }
+_DEBIAN = "/usr/lib/nvidia-cuda-toolkit"
 _SYSTEM_FOLDERS = (
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib/aarch64-linux-gnu",
@@ -96,24 +98,41 @@ def library_folders() -> list[tuple[str, str]]:
 
 
 def find_assemblers(major: int | None) -> list[Tool]:
-    """Every ptxas in sight. Only one of the linker's own release may be used."""
-    majors = (major,) if major else MAJOR_VERSIONS
-    folders = [(folder, "wheel") for each in majors for folder in _wheels(each, "cuda_nvcc", "bin")]
-    folders += [(f"{root}/bin", via) for root, via in _toolkits()]
-    folders += [(folder, "PATH") for folder in os.environ.get("PATH", "").split(":") if folder]
-    found: dict[str, Tool] = {}
-    for folder, via in folders:
-        if os.access(path := f"{folder}/ptxas", os.X_OK):
-            found.setdefault(os.path.realpath(path), Tool(os.path.abspath(path), via))
-    return list(found.values())
+    """Every ptxas in sight."""
+    return _programs("ptxas", [*_wheel_programs(major), *_toolkit_programs(), *_on_the_path()])
 
 
-def find_device_runtime(linker: Tool) -> str | None:
-    """libcudadevrt.a, the linker's own first."""
-    folders = [os.path.dirname(os.path.realpath(linker.path))]
+def find_nvccs(major: int | None) -> list[Tool]:
+    """Every nvcc in sight, first the one that the user's own builds run."""
+    return _programs("nvcc", [*_on_the_path(), *_toolkit_programs(), *_wheel_programs(major)])
+
+
+def find_host_compiler(named: str | None) -> Tool | None:
+    """As nvcc finds it. -ccbin may name a program, or the folder of gcc."""
+    named = named or os.environ.get("NVCC_CCBIN") or "gcc"
+    folder, name = (named, "gcc") if os.path.isdir(named) else os.path.split(named)
+    return next(iter(_programs(name, [(folder, "-ccbin")] if folder else _on_the_path())), None)
+
+
+def find_stub_toolkit(major: int | None) -> str | None:
+    """The folder of the toolkit that the user's nvcc belongs to, which has `LINK_STUB`."""
+    roots = [os.path.realpath(each.path).removesuffix("/bin/nvcc") for each in find_nvccs(major)]
+    return next((root for root in (*roots, _DEBIAN) if os.path.isfile(f"{root}/{LINK_STUB}")), None)
+
+
+def find_device_runtime(linker: Tool, toolkit: str | None = None) -> str | None:
+    """libcudadevrt.a of the linker's major version: the toolkit's if one is given, or its own."""
+    folders = [f"{toolkit}/lib64", f"{toolkit}/lib"] if toolkit else []
+    folders += [os.path.dirname(os.path.realpath(linker.path))]
     folders += _wheels(linker.major or MAJOR_VERSIONS[0], "cuda_runtime", "lib")
     folders += [folder for folder, _ in library_folders()]
-    return next(filter(os.path.isfile, (f"{folder}/libcudadevrt.a" for folder in folders)), None)
+    others = [major for major in (*MAJOR_VERSIONS, 11) if linker.major not in (None, major)]
+    for folder in folders:
+        # The archive tells no version, but the runtime beside it does.
+        is_foreign = any(os.path.exists(f"{folder}/libcudart.so.{major}") for major in others)
+        if os.path.isfile(path := f"{folder}/libcudadevrt.a") and not is_foreign:
+            return path
+    return None
 
 
 def include_folders(nvrtc: Tool) -> list[str]:
@@ -127,6 +146,27 @@ def include_folders(nvrtc: Tool) -> list[str]:
         folders += [f"{root}/include" for root, _ in _toolkits()][:1]
     with_cccl = (each for folder in folders for each in (folder, f"{folder}/cccl"))
     return list(dict.fromkeys(os.path.realpath(each) for each in with_cccl if os.path.isdir(each)))
+
+
+def _programs(name: str, folders: list[tuple[str, str]]) -> list[Tool]:
+    found: dict[str, Tool] = {}
+    for folder, via in folders:
+        if os.access(path := f"{folder}/{name}", os.X_OK):
+            found.setdefault(os.path.realpath(path), Tool(os.path.abspath(path), via))
+    return list(found.values())
+
+
+def _wheel_programs(major: int | None) -> list[tuple[str, str]]:
+    majors = (major,) if major else MAJOR_VERSIONS
+    return [(folder, "wheel") for each in majors for folder in _wheels(each, "cuda_nvcc", "bin")]
+
+
+def _toolkit_programs() -> list[tuple[str, str]]:
+    return [(f"{root}/bin", via) for root, via in _toolkits()]
+
+
+def _on_the_path() -> list[tuple[str, str]]:
+    return [(folder, "PATH") for folder in os.environ.get("PATH", "").split(":") if folder]
 
 
 def _wheels(major: int, old_name: str, part: str) -> Iterator[str]:

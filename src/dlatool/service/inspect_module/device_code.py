@@ -8,13 +8,14 @@ from typing import Literal, cast
 from dlatool import messages
 from dlatool.errors import FileError, LinkError, UnavailableError
 from dlatool.formats.device_code import Module
-from dlatool.linker import stages
+from dlatool.linker import probes
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import DAMAGED_HINT, Input, as_input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
-from dlatool.linker.units import Code, units_of, unpacked
+from dlatool.linker.result import LACKS_PTXAS
+from dlatool.linker.units import Code, as_link_input, units_of, unpacked
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.reports import optional
 from dlatool.service.kernels import KernelFacts, kernel_facts
@@ -115,11 +116,13 @@ def _module_of(code: Code, should_link: bool) -> Module:
             )
         return module
     try:
-        (compiled,) = link(_job_for(code)).kernels
+        result = link(_job_for(code))
     except (LinkError, UnavailableError) as error:
         messages.warn(f"resources are not final, since it does not link here: {error}")
         return module
-    by_name = {kernel.name: kernel for kernel in compiled}
+    if result.lacks_ptxas:
+        messages.note(f"{code.name}: {LACKS_PTXAS}")
+    by_name = {kernel.name: kernel for kernel in result.kernels[0]}
     return module._replace(kernels=tuple(by_name[kernel.name] for kernel in module.kernels))
 
 
@@ -127,15 +130,16 @@ def _probed(code: Code) -> Module:
     if code.arch is None:
         raise FileError(f"{code.name}: damaged: it states no arch", DAMAGED_HINT)
     try:
-        module = stages.probe_ltoir(_job_for(code), [code], code.arch)[code].module
+        job = _job_for(code)
+        (read,) = probes.probe_libraries(job, probes.probe_whole(job, [code], code.arch), code.arch)
     except LinkError as error:
         raise FileError(error.message, error.hint) from error
-    assert module is not None
-    return module
+    assert read.module is not None
+    return read.module
 
 
 def _job_for(code: Code) -> Job:
-    return Job([Input(code.name, *stages.as_link_input(code))], LinkOptions(), Cache())
+    return Job([Input(code.name, *as_link_input(code))], LinkOptions(), Cache())
 
 
 def _member(code: Code, module: Module, is_relocatable: bool) -> Member:

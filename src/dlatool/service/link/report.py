@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dlatool.reports import unreported
+from dlatool.reports import optional, unreported
 from dlatool.service.kernels import KernelFacts, kernel_facts
 from dlatool.service.link.link import Linking
 
@@ -11,6 +11,7 @@ from dlatool.service.link.link import Linking
 class LinkedInput:
     path: str
     kind: str
+    compiler: str | None = optional()  # of a source
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,25 +21,33 @@ class LinkReport:
     size_bytes: int
     arch: str  # several are joined by commas
     lto: bool
+    whole_program: bool
     cached: bool
     nvjitlink: str
     inputs: list[LinkedInput]
     kernels: list[KernelFacts]
     warnings: list[str]
     data: bytes = unreported()
+    lacks_ptxas: bool = unreported()
 
 
 def link_report(linking: Linking) -> LinkReport:
-    request, job, result, warnings = linking
-    inputs = [LinkedInput(each.name, each.kind) for each in job.inputs]
+    request, job, result, kind, data, warnings = linking
+    # For one arch a source may need nvcc, and not for another.
+    compilers = {
+        each.name: each.compiler
+        for each in sorted(result.sources, key=lambda each: each.compiler == "nvcc")
+    }
+    inputs = [LinkedInput(each.name, each.kind, compilers.get(each.name)) for each in job.inputs]
     if result.device_runtime:
         inputs.append(LinkedInput(result.device_runtime, "archive"))
     return LinkReport(
         output=request.output,
-        emit=job.options.emit,
-        size_bytes=len(result.data),
+        emit=kind,
+        size_bytes=len(data),
         arch=",".join(result.archs),
         lto=result.lto,
+        whole_program=result.whole_program,
         cached=result.cached,
         nvjitlink="{}.{}".format(*result.linker_version),
         inputs=inputs,
@@ -48,5 +57,6 @@ def link_report(linking: Linking) -> LinkReport:
             for kernel in kernels
         ],
         warnings=warnings,
-        data=result.data,
+        data=data,
+        lacks_ptxas=result.lacks_ptxas,
     )

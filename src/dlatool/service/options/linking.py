@@ -1,6 +1,6 @@
 """The options of `link`. Most are spelled as nvcc's too, with one dash."""
 
-from dlatool.service.options import values
+from dlatool.service.options import nvcc_values, values
 from dlatool.service.options.option import Option
 from dlatool.service.options.values import NAMES, TOOL_OPTIONS, Value, choice, count
 
@@ -13,7 +13,8 @@ def _float_mode(name: str, text: str) -> Option:
     return _nvcc(name, values.TRUTH, f"{text}, in source and LTO-IR.")
 
 
-OUTPUT = Option("-o --output", values.path("OUT"), "The file to write.")
+KINDS_OF_OUTPUT = ("cubin", "ptx", "fatbin", "object", "header")
+OUTPUT = Option("-o --output", values.path("OUT"), "The file to write, or - for stdout.")
 SUMMARY = Option("--summary", None, "Show the output's kernels and their resources.")
 
 LINK = (
@@ -27,35 +28,55 @@ LINK = (
     ),
     _nvcc(
         "gencode",
-        values.GENCODE,
-        "An arch as nvcc takes it: arch=compute_87,code=sm_87.",
+        nvcc_values.GENCODE,
+        "As for nvcc. With arch=compute_87,code=[sm_87,compute_87] a fatbin carries PTX too.",
+        many=True,
+    ),
+    Option("--emit", choice(*KINDS_OF_OUTPUT), "What to write. [default: by OUT's extension]"),
+    Option("-l", NAMES, "Link libNAME.a.", many=True, alias="libraries"),
+    Option(
+        "-L", nvcc_values.FOLDERS, "Look for libraries here.", many=True, alias="library_folders"
+    ),
+    Option(
+        "-I", nvcc_values.FOLDERS, "Look for a source's headers here.", many=True, alias="include"
+    ),
+    Option("-D", nvcc_values.MACROS, "Define a macro for sources.", many=True, alias="define"),
+    Option(
+        "--pre-include -include",
+        nvcc_values.FILES,
+        "Read this header before each source.",
+        many=True,
+    ),
+    _nvcc("std", choice("c++11", "c++14", "c++17", "c++20"), "The dialect of sources."),
+    Option(
+        "--instantiate",
+        nvcc_values.KERNEL,
+        "Build a template kernel, such as 'scale<float, 4>'.",
         many=True,
     ),
     Option(
-        "--emit", choice("cubin", "ptx", "fatbin"), "What to write. [default: by OUT's extension]"
+        "--compiler",
+        choice("auto", "nvrtc", "nvcc"),
+        "What compiles sources. [default: auto, which is NVRTC unless a source needs nvcc]",
     ),
-    Option("-l", NAMES, "Link libNAME.a.", many=True, alias="libraries"),
-    Option(
-        "-L", values.SEARCH_FOLDER, "Look for libraries here.", many=True, alias="library_folders"
-    ),
-    Option(
-        "-I", values.SEARCH_FOLDER, "Look for a source's headers here.", many=True, alias="include"
-    ),
-    Option("-D", values.MACRO, "Define a macro for sources.", many=True, alias="define"),
-    _nvcc("std", choice("c++11", "c++14", "c++17", "c++20"), "The dialect of sources."),
     Option(
         "--lto/--no-lto -dlto -lto",
         None,
         "Optimise across inputs. [default: when an input holds LTO-IR]",
     ),
-    Option("-O", choice("0", "3"), "How much to optimise. [default: 3]", alias="optimisation"),
+    Option(
+        "-O",
+        choice("0", "1", "2", "3"),
+        "0 leaves device code unoptimised; the others are alike.",
+        alias="optimisation",
+    ),
     Option(
         "-Ofc",
         choice("min", "mid", "max"),
         "Trade the code's speed for the link's.",
         alias="fast_compile",
     ),
-    Option("-g -G", None, "Generate debug information.", alias="debug"),
+    Option("-G", None, "Generate debug information, and do not optimise.", alias="debug"),
     _nvcc("lineinfo", None, "Generate line information."),
     _nvcc("maxrregcount", count(1, 255), "The most registers for a function."),
     _nvcc("use_fast_math", None, "Trade accuracy for speed, in source and LTO-IR."),
@@ -85,7 +106,8 @@ LINK = (
     Option(
         "-Xnvvm", TOOL_OPTIONS, "Pass an option to LTO's compiler.", many=True, alias="nvvm_options"
     ),
-    Option("-j --jobs", count(1), "Work on N inputs at once. [default: all cores]"),
+    Option("-Xnvrtc", TOOL_OPTIONS, "Pass an option to NVRTC.", many=True, alias="nvrtc_options"),
+    Option("-j --jobs", count(0), "Work on N inputs at once. [default: 0, which is all cores]"),
     _nvcc("no-cache", None, "Neither read nor write the cache."),
     Option("--depfile -MF", values.FILE, "Write dependencies for make or ninja."),
     Option("--werror -Werror", None, "Fail on any warning."),

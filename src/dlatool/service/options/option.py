@@ -60,7 +60,8 @@ class Option(NamedTuple):
         if isinstance(written, Mapping):
             if len(written) > 1 and not self.many:
                 raise UsageError(f"'{self.key}' takes one value", "Keep one.")
-            return [f"{name}={text}" for name, text in written.items()]
+            assert self.value is not None
+            return [f"{name}={self.value.escape(text)}" for name, text in written.items()]
         if self.many:
             return [text for item in written for text in self.texts_of(item)]
         if not all(isinstance(item, str) for item in written):
@@ -68,7 +69,7 @@ class Option(NamedTuple):
         return [",".join(map(str, written))]
 
 
-def record(kind: Callable[..., _Record], given: Given, **parts: Any) -> _Record:
+def record(kind: Callable[..., _Record], given: Given, /, **parts: Any) -> _Record:
     """Build a request from the options that have its fields' names, and from `parts`."""
     return kind(**{name: given[name] for name in kind.__annotations__ if name in given} | parts)
 

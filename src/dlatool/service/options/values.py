@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ class Value(NamedTuple):
     is_path: bool = False
     unit: str = ""  # of a plain number from Python
     is_list: bool = False  # one text gives several values
+    escape: Callable[[str], str] = str  # keeps a mapping's value from being taken for a list
 
 
 def choice(*words: str, convert: Callable[[str], Any] = str, any_case: bool = False) -> Value:
@@ -133,7 +133,7 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def _after_a_flag(text: str) -> str:
+def after_a_flag(text: str) -> str:
     """As a compiler reads what follows -I, which may be -I=DIR."""
     return _not_empty(text.strip().removeprefix("=").strip())
 
@@ -162,12 +162,6 @@ def _words(text: str) -> list[str]:
     return [word for part in _names(text) for word in part.split()]
 
 
-def _gencode_archs(text: str) -> list[str]:
-    if archs := re.findall(r"(?:sm|lto)_\w+", text.partition("code=")[2]):
-        return archs
-    raise UsageError("it needs machine code, as in arch=compute_87,code=sm_87")
-
-
 def _named_file(text: str) -> object:
     from dlatool.tensors.names import NamedFile
 
@@ -189,12 +183,11 @@ def _argument(text: str) -> object:
 FILE = path("FILE")
 FOLDER = path("DIR")
 NAMED_FILE = Value("[NAME=]FILE", _named_file, is_path=True)
-SEARCH_FOLDER = Value("DIR", _after_a_flag, is_path=True)
-MACRO = Value("NAME[=VALUE]", _after_a_flag)
+SEARCH_FOLDER = Value("DIR", after_a_flag, is_path=True)
+MACRO = Value("NAME[=VALUE]", after_a_flag)
 TRUTH = Value("BOOL", _truth)
 NAMES = Value("NAME", _names, is_list=True)
 TOOL_OPTIONS = Value("OPT", _words, is_list=True)
-GENCODE = Value("SPEC", _gencode_archs, is_list=True)
 DURATION = Value("TIME", units.parse_duration, unit="s")
 POSITIVE_DURATION = Value("TIME", _positive_duration, unit="s")
 LATENCY_LIMIT = Value("STATISTIC=TIME", _latency_limit, unit="s")

@@ -63,7 +63,7 @@ def _backend_for(model: Model, asked_for: str, for_any_board: bool) -> str:
 
 def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
     from dlatool.linker.inputs import as_input
-    from dlatool.linker.options import LinkOptions
+    from dlatool.linker.options import LinkOptions, SourceOptions
     from dlatool.runtime.stages.kernel.shape import LaunchShape
     from dlatool.runtime.stages.kernel.stage import KernelBlueprint
 
@@ -85,6 +85,6 @@ def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
         launch.kernel,
         launch.arg,
         LaunchShape(launch.grid, launch.block, launch.shared_bytes),
-        LinkOptions(include=launch.include, define=launch.define),
+        LinkOptions(source=SourceOptions(include=launch.include, define=launch.define)),
         Target("gpu", device=where.device, timeout=where.timeout, allocator=where.allocator),
     )

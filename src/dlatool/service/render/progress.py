@@ -5,8 +5,6 @@ take their times. This takes microseconds.
 """
 
 import contextlib
-import os
-import sys
 import time
 from collections.abc import Iterator
 
@@ -19,7 +17,7 @@ _WIDTH = 30
 
 @contextlib.contextmanager
 def progress_bar(description: str) -> Iterator[Progress]:
-    if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    if not messages.has_terminal():
         yield no_progress
         return
     started = drawn = time.monotonic()

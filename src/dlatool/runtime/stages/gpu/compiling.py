@@ -10,7 +10,7 @@ from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import Input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
-from dlatool.linker.options import LinkOptions
+from dlatool.linker.options import LinkOptions, SourceOptions
 from dlatool.runtime.stages.gpu.calls import Call
 
 KERNELS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "kernels")
@@ -23,11 +23,11 @@ def compile_calls(calls: Iterable[Call], arch: Arch, cuda: int | None) -> bytes:
             f"the gpu backend needs {OLDEST_ARCH} or later, and this GPU is {arch}",
             "Use --backend cpu.",
         )
-    # Named as if they lay beside the files that they include, which the cache's key then covers.
+    # Named as if they lay beside the files that they include.
     sources = {f"{KERNELS}/{call.name}.cu": call.source for call in calls}
     inputs = [Input(name, "source", source.encode()) for name, source in sources.items()]
     # Fused multiply-adds would round differently from the cpu backend.
-    options = LinkOptions(archs=(arch,), std="c++17", fmad=False)
+    options = LinkOptions(archs=(arch,), source=SourceOptions("nvrtc", std="c++17"), fmad=False)
     result = link(Job(inputs, options, Cache(), cuda=cuda))
     messages.log(
         f"{len(inputs)} kernels for {arch}, {'from the cache' if result.cached else 'compiled'}"

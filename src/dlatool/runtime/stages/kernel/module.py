@@ -7,11 +7,12 @@ from dlatool.errors import FileError, UnavailableError, UsageError
 from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import Kernel
 from dlatool.linker.cache import Cache
-from dlatool.linker.headers import scan_headers
+from dlatool.linker.compiling import translations_of
 from dlatool.linker.inputs import Input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
+from dlatool.linker.plan import ORIN
 from dlatool.linker.units import Unit, units_of, unpacked
 from dlatool.native.cuda.devices import linker_major
 from dlatool.native.toolchain.demangle import answers_to, demangle
@@ -22,7 +23,10 @@ _RUNTIME_KERNELS = "__nv_static_"
 def headers_of(given: Input, options: LinkOptions) -> list[str]:
     if given.kind != "source":
         return []
-    return list(scan_headers(given.name, given.data, options.include, options.define).contents)
+    # Only a compiler knows them, and the GPU is not to be asked for its arch yet.
+    job = Job([given], options, Cache())
+    (translation,) = translations_of(job, units_of(given)[0].forms, ORIN, lto=False, is_alone=True)
+    return list(translation.headers.own)
 
 
 def build_module(
@@ -44,6 +48,8 @@ def build_module(
             inputs = [Input(given.name, "ptx", forms[-1].data)]
     settled = options._replace(archs=(arch,) if arch else ())
     result = link(Job(inputs, settled, Cache(), cuda=linker_major()))
+    for note in result.notes_on_compilers:
+        messages.note(note)
     for warning in result.warnings:
         messages.warn(warning)
     return result.data, result.kernels[0]

@@ -1,0 +1,5 @@
+#pragma once
+
+extern __constant__ float factor;
+
+__device__ float scale_and_add(float x, float y);

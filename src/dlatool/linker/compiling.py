@@ -1,0 +1,131 @@
+"""The sources of a link, compiled in parallel and cached one by one."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from dlatool.errors import FileError, LinkError
+from dlatool.formats.arch import Arch
+from dlatool.linker import diagnostics
+from dlatool.linker.cache import key_of
+from dlatool.linker.diagnostics import Remarks
+from dlatool.linker.headers import Headers
+from dlatool.linker.inputs import Input
+from dlatool.linker.job import Job
+from dlatool.linker.result import Source
+from dlatool.linker.sources import C_HEADERS, Order, Translation, translate
+from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.units import Code, units_of, unpacked
+from dlatool.messages import quoted
+from dlatool.process.children import Outcome
+
+_HOST_CODE = r"JIT mode|host code launches|open source file .[a-z_]+.(?!\.)\s"
+
+
+def compile_sources(
+    job: Job, codes: list[Code], arch: Arch, lto: bool, remarks: Remarks
+) -> tuple[list[Code], list[Source]]:
+    sources = [code for code in codes if code.kind == "source"]
+    is_alone = len(codes) == 1 and job.options.emit != "object"
+    translations = translations_of(job, sources, arch, lto, is_alone)
+    pairs = list(zip(sources, translations, strict=True))
+    if failures := [_failure(job, code, each) for code, each in pairs if each.data is None]:
+        raise LinkError("\n".join(error.message for error in failures), failures[0].hint)
+    instantiated = {kernel for each in translations for kernel in each.instantiated}
+    if lost := [each for each in job.options.source.instantiate if each not in instantiated]:
+        raise LinkError(f"no source has a template for {quoted(lost)}", "Check --instantiate.")
+    compiled = {}
+    for code, translation in pairs:
+        _remark_on(code.name, translation, remarks)
+        assert translation.data is not None
+        (unit,) = units_of(Input(code.name, translation.kind, translation.data))
+        compiled[code] = unpacked(max(unit.forms, key=lambda form: form.kind == "ltoir"))
+    facts = [
+        Source(
+            code.name, each.compiler, each.reason if each.compiler == "nvcc" else None, each.headers
+        )
+        for code, each in pairs
+    ]
+    return [compiled.get(code, code) for code in codes], facts
+
+
+def translations_of(
+    job: Job, sources: Sequence[Code], arch: Arch, lto: bool, is_alone: bool
+) -> list[Translation]:
+    """One that failed has no data."""
+    options = job.options
+    as_arch = dict(options.virtual_archs).get(arch, arch)
+    nvrtc = None if options.source.compiler == "nvcc" else job.library("nvrtc")
+    nvccs = tuple(each.path for each in job.nvccs)
+    flags = options.for_compiler(as_arch, not is_alone), options.source, options.host_options
+
+    def task(code: Code) -> Task:
+        if b"\0" in code.data:
+            raise FileError(f"{code.name} is not text: it has a NUL byte", "Check the file.")
+        order = Order(
+            code.name,
+            code.data,
+            options,
+            as_arch,
+            lto,
+            is_alone,
+            len(sources) == 1,
+            nvrtc,
+            nvccs,
+            job.major,
+        )
+        key = key_of(
+            "source", job.compilers, flags, lto, order.is_only_source, code.name, code.data
+        )
+        return Task(
+            key, len(code.data), partial(translate, order), partial(_translated, code), _is_current
+        )
+
+    tasks = list(map(task, sources))
+    return list(map(_restored, run_tasks(job, tasks, f"compiling for {arch}", makes_files=True)))
+
+
+def _translated(code: Code, outcome: Outcome) -> Translation:
+    diagnostics.printed_by(outcome, f"NVRTC, compiling {code.name},")
+    translation: Translation = outcome.value
+    return translation
+
+
+def _restored(fields: Any) -> Translation:
+    translation = Translation(*fields)
+    return translation._replace(headers=Headers(*translation.headers))
+
+
+def _is_current(fields: Any) -> bool:
+    translation = _restored(fields)
+    # Whatever stood in nvcc's way may have been mended since.
+    is_second_best = translation.compiler == "nvrtc" and translation.reason
+    return bool(translation.data) and not is_second_best and translation.headers.are_unchanged()
+
+
+def _remark_on(name: str, translation: Translation, remarks: Remarks) -> None:
+    for block in filter(str.strip, re.split(r"\n(?=\S)", translation.log)):
+        # Sources written for NVRTC define M_PI and INFINITY themselves.
+        if diagnostics.severity_of(block) == "warning" and C_HEADERS not in block:
+            remarks.warn(diagnostics.in_users_terms(block.rstrip(), None))
+    if translation.reason and translation.compiler == "nvrtc":
+        remarks.warn(
+            f"{name} was compiled by NVRTC, but needs nvcc: {translation.reason}. "
+            "Let dlatool use an nvcc of the linker's CUDA, or check its kernels with --summary"
+        )
+
+
+def _failure(job: Job, code: Code, translation: Translation) -> LinkError:
+    failure = diagnostics.failure(f"cannot compile {code.name}", translation.log, major=job.major)
+    if translation.compiler == "nvrtc" and re.search(_HOST_CODE, translation.log):
+        remedy = (
+            "Leave out --compiler nvrtc"
+            if job.options.source.compiler == "nvrtc"
+            else f"Put CUDA {job.major}'s nvcc on PATH, with its host compiler"
+        )
+        failure.hint = (
+            f"NVRTC takes no host code, and no C++ library header. {remedy}. "
+            "Or put that code under #ifndef __CUDACC_RTC__, and name templates with --instantiate."
+        )
+    return failure

@@ -1,0 +1,70 @@
+"""Which of the inputs' device code takes part in a link."""
+
+from typing import NamedTuple
+
+from dlatool.errors import LinkError
+from dlatool.linker.diagnostics import Remarks
+from dlatool.linker.inputs import Input
+from dlatool.linker.job import Job
+from dlatool.linker.units import Unit, units_of
+from dlatool.messages import quoted
+
+
+class Gathered(NamedTuple):
+    units: list[Unit]
+    left_out: list[Input]  # for being linked already
+    module_ids: list[str]  # of the host objects that an object output is to register
+
+
+def gather(job: Job, remarks: Remarks) -> Gathered:
+    return _for_an_object(job) if job.options.emit == "object" else _for_a_module(job, remarks)
+
+
+def _for_a_module(job: Job, remarks: Remarks) -> Gathered:
+    units, left_out = [], []
+    for given in job.inputs:
+        found = {part: units_of(part) for part in given.members or [given]}
+        if not any(found.values()):
+            remarks.warn(f"{given.name} holds no device code")
+        for part, its_units in found.items():
+            if given.members and not all(unit.is_relocatable for unit in its_units):
+                left_out.append(part)
+            else:
+                units += _relocatable(its_units)
+    if left_out:
+        remarks.note(f"left out, being linked already: {quoted(each.name for each in left_out)}")
+    if not units:
+        names = quoted(each.name for each in job.inputs)
+        raise LinkError(
+            f"there is no device code to link in the inputs: {names}", "Build them with nvcc -dc."
+        )
+    return Gathered(units, left_out, [])
+
+
+def _for_an_object(job: Job) -> Gathered:
+    """An object built without -dc, or covered by another device link, is registered already."""
+    from dlatool.linker.host_object import module_ids
+
+    parts = [part for given in job.inputs for part in given.members or [given]]
+    ids = {part: module_ids(part) for part in parts if part.kind == "object"}
+    registered = {each for found in ids.values() for each in found.defined}
+    units, left_out, wanted = [], [], []
+    for part in parts:
+        if part not in ids:
+            units += _relocatable(units_of(part))
+        elif needed := [each for each in ids[part].undefined if each not in registered]:
+            units += _relocatable(units_of(part))
+            wanted += needed
+        elif units_of(part):
+            left_out.append(part)
+    return Gathered(units, left_out, list(dict.fromkeys(wanted)))
+
+
+def _relocatable(units: list[Unit]) -> list[Unit]:
+    for unit in units:
+        if not unit.is_relocatable:
+            raise LinkError(
+                f"{unit.name} is already fully linked, so nvJitLink would leave it out",
+                "Build it with nvcc -dc (or -rdc=true), which leaves the linking to dlatool.",
+            )
+    return units

@@ -1,0 +1,76 @@
+"""Fatbins, of linked code or of cubins that are already finished."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from dlatool.errors import LinkError
+from dlatool.formats.arch import Arch
+from dlatool.formats.device_code import Module
+from dlatool.linker import diagnostics
+from dlatool.linker.job import Job
+from dlatool.linker.units import Code, units_of
+from dlatool.messages import quoted
+from dlatool.native.toolchain import compilers
+from dlatool.native.toolchain.demangle import demangle
+from dlatool.process.isolated import run_isolated
+
+
+def label_of(image: Code) -> str:
+    assert image.arch is not None
+    return f"compute_{image.arch.label}" if image.kind == "ptx" else str(image.arch)
+
+
+def fatbin_of(job: Job, images: Sequence[Code]) -> bytes:
+    listed = [(each.kind, each.arch.label, each.data) for each in images if each.arch]
+    outcome = run_isolated(partial(compilers.make_fatbin, job.library("nvfatbin").path, listed))
+    diagnostics.printed_by(outcome, "nvFatbin")
+    fatbin: bytes = outcome.value
+    return fatbin
+
+
+def finished_images(job: Job) -> list[Code]:
+    """The inputs, if they are builds of one program that need packing and no linking."""
+    kinds = {each.kind for each in job.inputs}
+    if not job.options.may_pack or "cubin" not in kinds or not kinds <= {"cubin", "ptx"}:
+        return []
+    units = [unit for given in job.inputs for unit in units_of(given)]
+    if any(unit.is_relocatable and unit.forms[0].kind == "cubin" for unit in units):
+        return []
+    images = [unit.forms[0] for unit in units]
+    _check_alike(images)
+    asked = [
+        *map(str, job.options.archs),
+        *(f"compute_{each.label}" for each in job.options.ptx_archs),
+    ]
+    held = list(map(label_of, images))
+    cubins = {label_of(each) for each in images if each.kind == "cubin"}
+    if asked and not cubins <= set(asked) <= set(held):
+        raise LinkError(
+            f"the inputs are finished code for {', '.join(held)}, and "
+            f"cannot become {', '.join(asked)}",
+            "Leave out --arch and -gencode to pack them as they are.",
+        )
+    return images
+
+
+def _check_alike(images: list[Code]) -> None:
+    """A driver loads just one, so each must be the whole program."""
+    hint = (
+        "A fatbin holds one program, built for several archs. To join different kernels, "
+        "build them with nvcc -dc (or -rdc=true)."
+    )
+    first, seen = images[0], dict[tuple[str, Arch | None], Code]()
+    for image in images:
+        if (other := seen.setdefault((image.kind, image.arch), image)) is not image:
+            raise LinkError(
+                f"{other.name} and {image.name} are both finished code for {label_of(image)}", hint
+            )
+        if differing := _kernels(first.module) ^ _kernels(image.module):
+            names = quoted(map(demangle, sorted(differing)))
+            raise LinkError(
+                f"{first.name} and {image.name} are finished code, and only one has {names}", hint
+            )
+
+
+def _kernels(module: Module | None) -> set[str]:
+    return {kernel.name for kernel in module.kernels} if module else set()

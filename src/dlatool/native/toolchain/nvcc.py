@@ -1,0 +1,87 @@
+"""Compiling a source's device code with nvcc. Call it in a child, as any of `programs`."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from dlatool.errors import LinkError
+from dlatool.native.toolchain.compilers import Compiled
+from dlatool.native.toolchain.programs import run_program, scratch_folder
+
+_SEARCH_LIST = r"(?s)#include \"\.\.\.\" search starts here:(.*?)End of search list"
+_ABSENT_FOLDER = r'(?m)^ignoring nonexistent directory "(.*)"$'
+
+
+def first_of_major(candidates: Sequence[str], major: int | None) -> str | None:
+    with scratch_folder() as scratch:
+        for nvcc in candidates:
+            release = re.search(r"release (\d+)\.", run_program([nvcc, "--version"], scratch)[1])
+            if release and major in (None, int(release[1])):
+                return nvcc
+    return None
+
+
+def for_the_host(options: Sequence[str]) -> list[str]:
+    """Unchanged by nvcc's own unescaping, and by the shell that it hands them to."""
+    return [f"-Xcompiler={_escaped(shlex.quote(option))}" for option in options]
+
+
+def pre_including(paths: Sequence[str]) -> list[str]:
+    return [f"-include={_escaped(_checked(path))}" for path in paths]
+
+
+def compile_source(
+    nvcc: str, path: str, options: Sequence[str], kernels: Sequence[str]
+) -> Compiled:
+    """`kernels` are templates to instantiate, such as "scale<float>"."""
+    _checked(os.path.abspath(path))
+    with scratch_folder() as scratch:
+        wrapper = _instantiating(path, kernels, scratch) if kernels else None
+        source = wrapper or (f"./{path}" if path.startswith("-") else path)
+        command, output, rules = [nvcc, *options, source], scratch / "output", scratch / "rules"
+        compiled, log = run_program([*command, "-o", str(output)], scratch)
+        if not compiled:
+            return Compiled(None, log)
+        listing = [*command, "-M", "-MT=output", "-Xcompiler=-v", "-o", str(rules)]
+        listed, printed = run_program(listing, scratch)
+        folders = [
+            line[1:]
+            for found in re.findall(_SEARCH_LIST, printed)
+            for line in found.splitlines()
+            if line.startswith(" ")
+        ]
+        if not listed or not folders:
+            return Compiled(output.read_bytes(), log)
+        files = [each for each in _prerequisites(rules) if each != wrapper]
+        folders += re.findall(_ABSENT_FOLDER, printed)
+        return Compiled(output.read_bytes(), log, files, folders)
+
+
+def _instantiating(path: str, kernels: Sequence[str], scratch: Path) -> str:
+    """Host code that takes a kernel's address instantiates it."""
+    wrapper = scratch / "instantiate.cu"
+    addresses = ", ".join(f"(void *)({kernel})" for kernel in kernels)
+    text = f'#include "{os.path.abspath(path)}"\nvoid *dlatool_kernels[] = {{{addresses}}};\n'
+    wrapper.write_bytes(os.fsencode(text))
+    return str(wrapper)
+
+
+def _prerequisites(rules: Path) -> list[str]:
+    """nvcc writes one to a line, and escapes only spaces."""
+    lines = os.fsdecode(rules.read_bytes()).removeprefix("output :").splitlines()
+    return [line.removesuffix("\\").strip().replace("\\ ", " ") for line in lines if line.strip()]
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r'[\\,"]', r"\\\g<0>", text)
+
+
+def _checked(path: str) -> str:
+    if special := re.search(r'[$`"\\\n]', path):
+        raise LinkError(
+            f"nvcc cannot take {path}: it would let a shell read the {special[0]!r} in the path",
+            "Rename the file or its folder.",
+        )
+    return path

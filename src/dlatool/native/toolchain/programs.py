@@ -1,0 +1,73 @@
+"""Running the toolkit's programs. Do it in a child, which tidies up even if the link is killed."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from dlatool import messages
+from dlatool.errors import reporting
+from dlatool.native.toolchain.compilers import death_of
+from dlatool.process import libc
+from dlatool.process.children import Outcome
+from dlatool.process.endings import limit_behind
+
+_SCRATCH_PER_BYTE = 16
+_SPARE_BYTES = 1 << 20
+
+
+def has_scratch_room(ptx_bytes: int) -> bool:
+    """ptxas does not notice a full disk, and assembles as much of its own copy as fitted."""
+    try:
+        free = shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:
+        return False
+    return free > _SCRATCH_PER_BYTE * ptx_bytes + _SPARE_BYTES
+
+
+def run_ptxas(command: Sequence[str], ptx: bytes) -> tuple[bytes | None, str]:
+    return run_on_files([*command, "input.ptx"], {"input.ptx": ptx})
+
+
+def run_on_files(command: Sequence[str], files: Mapping[str, bytes]) -> tuple[bytes | None, str]:
+    """What it writes to -o, and prints. Names are fixed, so no temporary path gets into either."""
+    with scratch_folder() as folder:
+        for name, data in files.items():
+            (folder / name).write_bytes(data)
+        succeeded, printed = run_program([*command, "-o", "output"], folder, cwd=folder)
+        output = folder / "output"
+        return output.read_bytes() if succeeded and output.exists() else None, printed
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    libc.end_with_parent(os.getppid(), signal.SIGTERM)
+    with reporting("use", "a temporary folder"), tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def run_program(command: Sequence[str], scratch: Path, cwd: Path | None = None) -> tuple[bool, str]:
+    """Whether it succeeded, and what it printed."""
+    messages.log(shlex.join(command))
+    with reporting("run", command[0]):
+        program = subprocess.run(
+            command,
+            cwd=cwd,
+            env=os.environ | {"TMPDIR": str(scratch), "LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            preexec_fn=partial(libc.end_with_parent, os.getpid()),
+        )
+    printed = os.fsdecode(program.stdout)
+    if limit := limit_behind(program.returncode):
+        raise limit
+    if program.returncode < 0:
+        raise death_of(command[0], Outcome(None, None, printed, program.returncode))
+    return not program.returncode, printed

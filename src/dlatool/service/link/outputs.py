@@ -1,0 +1,99 @@
+"""What kind of file a link writes, and the files that it must not write over."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from dlatool.errors import UsageError, reporting
+from dlatool.files import streams
+from dlatool.linker.inputs import Input
+from dlatool.service.link.request import STDOUT, LinkRequest
+
+_KINDS = {
+    **{kind: kind for kind in ("cubin", "ptx", "fatbin")},
+    **dict.fromkeys(("o", "obj"), "object"),
+    **dict.fromkeys(("h", "hpp", "hh", "hxx", "cuh", "inc", "inl"), "header"),
+}
+_SOURCES = ("cu", "c", "cc", "cpp", "cxx", "py")
+_BANNER = b"/* Written by dlatool link. Do not edit. */\n"
+_BYTES_PER_LINE = 24
+# A driver reads the image in place, so it must be aligned.
+_HEADER = """\
+#ifndef DLATOOL_{guard}_H
+#define DLATOOL_{guard}_H
+
+/* A {kind}, for cuModuleLoadData or cudaLibraryLoadData. */
+static const unsigned char {name}_data[] __attribute__((aligned(16), unused)) = {{
+{lines}
+}};
+static const unsigned long {name}_size __attribute__((unused)) = {size};
+
+#endif
+"""
+
+
+def kind_of_output(request: LinkRequest) -> str | None:
+    """None if neither --emit nor the name tells."""
+    extension = _extension(request.output or "")
+    if extension in ("a", "so", "ltoir") and not request.emit:
+        raise UsageError(
+            f"dlatool does not write .{extension} files",
+            "Name it *.cubin, *.ptx, *.fatbin, *.o or *.h, or give --emit.",
+        )
+    kind = request.emit or _KINDS.get(extension)
+    if kind == "ptx" and request.options.lto is False:
+        raise UsageError("PTX can be written only by an LTO link", "Remove --no-lto.")
+    return kind
+
+
+def check_object_inputs(inputs: Sequence[Input]) -> None:
+    if not any(each.kind in ("object", "archive") for each in inputs):
+        raise UsageError(
+            "an object is the device link of host objects, and no input is one",
+            "dlatool compiles no host code: build them with nvcc -dc. For device code alone, "
+            "write a .cubin or a .fatbin, or give --emit.",
+        )
+
+
+def check_destination(request: LinkRequest, kind: str | None, depfile: str | None) -> None:
+    """A slip such as a forgotten name after -o must not cost anyone a file that they wrote."""
+    for path in filter(None, (request.output, depfile)):
+        extension = _extension(path)
+        is_for_people = extension in _SOURCES or _KINDS.get(extension) == "header"
+        if is_for_people and (path == depfile or kind != "header"):
+            raise UsageError(
+                f"{path} is named as source code, which this would not be",
+                "Check that -o and -MF are each followed by a name for the output.",
+            )
+        if is_for_people and _was_written_by_another(path):
+            raise UsageError(
+                f"{path} was not written by dlatool, and would be overwritten",
+                "Choose another name, or remove it first.",
+            )
+    if request.output == STDOUT and kind not in ("ptx", "header"):
+        descriptor = streams.own_descriptor(STDOUT)
+        if descriptor is not None and os.isatty(descriptor):
+            raise UsageError(
+                "the output is binary, and stdout is a terminal", "Redirect it, or name a file."
+            )
+
+
+def as_header(data: bytes, kind: str, path: str | None) -> bytes:
+    """The array is named after the file, as kernels_data for kernels.h."""
+    stem = "kernels" if path in (None, STDOUT) else os.path.splitext(os.path.basename(str(path)))[0]
+    name = re.sub(r"^(?=\d)", "kernels_", re.sub(r"\W", "_", stem, flags=re.ASCII))
+    rows = (data[at : at + _BYTES_PER_LINE] for at in range(0, len(data), _BYTES_PER_LINE))
+    lines = "\n".join(f"0x{row.hex(',').replace(',', ',0x')}," for row in rows)
+    text = _HEADER.format(guard=name.upper(), kind=kind, name=name, lines=lines, size=len(data))
+    return _BANNER + text.encode()
+
+
+def _extension(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()
+
+
+def _was_written_by_another(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with reporting("read", path), open(path, "rb") as file:
+        return file.read(len(_BANNER)) not in (_BANNER, b"")

@@ -1,0 +1,81 @@
+"""What `dlatool link` says of flags that did not do what they do for nvcc, and of the driver."""
+
+import os
+from collections.abc import Iterator
+
+from dlatool.linker.job import Job
+from dlatool.linker.result import LinkResult
+from dlatool.native.board.tegra import sign_of_tegra
+from dlatool.native.toolchain import toolkit
+from dlatool.service.link.request import LinkRequest
+from dlatool.service.options.linking import LINK
+from dlatool.service.options.nvcc import COMMAND_LINE_ONLY, MORE
+
+_FOR_ANY_COMPILER = ("include", "define", "undefine", "system_include", "pre_include", "std")
+_FOR_SOURCES = (
+    *("compiler", "instantiate", "expt_relaxed_constexpr", "extended_lambda", "restrict"),
+    *("front_end_options", "diag_suppress", "extra_device_vectorization"),
+)
+_FOR_THE_HOST = ("host_options", "host_compiler", "default_stream", "allow_unsupported_compiler")
+
+
+def notes_on_flags(request: LinkRequest) -> Iterator[str]:
+    if "host_debug" in request.given and "debug" not in request.given:
+        yield (
+            "-g is debugging of device code here, as -G is to nvcc, so it is not optimised. "
+            "For the host alone, use -Xcompiler -g"
+        )
+    elif request.options.optimisation == "0" and not request.options.debug:
+        yield "-O0 leaves device code unoptimised here. For the host alone, use -Xcompiler -O0"
+
+
+def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[str]:
+    """These are not for --werror, since Makefiles give one set of flags to every step."""
+    compilers = {each.compiler for each in result.sources}
+    # For an object, a Makefile's flags for the host are as much in place as with nvcc.
+    is_object = job.options.emit == "object"
+    has_host_step = is_object or "nvcc" in compilers
+    level = ("optimisation",) if request.options.optimisation in ("1", "2") else ()
+    needs = [
+        ((*_FOR_ANY_COMPILER, *_FOR_SOURCES), compilers or is_object, "no input is CUDA source"),
+        (("nvrtc_options",), "nvrtc" in compilers, "NVRTC compiled no input"),
+        ((*_FOR_THE_HOST, *level), has_host_step, "no host code is compiled"),
+        (("linker_options", "cudart"), is_object, "no host code is linked"),
+        (("nvlink_options", "fatbin_options"), False, "dlatool does not run that tool"),
+        (("library_folders",), request.libraries, "there is no -l"),
+        (("nvvm_options", "jump_table_density"), result.lto, "there is no LTO"),
+        (
+            ("depfile_target",),
+            request.depfile or request.all_dependencies or request.own_dependencies,
+            "there is no depfile",
+        ),
+    ]
+    flags = {row.name: row.flags.split()[0] for row in (*LINK, *MORE, *COMMAND_LINE_ONLY)}
+    for names, is_met, reason in needs:
+        if not is_met and (idle := [flags[name] for name in names if name in request.given]):
+            yield f"{', '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}"
+    if (kinds := request.options.source.error_kinds) and not has_host_step:
+        yield f"-Werror {','.join(kinds)} has no effect: nvcc compiled no input"
+    if request.options.source.rdc is False and len(job.inputs) > 1 and compilers:
+        yield "-rdc=false has no effect: sources that are linked together must be relocatable"
+    codes = (*request.code, *(code for spec in request.gencode for code in spec.codes))
+    if job.options.emit == "cubin" and any(code.startswith("compute_") for code in codes):
+        yield "a cubin cannot carry the PTX that code=compute_... asks for; a .fatbin can"
+
+
+def driver_warnings(result: LinkResult) -> list[str]:
+    """Only on a board. A PC's own driver says nothing of where the output will run."""
+    has_cudla = any(
+        os.path.exists(f"{folder}/libcudla.so.1") for folder, _ in toolkit.library_folders()
+    )
+    if not has_cudla and not sign_of_tegra():
+        return []
+    from dlatool.native.cuda.devices import driver_version
+
+    version, major = driver_version(), result.linker_version[0]
+    if version is None or version[0] >= major:
+        return []
+    return [
+        f"this board's driver has CUDA {version[0]}.{version[1]}, and will likely refuse code "
+        f"from nvJitLink {major}. Use JetPack's own nvJitLink, or --cuda 12 for JetPack 6"
+    ]

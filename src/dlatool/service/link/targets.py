@@ -1,0 +1,84 @@
+"""Which archs to build for, and in what form, from --arch, -code and -gencode."""
+
+from collections.abc import Sequence
+
+from dlatool.errors import UsageError
+from dlatool.formats.arch import Arch, parse_arch
+from dlatool.linker.inputs import Input
+from dlatool.linker.options import LinkOptions
+from dlatool.service.link.request import LinkRequest
+from dlatool.service.options.nvcc_values import Gencode
+
+
+def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]) -> LinkOptions:
+    """`kind` is that of the output, or None if it is to suit the archs."""
+    machine, portable = dict[Arch, None](), dict[Arch, None]()
+    virtual: dict[Arch, Arch] = {}
+    for spec in _as_gencodes(request, kind, inputs):
+        for code in spec.codes:
+            arch = resolve_arch(code)
+            (portable if code.startswith("compute_") else machine)[arch] = None
+            as_arch = resolve_arch(spec.virtual) if spec.virtual else arch
+            if not as_arch.compiles_for(arch):
+                raise UsageError(
+                    f"code that is compiled as {spec.virtual} cannot become {code}",
+                    f"Use arch=compute_{arch.label}, or an earlier one.",
+                )
+            virtual.setdefault(arch, as_arch)
+    emit = _kind_to_link(kind, len(machine), bool(portable), inputs)
+    if emit == "cubin" and portable and not machine:
+        raise UsageError(
+            "a cubin needs machine code, as in code=sm_87", "Ask for that, or write a .fatbin."
+        )
+    archs = tuple(machine if emit == "fatbin" else machine or portable)
+    if len(archs) > 1 and emit in ("cubin", "ptx"):
+        raise UsageError(
+            f"a {emit} holds one arch, and {len(archs)} were given", "Write a .fatbin instead."
+        )
+    return request.options._replace(
+        emit=emit,
+        archs=archs,
+        # An object's inputs keep their own PTX, for the driver to link.
+        ptx_archs=tuple(portable) if emit == "fatbin" else (),
+        virtual_archs=tuple(pair for pair in virtual.items() if pair[0] != pair[1]),
+        may_pack=emit == "fatbin" or kind == "header",
+    )
+
+
+def _as_gencodes(request: LinkRequest, kind: str | None, inputs: Sequence[Input]) -> list[Gencode]:
+    if request.code:
+        if len(request.arch) != 1:
+            raise UsageError("-code needs one -arch", "Give it as in -arch=compute_87 -code=sm_87.")
+        return [Gencode(request.arch[0], request.code), *request.gencode]
+    specs = []
+    is_compilation = len(inputs) == len(request.arch) == 1 and inputs[0].kind in ("source", "ptx")
+    for text in request.arch:
+        label = resolve_arch(text).label
+        # As `nvcc -fatbin` reads its own two spellings.
+        carries_ptx = text.startswith("compute_") or (text.startswith("sm_") and is_compilation)
+        codes = [f"sm_{label}", *[f"compute_{label}"] * (carries_ptx and kind == "fatbin")]
+        specs.append(Gencode(None, tuple(codes)))
+    return [*specs, *request.gencode]
+
+
+def _kind_to_link(kind: str | None, archs: int, has_ptx: bool, inputs: Sequence[Input]) -> str:
+    if kind not in (None, "header"):
+        return str(kind)
+    if kind == "header" and len(inputs) > 1:
+        from dlatool.linker.units import units_of
+
+        if not all(unit.is_relocatable for each in inputs for unit in units_of(each)):
+            return "fatbin"
+    return "fatbin" if archs > 1 or has_ptx else "cubin"
+
+
+def resolve_arch(text: str) -> Arch:
+    if text.lower() == "native":
+        from dlatool.native.cuda.devices import native_arch
+
+        return native_arch()
+    if arch := parse_arch(text):
+        return arch
+    raise UsageError(
+        f"'{text}' is not an arch", "Write it as sm_87, 87, orin, xavier, thor or native."
+    )
