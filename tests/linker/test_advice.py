@@ -100,6 +100,8 @@ def test_lto_ir_of_a_debug_build_by_numba(link, dlatool):
     text += b"""
     target triple = "nvptx64-nvidia-cuda"
     define void @k() { ret void }
+    @llvm.used = appending global [1 x i8*] [i8* bitcast (void ()* @k to i8*)],
+        section "llvm.metadata"
     !nvvm.annotations = !{!0}
     !0 = !{void ()* @k, !"kernel", i32 1}
     !nvvmir.version = !{!1}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dlatool.errors import about
 from dlatool.formats.arch import Arch
 from dlatool.formats.binary import FormatError
+from dlatool.formats.cubin import parse_cubin
 from dlatool.formats.device_code import Module
 from dlatool.formats.ptx import normalise_ptx, parse_ptx
 from dlatool.linker.inputs import DAMAGED_HINT, Input
@@ -66,8 +67,6 @@ def read_code(name: str, kind: str, data: bytes) -> Code:
         data = normalise_ptx(data)
         module = parse_ptx(data)
     else:
-        from dlatool.formats.cubin import parse_cubin
-
         module = parse_cubin(data)
     return Code(name, kind, module.arch, data, module)
 

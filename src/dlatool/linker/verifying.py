@@ -3,7 +3,9 @@
 import re
 
 from dlatool.errors import LinkError, about
+from dlatool.formats.cubin import cubin_variables
 from dlatool.formats.device_code import Module
+from dlatool.formats.ptx import ptx_variables
 from dlatool.linker import diagnostics
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.job import Job
@@ -94,9 +96,6 @@ def _overflow_error(
 
 
 def _variables(code: Code, space: str) -> dict[str, int]:
-    from dlatool.formats.cubin import cubin_variables
-    from dlatool.formats.ptx import ptx_variables
-
     if code.kind == "cubin":
         return cubin_variables(code.data, space)
     return ptx_variables(code.probe or code.data, space)

@@ -1,5 +1,6 @@
 """Forked children, each doing one job and ending with its parent."""
 
+import contextlib
 import os
 import pickle
 import select
@@ -7,6 +8,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from dlatool import messages
@@ -16,6 +18,9 @@ from dlatool.process.endings import limit_behind
 
 _MOST_PRINTED_BYTES = 4 << 20
 _SECONDS_BETWEEN_DRAWS = 0.25
+
+_spares: list[tuple["_Child", int]] = []  # each with the pipe for its work
+_exiting: list[int] = []  # children that have answered
 
 
 class Outcome(NamedTuple):
@@ -49,7 +54,7 @@ def run_forked(
         while len(outcomes) < len(jobs):
             while len(running) < at_once and (index := len(outcomes) + len(running)) < len(jobs):
                 with interrupts.held():
-                    running[_Child(jobs[index], timeout)] = index
+                    running[_child_for(jobs[index], timeout)] = index
             redraw = time.monotonic() + _SECONDS_BETWEEN_DRAWS if is_watched else None
             for child in _finished(list(running), redraw):
                 with interrupts.held():
@@ -66,8 +71,49 @@ def run_forked(
     return [outcomes[index] for index in range(len(jobs))]
 
 
+def start_spare(warm_up: Callable[[], object]) -> None:
+    """Fork the next job's child now, so that it can load a library while this process goes on."""
+    its_orders, orders = os.pipe()
+    with interrupts.held():
+        _spares.append(
+            (_Child(partial(_await_work, warm_up, its_orders), None, is_spare=True), orders)
+        )
+    os.close(its_orders)
+
+
+def reap() -> None:
+    """End what `start_spare` began, whether or not a job came."""
+    while _spares:
+        child, orders = _spares.pop()
+        os.close(orders)
+        child.outcome()
+    while _exiting:
+        os.waitpid(_exiting.pop(), 0)
+
+
+def _child_for(work: Callable[[], Any], timeout: float | None) -> "_Child":
+    if timeout or not _spares:
+        return _Child(work, timeout)
+    child, orders = _spares.pop()
+    # If it has died, its outcome will tell.
+    with contextlib.suppress(BrokenPipeError), open(orders, "wb") as pipe:
+        pickle.dump(work, pipe)
+    return child
+
+
+def _await_work(warm_up: Callable[[], object], orders: int) -> Any:
+    # The work will meet the same trouble, and report it.
+    with contextlib.suppress(DlatoolError):
+        warm_up()
+    with open(orders, "rb") as pipe:
+        return pickle.load(pipe)()
+
+
 class _Child:
-    def __init__(self, work: Callable[[], Any], timeout: float | None) -> None:
+    def __init__(
+        self, work: Callable[[], Any], timeout: float | None, is_spare: bool = False
+    ) -> None:
+        self._is_spare = is_spare
         self.due = time.monotonic() + timeout if timeout else None
         self._printed, self._answer = bytearray(), bytearray()
         (printed, its_output), (answer, its_answer) = os.pipe(), os.pipe()
@@ -102,6 +148,10 @@ class _Child:
         if self.open_pipes or is_stuck:
             self._kill()
             status = 0 if is_stuck else None
+        elif value is not None and self._is_spare:
+            # Unloading its library takes a twentieth of a small link, so go on meanwhile.
+            _exiting.append(self._pid)
+            status = 0
         else:
             status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         printed = self._printed.decode(errors="replace")
@@ -135,6 +185,8 @@ def _be_the_child(work: Callable[[], Any], parent: int, output: int, answer: int
     try:
         libc.end_with_parent(parent)
         interrupts.start_afresh()
+        _spares.clear()
+        _exiting.clear()
         os.dup2(output, 1)
         os.dup2(output, 2)
         sys.stdout = sys.stderr = os.fdopen(

@@ -73,6 +73,11 @@ def nvfatbin_version(path: str) -> Version:
     return _version(_load(path), "nvFatbinVersion", path)
 
 
+def load_linker(path: str) -> None:
+    _load(path)
+    _bindings("nvjitlink")
+
+
 def link(path: str, options: Sequence[str], inputs: Sequence[LinkInput]) -> Linked:
     version = nvjitlink_version(path)
     if version < OLDEST_LINKER:
