@@ -143,9 +143,11 @@ class TestOnARealGpu:
 
     @pytest.mark.parametrize("generation", [720, 750])
     def test_the_code_for_older_gpus(self, monkeypatch, generation):
-        real = compiling.LinkOptions
+        real = compiling.SourceOptions
         monkeypatch.setattr(
-            compiling, "LinkOptions", functools.partial(real, define=(f"GENERATION={generation}",))
+            compiling,
+            "SourceOptions",
+            functools.partial(real, define=(f"GENERATION={generation}",)),
         )
         for seed in (0, 1, 3):
             loadable, inputs, expected = random_layers.convolution(seed)

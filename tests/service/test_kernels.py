@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dlatool.linker import stages
+from dlatool.linker import assembling
 from dlatool.native.cuda.context import Context, PlainAllocator
 from dlatool.process.resources import Resources
 from tests.support.commands import DLATOOL, ROOT, environment, in_subprocess
@@ -198,7 +198,7 @@ class TestOnARealGpu:
     def test_linked_code_computes_the_right_values(
         self, dlatool, link, monkeypatch, kinds, through_ptxas
     ):
-        monkeypatch.setattr(stages, "_WORTH_ASSEMBLING_BYTES", 0 if through_ptxas else 1 << 30)
+        monkeypatch.setattr(assembling, "_WORTH_ASSEMBLING_BYTES", 0 if through_ptxas else 1 << 30)
         first, second = kinds.split()
         line = (
             f"shared_const1.{first} shared_const2.{second} const_unit1.{first} const_unit2.{second}"
