@@ -3,6 +3,7 @@
 PYTHONPATH=.:tools python tools/fuzz.py TARGET [libFuzzer's options]
 """
 
+import base64
 import contextlib
 import importlib
 import io
@@ -13,13 +14,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 import atheris
+from PIL import Image
 
 with atheris.instrument_imports(include=["dlatool"], enable_loader_override=False):
     from dlatool import units
+    from dlatool.checks.classes import Classes, read_classes
     from dlatool.checks.labels import read_labels
     from dlatool.cli import response_files
     from dlatool.cli.link import CommandLine
     from dlatool.data.array_files import StoredArray
+    from dlatool.data.folders import Listing
+    from dlatool.data.other_tools import TensorJson, read_tensor_proto
+    from dlatool.data.pictures import ImageFiles
+    from dlatool.data.preprocessing import Preprocessing
+    from dlatool.data.shapes import Wanted
     from dlatool.errors import DlatoolError
     from dlatool.files.text import decode_text
     from dlatool.formats import calibration, layer_statistics
@@ -82,6 +90,30 @@ def containers() -> list[bytes]:
     return [*seeds, Path(device_code.archive("lib.a", "solo-lz4.o")).read_bytes()]
 
 
+def labels(data: bytes) -> None:
+    names = Classes([["cat"], ["hot dog", "n01"], ["7"]]) if len(data) % 2 else None
+    read_labels(saved(data), (2, 2), 10, Listing(".", "images", ["./a.png", "./1.png"]), names)
+
+
+def tensor_json(data: bytes) -> None:
+    document = TensorJson(data, "input")
+    for name in document.names:
+        document.open(name)
+
+
+def image(data: bytes) -> None:
+    wanted = Wanted("x", (1, 3, 4, 4), (3,))
+    ImageFiles(data, "input", wanted, Preprocessing(letterbox=0)).read(0, 1)
+
+
+def pictures() -> list[bytes]:
+    seeds = [b"P5 2 1 1023 \0\1\3\4"]
+    for kind in ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "SGI", "JPEG2000", "TGA"):
+        Image.new("RGB", (3, 2)).save("seed", kind)
+        seeds.append(Path("seed").read_bytes())
+    return seeds
+
+
 def words(data: bytes) -> None:
     text = data.decode(errors="replace").replace("\0", "")
     for parse in (units.parse_duration, units.parse_share, layer_statistics.parse_layer_statistics):
@@ -117,9 +149,30 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         ],
     ),
     "labels": (
-        lambda data: read_labels(saved(data), (2, 10), ["./a.png", "./b.png"]).doubts(),
-        lambda: [b"1\n2\n", b"file,label\nset/a.png,1\nb.png,2.0e+00"],
+        lambda data: labels(data),
+        lambda: [
+            b"1\n2\n",
+            b"file,label\nset/a.png,1\n1,2.0e+00",
+            b",path,class\n0,a,cat\n1,1,hot dog",
+        ],
     ),
+    "classes": (
+        lambda data: read_classes(saved(data), range(1, 4)),
+        lambda: [b"0: a\n1: b", b"n01440764 tench, Tinca\n", b'{"0": ["n01", "a"]}'],
+    ),
+    "pb": (
+        lambda data: read_tensor_proto(data, "input"),
+        lambda: [b"\x08\x02\x10\x01B\x01xJ\x08" + bytes(8), b"\x08\x02\x10\x03*\x02\x01\x02"],
+    ),
+    "json": (
+        tensor_json,
+        lambda: [
+            b'[{"name": "y", "dimensions": "1x2", "values": [1, 2]}]',
+            b'{"lst": [["r", [{"outputs": {"y": {"values": {"array": "%s"}}}}]]]}'
+            % base64.b64encode((DIGITS / "seven.npy").read_bytes()),
+        ],
+    ),
+    "image": (image, pictures),
     "suite": (
         lambda data: read_suite(saved(data)),
         lambda: [

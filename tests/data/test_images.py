@@ -94,7 +94,7 @@ def test_a_huge_image_is_refused_before_it_is_decoded(dlatool):
 
 
 def test_image_options_are_never_silently_ignored(dlatool):
-    np.save("x.npy", PLANES)
+    np.save("x.npy", PLANES.astype(np.float32))
     model = write_identity((3, 4, 5), "float16")
     dlatool("run", model, "-i", "x.npy", "--std", 255).failed(2, "apply to images")
     Image.fromarray(PIXELS).save("a.png")

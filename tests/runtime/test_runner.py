@@ -30,7 +30,8 @@ def test_a_stage_reads_what_the_last_wrote_with_no_wait_between(board, libraries
     stages = [blueprint_of(model, Target("dla", core)) for core, model in enumerate(models)]
     with open_runner(stages) as runner:
         print(*(each.name for side in runner.ports for each in side))
-        for done in runner.map(Batch(1, [np.full((1, 32), n, np.uint8)]) for n in (10, 20)):
+        for number in (10, 20):
+            done = runner.submit(Batch(1, [np.full((1, 32), number, np.uint8)])).result()
             print(*(buffer[0, 31] for buffer in done.buffers))
     """
     printed = board.python(script, libraries=libraries).stdout

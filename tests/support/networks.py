@@ -34,7 +34,7 @@ def run_buffers(loadable, arrays, backend="cpu", **target):
         buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in inputs]
         for tensor, array, buffer in zip(inputs, arrays, buffers, strict=False):
             pack(tensor, array, buffer)
-        (done,) = runner.map([Batch(runs, buffers)])
+        done = runner.submit(Batch(runs, buffers)).result()
         return outputs, done.buffers
 
 

@@ -12,11 +12,12 @@ from dlatool.api import keywords
 from dlatool.api.calls import explaining, read_keywords
 from dlatool.api.keywords import Unpack
 from dlatool.api.samples import Samples, array_of, source_of
-from dlatool.checks import compare as comparison
-from dlatool.checks.compare import Comparison, Output
-from dlatool.checks.limits import Stored, check_all_are_used, expectation_for
+from dlatool.checks import comparison as comparison
+from dlatool.checks.comparer import Comparer
+from dlatool.checks.comparison import Comparison
+from dlatool.checks.limits import check_all_are_used, expectation_for
 from dlatool.checks.options import Tolerances
-from dlatool.checks.references import read_array_reference
+from dlatool.checks.references import Stored, open_array_reference
 from dlatool.data.array_files import HeldArray
 from dlatool.data.shapes import ShapeError
 from dlatool.errors import UsageError
@@ -48,18 +49,20 @@ def compare(
     values = HeldArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
     if isinstance(reference, Mapping):
         reference = reference[name] if name in reference else _only(reference, "reference")[1]
-    judged = _as_output(name, values, options.get("scale", ()))
+    values, stored = _as_output(name, values, options.get("scale", ()))
     with explaining, contextlib.ExitStack() as stack:
         source = source_of(reference, name, "the reference", stack)
         try:
-            expected = read_array_reference(source, name, values.shape)
+            expected = open_array_reference(source, name, values.shape)
         except ShapeError as error:
             return Comparison(name, False, [f"wrong shape: {error}"])
-        check_all_are_used(limits, {name: judged.stored})
-        expectation = expectation_for(name, judged.stored, expected, limits)
+        check_all_are_used(limits, {name: stored})
+        expectation = expectation_for(name, stored, expected, limits)
         for doubt in expectation.doubts:
             messages.warn(doubt)
-        return comparison.compare(judged, expectation)
+        comparer = Comparer(name, stored, expectation)
+        comparer.add(values)
+        return comparer.result()
 
 
 def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
@@ -70,11 +73,11 @@ def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
     return next(iter(arrays.items()))
 
 
-def _as_output(name: str, values: Array, scales: Sequence[GivenScale]) -> Output:
+def _as_output(name: str, values: Array, scales: Sequence[GivenScale]) -> tuple[Array, Stored]:
     step = next((each.value for each in scales if each.name in (None, name)), None)
     if step is None:
-        return Output(name, values, Stored(values.dtype.name))
+        return values, Stored(values.dtype.name)
     if values.dtype.kind != "f":
-        return Output(name, dequantised(values, step), Stored(values.dtype.name, step))
+        return dequantised(values, step), Stored(values.dtype.name, step)
     fits_int8 = bool((np.abs(values / step + 0.5) < 128).all())
-    return Output(name, values, Stored("int8" if fits_int8 else "int16", step))
+    return values, Stored("int8" if fits_int8 else "int16", step)

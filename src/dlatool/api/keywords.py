@@ -27,6 +27,12 @@ class _Conversion(TypedDict, total=False):
     std: Numbers | None
     bgr: bool
     resize: bool
+    crop: Share | None
+    letterbox: int | None
+    interpolation: Literal["bilinear", "bicubic", "nearest", "opencv"] | None
+    preset: Literal["imagenet", "yolo"] | None
+    raw: str | None
+    order: Literal["name", "natural"] | None
 
 
 class _Backend(TypedDict, total=False):
@@ -58,21 +64,27 @@ class Tolerances(TypedDict, total=False):
 
 
 class Load(_Conversion, _Backend, total=False):
-    core: int | None
+    core: int | Literal["all"] | None
 
 
 class Run(Load, _Kernel, Tolerances, total=False):
     input: NamedPaths | None
+    limit: int | None
     output: Path | None
     top: int | None
     dump_layers: Path | None
     expect: NamedPaths | None
     labels: Path | Mapping[str, Path] | None
+    classes: Path | None
     min_accuracy: Share | None
+    min_miou: Share | None
+    predictions: Path | None
+    save_inputs: Path | None
 
 
 class Bench(_Conversion, _Backend, _Kernel, total=False):
     input: NamedPaths | None
+    limit: int | None
     warmup: Seconds | None
     duration: Seconds | None
     iterations: int | None

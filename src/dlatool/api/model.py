@@ -1,8 +1,10 @@
 """`load`, and the model that it gives."""
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 
 import numpy as np
@@ -11,13 +13,15 @@ from dlatool.api import keywords
 from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
 from dlatool.api.samples import Samples, source_of
-from dlatool.errors import UsageError
+from dlatool.errors import DlatoolError, UsageError
 from dlatool.messages import quoted
 from dlatool.process.locks import DeviceLock
-from dlatool.runtime.runner import ANY_TIME
+from dlatool.runtime.runner import ANY_TIME, Turn
 from dlatool.runtime.shortcut import Shortcut, has_shortcut
+from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload, stream, warn_of_raw_outputs
 from dlatool.service.options.running import BACKEND, CONVERSION, CORE
+from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import workload_of
 from dlatool.service.planning.plan import Plan
@@ -58,18 +62,18 @@ class Model:
         self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
         calib, scales = self._options.calib, self._options.scale
         plan = Plan(blueprint, subject.reads, lambda ports: resolve_scales(ports, calib, scales))
-        with contextlib.ExitStack() as stack:
-            # Locked only while it works, or a benchmark would wait for every model that is loaded.
-            turn = ANY_TIME
-            if blueprint.lock_name:
-                lock = DeviceLock(blueprint.lock_name, exclusive=False)
-                turn = stack.enter_context(contextlib.closing(lock))
-            self._runner, self._scales = plan.open(stack, turn)
-            self.inputs, self.outputs = (
-                tuple(map(self._port, side)) for side in self._runner.ports
+        self._held = contextlib.ExitStack()
+        with contextlib.ExitStack() as unless_loaded:
+            unless_loaded.push(self._held)
+            is_on_all = subject.where.core == ALL_CORES
+            self._crew, self._scales = plan.open_crew(
+                self._held, is_on_all, partial(_turn_on, self._held)
             )
-            warn_of_raw_outputs(self._runner.ports.outputs)
-            self._held = stack.pop_all()
+            self.inputs, self.outputs = (tuple(map(self._port, side)) for side in self._crew.ports)
+            warn_of_raw_outputs(self._crew.ports.outputs)
+            unless_loaded.pop_all()
+        # Left to the interpreter's very end, it would wait for a thread that no longer runs.
+        weakref.finalize(self, _close_forgotten, self._held)
         self._names, self._is_closed = [port.name for port in self.inputs], False
         self._shortcut: tuple[object, Shortcut | None] = None, None
 
@@ -103,19 +107,20 @@ class Model:
             return shortcut.run(arrays)
         with explaining, contextlib.ExitStack() as files:
             workload = self._workload(named, files)
-            (outputs,) = stream(self._runner, [workload])
+            (outputs,) = stream(self._crew, [workload])
         if len(arrays) == len(named) and has_shortcut(workload):
-            self._shortcut = signature, Shortcut(self._runner, workload)
+            self._shortcut = signature, Shortcut(self._crew.first, workload)
         return outputs
 
     def map(self, batches: Iterable[Inputs]) -> Iterator[dict[str, Array]]:
         """`run` each item in order, preparing the next while the device works on the last.
 
-        It therefore takes one item more than it has given results for.
+        It therefore takes one item more than it has given results for, and two more for each
+        further core.
         """
         if isinstance(batches, str | Mapping) or not isinstance(batches, Iterable):
             raise UsageError("`map` takes an iterable of inputs", "Give a list, or use `run`.")
-        return stream(self._runner, self._workloads(batches))
+        return stream(self._crew, self._workloads(batches))
 
     def _workloads(self, batches: Iterable[Inputs]) -> Iterator[Workload]:
         for inputs in batches:
@@ -129,7 +134,7 @@ class Model:
             name: source_of(samples, name, f"the array for '{name}'", files)
             for name, samples in named.items()
         }
-        return workload_of(sources, self._runner.ports, self._options, self._scales)
+        return workload_of(sources, self._crew.ports, self._options, self._scales)
 
     def _by_name(self, inputs: Inputs) -> Mapping[str, Samples]:
         """In the order of the model's inputs."""
@@ -154,6 +159,18 @@ class Model:
 
     def _port(self, tensor: Tensor) -> Port:
         return Port(tensor.name, tensor.shape, tensor.dtype, self._scales.get(tensor.name))
+
+
+def _close_forgotten(held: contextlib.ExitStack) -> None:
+    with contextlib.suppress(DlatoolError):
+        held.close()
+
+
+def _turn_on(held: contextlib.ExitStack, core: Blueprint) -> Turn:
+    """Locked only while it works, or a benchmark would wait for every model that is loaded."""
+    if core.lock_name is None:
+        return ANY_TIME
+    return held.enter_context(contextlib.closing(DeviceLock(core.lock_name, exclusive=False)))
 
 
 def load(model: Path, **options: Unpack[keywords.Load]) -> Model:

@@ -1,11 +1,40 @@
-"""A classifier's output against labels."""
+"""A classifier's output against labels, and the record that a segmenter's shares."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from dlatool.checks.classes import Classes
 from dlatool.checks.labels import Labels
 from dlatool.tensors.placement import Array
+
+MISTAKES_SHOWN = 10
+NO_CLASS = -1
+
+
+@dataclass(frozen=True, slots=True)
+class ClassResult:
+    index: int
+    name: str | None
+    samples: int  # or pixels, that have this label
+    top1: float | None
+    iou: float | None
+    confused_with: int | None  # what it was most often taken for
+    confused_with_name: str | None
+    confusions: int
+
+
+@dataclass(frozen=True, slots=True)
+class Mistake:
+    """A sample that was misclassified, or one with many pixels that were."""
+
+    index: int
+    file: str | None
+    label: str | None
+    prediction: str | None
+    score: float  # of the prediction, or the share of pixels that are right
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,28 +42,161 @@ class Accuracy:
     output: str
     samples: int
     missing: int  # labelled samples that were not among them
-    top1: float
-    top5: float
+    top1: float  # with masks, of pixels
+    top5: float | None
     min_accuracy: float | None
     passed: bool
+    miou: float | None = None
+    min_miou: float | None = None
+    classes: list[ClassResult] = field(default_factory=list)
+    worst_samples: list[Mistake] = field(default_factory=list)
 
-
-def measure_accuracy(name: str, output: Array, labels: Labels, least: float | None) -> Accuracy:
-    ranks = np.array(
-        [
-            _rank(scores.ravel(), label)
-            for scores, label in zip(output, labels.classes.tolist(), strict=True)
+    def gates(self) -> list[tuple[str, float, float]]:
+        """Each figure that has a limit: its name, its value and the least allowed."""
+        what = "top-1" if self.miou is None else "pixel"
+        figures = (
+            (f"{what} accuracy", self.top1, self.min_accuracy),
+            ("mIoU", self.miou, self.min_miou),
+        )
+        return [
+            (name, value, least)
+            for name, value, least in figures
+            if value is not None and least is not None
         ]
-    )
-    top1, top5 = (float((ranks < best).mean()) for best in (1, 5))
-    missing = len(labels.missing) + len(labels.skipped)
-    return Accuracy(name, len(ranks), missing, top1, top5, least, least is None or top1 >= least)
+
+    def failures(self) -> list[str]:
+        return [
+            f"{name} is {value:.2%}, below {least:.2%}"
+            for name, value, least in self.gates()
+            if value < least
+        ]
 
 
-def _rank(scores: Array, label: int) -> float:
-    """How many classes come before the right one. Of equal scores the lower class does."""
-    if np.isnan(scores).any():
-        return np.inf
-    return int(
-        np.count_nonzero(scores > scores[label]) + np.count_nonzero(scores[:label] == scores[label])
+def is_classifier(shape: Sequence[int]) -> bool:
+    """Whether each sample is one list of scores."""
+    return sum(length > 1 for length in shape[1:]) <= 1
+
+
+def name_of(index: int, names: Classes | None) -> str | None:
+    return names.names[index] if names and 0 <= index < len(names.names) else None
+
+
+def spelled(index: int, names: Classes | None) -> str | None:
+    """Its name, or else its number."""
+    return None if index == NO_CLASS else name_of(index, names) or str(index)
+
+
+class Classification:
+    """Each sample's best class, and how its label ranks."""
+
+    def __init__(
+        self, name: str, shape: Sequence[int], labels: Labels | None, names: Classes | None
+    ) -> None:
+        self.name, self.labels, self.names = name, labels, names
+        self._class_count = math.prod(shape[1:])
+        self.predictions, self.scores = np.empty(shape[0], np.int64), np.empty(shape[0])
+        self._ranks, self._done = np.empty(shape[0], np.int64), 0
+
+    def add(self, values: Array) -> None:
+        """Of equal scores the lower class comes first. A sample with NaN has no best class."""
+        scores, rows = values.reshape(len(values), -1), slice(self._done, self._done + len(values))
+        self._done, is_void = rows.stop, np.isnan(scores).any(axis=1)
+        self.predictions[rows] = np.where(is_void, NO_CLASS, scores.argmax(axis=1))
+        self.scores[rows] = scores.max(axis=1)
+        if self.labels:
+            labels = self.labels.classes[rows, np.newaxis]
+            own = np.take_along_axis(scores, labels, axis=1)
+            is_ahead = (scores > own) | ((scores == own) & (np.arange(self._class_count) < labels))
+            self._ranks[rows] = np.where(is_void, np.iinfo(np.int64).max, is_ahead.sum(axis=1))
+
+    def accuracy(self, least: float | None, files: Sequence[str]) -> Accuracy:
+        assert self.labels is not None
+        top1, top5 = (float((self._ranks < best).mean()) for best in (1, 5))
+        return Accuracy(
+            output=self.name,
+            samples=len(self._ranks),
+            missing=self.labels.missing,
+            top1=top1,
+            top5=top5,
+            min_accuracy=least,
+            passed=least is None or top1 >= least,
+            classes=self._by_class(self.labels.classes),
+            worst_samples=self._mistakes(self.labels.classes, files),
+        )
+
+    def doubts(self) -> list[str]:
+        """Whether the labels are out of step with the classes."""
+        assert self.labels is not None
+        offsets = (self.labels.classes - self.predictions)[self.predictions != NO_CLASS]
+        right, one_above, one_below = (
+            np.count_nonzero(offsets == at) / len(self._ranks) for at in (0, 1, -1)
+        )
+        if one_above > max(2 * right, 0.3) and self.labels.classes.min() >= 1:
+            return [f"the labels look 1-based: less one, top-1 would be {one_above:.2%}"]
+        if one_below > max(2 * right, 0.3) and self.labels.classes.max() + 1 < self._class_count:
+            return [
+                f"class 0 may be the background: "
+                f"with each label plus one, top-1 would be {one_below:.2%}"
+            ]
+        return []
+
+    def _by_class(self, labels: Array) -> list[ClassResult]:
+        is_wrong = (self.predictions != labels) & (self.predictions != NO_CLASS)
+        pairs, times = np.unique(
+            np.stack([labels, self.predictions])[:, is_wrong], axis=1, return_counts=True
+        )
+        # The commonest comes last, and so stays.
+        commonest = {
+            int(pairs[0, at]): (int(pairs[1, at]), int(times[at]))
+            for at in np.argsort(-times, kind="stable")[::-1]
+        }
+        counts, right = np.bincount(labels), np.bincount(labels, self._ranks == 0)
+        return [
+            class_result(
+                index,
+                int(counts[index]),
+                float(right[index]),
+                None,
+                commonest.get(index),
+                self.names,
+            )
+            for index in np.flatnonzero(counts).tolist()
+        ]
+
+    def _mistakes(self, labels: Array, files: Sequence[str]) -> list[Mistake]:
+        """Those whose label ranks lowest, and among them the surest."""
+        order = np.lexsort((-self.scores, -self._ranks))[:MISTAKES_SHOWN]
+        return [
+            Mistake(
+                at,
+                files[at] if files else None,
+                spelled(labels[at], self.names),
+                spelled(self.predictions[at], self.names),
+                float(self.scores[at]),
+            )
+            for at in order.tolist()
+            if self._ranks[at]
+        ]
+
+
+def class_result(
+    index: int,
+    count: int,
+    right: float,
+    iou: float | None,
+    confusion: tuple[int, int] | None,
+    names: Classes | None,
+) -> ClassResult:
+    """`confusion` is the class that it was most often taken for, and how often."""
+    other, times = confusion or (None, 0)
+    other_name = None if other is None else name_of(other, names)
+    return ClassResult(
+        index,
+        name_of(index, names),
+        count,
+        right / count if count else None,
+        iou,
+        other,
+        other_name,
+        times,
     )

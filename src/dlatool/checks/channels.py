@@ -20,7 +20,7 @@ _MARGIN_ON_WORST_NOISE = 4
 _MARGIN_ON_USUAL_NOISE = 2
 # Fewer, as in one sample's class scores, say nothing of how large a channel's values are.
 _FEWEST_VALUES = 8
-_BLOCK_ELEMENTS = 1 << 20
+_BLOCK_ELEMENTS = 1 << 15
 _MOST_NAMED = 3
 
 
@@ -52,20 +52,32 @@ class _Figures(NamedTuple):
 _JOINS = [np.fmax] * 4 + [np.add] * 5
 
 
-def channel_tolerances(
-    output: Array, reference: Array, atol: float, step: float
-) -> Channels | None:
-    """`atol` is the whole tensor's. None if every channel is held to just that."""
-    shape, peak = output.shape[1:], atol / SHARE_OF_PEAK
-    axes = [axis for axis, length in enumerate(shape) if 1 < length <= output.size / _FEWEST_VALUES]
-    if not axes or not peak:
-        return None
-    # In shares of the peak, so that no square overflows.
-    figures, floor = _figures_of(output, reference, peak), max(step / peak, _LEAST_SHARE_OF_PEAK)
+class ChannelWatch:
+    """Figures over all the samples so far, by which the latest are judged."""
+
+    def __init__(self, shape: tuple[int, ...], atol: float, step: float) -> None:
+        """`shape` is a sample's, and `atol` the whole tensor's."""
+        self._atol, self._step, self._size = atol, step, 0
+        self._figures = _Figures(*np.zeros((len(_JOINS), *shape), np.float32))
+
+    def tolerances_with(self, output: Array, reference: Array) -> Channels | None:
+        """None if every channel is held to just the tensor's."""
+        if output.ndim < 2 or not self._atol:
+            return None
+        self._size += output.size
+        # In shares of the peak, so that no square overflows.
+        _add_figures(self._figures, output, reference, self._atol / SHARE_OF_PEAK)
+        return _tolerances(self._figures, self._size, self._atol, self._step)
+
+
+def _tolerances(figures: _Figures, size: int, atol: float, step: float) -> Channels | None:
+    shape, peak = figures.peak.shape, atol / SHARE_OF_PEAK
+    axes = [axis for axis, length in enumerate(shape) if 1 < length <= size / _FEWEST_VALUES]
+    floor = max(step / peak, _LEAST_SHARE_OF_PEAK)
     shares, hints = np.full(shape, SHARE_OF_PEAK), []
     for axis in axes:
         channels = figures.along(axis)
-        allowed = _allowed(channels, output.size // shape[axis], floor)
+        allowed = _allowed(channels, size // shape[axis], floor)
         np.minimum(
             shares,
             np.expand_dims(allowed, [at for at in range(len(shape)) if at != axis]),
@@ -85,7 +97,8 @@ def channel_tolerances(
 
 def _allowed(channels: _Figures, count: int, floor: float) -> Array:
     own = _SHARE_OF_CHANNEL * channels.peak
-    is_large = own >= SHARE_OF_PEAK
+    # The samples so far may all be small beside the peak.
+    is_large = own >= SHARE_OF_PEAK * min(1, channels.peak.max())
     worst_noise = channels.worst_noise[is_large].max()
     usual_noise = channels.noise_energy[is_large].sum() / max(
         1, channels.noise_count[is_large].sum()
@@ -102,8 +115,7 @@ def _allowed(channels: _Figures, count: int, floor: float) -> Array:
     return allowed
 
 
-def _figures_of(output: Array, reference: Array, peak: float) -> _Figures:
-    found = _Figures(*np.zeros((len(_JOINS), *output.shape[1:]), np.float32))
+def _add_figures(found: _Figures, output: Array, reference: Array, peak: float) -> None:
     step = max(1, _BLOCK_ELEMENTS // output[0].size)
     with np.errstate(all="ignore"):
         for first in range(0, len(output), step):
@@ -126,4 +138,3 @@ def _figures_of(output: Array, reference: Array, peak: float) -> _Figures:
             )
             for join, total, each in zip(_JOINS, found, values, strict=True):
                 join(total, join.reduce(each, axis=0), out=total)
-    return found

@@ -1,16 +1,20 @@
-"""Reading each sample's class from a file of labels."""
+"""Each sample's class, from a file of labels or from its folder."""
 
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from dlatool import messages
+from dlatool.checks.classes import Classes
+from dlatool.checks.label_lines import Line, parse_lines
 from dlatool.data.array_files import StoredArray
-from dlatool.errors import FileError, about
+from dlatool.data.folders import Listing, subfolders_of
+from dlatool.errors import FileError, UsageError, about
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
 from dlatool.formats import detect
@@ -20,50 +24,82 @@ from dlatool.tensors.placement import Array
 _MAX_FILE_BYTES = 256 << 20
 _FORMS = "Give a class number on each line, FILE NUMBER on each line, or a .npy of integers."
 
-# A path's parts from the last, and its class.
-_Line = tuple[list[str], int]
-
 
 class Labels(NamedTuple):
     classes: Array  # of each sample
-    missing: Sequence[str] = ()  # images that have a label, and are not in the folder
-    skipped: Sequence[str] = ()  # or are there, and were not read
-
-    def doubts(self) -> list[str]:
-        total = len(self.classes) + len(self.missing) + len(self.skipped)
-        return [
-            f"{len(names):,} of the {total:,} labelled samples {what}, and the accuracy leaves "
-            f"them out: {messages.quoted(names, 3)}"
-            for names, what in ((self.missing, "are missing"), (self.skipped, "were skipped"))
-            if names
-        ]
+    missing: int = 0  # that have a label, and are not among the samples
+    doubts: Sequence[str] = ()
 
 
-def read_labels(path: str, shape: Sequence[int], image_paths: Sequence[str]) -> Labels:
-    """A class for each sample of an output of that shape."""
+def read_labels(
+    path: str,
+    counts: Sequence[int],
+    class_count: int,
+    listing: Listing | None,
+    names: Classes | None = None,
+) -> Labels:
+    """`counts` are of the samples that run, and of all that there are."""
     data = read_bytes(path, _MAX_FILE_BYTES)
-    samples, classes = shape[0], int(np.prod(shape[1:]))
     with about(path, _FORMS):
         kind = detect.identify(data)
         if kind == detect.NPY:
             found = Labels(_from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all()))
         elif kind in (detect.TEXT, detect.UNKNOWN):
-            found = _from_text(decode_text(data), image_paths)
+            found = _from_text(decode_text(data), listing, counts[0], names)
         else:
             raise FileError(f"it is {kind.description}", kind.hint)
         labels = found.classes
-        if len(labels) != samples:
+        if len(labels) not in counts:
             raise FileError(
-                f"it has {counted(len(labels), 'label')} for {counted(samples, 'sample')}",
+                f"it has {counted(len(labels), 'label')} for {counted(counts[-1], 'sample')}",
                 "Give one for each.",
             )
-        if labels.min() < 0 or labels.max() >= classes:
+        if labels.min() < 0 or labels.max() >= class_count:
+            is_from_one = labels.min() >= 1 and labels.max() == class_count
             raise FileError(
                 f"its labels run from {labels.min()} to {labels.max()}, and the output has "
-                f"{classes:,} classes",
-                "Classes count from 0.",
+                f"{class_count:,} classes",
+                "Classes count from 0."
+                + " These look 1-based: subtract 1 from each." * bool(is_from_one),
             )
-    return found
+    return found._replace(classes=labels[: counts[0]])
+
+
+def labels_from_folders(
+    listing: Listing | None, count: int, class_count: int, names: Classes | None
+) -> tuple[Labels, Classes | None]:
+    """Also the classes' names, which may be the folders' own."""
+    places = (
+        [listing.stem_of(path).partition("/") for path in listing.paths[:count]] if listing else []
+    )
+    if listing is None or not all(slash for _, slash, _ in places):
+        raise UsageError(
+            "--labels folders needs each sample to be a file in the folder of its class",
+            "Give --input the folder that holds those folders, and no image of its own.",
+        )
+    doubts = []
+    if names is None:
+        folders = subfolders_of(listing.root)
+        names, doubts = Classes([[each] for each in folders]), _doubts_about(folders, class_count)
+        if len(folders) > class_count:
+            raise FileError(
+                f"{listing.root} has {len(folders):,} folders, "
+                f"and the output {class_count:,} classes",
+                "Remove those that are no class, or list the classes with --classes.",
+            )
+    with about(listing.root or "."):
+        labels = np.array([names.index_of(folder) for folder, _, _ in places], np.int64)
+    return Labels(labels, doubts=doubts), names
+
+
+def _doubts_about(folders: list[str], class_count: int) -> list[str]:
+    if len(folders) < class_count:
+        problem = f"the {len(folders):,} folders are taken for the first of {class_count:,} classes"
+    elif all(map(str.isdecimal, folders)) and folders != sorted(folders, key=int):
+        problem = "the folders are taken for the classes in name order, where 10 comes before 2"
+    else:
+        return []
+    return [f"{problem}; --classes would say which is which"]
 
 
 def _from_array(array: Array) -> Array:
@@ -75,67 +111,83 @@ def _from_array(array: Array) -> Array:
     return array.ravel().clip(-1e9, 1e9).astype(np.int64)
 
 
-def _from_text(text: str, image_paths: Sequence[str]) -> Labels:
-    by_file: dict[str, list[_Line]] = {}
-    labels: list[int] = []
-    for number, raw_line in enumerate(text.split("\n"), 1):
-        line = raw_line.strip(" \t,;\u00a0")
-        if not line or line.startswith("#"):
-            continue
-        last = max(line.rfind(separator) for separator in " \t,;") + 1
-        name, label = line[:last].strip(" \t,;\"'"), _whole_number(line[last:].strip("\"'"))
-        if label is None and not labels and name and not re.search(r"\d", line):
-            continue  # a table's heading
-        parts = re.split(r"[/\\]", name)[::-1]
-        # With a number in both columns, either could be the class.
-        if label is None or re.fullmatch(r"[\d\s,;.]+", name):
-            raise FileError(f"line {number} is not a class number: {line[:60]}")
-        by_file.setdefault(parts[0], []).append((parts, label))
-        labels.append(label)
-    if not image_paths or not by_file.keys() - {""}:
-        return Labels(np.array(labels, np.int64))
-    matched = [_line_for(path, by_file) for path in image_paths]
-    used = {tuple(parts) for parts, _ in matched}
-    named = dict.fromkeys(tuple(parts) for lines in by_file.values() for parts, _ in lines)
+def _from_text(text: str, listing: Listing | None, count: int, names: Classes | None) -> Labels:
+    paths = listing.paths if listing else []
+    stems = (os.path.splitext(os.path.basename(path))[0] for path in paths)
+    lines = parse_lines(text, names, numbers_are_files=any(map(str.isdecimal, stems)))
+    if listing is None or not any(line.file for line in lines):
+        return Labels(np.array([line.label for line in lines], np.int64))
+    tree = _Tree(lines)
+    matched = [tree.match(path, is_needed=at < count) for at, path in enumerate(paths)]
+    labels = np.array([line.label for line in matched[:count] if line], np.int64)
+    used = {tuple(_parts_of(line.file)) for line in matched if line}
+    named = dict.fromkeys(tuple(_parts_of(line.file)) for line in lines)
     unused = ["/".join(parts[::-1]) for parts in named if parts not in used]
+    return Labels(labels, len(unused), _doubts_about_unused(unused, listing))
+
+
+def _doubts_about_unused(unused: list[str], listing: Listing) -> list[str]:
     # In the folder, under the name as it is written, or as a file that is not an image.
-    folder = os.path.dirname(image_paths[0])
-    unread = set(os.listdir(folder)) - set(map(os.path.basename, image_paths))
-    is_there = [
-        os.path.basename(name) in unread or os.path.lexists(f"{folder}/{name}") for name in unused
+    unread = set(os.listdir(listing.root or ".")) - set(map(os.path.basename, listing.paths))
+    fates: dict[str, list[str]] = {"are missing": [], "were skipped": []}
+    for name in unused:
+        is_there = os.path.basename(name) in unread or os.path.lexists(
+            f"{listing.root or '.'}/{name}"
+        )
+        fates["were skipped" if is_there else "are missing"].append(name)
+    total = len(listing.paths) + len(unused)
+    return [
+        f"{len(names):,} of the {total:,} labelled samples {fate}, and the accuracy leaves "
+        f"them out: {messages.quoted(names, 3)}"
+        for fate, names in fates.items()
+        if names
     ]
-    return Labels(
-        np.array([label for _, label in matched], np.int64),
-        [name for name, there in zip(unused, is_there, strict=True) if not there],
-        [name for name, there in zip(unused, is_there, strict=True) if there],
-    )
 
 
-def _whole_number(text: str) -> int | None:
-    """Also as numpy.savetxt writes it by default, in floating point."""
-    if not re.fullmatch(r"\d{1,9}(\.\d{0,20}(e\+0\d)?)?", text):
-        return None
-    return int(float(text)) if float(text).is_integer() else None
+@dataclass(slots=True)
+class _Branch:
+    by_label: dict[int, Line] = field(default_factory=dict)  # a line for each, from here down
+    branches: dict[str, "_Branch"] = field(default_factory=dict)
 
 
-def _line_for(path: str, by_file: Mapping[str, list[_Line]]) -> _Line:
-    """Of the lines with an image's file name, those that share most of its folders decide."""
-    parts = os.path.abspath(path).split("/")[::-1]
-    shared = [(_common_length(parts, line[0]), line) for line in by_file.get(parts[0], [])]
-    most = max((length for length, _ in shared), default=0)
-    lines = [line for length, line in shared if length == most]
-    best = {label for _, label in lines}
-    if len(best) != 1:
-        has_unreadable_names = not best and any(UNREADABLE in name for name in by_file)
+class _Tree:
+    """Lines by their file's name and then its folders, so that a match takes a few steps."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self._root = _Branch()
+        self._folders: dict[Line, str] = {}  # of the sample that each line was matched with
+        for line in lines:
+            branch = self._root
+            for part in _parts_of(line.file):
+                branch = branch.branches.setdefault(part, _Branch())
+                branch.by_label.setdefault(line.label, line)
+
+    def match(self, path: str, is_needed: bool) -> Line | None:
+        """Of the lines with its name or stem, those that share most of its folders decide."""
+        folder, name = os.path.split(os.path.abspath(path))
+        branch = self._root.branches.get(name) or self._root.branches.get(os.path.splitext(name)[0])
+        for part in _parts_of(folder):
+            if branch is None or part not in branch.branches:
+                break
+            branch = branch.branches[part]
+        lines = list(branch.by_label.values()) if branch else []
+        if len(lines) == 1 and self._folders.setdefault(lines[0], folder) == folder:
+            return lines[0]
+        if not is_needed:
+            return None
+        if len(lines) == 1:
+            raise FileError(
+                f"'{lines[0].file}' could be {path} "
+                f"or {os.path.relpath(self._folders[lines[0]])}/{name}",
+                "Give one line for each image, with its folder.",
+            )
+        has_unreadable_names = not lines and any(UNREADABLE in each for each in self._root.branches)
         raise FileError(
-            f"it has {'several labels' if best else 'no label'} for {parts[0]}",
+            f"it has {'several labels' if lines else 'no label'} for {name} ({path})",
             SAVE_AS_UTF8 if has_unreadable_names else "Give one line for each image.",
         )
-    return lines[0]
 
 
-def _common_length(one: list[str], other: list[str]) -> int:
-    differences = (
-        at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]
-    )
-    return next(differences, min(len(one), len(other)))
+def _parts_of(path: str) -> list[str]:
+    """From the last."""
+    return re.split(r"[/\\]", path)[::-1]

@@ -1,17 +1,19 @@
 """What each output is held to, and whether that holds it to anything."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from dlatool import messages
-from dlatool.checks.measures import Tolerance, blocks_of, finite_peak, measure
+from dlatool.checks.measures import Measures, Tolerance, blocks_of, samples_in
 from dlatool.checks.options import ByOutput, Tolerances
+from dlatool.checks.references import Reference, Stored
 from dlatool.errors import UsageError
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.names import find_name
-from dlatool.tensors.placement import Array
 
 # Enough for fp16 against a float32 reference, and far too little for a wrong layout or scale.
 SHARE_OF_PEAK = 0.01
@@ -20,21 +22,21 @@ _SLACK_STEPS = 0.01
 _SAMPLED_FOR_MEDIAN = 1 << 16
 
 
-@dataclass(frozen=True, slots=True)
-class Stored:
-    """How an output leaves its device."""
+class Survey(NamedTuple):
+    """What is learnt of a reference before anything is compared with it."""
 
-    dtype: str
-    scale: float | None = None  # if its values are integers times this
-
-    @property
-    def step(self) -> float | None:
-        return (self.scale or 1) if np.dtype(self.dtype).kind in "iu" else None
+    finite_peak: float
+    # If it does not, a constant is the right answer. No constant can match NaN or infinity.
+    varies: bool
+    # A constant is within `rtol` of every value if it is at least the first and at most the second.
+    constant_range: tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    reference: Array  # in the output's own units
+    reference: Reference  # in the output's own units
+    holds_floats: bool
+    survey: Survey
     tolerance: Tolerance
     options: Tolerances
     is_default: bool  # a share of the peak, which small channels tighten
@@ -69,29 +71,35 @@ def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> N
 
 
 def expectation_for(
-    name: str, stored: Stored, reference: Array, options: Tolerances
+    name: str, stored: Stored, reference: Reference, options: Tolerances
 ) -> Expectation:
-    is_quantised = reference.dtype.kind != "f" and stored.scale is not None
+    holds_floats, read = reference.read(0, 1).dtype.kind == "f", reference.read
+    is_quantised = not holds_floats and stored.scale is not None
     if is_quantised:
-        reference = dequantised(reference.astype(np.float32), stored.scale)
+        reference = replace(
+            reference, read=lambda *rows: dequantised(read(*rows).astype(np.float32), stored.scale)
+        )
     steps = options.max_steps if stored.step and not _is_named(name, options) else None
     atol, rtol = _value_for(name, options.atol), _value_for(name, options.rtol)
     is_stated = steps is not None or options.exact or atol is not None or rtol is not None
     is_integer = stored.scale is None and np.dtype(stored.dtype).kind != "f"
     is_default = not (is_stated or is_quantised or is_integer)
+    survey = _survey_of(reference, 0 if steps is not None else rtol or 0)
     if steps is not None:
         tolerance = Tolerance((steps + _SLACK_STEPS) * stored.scale if stored.scale else steps)
     else:
         tolerance = Tolerance(
-            SHARE_OF_PEAK * finite_peak(reference) if is_default else atol or 0, rtol or 0
+            SHARE_OF_PEAK * survey.finite_peak if is_default else atol or 0, rtol or 0
         )
     cosines = [each for each in (options.min_cosine, options.min_sample_cosine) if each is not None]
     by_cosine_alone = bool(cosines) and not is_stated and options.max_outside is None
     doubts = []
-    if by_cosine_alone:
+    if not survey.varies:
+        is_vacuous = False
+    elif by_cosine_alone:
         is_vacuous = _constant_meets_cosines(reference, options)
     else:
-        is_vacuous = _constant_meets(reference, tolerance, options.max_outside or 0)
+        is_vacuous = _constant_meets(reference, survey, tolerance, options.max_outside or 0)
     if is_vacuous:
         doubts.append(f"'{name}': an output that is constant would meet this tolerance")
     if (
@@ -105,7 +113,17 @@ def expectation_for(
             f"Tighten it. --atol is in real values, where a step is {stored.scale:.3g}; to allow "
             "one step, write --max-steps 1 alone.",
         )
-    return Expectation(reference, tolerance, options, is_default, steps, by_cosine_alone, doubts)
+    return Expectation(
+        reference,
+        holds_floats,
+        survey,
+        tolerance,
+        options,
+        is_default,
+        steps,
+        by_cosine_alone,
+        doubts,
+    )
 
 
 def _is_named(output: str, options: Tolerances) -> bool:
@@ -118,33 +136,46 @@ def _value_for(output: str, values: ByOutput) -> float | None:
     return applying[-1] if applying else None
 
 
-def _varies(reference: Array) -> bool:
-    """If it does not, a constant is the right answer. No constant can match NaN or infinity."""
-    return bool(-np.inf < reference.min() < reference.max() < np.inf)
-
-
-def _constant_meets(reference: Array, tolerance: Tolerance, share_outside: float) -> bool:
-    if not _varies(reference):
-        return False
-    low, high = -np.inf, np.inf
+def _survey_of(reference: Reference, rtol: float) -> Survey:
+    peak, least, most, low, high = 0.0, np.inf, -np.inf, -np.inf, np.inf
     with np.errstate(all="ignore"):
-        for block in blocks_of(reference):
+        for block in (block for part in reference.parts() for block in blocks_of(part)):
             values = block.astype(np.float64)
-            room = tolerance.atol + tolerance.rtol * np.abs(values)
-            low, high = max(low, (values - room).max()), min(high, (values + room).min())
-    if low <= high or not share_outside:
-        return bool(low <= high)
+            sizes = np.abs(values)
+            peak = max(peak, float(sizes.max(initial=0, where=np.isfinite(sizes))))
+            least, most = np.minimum(least, values.min()), np.maximum(most, values.max())
+            low, high = (
+                max(low, (values - rtol * sizes).max()),
+                min(high, (values + rtol * sizes).min()),
+            )
+    return Survey(peak, bool(-np.inf < least < most < np.inf), (float(low), float(high)))
+
+
+def _constant_meets(
+    reference: Reference, survey: Survey, tolerance: Tolerance, share_outside: float
+) -> bool:
+    low, high = survey.constant_range
+    if (meets_all := low - tolerance.atol <= high + tolerance.atol) or not share_outside:
+        return meets_all
     # With some allowed outside, the best constant is near the commonest values.
-    places = np.random.default_rng(0).integers(reference.size, size=_SAMPLED_FOR_MEDIAN)
-    median = np.median(reference.flat[places].astype(np.float64))
-    outside = measure(np.broadcast_to(median, reference.shape), reference, tolerance).outside
-    return outside / reference.size <= share_outside
+    random, size = np.random.default_rng(0), math.prod(reference.shape)
+    sampled = [
+        part.flat[random.integers(part.size, size=1 + _SAMPLED_FOR_MEDIAN * part.size // size)]
+        for part in reference.parts()
+    ]
+    median = float(np.median(np.concatenate(sampled).astype(np.float64)))
+    return _measure_constant(median, reference, tolerance).outside / size <= share_outside
 
 
-def _constant_meets_cosines(reference: Array, options: Tolerances) -> bool:
-    if not _varies(reference):
-        return False
-    measures = measure(np.broadcast_to(np.float32(1), reference.shape), reference, Tolerance(0))
+def _measure_constant(value: float, reference: Reference, tolerance: Tolerance) -> Measures:
+    measures = Measures(samples_in(reference.shape))
+    for part in reference.parts():
+        measures.extend(np.broadcast_to(value, part.shape), part, tolerance)
+    return measures
+
+
+def _constant_meets_cosines(reference: Reference, options: Tolerances) -> bool:
+    measures = _measure_constant(1.0, reference, Tolerance(0))
     sign = 1 if measures.cosine >= 0 else -1
     found = [
         (options.min_cosine, sign * measures.cosine),

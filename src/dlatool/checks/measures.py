@@ -8,7 +8,8 @@ import numpy as np
 
 from dlatool.tensors.placement import Array
 
-_BLOCK_ELEMENTS = 1 << 20
+# Small enough that the arrays made from one stay in a core's cache.
+_BLOCK_ELEMENTS = 1 << 15
 # Past this, or below its inverse, squares would not fit in float64.
 _EXTREME = 1e100
 
@@ -34,7 +35,7 @@ class Measures:
         self.max_errors = np.zeros(samples)
         sums = np.zeros((4, samples), np.longdouble)
         self.error_energy, self.output_energy, self.reference_energy, self.dot_product = sums
-        self._worst = -np.inf
+        self._worst, self._samples_done = -np.inf, 0
 
     @property
     def unbounded(self) -> int:
@@ -43,6 +44,10 @@ class Measures:
     @property
     def max_error(self) -> float:
         return float(self.max_errors.max())
+
+    @property
+    def sample_errors(self) -> Array:
+        return np.where(self.unbounded_by_sample > 0, np.inf, self.max_errors)
 
     @property
     def cosine(self) -> float:
@@ -67,7 +72,20 @@ class Measures:
         with np.errstate(all="ignore"):
             return float(self.dot_product.sum() / energy) if energy else 0.0
 
-    def add(
+    def extend(
+        self, output: Array, reference: Array, tolerance: Tolerance, factor: float = 1.0
+    ) -> None:
+        """Compare the next samples, times `factor`, with a reference of the same shape."""
+        done, self._samples_done = self._samples_done, self._samples_done + samples_in(output.shape)
+        with np.errstate(all="ignore"):
+            for (rows, columns, ours), (_, _, theirs) in zip(
+                _blocks(output), _blocks(reference), strict=True
+            ):
+                scaled = ours if factor == 1 else ours.astype(np.float64) * factor
+                places = slice(done + rows.start, done + rows.start + len(ours))
+                self._add(scaled, theirs, places, tolerance, columns)
+
+    def _add(
         self, output: Array, reference: Array, rows: slice, tolerance: Tolerance, columns: slice
     ) -> None:
         ours, theirs = _widened(output, reference)
@@ -98,25 +116,18 @@ class Measures:
 
 
 def measure(output: Array, reference: Array, tolerance: Tolerance, factor: float = 1.0) -> Measures:
-    """Compare `output * factor` with a reference of the same shape."""
-    measures = Measures(len(output) if output.ndim > 1 else 1)
-    with np.errstate(all="ignore"):
-        for (rows, columns, ours), (_, _, theirs) in zip(
-            _blocks(output), _blocks(reference), strict=True
-        ):
-            scaled = ours if factor == 1 else ours.astype(np.float64) * factor
-            measures.add(scaled, theirs, rows, tolerance, columns)
+    measures = Measures(samples_in(output.shape))
+    measures.extend(output, reference, tolerance, factor)
     return measures
+
+
+def samples_in(shape: tuple[int, ...]) -> int:
+    """An array of one axis is one sample."""
+    return shape[0] if len(shape) > 1 else 1
 
 
 def blocks_of(array: Array) -> Iterator[Array]:
     return (block for _, _, block in _blocks(array))
-
-
-def finite_peak(array: Array) -> float:
-    magnitudes = (np.abs(block.astype(np.float64)) for block in blocks_of(array))
-    with np.errstate(all="ignore"):
-        return max(float(block.max(initial=0, where=np.isfinite(block))) for block in magnitudes)
 
 
 def _blocks(array: Array) -> Iterator[tuple[slice, slice, Array]]:

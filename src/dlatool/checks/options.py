@@ -1,9 +1,12 @@
 """What a run's outputs are to be held to."""
 
+import os
 from dataclasses import dataclass, field
 
 from dlatool.errors import UsageError
 from dlatool.tensors.names import NamedFile
+
+BY_FOLDERS = "folders"
 
 # An output's name, or None for every other, and a number.
 ByOutput = tuple[tuple[str | None, float], ...]
@@ -37,7 +40,11 @@ class CheckOptions:
     tolerances: Tolerances
     expect: tuple[NamedFile, ...] = ()
     labels: NamedFile | None = None
+    classes: str | None = None
     min_accuracy: float | None = None
+    min_miou: float | None = None
+    top: int | None = None
+    predictions: str | None = None
 
     def __post_init__(self) -> None:
         # A limit that nothing uses would look like a check that passed.
@@ -47,3 +54,20 @@ class CheckOptions:
             )
         if self.min_accuracy is not None and self.labels is None:
             raise UsageError("--min-accuracy has no labels to count with", "Add --labels FILE.")
+        if self.min_miou is not None and self.labels is None:
+            raise UsageError("--min-miou has no masks to count with", "Add --labels DIR.")
+
+    @property
+    def labels_are_folders(self) -> bool:
+        """A file of that name wins."""
+        return (
+            self.labels is not None
+            and self.labels.paths[-1] == BY_FOLDERS
+            and not os.path.isfile(BY_FOLDERS)
+        )
+
+    @property
+    def reads(self) -> list[NamedFile]:
+        labels = None if self.labels_are_folders else self.labels
+        classes = NamedFile(self.classes, ()) if self.classes else None
+        return [*self.expect, *filter(None, (labels, classes))]

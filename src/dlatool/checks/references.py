@@ -1,15 +1,18 @@
-"""Reading a reference, in any form that an input can take, into its output's shape."""
+"""A reference, in any form that an input can take, read a part at a time in its output's shape."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.limits import Stored
-from dlatool.data.array_files import HeldArray, StoredArray
-from dlatool.data.datasets import Arrays, Dataset
-from dlatool.data.shapes import Preprocessing, ShapeError, Wanted
-from dlatool.data.sources import ImageFolder, OtherFile, Source
+from dlatool.data.array_files import OpenArray
+from dlatool.data.datasets import Dataset
+from dlatool.data.folders import Listing
+from dlatool.data.opening import open_dataset
+from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError
 from dlatool.formats import detect
 from dlatool.runtime.feeds import RawBuffer, open_for
@@ -17,6 +20,21 @@ from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
 from dlatool.units import format_shape
+
+# Outputs are judged in parts of about this many elements, or of one sample.
+_PART_ELEMENTS = 1 << 19
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """How an output leaves its device."""
+
+    dtype: str
+    scale: float | None = None  # if its values are integers times this
+
+    @property
+    def step(self) -> float | None:
+        return (self.scale or 1) if np.dtype(self.dtype).kind in "iu" else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,38 +44,83 @@ class Planned:
     shape: tuple[int, ...]
     stored: Stored
     tensor: Tensor
+    available: int  # the rows that it would have without --limit
 
 
-def read_reference(source: Source, planned: Planned) -> Array:
-    """Its shape is checked from its header, before any of it is read."""
+@dataclass(frozen=True, slots=True)
+class Reference:
+    shape: tuple[int, ...]
+    read: Callable[[int, int], Array]  # a range of the first axis
+    paths: tuple[str, ...] = ()  # if it is many files
+
+    @classmethod
+    def of(cls, array: Array) -> "Reference":
+        return cls(array.shape, lambda start, stop: array[start:stop])
+
+    @property
+    def rows_in_a_part(self) -> int:
+        return (
+            max(1, _PART_ELEMENTS // math.prod(self.shape[1:])) if self.shape[1:] else self.shape[0]
+        )
+
+    def parts(self) -> Iterator[Array]:
+        rows, step = self.shape[0], self.rows_in_a_part
+        return (self.read(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def open_reference(
+    source: Source, planned: Planned, options: Preprocessing, inputs: Listing | None
+) -> Reference:
+    """Its shape is checked before any of it is read."""
     name, shape = planned.tensor.name, planned.shape
     if planned.tensor.placement is None:
         return _plain_array(source, planned)
-    samples = open_for(planned.tensor, source, Preprocessing())
+    # --layout is about inputs.
+    samples = open_for(planned.tensor, source, options.for_arrays()._replace(layout=None))
     if not isinstance(samples, RawBuffer):
-        return _all_of(samples, name, shape)
+        _pair_by_name(samples, inputs)
+        return _of_samples(samples, name, shape, planned.available)
     reference = unpack(planned.tensor, samples.data)[: shape[0]]
     _check_shape(reference.shape, source.label, name, shape)
-    return reference.reshape(shape)
+    return Reference.of(reference.reshape(shape))
 
 
-def read_array_reference(source: Source, name: str, shape: tuple[int, ...]) -> Array:
+def open_array_reference(source: Source, name: str, shape: tuple[int, ...]) -> Reference:
     """For an output that is known only as an array. Four axes are taken for a model's NCHW."""
-    if isinstance(source, OtherFile | ImageFolder):
-        raise FileError(f"{source.label} is not an array", "Give a .npy or .npz file.")
-    if len(shape) == 4:
-        return _all_of(Arrays(source, Wanted(name, shape, shape[1:2]), None), name, shape)
+    if len(shape) == 4 and not isinstance(source, OtherFile):
+        samples = open_dataset(source, Wanted(name, shape, shape[1:2]), Preprocessing())
+        return _of_samples(samples, name, shape, shape[0])
+    if not isinstance(source, OpenArray):
+        raise FileError(f"{source.label} is not one array", "Give a .npy or .npz file.")
     return _as_it_is(source, name, shape)
 
 
-def _all_of(samples: Dataset, name: str, shape: tuple[int, ...]) -> Array:
-    _check_shape((samples.count, samples.channels, *shape[2:]), samples.label, name, shape)
-    return samples.read(0, samples.count).reshape(shape)
+def _pair_by_name(samples: Dataset, inputs: Listing | None) -> None:
+    """With other extensions, files that are named after the inputs can sort otherwise."""
+    if not inputs or not samples.listing or not samples.files:
+        return
+    ours, theirs = (
+        [each.stem_of(path) for path in each.paths] for each in (samples.listing, inputs)
+    )
+    if ours != theirs and len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs):
+        by_stem = dict(zip(ours, samples.listing.paths, strict=True))
+        samples.listing.paths[:] = [by_stem[stem] for stem in theirs]
 
 
-def _as_it_is(array: StoredArray | HeldArray, name: str, shape: tuple[int, ...]) -> Array:
+def _of_samples(samples: Dataset, name: str, shape: tuple[int, ...], available: int) -> Reference:
+    count = shape[0] if samples.count == available else samples.count
+    _check_shape((count, samples.channels, *shape[2:]), samples.label, name, shape)
+    if count != shape[0]:
+        return Reference.of(samples.read(0, count).reshape(shape))
+    paths = tuple(samples.listing.paths) if samples.listing else ()
+    return Reference(
+        shape, lambda start, stop: samples.read(start, stop).reshape(-1, *shape[1:]), paths
+    )
+
+
+def _as_it_is(array: OpenArray, name: str, shape: tuple[int, ...]) -> Reference:
     _check_shape(array.shape, array.label, name, shape)
-    return array.read_all().reshape(shape)
+    return Reference.of(array.read_all().reshape(shape))
 
 
 def _check_shape(found: tuple[int, ...], label: str, name: str, shape: tuple[int, ...]) -> None:
@@ -65,12 +128,14 @@ def _check_shape(found: tuple[int, ...], label: str, name: str, shape: tuple[int
         raise ShapeError(f"{label} is {format_shape(found)}, but '{name}' is {format_shape(shape)}")
 
 
-def _plain_array(source: Source, planned: Planned) -> Array:
-    if not isinstance(source, OtherFile | ImageFolder):
+def _plain_array(source: Source, planned: Planned) -> Reference:
+    if isinstance(source, OpenArray):
         return _as_it_is(source, planned.tensor.name, planned.shape)
     size = math.prod(planned.shape) * np.dtype(planned.stored.dtype).itemsize
     if isinstance(source, OtherFile) and source.size == size and source.kind != detect.LFS_POINTER:
-        return np.frombuffer(source.read(size), planned.stored.dtype).reshape(planned.shape)
+        return Reference.of(
+            np.frombuffer(source.read(size), planned.stored.dtype).reshape(planned.shape)
+        )
     hint = source.kind.hint if isinstance(source, OtherFile) else None
     raise FileError(
         f"{source.label} is neither an array nor {size:,} raw bytes",

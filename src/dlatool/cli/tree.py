@@ -54,4 +54,9 @@ def run_tree(arguments: Sequence[str]) -> int:
             # click names only the first letter of a flag such as -Xcompiler.
             whole = next((each for each in arguments if each.startswith(short)), short)
             message = f"No such option '{whole}'."
-        raise UsageError(message, f"See `{path} --help`.") from error
+        hint = f"See `{path} --help`."
+        if "unexpected extra argument" in message and {"-i", "--input"} & set(arguments):
+            hint = (
+                "To give many files, name their folder, or put a pattern in quotes: -i 'val/*.jpg'."
+            )
+        raise UsageError(message, hint) from error

@@ -6,12 +6,13 @@ import functools
 import io
 import lzma
 import math
+import os
 import threading
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -24,6 +25,8 @@ from dlatool.units import format_bytes, format_shape
 MAX_ARRAY_BYTES = 256 << 30
 MAX_UNPACKED_BYTES = 64 << 30
 MAX_ARRAYS = 4096
+
+Header = tuple[tuple[int, ...], bool, np.dtype[np.generic]]  # shape, Fortran order, type
 
 _LONGEST_HEADER = 10_000
 _SAVE_AGAIN = "Save it again with numpy.save or numpy.savez."
@@ -57,9 +60,12 @@ def _reading(label: str) -> Iterator[None]:
 class HeldArray:
     """An array in memory, which reads as one in a file does."""
 
-    def __init__(self, array: Array, label: str) -> None:
+    is_sequential = is_raw = False
+
+    def __init__(self, array: Array, label: str, tensor_name: str = "") -> None:
+        self.tensor_name = tensor_name  # if its file states one
         _check_numbers(array.shape, array.dtype, label)
-        self.label, self.shape, self._array = label, array.shape, array
+        self.label, self.shape, self.dtype, self._array = label, array.shape, array.dtype, array
 
     def read(self, start: int, stop: int) -> Array:
         return self._array[start:stop]
@@ -74,14 +80,17 @@ class StoredArray:
     It is read and not mapped, since each mapped page would count as memory in use.
     """
 
-    def __init__(self, file: BinaryIO, size: int, label: str) -> None:
-        self.label = label
+    def __init__(self, file: BinaryIO, size: int, label: str, header: Header | None = None) -> None:
+        """With a `header`, the file has none of its own."""
+        self.label, self.is_raw = label, header is not None
+        # Going back in a member of an archive means unpacking it again from its start.
+        self.is_sequential = not isinstance(file, io.BufferedReader | io.BufferedRandom)
         self._file = file
         self.to_map: Callable[[], BinaryIO] = lambda: file
         self._seeking = threading.Lock()
         with _reading(label):
-            self.shape, self.is_fortran, self.dtype = _read_header(file)
-            self._start = file.tell()
+            self.shape, self.is_fortran, self.dtype = header or _read_header(file)
+            self._start = 0 if header else file.tell()
         _check_numbers(self.shape, self.dtype, label)
         self._check_size(size)
 
@@ -116,12 +125,35 @@ class StoredArray:
 
     def _read_at(self, first: int, count: int) -> Array:
         position = self._start + first * self.dtype.itemsize
+        if not self.is_sequential:
+            return self._read_unlocked(position, count)
         with self._seeking:
             # Seeking in an archive, even to the same place, can turn off its checksum.
             if self._file.tell() != position:
                 self._file.seek(position)
             data = self._file.read(count * self.dtype.itemsize)
         return np.frombuffer(data, self.dtype, count)
+
+    def _read_unlocked(self, position: int, count: int) -> Array:
+        """Any number of threads can do this at once."""
+        values = np.empty(count, self.dtype)
+        left = values.view(np.uint8).data
+        while left:
+            if not (got := os.preadv(self._file.fileno(), [left], position)):
+                raise EOFError("it has become shorter")
+            left, position = left[got:], position + got
+        return values
+
+
+OpenArray = StoredArray | HeldArray
+
+
+class Series(NamedTuple):
+    """Arrays whose samples follow one another. Each is open only while it is read."""
+
+    label: str
+    length: int
+    opened: Callable[[int], contextlib.AbstractContextManager[OpenArray]]
 
 
 def _check_numbers(shape: tuple[int, ...], dtype: np.dtype[np.generic], label: str) -> None:
@@ -139,7 +171,7 @@ def _check_numbers(shape: tuple[int, ...], dtype: np.dtype[np.generic], label: s
         raise FileError(f"{label} is empty: its shape is {format_shape(shape)}", _SAVE_AGAIN)
 
 
-def _read_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+def _read_header(file: BinaryIO) -> Header:
     major, _ = npy.read_magic(file)
     if major not in (1, 2, 3):
         raise ValueError(f"it has .npy version {major}")

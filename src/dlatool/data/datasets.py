@@ -1,31 +1,55 @@
-"""Any source as unquantised NCHW samples of a wanted shape."""
+"""Unquantised NCHW samples, by index."""
 
-from typing import Protocol
+import bisect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 
-from dlatool.data.array_files import HeldArray, StoredArray
-from dlatool.data.shapes import Preprocessing, Wanted, choose_reading
-from dlatool.data.sources import ImageFolder, OtherFile, Source
+import numpy as np
+
+from dlatool.data.array_files import OpenArray, Series
+from dlatool.data.folders import Listing
+from dlatool.data.shapes import Reading, ShapeError
+from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
+from dlatool.units import format_shape
+
+# From an array's shape and label.
+Chooser = Callable[[tuple[int, ...], str], Reading]
 
 
-class Dataset(Protocol):
+class Dataset(ABC):
     label: str
     count: int
     channels: int
-    paths: list[str]  # of each sample, if they are a folder of images
+    listing: Listing | None = None  # if it is many files
+    has_axes = False  # whether --layout means anything to it
+    is_raw = False  # whether --raw does
+    is_pictures = False  # and so slow enough for each to be worth a thread's while
+    is_sequential = False  # whether it must be read in order to be quick
 
+    @abstractmethod
     def read(self, start: int, stop: int) -> Array:
         """A range of samples. Several threads may call it at once."""
 
+    @property
+    def files(self) -> Sequence[str]:
+        """Of each sample, if each has its own."""
+        return self.listing.paths if self.listing and len(self.listing.paths) == self.count else ()
 
-class Arrays:
-    def __init__(self, array: StoredArray | HeldArray, wanted: Wanted, layout: str | None) -> None:
-        self.label = array.label
-        self.paths: list[str] = []
-        self.shape_given, self._array = array.shape, array
-        self._reading = choose_reading(array.shape, wanted, layout, array.label)
-        self.count, self.channels = self._reading.shape[:2]
-        self.as_nchw = self._reading.to_nchw
+
+class Arrays(Dataset):
+    has_axes = True
+
+    def __init__(self, array: OpenArray, reading: Reading) -> None:
+        self.label, self.shape_given, self.is_sequential = (
+            array.label,
+            array.shape,
+            array.is_sequential,
+        )
+        self._array, self._reading, self.is_raw = array, reading, array.is_raw
+        self.count, self.channels = reading.shape[:2]
+        self.as_nchw = reading.to_nchw
 
     def read(self, start: int, stop: int) -> Array:
         if self._reading.has_samples_axis:
@@ -33,11 +57,50 @@ class Arrays:
         return self.as_nchw(self._array.read_all())
 
 
-def open_dataset(source: Source, wanted: Wanted, preprocessing: Preprocessing) -> Dataset:
-    if not isinstance(source, ImageFolder | OtherFile):
-        return Arrays(source, wanted, preprocessing.layout)
-    from dlatool.data import images  # Pillow is slow to import
+class ArraySeries(Dataset):
+    has_axes = True
 
-    if isinstance(source, ImageFolder):
-        return images.Images(images.list_images(source.label), source.label, wanted, preprocessing)
-    return images.Images([source.read(images.MAX_FILE_BYTES)], source.label, wanted, preprocessing)
+    def __init__(self, series: Series, choose: Chooser, listing: Listing | None = None) -> None:
+        self.label, self.listing, self._series, self._choose = series.label, listing, series, choose
+        self._readings: dict[tuple[int, ...], Reading] = {}
+        with series.opened(0) as first:
+            self._first, self._dtype, self.is_raw = first.label, first.dtype, first.is_raw
+            count, self.channels = self._reading_of(first).shape[:2]
+        # Where the first has one sample, all must, which spares opening each an extra time.
+        counts = map(self._count_in, range(series.length)) if count > 1 else [1] * series.length
+        self._starts = [0, *itertools.accumulate(counts)]
+        self.count = self._starts[-1]
+
+    def read(self, start: int, stop: int) -> Array:
+        parts = []
+        while start < stop:
+            index = bisect.bisect(self._starts, start) - 1
+            first, end = self._starts[index : index + 2]
+            with self._series.opened(index) as array:
+                samples = Arrays(array, self._reading_of(array))
+                self._check_alike(array, samples, end - first)
+                parts.append(samples.read(start - first, min(stop, end) - first))
+            start = end
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _reading_of(self, array: OpenArray) -> Reading:
+        if array.shape not in self._readings:
+            self._readings[array.shape] = self._choose(array.shape, array.label)
+        return self._readings[array.shape]
+
+    def _count_in(self, index: int) -> int:
+        with self._series.opened(index) as array:
+            return self._reading_of(array).shape[0]
+
+    def _check_alike(self, array: OpenArray, samples: Arrays, count: int) -> None:
+        if (samples.count, samples.channels) != (count, self.channels):
+            raise ShapeError(
+                f"{array.label} is {format_shape(array.shape)}, unlike {self._first}",
+                "Save each with as many samples and channels as the first.",
+            )
+        # Integers are taken as quantised, and floats are not.
+        if array.dtype.name != self._dtype.name and {array.dtype.kind, self._dtype.kind} != {"f"}:
+            raise FileError(
+                f"{array.label} holds {array.dtype.name}, and {self._first} {self._dtype.name}",
+                "Save them all with one type.",
+            )

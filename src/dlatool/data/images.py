@@ -1,199 +1,157 @@
-"""Image files, or a folder of them, as float samples."""
+"""Image files of any still format that Pillow reads, with the values that they hold."""
 
 import contextlib
+import functools
 import io
 import os
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from dlatool import messages
-from dlatool.data.shapes import Preprocessing, ShapeError, Wanted
-from dlatool.errors import FileError, UsageError, reporting
-from dlatool.files.reading import read_bytes
+from dlatool.errors import FileError
 from dlatool.formats import detect
-from dlatool.tensors.placement import Array
 
 MAX_FILE_BYTES = 512 << 20
 MAX_PIXELS = 1 << 26
+DEEP_GREY_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 
-_FORMATS = ("PNG", "JPEG", "PPM")
-_EXTENSIONS = (".png", ".jpg", ".jpeg", ".pgm", ".ppm")
-_DEEP_GREY_MODES = ("I", "I;16", "I;16B", "F")
-_GREY_MODES = ("1", "L", "LA", *_DEEP_GREY_MODES)
-_ORIENTATION_TAG = 0x0112
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error)
+_GREY_MODES = ("1", "L", "LA", *DEEP_GREY_MODES)
+_COMMON = {detect.PNG: "PNG", detect.JPEG: "JPEG", detect.PNM: "PPM"}
+# Pillow only recognises these, or runs another program on them.
+_NOT_STILLS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF", "FLI")
+_BEYOND_PILLOW = (".heic", ".heif", ".avif", ".jxl", ".exr", ".hdr", ".dcm", ".svg")
+_CAMERAS_OWN = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
+_BITS_PER_SAMPLE = 258
+_PNM_MAXIMUM = rb"P[2356](?:\s+(?:#[^\n]*\n\s*)*(\d+)){3}"
+_TWELVE_BIT_JPEG = rb"(?s)\xff\xd8.*?\xff[\xc0-\xc3]\0.\x0c"
+_DAMAGE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    ArithmeticError,
+    struct.error,
+)
 
 
-class Images:
-    """`sources` are paths, or a lone image's bytes. `label` is what the user named."""
-
-    def __init__(
-        self, sources: Sequence[str | bytes], label: str, wanted: Wanted, options: Preprocessing
-    ) -> None:
-        self.label = label
-        self.count = len(sources)
-        self.paths = [source for source in sources if isinstance(source, str)]
-        self._sources = sources
-        self._wanted = wanted
-        self._options = options
-        self._said: set[str] = set()
-        self.channels = self._choose_channels()
-        self._mean = self._per_channel("--mean", options.mean or (0,))
-        self._std = self._per_channel("--std", options.std or (1,))
-        if options.bgr and self.channels == 1:
-            messages.warn(f"--bgr has no effect on {label}: '{wanted.name}' has one channel")
-
-    def read(self, start: int, stop: int) -> Array:
-        pixels = np.stack([self._pixels(source) for source in self._sources[start:stop]])
-        normalised: Array = (pixels.astype(np.float32) - self._mean) / self._std
-        return normalised.transpose(0, 3, 1, 2)
-
-    def _choose_channels(self) -> int:
-        accepted, options = self._wanted.channels, self._options
-        if accepted[0] not in (1, 3, 4):
-            raise FileError(
-                f"{self.label}: '{self._wanted.name}' has {accepted[0]} channels, unlike any image",
-                "Give it a .npy array.",
-            )
-        if len(accepted) == 1:
-            return accepted[0]
-        # A padded input hides its network's channel count, so go by what the user gave.
-        stated = max(len(options.mean), len(options.std))
-        if stated in (3, 4):
-            return stated
-        return 3 if options.bgr or any(map(self._has_colour, self._sources)) else 1
-
-    def _per_channel(self, flag: str, numbers: tuple[float, ...]) -> Array:
-        if len(numbers) not in (1, self.channels):
-            raise UsageError(
-                f"{flag} has {len(numbers)} values, "
-                f"but '{self._wanted.name}' takes {messages.counted(self.channels, 'channel')}",
-                "Give one value, or one for each channel.",
-            )
-        return np.array(numbers, np.float32)
-
-    def _has_colour(self, source: str | bytes) -> bool:
-        with self._opened(source) as (image, _):
-            return not _is_grey(image)
-
-    def _pixels(self, source: str | bytes) -> Array:
-        with self._opened(source) as (image, name):
-            if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
-                self._say_once(name, "turning it as its EXIF orientation says")
-                image = ImageOps.exif_transpose(image)
-            image = self._resized(self._with_channels(image, name), name)
-            pixels = np.asarray(image).reshape(image.height, image.width, -1)
-        if self._options.bgr and pixels.shape[2] > 1:
-            pixels = pixels[..., [2, 1, 0, 3][: self.channels]]
-        return np.broadcast_to(pixels, (*pixels.shape[:2], self.channels))
-
-    def _with_channels(self, image: Image.Image, name: str) -> Image.Image:
-        if self.channels > 1 and _is_grey(image):
-            self._say_once(name, "repeating its grey in each colour channel")
-        if self.channels == 1 and not _is_grey(image):
-            self._say_once(name, "converting it to grey")
-        if image.mode in _DEEP_GREY_MODES:
-            self._say_once(name, "its pixels have more than 8 bits, and keep their range")
-            return image.convert("F")
-        if image.has_transparency_data:
-            image = image.convert("RGBA")
-            if self.channels < 4:
-                self._say_once(name, "ignoring its transparency")
-        return image.convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])
-
-    def _resized(self, image: Image.Image, name: str) -> Image.Image:
-        height, width = self._wanted.shape[2:]
-        if image.size == (width, height):
-            return image
-        if not self._options.resize:
-            raise ShapeError(
-                f"{name} is {image.width} wide and {image.height} high, "
-                f"but '{self._wanted.name}' is {width} wide and {height} high",
-                "Add --resize to scale it.",
-            )
-        return image.resize((width, height), Image.Resampling.BILINEAR)
-
-    @contextlib.contextmanager
-    def _opened(self, source: str | bytes) -> Iterator[tuple[Image.Image, str]]:
-        name = source if isinstance(source, str) else self.label
-        too_large = FileError(
-            f"{name} has over {MAX_PIXELS:,} pixels, the limit", "Shrink it first."
-        )
-        # From a file, Pillow would allocate whatever length a damaged chunk declares.
-        data = io.BytesIO(
-            source if isinstance(source, bytes) else read_bytes(source, MAX_FILE_BYTES)
-        )
-        try:
-            with Image.open(data, formats=_FORMATS) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise too_large
-                yield image, name
-        except Image.DecompressionBombError as error:
-            raise too_large from error
-        except _DAMAGE as error:
-            reason = "" if isinstance(error, UnidentifiedImageError) else f": {error}"
-            raise FileError(f"{name} is truncated or damaged{reason}", "Save it again.") from error
-
-    def _say_once(self, name: str, what: str) -> None:
-        if what not in self._said:
-            self._said.add(what)
-            messages.note(
-                f"{name}: {what}" + (" (and so for any others)" if self.count > 1 else "")
-            )
+def is_image(path: str, kind: detect.Kind) -> bool:
+    """One that is meant as an image but is unreadable is raised: skipped, it would shift labels."""
+    extension = os.path.splitext(path)[1].lower()
+    formats = _formats_for(None)
+    is_meant = Image.registered_extensions().get(extension) in formats
+    is_meant = (
+        is_meant or kind == detect.OTHER_IMAGE or extension in (*_BEYOND_PILLOW, *_CAMERAS_OWN)
+    )
+    if kind == detect.TEXT and not is_meant:
+        return False
+    # Of a camera's raw file, Pillow would read the thumbnail.
+    if extension not in _CAMERAS_OWN and _opens(path, formats):
+        return True
+    if not is_meant:
+        return False
+    if kind in detect.IMAGES or extension in (*_BEYOND_PILLOW, *_CAMERAS_OWN):
+        raise _unreadable(path)
+    raise detect.wrong_kind(path, kind, "an image", "Replace or remove it.")
 
 
 def opens(data: bytes) -> bool:
+    return _opens(io.BytesIO(data), _formats_for(detect.identify(data)))
+
+
+@contextlib.contextmanager
+def opened(data: bytes, name: str) -> Iterator[Image.Image]:
+    """From bytes, since from a file Pillow would allocate whatever a damaged chunk declares."""
+    too_large = FileError(f"{name} has over {MAX_PIXELS:,} pixels, the limit", "Shrink it first.")
+    kind = detect.identify(data[:4096])
     try:
-        Image.open(io.BytesIO(data), formats=_FORMATS)
-    except (*_DAMAGE, Image.DecompressionBombError):
-        return False
-    return True
+        with Image.open(io.BytesIO(data), formats=_formats_for(kind)) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield _with_its_values(image, data, name)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        if re.match(_TWELVE_BIT_JPEG, data):
+            raise _too_deep(name, 12) from error
+        if kind == detect.OTHER_IMAGE:
+            raise _unreadable(name) from error
+        raise FileError(f"{name} is truncated or damaged", "Save it again.") from error
+    except _DAMAGE as error:
+        raise FileError(f"{name} is truncated or damaged: {error}", "Save it again.") from error
 
 
-def _is_grey(image: Image.Image) -> bool:
+def is_grey(image: Image.Image) -> bool:
     if image.mode != "P":
         return image.mode in _GREY_MODES
     palette = image.getpalette() or []
     return palette[0::3] == palette[1::3] == palette[2::3]
 
 
-def list_images(folder: str) -> list[str]:
-    """The images in a folder, in name order."""
-    with reporting("read", folder):
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    images: list[str] = []
-    skipped: list[str] = []
-    for name in names:
-        (images if _is_image(os.path.join(folder, name)) else skipped).append(name)
-    if not images:
-        raise FileError(
-            f"{folder} holds no PNG, JPEG, PGM or PPM image",
-            "Name the folder that has the images themselves; folders inside it are not searched.",
-        )
-    if skipped:
-        messages.note(f"{folder}: skipping what is not an image: {messages.quoted(skipped, 5)}")
-    if images != sorted(images, key=_by_number):
-        messages.warn(f"{folder} is read in name order, where 10 comes before 2")
-    return [os.path.join(folder, name) for name in images]
+def _with_its_values(image: Image.Image, data: bytes, name: str) -> Image.Image:
+    """Pillow cuts deep colour to 8 bits, and stretches some deep grey to 16."""
+    if image.format == "PPM" and (found := re.match(_PNM_MAXIMUM, data)) and int(found[1]) > 255:
+        if image.mode not in DEEP_GREY_MODES:
+            raise _too_deep(name, int(found[1]).bit_length())
+        values = np.rint(np.asarray(image, np.float64) * int(found[1]) / 65535)
+        return Image.fromarray(values.astype(np.int32))
+    bits = _bits_of(image, data)
+    is_stretched = image.format == "JPEG2000" and bits != 16
+    if bits > 8 and (image.mode not in DEEP_GREY_MODES or is_stretched):
+        raise _too_deep(name, bits)
+    return image
 
 
-def _is_image(path: str) -> bool:
-    if os.path.exists(path) and not os.path.isfile(path):
+def _bits_of(image: Image.Image, data: bytes) -> int:
+    """Of each sample, as the file's own header has it."""
+    match image.format:
+        case "PNG":
+            return data[24]
+        case "TIFF":
+            return int(np.max(image.getexif().get(_BITS_PER_SAMPLE, 1)))
+        case "SGI":
+            return 8 * data[3]
+        case "JPEG2000":
+            return (data[data.index(b"\xff\x4f\xff\x51") + 42] & 0x7F) + 1
+        case "AVIF":
+            flags = data[data.index(b"av1C") + 6]
+            return 12 if flags & 0x20 else 10 if flags & 0x40 else 8
+    return 8
+
+
+def _too_deep(name: str, bits: int) -> FileError:
+    return FileError(
+        f"{name} has {bits} bits in each sample, which cannot be read with their values kept",
+        "Save its pixels as a .npy array (cv2.imread with IMREAD_UNCHANGED keeps them), "
+        "or convert it to 8 bits.",
+    )
+
+
+def _unreadable(name: str) -> FileError:
+    return FileError(
+        f"{name} is damaged, or an image that Pillow cannot read", "Convert it to PNG."
+    )
+
+
+def _opens(source: str | io.BytesIO, formats: tuple[str, ...]) -> bool:
+    try:
+        Image.open(source, formats=formats).close()
+    except Image.DecompressionBombError:
+        return True
+    except (*_DAMAGE, MemoryError):
         return False
-    with reporting("read", path), open(path, "rb") as file:
-        kind = detect.identify(file.read(4096))
-    # Skipping a broken image would put every later sample against the wrong label.
-    meant_as_image = kind == detect.OTHER_IMAGE or path.lower().endswith(_EXTENSIONS)
-    if meant_as_image and kind not in detect.IMAGES:
-        raise detect.wrong_kind(
-            path, kind, "a PNG, JPEG, PGM or PPM image", "Replace or remove it."
-        )
-    return kind in detect.IMAGES
+    return True
 
 
-def _by_number(name: str) -> list[str]:
-    return [part.zfill(32) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+@functools.cache
+def _formats_for(kind: detect.Kind | None) -> tuple[str, ...]:
+    # Loading every reader takes 50 ms.
+    if kind in _COMMON:
+        return (_COMMON[kind],)
+    Image.init()
+    return tuple(each for each in Image.ID if each not in _NOT_STILLS)

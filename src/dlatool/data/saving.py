@@ -1,6 +1,7 @@
 """Writing arrays: one as .npy, several as .npz, or each into a folder."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -11,29 +12,33 @@ from typing import IO, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from dlatool.errors import UsageError, reporting
+from dlatool.errors import FileError, UsageError, reporting
+from dlatool.files import streams
 from dlatool.files.footprint import Footprint
 from dlatool.files.reading import scratch_file
 from dlatool.files.writing import make_folder, writing
 from dlatool.messages import quoted
 from dlatool.tensors.placement import Array
+from dlatool.units import format_bytes
+
+Shaped = tuple[tuple[int, ...], str]  # an array's shape and type
 
 _LONGEST_STEM = 120
 
 
 class Destination:
-    """Where -o sends the named arrays. `names` is None while they are not known."""
+    """Where a flag such as -o sends the named arrays. `names` is None while they are not known."""
 
     def __init__(self, path: str | None, names: Sequence[str] | None) -> None:
         self.paths: dict[str, str] = {}
-        self.footprint = Footprint()
+        self.footprint, self._is_archive = Footprint(), False
         if path is None or path == os.devnull:
             return
         self._path = path
         is_folder = path.endswith("/") or os.path.isdir(path)
         self._is_archive = not is_folder and path.lower().endswith(".npz")
         if is_folder:
-            self.paths = _paths_in_folder(path, names or ())
+            self.paths = paths_in_folder(path, names or ())
             self.footprint = folder_footprint(path, names or ())
             return
         if not self._is_archive and not path.lower().endswith(".npy"):
@@ -44,29 +49,103 @@ class Destination:
             )
         if not self._is_archive and names is not None and len(names) != 1:
             raise UsageError(
-                f"{path} can hold one array, and the outputs are {quoted(names)}",
+                f"{path} can hold one array, and there are {quoted(names)}",
                 "Write to a .npz file or to a folder instead.",
             )
         self.paths = dict.fromkeys(names or (), path)
         self.footprint = Footprint(writes=[path])
 
-    def save(self, arrays: Mapping[str, Array]) -> None:
-        if not self.paths:
-            return
-        if self._is_archive:
-            with writing(self._path) as file, zipfile.ZipFile(file, "w") as archive:
-                for name, array in arrays.items():
+    def open(self, shapes: Mapping[str, Shaped], drafts: contextlib.ExitStack) -> "ArrayWriter":
+        """The files appear if `drafts` closes without an error, after the writer's `finish`."""
+        if self.paths:
+            _make_folders(self.footprint.folders, drafts)
+            _check_room(
+                self._path,
+                sum(
+                    math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values()
+                ),
+            )
+        return ArrayWriter(self.paths, shapes, self._is_archive, drafts)
+
+
+class ArrayWriter:
+    """Takes each array a few rows at a time, so that none has to fit in memory."""
+
+    def __init__(
+        self,
+        paths: Mapping[str, str],
+        shapes: Mapping[str, Shaped],
+        is_archive: bool,
+        drafts: contextlib.ExitStack,
+    ) -> None:
+        self._paths, self._is_archive = paths, is_archive
+        self._files: dict[str, BinaryIO] = {}
+        for name, path in paths.items():
+            # An archive takes one array after another, and a pipe could not take back a part.
+            if streams.is_stream(path):
+                self._files[name] = drafts.enter_context(scratch_file())
+            elif is_archive:
+                self._files[name] = drafts.enter_context(
+                    scratch_file(os.path.dirname(os.path.realpath(path)))
+                )
+            else:
+                self._files[name] = drafts.enter_context(writing(path))
+            _write_header(self._files[name], *shapes[name])
+
+    def append(self, arrays: Mapping[str, Array]) -> None:
+        for name, file in self._files.items():
+            with reporting("write", self._paths[name]):
+                file.write(np.ascontiguousarray(arrays[name]).data.cast("B"))
+
+    def finish(self) -> None:
+        for name, file in self._files.items():
+            with reporting("write", self._paths[name]):
+                file.flush()
+        if self._is_archive and self._files:
+            (path,) = set(self._paths.values())
+            with writing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+                for name, spool in self._files.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        _write_array(member, array)
+                        _pour(spool, member)
             return
-        for folder in self.footprint.folders:
+        for name, path in self._paths.items():
+            if streams.is_stream(path):
+                with writing(path) as stream:
+                    _pour(self._files[name], stream)
+
+
+def _pour(spool: BinaryIO, target: IO[bytes]) -> None:
+    spool.seek(0)
+    shutil.copyfileobj(spool, target)
+    spool.truncate(0)
+
+
+def _make_folders(folders: Sequence[str], drafts: contextlib.ExitStack) -> None:
+    for folder in folders:
+        if not os.path.isdir(folder):
             make_folder(folder)
-        # No file is renamed into place until all are written.
-        with contextlib.ExitStack() as drafts:
-            for name, array in arrays.items():
-                draft = drafts.enter_context(writing(self.paths[name]))
-                _write_array(draft, array)
-                draft.flush()
+            drafts.callback(_remove_if_empty, folder)
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+
+
+def _check_room(path: str, needed: int) -> None:
+    """Better now than after an hour's run."""
+    if streams.is_stream(path):
+        return
+    with reporting("write", path):
+        free = shutil.disk_usage(
+            path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path))
+        ).free
+    if needed > free:
+        raise FileError(
+            f"cannot write {path}: it would take {format_bytes(needed)}, "
+            f"and {format_bytes(free)} are free",
+            "Write to another disk, or lower --limit. Checks need nothing saved.",
+        )
 
 
 class GrowingArrays:
@@ -91,7 +170,7 @@ class GrowingArrays:
             self._spool.flush()
 
     def save(self) -> None:
-        paths = _paths_in_folder(self._folder, self._starts)
+        paths = paths_in_folder(self._folder, self._starts)
         # From the last, so that the spool can give its space back as the files take theirs.
         for name, start in reversed(self._starts.items()):
             with writing(paths[name]) as file:
@@ -104,7 +183,7 @@ class GrowingArrays:
         self._spool: BinaryIO = self._stack.enter_context(scratch_file(self._folder))
         for name, array in arrays.items():
             self._starts[name] = self._spool.tell()
-            _write_header(self._spool, array, self._rows)
+            _write_header(self._spool, (self._rows, *array.shape[1:]), array.dtype.name)
             self._ends[name] = self._spool.tell()
             self._spool.seek(self._rows * array[0].nbytes, os.SEEK_CUR)
 
@@ -112,10 +191,10 @@ class GrowingArrays:
 def folder_footprint(folder: str | None, names: Iterable[str]) -> Footprint:
     if folder is None:
         return Footprint()
-    return Footprint(writes=list(_paths_in_folder(folder, names).values()), folders=[folder])
+    return Footprint(writes=list(paths_in_folder(folder, names).values()), folders=[folder])
 
 
-def _paths_in_folder(folder: str, names: Iterable[str]) -> dict[str, str]:
+def paths_in_folder(folder: str, names: Iterable[str]) -> dict[str, str]:
     """A safe and distinct file for each name, whatever characters it holds."""
     paths = {}
     taken = set()
@@ -130,13 +209,7 @@ def _paths_in_folder(folder: str, names: Iterable[str]) -> dict[str, str]:
     return paths
 
 
-def _write_array(file: IO[bytes], array: Array) -> None:
-    _write_header(file, array, len(array))
-    file.write(np.ascontiguousarray(array).data.cast("B"))
-
-
-def _write_header(file: IO[bytes], array: Array, rows: int) -> None:
-    shape = (rows, *array.shape[1:])
+def _write_header(file: IO[bytes], shape: tuple[int, ...], dtype: str) -> None:
     npy.write_array_header_1_0(
-        file, {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
+        file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
     )

@@ -32,16 +32,6 @@ class Wanted(NamedTuple):
     channels: tuple[int, ...]  # the counts that will do, its own first
 
 
-class Preprocessing(NamedTuple):
-    """How to make them so. `layout` is for arrays, and the rest for images."""
-
-    layout: str | None = None
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    bgr: bool = False
-    resize: bool = False
-
-
 @dataclass(frozen=True, slots=True)
 class Reading:
     axes: str  # a letter of "nchw" for each axis of the array
@@ -87,6 +77,28 @@ def choose_reading(
     return chosen
 
 
+def choose_frame_reading(
+    shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
+) -> Reading:
+    """For pictures of any size, in grey or colour."""
+    excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
+    # For a grey network, three planes are three frames.
+    skipped = ("", "c", "n", "nc", *excluded, *["chw"] * (wanted.channels == (1,)))
+    readings = [
+        _read_as(axes, shape) for axes in _READINGS.get(len(shape), ()) if axes not in skipped
+    ]
+    for reading in readings:
+        if reading.shape[1] in (1, 3, 4):
+            count, _, height, width = reading.shape
+            frames = messages.counted(count, "frame")
+            messages.note(f"reading {label} as {frames}, {width} wide and {height} high")
+            return reading
+    raise ShapeError(
+        f"{label} has the shape {format_shape(shape)}, which is not that of frames",
+        "Save them as NHWC or NCHW, with 1, 3 or 4 channels, and check --layout.",
+    )
+
+
 def _read_as(axes: str, shape: tuple[int, ...]) -> Reading:
     lengths = dict(zip(axes, shape, strict=True))
     return Reading(axes, tuple(lengths.get(axis, 1) for axis in "nchw"))
@@ -110,5 +122,5 @@ def _hint(shape: tuple[int, ...], wanted: Wanted) -> str:
             return "Its height and width seem to be swapped. Transpose it when saving."
     return (
         f"Save it as {format_shape(wanted.shape)}, or with more samples on the first axis. "
-        "It is never reshaped."
+        "It is never reshaped; uint8 frames can be scaled with --resize, --crop or --letterbox."
     )

@@ -1,21 +1,36 @@
 """The files that users give for tensors, opened and matched to those tensors by name."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
-from dlatool.data.array_files import MAX_ARRAY_BYTES, Archive, HeldArray, StoredArray
-from dlatool.errors import UsageError, reporting
+from dlatool.data.array_files import (
+    MAX_ARRAY_BYTES,
+    Archive,
+    HeldArray,
+    OpenArray,
+    Series,
+    StoredArray,
+)
+from dlatool.data.folders import is_pattern, kind_of_sample
+from dlatool.data.saving import paths_in_folder
+from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files.reading import check_size, open_input
 from dlatool.formats import detect
 from dlatool.messages import quoted
 from dlatool.tensors.names import NamedFile, find_name
 
+if TYPE_CHECKING:
+    from dlatool.data.other_tools import TensorJson
+
 
 @dataclass(frozen=True, slots=True)
-class ImageFolder:
+class Folder:
+    """Or a pattern. Its files are samples."""
+
     label: str
 
 
@@ -35,7 +50,29 @@ class OtherFile:
             return self.file.read()
 
 
-Source = StoredArray | HeldArray | ImageFolder | OtherFile
+Source = OpenArray | Series | Folder | OtherFile
+
+
+class _Keyed(Protocol):
+    """A file or a folder with an array for each of several tensors."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def open(self, name: str) -> Source: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _KeyedFolder:
+    paths: dict[str, str]
+    stack: contextlib.ExitStack
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.paths)
+
+    def open(self, name: str) -> Source:
+        return open_file(self.paths[name], self.stack)
 
 
 @dataclass(slots=True)
@@ -65,8 +102,8 @@ def match_sources(
         if name is not None and name not in names:
             matches.unknown_names.append(name)
             continue
-        opened = _open(path, stack)
-        if isinstance(opened, Archive):
+        opened = _open(path, names, flag, stack)
+        if not isinstance(opened, Source):
             keys = _archive_keys(opened, [name] if name else names)
             matches.whole_archives += [] if name else [path]
             # With NAME=, the user has picked one array, and the others are not theirs to use.
@@ -74,16 +111,16 @@ def match_sources(
             matches.extra_arrays[path] = [key for key in others if key not in keys.values()]
             for each, key in keys.items():
                 assign(each, opened.open(key))
-        elif name is None:
-            unnamed.append(opened)
-        else:
+        elif name := name or find_name(_name_in(opened), names):
             assign(name, opened)
+        else:
+            unnamed.append(opened)
     for source in unnamed:
         assign(_only_candidate(source, names, matches, flag), source)
     return matches
 
 
-def _archive_keys(archive: Archive, names: Sequence[str]) -> dict[str, str]:
+def _archive_keys(archive: _Keyed, names: Sequence[str]) -> dict[str, str]:
     """The key of the array for each tensor that the archive has one for."""
     if len(archive.names) == 1 and len(names) == 1:
         return {names[0]: archive.names[0]}
@@ -102,15 +139,66 @@ def _only_candidate(source: Source, names: Sequence[str], matches: Matches, flag
     return candidates[0]
 
 
-def _open(path: str, stack: contextlib.ExitStack) -> Source | Archive:
-    if os.path.isdir(path):
-        return ImageFolder(path)
+def open_file(path: str, stack: contextlib.ExitStack) -> OpenArray | OtherFile:
+    """One that is not keyed, or is not to be taken so."""
     file, size = stack.enter_context(open_input(path, MAX_ARRAY_BYTES))
     with reporting("read", path):
         kind = detect.identify(file.read(detect.HEAD_BYTES))
         file.seek(0)
     if kind == detect.NPY:
         return StoredArray(file, size, path)
-    if kind == detect.ZIP:
-        return Archive(file, path, stack)
-    return OtherFile(path, file, size, kind)
+    other = OtherFile(path, file, size, kind)
+    if kind == detect.TENSOR_PROTO:
+        from dlatool.data import other_tools
+
+        # Raw data can start as one does. A damaged one is refused with whatever else is no array.
+        with contextlib.suppress(*([] if path.endswith(".pb") else [FileError])):
+            return other_tools.read_tensor_proto(other.read(other_tools.MAX_FILE_BYTES), path)
+    return other
+
+
+def _open(
+    path: str, names: Sequence[str], flag: str, stack: contextlib.ExitStack
+) -> "Source | Archive | _KeyedFolder | TensorJson":
+    if os.path.isdir(path):
+        paths = _by_tensor(path, names, flag)
+        return _KeyedFolder(paths, stack) if paths else Folder(path)
+    if is_pattern(path):
+        return Folder(path)
+    opened = open_file(path, stack)
+    if isinstance(opened, OtherFile) and opened.kind == detect.ZIP:
+        return Archive(opened.file, path, stack)
+    if isinstance(opened, OtherFile) and opened.kind in (detect.TEXT, detect.UNKNOWN):
+        from dlatool.data import other_tools
+
+        if other_tools.is_tensor_json(opened.file.read(detect.HEAD_BYTES)):
+            return other_tools.TensorJson(opened.read(other_tools.MAX_FILE_BYTES), path)
+    return opened
+
+
+def _by_tensor(folder: str, names: Sequence[str], flag: str) -> dict[str, str]:
+    """Its files, if they are one for each tensor, as from `-o DIR/` or in ONNX's test data."""
+    with reporting("read", folder):
+        entries = {os.path.join(folder, each) for each in os.listdir(folder) if each[0] != "."}
+    role = "output" if flag == "--expect" else "input"
+    numbered = (os.path.join(folder, f"{role}_{at}.pb") for at in itertools.count())
+    if protos := list(itertools.takewhile(entries.__contains__, numbered)):
+        with contextlib.ExitStack() as stack:
+            stated = [_name_in(open_file(path, stack)) for path in protos]
+        if len(protos) == len(names) and not any(stated):
+            return dict(zip(names, protos, strict=True))
+        return {name or path: path for name, path in zip(stated, protos, strict=True)}
+    arrays = {path for path in entries if path.endswith(".npy")}
+    ours = {name: path for name, path in paths_in_folder(folder, names).items() if path in arrays}
+    # Outputs may have been saved among the images that are the inputs.
+    if not ours or (role == "input" and _has_images(entries - arrays)):
+        return {}
+    return ours | {os.path.basename(path): path for path in sorted(arrays - set(ours.values()))}
+
+
+def _name_in(source: Source) -> str:
+    return source.tensor_name if isinstance(source, HeldArray) else ""
+
+
+def _has_images(paths: set[str]) -> bool:
+    return any(kind_of_sample(path) == "images" for path in paths)

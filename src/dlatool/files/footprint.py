@@ -12,7 +12,7 @@ from dlatool.files.writing import check_writable, check_writable_folder
 
 
 class Footprint(NamedTuple):
-    reads: Sequence[str] = ()  # files, and folders of images
+    reads: Sequence[str] = ()  # files, and folders of samples
     writes: Sequence[str] = ()
     folders: Sequence[str] = ()  # made if they are missing, to hold some of `writes`
 
@@ -52,6 +52,13 @@ class Footprint(NamedTuple):
                         f"the output {output} is in the way of the folder {folder}",
                         "Give each a name of its own.",
                     )
+        made = {os.path.realpath(folder) for folder in self.folders if not os.path.isdir(folder)}
+        for source in self.reads if made else ():
+            if os.path.realpath(source) in made:
+                raise UsageError(
+                    f"the input {source} is a folder of outputs",
+                    "Choose another name for the output.",
+                )
         for source in self._files_read() if written else ():
             if output := written.get(_place_of(source)):
                 raise UsageError(
@@ -60,15 +67,15 @@ class Footprint(NamedTuple):
                 )
 
     def _files_read(self) -> Iterator[str]:
-        may_replace_an_image = any(map(os.path.exists, self.writes))
+        may_replace_a_file = any(map(os.path.exists, self.writes))
         for path in dict.fromkeys(self.reads):
             yield path
-            if may_replace_an_image and os.path.isdir(path):
+            if may_replace_a_file and os.path.isdir(path):
                 with reporting("read", path):
                     names = os.listdir(path)
                 # Arrays in a folder of images are not read, so outputs may lie among them.
-                images = (name for name in names if not name.endswith((".npy", ".npz")))
-                yield from (os.path.join(path, name) for name in images)
+                others = [name for name in names if not name.endswith((".npy", ".npz"))]
+                yield from (os.path.join(path, name) for name in others or names)
 
 
 def _place_of(path: str) -> object:

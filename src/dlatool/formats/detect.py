@@ -26,7 +26,9 @@ ONNX = Kind(
 )
 PICKLE = Kind("a Python pickle", "Nothing is ever unpickled. Save the array with numpy.save.")
 COMPRESSED = Kind("a compressed file", "Unpack it first.")
-OTHER_IMAGE = Kind("a BMP, GIF, TIFF or WebP image", "Convert it to PNG.")
+VIDEO = Kind("a video")
+TENSOR_PROTO = Kind("an ONNX tensor")
+OTHER_IMAGE = Kind("a BMP, GIF, TIFF, WebP, AVIF or HEIF image")
 BITCODE = Kind(
     "LLVM bitcode",
     "nvJitLink reads only NVIDIA's LTO-IR. Make PTX of it: llc -march=nvptx64 -mcpu=sm_87 FILE, "
@@ -48,7 +50,7 @@ SOURCE = Kind("CUDA source")
 TEXT = Kind("a text file")
 UNKNOWN = Kind("of no kind that dlatool knows")
 
-IMAGES = (PNG, JPEG, PNM)
+IMAGES = (PNG, JPEG, PNM, OTHER_IMAGE)
 # With the names that reports use.
 DEVICE_CODE = {
     CUBIN: "cubin",
@@ -83,6 +85,11 @@ _SIGNATURES = (
     (rb"\x80[\x02\x03](c[a-z_]{4}|[\]}]q)|\x80[\x04\x05]\x95.....\0\0\0", PICKLE),
     (rb"\x1f\x8b\x08|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh\d1AY&SY", COMPRESSED),
     (rb"BM....\0\0\0\0|GIF8[79]a.*\0|II\*\0|MM\0\*|RIFF....WEBP.*\0", OTHER_IMAGE),
+    (rb"\0...ftyp(avif|hei[cx]|mif1)", OTHER_IMAGE),
+    (rb"\0...(ftyp|moov)|\x1a\x45\xdf\xa3|RIFF....AVI LIST.*\0|FLV\x01|\0\0\x01\xba[!D]", VIDEO),
+    (rb"(G@\x11.{185})(G.{187}){2}|YUV4MPEG2 W\d+ H\d+ ", VIDEO),
+    # Its axes, its type, and then its name or its values.
+    (rb"(\x08[\x80-\xff]*[\x01-\x7f])+\x10[\x01-\x1f][\x22\x2a\x3a\x42\x4a\x52\x5a]", TENSOR_PROTO),
 )
 
 
@@ -125,6 +132,10 @@ def _is_ptx(head: bytes) -> bool:
 
 
 def wrong_kind(path: str, kind: Kind, wanted: str, hint: str | None = None) -> FileError:
+    if kind == VIDEO:
+        import shlex
+
+        hint = f"Make frames of it: mkdir frames && ffmpeg -i {shlex.quote(path)} frames/%06d.png"
     return FileError(
         f"{path} is {kind.description}, not {wanted}",
         kind.hint or hint or "Check the order of the arguments.",

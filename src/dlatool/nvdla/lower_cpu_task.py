@@ -1,4 +1,4 @@
-"""Lowering what NVIDIA's runtime does on the CPU: power and softmax."""
+"""Lowering what NVIDIA's runtime does on the CPU: power and softmax, and ONNC's log."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from dlatool.nvdla.builder import GraphBuilder, check_one_precision, refuse
 from dlatool.nvdla.cpu_records import CpuOperation
 from dlatool.nvdla.graph import Softmax
 from dlatool.nvdla.program import Operation
-from dlatool.nvdla.steps import Clamp, Combine, Function, RoundToHalf, Step, Value
+from dlatool.nvdla.steps import Clamp, Combine, Function, Logarithm, RoundToHalf, Step, Value
 
 _TO_HALF = RoundToHalf(ties_away=True)
 
@@ -19,7 +19,10 @@ def lower_cpu_operation(builder: GraphBuilder, operation: Operation, task: CpuOp
         return _softmax(builder, operation, task)
     if task.kind == "power":
         return _power(builder, operation, task)
-    raise refuse(f"the CPU operation '{task.kind}'")
+    # ONNC's tutorial adds this one to the runtime, for fp16 alone.
+    if task.kind == "log" and task.dtype == "float16":
+        return _on_every_element(builder, operation, task, [Logarithm()])
+    raise refuse(f"the CPU operation '{task.kind}' on {task.dtype}")
 
 
 def _softmax(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> Value:
@@ -50,6 +53,12 @@ def _power(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> V
         steps = [_with("multiply", task.input_scale), *steps, *_to_int8(task)]
     else:
         steps.append(_TO_HALF)
+    return _on_every_element(builder, operation, task, steps)
+
+
+def _on_every_element(
+    builder: GraphBuilder, operation: Operation, task: CpuOperation, steps: list[Step]
+) -> Value:
     size = np.dtype(task.dtype).itemsize
     source = builder.read(operation, task.source, task.dtype, task.input_atom_bytes // size)
     result = builder.in_float(source, steps, task.dtype)

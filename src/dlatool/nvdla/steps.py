@@ -91,7 +91,12 @@ class RoundToHalf:
     ties_away: bool = False
 
 
-Step = Combine | ShiftRight | Clamp | WhereNegative | Lookup | RoundToHalf
+@dataclass(frozen=True, slots=True)
+class Logarithm:
+    """The natural one, rounded to fp16. Unlike any other step, it leaves an infinity as it is."""
+
+
+Step = Combine | ShiftRight | Clamp | WhereNegative | Lookup | RoundToHalf | Logarithm
 
 
 def saturate(bits: int) -> Clamp:

@@ -47,7 +47,7 @@ class Job(Generic[_Result]):
     def __init__(self, work: Callable[[], _Result], worker: "Worker") -> None:
         self._work, self._worker = work, worker
         self._error: BaseException | None = None
-        self._has_ended = False
+        self.has_ended = False
         # A bare lock wakes its waiter sooner than an Event or a Future does.
         self._running = threading.Lock()
         self._running.acquire()
@@ -57,16 +57,16 @@ class Job(Generic[_Result]):
             self._value = self._work()
         except BaseException as error:
             self._error = error
-        self._has_ended = True
+        self.has_ended = True
         self._running.release()
 
     def wait_briefly(self, seconds: float = _SECONDS_BETWEEN_LOOKS) -> bool:
         """Whether it has ended. A missed deadline is raised."""
         # Judged by the time before the wait, so that work stopped by Ctrl-Z gets to finish.
         before = time.monotonic()
-        if self._has_ended or self._running.acquire(timeout=seconds):
+        if self.has_ended or self._running.acquire(timeout=seconds):
             return True
-        if (reason := self._worker.reason_to_give_up(before)) and not self._has_ended:
+        if (reason := self._worker.reason_to_give_up(before)) and not self.has_ended:
             raise reason
         return False
 
@@ -155,6 +155,9 @@ class Worker:
 
     def _await_release(self, release: Job[None], in_flight: BaseException | None) -> None:
         """A lost thread keeps its resources until the driver returns, since it may yet use them."""
+        # The collector of garbage can close a forgotten model on any thread.
+        if threading.current_thread() is self._thread:
+            return
         patience = (
             _SECONDS_TO_END_WHEN_INTERRUPTED
             if isinstance(in_flight, KeyboardInterrupt)

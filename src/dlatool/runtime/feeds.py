@@ -1,28 +1,24 @@
 """A data set for each input, quantised and packed into device buffers a few runs at a time."""
 
-import os
+import copy
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dlatool import messages
-from dlatool.data.datasets import Dataset, open_dataset
-from dlatool.data.shapes import Preprocessing, Wanted
+from dlatool.data.datasets import Dataset
+from dlatool.data.opening import NEVER_RAW, is_image, open_dataset
+from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.shapes import Wanted
 from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError, UnavailableError
 from dlatool.formats import detect
-from dlatool.process.threads import in_parallel
-from dlatool.tensors.conversion import InputConverter
-from dlatool.tensors.packing import pack
-from dlatool.tensors.placement import Buffers
+from dlatool.tensors.conversion import InputConverter, dequantised
+from dlatool.tensors.packing import pack, unpack
+from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DENSE, Tensor
-
-# About what a core's cache holds, since packing passes over its buffer once for each channel.
-_BYTES_PACKED_AT_ONCE = 1 << 20
-_PACKING_THREADS = min(8, len(os.sched_getaffinity(0)))
-# Their signatures are a few bytes long, so raw data can start with one by chance.
-_WEAK_SIGNATURES = (detect.JPEG, detect.PNM)
-_NEVER_RAW = (detect.EMPTY, detect.LFS_POINTER, detect.LOADABLE, detect.PNG)
 
 
 class RawBuffer(NamedTuple):
@@ -34,48 +30,59 @@ class RawBuffer(NamedTuple):
 
 class Feed:
     def __init__(self, tensor: Tensor, source: Dataset | RawBuffer, scale: float | None) -> None:
-        self.tensor, self.source = tensor, source
-        self._converter = None
-        if isinstance(source, RawBuffer):
-            self.count = tensor.batch
-            if tensor.layout != DENSE:
-                messages.note(
-                    f"{source.label} has the size of the device buffer; passing it as it is"
-                )
-            return
-        self.count = source.count
-        self._converter = InputConverter(tensor, scale, source.label)
-        if source.channels < tensor.shape[1]:
+        self.tensor, self.source, self.scale = tensor, source, scale
+        self.dataset = None if isinstance(source, RawBuffer) else source
+        self.count = self.dataset.count if self.dataset else tensor.batch
+        self._converter = InputConverter(tensor, scale, source.label) if self.dataset else None
+        if self.dataset and self.dataset.channels < tensor.shape[1]:
             messages.note(f"padding {source.label} with zeros to the 4 channels of '{tensor.name}'")
+        elif not self.dataset and tensor.layout != DENSE:
+            messages.note(f"{source.label} has the size of the device buffer; passing it as it is")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.count, *self.tensor.shape[1:]) if self._converter else self.tensor.shape
+        return (self.count, *self.tensor.shape[1:]) if self.dataset else self.tensor.shape
+
+    @property
+    def shape_as_read(self) -> tuple[int, ...]:
+        """Without a channel that is only padding."""
+        return (self.count, self.dataset.channels, *self.shape[2:]) if self.dataset else self.shape
 
     @property
     def clipped_share(self) -> float:
         return self._converter.clipped_share if self._converter else 0.0
 
     @property
-    def image_paths(self) -> list[str]:
-        return [] if isinstance(self.source, RawBuffer) else self.source.paths
+    def files(self) -> Sequence[str]:
+        return self.dataset.files if self.dataset else ()
 
-    def fill(self, buffers: Buffers, first_run: int) -> None:
-        """Pack the samples of as many runs as `buffers` has rows. Its padding must be zero."""
+    def with_source(self, source: Dataset | RawBuffer) -> "Feed":
+        """For other samples of the same count and kind."""
+        other = copy.copy(self)
+        other.source, other._converter = source, copy.copy(self._converter)
+        return other
+
+    def read(self, runs: range) -> Array:
+        """Their samples, or a raw buffer's bytes."""
         if isinstance(self.source, RawBuffer):
-            buffers[...] = self.source.data
-            return
-        converter, batch = self._converter, self.tensor.batch
-        assert converter is not None
-        start = first_run * batch
-        samples = self.source.read(start, min(self.count, start + len(buffers) * batch))
-        step = max(1, _BYTES_PACKED_AT_ONCE // self.tensor.size_bytes)
+            return self.source.data
+        batch = self.tensor.batch
+        return self.source.read(runs.start * batch, min(self.count, runs.stop * batch))
 
-        def pack_from(run: int) -> None:
-            converted = converter.convert(samples[run * batch : (run + step) * batch])
-            pack(self.tensor, converted, buffers[run : run + step])
+    def fill(self, buffers: Buffers, samples: Array) -> None:
+        """With what `read` gave. The buffers' padding must be zero."""
+        if self._converter:
+            pack(self.tensor, self._converter.convert(samples), buffers)
+        else:
+            buffers[...] = samples
 
-        in_parallel(pack_from, range(0, len(buffers), step), _PACKING_THREADS)
+    def in_real_values(self, samples: Array) -> Array:
+        """What `read` gave, as float32."""
+        if not self.dataset:
+            samples = unpack(self.tensor, samples)[: self.count]
+        with np.errstate(over="ignore"):
+            values = samples.astype(np.float32, copy=False)
+        return values if samples.dtype.kind == "f" else dequantised(values, self.scale)
 
     def report(self) -> None:
         if self._converter:
@@ -83,12 +90,14 @@ class Feed:
 
 
 def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Dataset | RawBuffer:
-    if isinstance(source, OtherFile) and _is_raw(source, tensor):
-        return RawBuffer(
-            source.label, np.frombuffer(source.read(tensor.size_bytes), np.uint8)[np.newaxis]
-        )
-    if isinstance(source, OtherFile) and source.kind not in detect.IMAGES:
-        raise _unusable(source, tensor)
+    if isinstance(source, OtherFile) and not (preprocessing.raw and tensor.placement):
+        could_be_buffer = source.size == tensor.size_bytes and source.kind not in NEVER_RAW
+        if not is_image(source, is_in_doubt=could_be_buffer):
+            if could_be_buffer:
+                data = np.frombuffer(source.read(tensor.size_bytes), np.uint8)
+                return RawBuffer(source.label, data[np.newaxis])
+            if source.kind == detect.UNKNOWN:
+                raise _unusable(source, tensor)
     if tensor.placement is None:
         raise UnavailableError(
             f"dlatool does not know the layout of '{tensor.name}'",
@@ -99,22 +108,12 @@ def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Da
     return open_dataset(source, Wanted(tensor.name, tensor.shape, channels), preprocessing)
 
 
-def _is_raw(source: OtherFile, tensor: Tensor) -> bool:
-    if source.size != tensor.size_bytes or source.kind in _NEVER_RAW:
-        return False
-    if source.kind in _WEAK_SIGNATURES:
-        from dlatool.data import images
-
-        return not images.opens(source.read(tensor.size_bytes))
-    return True
-
-
 def _unusable(source: OtherFile, tensor: Tensor) -> FileError:
-    if source.kind != detect.UNKNOWN:
-        hint = "Give a .npy or .npz array, or a PNG, JPEG, PGM or PPM image."
-        return detect.wrong_kind(source.label, source.kind, "an array or an image", hint)
+    by_width = {4: "float32", 2: "float16", 1: "int8"}
+    dtype = by_width.get(source.size // math.prod(tensor.shape), "float32")
     return FileError(
         f"{source.label} is not an array or an image, and as raw data for '{tensor.name}' "
         f"it must be {tensor.size_bytes:,} bytes, not {source.size:,}",
-        "Raw data includes the device's padding. Save a .npy array to have it packed for you.",
+        "That size includes the device's padding. "
+        f"For numbers with none, name their type: --raw {dtype}.",
     )

@@ -1,8 +1,7 @@
 """Stages on one queue, over buffers that the runner owns, on a thread of its own."""
 
 import contextlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -27,7 +26,11 @@ ANY_TIME: Turn = contextlib.nullcontext()
 class Batch(NamedTuple):
     runs: int
     buffers: Sequence[Buffers]  # for each port, a row of bytes for each run
+    first_run: int = 0  # among all of its workload
     layers: dict[str, Array] | None = None
+    samples: Sequence[
+        Sequence[Array]
+    ] = ()  # as they were read, in pieces that have one for each input
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +40,7 @@ class _Slot:
 
 
 class Runner:
-    """Any thread may call `map`. The other methods are for jobs on its `worker`."""
+    """Any thread may call `submit`. The other methods are for jobs on its `worker`."""
 
     def __init__(self, blueprints: Sequence[Blueprint], worker: Worker, turn: Turn) -> None:
         self.worker, self._turn, self._timeout = worker, turn, blueprints[0].timeout
@@ -52,28 +55,20 @@ class Runner:
             tuple(slot.tensor for slot in self._outputs),
         )
         self.runs = self._room = 0
+        self.working_on = range(0)  # the runs that it last began
+        self._sharers = 1
         self._limit = setup_limit(self._timeout, "waiting")
         self._in_use: list[object] = []  # host memory that the queue may still touch
         self._uploaded: Sequence[Buffers] | None = None
         worker.before_release = self._wait
 
-    def map(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Each batch is handed over while the last still runs, and must not change until done."""
-        running: deque[Job[Batch]] = deque()
-        upcoming = iter(batches)
-        while True:
-            try:
-                batch = next(upcoming, None)
-            except Exception:
-                # A batch that cannot be made does not cost the one before it its result.
-                yield from (job.result() for job in running)
-                raise
-            if batch is None:
-                break
-            running.append(self.worker.submit(partial(self._run, batch)))
-            if len(running) > 1:
-                yield running.popleft().result()
-        yield from (job.result() for job in running)
+    def submit(self, batch: Batch) -> Job[Batch]:
+        """The batch must not change until the job is done. It may be more than `capacity`."""
+        return self.worker.submit(partial(self._run, batch))
+
+    def share(self, sharers: int) -> None:
+        """That many runners keep work queued on its device, so its own may have to wait."""
+        self._sharers, self.runs = sharers, 0
 
     def resize(self, runs: int) -> None:
         """Set how many runs the other methods do."""
@@ -86,7 +81,7 @@ class Runner:
         seconds = [limit.seconds for limit in limits if limit.seconds is not None]
         copied = runs * sum(slot.tensor.size_bytes for slot in (*self._inputs, *self._outputs))
         total = sum(seconds) + copied / _SLOWEST_BYTES_PER_SECOND
-        self._limit = Limit(total if seconds else None, limits[0].error)
+        self._limit = Limit(total * self._sharers if seconds else None, limits[0].error)
 
     def prepare(self, activity: str, work: Callable[[], _Result]) -> _Result:
         """For work that takes resources, and may take longer than a run."""
@@ -138,6 +133,7 @@ class Runner:
         layers: dict[str, Array] = {}
 
         def enqueue_all() -> None:
+            self.working_on = range(batch.first_run, batch.first_run + batch.runs)
             self.upload(batch.buffers)
             self.enqueue()
             self.download(outputs)
@@ -151,7 +147,14 @@ class Runner:
 
     def _run(self, batch: Batch) -> Batch:
         outputs = [np.empty((batch.runs, each.size_bytes), np.uint8) for each in self.ports.outputs]
-        return Batch(batch.runs, outputs, self.run_into(batch, outputs))
+        for start in range(0, batch.runs, self.capacity):
+            part = slice(start, min(batch.runs, start + self.capacity))
+            inputs = [each[part] for each in batch.buffers]
+            layers = self.run_into(
+                Batch(part.stop - start, inputs, batch.first_run + start),
+                [each[part] for each in outputs],
+            )
+        return batch._replace(buffers=outputs, layers=layers)
 
     def _perform(self, steps: Sequence[Callable[[], object]]) -> None:
         try:

@@ -1,50 +1,70 @@
 """Passing any number of samples through a runner, and gathering what comes out."""
 
-import math
-import os
+import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from dlatool import messages
-from dlatool.errors import FileError, UnavailableError
+from dlatool.data.datasets import Dataset
+from dlatool.errors import FileError
+from dlatool.process.threads import READING_THREADS, ahead
+from dlatool.runtime.crew import Crew
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import Batch, Runner
+from dlatool.runtime.runner import Batch
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DENSE, Tensor
-from dlatool.units import format_bytes
+
+# About what a core's cache holds, since packing passes over its buffer once for each channel.
+_BYTES_PACKED_AT_ONCE = 1 << 20
+_BYTES_WORTH_A_THREAD = 1 << 18
+
+# Each input's samples if they are to be kept, and the batch if this was its last piece.
+_Piece = tuple[list[Array], Batch | None]
 
 
 class Workload:
     """The samples of every input, and the arrays that their outputs will make."""
 
     def __init__(
-        self, feeds: Sequence[Feed], outputs: Sequence[Tensor], scales: Mapping[str, float]
+        self,
+        feeds: Sequence[Feed],
+        outputs: Sequence[Tensor],
+        scales: Mapping[str, float],
+        limit: int | None = None,
     ) -> None:
         self.feeds, self.outputs, self.scales = feeds, outputs, scales
         self.batch = feeds[0].tensor.batch if feeds else outputs[0].batch if outputs else 1
-        self.samples = feeds[0].count if feeds else self.batch
+        self.available = feeds[0].count if feeds else self.batch
+        self.samples = min(self.available, limit or self.available)
         self.runs = -(-self.samples // self.batch)
         for feed in feeds[1:]:
-            if feed.count * self.batch != self.samples * feed.tensor.batch:
+            if feed.count * self.batch != self.available * feed.tensor.batch:
                 raise FileError(
-                    f"{feeds[0].source.label} has {messages.counted(self.samples, 'sample')}, "
+                    f"{feeds[0].source.label} has {messages.counted(self.available, 'sample')}, "
                     f"but {feed.source.label} has {feed.count:,}",
                     "Give every input the same number of batches.",
                 )
+        for feed in feeds:
+            feed.count = -(-self.samples * feed.tensor.batch // self.batch)
 
     @property
-    def image_paths(self) -> list[str]:
-        """Of each sample, if an input is a folder."""
-        return next((feed.image_paths for feed in self.feeds if feed.image_paths), [])
+    def named(self) -> Dataset | None:
+        """The first input whose samples are files."""
+        return next((feed.dataset for feed in self.feeds if feed.files), None)
+
+    @property
+    def files(self) -> Sequence[str]:
+        return self.named.files[: self.samples] if self.named else ()
 
     def samples_in(self, runs: range) -> str:
         """In words, counting from 0 as reports do."""
         first, last = runs.start * self.batch, min(runs.stop * self.batch, self.samples) - 1
-        paths = self.image_paths
+        paths = self.files
         ends = (f"{at} ({paths[at]})" if paths else str(at) for at in dict.fromkeys((first, last)))
         return f"sample{'s' * (first < last)} {' to '.join(ends)} of {self.samples:,}"
 
@@ -61,79 +81,106 @@ class Workload:
     def scale_of(self, output: Tensor) -> float | None:
         return self.scales.get(output.name) if output.placement else None
 
-    def check_memory(self) -> None:
-        results = map(self._result_of, self.outputs)
-        needed = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in results)
-        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if needed > installed:
-            raise UnavailableError(
-                f"the outputs of {self.samples:,} samples take {format_bytes(needed)}, "
-                f"and this machine has {format_bytes(installed)} of memory",
-                "Split the samples over several runs.",
-            )
-
-    def batches(self, capacity: int) -> Iterator[Batch]:
-        """Two sets of buffers take turns, so each batch is valid until the next but one."""
-        if short := self.samples % self.batch:
-            messages.note(f"the last batch has {short} of {self.batch} samples; padding it")
-        starts = range(0, self.runs, capacity)
-        rows = min(capacity, self.runs)
-        stagings = [
-            [np.zeros((rows, feed.tensor.size_bytes), np.uint8) for feed in self.feeds]
-            for _ in starts[:2]
-        ]
-        for index, start in enumerate(starts):
-            runs = min(capacity, self.runs - start)
-            buffers = [buffer[:runs] for buffer in stagings[index % 2]]
-            for feed, buffer in zip(self.feeds, buffers, strict=True):
-                feed.fill(buffer, start)
-            yield Batch(runs, buffers)
-        for feed in self.feeds:
-            feed.report()
-
-    def empty_results(self) -> dict[str, Array]:
-        return {each.name: np.empty(*self._result_of(each)) for each in self.outputs}
-
-    def unpack_into(self, results: Mapping[str, Array], batch: Batch, first_run: int) -> None:
-        for tensor, buffers in zip(self.outputs, batch.buffers, strict=True):
-            if tensor.placement is None:
-                as_bytes: Buffers = results[tensor.name].reshape(self.runs, -1).view(np.uint8)
-                as_bytes[first_run : first_run + batch.runs] = buffers
-            else:
-                samples = unpack(tensor, buffers)
-                rows = results[tensor.name][first_run * tensor.batch :][: len(samples)]
-                rows[...] = dequantised(samples[: len(rows)], self.scale_of(tensor))
-
-    def _result_of(self, output: Tensor) -> tuple[tuple[int, ...], str]:
+    def result_of(self, output: Tensor) -> tuple[tuple[int, ...], str]:
+        """The shape and type of its array."""
         shape, dtype = self.stored_as(output)
         return shape, dtype if self.scale_of(output) is None else "float32"
 
+    def batches(
+        self, size: int, most_held: int, keeps_samples: bool = False
+    ) -> Generator[Batch, None, None]:
+        """Of `size` runs. Their buffers take turns, and `most_held` stay valid at once."""
+        if short := self.samples % self.batch:
+            messages.note(f"the last batch has {short} of {self.batch} samples; padding it")
+        size, run_bytes = min(size, self.runs), sum(feed.tensor.size_bytes for feed in self.feeds)
+        is_slow = any(feed.dataset and feed.dataset.is_pictures for feed in self.feeds)
+        step = 1 if is_slow else max(1, min(size, _BYTES_PACKED_AT_ONCE // max(1, run_bytes)))
+        is_worth_threads = self.runs > step and (
+            is_slow or step * run_bytes >= _BYTES_WORTH_A_THREAD
+        )
+        threads = READING_THREADS if is_worth_threads else 0
+        turns = most_held + 2 + 2 * threads * step // size
+        tasks = self._filling_tasks(size, step, turns, keeps_samples)
+        samples = []
+        with contextlib.closing(ahead(tasks, threads)) as pieces:
+            for piece, completed in pieces:
+                samples += [piece] if keeps_samples else []
+                if completed:
+                    yield completed._replace(samples=samples)
+                    samples = []
+        for feed in self.feeds:
+            feed.report()
 
-def stream(
-    runner: Runner,
-    workloads: Iterable[Workload],
-    after_batch: Callable[[Batch, int], None] | None = None,
-) -> Iterator[dict[str, Array]]:
-    """Each workload's outputs, as NCHW. `after_batch` is also told how many runs are done."""
+    def unpacked(self, batch: Batch) -> dict[str, Array]:
+        """Its rows of each output. They may be views of its buffers."""
+        arrays = {}
+        for tensor, buffers in zip(self.outputs, batch.buffers, strict=True):
+            shape, dtype = self.stored_as(tensor)
+            if tensor.placement is None:
+                arrays[tensor.name] = buffers.view(dtype).reshape(
+                    shape if tensor.layout else buffers.shape
+                )
+            else:
+                rows = unpack(tensor, buffers)[: shape[0] - batch.first_run * tensor.batch]
+                arrays[tensor.name] = dequantised(rows, self.scale_of(tensor))
+        return arrays
+
+    def _filling_tasks(
+        self, size: int, step: int, turns: int, keeps_samples: bool
+    ) -> Iterator[Callable[[], _Piece]]:
+        stagings: deque[list[Buffers]] = deque()
+        for start in range(0, self.runs, size):
+            if len(stagings) < turns:
+                stagings.append(
+                    [np.zeros((size, feed.tensor.size_bytes), np.uint8) for feed in self.feeds]
+                )
+            else:
+                stagings.rotate(-1)
+            runs = min(size, self.runs - start)
+            batch = Batch(runs, [buffer[:runs] for buffer in stagings[-1]], start)
+            for first in range(start, start + runs, step):
+                piece = range(first, min(first + step, start + runs))
+                # Those that must be read in order are read here, and the rest by the task.
+                read = {
+                    feed: feed.read(piece)
+                    for feed in self.feeds
+                    if feed.dataset and feed.dataset.is_sequential
+                }
+                yield partial(self._fill, batch, piece, read, keeps_samples)
+
+    def _fill(
+        self, batch: Batch, runs: range, read: dict[Feed, Array], keeps_samples: bool
+    ) -> _Piece:
+        rows, kept = slice(runs.start - batch.first_run, runs.stop - batch.first_run), []
+        for feed, buffers in zip(self.feeds, batch.buffers, strict=True):
+            samples = read[feed] if feed in read else feed.read(runs)
+            feed.fill(buffers[rows], samples)
+            kept += [feed.in_real_values(samples)] if keeps_samples else []
+        return kept, batch if rows.stop == batch.runs else None
+
+
+def stream(crew: Crew, workloads: Iterable[Workload]) -> Iterator[dict[str, Array]]:
+    """Each workload's outputs, whole."""
     started: deque[tuple[Workload, dict[str, Array]]] = deque()
+    most_held = max(2, crew.most_runners)
 
     def batches() -> Iterator[Batch]:
         for workload in workloads:
-            for index, batch in enumerate(workload.batches(runner.capacity)):
-                if not index:
-                    started.append((workload, workload.empty_results()))
+            for batch in workload.batches(crew.batch_runs, most_held):
+                if not batch.first_run:
+                    results = {
+                        each.name: np.empty(*workload.result_of(each)) for each in workload.outputs
+                    }
+                    started.append((workload, results))
                 yield batch
 
-    done = 0
-    for batch in runner.map(batches()):
+    for batch in crew.map(batches(), most_held):
         workload, results = started[0]
-        workload.unpack_into(results, batch, done)
-        done += batch.runs
-        if after_batch:
-            after_batch(batch, done)
-        if done == workload.runs:
+        for tensor, rows in zip(workload.outputs, workload.unpacked(batch).values(), strict=True):
+            first = batch.first_run * (tensor.batch if tensor.placement else 1)
+            results[tensor.name][first : first + len(rows)] = rows
+        if batch.first_run + batch.runs == workload.runs:
             started.popleft()
-            done = 0
             yield results
 
 

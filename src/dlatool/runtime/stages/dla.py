@@ -28,6 +28,7 @@ _SHORTEST_CUT_NAME = 77  # 80 bytes, less most of a character
 class DlaBlueprint(Blueprint):
     # Our reader has not met a loadable that TensorRT made, so cuDLA has the last word.
     is_provisional = True
+    idles_between_runs = True
 
     def __init__(self, model: Model, target: Target) -> None:
         super().__init__(model.path, model.data, target)
@@ -62,9 +63,8 @@ class DlaStage(Stage):
         cudla, timeout = Cudla(), target.timeout or DEFAULT_TIMEOUT_SECONDS
         _check_core(target.core, cudla.core_count())
         self._queue, self._stream = queue, queue.stream
-        # Its task may have to wait for those of the core's other handles.
         self._limit = driver_limit(
-            timeout * target.sharers + _GRACE_SECONDS,
+            timeout + _GRACE_SECONDS,
             f"DLA core {target.core} ran the task, given {timeout:g} s",
         )
         # Memory is freed only once the core that it was registered with is gone.

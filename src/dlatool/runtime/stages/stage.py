@@ -23,7 +23,6 @@ class Target:
     nvdla_config: str | None = None
     every_layer: bool = False
     allocator: str | None = None
-    sharers: int = 1  # runners that will keep work queued there at once
 
 
 class LayerTime(NamedTuple):
@@ -91,6 +90,7 @@ class Blueprint(ABC):
     """A stage that has not touched its device yet."""
 
     emulated = False
+    idles_between_runs = False  # unless a second runner has queued the next
     is_provisional = False  # whether the device may give other ports than `ports` does
 
     def __init__(self, path: str, data: bytes, target: Target) -> None:

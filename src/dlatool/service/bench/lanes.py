@@ -69,6 +69,7 @@ class _Timer:
     def warm(self) -> float:
         """Give it its inputs, and return the milliseconds of its first run."""
         runner = self.runner
+        runner.share(self.timing.in_flight)
         runner.resize(self._load.runs)
         if self.timing.include_transfers:
             runner.prepare("allocating", self._stage_transfers)

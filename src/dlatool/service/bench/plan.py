@@ -81,7 +81,7 @@ def plan_bench(
     request: BenchRequest, rehearsal: Rehearsal | None = None
 ) -> tuple[Plan[Load], Baseline | None, Sysroot]:
     request.gates.check()
-    blueprint = choose_blueprint(request.subject, request.timing.in_flight, bool(rehearsal))
+    blueprint = choose_blueprint(request.subject, bool(rehearsal))
     request.footprint(blueprint).check(rehearsal.folders if rehearsal else ())
     baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None
     plan = Plan(blueprint, request.reads, partial(_load_for, request, blueprint, baseline))
@@ -126,7 +126,7 @@ def _fill_from(workload: Workload, buffers: list[Buffers]) -> None:
     """Too few samples are repeated."""
     for feed, buffer in zip(workload.feeds, buffers, strict=True):
         given = min(len(buffer), workload.runs)
-        feed.fill(buffer[:given], 0)
+        feed.fill(buffer[:given], feed.read(range(given)))
         feed.report()
         for run in range(given, len(buffer)):
             buffer[run] = buffer[run % given]

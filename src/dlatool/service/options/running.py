@@ -12,6 +12,7 @@ NVDLA_CONFIGS = (
     "nv_medium_512",
     "nv_medium_1024_full",
 )
+_RAW_TYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
 BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
 
 CALIB = Option("--calib", FILE, "Take int8 scales from this calibration cache.")
@@ -30,11 +31,11 @@ NVDLA_CONFIG = Option(
 SYSROOT = Option(
     "--sysroot", values.FOLDER, "Read the board's files under DIR, such as a mounted host."
 )
-CORE = Option("--core", values.CORE, "The DLA core. [default: 0]")
+CORE = Option("--core", values.CORE_OR_ALL, "The DLA core, or all at once. [default: 0]")
 INPUT = Option(
     "-i --input",
     values.NAMED_FILE,
-    "A .npy, .npz, image, folder of images or raw buffer. Repeat it for several inputs.",
+    "An array, image, raw buffer, folder or quoted pattern. Repeat it for several inputs.",
     many=True,
 )
 MEMORY = Option("--memory", None, "Measure the GPU's copies, allocations and launches instead.")
@@ -50,10 +51,40 @@ CONVERSION = (
     Option("--mean", values.MEANS, "Subtract this from images' pixels."),
     Option("--std", values.DIVISORS, "Then divide the pixels by this."),
     Option("--bgr", None, "Order colours blue, green, red. --mean and --std follow that order."),
-    Option("--resize", None, "Scale images to the input's size (bilinear)."),
+    Option("--resize", None, "Stretch images to the input's size."),
+    Option(
+        "--crop",
+        values.CROP,
+        "Scale the shorter side to the input's size over SHARE, and keep the centre: 0.875.",
+    ),
+    Option(
+        "--letterbox",
+        count(0, 255, "VALUE"),
+        "Scale images to fit, and pad them with this pixel value: 114.",
+    ),
+    Option(
+        "--interpolation",
+        choice("bilinear", "bicubic", "nearest", "opencv")._replace(placeholder="NAME"),
+        "Pillow's bilinear, bicubic or nearest, or opencv for INTER_LINEAR. [default: bilinear]",
+    ),
+    Option(
+        "--preset",
+        choice("imagenet", "yolo"),
+        "torchvision's or Ultralytics' preprocessing. Other flags override its parts.",
+    ),
+    Option(
+        "--raw",
+        choice(*_RAW_TYPES)._replace(placeholder="DTYPE"),
+        "The type of files that hold bare numbers with no padding, as trtexec's do: float32.",
+    ),
+    Option(
+        "--order",
+        choice("name", "natural"),
+        "Of a folder's files; natural puts 2 before 10. [default: name]",
+    ),
 )
 
-INPUTS = (INPUT, *CONVERSION)
+INPUTS = (INPUT, *CONVERSION, Option("--limit", count(1), "Use only the first N samples."))
 
 BACKEND = (
     Option(
@@ -123,15 +154,28 @@ TOLERANCES = (
 RUN = (
     *INPUTS,
     Option("-o --output", values.path("PATH"), "Save the outputs to OUT.npy, OUT.npz or DIR/."),
+    Option(
+        "--save-inputs", FILE, "Save what the model was given, as float32 NCHW, to a .npy or .npz."
+    ),
+    Option("--predictions", FILE, "Save each sample's file, label, prediction and score, as CSV."),
     Option("--top", count(1, placeholder="K"), "Show each sample's K best classes."),
     Option("--dump-layers", values.FOLDER, "Save every layer's output as .npy (emulators only)."),
     Option(
         "--expect", values.NAMED_FILE, "Exit 1 unless an output matches this reference.", many=True
     ),
     *TOLERANCES,
-    Option("--labels", values.NAMED_FILE, "Each sample's class, to show top-1 and top-5 accuracy."),
+    Option(
+        "--labels",
+        values.NAMED_FILE,
+        "Each sample's class, to show accuracy: a file, `folders` for each image's own subfolder, "
+        "or a folder of masks.",
+    ),
+    Option("--classes", FILE, "The classes' names, one on each line, or a synset file."),
     Option(
         "--min-accuracy", values.ACCURACY, "Exit 1 if top-1 accuracy is below this: 0.75 or 75%."
+    ),
+    Option(
+        "--min-miou", values.ACCURACY, "Exit 1 if the mean IoU against the masks is below this."
     ),
     *BACKEND,
     CORE,
@@ -144,7 +188,7 @@ BENCH = (
         "--duration", values.DURATION, "Measure this long, and at least 10 times. [default: 3s]"
     ),
     Option("--iterations", count(1), "Measure exactly this many times."),
-    Option("--core", values.CORE_OR_ALL, "The DLA core, or all at once. [default: 0]"),
+    CORE,
     Option("--in-flight", count(1, 16), "Runs kept queued on each core. [default: 1]"),
     Option(
         "--rate",

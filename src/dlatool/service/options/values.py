@@ -95,6 +95,12 @@ def _accuracy(text: str) -> float:
     return share
 
 
+def _crop(text: str) -> float:
+    if not 0 < (share := units.parse_share(text)) <= 1:
+        raise UsageError("it is the share of the shorter side that is kept, such as 0.875")
+    return share
+
+
 def _share(text: str) -> float:
     if (share := _regression(text)) > 1:
         raise UsageError("no share is above 100%")
@@ -201,5 +207,5 @@ REGRESSION = Value("SHARE", _regression)
 ARGUMENT = Value("SPEC", _argument)
 EXTENT = Value("X[,Y,Z]", _extent)
 SHARD = Value("I/N", _shard)
-CORE = count(0, 1023)
+CROP = Value("SHARE", _crop)
 CORE_OR_ALL = Value("N|all", lambda text: text if text == ALL_CORES else _whole(text, 0, 1023))

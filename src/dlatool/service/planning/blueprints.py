@@ -31,7 +31,7 @@ _IDLE = {
 }
 
 
-def choose_blueprint(subject: Subject, sharers: int = 1, for_any_board: bool = False) -> Blueprint:
+def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint:
     """With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC."""
     data = read_bytes(subject.model, MAX_FILE_BYTES)
     if detect.identify(data, subject.model) in detect.DEVICE_CODE:
@@ -47,7 +47,7 @@ def choose_blueprint(subject: Subject, sharers: int = 1, for_any_board: bool = F
     if where.core == ALL_CORES and backend != "dla":
         subject.warn_of(["core"], "an emulator has one core")
     core, every_layer = 0 if where.core == ALL_CORES else where.core, "dump_layers" in subject.given
-    settled = {"backend": backend, "core": core, "every_layer": every_layer, "sharers": sharers}
+    settled = {"backend": backend, "core": core, "every_layer": every_layer}
     return blueprint_of(model, record(Target, asdict(where), **settled))
 
 
@@ -70,7 +70,7 @@ def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
     where, launch = subject.where, subject.launch
     is_code = f"{subject.model} is device code"
     subject.refuse([option.name for option in INPUTS], f"{is_code}, which takes --arg")
-    subject.refuse(["nvdla_config", "dump_layers", "layers", "samples"], is_code)
+    subject.refuse(["nvdla_config", "dump_layers", "layers", "samples", "save_inputs"], is_code)
     on_the_gpu = f"{is_code}, which runs on the GPU"
     subject.refuse(["core"] if where.core else [], on_the_gpu)
     subject.refuse(["backend"] if where.backend in ("cpu", "dla") else [], on_the_gpu)

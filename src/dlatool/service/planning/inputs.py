@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from dlatool import messages
-from dlatool.data.datasets import Arrays
-from dlatool.data.shapes import Preprocessing
+from dlatool.data.opening import holds_images
 from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
-from dlatool.runtime.feeds import Feed, RawBuffer, open_for
+from dlatool.runtime.feeds import Feed, open_for
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload
 from dlatool.service.planning.subject import InputOptions, Subject
@@ -31,8 +30,7 @@ def open_workload(
     matches = match_sources(options.input, [each.name for each in ports.inputs], "--input", stack)
     _check_complete(matches, ports.inputs)
     workload = workload_of(matches.sources, ports, options, scales)
-    if not any(isinstance(feed.source, Arrays) for feed in workload.feeds):
-        subject.warn_of(["layout"], "no input is an array")
+    _warn_of_idle_options(subject, workload)
     return workload
 
 
@@ -40,17 +38,43 @@ def workload_of(
     sources: Mapping[str, Source], ports: Ports, options: InputOptions, scales: Mapping[str, float]
 ) -> Workload:
     wanted = options.preprocessing
-    feeds = [
-        Feed(each, open_for(each, sources[each.name], wanted), scales.get(each.name))
-        for each in ports.inputs
-    ]
-    has_images = not all(isinstance(feed.source, Arrays | RawBuffer) for feed in feeds)
-    if wanted != Preprocessing(wanted.layout) and not has_images:
+    # Beside an image, an array is a mask or the like, and is used as it is.
+    beside_images = (
+        wanted.picture_flags and len(sources) > 1 and any(map(holds_images, sources.values()))
+    )
+    feeds = []
+    for tensor in ports.inputs:
+        source = sources[tensor.name]
+        applying = wanted.for_arrays() if beside_images and not holds_images(source) else wanted
+        feeds.append(Feed(tensor, open_for(tensor, source, applying), scales.get(tensor.name)))
+    if wanted.picture_flags and not any(
+        feed.dataset and feed.dataset.is_pictures for feed in feeds
+    ):
         raise UsageError(
-            "--mean, --std, --bgr and --resize apply to images, and no input is an image",
-            "Remove them: arrays are used as they are.",
+            f"options such as {wanted.picture_flags[0]} apply to images and uint8 frames, "
+            "and no input is either",
+            f"Remove {', '.join(wanted.picture_flags)}: other arrays are used as they are.",
         )
-    return Workload(feeds, ports.outputs, scales)
+    return Workload(feeds, ports.outputs, scales, options.limit)
+
+
+def _warn_of_idle_options(subject: Subject, workload: Workload) -> None:
+    options = subject.inputs.preprocessing
+    datasets = [feed.dataset for feed in workload.feeds if feed.dataset]
+    if not any(each.has_axes for each in datasets):
+        subject.warn_of(["layout"], "no input is an array")
+    if not options.settled().may_scale:
+        subject.warn_of(
+            ["interpolation"], "nothing is scaled without --resize, --crop or --letterbox"
+        )
+    if options.crop is not None or options.letterbox is not None:
+        subject.warn_of(["resize"], "--crop and --letterbox scale by themselves")
+    # These serve references too.
+    if "expect" not in subject.given:
+        if not any(each.listing for each in datasets):
+            subject.warn_of(["order"], "no input is a folder or a pattern")
+        if not any(each.is_raw for each in datasets):
+            subject.warn_of(["raw"], "no input is a file of bare numbers")
 
 
 def _check_complete(matches: Matches, tensors: Sequence[Tensor]) -> None:

@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from dlatool.data.folders import is_pattern
 from dlatool.errors import DlatoolError, reporting
 from dlatool.files.streams import is_stream
+from dlatool.runtime.crew import Crew
 from dlatool.runtime.runner import ANY_TIME, Runner, Turn, open_runner
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.tensors.names import NamedFile
@@ -34,7 +36,7 @@ class Plan(Generic[_Fit]):
         self._ports: Ports | None = None
         self._misfit: DlatoolError | None = None
         for named in reads:
-            if not any(map(os.path.exists, named.paths)):
+            if not any(os.path.exists(path) or is_pattern(path) for path in named.paths):
                 with reporting("read", named.paths[-1]):
                     os.stat(named.paths[-1])
         # A pipe can be read just once, so it waits for the last word.
@@ -62,6 +64,18 @@ class Plan(Generic[_Fit]):
                 raise self._misfit from None
             raise
         return runner, self._for(runner.ports)
+
+    def open_crew(
+        self, stack: contextlib.ExitStack, on_every_core: bool, turn_on: Callable[[Blueprint], Turn]
+    ) -> tuple[Crew, _Fit]:
+        """`turn_on` is asked once for each runner."""
+        cores = self.blueprint.on_every_core() if on_every_core else [self.blueprint]
+        first, fitted = self.open(stack, turn_on(cores[0]))
+
+        def open_more(core: Blueprint) -> Runner:
+            return stack.enter_context(open_runner([core], turn_on(core)))
+
+        return Crew(first, cores, open_more), fitted
 
     def _for(self, ports: Ports) -> _Fit:
         if ports != self._ports:

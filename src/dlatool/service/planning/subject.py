@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dlatool import messages
-from dlatool.data.shapes import Preprocessing
+from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import UsageError, about
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BACKEND_NAMES
@@ -22,7 +22,7 @@ class BackendOptions:
     backend: str | None = None
     # For a loadable with no `backend` of its own. A kernel is not held to it.
     default_backend: str = "auto"
-    core: int | str = 0  # or ALL_CORES, for a benchmark
+    core: int | str = 0  # or ALL_CORES
     device: int = 0
     timeout: float | None = None
     nvdla_config: str | None = None
@@ -35,6 +35,7 @@ class InputOptions:
     calib: str | None = None
     scale: tuple[GivenScale, ...] = ()
     preprocessing: Preprocessing = Preprocessing()
+    limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,8 @@
 
 from rich.console import RenderableType
 
-from dlatool.checks.compare import Comparison
+from dlatool.checks.accuracy import Accuracy
+from dlatool.checks.comparison import Comparison
 from dlatool.messages import counted
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.run.report import RunReport
@@ -10,6 +11,8 @@ from dlatool.service.run.summaries import OutputSummary
 from dlatool.units import format_shape, format_share
 
 _MOST_SAMPLES_SHOWN = 20
+_MOST_SEGMENTS_SHOWN = 40
+_WORST_SHOWN = 5
 
 
 def render(report: RunReport) -> str:
@@ -27,13 +30,16 @@ def render(report: RunReport) -> str:
     for output in report.outputs:
         parts += _top_classes(output)
     parts += [_comparisons(report.comparisons or []), _worst_samples(report)]
+    if report.accuracy:
+        parts += [_worst_classes(report.accuracy), _mistakes(report.accuracy)]
     return to_text([*parts, _verdict(report)])
 
 
 def _headline(report: RunReport) -> str:
     if kernel := report.kernel:
         return f"Ran {kernel.demangled} on {kernel.device}."
-    place = f"the {report.backend} emulator" if report.emulated else f"DLA core {report.core}"
+    cores = f"DLA core{'s' * (len(report.cores) > 1)} {' and '.join(map(str, report.cores))}"
+    place = f"the {report.backend} emulator" if report.emulated else cores
     return f"Ran {counted(report.samples, 'sample')} on {place}."
 
 
@@ -82,16 +88,68 @@ def _worst_samples(report: RunReport) -> RenderableType | None:
     return table(["Worst samples of", ">Sample", "File", ">Max error", ">Cosine"], rows)
 
 
+def _worst_classes(accuracy: Accuracy) -> RenderableType | None:
+    """A segmenter has few, and all are shown."""
+    has_masks = accuracy.miou is not None
+    ranked = sorted(accuracy.classes, key=lambda each: (each.iou if has_masks else each.top1) or 0)
+    shown = (
+        ranked[:_MOST_SEGMENTS_SHOWN]
+        if has_masks
+        else [each for each in ranked if each.top1 != 1][:_WORST_SHOWN]
+    )
+    return table(
+        [
+            "Class" if has_masks else "Worst classes",
+            ">Pixels" if has_masks else ">Samples",
+            ">IoU",
+            ">Right",
+            "Most often taken for",
+        ],
+        (
+            [
+                each.name or str(each.index),
+                number(each.samples),
+                *(None if share is None else f"{share:.1%}" for share in (each.iou, each.top1)),
+                f"{each.confused_with_name or each.confused_with} ({each.confusions:,})"
+                if each.confusions
+                else None,
+            ]
+            for each in shown
+        ),
+    )
+
+
+def _mistakes(accuracy: Accuracy) -> RenderableType | None:
+    has_masks = accuracy.miou is not None
+    return table(
+        ["Worst samples", "Label", "Taken for", ">Pixels right" if has_masks else ">Score"],
+        (
+            [
+                each.file or str(each.index),
+                each.label,
+                each.prediction,
+                f"{each.score:.1%}" if has_masks else number(each.score, 3),
+            ]
+            for each in accuracy.worst_samples[:_WORST_SHOWN]
+        ),
+    )
+
+
 def _verdict(report: RunReport) -> RenderableType | None:
     if report.passed is None:
         return None
     lines: list[tuple[str, Cell]] = []
     held = [f"'{each.name}' to {each.limits()}" for each in report.comparisons or () if each.passed]
     if accuracy := report.accuracy:
-        found = f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}"
+        if accuracy.miou is None:
+            found = f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}"
+        else:
+            images = counted(accuracy.samples, "image")
+            found = f"mIoU {accuracy.miou:.2%}, pixels {accuracy.top1:.2%}, over {images}"
         lines.append(("Accuracy", found))
-        if accuracy.passed and accuracy.min_accuracy is not None:
-            held.append(f"top-1 accuracy to {accuracy.min_accuracy:.2%}")
+        held += [
+            f"{name} to {least:.2%}" for name, value, least in accuracy.gates() if value >= least
+        ]
     lines += [("" if at else "Held", line) for at, line in enumerate(held)]
     lines += [
         ("" if at else "FAILED", text(line, "red")) for at, line in enumerate(report.failures())
@@ -121,12 +179,11 @@ def _top_classes(output: OutputSummary) -> list[RenderableType | None]:
         return []
     rows = []
     for sample, ranking in enumerate(output.top[:_MOST_SAMPLES_SHOWN]):
-        pairs = zip(ranking.classes, ranking.scores, strict=True)
-        rows.append(
-            [str(sample), ", ".join(f"{best} ({number(score, 3)})" for best, score in pairs)]
-        )
+        listed = zip(ranking.names or ranking.classes, ranking.classes, ranking.scores, strict=True)
+        best = ", ".join(f"{name or index} ({number(score, 3)})" for name, index, score in listed)
+        rows.append([str(sample), ranking.file, best])
     hidden = len(output.top) - len(rows)
     return [
-        table([">Sample", f"Best classes of {output.name} (score)"], rows),
+        table([">Sample", "File", f"Best classes of {output.name} (score)"], rows),
         text(f"{counted(hidden, 'more sample')} in --format json.", "dim") if hidden else None,
     ]

@@ -4,10 +4,11 @@ import io
 import math
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
@@ -21,6 +22,8 @@ _PIPE_WIDTH = 10_000
 # Rich takes half a millisecond to lay out a row.
 _MOST_ROWS_FOR_RICH = 300
 _WIDEST_PADDING = 48
+_GAP = 2
+_SHORT_NAME = 10
 
 
 class _Page(io.StringIO):
@@ -63,22 +66,88 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableT
     if not listed:
         return None
     shown = [at for at in range(len(headers)) if any(row[at] is not None for row in listed)]
-    if len(listed) > _MOST_ROWS_FOR_RICH:
-        return _long_table(
-            [headers[at] for at in shown], [[row[at] for at in shown] for row in listed]
+    kept = [headers[at] for at in shown], [[text(row[at]) for at in shown] for row in listed]
+    return _long_table(*kept) if len(listed) > _MOST_ROWS_FOR_RICH else _Table(*kept)
+
+
+class _Table:
+    """No name is broken across lines to keep a row on one. It gets a line of its own instead."""
+
+    def __init__(self, headers: Sequence[str], rows: Sequence[Sequence[Text]]) -> None:
+        self._headers, self._rows = headers, rows
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        least = {
+            at: self._width(at, by_words=not header.startswith(">"))
+            for at, header in enumerate(self._headers)
+        }
+        lifted = []
+        while sum(least.values()) + _GAP * (len(least) - 1) > options.max_width:
+            widest = max(least, key=least.__getitem__)
+            if (
+                self._headers[widest].startswith(">")
+                or len(least) == 1
+                or least[widest] <= _SHORT_NAME
+            ):
+                break
+            lifted.append(widest)
+            del least[widest]
+        if lifted:
+            yield from self._stacked(sorted(lifted), list(least))
+        else:
+            yield self._side_by_side(least, options.max_width)
+
+    def _width(self, column: int, by_words: bool = False) -> int:
+        cells = [
+            self._headers[column].removeprefix(">"),
+            *(row[column].plain for row in self._rows),
+        ]
+        return max(
+            cell_len(part)
+            for cell in cells
+            for part in (cell.split() or [""] if by_words else [cell])
         )
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for at in shown:
-        is_figure = headers[at].startswith(">")
-        result.add_column(
-            text(headers[at].removeprefix(">")),
-            justify="right" if is_figure else "left",
-            overflow="fold",
-            no_wrap=is_figure,
-        )
-    for row in listed:
-        result.add_row(*(text(row[at]) for at in shown))
-    return result
+
+    def _side_by_side(self, least: dict[int, int], room: int) -> Table:
+        """What is left over goes to the narrowest columns first, and the rest wrap at spaces."""
+        widths, spare = dict(least), room - sum(least.values()) - _GAP * (len(least) - 1)
+        for at in sorted(least, key=self._width):
+            widths[at] += (extra := max(0, min(spare, self._width(at) - least[at])))
+            spare -= extra
+        result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for at, header in enumerate(self._headers):
+            is_figure = header.startswith(">")
+            result.add_column(
+                text(header.removeprefix(">")),
+                justify="right" if is_figure else "left",
+                overflow="fold",
+                no_wrap=is_figure,
+                width=widths[at] if spare >= 0 else None,
+            )
+        for row in self._rows:
+            result.add_row(*row)
+        return result
+
+    def _stacked(self, lifted: list[int], kept: list[int]) -> Iterator[Text]:
+        widths = {at: self._width(at) for at in kept}
+
+        def line(cells: Sequence[Text]) -> Text:
+            padded = [cells[at].copy() for at in kept]
+            for at, cell in zip(kept, padded, strict=True):
+                cell.align("right" if self._headers[at].startswith(">") else "left", widths[at])
+            return (
+                Text(" " * _GAP) + Text(" " * _GAP).join(padded)
+                if 0 in lifted
+                else Text(" " * _GAP).join(padded)
+            )
+
+        if 0 in lifted:
+            yield text(self._headers[0], "bold")
+        yield line([text(header.removeprefix(">"), "bold") for header in self._headers])
+        for row in self._rows:
+            yield from row[:1] if 0 in lifted else ()
+            yield line(row)
+            yield from (Text(f"  {self._headers[at]}: ") + row[at] for at in lifted if at)
 
 
 def _long_table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Segments:

@@ -1,17 +1,18 @@
 """A request to run, and all that can be done with it before a device is touched."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from dlatool import messages
 from dlatool.checks.checker import Checker
-from dlatool.checks.compare import Comparison
-from dlatool.checks.limits import Stored
+from dlatool.checks.comparison import Comparison
 from dlatool.checks.options import CheckOptions, Tolerances
-from dlatool.checks.references import Planned
+from dlatool.checks.references import Planned, Stored
 from dlatool.data.saving import Destination, folder_footprint
+from dlatool.errors import UsageError
 from dlatool.files.footprint import Footprint
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
@@ -31,21 +32,24 @@ class RunRequest:
     subject: Subject
     checks: CheckOptions
     output: str | None = None
-    top: int | None = None
+    save_inputs: str | None = None
     dump_layers: str | None = None
 
     @property
     def reads(self) -> list[NamedFile]:
-        return [*self.subject.reads, *self.checks.expect, *filter(None, [self.checks.labels])]
+        return [*self.subject.reads, *self.checks.reads]
 
     def footprint(
         self, blueprint: Blueprint | None = None, ports: Ports | None = None
     ) -> Footprint:
         """The files that go into a folder are known only from the model."""
-        outputs = [tensor.name for tensor in ports.outputs] if ports else None
+        inputs, outputs = (
+            ([tensor.name for tensor in side] for side in ports) if ports else (None, None)
+        )
         reads = paths_of(self.reads) + (blueprint.headers if blueprint else [])
-        return Footprint(reads).joined(
+        return Footprint(reads, list(filter(None, [self.checks.predictions]))).joined(
             Destination(self.output, outputs).footprint,
+            Destination(self.save_inputs, inputs).footprint,
             folder_footprint(self.dump_layers, blueprint.layer_names if blueprint else []),
         )
 
@@ -63,6 +67,7 @@ class RunFiles:
     planned: dict[str, Planned]
     checker: Checker
     destination: Destination
+    inputs_destination: Destination
 
 
 def plan_run(
@@ -80,8 +85,11 @@ def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
     with contextlib.ExitStack() as stack:
         files = plan_run(request, stack, rehearsal).without_device()
         run_bytes = sum(feed.tensor.size_bytes for feed in files.workload.feeds)
-        for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes)):
+        for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes), 1):
             pass
+        if segmentation := files.checker.segmentation:
+            for index in range(files.workload.samples):
+                segmentation.masks.read(index)
     for doubt in files.checker.doubts:
         messages.warn(doubt)
     return files.checker.misfits
@@ -98,11 +106,27 @@ def _open_files(
     planned = {}
     for tensor in ports.outputs:
         shape, dtype = workload.stored_as(tensor)
-        planned[tensor.name] = Planned(shape, Stored(dtype, workload.scale_of(tensor)), tensor)
-    checker = Checker(request.checks, planned, workload.image_paths, stack)
-    if blueprint.is_provisional:
-        # Its outputs' names were not known when the rest was checked.
-        request.footprint(blueprint, ports).check(made)
-    workload.check_memory()
+        available = workload.available if shape[0] == workload.samples else shape[0]
+        planned[tensor.name] = Planned(
+            shape, Stored(dtype, workload.scale_of(tensor)), tensor, available
+        )
+    preprocessing = request.subject.inputs.preprocessing
+    checker = Checker(request.checks, planned, workload.named, preprocessing, stack)
+    # Neither the files in folders nor, on a DLA, the outputs' names were known before.
+    listings = (feed.dataset.listing for feed in workload.feeds if feed.dataset)
+    listed = [*(path for each in listings if each for path in each.paths), *checker.paths]
+    footprint = request.footprint(blueprint, ports)
+    footprint.joined(Footprint(listed if any(map(os.path.exists, footprint.writes)) else ())).check(
+        made
+    )
     warn_of_raw_outputs(ports.outputs)
-    return RunFiles(workload, planned, checker, Destination(request.output, list(planned)))
+    if request.save_inputs and (
+        unknown := [each.name for each in ports.inputs if not each.placement]
+    ):
+        raise UsageError(
+            f"--save-inputs cannot unpack '{unknown[0]}', whose layout is unknown", "Remove it."
+        )
+    inputs_destination = Destination(request.save_inputs, [each.name for each in ports.inputs])
+    return RunFiles(
+        workload, planned, checker, Destination(request.output, list(planned)), inputs_destination
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dlatool.checks.accuracy import Accuracy
-from dlatool.checks.compare import Comparison
+from dlatool.checks.comparison import Comparison
 from dlatool.reports import optional
 from dlatool.runtime.stages.stage import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
@@ -26,6 +26,7 @@ class RunReport:
     backend: str
     emulated: bool
     core: int | None
+    cores: list[int]  # of the DLA
     samples: int
     inputs: list[InputSummary]
     outputs: list[OutputSummary]
@@ -43,9 +44,4 @@ class RunReport:
             if not each.passed
             for line in each.explanation()
         ]
-        if self.accuracy and not self.accuracy.passed:
-            lines.append(
-                f"top-1 accuracy is {self.accuracy.top1:.2%}, below "
-                f"{self.accuracy.min_accuracy:.2%}"
-            )
-        return lines
+        return lines + (self.accuracy.failures() if self.accuracy else [])

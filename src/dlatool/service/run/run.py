@@ -3,82 +3,166 @@
 import contextlib
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from dlatool import messages
-from dlatool.checks.compare import Output
+from dlatool.checks.checker import Verdict
 from dlatool.data.saving import GrowingArrays
 from dlatool.errors import DeviceError
+from dlatool.files.writing import write_bytes
 from dlatool.process.locks import device_lock
 from dlatool.reports import Progress, no_progress
+from dlatool.runtime.crew import Crew
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import Batch, Runner
-from dlatool.runtime.workloads import Workload, stream
-from dlatool.service.run.plan import RunRequest, plan_run
+from dlatool.runtime.runner import ANY_TIME, Batch, Turn
+from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.workloads import Workload
+from dlatool.service.options.values import ALL_CORES
+from dlatool.service.run.plan import RunFiles, RunRequest, plan_run
 from dlatool.service.run.report import InputSummary, RunReport
-from dlatool.service.run.summaries import summarise_outputs
-from dlatool.tensors.placement import Array
+from dlatool.service.run.summaries import Summariser
 from dlatool.units import format_share
 
 _NOTABLY_CLIPPED = 0.01
 
 
 def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
-    with contextlib.ExitStack() as open_files:
+    with contextlib.ExitStack() as open_files, contextlib.ExitStack() as drafts:
         plan = plan_run(request, open_files)
         blueprint, target = plan.blueprint, plan.blueprint.target
         with contextlib.ExitStack() as device:
-            device.enter_context(device_lock(blueprint.lock_name, exclusive=False))
-            runner, files = plan.open(device)
-            workload, layers = files.workload, None
-            if request.dump_layers:
-                layers = GrowingArrays(request.dump_layers, workload.runs, open_files)
-            arrays = _outputs_of(runner, workload, layers, progress)
+
+            def hold(core: Blueprint) -> Turn:
+                device.enter_context(device_lock(core.lock_name, exclusive=False))
+                return ANY_TIME
+
+            crew, files = plan.open_crew(device, request.subject.where.core == ALL_CORES, hold)
+            workload, results = files.workload, _Results(request, blueprint, files, drafts)
+            _pass_through(crew, workload, results, progress)
+            verdict = files.checker.judge(
+                workload.files, _input_hints(workload.feeds) + results.doubts
+            )
+            verdict = _with_trials(verdict, crew, files)
         # Only now, since releasing a device can still bring a fault to light.
-        files.destination.save(arrays)
-        if layers:
-            layers.save()
-    doubts = blueprint.doubts_about(arrays)
-    outputs = [Output(name, arrays[name], each.stored) for name, each in files.planned.items()]
-    verdict = files.checker.judge(outputs, _input_hints(workload.feeds) + doubts)
-    for doubt in (*doubts, *verdict.doubts):
+        results.save()
+    doubts = results.doubts + verdict.doubts
+    for doubt in doubts:
         messages.warn(doubt)
+    cores = [each.target.core for each in crew.cores] if target.backend == "dla" else []
     return RunReport(
         model=request.subject.model,
         sha256=hashlib.sha256(blueprint.data).hexdigest(),
         backend=target.backend,
         emulated=blueprint.emulated,
-        core=target.core if target.backend == "dla" else None,
+        core=cores[0] if len(cores) == 1 else None,
+        cores=cores,
         samples=workload.samples,
         inputs=[_summarise_input(feed, workload.scales) for feed in workload.feeds],
-        outputs=summarise_outputs(outputs, files.destination.paths, request.top),
-        warnings=doubts + verdict.doubts,
-        kernel=runner.stages[0].launch,
+        outputs=[
+            each.summary(files.destination.paths.get(name))
+            for name, each in results.summarisers.items()
+        ],
+        warnings=doubts,
+        kernel=crew.first.stages[0].launch,
         passed=verdict.passed,
         comparisons=verdict.comparisons,
         accuracy=verdict.accuracy,
     )
 
 
-def _outputs_of(
-    runner: Runner, workload: Workload, layers: GrowingArrays | None, progress: Progress
-) -> dict[str, Array]:
-    done = 0
+class _Results:
+    """Hands each batch to all that is to see it, and keeps none."""
 
-    def after_batch(batch: Batch, runs_done: int) -> None:
-        nonlocal done
-        done = runs_done
-        if layers and batch.layers:
-            layers.append(batch.layers)
-        progress(runs_done, workload.runs)
+    def __init__(
+        self,
+        request: RunRequest,
+        blueprint: Blueprint,
+        files: RunFiles,
+        drafts: contextlib.ExitStack,
+    ) -> None:
+        self._blueprint, self._files, self._predictions = (
+            blueprint,
+            files,
+            request.checks.predictions,
+        )
+        workload, top = files.workload, request.checks.top
+        self.doubts: list[str] = []
+        self.needs_samples = bool(files.inputs_destination.paths)
+        self.summarisers = {
+            name: Summariser(each, top, files.checker.names, workload.files)
+            for name, each in files.planned.items()
+        }
+        outputs = {each.name: workload.result_of(each) for each in workload.outputs}
+        inputs = {feed.tensor.name: (feed.shape_as_read, "float32") for feed in workload.feeds}
+        self._outputs = files.destination.open(outputs, drafts)
+        self._inputs = files.inputs_destination.open(inputs, drafts)
+        self._layers = (
+            GrowingArrays(request.dump_layers, workload.runs, drafts)
+            if request.dump_layers
+            else None
+        )
 
-    try:
-        (arrays,) = stream(runner, [workload], after_batch)
-    except DeviceError as fault:
-        if workload.samples == 1:
-            raise
-        place = workload.samples_in(range(done, done + runner.capacity))
-        raise DeviceError(f"at {place}: {fault}", fault.hint) from fault
-    return arrays
+    def add(self, batch: Batch) -> None:
+        workload = self._files.workload
+        arrays = workload.unpacked(batch)
+        self.doubts += self._blueprint.doubts_about(arrays)
+        self._files.checker.add(arrays)
+        self._outputs.append(arrays)
+        for name, summariser in self.summarisers.items():
+            summariser.add(arrays[name])
+        for piece in batch.samples:
+            self._inputs.append(
+                {feed.tensor.name: each for feed, each in zip(workload.feeds, piece, strict=True)}
+            )
+        if self._layers and batch.layers:
+            self._layers.append(batch.layers)
+
+    def save(self) -> None:
+        self._outputs.finish()
+        self._inputs.finish()
+        if self._layers:
+            self._layers.save()
+        if self._predictions:
+            workload = self._files.workload
+            label = workload.feeds[0].source.label if workload.feeds else ""
+            write_bytes(
+                self._predictions,
+                self._files.checker.predictions(workload.files, label, workload.samples),
+            )
+
+
+def _pass_through(crew: Crew, workload: Workload, results: _Results, progress: Progress) -> None:
+    # A job at work and one waiting, for each runner.
+    most_held = 2 * crew.most_runners
+    with contextlib.closing(
+        workload.batches(crew.batch_runs, most_held, results.needs_samples)
+    ) as batches:
+        try:
+            for batch in crew.map(batches, most_held):
+                results.add(batch)
+                progress(batch.first_run + batch.runs, workload.runs)
+        except DeviceError as fault:
+            if workload.samples == 1 or not crew.failed_on:
+                raise
+            raise DeviceError(
+                f"at {workload.samples_in(crew.failed_on)}: {fault}", fault.hint
+            ) from fault
+
+
+def _with_trials(verdict: Verdict, crew: Crew, files: RunFiles) -> Verdict:
+    """With a hint on preprocessing for the first comparison that failed."""
+    comparisons = list(verdict.comparisons or ())
+    failed = next((each for each in comparisons if not each.passed and each.worst_samples), None)
+    if failed is None or not any(
+        feed.dataset and feed.dataset.is_pictures for feed in files.workload.feeds
+    ):
+        return verdict
+    from dlatool.service.run.trials import hint_on_preprocessing
+
+    comparer, sample = files.checker.comparers[failed.name], failed.worst_samples[0].index
+    if hint := hint_on_preprocessing(crew.first, files.workload, comparer, sample):
+        comparisons[comparisons.index(failed)] = replace(failed, hints=[*failed.hints, hint])
+    return replace(verdict, comparisons=comparisons)
 
 
 def _input_hints(feeds: Sequence[Feed]) -> list[str]:

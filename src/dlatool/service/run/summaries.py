@@ -1,11 +1,14 @@
 """An output array in a few figures."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.compare import Output
+from dlatool.checks.accuracy import is_classifier, name_of
+from dlatool.checks.classes import Classes
+from dlatool.checks.references import Planned
 from dlatool.reports import optional
 from dlatool.tensors.placement import Array
 
@@ -16,6 +19,8 @@ class Ranking:
 
     classes: list[int]
     scores: list[float]
+    file: str | None = optional()
+    names: list[str | None] | None = optional()
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,30 +36,52 @@ class OutputSummary:
     top: list[Ranking] | None = optional()
 
 
-def summarise_outputs(
-    outputs: Sequence[Output], paths: Mapping[str, str], top: int | None
-) -> list[OutputSummary]:
-    return [_summarise(output, paths.get(output.name), top) for output in outputs]
+class Summariser:
+    def __init__(
+        self, output: Planned, top: int | None, names: Classes | None, files: Sequence[str]
+    ) -> None:
+        self._output, self._top = output, top if is_classifier(output.shape) else None
+        self._names = names if names and len(names.names) <= math.prod(output.shape[1:]) else None
+        self._files = files if len(files) == output.shape[0] else ()
+        self._extremes: Array | None = None
+        self._sum = 0.0
+        self._rankings: list[Ranking] = []
 
+    def add(self, values: Array) -> None:
+        extremes = np.array([values.min(), values.max()])
+        if self._extremes is not None:
+            extremes = np.array(
+                [
+                    np.minimum(extremes[0], self._extremes[0]),
+                    np.maximum(extremes[1], self._extremes[1]),
+                ]
+            )
+        self._extremes = extremes
+        with np.errstate(all="ignore"):
+            self._sum += float(values.sum(dtype=np.float64))
+        if self._top:
+            self._rank(values.reshape(len(values), -1))
 
-def _summarise(output: Output, path: str | None, top: int | None) -> OutputSummary:
-    array = output.values
-    with np.errstate(all="ignore"):
-        mean = float(array.mean(dtype=np.float64))
-    return OutputSummary(
-        name=output.name,
-        shape=array.shape,
-        dtype=array.dtype.name,
-        scale=output.stored.scale,
-        min=array.min().item(),
-        max=array.max().item(),
-        mean=mean,
-        path=path,
-        top=[_ranking(sample.ravel(), top) for sample in array] if top else None,
-    )
+    def summary(self, path: str | None) -> OutputSummary:
+        assert self._extremes is not None
+        least, most = self._extremes.tolist()
+        return OutputSummary(
+            name=self._output.tensor.name,
+            shape=self._output.shape,
+            dtype=self._extremes.dtype.name,
+            scale=self._output.stored.scale,
+            min=least,
+            max=most,
+            mean=self._sum / math.prod(self._output.shape),
+            path=path,
+            top=self._rankings if self._top else None,
+        )
 
-
-def _ranking(scores: Array, count: int) -> Ranking:
-    """Of equal scores the lower class comes first, and NaN comes last."""
-    classes = np.argsort(-scores.astype(np.float64), kind="stable")[:count]
-    return Ranking(classes.tolist(), scores[classes].tolist())
+    def _rank(self, samples: Array) -> None:
+        """Of equal scores the lower class comes first, and NaN comes last."""
+        best = np.argsort(-samples.astype(np.float64), axis=1, kind="stable")[:, : self._top]
+        scores = np.take_along_axis(samples, best, axis=1)
+        for classes, its_scores in zip(best.tolist(), scores.tolist(), strict=True):
+            file = self._files[len(self._rankings)] if self._files else None
+            names = [name_of(each, self._names) for each in classes] if self._names else None
+            self._rankings.append(Ranking(classes, its_scores, file, names))

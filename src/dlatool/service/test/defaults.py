@@ -7,12 +7,15 @@ TOLERANCES = tuple(option.key for option in running.TOLERANCES)
 # Each key, and the one without which it has nothing to act on.
 NEEDS = dict.fromkeys(TOLERANCES, "expect") | {
     "min-accuracy": "labels",
+    "min-miou": "labels",
     "max-regression": "baseline",
 }
 _RIVALS = (
     ("exact", ("atol", "rtol", "max-steps")),
     ("max-steps", ("atol", "rtol")),
     ("iterations", ("duration",)),
+    ("resize", ("crop", "letterbox")),
+    ("crop", ("letterbox",)),
 )
 # These hold a limit for each of several things, and one's own must not drop another's default.
 _MERGED = ("max-latency", "atol", "rtol")
@@ -22,7 +25,7 @@ def with_defaults(defaults: Keys, own: Keys) -> Keys:
     """Without the defaults that would contradict the case, or have nothing to act on."""
     dropped = [key for key, needed in NEEDS.items() if needed not in defaults | own]
     for one, others in _RIVALS:
-        if one in own and (one != "exact" or switch_of(own[one])):
+        if one in own and (one not in ("exact", "resize") or switch_of(own[one])):
             dropped += others
         if any(other in own and _is_general(own[other]) for other in others):
             dropped.append(one)

@@ -94,6 +94,7 @@ def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
     if accuracy := case.run and case.run.accuracy:
         found |= {"accuracy_top1": accuracy.top1, "accuracy_top5": accuracy.top5}
         found |= {"accuracy_samples": accuracy.samples, "accuracy_missing": accuracy.missing}
+        found["accuracy_miou"] = accuracy.miou
     if timed := case.bench:
         found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
         found["throughput_per_s"] = timed.throughput_per_s

@@ -35,7 +35,10 @@ VERSION = "1"
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
 # With none of these, a case that has `bench` needs no run of its own.
-_REASONS_TO_RUN = {"expect", "labels", "min-accuracy", "output", "dump-layers", "top", *TOLERANCES}
+_REASONS_TO_RUN = {
+    *("expect", "labels", "min-accuracy", "min-miou", *TOLERANCES),
+    *("output", "dump-layers", "top", "save-inputs", "predictions"),
+}
 _RUN = {option.key: option for option in running.RUN}
 _BENCH = {each.key: each for each in running.BENCH if each != running.MEMORY}
 

@@ -10,6 +10,7 @@ from dlatool.nvdla.steps import (
     Clamp,
     Combine,
     Elements,
+    Logarithm,
     Lookup,
     RoundToHalf,
     ShiftRight,
@@ -76,6 +77,8 @@ class Arithmetic:
                 return lambda x, *_: self._look_up(step, x)
             case RoundToHalf(ties_away):
                 return lambda x, *_: round_to_half(x, ties_away)
+            case Logarithm():
+                return lambda x, *_: _take_logarithm(x)
 
     def _combine(self, step: Combine) -> _Action:
         operand = step.operand
@@ -142,3 +145,12 @@ def blocks(samples: int, rows: int, rows_at_once: int) -> Iterator[Block]:
     for sample in range(samples):
         for first in range(0, rows, step):
             yield slice(sample, sample + 1), slice(first, min(first + step, rows))
+
+
+def _take_logarithm(x: Array) -> None:
+    # Through float64, so that the result does not depend on a maths library's last bit.
+    with np.errstate(all="ignore"):
+        np.copyto(x, np.log(x.astype(np.float64)), "same_kind")
+    rounded = x.copy()
+    round_to_half(rounded, ties_away=True)
+    np.copyto(x, rounded, where=np.isfinite(x))

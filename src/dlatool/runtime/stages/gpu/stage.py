@@ -22,7 +22,7 @@ from dlatool.units import format_bytes
 
 # This also keeps every offset within a value inside the 32 bits that the kernels count in.
 _MOST_PART_BYTES = 3 << 29
-_MOST_STAGING_BYTES = 1 << 28
+_MOST_STAGING_BYTES = 1 << 25
 _MOST_RUNS = 4096
 _SHARE_OF_FREE_MEMORY = 0.5
 

@@ -10,6 +10,7 @@ from dlatool.nvdla.steps import (
     Clamp,
     Combine,
     Elements,
+    Logarithm,
     Lookup,
     Operand,
     RoundToHalf,
@@ -109,6 +110,8 @@ class _Writer:
                 return f"look_up_integer({table}, {x})" if bounds else f"look_up({table}, {x})"
             case RoundToHalf(ties_away):
                 return f"round_to_half_away({x})" if ties_away else f"round_to_half({x})"
+            case Logarithm():
+                return f"half_logarithm({x})"
 
     def _shifted(self, x: str, bits: int, bounds: Bounds) -> str:
         if not bits:

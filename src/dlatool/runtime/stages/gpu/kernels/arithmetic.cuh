@@ -35,6 +35,11 @@ DEVICE float round_to_half_away(float x) {
   return rounded;
 }
 
+DEVICE float half_logarithm(float x) {
+  float result = log(double(x));
+  return isfinite(result) ? round_to_half_away(result) : result;
+}
+
 struct Table {
   double is_exponential, exponent, start, end, below_from, slope_below, slope_above, last, entries[257];
 };

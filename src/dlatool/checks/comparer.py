@@ -1,0 +1,181 @@
+"""One output against its reference, as its samples come."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dlatool.checks.channels import Channels, ChannelWatch
+from dlatool.checks.comparison import Comparison, SampleError, is_below
+from dlatool.checks.hints import diagnose
+from dlatool.checks.limits import SHARE_OF_PEAK, Expectation
+from dlatool.checks.measures import Measures, Tolerance, blocks_of, samples_in
+from dlatool.checks.references import Stored
+from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.placement import Array
+from dlatool.units import format_share
+
+_NOTABLY_SATURATED = 0.05
+_WORST_SHOWN = 5
+_SATURATING = ("int8", "int16")
+
+
+class Comparer:
+    """It works in parts of a fixed size, so the verdict is the same however the samples come."""
+
+    def __init__(self, name: str, stored: Stored, expected: Expectation) -> None:
+        self.name, self.reference, self._stored, self._expected = (
+            name,
+            expected.reference,
+            stored,
+            expected,
+        )
+        self.measures = Measures(samples_in(self.reference.shape))
+        self._watch = None
+        if expected.is_default and not expected.by_cosine_alone:
+            self._watch = ChannelWatch(
+                self.reference.shape[1:], expected.tolerance.atol, stored.scale or 0
+            )
+        self._channels: Channels | None = None
+        self._channel_hints: list[str] = []
+        self._part: Array | None = None
+        self._rows_done = self._rows_waiting = self._saturated = 0
+
+    def add(self, values: Array) -> None:
+        while len(values):
+            if self._part is None:
+                rows = min(self.reference.rows_in_a_part, self.reference.shape[0] - self._rows_done)
+                self._part = np.empty((rows, *values.shape[1:]), values.dtype)
+            room = self._part[self._rows_waiting :][: len(values)]
+            room[...], values = values[: len(room)], values[len(room) :]
+            self._rows_waiting += len(room)
+            if self._rows_waiting == len(self._part):
+                self._judge(self._part)
+                self._part, self._rows_waiting = None, 0
+
+    def _judge(self, values: Array) -> None:
+        reference = self.reference.read(self._rows_done, self._rows_done + len(values))
+        tolerance, measures = self._expected.tolerance, self.measures
+        self._channels = self._watch.tolerances_with(values, reference) if self._watch else None
+        if self._channels:
+            tolerance = replace(tolerance, by_element=self._channels.by_element)
+            self._channel_hints = self._channels.hints or self._channel_hints
+        count_before = measures.count
+        measures.extend(values, reference, tolerance)
+        if not count_before or measures.worst_position >= count_before:
+            self._worst_part = values, reference
+        self._rows_done += len(values)
+        self._saturated += _count_saturated(values, self._stored)
+
+    def result(self, files: Sequence[str] = (), hints: Sequence[str] = ()) -> Comparison:
+        """`files` are the samples'. `hints` are what is known of the inputs, in case it fails."""
+        assert self._rows_done == self.reference.shape[0]
+        expected, measures, channels = self._expected, self.measures, self._channels
+        options, tolerance = expected.options, expected.tolerance
+        outside = measures.outside / measures.count
+        is_close = not measures.unbounded and (
+            expected.by_cosine_alone or outside <= (options.max_outside or 0)
+        )
+        passed = (
+            is_close
+            and not is_below(measures.cosine, options.min_cosine)
+            and not is_below(measures.sample_cosines.min(), options.min_sample_cosine)
+        )
+        saturated = self._saturated / measures.count if self._stored.dtype in _SATURATING else None
+        reasons = []
+        if not passed:
+            reasons = [
+                *hints,
+                *self._causes(),
+                *self._channel_hints,
+                *self._integer_hints(saturated),
+            ]
+        max_error = math.inf if measures.unbounded else measures.max_error
+        return Comparison(
+            name=self.name,
+            passed=passed,
+            hints=reasons,
+            atol=None if expected.by_cosine_alone else tolerance.atol,
+            smallest_atol=float(channels.by_element.min()) if channels else None,
+            rtol=None if expected.by_cosine_alone else tolerance.rtol,
+            max_steps=expected.max_steps,
+            max_outside=options.max_outside,
+            min_cosine=options.min_cosine,
+            min_sample_cosine=options.min_sample_cosine,
+            max_abs_error=max_error,
+            mean_abs_error=math.inf
+            if measures.unbounded
+            else float(measures.error_sum / measures.count),
+            outside_share=None if expected.by_cosine_alone else outside,
+            cosine=measures.cosine,
+            snr_db=measures.snr_db,
+            worst_index=[
+                int(at) for at in np.unravel_index(measures.worst_position, self.reference.shape)
+            ],
+            worst_samples=_worst_samples(measures, files),
+            nan_count=measures.nan_count,
+            inf_count=measures.inf_count,
+            max_error_steps=max_error / self._stored.step if self._stored.step else None,
+            saturated_share=saturated,
+            passing_atol=None if is_close or self._channel_hints else _passing_atol(measures),
+        )
+
+    def _causes(self) -> list[str]:
+        tolerance, measures = self._expected.tolerance, self.measures
+        loose = Tolerance(
+            max(tolerance.atol, SHARE_OF_PEAK * self._expected.survey.finite_peak), tolerance.rtol
+        )
+        is_far = measures.unbounded or measures.max_error > loose.atol
+        return diagnose(*self._worst_part, measures, loose) if is_far else []
+
+    def _integer_hints(self, saturated: float | None) -> list[str]:
+        if saturated is None:
+            return []
+        hints = []
+        if saturated > _NOTABLY_SATURATED:
+            hints.append(f"{format_share(saturated)} of the output is saturated")
+        if self._stored.scale is None and self._expected.holds_floats:
+            hints.append(
+                f"the output is {self._stored.dtype} with no scale; "
+                "give --calib or --scale NAME=VALUE"
+            )
+        return hints
+
+
+def _worst_samples(measures: Measures, files: Sequence[str]) -> list[SampleError]:
+    """By error relative to the reference. The least cosine and the largest error are among them."""
+    is_unbounded, cosines = measures.unbounded_by_sample > 0, measures.sample_cosines
+    errors = measures.sample_errors
+    energies = measures.reference_energy
+    # A sample whose reference is all zeros is measured against the others'.
+    relative = measures.error_energy / np.where(energies > 0, energies, energies.mean() or 1)
+    order = np.argsort(-np.where(is_unbounded, np.inf, relative), kind="stable")
+    chosen = [*order[:_WORST_SHOWN].tolist(), int(cosines.argmin()), int(errors.argmax())]
+    return [
+        SampleError(
+            at,
+            files[at] if len(files) == len(errors) else None,
+            float(errors[at]),
+            float(cosines[at]),
+        )
+        for at in dict.fromkeys(chosen)
+    ]
+
+
+def _passing_atol(measures: Measures) -> float | None:
+    """Rounded up to two digits, so that it can be copied into --atol."""
+    if measures.unbounded or not math.isfinite(measures.least_atol):
+        return None
+    rounded = float(f"{measures.least_atol:.2g}")
+    if rounded >= measures.least_atol:
+        return rounded
+    return float(f"{rounded + 10 ** (math.floor(math.log10(rounded)) - 1):.2g}")
+
+
+def _count_saturated(values: Array, stored: Stored) -> int:
+    if stored.dtype not in _SATURATING:
+        return 0
+    limits = np.iinfo(stored.dtype)
+    least, most = dequantised(np.array([limits.min, limits.max], stored.dtype), stored.scale)
+    return sum(int(((block == least) | (block == most)).sum()) for block in blocks_of(values))

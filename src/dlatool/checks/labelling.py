@@ -1,0 +1,127 @@
+"""From --labels, --classes, --top and --predictions to what is counted, and for which output."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from dlatool import messages
+from dlatool.checks.accuracy import Classification, is_classifier
+from dlatool.checks.classes import Classes, read_classes
+from dlatool.checks.labels import labels_from_folders, read_labels
+from dlatool.checks.options import CheckOptions
+from dlatool.checks.references import Planned
+from dlatool.data.datasets import Dataset
+from dlatool.data.folders import is_pattern
+from dlatool.errors import UsageError
+from dlatool.tensors.names import NamedFile, unknown_name
+from dlatool.units import format_shape
+
+if TYPE_CHECKING:
+    from dlatool.checks.segmentation import Segmentation
+
+_USE_MASKS = (
+    "For segmentation, give masks with --labels DIR. For detection, decode the output in Python."
+)
+_MOST_SEGMENT_CLASSES = 4096
+
+
+class Labelling(NamedTuple):
+    names: Classes | None = None
+    classification: Classification | None = None
+    segmentation: "Segmentation | None" = None
+
+
+def open_labelling(
+    options: CheckOptions,
+    planned: Mapping[str, Planned],
+    samples: Dataset | None,
+    stack: contextlib.ExitStack,
+) -> Labelling:
+    """`samples` is the input whose files name them."""
+    classifiers = [name for name, each in planned.items() if is_classifier(each.shape)]
+    if options.top and not classifiers:
+        raise _no_classifier("--top", next(iter(planned.values())))
+    if options.labels is None:
+        return _without_labels(options, [planned[name] for name in classifiers])
+    name, path = _labelled_output(options.labels, list(planned))
+    if not options.labels_are_folders and (os.path.isdir(path) or is_pattern(path)):
+        return _with_masks(options, planned[name], path, samples, stack)
+    if options.min_miou is not None:
+        raise UsageError("--min-miou needs masks, and the labels are classes", "Give --labels DIR.")
+    if name not in classifiers:
+        raise _no_classifier("--labels", planned[name])
+    count, class_count = planned[name].shape[0], math.prod(planned[name].shape[1:])
+    names = read_classes(options.classes, [class_count]) if options.classes else None
+    listing = samples.listing if samples and len(samples.files) == planned[name].available else None
+    if options.labels_are_folders:
+        labels, names = labels_from_folders(listing, count, class_count, names)
+    else:
+        labels = read_labels(path, (count, planned[name].available), class_count, listing, names)
+    return Labelling(names, Classification(name, planned[name].shape, labels, names))
+
+
+def _without_labels(options: CheckOptions, classifiers: list[Planned]) -> Labelling:
+    if options.predictions and not classifiers and not options.expect:
+        raise UsageError(
+            "--predictions has nothing to list: no output is a classifier's",
+            "Add --expect, or masks with --labels DIR.",
+        )
+    names = None
+    if options.classes and classifiers and (options.top or options.predictions):
+        counts = {math.prod(each.shape[1:]): each for each in reversed(classifiers)}
+        names = read_classes(options.classes, counts)
+        classifiers = [counts[len(names.names)]]
+    elif options.classes:
+        messages.warn("--classes has no effect without --labels, --top or --predictions")
+    if not options.predictions or not classifiers:
+        return Labelling(names)
+    first = classifiers[0]
+    if len(classifiers) > 1:
+        messages.note(
+            f"--predictions lists '{first.tensor.name}'; --labels NAME=FILE chooses another"
+        )
+    return Labelling(names, Classification(first.tensor.name, first.shape, None, names))
+
+
+def _with_masks(
+    options: CheckOptions,
+    output: Planned,
+    folder: str,
+    samples: Dataset | None,
+    stack: contextlib.ExitStack,
+) -> Labelling:
+    from dlatool.checks.masks import Masks  # Pillow is slow to import
+    from dlatool.checks.segmentation import Segmentation
+
+    name, shape = output.tensor.name, output.shape
+    if len(shape) != 4 or is_classifier(shape) or not 2 <= shape[1] <= _MOST_SEGMENT_CLASSES:
+        raise UsageError(
+            f"masks need an output with a plane for each of two or more classes, "
+            f"and '{name}' is {format_shape(shape)}",
+            "For a classifier's subfolders, write --labels folders. Judge other outputs in Python.",
+        )
+    names = read_classes(options.classes, shape[1:2]) if options.classes else None
+    return Labelling(
+        names, None, Segmentation(name, shape[1], Masks(folder, samples, shape), names, stack)
+    )
+
+
+def _no_classifier(flag: str, output: Planned) -> UsageError:
+    shape = format_shape(output.shape)
+    return UsageError(
+        f"{flag} needs one list of scores for each sample, and '{output.tensor.name}' is {shape}",
+        _USE_MASKS,
+    )
+
+
+def _labelled_output(argument: NamedFile, names: list[str]) -> tuple[str, str]:
+    name, path = argument.resolve(names)
+    if name is None and len(names) != 1:
+        raise UsageError(
+            f"the labels could be for any of {messages.quoted(names)}", "Write --labels NAME=FILE."
+        )
+    if name is not None and name not in names:
+        raise unknown_name(name, "output", names)
+    return name or names[0], path

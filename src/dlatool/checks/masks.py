@@ -1,0 +1,118 @@
+"""A mask for each image, brought to the pixels of a segmenter's output."""
+
+import contextlib
+import os
+
+import numpy as np
+from PIL import Image
+
+from dlatool import messages
+from dlatool.data import images
+from dlatool.data.datasets import Dataset
+from dlatool.data.folders import Listing, list_samples
+from dlatool.data.geometry import Size, fitted
+from dlatool.data.pictures import Pictures
+from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.shapes import ShapeError
+from dlatool.errors import FileError, UsageError
+from dlatool.files.reading import read_bytes
+from dlatool.tensors.placement import Array
+
+IGNORED = 255
+
+_STRETCH = Preprocessing(interpolation="nearest")
+_AS_CLASSES = "Save each pixel's class as an 8-bit grey or palette PNG."
+
+
+class Masks:
+    def __init__(self, folder: str, samples: Dataset | None, shape: tuple[int, ...]) -> None:
+        """`shape` is the output's."""
+        listing = list_samples(folder, order="name")
+        if listing.kind != "images":
+            raise FileError(f"{folder} holds no mask image", _AS_CLASSES)
+        if samples is None or len(samples.files) < shape[0]:
+            raise UsageError(
+                "masks are matched by name, and the samples have none",
+                "Give --input a file for each sample.",
+            )
+        inputs = samples.listing or Listing(
+            os.path.dirname(samples.label), "images", [samples.label]
+        )
+        stems = list(map(inputs.stem_of, inputs.paths))
+        by_stem: dict[str, list[str]] = {}
+        for path in listing.paths:
+            stem = listing.stem_of(path)
+            for key in {stem, os.path.basename(stem)}:
+                by_stem.setdefault(key, []).append(path)
+        self.paths = [_only_mask(by_stem, stem, folder) for stem in stems[: shape[0]]]
+        self.missing = max(0, len(listing.paths) - len(stems))
+        self._samples, self._class_count, self._size = samples, shape[1], (shape[3], shape[2])
+        if len(set(self.paths)) < len(self.paths):
+            raise FileError(
+                f"{folder} has one mask for several images",
+                "Give it the same subfolders as the images.",
+            )
+        with self._opened(0) as first:
+            if first.size != self._size:
+                messages.note(
+                    f"scaling the masks to the output's {shape[3]}x{shape[2]}, by nearest pixel"
+                )
+
+    def read(self, index: int) -> Array:
+        path = self.paths[index]
+        with self._opened(index) as image:
+            if image.format == "JPEG":
+                raise FileError(
+                    f"{path} is a JPEG image, which does not keep exact values", _AS_CLASSES
+                )
+            values = np.asarray(image).astype(np.int32)
+        if values.ndim == 3:
+            if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
+                raise FileError(f"{path} has colours, and not classes", _AS_CLASSES)
+            values = values[..., 0]
+        if len(
+            strays := values[((values >= self._class_count) | (values < 0)) & (values != IGNORED)]
+        ):
+            raise FileError(
+                f"{path} has the class {strays[0]}, and the output has {self._class_count} classes",
+                f"Classes count from 0, and {IGNORED} is ignored.",
+            )
+        mask = self._as_its_image_was(Image.fromarray(values), index)
+        return np.asarray(fitted(mask, self._size, _STRETCH, path))
+
+    def _opened(self, index: int) -> contextlib.AbstractContextManager[Image.Image]:
+        return images.opened(
+            read_bytes(self.paths[index], images.MAX_FILE_BYTES), self.paths[index]
+        )
+
+    def _as_its_image_was(self, mask: Image.Image, index: int) -> Image.Image:
+        """Cropped or letterboxed, unless it is made for the network's own sizes."""
+        pictures, path = self._samples, self.paths[index]
+        if not isinstance(pictures, Pictures):
+            return mask
+        options, size = pictures.options, pictures.size_of(index)
+        if mask.size == size and (options.crop is not None or options.letterbox is not None):
+            fill = None if options.letterbox is None else IGNORED
+            return fitted(
+                mask, pictures.size, _STRETCH._replace(crop=options.crop, letterbox=fill), path
+            )
+        if mask.size not in (size, pictures.size, self._size):
+            raise ShapeError(
+                f"{path} is {_words(mask.size)}, and its image {_words(size)}",
+                "Give each mask the size of its image, or of the output.",
+            )
+        return mask
+
+
+def _only_mask(by_stem: dict[str, list[str]], stem: str, folder: str) -> str:
+    found = by_stem.get(stem) or by_stem.get(os.path.basename(stem), [])
+    if len(found) != 1:
+        raise FileError(
+            f"{folder} has {'several masks' if found else 'no mask'} for {stem}",
+            f"Give each image one of the same stem, such as {stem}.png.",
+        )
+    return found[0]
+
+
+def _words(size: Size) -> str:
+    return f"{size[0]} wide and {size[1]} high"

@@ -1,0 +1,86 @@
+"""A segmenter's output against masks, by the confusion matrix of all its pixels."""
+
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from dlatool.checks.accuracy import MISTAKES_SHOWN, Accuracy, Mistake, class_result
+from dlatool.checks.classes import Classes
+from dlatool.checks.masks import IGNORED, Masks
+from dlatool.errors import FileError
+from dlatool.process.threads import READING_THREADS, ahead
+from dlatool.tensors.placement import Array
+
+
+class Segmentation:
+    def __init__(
+        self,
+        name: str,
+        class_count: int,
+        masks: Masks,
+        names: Classes | None,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self.name, self.masks, self._names = name, masks, names
+        # Rows are labels, and columns predictions. The last is for pixels that have NaN.
+        self._matrix = np.zeros((class_count, class_count + 1), np.int64)
+        self.scores: list[float] = []  # each sample's share of pixels that are right
+        tasks = (partial(masks.read, index) for index in range(len(masks.paths)))
+        self._upcoming = stack.enter_context(contextlib.closing(ahead(tasks, READING_THREADS)))
+
+    def add(self, values: Array) -> None:
+        classes, columns = self._matrix.shape
+        for scores in values:
+            mask = next(self._upcoming)
+            best = np.where(np.isnan(scores).any(axis=0), classes, scores.argmax(axis=0))
+            labels, predictions = mask[mask != IGNORED].astype(np.int64), best[mask != IGNORED]
+            self._matrix += np.bincount(
+                labels * columns + predictions, minlength=self._matrix.size
+            ).reshape(classes, -1)
+            self.scores.append(float((labels == predictions).mean()) if labels.size else np.nan)
+
+    def accuracy(
+        self, least: float | None, least_miou: float | None, files: Sequence[str]
+    ) -> Accuracy:
+        """A class that neither the masks nor the output has is left out of the mean."""
+        square, labelled = self._matrix[:, :-1], self._matrix.sum(axis=1)
+        if not labelled.any():
+            raise FileError(f"every pixel of the masks is {IGNORED}, and so ignored", "Check them.")
+        right = square.diagonal()
+        union, wrong = labelled + square.sum(axis=0) - right, square - np.diag(right)
+        present = np.flatnonzero(union).tolist()
+        top1, miou = (
+            float(right.sum() / labelled.sum()),
+            float(np.mean(right[present] / union[present])),
+        )
+        classes = [
+            class_result(
+                at,
+                int(labelled[at]),
+                float(right[at]),
+                float(right[at] / union[at]),
+                (int(wrong[at].argmax()), int(wrong[at].max())) if wrong[at].any() else None,
+                self._names,
+            )
+            for at in present
+        ]
+        worst = np.argsort(self.scores, kind="stable")[:MISTAKES_SHOWN].tolist()
+        return Accuracy(
+            output=self.name,
+            samples=len(self.scores),
+            missing=self.masks.missing,
+            top1=top1,
+            top5=None,
+            min_accuracy=least,
+            passed=top1 >= (least or 0) and miou >= (least_miou or 0),
+            miou=miou,
+            min_miou=least_miou,
+            classes=classes,
+            worst_samples=[
+                Mistake(at, files[at], None, None, self.scores[at])
+                for at in worst
+                if self.scores[at] < 1
+            ],
+        )

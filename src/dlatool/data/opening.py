@@ -1,0 +1,113 @@
+"""Any source as a data set for a tensor of a wanted shape."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from dlatool.data.array_files import OpenArray, Series, StoredArray
+from dlatool.data.datasets import Arrays, ArraySeries, Dataset
+from dlatool.data.folders import Listing, has_images, list_samples
+from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.shapes import Reading, ShapeError, Wanted, choose_frame_reading, choose_reading
+from dlatool.data.sources import Folder, OtherFile, Source, open_file
+from dlatool.formats import detect
+from dlatool.units import format_shape
+
+# Raw data cannot start as these do by chance, as it can a JPEG or an ONNX model.
+NEVER_RAW = (detect.EMPTY, detect.LFS_POINTER, detect.LOADABLE, detect.PNG, detect.VIDEO)
+
+
+def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Dataset:
+    """With any option for pictures, uint8 arrays are frames."""
+    listing = None
+    if isinstance(source, Folder):
+        listing = list_samples(source.label, options.order, bool(options.raw))
+        if listing.kind == "images":
+            return _images(listing, source.label, wanted, options)
+        source = Series(
+            source.label, len(listing.paths), partial(_array_in, listing, wanted, options)
+        )
+    if isinstance(source, OtherFile):
+        if is_image(source, is_in_doubt=bool(options.raw)):
+            from dlatool.data.images import MAX_FILE_BYTES
+
+            return _images(source.read(MAX_FILE_BYTES), source.label, wanted, options)
+        source = _raw_array(source, wanted, options)
+    with (
+        source.opened(0) if isinstance(source, Series) else contextlib.nullcontext(source) as first
+    ):
+        are_frames = bool(options.picture_flags) and first.dtype == np.uint8
+    chooser = choose_frame_reading if are_frames else choose_reading
+
+    def choose(shape: tuple[int, ...], label: str) -> Reading:
+        return chooser(shape, wanted, options.layout, label)
+
+    samples = (
+        ArraySeries(source, choose, listing)
+        if isinstance(source, Series)
+        else Arrays(source, choose(source.shape, source.label))
+    )
+    if not are_frames:
+        return samples
+    from dlatool.data.pictures import Frames
+
+    return Frames(samples, wanted, options)
+
+
+def holds_images(source: Source) -> bool:
+    if isinstance(source, Folder):
+        return has_images(source.label)
+    return isinstance(source, OtherFile) and is_image(source)
+
+
+def is_image(source: OtherFile, is_in_doubt: bool = False) -> bool:
+    """`is_in_doubt` if it could be raw data, where only a sure sign counts."""
+    if source.kind == detect.PNG or (source.kind in detect.IMAGES and not is_in_doubt):
+        return True
+    if source.kind not in detect.IMAGES and (
+        is_in_doubt or source.kind not in (detect.UNKNOWN, detect.TEXT)
+    ):
+        return False
+    from dlatool.data import images  # Pillow is slow to import
+
+    return source.size <= images.MAX_FILE_BYTES and images.opens(source.read(source.size))
+
+
+def _images(source: Listing | bytes, label: str, wanted: Wanted, options: Preprocessing) -> Dataset:
+    from dlatool.data.pictures import ImageFiles
+
+    return ImageFiles(source, label, wanted, options)
+
+
+@contextlib.contextmanager
+def _array_in(
+    listing: Listing, wanted: Wanted, options: Preprocessing, index: int
+) -> Iterator[OpenArray]:
+    with contextlib.ExitStack() as stack:
+        array = open_file(listing.paths[index], stack)
+        yield _raw_array(array, wanted, options) if isinstance(array, OtherFile) else array
+
+
+def _raw_array(source: OtherFile, wanted: Wanted, options: Preprocessing) -> StoredArray:
+    """Whole samples with no padding, as trtexec's --loadInputs takes them."""
+    if options.raw is None or source.kind in NEVER_RAW:
+        hint = "Give a .npy or .npz array or an image, or name the type of bare numbers with --raw."
+        raise detect.wrong_kind(source.label, source.kind, "an array or an image", hint)
+    dtype, (batch, own, *plane) = np.dtype(options.raw), wanted.shape
+    plane_bytes = math.prod(plane) * dtype.itemsize
+    # One batch tells how many channels a padded input's network has.
+    channels = next(
+        (each for each in wanted.channels if batch * each * plane_bytes == source.size), own
+    )
+    count, rest = divmod(source.size, channels * plane_bytes)
+    if rest:
+        raise ShapeError(
+            f"{source.label} has {source.size:,} bytes, and a sample of '{wanted.name}' "
+            f"({format_shape((channels, *plane))} {dtype}) takes {channels * plane_bytes:,}",
+            "Check the type that --raw names.",
+        )
+    shape = (count, *plane, channels) if options.layout == "nhwc" else (count, channels, *plane)
+    return StoredArray(source.file, source.size, source.label, (shape, False, dtype))

@@ -1,0 +1,215 @@
+"""Images and uint8 frames as float samples."""
+
+import contextlib
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from dlatool import messages
+from dlatool.data import images
+from dlatool.data.datasets import Dataset
+from dlatool.data.folders import Listing
+from dlatool.data.geometry import Size, fitted
+from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.errors import FileError, UsageError
+from dlatool.files.reading import read_bytes
+from dlatool.tensors.placement import Array
+
+_ORIENTATION_TAG = 0x0112
+_ON_ITS_SIDE = (5, 6, 7, 8)
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class Pictures(Dataset, ABC):
+    is_pictures = True
+
+    def __init__(self, label: str, count: int, wanted: Wanted, options: Preprocessing) -> None:
+        self.label, self.count, self.options = label, count, options.settled()
+        self.size: Size = wanted.shape[3], wanted.shape[2]
+        self._wanted = wanted
+        self._said: dict[str, object] = {}
+        self._is_trial = False
+        self.channels = self._choose_channels()
+        for flag, numbers in (("--mean", self.options.mean), ("--std", self.options.std)):
+            self._check_count(flag if getattr(options, flag[2:]) else "--preset", numbers)
+        if options.bgr and self.channels == 1:
+            messages.warn(f"--bgr has no effect on {label}: '{wanted.name}' has one channel")
+
+    @abstractmethod
+    def picture(self, index: int) -> contextlib.AbstractContextManager[tuple[Image.Image, str]]:
+        """With its name."""
+
+    def read(self, start: int, stop: int) -> Array:
+        samples = np.empty((stop - start, self.channels, *self.size[::-1]), np.float32)
+        for index, sample in enumerate(samples, start):
+            sample[...] = self._planes(index)
+        samples -= np.array(self.options.mean or 0, np.float32).reshape(-1, 1, 1)
+        samples /= np.array(self.options.std or 1, np.float32).reshape(-1, 1, 1)
+        return samples
+
+    def size_of(self, index: int) -> Size:
+        """Upright, and before any scaling."""
+        with self.picture(index) as (image, _):
+            is_turned = image.getexif().get(_ORIENTATION_TAG) in _ON_ITS_SIDE
+            return (image.height, image.width) if is_turned else image.size
+
+    def on_trial(self, options: Preprocessing) -> "Pictures":
+        """The same pictures, made otherwise and in silence."""
+        other = copy.copy(self)
+        other.options, other._is_trial = options, True
+        return other
+
+    def _choose_channels(self) -> int:
+        accepted, options = self._wanted.channels, self.options
+        if accepted[0] not in _MODES:
+            raise FileError(
+                f"{self.label}: '{self._wanted.name}' has {accepted[0]} channels, unlike any image",
+                "Give it a .npy array.",
+            )
+        if len(accepted) == 1:
+            return accepted[0]
+        # A padded input hides its network's channel count, so go by what the user gave.
+        stated = max(len(options.mean), len(options.std))
+        if stated in (3, 4):
+            return stated
+        return 3 if options.bgr or self._has_colour() else 1
+
+    def _has_colour(self) -> bool:
+        for index in range(self.count):
+            with self.picture(index) as (image, _):
+                if not images.is_grey(image):
+                    return True
+        return False
+
+    def _check_count(self, flag: str, numbers: tuple[float, ...]) -> None:
+        if len(numbers) not in (0, 1, self.channels):
+            raise UsageError(
+                f"{flag} has {len(numbers)} values, "
+                f"but '{self._wanted.name}' takes {messages.counted(self.channels, 'channel')}",
+                "Give --mean and --std one value, or one for each channel.",
+            )
+
+    def _planes(self, index: int) -> Array:
+        with self.picture(index) as (image, name):
+            # A phone's JPEG may hold a depth map as a second frame.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                self._say_once(name, "it has several frames or pages, and only the first is read")
+            if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+                self._say_once(name, "turning it as its EXIF orientation says")
+                image = ImageOps.exif_transpose(image)
+            image = self._with_size(self._with_channels(image, name), name)
+            planes = np.asarray(image).reshape(image.height, image.width, -1).transpose(2, 0, 1)
+        return (
+            planes[[2, 1, 0, 3][: self.channels]]
+            if self.options.bgr and len(planes) > 1
+            else planes
+        )
+
+    def _with_channels(self, image: Image.Image, name: str) -> Image.Image:
+        if self.channels > 1 and images.is_grey(image):
+            self._say_once(name, "repeating its grey in each colour channel")
+        if self.channels == 1 and not images.is_grey(image):
+            self._say_once(name, "converting it to grey")
+        if image.mode in images.DEEP_GREY_MODES:
+            self._say_once(name, "its pixels have more than 8 bits, and keep their range")
+            return Image.fromarray(np.asarray(image, np.float32))
+        self._warn_of_unit_range()
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if self.channels < 4:
+                self._say_once(name, "ignoring its transparency")
+        return (
+            image if image.mode == _MODES[self.channels] else image.convert(_MODES[self.channels])
+        )
+
+    def _with_size(self, image: Image.Image, name: str) -> Image.Image:
+        if image.size != self.size and not self.options.may_scale:
+            raise ShapeError(
+                f"{name} is {image.width} wide and {image.height} high, "
+                f"but '{self._wanted.name}' is {self.size[0]} wide and {self.size[1]} high",
+                "Scale it as in training: --resize stretches, "
+                "and there are --crop, --letterbox and --preset.",
+            )
+        return fitted(image, self.size, self.options, name)
+
+    def _warn_of_unit_range(self) -> None:
+        """PyTorch's numbers are for pixels that were first divided by 255."""
+        mean, std = self.options.mean, self.options.std
+        has_unit_mean = 0 < max(map(abs, mean), default=0) < 1
+        has_unit_std = max(std, default=1) < 1
+        if not (has_unit_mean or has_unit_std) or not self._is_first_time("unit range"):
+            return
+        if has_unit_mean or not mean:
+            mean = tuple(255 * each for each in mean)
+        if max(std, default=1) <= 1:
+            # Alone, 1/255 is meant as a factor.
+            is_factor = not mean and round(1 / std[0]) in (255, 256)
+            std = tuple(255 if is_factor else 255 * each for each in std or (1,))
+        messages.warn(
+            "--mean and --std seem to be for pixels from 0 to 1, and these run from 0 to 255. "
+            f"For those, write {as_flags(mean, std)}"
+        )
+
+    def _say_once(self, name: str, what: str) -> None:
+        if self._is_first_time(what):
+            others = " (and so for any others)" if self.count > 1 else ""
+            messages.note(f"{name}: {what}{others}")
+
+    def _is_first_time(self, what: str) -> bool:
+        # Of the threads that come at once, just one finds its own token there.
+        token = object()
+        return not self._is_trial and self._said.setdefault(what, token) is token
+
+
+class ImageFiles(Pictures):
+    """A listing's, or a lone image from its bytes."""
+
+    def __init__(
+        self, source: Listing | bytes, label: str, wanted: Wanted, options: Preprocessing
+    ) -> None:
+        self._data = source if isinstance(source, bytes) else b""
+        self.listing = None if isinstance(source, bytes) else source
+        super().__init__(label, len(self.listing.paths) if self.listing else 1, wanted, options)
+
+    @contextlib.contextmanager
+    def picture(self, index: int) -> Iterator[tuple[Image.Image, str]]:
+        name = self.listing.paths[index] if self.listing else self.label
+        with images.opened(self._data or read_bytes(name, images.MAX_FILE_BYTES), name) as image:
+            yield image, name
+
+    @property
+    def files(self) -> Sequence[str]:
+        return super().files or [self.label]
+
+
+class Frames(Pictures):
+    def __init__(self, frames: Dataset, wanted: Wanted, options: Preprocessing) -> None:
+        self._frames, self.listing = frames, frames.listing
+        self.is_sequential, self.is_raw, self.has_axes = frames.is_sequential, frames.is_raw, True
+        super().__init__(frames.label, frames.count, wanted, options)
+
+    @contextlib.contextmanager
+    def picture(self, index: int) -> Iterator[tuple[Image.Image, str]]:
+        pixels = np.ascontiguousarray(self._frames.read(index, index + 1)[0].transpose(1, 2, 0))
+        name = self.files[index] if self.files else self.label
+        yield Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), name
+
+    @property
+    def files(self) -> Sequence[str]:
+        return self._frames.files
+
+    def _has_colour(self) -> bool:
+        return self._frames.channels > 1
+
+
+def as_flags(mean: Sequence[float], std: Sequence[float]) -> str:
+    named = (("--mean", mean), ("--std", std))
+    return " ".join(
+        f"{flag} {','.join(f'{each:.6g}' for each in numbers)}"
+        for flag, numbers in named
+        if numbers
+    )

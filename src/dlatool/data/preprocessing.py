@@ -1,0 +1,60 @@
+"""How users' files are to become samples."""
+
+from typing import NamedTuple
+
+from dlatool.errors import UsageError
+
+FOR_PICTURES = ("mean", "std", "bgr", "resize", "crop", "letterbox", "interpolation", "preset")
+
+
+class Preprocessing(NamedTuple):
+    layout: str | None = None
+    raw: str | None = None
+    order: str | None = None
+    # The rest are for images and uint8 frames.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+    resize: bool = False
+    crop: float | None = None
+    letterbox: int | None = None
+    interpolation: str | None = None
+    preset: str | None = None
+
+    @property
+    def picture_flags(self) -> list[str]:
+        given = (
+            name for name in FOR_PICTURES if getattr(self, name) is not self._field_defaults[name]
+        )
+        return [f"--{name}" for name in given]
+
+    @property
+    def may_scale(self) -> bool:
+        return self.resize or self.crop is not None or self.letterbox is not None
+
+    def for_arrays(self) -> "Preprocessing":
+        return Preprocessing(self.layout, self.raw, self.order)
+
+    def settled(self) -> "Preprocessing":
+        """With what the preset has in place of all that was not given."""
+        if self.crop is not None and self.letterbox is not None:
+            raise UsageError("--crop and --letterbox contradict each other", "Keep one of them.")
+        if self.preset is None:
+            return self
+        preset, step = _PRESETS[self.preset], -1 if self.bgr else 1
+        shaping = self if self.may_scale else preset
+        return self._replace(
+            mean=self.mean or preset.mean[::step],
+            std=self.std or preset.std[::step],
+            crop=shaping.crop,
+            letterbox=shaping.letterbox,
+            interpolation=self.interpolation or preset.interpolation,
+        )
+
+
+_PRESETS = {
+    "imagenet": Preprocessing(
+        crop=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375)
+    ),
+    "yolo": Preprocessing(letterbox=114, interpolation="opencv", std=(255,)),
+}

@@ -1,0 +1,94 @@
+"""ONNX's TensorProto, in which its test data is stored. The field numbers are onnx.proto's."""
+
+import math
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dlatool.formats import binary
+from dlatool.formats.binary import Bytes, FormatError
+
+_VARINT, _COUNTED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_DIMS, _TYPE, _NAME, _RAW, _EXTERNAL = 1, 2, 8, 9, 13
+_FLOAT_FIELDS = (4, 10)
+_INTEGER_FIELDS = (5, 7, 11)  # float16 is among them, as its bits
+_MOST_AXES = 32
+# As NumPy spells them.
+_TYPES = {
+    1: "f4",
+    2: "u1",
+    3: "i1",
+    4: "u2",
+    5: "i2",
+    6: "i4",
+    7: "i8",
+    9: "b1",
+    10: "f2",
+    11: "f8",
+    12: "u4",
+    13: "u8",
+}
+
+
+class TensorProto(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    data: Bytes
+
+
+def parse_tensor_proto(data: bytes) -> TensorProto:
+    name, code, shape = "", 0, list[int]()
+    values, integers = bytearray(), list[int]()
+    for field, value in _fields(data):
+        if field == _EXTERNAL:
+            raise FormatError("its values are in another file", "Save it as .npy instead.")
+        if field in (_DIMS, *_INTEGER_FIELDS):
+            numbers = [value] if isinstance(value, int) else _packed(value)
+            (shape if field == _DIMS else integers).extend(numbers)
+        elif isinstance(value, int):
+            code = value if field == _TYPE else code
+        elif field == _NAME:
+            name = binary.text(value)
+        elif field in (_RAW, *_FLOAT_FIELDS):
+            values += value
+    if code not in _TYPES:
+        raise FormatError(f"it has ONNX's type {code}, which is not read", "Save it as float32.")
+    width = int(_TYPES[code][1])
+    values += b"".join(struct.pack("<Q", each % 2**64)[:width] for each in integers)
+    if len(shape) > _MOST_AXES or not values or math.prod(shape) * width != len(values):
+        raise FormatError("truncated or damaged: its values do not fill its shape")
+    return TensorProto(name, tuple(shape), f"<{_TYPES[code]}", values)
+
+
+def _fields(data: bytes) -> Iterator[tuple[int, int | memoryview]]:
+    position = 0
+    while position < len(data):
+        key, position = _varint(data, position)
+        field, form = divmod(key, 8)
+        if form in (_VARINT, _COUNTED):
+            number, position = _varint(data, position)
+        elif form in _FIXED_BYTES:
+            number = _FIXED_BYTES[form]
+        else:
+            raise FormatError("damaged: it is not a Protocol Buffers message")
+        yield field, number if form == _VARINT else binary.span(data, position, number)
+        position += 0 if form == _VARINT else number
+
+
+def _packed(data: Bytes) -> Iterator[int]:
+    position = 0
+    while position < len(data):
+        number, position = _varint(data, position)
+        yield number
+
+
+def _varint(data: Bytes, start: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
+    number = 0
+    for index, byte in enumerate(data[start : start + 10]):
+        number |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, start + index + 1
+    raise FormatError("truncated or damaged: a number does not end")
