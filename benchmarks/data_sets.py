@@ -82,7 +82,8 @@ def time_photos(random: np.random.Generator) -> None:
         ratios.append((seconds / max(PHOTOS * task_ms / 1000, decoding / CORES), seconds, decoding))
     ratio, seconds, decoding = sorted(ratios)[REPEATS // 2]
     print(
-        f"{PHOTOS:,} JPEGs: {ratio:.3f}x (target 1.25x); {seconds:.2f} s, of decoding {decoding:.2f} s"
+        f"{PHOTOS:,} JPEGs: {ratio:.3f}x (target 1.25x); {seconds:.2f} s, "
+        f"where one core decodes and resizes in {decoding:.2f} s"
     )
 
 
@@ -106,7 +107,8 @@ def measure_memory(random: np.random.Generator) -> None:
         checks = ("--expect=golden.npy", "--labels=labels.npy", "--predictions=p.csv")
         peaks.append(run("wide", 0, *options, *checks, "-o", "y.npy")[1])
     print(
-        f"peak memory at 40,000 samples: {peaks[1]:.0f} MB, {peaks[1] / peaks[0]:.2f}x that at 4,000 (target 1.5x)"
+        f"peak memory at 40,000 samples: {peaks[1]:.0f} MB, "
+        f"{peaks[1] / peaks[0]:.2f}x that at 4,000 (target 1.5x)"
     )
 
 

@@ -77,9 +77,8 @@ def whole_process(model: Path, folder: Path) -> None:
         folder / "many.npy",
         np.random.default_rng(0).integers(-128, 128, (DATA_SET, *one.shape[1:]), np.int8),
     )
-    cold, warm, many = (
-        run_seconds(model, folder / name) for name in ("one.npy", "one.npy", "many.npy")
-    )
+    cold, warm = (run_seconds(model, folder / "one.npy") for _ in range(2))
+    many = statistics.median(run_seconds(model, folder / "many.npy") for _ in range(5))
     print(
         f"{model.stem}: one sample {cold:.2f} s cold and {warm:.2f} s warm; {DATA_SET:,} samples "
         f"{many:.2f} s"

@@ -19,7 +19,7 @@ _dlatool() {
     "link --std" | "link -std") words='c++11 c++14 c++17 c++20' ;;
     "link --compiler") words='auto nvrtc nvcc' ;;
     "link -O") words='0 1 2 3' ;;
-    "link -Ofc") words='min mid max' ;;
+    "link -Ofc") words='0 min mid max' ;;
     "link --cuda") words='12 13' ;;
     "link --format") words='table json yaml' ;;
     "inspect-module --nvdla-config") words='nv_full nv_large nv_small nv_small_256 nv_medium_512 nv_medium_1024_full' ;;

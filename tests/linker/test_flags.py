@@ -112,6 +112,24 @@ def test_warnings_as_errors_and_unspoken(link):
     link("k.cu -Werror=typo").failed(2, "no kind 'typo'")
 
 
+def test_the_rest_of_a_makefiles_line(link):
+    write({"k.cpp": "__global__ void k() {}"})
+    line = "-x cu k.cpp -m 64 -maxrregcount 0 -keep -ftemplate-depth 500 -Wreorder -lcuda"
+    said = link(f"{line} -arch=all-major", "out.fatbin").succeeded().stderr
+    assert all(flag in said for flag in ("--keep", "-ftemplate-depth=500 -Wreorder"))
+    assert images_in("out.fatbin") == sorted(
+        f"sm_{each}.cubin" for each in (75, 80, 90, 100, 110, 120)
+    )
+    link(f"{line} --compiler nvcc").succeeded()
+
+
+def test_a_tools_own_options_file_is_never_stale(link):
+    write({"options": "-maxrregcount=32"})
+    for _ in range(2):
+        report = link("solo.ptx -Xptxas --options-file=options --format json").succeeded().json
+        assert (report["cached"], report["whole_program"]) == (False, True)
+
+
 def test_a_value_is_never_taken_for_a_flag(link):
     outcome = link(
         "solo.ptx -Xcompiler -m64 -Xcompiler -Werror=shadow --ptxas-options -v"

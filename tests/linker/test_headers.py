@@ -96,9 +96,22 @@ def test_a_header_saved_during_the_compilation_is_not_trusted():
     assert record_headers(["a.h"], [], [], ("k.cu", b""), time.time_ns()).are_unchanged()
 
 
+def test_two_checkouts_do_not_share_their_first_header(link, monkeypatch, tmp_path):
+    for name in ("one", "two"):
+        write(
+            {
+                f"{tmp_path}/{name}/k.cu": KERNEL,
+                f"{tmp_path}/{name}/config.h": f"#define NAME {name}",
+            }
+        )
+        monkeypatch.chdir(tmp_path / name)
+        link("k.cu -include config.h").succeeded()
+        assert kernels_of() == {name}
+
+
 def test_a_header_is_never_overwritten(link):
     write({"k.cu": f'#include "table"\n{KERNEL}', "table": "// mine"})
-    link("k.cu", "table").failed(2, "would overwrite")
+    link("k.cu", "table").failed(2, "overwrit")
     assert Path("table").read_text() == "// mine"
 
 

@@ -16,6 +16,7 @@ from tests.support.device_code import (
     host_object,
     images_in,
     nvcc,
+    sections_of,
     symbols_of,
     write,
 )
@@ -58,6 +59,17 @@ def test_an_object_is_checked_and_cached(link, build_input):
     nvcc("-arch=sm_80 -dc k.cu -DVALUE=2")
     assert "nvJitLinkCreate" not in link("k.o -v", "out.o").succeeded().stderr
     assert images_in("out.o") == ["sm_80.cubin"]
+
+
+def test_an_object_follows_the_hosts_build(link, build_input):
+    """The host's linker takes a shared library first, and CMake adds -g to optimised builds."""
+    archive("libscale.a", *build_input("scale.o"))
+    host_object("libscale.so", "-shared")
+    link("solo.o -L. -lscale", "out.o").succeeded()
+    assert not any("scale" in name for name in symbols_of("out.o"))
+    link("kernel-lto.o scale-lto.o", "plain.o").succeeded()
+    assert link("kernel-lto.o scale-lto.o -g -O0", "out.o").succeeded().stderr == ""
+    assert sections_of("out.o")[".nv_fatbin"] == sections_of("plain.o")[".nv_fatbin"]
 
 
 def test_what_an_object_needs(link, monkeypatch):
@@ -183,6 +195,10 @@ def test_no_source_is_overwritten(link, name, flags):
     write({name: "// mine"})
     link(f"solo.ptx {flags}", name).failed(2, name)
     link(f"solo.ptx -MF {name}").failed(2, name)
+    os.symlink(name, "link.cubin")
+    link("solo.ptx", "link.cubin").failed(2)
+    write({"Makefile": "all:"})
+    link("solo.ptx", "Makefile").failed(2, "Makefile")
     assert Path(name).read_text() == "// mine"
 
 

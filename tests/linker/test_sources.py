@@ -71,6 +71,9 @@ def test_c_headers_have_the_values_of_the_hosts(link, no_nvcc, cuda):
         "#ifndef M_PI\n#define M_PI 3\n#endif\n__global__ void k(float *p) { *p = M_PI; }",
         "inline int blocks(int n) { return n / 256; }\n"
         "__global__ void k(uint *p) { *p = INT_MAX; }",
+        "#define NDEBUG\n#include <assert.h>\n__global__ void k(int *p) { assert((*p = 7) == 0); }",
+        "__global__ void k(int *p) {\n"
+        "#if __BYTE_ORDER__ != __ORDER_BIG_ENDIAN__\n*p = 1;\n#endif\n}",
         "static __device__ int counter;\n__global__ void k() { counter++; }",
     ],
 )
@@ -87,6 +90,16 @@ def test_a_source_written_for_nvrtc_still_links_in_silence(link):
     write({"k.cu": source + "__global__ void k(uint64_t *p) { *p = M_PI + INFINITY * 0; }"})
     outcome = link("k.cu --arch 87 --werror --format json")
     assert (compiler_of(outcome), outcome.stderr) == ("nvrtc", "")
+    write({"k.cu": "constexpr float M_PI = 3.14f;\n__global__ void k(float *p) { *p = M_PI; }"})
+    assert link("k.cu --arch 87").succeeded().stderr == ""
+    write({"k.cu": f"#ifndef __GNUC__\n{PLAIN}#else\nnonsense\n#endif"})
+    assert "__GNUC__" in link("k.cu --werror").succeeded().stderr
+
+
+def test_a_host_variable_is_not_taken_for_the_devices(link):
+    write({"k.cu": "int gain = 1; __global__ void k(int *p) { *p *= gain; }"})
+    link("k.cu").failed(5, "gain")
+    link("k.cu --compiler nvrtc --werror").failed(5, "host variable")
 
 
 @pytest.mark.parametrize(
@@ -97,6 +110,8 @@ def test_a_source_written_for_nvrtc_still_links_in_silence(link):
         (f"{TEMPLATE}{PLAIN}#ifndef __CUDACC_RTC__\nvoid *f = (void *)fill<int, 2>;\n#endif", ""),
         (f"{TEMPLATE}{PLAIN}void *address() {{ return (void *)fill<int, 2>; }}", "--lto"),
         (f"{PLAIN}#ifdef __NVCC__\n__global__ void more() {{}}\n#endif", ""),
+        (f"{PLAIN}#if defined(A) || \\\n__linux__\n__global__ void more() {{}}\n#endif", ""),
+        ("#include <cuda/std/cstdint>\n__global__ void k(cuda::std::int64_t *) {}", ""),
         (f"{PLAIN}#ifdef MORE\n__global__ void more() {{}}\n#endif", "-Xcompiler -DMORE"),
         ("#include <stdint.h>\n__global__ void k(uint64_t *) {}", ""),
         (
@@ -154,7 +169,7 @@ def test_options_for_nvrtc(link):
 
 
 def test_a_lone_source_may_still_need_linking(link):
-    link("cdp.cu").succeeded()
+    link("cdp.cu --werror").succeeded()
     assert "parent" in kernels_of()
     link("extern_var.cu").failed(5, "'counter' is not defined")
 

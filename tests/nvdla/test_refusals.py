@@ -60,7 +60,7 @@ def test_unknown_cpu_operation(dlatool):
     network.output(
         "y", network.cpu_task(network.input("x", (4, 4, 4), "int8"), 2, (1, 1), (0, 0, 0))
     )
-    run(dlatool, network.to_bytes()).failed(4, "'log'")
+    run(dlatool, network.to_bytes()).failed(4, "'log' on int8")
 
 
 def test_tensorrt_instructions(dlatool):

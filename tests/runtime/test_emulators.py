@@ -168,6 +168,16 @@ def test_power_warns_that_it_is_unconfirmed(run, caplog):
     assert "no hardware result confirms" in caplog.text
 
 
+def test_log_gives_the_results_of_onncs_tutorial(run):
+    network = Network()
+    x = np.array([0, 2, 34, 1, -1, np.inf], np.float16).reshape(1, 1, 2, 3)
+    network.output(
+        "y", network.cpu_task(network.input("x", x.shape[1:], "float16"), 2, (1, 1), (0, 0, 0))
+    )
+    found = [f"{each:g}" for each in run(network, x).ravel().tolist()]
+    assert found == ["-inf", "0.693359", "3.52539", "0", "nan", "inf"]
+
+
 def test_hardware_that_cannot_be_detected_can_be_named(run, random):
     x, weights = (
         random_array(random, (1, 40, 3, 3), "int8"),

@@ -113,8 +113,9 @@ def _from_array(array: Array) -> Array:
 
 def _from_text(text: str, listing: Listing | None, count: int, names: Classes | None) -> Labels:
     paths = listing.paths if listing else []
-    stems = (os.path.splitext(os.path.basename(path))[0] for path in paths)
-    lines = parse_lines(text, names, numbers_are_files=any(map(str.isdecimal, stems)))
+    stems = {os.path.splitext(os.path.basename(path))[0] for path in paths}
+    numbers_are_files = len(stems) == len(paths) and any(map(str.isdecimal, stems))
+    lines = parse_lines(text, names, numbers_are_files)
     if listing is None or not any(line.file for line in lines):
         return Labels(np.array([line.label for line in lines], np.int64))
     tree = _Tree(lines)

@@ -38,6 +38,7 @@ def _either_way(spelling: str) -> tuple[str, ...]:
 
 _ROWS = _spellings()
 _SYNONYMS = {each: ours for theirs, ours in nvcc.SYNONYMS.items() for each in _either_way(theirs)}
+_PASSED_ON = {each: takes for flag, takes in nvcc.PASSED_ON.items() for each in _either_way(flag)}
 
 
 class CommandLine:
@@ -74,6 +75,11 @@ class CommandLine:
         elif flag in _SYNONYMS:
             if _SYNONYMS[flag]:
                 self._read(_SYNONYMS[flag] + equals + value)
+        elif flag in _PASSED_ON:
+            text = f"-{flag.lstrip('-')}" + (
+                f"={self._value_of(flag, attached)}" if _PASSED_ON[flag] else ""
+            )
+            self.given["nvcc_options"] = (*self.given.get("nvcc_options", ()), text)
         elif flag == "-Werror" and (equals or self._comes_an_error_kind()):
             self._read(f"-{word}")
         elif flag in _ROWS:
@@ -94,17 +100,20 @@ class CommandLine:
                 f"'{word}' is for other work of nvcc's",
                 "dlatool links device code. Leave objects to nvcc -dc, and the program to g++.",
             )
-        if short in _ROWS and _ROWS[short].value:
+        is_for_the_host = self._forwards and re.match(_FOR_THE_HOST, word) and word != "-m64"
+        if short in _ROWS and _ROWS[short].value and not is_for_the_host:
             self._take(short, rest)
         elif all(row and not row.value for row in switches):
             self._words.extendleft(f"-{letter}" for letter in word[1:])
-        elif self._forwards and re.match(_FOR_THE_HOST, word):
+        elif is_for_the_host:
             self._take("-Xcompiler", nvcc_values.MACROS.escape(word))
         else:
             flag = word.partition("=")[0]
-            hint = closest(flag, _ROWS, "options")
+            import difflib
+
+            close = difflib.get_close_matches(flag, _ROWS, 1, 0.8)
             raise UsageError(
-                f"No such option '{flag}'.", hint if hint.startswith("Did") else _SEE_HELP
+                f"No such option '{flag}'.", f"Did you mean '{close[0]}'?" if close else _SEE_HELP
             )
 
     def _take(self, flag: str, attached: str | None) -> None:

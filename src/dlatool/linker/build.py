@@ -30,7 +30,9 @@ def build(job: Job) -> LinkResult:
         data = packing.fatbin_of(job, images) if job.options.emit == "fatbin" else images[0].data
         labels = tuple(map(packing.label_of, images))
         kernels = tuple(_kernels_of(image) for image in images)
-        return LinkResult(data, labels, kernels, whole_program=True, linker_version=_version(job))
+        return LinkResult(
+            data, labels, kernels, whole_program=True, is_packed=True, linker_version=_version(job)
+        )
     return _Build(job).result()
 
 
@@ -102,7 +104,8 @@ class _Build:
         remedy = "Give sources, or inputs built with nvcc -dlto"
         if not self.job.options.archs:
             raise LinkError(problem, f"{remedy}.")
-        self.remarks.warn(f"{problem}. {remedy}")
+        # No warning, since a Makefile gives one -gencode to every step, and may have --werror.
+        self.remarks.note(f"{problem}. {remedy}")
 
     def _prepared(self, target: Target, gathered: Gathered) -> Prepared | None:
         job = self.job

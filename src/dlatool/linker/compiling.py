@@ -99,9 +99,7 @@ def _restored(fields: Any) -> Translation:
 
 def _is_current(fields: Any) -> bool:
     translation = _restored(fields)
-    # Whatever stood in nvcc's way may have been mended since.
-    is_second_best = translation.compiler == "nvrtc" and translation.reason
-    return bool(translation.data) and not is_second_best and translation.headers.are_unchanged()
+    return bool(translation.data) and translation.headers.are_unchanged()
 
 
 def _remark_on(name: str, translation: Translation, remarks: Remarks) -> None:
@@ -110,9 +108,9 @@ def _remark_on(name: str, translation: Translation, remarks: Remarks) -> None:
         if diagnostics.severity_of(block) == "warning" and C_HEADERS not in block:
             remarks.warn(diagnostics.in_users_terms(block.rstrip(), None))
     if translation.reason and translation.compiler == "nvrtc":
-        remarks.warn(
-            f"{name} was compiled by NVRTC, but needs nvcc: {translation.reason}. "
-            "Let dlatool use an nvcc of the linker's CUDA, or check its kernels with --summary"
+        (remarks.warn if translation.is_grave else remarks.note)(
+            f"{name} was compiled by NVRTC, and may differ from nvcc's: {translation.reason}. "
+            "--compiler nvcc avoids that, with a toolkit of the linker's CUDA"
         )
 
 

@@ -76,7 +76,8 @@ def names_in(text: bytes) -> Iterator[str]:
 
 
 def _is_the_toolkits(folder: str) -> bool:
-    return os.path.isfile(os.path.join(folder, "cuda_runtime_api.h"))
+    marks = ("cuda_runtime_api.h", "driver_types.h", "cuda_fp16.h")
+    return all(os.path.isfile(os.path.join(folder, each)) for each in marks)
 
 
 def _spellings(path: str, folders: Iterable[str]) -> Iterator[str]:

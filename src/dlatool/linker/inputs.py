@@ -26,12 +26,16 @@ class Input(NamedTuple):
         return (self, *self.members)
 
 
-def read_input(path: str) -> Input:
-    return as_input(path, read_bytes(path, MAX_FILE_BYTES))
+def read_input(path: str, text_is_source: bool = False) -> Input:
+    return as_input(path, read_bytes(path, MAX_FILE_BYTES), text_is_source)
 
 
-def as_input(path: str, data: bytes) -> Input:
-    kind = _kind_of(path, data)
+def as_input(path: str, data: bytes, text_is_source: bool = False) -> Input:
+    kind = (
+        "source"
+        if text_is_source and detect.identify(data) == detect.TEXT
+        else _kind_of(path, data)
+    )
     if kind == "source":
         # Here, so that the search for its headers and the compiler see the same text.
         with about(path):
@@ -39,14 +43,19 @@ def as_input(path: str, data: bytes) -> Input:
     return Input(path, kind, data, tuple(_members(path, data)) if kind == "archive" else (), path)
 
 
-def find_static_library(name: str, folders: Sequence[str]) -> str | None:
+def find_static_library(name: str, folders: Sequence[str], prefers_shared: bool) -> str | None:
     """The file that -l NAME means, or None if it is for the host alone, as a shared library is."""
-    searched = [*folders, *(folder for folder, _ in toolkit.library_folders())]
+    searched = [*folders, *filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))]
+    searched += [folder for folder, _ in toolkit.library_folders()]
     file_name = name[1:] if name.startswith(":") else f"lib{name}.a"
+    is_shared = name == "cuda"  # the driver
     for folder in searched:
+        is_shared = is_shared or os.path.isfile(os.path.join(folder, f"lib{name}.so"))
+        if is_shared and prefers_shared:
+            break
         if os.path.isfile(path := os.path.join(folder, file_name)):
             return None if _is_linker_script(path) else path
-    if any(os.path.isfile(os.path.join(folder, f"lib{name}.so")) for folder in searched):
+    if is_shared:
         return None
     raise FileError(f"cannot find {file_name} for -l{name}", "Name its folder with -L.")
 

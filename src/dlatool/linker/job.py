@@ -11,8 +11,7 @@ from dlatool.linker.options import LinkOptions
 from dlatool.native.toolchain import toolkit
 
 _COMPILERS_SETTINGS = (
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
+    *toolkit.NVCC_FLAGS,
     "CPATH",
     "CPLUS_INCLUDE_PATH",
     "CUDA_HOME",
@@ -64,8 +63,9 @@ class Job:
         """All that decides what becomes of a source, apart from options and headers."""
         host = toolkit.find_host_compiler(self.options.host_compiler)
         tools = [toolkit.find_library("nvrtc", self.major), host, *self.nvccs]
-        # It ends up in debug information.
-        folder = os.getcwd() if self.options.debug or self.options.lineinfo else ""
+        # It ends up in debug information, and in the paths of what the other two have read.
+        source, is_traced = self.options.source, self.options.debug or self.options.lineinfo
+        folder = os.getcwd() if is_traced or source.pre_include or source.instantiate else ""
         settings = list(map(os.environ.get, _COMPILERS_SETTINGS))
         return [each and each.identity for each in tools], self.major, folder, settings
 

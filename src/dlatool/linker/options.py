@@ -22,12 +22,11 @@ class SourceOptions(NamedTuple):
     front_end_options: tuple[str, ...] = ()
     diag_suppress: tuple[str, ...] = ()
     error_kinds: tuple[str, ...] = ()
-    default_stream: str | None = None
+    nvcc_options: tuple[str, ...] = ()
     restrict: bool = False
     extra_device_vectorization: bool = False
     expt_relaxed_constexpr: bool = False
     extended_lambda: bool = False
-    allow_unsupported_compiler: bool = False
 
     @property
     def macros(self) -> list[str]:
@@ -44,10 +43,9 @@ class SourceOptions(NamedTuple):
         switches = {
             "--expt-relaxed-constexpr": self.expt_relaxed_constexpr,
             "--extended-lambda": self.extended_lambda,
-            "--allow-unsupported-compiler": self.allow_unsupported_compiler,
-            "--default-stream=": self.default_stream,
         }
-        return _given(switches) + [f"--Werror={each}" for each in self.error_kinds]
+        errors = [f"--Werror={each}" for each in self.error_kinds]
+        return [*_given(switches), *errors, *self.nvcc_options]
 
 
 class LinkOptions(NamedTuple):
@@ -94,6 +92,12 @@ class LinkOptions(NamedTuple):
         stated = {name: value for name, value in chosen.items() if value is not None}
         return (fast if self.use_fast_math else {}) | stated
 
+    @property
+    def names_files(self) -> bool:
+        """Whether a tool is told to read options from a file, of which a cache knows nothing."""
+        passed_on = (*self.ptxas_options, *self.nvvm_options, *self.host_options)
+        return any(each.startswith(("@", "--options-file", "-optf")) for each in passed_on)
+
     def for_compiler(self, arch: Arch, relocatable: bool) -> list[str]:
         """What NVRTC and nvcc spell alike."""
         flags = _given({"-rdc=true": relocatable, "-use_fast_math": self.use_fast_math})
@@ -118,10 +122,14 @@ class LinkOptions(NamedTuple):
     def _code_generation(self) -> list[str]:
         # Any other level is the host's to nvcc, and leaves device code at its default.
         flags = _given(
-            {"-O0": self.optimisation == "0", "-Ofc=": self.fast_compile, "-g": self.debug}
+            {
+                "-O0": self.optimisation == "0",
+                "-Ofc=": None if self.fast_compile == "0" else self.fast_compile,
+                "-g": self.debug,
+            }
         )
         lineinfo = self.lineinfo and not self.debug
-        return flags + _given({"-lineinfo": lineinfo, "-maxrregcount=": self.maxrregcount})
+        return flags + _given({"-lineinfo": lineinfo, "-maxrregcount=": self.maxrregcount or None})
 
 
 def _given(flags: Mapping[str, object]) -> list[str]:

@@ -24,6 +24,7 @@ class LinkResult(NamedTuple):
     kernels: tuple[tuple[Kernel, ...], ...] = ()  # for each arch
     lto: bool = False
     whole_program: bool = False
+    is_packed: bool = False  # from finished cubins
     lacks_ptxas: bool = False  # or it would have been a whole program
     sources: tuple[Source, ...] = ()  # for each arch again
     warnings: tuple[str, ...] = ()

@@ -14,29 +14,27 @@ from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.linker import diagnostics
 from dlatool.linker.headers import Headers, record_headers
+from dlatool.linker.nvrtc_gaps import LAUNCH, Attempt, find_gap
 from dlatool.linker.options import LinkOptions
 from dlatool.native.toolchain import compilers, toolkit
 from dlatool.native.toolchain.compilers import Compiled
 
 C_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
-_HOST_AS_DEVICE = "-default-device"
+_HOST_CODE = r"is considered a host (function|variable)"
 _RELOCATABLE = "-rdc=true"
 _NEEDS_LINKING = r"separate compilation|relocatable device code|treated as a static definition"
-# What NVRTC complains of, and the option with which it may then succeed.
+_LAUNCHES = "runtime APIs are not declared"
+# What NVRTC complains of, and the option with which it may then succeed. One mistake can bring on
+# the later complaints, so they are tried in turn.
 _REMEDIES = (
-    (_NEEDS_LINKING, _RELOCATABLE),
-    (r"runtime APIs are not declared", "--pre-include=cuda_device_runtime_api.h"),
-    (r"is considered a host (function|variable)", _HOST_AS_DEVICE),
+    (f"{_NEEDS_LINKING}|{_LAUNCHES}", _RELOCATABLE),
+    (_LAUNCHES, "--pre-include=cuda_device_runtime_api.h"),
+    (r"expected an identifier\n.*\bM_[A-Z12]", "-DDLATOOL_SOURCE_DECLARES_CONSTANTS"),
     (r'is undefined|"std" has no member', f"--pre-include={C_HEADERS}/implicit.h"),
+    (_HOST_CODE, "-default-device"),
 )
-# Any other, such as -DNAME or -funsigned-char, reaches device code through nvcc's preprocessor.
-_HOST_ONLY_OPTION = r"-(W(?!p,)|w$|O|g|m|pthread|pipe|pedantic|f(?!.*(char|short|pack)))"
 _COMMENT = rb"(?s)//[^\n]*|/\*.*?(?:\*/|\Z)"
-_LAUNCH = rb"<<<"
-_TEMPLATE_KERNEL = rb"\btemplate\s*<[^;{}]{0,2000}?__global__|\bcub::Device|\bthrust::"
-_WIDE_INTEGER = rb"\bu?int(?:(?:_fast|_least)?64|ptr|max)_t\b"
-_MANGLED_LONG_LONG = rb"\.(?:entry|func)\s[^;{]{0,200}?\b_Z\w*[xy]"
 
 
 class Order(NamedTuple):
@@ -62,6 +60,7 @@ class Translation(NamedTuple):
     headers: Headers
     instantiated: tuple[str, ...]
     reason: str | None = None  # for which nvcc was, or should have been, chosen
+    is_grave: bool = False
 
 
 def translate(order: Order) -> Translation:
@@ -83,60 +82,47 @@ def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
             f"cannot find an nvcc of CUDA {order.major}, the linker's",
             "Put the toolkit's bin folder on PATH, or leave out --compiler nvcc.",
         )
-    first, took_host_code = _by_nvrtc(order, order.nvrtc, kernels)
+    first, took_host = _by_nvrtc(order, order.nvrtc, kernels)
+    first = _with_gap(order, first, took_host)
+    if first.reason is None or (nvcc := _nvcc_for(order)) is None:
+        return first
+    second = _by_nvcc(order, kernels, nvcc)._replace(reason=first.reason)
+    if second.data:
+        return second
+    # A source may be written for NVRTC alone. A failure that names no line is of nvcc's set-up.
+    names_a_line = re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log)
+    if first.data and not (took_host and names_a_line):
+        return first
+    return second if names_a_line else first._replace(log=f"{first.log}\n{second.log}")
+
+
+def _with_gap(order: Order, first: Translation, took_host: list[str]) -> Translation:
+    """With the reason for which nvcc is needed, if there is one."""
+    if first.log.startswith("nvrtc: error"):  # about an option
+        return first
     code = _own_code(order, first)
-    if took_host_code and re.search(_LAUNCH, code):
+    if took_host and re.search(LAUNCH, code):
         # Taken as device code, it would become a launch from the GPU.
         first = first._replace(data=None, log=f"{order.name}: error: host code launches a kernel")
-    reason = _why_not_nvrtc(order, first, code, took_host_code)
-    if reason is None or (nvcc := _nvcc_for(order)) is None:
-        return first._replace(reason=reason)
-    second = _by_nvcc(order, kernels, nvcc)._replace(reason=reason)
-    # A failure that names no line is of nvcc's set-up, and tells nothing of the source.
-    if second.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log):
-        return second
-    return first._replace(log=f"{first.log}\n{second.log}", reason=reason)
-
-
-def _why_not_nvrtc(
-    order: Order, first: Translation, code: bytes, took_host_code: bool
-) -> str | None:
     if first.data is None:
-        if first.log.startswith("nvrtc: error"):  # about an option
-            return None
-        return f"NVRTC refuses it ({diagnostics.first_error(first.log)})"
-    for option in order.options.host_options:
-        if not re.match(_HOST_ONLY_OPTION, option):
-            return f"-Xcompiler {option} can change its device code, and NVRTC does not take it"
-    if re.search(rb"\b__NVCC__\b", code):
-        return "it has code for nvcc alone, under __NVCC__"
-    hides_host_code = took_host_code or b"__CUDACC_RTC__" in code
-    if (
-        hides_host_code
-        and re.search(_LAUNCH + b"|" + _TEMPLATE_KERNEL, code)
-        and not first.instantiated
-    ):
-        return "its host code may instantiate kernels, which NVRTC would leave out"
-    has_long_names = order.lto or re.search(_MANGLED_LONG_LONG, first.data)
-    if re.search(_WIDE_INTEGER, code) and has_long_names and _took_our_integers(first):
-        return "int64_t is long long to NVRTC and long to nvcc, so C++ names that have it differ"
-    return None
-
-
-def _took_our_integers(translation: Translation) -> bool:
-    return f"{C_HEADERS}/stdint.h" in translation.headers.system
+        return first._replace(reason=f"NVRTC refuses it ({diagnostics.first_error(first.log)})")
+    ptx = None if order.lto else first.data
+    attempt = Attempt(code, ptx, first.headers.system, took_host, bool(first.instantiated))
+    gap = find_gap(attempt, order.options.host_options)
+    return first._replace(reason=gap.reason, is_grave=gap.is_grave) if gap else first
 
 
 def _by_nvrtc(
     order: Order, nvrtc: toolkit.Tool, kernels: tuple[str, ...]
-) -> tuple[Translation, bool]:
-    """Also, whether unmarked functions had to be taken as device code."""
+) -> tuple[Translation, list[str]]:
+    """Also, which kinds of unmarked thing had to be taken as device code."""
     source, started_ns = order.options.source, time.time_ns()
     # The order in which nvcc has them searched.
     of_the_toolkit = toolkit.include_folders(nvrtc)
     cccl = [each for each in of_the_toolkit if each.endswith("/cccl")]
     others = [each for each in of_the_toolkit if each not in cccl]
-    folders = [*source.include, *others, *source.system_include, *cccl, C_HEADERS]
+    plain = [each for each in source.include if each not in source.system_include]
+    folders = [*plain, *others, *source.system_include, *cccl, C_HEADERS]
     flags = order.options.for_compiler(order.arch, _is_relocatable(order)) + ["-dlto"] * order.lto
     flags += [*source.macros, *source.nvrtc_options, *(f"-I{each}" for each in folders)]
     # From the working folder first, as with nvcc. NVRTC would not look there.
@@ -146,6 +132,7 @@ def _by_nvrtc(
         for each in first_read
     ]
     remedies: list[str] = []
+    took_host = []
     while True:
         compiled = compilers.compile_source(
             nvrtc.path, order.text, order.name, remedies + flags, kernels
@@ -157,13 +144,13 @@ def _by_nvrtc(
         ]
         if not untried or (compiled.data and _RELOCATABLE not in untried):
             break
-        remedies += untried
+        remedies.append(untried[0])
+        if untried[0] == "-default-device":
+            took_host = re.findall(_HOST_CODE, compiled.log)
     own_folders = [each for each in compiled.folders if each not in (*of_the_toolkit, C_HEADERS)]
     headers = _headers(order, compiled, own_folders, started_ns)
     kind = "ltoir" if order.lto else "ptx"
-    return Translation(
-        compiled.data, kind, compiled.log, "nvrtc", headers, kernels
-    ), _HOST_AS_DEVICE in remedies
+    return Translation(compiled.data, kind, compiled.log, "nvrtc", headers, kernels), took_host
 
 
 def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
@@ -183,9 +170,14 @@ def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
     compiled = nvcc.compile_source(path, order.name, flags, kernels)
     if _RELOCATABLE not in flags and re.search(_NEEDS_LINKING, compiled.log):
         compiled = nvcc.compile_source(path, order.name, [*flags, _RELOCATABLE], kernels)
-    given = [each.removeprefix("-I") for each in options.host_options]
+    # Also those of CPATH and the like. The system's are under /usr, and the toolkit's are known.
+    others = [
+        each
+        for each in compiled.folders
+        if not each.startswith("/usr/") and not each.endswith("/cccl")
+    ]
     headers = _headers(
-        order, compiled, [*source.include, *source.system_include, *given], started_ns
+        order, compiled, [*source.include, *source.system_include, *others], started_ns
     )
     return Translation(compiled.data, kind, compiled.log, "nvcc", headers, kernels)
 

@@ -79,7 +79,8 @@ class SymbolTable:
         ]
         hints = (hint for name in names[:_MOST_PROBLEMS] if (hint := self._why_undefined(name)))
         general = (
-            "Add the input that defines it. A file built without -dc or -rdc=true exports nothing."
+            "Add the input that defines it, or leave its callers out with --kernels-used. "
+            "A file built without -dc or -rdc=true exports nothing."
         )
         return LinkError(_listed(problems), next(hints, general))
 

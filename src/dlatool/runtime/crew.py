@@ -11,7 +11,8 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import DeviceError, DlatoolError, UnavailableError
-from dlatool.native.cuda.errors import CudaFailure
+from dlatool.native.cudla.errors import DlaFault
+from dlatool.process import ownership
 from dlatool.process.workers import Job
 from dlatool.runtime.runner import Batch, Runner
 from dlatool.runtime.stages.stage import Blueprint
@@ -75,13 +76,16 @@ class Crew:
     ) -> DeviceError:
         """A fault fails every stream of the context, and only its own handle knows why."""
         self.failed_on = running[0][0].working_on
-        for runner, job in running if isinstance(first, CudaFailure) else ():
+        for runner, job in running:
             try:
                 job.result()
-            except DlatoolError as failure:
-                if isinstance(failure, DeviceError) and not isinstance(failure, CudaFailure):
-                    self.failed_on = runner.working_on
-                    return failure
+            except DlaFault as fault:
+                self.failed_on = runner.working_on
+                return fault
+            except DlatoolError:
+                # Waiting for each runner of a driver that hangs would only multiply the timeout.
+                if ownership.has_stuck_thread():
+                    break
         return first
 
     def _double(self) -> None:

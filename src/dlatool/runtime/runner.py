@@ -166,7 +166,7 @@ class Runner:
             try:
                 self._check()
             except DeviceError as fault:
-                raise DeviceError(f"{failure}; {fault}", fault.hint) from failure
+                raise type(fault)(f"{failure}; {fault}", fault.hint) from failure
             raise
 
     def _wait(self) -> None:

@@ -1,4 +1,9 @@
-// Read before every source. nvcc's has these from <math.h>, so `#ifndef M_PI` must find them here.
+// Read before every source, so that `#ifndef M_PI` and the like come out as they do with nvcc.
+#define __ORDER_LITTLE_ENDIAN__ 1234
+#define __ORDER_BIG_ENDIAN__ 4321
+#define __BYTE_ORDER__ __ORDER_LITTLE_ENDIAN__
+
+#ifndef DLATOOL_SOURCE_DECLARES_CONSTANTS
 #define M_E 2.7182818284590452354
 #define M_LOG2E 1.4426950408889634074
 #define M_LOG10E 0.43429448190325182765
@@ -12,3 +17,4 @@
 #define M_2_SQRTPI 1.12837916709551257390
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
+#endif

@@ -59,10 +59,16 @@ _FIRST_HARDWARE_FAULT = 0x40000001
 _OPENING_CALLS = ("cudlaGetVersion", "cudlaDeviceGetCount", "cudlaCreateDevice")
 
 
+class DlaFault(DeviceError):
+    """What a handle says of its own task, as opposed to what follows from it elsewhere."""
+
+
 def cudla_failure(call: str, status: int) -> DlatoolError:
     name, kind, hint = _STATUSES.get(status, ("", DeviceError, _REBUILD))
-    if call == "cudlaGetLastError":
-        kind = DeviceError
+    if call == "cudlaGetLastError" or (
+        call == "cudlaSubmitTask" and status >= _FIRST_HARDWARE_FAULT
+    ):
+        kind = DlaFault
         hint = hint if status >= _FIRST_HARDWARE_FAULT else _REBUILD
     elif call == "cudlaModuleLoadFromMemory" and status in (1, _UMD):
         kind = FileError

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -32,7 +33,12 @@ def has_scratch_room(ptx_bytes: int) -> bool:
 
 
 def run_ptxas(command: Sequence[str], ptx: bytes) -> tuple[bytes | None, str]:
-    return run_on_files([*command, "input.ptx"], {"input.ptx": ptx})
+    # It runs in another folder.
+    absolute = [
+        re.sub(r"^(--options-file=|-optf=)(?!/)", lambda found: f"{found[1]}{os.getcwd()}/", each)
+        for each in command
+    ]
+    return run_on_files([*absolute, "input.ptx"], {"input.ptx": ptx})
 
 
 def run_on_files(command: Sequence[str], files: Mapping[str, bytes]) -> tuple[bytes | None, str]:

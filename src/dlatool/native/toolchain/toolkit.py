@@ -13,6 +13,7 @@ from typing import NamedTuple
 from dlatool.errors import UnavailableError
 
 MAJOR_VERSIONS = (13, 12)
+NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # in the environment
 LINK_STUB = "bin/crt/link.stub"
 
 # Each library's file name, and its wheel's folder before CUDA 13 gave them all the same one.
@@ -117,7 +118,9 @@ def find_host_compiler(named: str | None) -> Tool | None:
 def find_stub_toolkit(major: int | None) -> str | None:
     """The folder of the toolkit that the user's nvcc belongs to, which has `LINK_STUB`."""
     roots = [os.path.realpath(each.path).removesuffix("/bin/nvcc") for each in find_nvccs(major)]
-    return next((root for root in (*roots, _DEBIAN) if os.path.isfile(f"{root}/{LINK_STUB}")), None)
+    # The first may be a script that runs an installed toolkit's.
+    roots = [*roots[:1], *(root for root, _ in _toolkits()), _DEBIAN, *roots]
+    return next((root for root in roots if os.path.isfile(f"{root}/{LINK_STUB}")), None)
 
 
 def find_device_runtime(linker: Tool, toolkit: str | None = None) -> str | None:

@@ -11,6 +11,7 @@ from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import find_static_library, read_input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link as link_job
+from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LinkResult
 from dlatool.service.link import outputs, remarks
 from dlatool.service.link.request import STDOUT, LinkRequest
@@ -32,10 +33,13 @@ def link(request: LinkRequest) -> Linking:
     kind, depfile = outputs.kind_of_output(request), _depfile_of(request)
     outputs.check_destination(request, kind, depfile)
     paths, warnings = _input_paths(request, kind)
-    inputs = [read_input(path) for path in dict.fromkeys(paths)]
+    inputs = [read_input(path, request.language == "cu") for path in dict.fromkeys(paths)]
     if kind == "object":
         outputs.check_object_inputs(inputs)
-    options, cache = with_targets(request, kind, inputs), Cache(enabled=not request.no_cache)
+    options = with_targets(request, kind, inputs)
+    if kind == "object":
+        options = _with_levels_for_the_host(options, request)
+    cache = Cache(enabled=not request.no_cache and not options.names_files)
     job = Job(inputs, options, cache, request.jobs, request.cuda, request.nvjitlink)
     messages.log(f"the linker is {job.linker.path} ({job.linker.found_via})")
     written = [path for path in (request.output, depfile) if path]
@@ -65,6 +69,14 @@ def link(request: LinkRequest) -> Linking:
     return Linking(request, job, result, kind or options.emit, data, warnings)
 
 
+def _with_levels_for_the_host(options: LinkOptions, request: LinkRequest) -> LinkOptions:
+    """In `nvcc -dlink`'s place, -g and -O must mean what a build system means by them."""
+    host = ("-g",) * ("host_debug" in request.given)
+    return options._replace(
+        debug="debug" in request.given, optimisation=None, host_options=host + options.host_options
+    )
+
+
 def _depfile_of(request: LinkRequest) -> str | None:
     if not (request.depfile or request.all_dependencies or request.own_dependencies):
         return None
@@ -83,7 +95,10 @@ def _input_paths(request: LinkRequest, kind: str | None) -> tuple[list[str], lis
         ):
             continue
         try:
-            path = find_static_library(name, request.library_folders)
+            # The host's linker prefers a shared one, and the object must be for what that takes.
+            path = find_static_library(
+                name, request.library_folders, prefers_shared=kind == "object"
+            )
         except FileError:
             # The host's linker gets the same libraries, and knows more folders, such as gcc's own.
             if kind != "object":
@@ -99,7 +114,7 @@ def _input_paths(request: LinkRequest, kind: str | None) -> tuple[list[str], lis
 
 
 def _say(request: LinkRequest, job: Job, result: LinkResult, warnings: list[str]) -> None:
-    for note in (*remarks.notes_on_flags(request), *result.notes_on_compilers, *result.notes):
+    for note in (*remarks.notes_on_flags(request, job), *result.notes_on_compilers, *result.notes):
         messages.note(note)
     if not request.no_warnings:
         for warning in (*remarks.idle_flags(request, job, result), *warnings):
@@ -116,7 +131,10 @@ def _rules(request: LinkRequest, job: Job, result: LinkResult) -> bytes:
         headers += [path for each in result.sources for path in each.headers.system]
     elif request.own_dependencies:
         folders = tuple(os.path.join(each, "") for each in job.options.source.system_include)
-        headers = [path for path in headers if not path.startswith(folders)]
+        ours = tuple(os.path.join(each, "") for each in job.options.source.include)
+        headers = [
+            path for path in headers if path.startswith(ours) or not path.startswith(folders)
+        ]
     paths = [*job.paths, *headers, *request.response_files, *filter(None, [result.device_runtime])]
     # -MT is in make's own words already.
     return depfile(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dlatool.errors import UsageError, reporting
 from dlatool.files import streams
+from dlatool.formats import detect
 from dlatool.linker.inputs import Input
 from dlatool.service.link.request import STDOUT, LinkRequest
 
@@ -58,16 +59,17 @@ def check_object_inputs(inputs: Sequence[Input]) -> None:
 def check_destination(request: LinkRequest, kind: str | None, depfile: str | None) -> None:
     """A slip such as a forgotten name after -o must not cost anyone a file that they wrote."""
     for path in filter(None, (request.output, depfile)):
-        extension = _extension(path)
-        is_for_people = extension in _SOURCES or _KINDS.get(extension) == "header"
-        if is_for_people and (path == depfile or kind != "header"):
+        extension = _extension(os.path.realpath(path))
+        is_header = _KINDS.get(extension) == "header"
+        if extension in _SOURCES or (is_header and path == depfile):
             raise UsageError(
                 f"{path} is named as source code, which this would not be",
                 "Check that -o and -MF are each followed by a name for the output.",
             )
-        if is_for_people and _was_written_by_another(path):
+        is_named_as_output = path == depfile or (extension in _KINDS and not is_header)
+        if not is_named_as_output and _is_text_by_another(path):
             raise UsageError(
-                f"{path} was not written by dlatool, and would be overwritten",
+                f"{path} is text that dlatool did not write, and would be overwritten",
                 "Choose another name, or remove it first.",
             )
     if request.output == STDOUT and kind not in ("ptx", "header"):
@@ -92,8 +94,9 @@ def _extension(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()
 
 
-def _was_written_by_another(path: str) -> bool:
-    if not os.path.isfile(path):
+def _is_text_by_another(path: str) -> bool:
+    if not os.path.isfile(path) or streams.is_stream(path):
         return False
     with reporting("read", path), open(path, "rb") as file:
-        return file.read(len(_BANNER)) not in (_BANNER, b"")
+        head = file.read(detect.HEAD_BYTES)
+    return detect.identify(head) == detect.TEXT and not head.startswith(_BANNER)

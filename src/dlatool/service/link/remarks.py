@@ -16,16 +16,21 @@ _FOR_SOURCES = (
     *("compiler", "instantiate", "expt_relaxed_constexpr", "extended_lambda", "restrict"),
     *("front_end_options", "diag_suppress", "extra_device_vectorization"),
 )
-_FOR_THE_HOST = ("host_options", "host_compiler", "default_stream", "allow_unsupported_compiler")
+_FOR_CODE = (
+    *("kernels_used", "variables_used", "optimize_unused_variables", "ptxas_options", "lto"),
+    *("maxrregcount", "debug", "lineinfo", "fast_compile", "split_compile"),
+    *("use_fast_math", "ftz", "prec_div", "prec_sqrt", "fmad"),
+)
+_FOR_THE_HOST = ("host_options", "host_compiler")
 
 
-def notes_on_flags(request: LinkRequest) -> Iterator[str]:
-    if "host_debug" in request.given and "debug" not in request.given:
+def notes_on_flags(request: LinkRequest, job: Job) -> Iterator[str]:
+    if job.options.debug and "debug" not in request.given:
         yield (
             "-g is debugging of device code here, as -G is to nvcc, so it is not optimised. "
             "For the host alone, use -Xcompiler -g"
         )
-    elif request.options.optimisation == "0" and not request.options.debug:
+    elif job.options.optimisation == "0" and not job.options.debug:
         yield "-O0 leaves device code unoptimised here. For the host alone, use -Xcompiler -O0"
 
 
@@ -42,6 +47,10 @@ def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[s
         ((*_FOR_THE_HOST, *level), has_host_step, "no host code is compiled"),
         (("linker_options", "cudart"), is_object, "no host code is linked"),
         (("nvlink_options", "fatbin_options"), False, "dlatool does not run that tool"),
+        (("keep", "keep_dir"), False, "dlatool has no intermediate files"),
+        (("compress_mode", "no_compress"), False, "dlatool does not compress fatbins"),
+        (("cudadevrt",), False, "libcudadevrt is linked exactly when a kernel needs it"),
+        (_FOR_CODE, not result.is_packed, "finished cubins are packed as they are"),
         (("library_folders",), request.libraries, "there is no -l"),
         (("nvvm_options", "jump_table_density"), result.lto, "there is no LTO"),
         (
@@ -56,6 +65,8 @@ def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[s
             yield f"{', '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}"
     if (kinds := request.options.source.error_kinds) and not has_host_step:
         yield f"-Werror {','.join(kinds)} has no effect: nvcc compiled no input"
+    if (passed_on := request.options.source.nvcc_options) and not has_host_step:
+        yield f"nvcc compiled no input, so these have no effect: {' '.join(passed_on)}"
     if request.options.source.rdc is False and len(job.inputs) > 1 and compilers:
         yield "-rdc=false has no effect: sources that are linked together must be relocatable"
     codes = (*request.code, *(code for spec in request.gencode for code in spec.codes))

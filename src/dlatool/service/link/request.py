@@ -19,6 +19,7 @@ class LinkRequest(NamedTuple):
     code: tuple[str, ...] = ()
     gencode: tuple[Gencode, ...] = ()
     emit: str | None = None
+    language: str | None = None  # -x
     libraries: tuple[str, ...] = ()
     library_folders: tuple[str, ...] = ()
     response_files: tuple[str, ...] = ()

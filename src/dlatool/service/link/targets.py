@@ -6,8 +6,15 @@ from dlatool.errors import UsageError
 from dlatool.formats.arch import Arch, parse_arch
 from dlatool.linker.inputs import Input
 from dlatool.linker.options import LinkOptions
+from dlatool.native.toolchain import toolkit
 from dlatool.service.link.request import LinkRequest
 from dlatool.service.options.nvcc_values import Gencode
+
+# As nvcc 12.6 and 13.0 list them.
+_EVERY_ARCH = {
+    12: (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90),
+    13: (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121),
+}
 
 
 def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]) -> LinkOptions:
@@ -52,13 +59,20 @@ def _as_gencodes(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
         return [Gencode(request.arch[0], request.code), *request.gencode]
     specs = []
     is_compilation = len(inputs) == len(request.arch) == 1 and inputs[0].kind in ("source", "ptx")
-    for text in request.arch:
+    for text in (each for given in request.arch for each in _spelled_out(given, request.cuda)):
         label = resolve_arch(text).label
         # As `nvcc -fatbin` reads its own two spellings.
         carries_ptx = text.startswith("compute_") or (text.startswith("sm_") and is_compilation)
         codes = [f"sm_{label}", *[f"compute_{label}"] * (carries_ptx and kind == "fatbin")]
         specs.append(Gencode(None, tuple(codes)))
     return [*specs, *request.gencode]
+
+
+def _spelled_out(text: str, cuda: int | None) -> list[str]:
+    if text not in ("all", "all-major"):
+        return [text]
+    every = _EVERY_ARCH[toolkit.require_library("nvjitlink", cuda).major or 13]
+    return [str(each) for each in every if text == "all" or each % 10 == 0 or each == every[0]]
 
 
 def _kind_to_link(kind: str | None, archs: int, has_ptx: bool, inputs: Sequence[Input]) -> str:

@@ -42,16 +42,28 @@ COMMAND_LINE_ONLY = (
     _row("-code --gpu-code", "code", lists.CODES),
     _row("-Xcudafe", "front_end_options", lists.SHELL_WORDS),
     _row("--diag-suppress", "diag_suppress", lists.ITEMS),
-    _row("--default-stream", "default_stream", choice("legacy", "null", "per-thread")),
+    _row("-x", "language", choice("cu")),
+    _row("-m --machine", "machine", choice("64")),
     _row("--restrict", "restrict"),
     _row("--extra-device-vectorization", "extra_device_vectorization"),
-    _row("--allow-unsupported-compiler", "allow_unsupported_compiler"),
     # For steps that dlatool does not have.
     _row("-Xlinker --linker-options", "linker_options", lists.ITEMS),
     _row("-Xnvlink --nvlink-options", "nvlink_options", lists.ITEMS),
     _row("-Xfatbin", "fatbin_options", lists.ITEMS),
     _row("--cudart", "cudart", choice("none", "shared", "static")),
+    _row("--cudadevrt", "cudadevrt", choice("none", "static")),
+    _row("--keep --save-temps", "keep"),
+    _row("--keep-dir", "keep_dir", values.FOLDER),
+    _row("--compress-mode", "compress_mode", Value("MODE", str)),
+    _row("--no-compress", "no_compress"),
 )
+# Handed to nvcc where it compiles a source. Each with whether it takes a value.
+PASSED_ON = {
+    **dict.fromkeys(("--default-stream", "--ftemplate-depth", "--ftemplate-backtrace-limit"), True),
+    **dict.fromkeys(("--diag-error", "--diag-warn", "--static-global-template-stub"), True),
+    **dict.fromkeys(("--allow-unsupported-compiler", "--display-error-number"), False),
+    **dict.fromkeys(("--Wreorder", "--Wno-deprecated-declarations", "--src-in-ptx"), False),
+}
 # Each with our own spelling, or with none where it asks for what is always so.
 SYNONYMS = {
     "--generate-code": "--gencode",
@@ -76,13 +88,13 @@ SYNONYMS = {
     "--cubin": "--emit=cubin",
     "--ptx": "--emit=ptx",
     "--fatbin": "--emit=fatbin",
-    **dict.fromkeys(("-dlink", "--device-link", "--m64", "--shared", "-MP"), ""),
+    **dict.fromkeys(("-dlink", "--device-link", "--shared", "-MP"), ""),
     **dict.fromkeys(("--generate-dependency-targets", "--Wno-deprecated-gpu-targets"), ""),
     **dict.fromkeys((*FORWARD_UNKNOWN, "-forward-unknown-to-host-linker"), ""),
 }
 # nvcc's for other work. Most would otherwise be read as -o or -l with a value.
 OTHER_WORK = (
-    *("-c", "-dc", "-dw", "-E", "-M", "-MM", "-x", "-lib", "-link", "-ltoir", "-ldir"),
+    *("-c", "-dc", "-dw", "-E", "-M", "-MM", "-lib", "-link", "-ltoir", "-ldir"),
     *("-odir", "-objtemp", "-opt-info", "-optix-ir", "-time", "-target-dir", "-gen-opt-lto"),
 )
 
@@ -90,4 +102,4 @@ OTHER_WORK = (
 def briefly() -> list[str]:
     """A spelling of each, for the help."""
     rows = (row.flags.split()[0] for row in (*MORE, *COMMAND_LINE_ONLY))
-    return [*rows, OPTIONS_FILE[0], *SYNONYMS]
+    return [*rows, *PASSED_ON, OPTIONS_FILE[0], *SYNONYMS]

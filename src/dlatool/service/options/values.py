@@ -96,7 +96,7 @@ def _accuracy(text: str) -> float:
 
 
 def _crop(text: str) -> float:
-    if not 0 < (share := units.parse_share(text)) <= 1:
+    if not 0 < (share := units.parse_share(text) if "%" in text else _finite(text)) <= 1:
         raise UsageError("it is the share of the shorter side that is kept, such as 0.875")
     return share
 

@@ -49,7 +49,9 @@ def hint_on_preprocessing(
                 found.max_error,
             )
     best = min(errors, key=errors.__getitem__)
-    if not errors[best][0] < _CONVINCING * errors[""][0]:
+    # An output of zeros would halve many an error, and explain nothing.
+    to_beat = min(errors[""][0], float(np.square(reference, dtype=np.float64).sum()) * _CONVINCING)
+    if not errors[best][0] < _CONVINCING * to_beat:
         return _IN_GENERAL
     return (
         f"the reference was likely preprocessed otherwise: {best}, the error of sample {sample} "
