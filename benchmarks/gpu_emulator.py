@@ -6,6 +6,7 @@ PyTorch gets fp16, channels last, batch norm folded and cuDNN tuned. Neither sid
 copies. Whole-process times follow.
 """
 
+import compileall
 import json
 import os
 import statistics
@@ -19,6 +20,8 @@ import numpy as np
 import torch
 import torchvision
 from torch.fx.experimental.optimization import fuse
+
+import dlatool
 
 DLATOOL = [sys.executable, "-m", "dlatool"]
 BATCH = 256
@@ -91,6 +94,8 @@ def main() -> None:
     small, large = (
         Path(sys.argv[1], "networks", f"resnet{depth}-int8-nv_full.nvdla") for depth in (20, 50)
     )
+    # As pip does when it installs.
+    compileall.compile_dir(Path(dlatool.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DLATOOL_CACHE_DIR"] = folder
         for model in (small, large):

@@ -21,7 +21,7 @@ from nvdla_writer import Feature, Network, Stage
 from tests.linker.test_link import needs_cuda_12
 from tests.support import random_layers
 from tests.support.commands import DIGITS
-from tests.support.networks import emulate, random_array
+from tests.support.networks import emulate, random_array, write_identity
 
 CLASSIFY = ("run", DIGITS / "digits.loadable", "--calib", DIGITS / "digits.cache")
 
@@ -140,6 +140,15 @@ class TestOnARealGpu:
         monkeypatch.setattr(Context, "allocate", allocate)
         np.testing.assert_array_equal(emulate(loadable, *inputs, backend="gpu"), expected)
         assert "trying 2 at a time" in caplog.text
+
+    def test_a_raw_buffer_has_the_dlas_padding(self, dlatool):
+        x = random_array(np.random.default_rng(0), (2, 3, 4, 5), "int8")
+        buffer = np.full((2, 4, 5, 32), 9, np.int8)
+        buffer[..., :3] = x.transpose(0, 2, 3, 1)
+        buffer.tofile("x.bin")
+        model = write_identity(x.shape[1:], batch=2)
+        dlatool("run", model, "-i", "x.bin", "-o", "y.npy", "--backend=gpu").succeeded()
+        np.testing.assert_array_equal(np.load("y.npy"), x)
 
     @pytest.mark.parametrize("generation", [720, 750])
     def test_the_code_for_older_gpus(self, monkeypatch, generation):

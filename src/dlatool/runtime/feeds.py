@@ -91,13 +91,13 @@ class Feed:
 
 def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Dataset | RawBuffer:
     if isinstance(source, OtherFile) and not (preprocessing.raw and tensor.placement):
-        could_be_buffer = source.size == tensor.size_bytes and source.kind not in NEVER_RAW
+        own = tensor.padded or tensor
+        could_be_buffer = source.size == own.size_bytes and source.kind not in NEVER_RAW
         if not is_image(source, is_in_doubt=could_be_buffer):
             if could_be_buffer:
-                data = np.frombuffer(source.read(tensor.size_bytes), np.uint8)
-                return RawBuffer(source.label, data[np.newaxis])
+                return RawBuffer(source.label, _buffer_from(source.read(own.size_bytes), tensor))
             if source.kind == detect.UNKNOWN:
-                raise _unusable(source, tensor)
+                raise _unusable(source, own)
     if tensor.placement is None:
         raise UnavailableError(
             f"dlatool does not know the layout of '{tensor.name}'",
@@ -106,6 +106,15 @@ def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Da
     # A 4-channel image input is often a 1- or 3-channel network's, padded.
     channels = (4, 3, 1) if tensor.is_image and tensor.shape[1] == 4 else tensor.shape[1:2]
     return open_dataset(source, Wanted(tensor.name, tensor.shape, channels), preprocessing)
+
+
+def _buffer_from(data: bytes, tensor: Tensor) -> Buffers:
+    buffer = np.frombuffer(data, np.uint8)[np.newaxis]
+    if tensor.padded is None:
+        return buffer
+    dense = np.zeros((1, tensor.size_bytes), np.uint8)
+    pack(tensor, unpack(tensor.padded, buffer), dense)
+    return dense
 
 
 def _unusable(source: OtherFile, tensor: Tensor) -> FileError:

@@ -19,6 +19,7 @@ class Tensor:
     strides: tuple[int, ...] = ()
     layout: str | None = DENSE  # None if dlatool cannot decode it; raw bytes still pass through
     placement: Placement | None = None  # None if there is nothing to pack
+    padded: "Tensor | None" = None  # the DLA's own, where an emulator takes a tighter buffer
 
     @property
     def batch(self) -> int:

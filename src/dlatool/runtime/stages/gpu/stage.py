@@ -10,13 +10,15 @@ from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.native.cuda.devices import arch_of, linker_major
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit, ask_driver, driver_limit
+from dlatool.runtime.model import Model
 from dlatool.runtime.queues import CudaQueue, Recording
 from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
 from dlatool.runtime.stages.gpu.compiling import compile_calls
+from dlatool.runtime.stages.gpu.dense_inputs import with_dense_inputs
 from dlatool.runtime.stages.gpu.layers import calls_for
 from dlatool.runtime.stages.gpu.program import Program
 from dlatool.runtime.stages.gpu.storage import bytes_of, pitch_of, plan_scratch
-from dlatool.runtime.stages.stage import LayerTime, Stage
+from dlatool.runtime.stages.stage import LayerTime, Stage, Target
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
@@ -28,6 +30,10 @@ _SHARE_OF_FREE_MEMORY = 0.5
 
 
 class GpuBlueprint(EmulatorBlueprint):
+    def __init__(self, model: Model, target: Target) -> None:
+        super().__init__(model, target)
+        self.graph = with_dense_inputs(self.graph)
+
     def build(self) -> None:
         arch = ask_driver(self.timeout, "starting", partial(arch_of, self.target.device))
         self.calls = [calls_for(layer) for layer in self.graph.layers]

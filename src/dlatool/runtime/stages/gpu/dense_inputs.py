@@ -1,0 +1,57 @@
+"""Inputs without the DLA's padding, which the host would otherwise have to write and upload.
+
+An RGB image in chw32 is nine parts padding, and the emulator only unpacks it again.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dlatool.nvdla.graph import Graph, Layer, Unpack, sources_of
+from dlatool.nvdla.steps import Value
+from dlatool.tensors.placement import Placement
+from dlatool.tensors.ports import Tensor
+
+_WORTH_SHRINKING = 2
+
+
+def with_dense_inputs(graph: Graph) -> Graph:
+    inputs, values = list(graph.inputs), list(graph.input_values)
+    replaced: dict[Layer, Layer] = {}
+    for at, (tensor, value) in enumerate(zip(graph.inputs, graph.input_values, strict=True)):
+        dense = _dense(tensor)
+        if dense is None or value in graph.results or graph.input_values.count(value) > 1:
+            continue
+        moves = dict(zip(_placements(tensor), _placements(dense), strict=True))
+        readers = [layer for layer in graph.layers if value in sources_of(layer)]
+        unpackers = [
+            each for each in readers if isinstance(each, Unpack) and each.placement in moves
+        ]
+        # A layer that reads the buffer in any other way may well read its padding.
+        if len(unpackers) == len(readers):
+            inputs[at], values[at] = dense, Value.of((dense.size_bytes, 1, 1), "uint8")
+            replaced |= {
+                each: Unpack(each.output, values[at], moves[each.placement]) for each in unpackers
+            }
+    layers = tuple(replaced.get(layer, layer) for layer in graph.layers)
+    return replace(graph, inputs=tuple(inputs), input_values=tuple(values), layers=layers)
+
+
+def _dense(tensor: Tensor) -> Tensor | None:
+    if tensor.placement is None:
+        return None
+    shape, dtype = tensor.placement.shape, tensor.placement.dtype
+    line = shape[2] * np.dtype(dtype).itemsize
+    size = math.prod(tensor.shape) * np.dtype(dtype).itemsize
+    if _WORTH_SHRINKING * size > tensor.size_bytes:
+        return None
+    planes = Placement.grouped(0, shape, dtype, 1, line, shape[1] * line)
+    return replace(tensor, size_bytes=size, placement=planes, padded=tensor)
+
+
+def _placements(tensor: Tensor) -> list[Placement]:
+    """Of each sample in a batch."""
+    assert tensor.placement is not None
+    step = tensor.size_bytes // tensor.batch
+    return [tensor.placement.moved(item * step) for item in range(tensor.batch)]
