@@ -104,6 +104,8 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
     dlatool run model.loadable --input x.npy -o y.npy
     # Classify a folder of images with an int8 model
     dlatool run model.loadable -i photos/ --std 255 --calib model.cache --top 5
+    # Fail unless a validation set, with a folder for each class, reaches an accuracy
+    dlatool run model.loadable -i val/ --preset imagenet --labels folders --min-accuracy 75%
     # Fail unless the output matches
     dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05
     # Launch a kernel
