@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,7 @@ def lines(pattern, heading=None):
         (lines("{i},{n}"), None),
         (lines("{i},{path},{n}"), "names"),
         (lines("{n};{path};val", "label;image;split"), None),
+        (lines("{path},{n},0", "filename,ground_truth,prediction"), None),
         (lines("{name}", "label"), "names"),
         (lines("{path} {name}"), "names"),
         (lines('{stem},"{name}"', "file,class"), "synsets"),
@@ -88,6 +90,9 @@ def test_forms_of_labels(classify, labels, classes):
         "0: tench\n1: hot dog\n2: dog\n",
         "# mine\r\ntench\r\n\r\nhot dog\r\ndog",
         '["tench", "hot dog", "dog"]',
+        "{0: 'tench',\n 1: 'hot dog',\n 2: 'dog'}",
+        "2 dog\n0 tench\n1 hot dog",
+        "dog 2\ntench 0\nhot dog 1",
         '{"2": ["n1", "dog"], "1": ["n2", "hot dog"], "0": ["n3", "tench"]}',
     ],
 )
@@ -183,6 +188,43 @@ def test_repeated_names_are_matched_by_their_folders():
     np.testing.assert_array_equal(labels.classes, np.arange(len(paths))[::-1] % 7)
 
 
+@pytest.mark.parametrize(
+    ("labels", "phrase"),
+    [
+        (lines("{path},1,0,0", "filename,dog,hot dog,tench"), "any of the columns"),
+        (lines("{path},", "file,label"), "line 2 has no label"),
+    ],
+)
+def test_tables_that_do_not_tell_the_labels(classify, labels, phrase):
+    classify(labels=labels).failed(3, phrase)
+
+
+def test_a_label_from_another_folder_is_doubted(classify):
+    labels = lines("{path} {n}").replace("dog/3", "wolf/3")
+    (warning,) = classify(labels=labels).succeeded().json["warnings"]
+    assert "val/dog/3.png has the label of 'wolf/3.png'" in warning
+
+
+def test_a_shuffled_index_names_numbered_files(classify):
+    shutil.rmtree("val")
+    for best in range(3):
+        save(f"val/{best}.png", [[np.roll([200, 20, 10], best)]])
+    assert classify(labels="index,label\n2,2\n0,0\n1,1").json["accuracy"]["top1"] == 1
+
+
+def test_class_folders_inside_others(classify):
+    os.renames("val", "all/day")
+    os.rename("all", "val")
+    assert classify("--labels=folders", "--classes=names").json["accuracy"]["top1"] == 0.6
+    assert "outer folders" in classify("--labels=folders").json["warnings"][-1]
+
+
+def test_labels_that_lie_beside_the_class_folders(classify):
+    np.save("val/labels.npy", TRUTH)
+    Path("val/dog/plot.svg").write_text("<svg/>")
+    assert classify("--labels=val/labels.npy").succeeded().json["accuracy"]["top1"] == 0.6
+
+
 @pytest.fixture
 def segment(dlatool):
     def segment(*options, shape=(3, 6, 8)):
@@ -211,6 +253,27 @@ def test_miou_is_scikit_learns(segment):
     assert accuracy["top1"] == pytest.approx(recall_score(truth, found, average="micro"))
     assert accuracy["classes"][0]["confusions"] == matrix[0, 1:].max()
     segment("--min-miou", ious.mean() + 1e-6, shape=(4, 6, 8)).failed(1)
+
+
+def test_masks_of_0_and_255_cannot_pass_an_output_that_finds_nothing(segment):
+    save("images/a.png", np.tile([9, 0, 0], (6, 8, 1)))
+    save("masks/a.png", np.tile([0, 255], (6, 4)))
+    segment("--min-miou=0.9").failed(3, "only 0 and 255")
+
+
+def test_a_mask_in_another_subfolder_is_not_the_images(segment):
+    save("images/one/a.png", np.zeros((6, 8, 3)))
+    save("masks/two/a.png", np.zeros((6, 8)))
+    segment().failed(3, "no mask for one/a")
+
+
+def test_a_mask_is_turned_as_its_image_is(segment):
+    mask, upside_down = np.tile(np.arange(8, dtype=np.uint8) // 3, (6, 1)), Image.Exif()
+    upside_down[0x0112] = 3
+    for folder, pixels in (("images", np.eye(3, dtype=np.uint8)[mask]), ("masks", mask)):
+        os.mkdir(folder)
+        Image.fromarray(pixels).save(f"{folder}/a.png", exif=upside_down)
+    assert segment().succeeded().json["accuracy"]["miou"] == 1
 
 
 @pytest.mark.parametrize("geometry", ["--resize", "--crop=0.75", "--letterbox=0"])

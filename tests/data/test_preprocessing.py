@@ -122,6 +122,7 @@ def test_saved_inputs_are_real_values_and_read_back(dlatool):
         ),
         ("--mean 0.5", "--mean 127.5 --std 255"),
         ("--std 0.00392", "--std 255"),
+        ("--mean 127.5 --std 0.0078125", "--mean 127.5 --std 128"),
     ],
 )
 def test_numbers_for_pixels_from_0_to_1(given, flags, advice):

@@ -64,7 +64,7 @@ def _written(value: Any, kind: Value) -> Written:
         return {str(name): _text(item, kind) for name, item in value.items()}
     if kind.is_path and hasattr(value, "shape"):
         return path_of(value)
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [_written(item, kind) for item in value]

@@ -13,7 +13,8 @@ from dlatool.formats import detect
 _MAX_FILE_BYTES = 64 << 20
 _FORMS = "Give a name on each line, in the order of the classes, or a synset file."
 _SYNSET = r"(n\d{8})[\s,:]+(.+)"
-_NUMBERED = r"(\d+)\s*[\s,;:.]\s*(.+)"
+_NUMBER_FIRST = r"(?P<number>\d{1,9})\s*[\s,;:.]\s*(?P<name>.+)"
+_NUMBER_LAST = r"(?P<name>.*[^\s,;:])[\s,;:]+(?P<number>\d{1,9})"
 
 
 class Classes:
@@ -70,24 +71,35 @@ def read_classes(path: str, counts: Collection[int]) -> Classes:
 
 def _from_lines(text: str, counts: Collection[int]) -> list[list[str]]:
     """A blank line or a "#" can be a class, as in a table of characters. The count tells."""
+    if re.match(r"\s*{\s*\d+\s*:", text):  # as Python prints a dict
+        text = text.strip().removeprefix("{").removesuffix("}")
     lines = [line.strip() for line in text.rstrip().split("\n")]
     filled = [line for line in lines if line.strip(",;")]
     uncommented = [line for line in filled if not line.startswith("#")]
     lines = next(
         (each for each in (uncommented, filled, lines) if len(each) in counts), uncommented
     )
-    numbered = [re.fullmatch(_NUMBERED, line) for line in lines]
-    numbers = [found[1] if found else "" for found in numbered]
-    if any(numbers == [str(at + first) for at in range(len(lines))] for first in (0, 1)):
-        lines = [found[2] for found in numbered if found]
-    return [_spellings_of(line) for line in lines]
+    names = _by_number(lines, _NUMBER_FIRST) or lines
+    # In "zone 1" and "zone 2", the number is part of the name.
+    if names is lines and len(set(bare := _by_number(lines, _NUMBER_LAST))) == len(lines):
+        names = bare
+    return [_spellings_of(name) for name in names]
+
+
+def _by_number(lines: list[str], pattern: str) -> list[str]:
+    """Their names, if the lines are numbered from 0 or from 1, in any order."""
+    found = filter(None, (re.fullmatch(pattern, line) for line in lines))
+    names = {int(each["number"]): each["name"] for each in found}
+    if any(sorted(names) == list(range(first, first + len(lines))) for first in (0, 1)):
+        return [names[number] for number in sorted(names)]
+    return []
 
 
 def _spellings_of(line: str) -> list[str]:
     name = line.rstrip(",;\t").strip("\"'") or line
     if synset := re.fullmatch(_SYNSET, name):
         words = synset[2].strip("\"'")
-        return [words.partition(",")[0], words, synset[1]]
+        return [words.partition(",")[0].strip(), words, synset[1]]
     return [name]
 
 

@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from dlatool.checks.classes import Classes
 from dlatool.errors import FileError, about
+from dlatool.messages import quoted
 
 _SEPARATORS = " \t,;"
 _AROUND = f"{_SEPARATORS}\u00a0"
-_LABEL_HEADINGS = ("label", "labels", "class", "class_id", "class_name", "category", "target", "y")
+_LABEL_HEADINGS = (
+    *("label", "labels", "label_id", "class", "class_id", "class_name"),
+    *("category", "category_id", "target", "ground_truth", "y"),
+)
 _FILE_HEADINGS = ("file", "filename", "file_name", "path", "filepath", "image", "image_id", "name")
 _INDEX = r"(\d+)[,;\t]\s*(.+)"
 
@@ -30,7 +34,7 @@ def parse_lines(text: str, classes: Classes | None, numbers_are_files: bool) -> 
         if line.strip(_AROUND) and not _is_comment(line, classes)
     ]
     heading = rows.pop(0)[1] if rows and _is_heading(rows[0][1], classes) else ""
-    rows = _by_heading(heading, rows) or _without_index(rows, numbers_are_files)
+    rows = _by_heading(heading, rows, numbers_are_files) or _without_index(rows, numbers_are_files)
     rows = [(number, line.strip(_AROUND)) for number, line in rows]
     named = [_ending_in_a_name(line, classes) for _, line in rows] if classes else []
     has_words = any(each and _whole_number(each[1]) is None for each in named)
@@ -66,7 +70,9 @@ def _is_heading(line: str, classes: Classes | None) -> bool:
     return not re.search(r"\d", line)
 
 
-def _by_heading(heading: str, rows: list[_Numbered]) -> list[_Numbered] | None:
+def _by_heading(
+    heading: str, rows: list[_Numbered], numbers_are_files: bool
+) -> list[_Numbered] | None:
     """Each row as its file and its label alone, if the heading tells their columns."""
     delimiter = next((each for each in "\t;," if each in heading), ",")
     try:
@@ -88,9 +94,21 @@ def _by_heading(heading: str, rows: list[_Numbered]) -> list[_Numbered] | None:
     ]
     if not columns:
         return None
-    label = next((at for at in columns if names[at].strip() in _LABEL_HEADINGS), columns[-1])
+    labels = [at for at in columns if names[at].strip() in _LABEL_HEADINGS]
+    if not labels and len(columns) > 2:
+        raise FileError(
+            f"the labels could be in any of the columns {quoted([names[at] for at in columns], 5)}",
+            "Head theirs 'label'. It needs a class number or name in each row.",
+        )
+    label = labels[0] if labels else columns[-1]
     others = [at for at in columns if at != label]
     files = [at for at in others if names[at].strip() in _FILE_HEADINGS] or others
+    counts_rows = [cells[0] for cells in table] == list(map(str, range(len(table))))
+    if not files and label != 0 and numbers_are_files and not counts_rows:
+        files = [0]
+    for (number, _), cells in zip(rows, table, strict=True):
+        if not cells[label].strip():
+            raise FileError(f"line {number} has no label", "Fill it in, or remove the sample.")
     return [
         (number, "\t".join(cells[at] for at in (*files[:1], label)))
         for (number, _), cells in zip(rows, table, strict=True)

@@ -70,9 +70,11 @@ def labels_from_folders(
 ) -> tuple[Labels, Classes | None]:
     """Also the classes' names, which may be the folders' own."""
     places = (
-        [listing.stem_of(path).partition("/") for path in listing.paths[:count]] if listing else []
+        [listing.stem_of(path).split("/")[:-1] for path in listing.paths[:count]] if listing else []
     )
-    if listing is None or not all(slash for _, slash, _ in places):
+    if listing and names and (own := os.path.basename(os.path.abspath(listing.root))) in names:
+        places = [folders or [own] for folders in places]
+    if listing is None or not all(places):
         raise UsageError(
             "--labels folders needs each sample to be a file in the folder of its class",
             "Give --input the folder that holds those folders, and no image of its own.",
@@ -87,8 +89,14 @@ def labels_from_folders(
                 f"and the output {class_count:,} classes",
                 "Remove those that are no class, or list the classes with --classes.",
             )
+        if len({each[-1] for each in places if each[1:]}) > 1:
+            doubts.append(
+                f"the outer folders are taken for the classes: {messages.quoted(folders, 3)}; "
+                "--classes would choose the inner ones"
+            )
+    chosen = (next((each for each in folders if each in names), folders[0]) for folders in places)
     with about(listing.root or "."):
-        labels = np.array([names.index_of(folder) for folder, _, _ in places], np.int64)
+        labels = np.array(list(map(names.index_of, chosen)), np.int64)
     return Labels(labels, doubts=doubts), names
 
 
@@ -124,7 +132,25 @@ def _from_text(text: str, listing: Listing | None, count: int, names: Classes | 
     used = {tuple(_parts_of(line.file)) for line in matched if line}
     named = dict.fromkeys(tuple(_parts_of(line.file)) for line in lines)
     unused = ["/".join(parts[::-1]) for parts in named if parts not in used]
-    return Labels(labels, len(unused), _doubts_about_unused(unused, listing))
+    doubts = _doubts_about_unused(unused, listing) + _doubts_about_folders(matched[:count], listing)
+    return Labels(labels, len(unused), doubts)
+
+
+def _doubts_about_folders(matched: list[Line | None], listing: Listing) -> list[str]:
+    """A whole folder is often renamed, but hardly a subfolder, or for some of its files alone."""
+    strays, has_agreed = [], False
+    for path, line in zip(listing.paths, matched, strict=False):
+        if line and (stated := _parts_of(line.file)[1:2]) and stated != ["."]:
+            if stated == _parts_of(os.path.abspath(path))[1:2]:
+                has_agreed = True
+            else:
+                strays.append((path, line.file))
+    if not strays or not (has_agreed or "/" in listing.stem_of(strays[0][0])):
+        return []
+    return [
+        f"the lines for {counted(len(strays), 'sample')} name another folder: "
+        f"{strays[0][0]} has the label of '{strays[0][1]}'"
+    ]
 
 
 def _doubts_about_unused(unused: list[str], listing: Listing) -> list[str]:

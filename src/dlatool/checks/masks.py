@@ -4,7 +4,7 @@ import contextlib
 import os
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from dlatool import messages
 from dlatool.data import images
@@ -44,7 +44,8 @@ class Masks:
             stem = listing.stem_of(path)
             for key in {stem, os.path.basename(stem)}:
                 by_stem.setdefault(key, []).append(path)
-        self.paths = [_only_mask(by_stem, stem, folder) for stem in stems[: shape[0]]]
+        self.paths = [_only_mask(by_stem, stem, listing, folder) for stem in stems[: shape[0]]]
+        self.has_ignored = False  # in those read so far
         self.missing = max(0, len(listing.paths) - len(stems))
         self._samples, self._class_count, self._size = samples, shape[1], (shape[3], shape[2])
         if len(set(self.paths)) < len(self.paths):
@@ -65,7 +66,7 @@ class Masks:
                 raise FileError(
                     f"{path} is a JPEG image, which does not keep exact values", _AS_CLASSES
                 )
-            values = np.asarray(image).astype(np.int32)
+            values = np.asarray(ImageOps.exif_transpose(image)).astype(np.int32)
         if values.ndim == 3:
             if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
                 raise FileError(f"{path} has colours, and not classes", _AS_CLASSES)
@@ -77,6 +78,8 @@ class Masks:
                 f"{path} has the class {strays[0]}, and the output has {self._class_count} classes",
                 f"Classes count from 0, and {IGNORED} is ignored.",
             )
+        if (values == IGNORED).any():
+            self.has_ignored = True
         mask = self._as_its_image_was(Image.fromarray(values), index)
         return np.asarray(fitted(mask, self._size, _STRETCH, path))
 
@@ -104,14 +107,23 @@ class Masks:
         return mask
 
 
-def _only_mask(by_stem: dict[str, list[str]], stem: str, folder: str) -> str:
-    found = by_stem.get(stem) or by_stem.get(os.path.basename(stem), [])
+def _only_mask(by_stem: dict[str, list[str]], stem: str, masks: Listing, folder: str) -> str:
+    found = by_stem.get(stem) or [
+        path
+        for path in by_stem.get(os.path.basename(stem), [])
+        if _folders_agree(stem, masks.stem_of(path))
+    ]
     if len(found) != 1:
         raise FileError(
             f"{folder} has {'several masks' if found else 'no mask'} for {stem}",
             f"Give each image one of the same stem, such as {stem}.png.",
         )
     return found[0]
+
+
+def _folders_agree(*stems: str) -> bool:
+    """One that is in no subfolder agrees with any."""
+    return len({os.path.basename(os.path.dirname(stem)) for stem in stems} - {""}) < 2
 
 
 def _words(size: Size) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlatool.data.array_files import OpenArray
 from dlatool.data.datasets import Dataset
-from dlatool.data.folders import Listing
+from dlatool.data.folders import Listing, pair_by_name
 from dlatool.data.opening import open_dataset
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError, Wanted
@@ -78,7 +78,8 @@ def open_reference(
     # --layout is about inputs.
     samples = open_for(planned.tensor, source, options.for_arrays()._replace(layout=None))
     if not isinstance(samples, RawBuffer):
-        _pair_by_name(samples, inputs)
+        if inputs and samples.listing and samples.files:
+            pair_by_name(samples.listing, inputs)
         return _of_samples(samples, name, shape, planned.available)
     reference = unpack(planned.tensor, samples.data)[: shape[0]]
     _check_shape(reference.shape, source.label, name, shape)
@@ -93,18 +94,6 @@ def open_array_reference(source: Source, name: str, shape: tuple[int, ...]) -> R
     if not isinstance(source, OpenArray):
         raise FileError(f"{source.label} is not one array", "Give a .npy or .npz file.")
     return _as_it_is(source, name, shape)
-
-
-def _pair_by_name(samples: Dataset, inputs: Listing | None) -> None:
-    """With other extensions, files that are named after the inputs can sort otherwise."""
-    if not inputs or not samples.listing or not samples.files:
-        return
-    ours, theirs = (
-        [each.stem_of(path) for path in each.paths] for each in (samples.listing, inputs)
-    )
-    if ours != theirs and len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs):
-        by_stem = dict(zip(ours, samples.listing.paths, strict=True))
-        samples.listing.paths[:] = [by_stem[stem] for stem in theirs]
 
 
 def _of_samples(samples: Dataset, name: str, shape: tuple[int, ...], available: int) -> Reference:

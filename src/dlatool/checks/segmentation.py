@@ -48,6 +48,12 @@ class Segmentation:
         square, labelled = self._matrix[:, :-1], self._matrix.sum(axis=1)
         if not labelled.any():
             raise FileError(f"every pixel of the masks is {IGNORED}, and so ignored", "Check them.")
+        if self.masks.has_ignored and not labelled[1:].any():
+            raise FileError(
+                f"the masks have only 0 and {IGNORED}, which is ignored, so an output that finds "
+                "nothing would be perfect",
+                f"If {IGNORED} marks the objects, save it as 1.",
+            )
         right = square.diagonal()
         union, wrong = labelled + square.sum(axis=0) - right, square - np.diag(right)
         present = np.flatnonzero(union).tolist()

@@ -24,6 +24,26 @@ class Listing(NamedTuple):
         return os.path.splitext(path.removeprefix(os.path.join(self.root, "")))[0]
 
 
+def pair_by_name(listing: Listing, lead: Listing) -> None:
+    """With other extensions or folders, files that are named after `lead`'s can sort otherwise."""
+    whole = [list(map(each.stem_of, each.paths)) for each in (listing, lead)]
+    bare = [list(map(os.path.basename, stems)) for stems in whole]
+    for ours, theirs in (whole, bare):
+        if len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs):
+            by_stem = dict(zip(ours, listing.paths, strict=True))
+            listing.paths[:] = [by_stem[stem] for stem in theirs]
+            return
+    ours, theirs = bare
+    shared = set(ours) & set(theirs)
+    for at, pair in enumerate(zip(ours, theirs, strict=False)):
+        if pair[0] != pair[1] and shared.intersection(pair):
+            messages.warn(
+                f"files are paired in order, and so {lead.paths[at]} with {listing.paths[at]}; "
+                "check that none is missing"
+            )
+            return
+
+
 def is_pattern(path: str) -> bool:
     return glob.has_magic(path) and not os.path.lexists(path)
 
@@ -34,6 +54,7 @@ def list_samples(label: str, order: str | None = None, takes_raw: bool = False) 
     paths = [path for path in kinds if kinds[path] == kind]
     if not paths:
         raise _nothing_to_read(label, list(kinds))
+    _check_subfolders(label, Listing(root, kind, paths))
     if skipped := [
         path.removeprefix(os.path.join(root, "")) for path in kinds if kinds[path] != kind
     ]:
@@ -45,6 +66,20 @@ def list_samples(label: str, order: str | None = None, takes_raw: bool = False) 
             f"{label} is read in name order, where 10 comes before 2; --order natural changes that"
         )
     return Listing(root, kind, natural if order == "natural" else paths)
+
+
+def _check_subfolders(label: str, listing: Listing) -> None:
+    """They can hold masks or references too, which must not be run unnoticed."""
+    if {"input_0.pb", "output_0.pb"} <= set(map(os.path.basename, listing.paths)):
+        below = os.path.join(listing.root, "**")
+        raise FileError(
+            f"{label} holds both inputs and outputs of ONNX's test data",
+            f"Write -i '{below}/input_0.pb' --expect '{below}/output_0.pb'.",
+        )
+    stems = map(listing.stem_of, listing.paths)
+    folders = list(dict.fromkeys(stem.partition("/")[0] for stem in stems if "/" in stem))
+    if folders and not is_pattern(label):
+        messages.note(f"{label}: reading the subfolders {messages.quoted(folders, 3)}")
 
 
 def has_images(label: str) -> bool:
@@ -65,13 +100,16 @@ def _survey(label: str, takes_raw: bool) -> tuple[str, str, dict[str, str | None
     else:
         root, entries = label, _entries(label)
     kinds = {path: kind_of_sample(path, takes_raw) for path in entries}
-    is_deep = is_pattern(label) or not any(kinds.values())
-    if is_deep:
+    own = list(filter(None, kinds.values()))
+    # A lone array beside folders of images is their labels, or their outputs.
+    if is_pattern(label) or own in ([], ["arrays"]):
         files = dict.fromkeys(each for path in entries for each in _files_under(path, ()))
-        kinds = {
+        deep = {
             path: kinds[path] if path in kinds else kind_of_sample(path, takes_raw)
             for path in files
         }
+        if is_pattern(label) or not own or "images" in deep.values():
+            kinds = deep
     return root, "images" if "images" in kinds.values() else "arrays", kinds
 
 

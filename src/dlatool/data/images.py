@@ -22,9 +22,10 @@ _GREY_MODES = ("1", "L", "LA", *DEEP_GREY_MODES)
 _COMMON = {detect.PNG: "PNG", detect.JPEG: "JPEG", detect.PNM: "PPM"}
 # Pillow only recognises these, or runs another program on them.
 _NOT_STILLS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF", "FLI")
-_BEYOND_PILLOW = (".heic", ".heif", ".avif", ".jxl", ".exr", ".hdr", ".dcm", ".svg")
+_BEYOND_PILLOW = (".heic", ".heif", ".avif", ".jxl", ".exr", ".hdr", ".dcm")
 _CAMERAS_OWN = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 _BITS_PER_SAMPLE = 258
+_SAMPLE_FORMAT, _SIGNED = 339, 2
 _PNM_MAXIMUM = rb"P[2356](?:\s+(?:#[^\n]*\n\s*)*(\d+)){3}"
 _TWELVE_BIT_JPEG = rb"(?s)\xff\xd8.*?\xff[\xc0-\xc3]\0.\x0c"
 _DAMAGE = (
@@ -101,6 +102,8 @@ def _with_its_values(image: Image.Image, data: bytes, name: str) -> Image.Image:
         values = np.rint(np.asarray(image, np.float64) * int(found[1]) / 65535)
         return Image.fromarray(values.astype(np.int32))
     bits = _bits_of(image, data)
+    if image.format == "TIFF" and bits == 8 and image.getexif().get(_SAMPLE_FORMAT) == _SIGNED:
+        raise FileError(f"{name} has signed 8-bit samples", "Save its pixels as a .npy array.")
     is_stretched = image.format == "JPEG2000" and bits != 16
     if bits > 8 and (image.mode not in DEEP_GREY_MODES or is_stretched):
         raise _too_deep(name, bits)

@@ -21,6 +21,8 @@ from dlatool.tensors.placement import Array
 
 _ORIENTATION_TAG = 0x0112
 _ON_ITS_SIDE = (5, 6, 7, 8)
+# Caffe and DeepStream multiply, by 1/255 or 0.017, where we divide.
+_LARGEST_FACTOR = 0.05
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -146,9 +148,10 @@ class Pictures(Dataset, ABC):
         if has_unit_mean or not mean:
             mean = tuple(255 * each for each in mean)
         if max(std, default=1) <= 1:
-            # Alone, 1/255 is meant as a factor.
-            is_factor = not mean and round(1 / std[0]) in (255, 256)
-            std = tuple(255 if is_factor else 255 * each for each in std or (1,))
+            is_factor = not has_unit_mean and max(std, default=1) < _LARGEST_FACTOR
+            std = tuple(
+                float(f"{1 / each:.3g}") if is_factor else 255 * each for each in std or (1,)
+            )
         messages.warn(
             "--mean and --std seem to be for pixels from 0 to 1, and these run from 0 to 255. "
             f"For those, write {as_flags(mean, std)}"

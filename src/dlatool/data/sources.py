@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO, Protocol
@@ -185,6 +186,11 @@ def _by_tensor(folder: str, names: Sequence[str], flag: str) -> dict[str, str]:
     if protos := list(itertools.takewhile(entries.__contains__, numbered)):
         with contextlib.ExitStack() as stack:
             stated = [_name_in(open_file(path, stack)) for path in protos]
+        if repeated := [name for name, count in Counter(stated).items() if name and count > 1]:
+            raise FileError(
+                f"{folder} has several {role} files for '{repeated[0]}'",
+                f"If they are samples, write {flag} '{os.path.join(folder, role)}_*.pb'.",
+            )
         if len(protos) == len(names) and not any(stated):
             return dict(zip(names, protos, strict=True))
         return {name or path: path for name, path in zip(stated, protos, strict=True)}

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from dlatool import messages
+from dlatool.data.folders import pair_by_name
 from dlatool.data.opening import holds_images
 from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
@@ -47,6 +48,10 @@ def workload_of(
         source = sources[tensor.name]
         applying = wanted.for_arrays() if beside_images and not holds_images(source) else wanted
         feeds.append(Feed(tensor, open_for(tensor, source, applying), scales.get(tensor.name)))
+    datasets = [feed.dataset for feed in feeds if feed.dataset and feed.dataset.files]
+    listings = [each.listing for each in datasets if each.listing]
+    for listing in listings[1:]:
+        pair_by_name(listing, listings[0])
     if wanted.picture_flags and not any(
         feed.dataset and feed.dataset.is_pictures for feed in feeds
     ):

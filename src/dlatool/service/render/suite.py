@@ -22,7 +22,7 @@ _STYLES = {
 
 def render(report: SuiteReport) -> str:
     cases = table(
-        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">Timing", ">Seconds"],
+        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">mIoU", ">Timing", ">Seconds"],
         map(_row, report.cases),
     )
     # One cause, such as an unmet requirement, can stop many cases, and is told once.
@@ -52,13 +52,14 @@ def _row(case: CaseResult) -> list[Cell]:
         for each in (ran.comparisons if ran else None) or ()
         if each.max_abs_error is not None
     ]
-    either = ran or timed
+    either, accuracy = ran or timed, ran.accuracy if ran else None
     return [
         case.name,
         text(case.status, _STYLES[case.status]),
         either.backend if either else None,
         number(max(errors, default=None), 3),
-        f"{ran.accuracy.top1:.2%}" if ran and ran.accuracy else None,
+        f"{accuracy.top1:.2%}" if accuracy and accuracy.miou is None else None,
+        f"{accuracy.miou:.2%}" if accuracy and accuracy.miou is not None else None,
         _timing(timed) if timed else None,
         f"{case.duration_s:.1f}",
     ]
