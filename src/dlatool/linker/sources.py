@@ -30,7 +30,7 @@ _LAUNCHES = "runtime APIs are not declared"
 _REMEDIES = (
     (f"{_NEEDS_LINKING}|{_LAUNCHES}", _RELOCATABLE),
     (_LAUNCHES, "--pre-include=cuda_device_runtime_api.h"),
-    (r"expected an identifier\n.*\bM_[A-Z12]", "-DDLATOOL_SOURCE_DECLARES_CONSTANTS"),
+    (r"expected an identifier\n.*\bM_[A-Z12]", "-D__dlatool_source_declares_constants"),
     (r'is undefined|"std" has no member', f"--pre-include={C_HEADERS}/implicit.h"),
     (_HOST_CODE, "-default-device"),
 )
