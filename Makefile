@@ -9,7 +9,9 @@ demo: $(VENV)/.installed
 	$(BIN)/dlatool run $(DIGITS)/digits.loadable --input $(DIGITS)/seven.npy \
 		--calib $(DIGITS)/digits.cache --backend cpu --top 3
 
+# Many tests start a new Python, which may be set never to cache bytecode.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto
 
 lint: $(VENV)/.installed-dev
