@@ -82,7 +82,10 @@ def labels_from_folders(
     doubts = []
     if names is None:
         folders = subfolders_of(listing.root)
-        names, doubts = Classes([[each] for each in folders]), _doubts_about(folders, class_count)
+        names, doubts = (
+            Classes([[each] for each in folders]),
+            _doubts_about_folders(folders, class_count),
+        )
         if len(folders) > class_count:
             raise FileError(
                 f"{listing.root} has {len(folders):,} folders, "
@@ -100,7 +103,7 @@ def labels_from_folders(
     return Labels(labels, doubts=doubts), names
 
 
-def _doubts_about(folders: list[str], class_count: int) -> list[str]:
+def _doubts_about_folders(folders: list[str], class_count: int) -> list[str]:
     if len(folders) < class_count:
         problem = f"the {len(folders):,} folders are taken for the first of {class_count:,} classes"
     elif all(map(str.isdecimal, folders)) and folders != sorted(folders, key=int):
@@ -132,11 +135,11 @@ def _from_text(text: str, listing: Listing | None, count: int, names: Classes | 
     used = {tuple(_parts_of(line.file)) for line in matched if line}
     named = dict.fromkeys(tuple(_parts_of(line.file)) for line in lines)
     unused = ["/".join(parts[::-1]) for parts in named if parts not in used]
-    doubts = _doubts_about_unused(unused, listing) + _doubts_about_folders(matched[:count], listing)
+    doubts = _doubts_about_unused(unused, listing) + _doubts_about_strays(matched[:count], listing)
     return Labels(labels, len(unused), doubts)
 
 
-def _doubts_about_folders(matched: list[Line | None], listing: Listing) -> list[str]:
+def _doubts_about_strays(matched: list[Line | None], listing: Listing) -> list[str]:
     """A whole folder is often renamed, but hardly a subfolder, or for some of its files alone."""
     strays, has_agreed = [], False
     for path, line in zip(listing.paths, matched, strict=False):

@@ -10,7 +10,7 @@ from dlatool import messages
 from dlatool.data import images
 from dlatool.data.datasets import Dataset
 from dlatool.data.folders import Listing, list_samples
-from dlatool.data.geometry import Size, fitted
+from dlatool.data.geometry import fitted, in_words
 from dlatool.data.pictures import Pictures
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
@@ -38,7 +38,7 @@ class Masks:
         inputs = samples.listing or Listing(
             os.path.dirname(samples.label), "images", [samples.label]
         )
-        stems = list(map(inputs.stem_of, inputs.paths))
+        stems = inputs.stems()
         by_stem: dict[str, list[str]] = {}
         for path in listing.paths:
             stem = listing.stem_of(path)
@@ -101,7 +101,7 @@ class Masks:
             )
         if mask.size not in (size, pictures.size, self._size):
             raise ShapeError(
-                f"{path} is {_words(mask.size)}, and its image {_words(size)}",
+                f"{path} is {in_words(mask.size)}, and its image {in_words(size)}",
                 "Give each mask the size of its image, or of the output.",
             )
         return mask
@@ -124,7 +124,3 @@ def _only_mask(by_stem: dict[str, list[str]], stem: str, masks: Listing, folder:
 def _folders_agree(*stems: str) -> bool:
     """One that is in no subfolder agrees with any."""
     return len({os.path.basename(os.path.dirname(stem)) for stem in stems} - {""}) < 2
-
-
-def _words(size: Size) -> str:
-    return f"{size[0]} wide and {size[1]} high"

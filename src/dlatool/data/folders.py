@@ -19,6 +19,9 @@ class Listing(NamedTuple):
     kind: str  # "images" or "arrays"
     paths: list[str]
 
+    def stems(self) -> list[str]:
+        return list(map(self.stem_of, self.paths))
+
     def stem_of(self, path: str) -> str:
         """With its subfolders."""
         return os.path.splitext(path.removeprefix(os.path.join(self.root, "")))[0]
@@ -26,7 +29,7 @@ class Listing(NamedTuple):
 
 def pair_by_name(listing: Listing, lead: Listing) -> None:
     """With other extensions or folders, files that are named after `lead`'s can sort otherwise."""
-    whole = [list(map(each.stem_of, each.paths)) for each in (listing, lead)]
+    whole = [listing.stems(), lead.stems()]
     bare = [list(map(os.path.basename, stems)) for stems in whole]
     for ours, theirs in (whole, bare):
         if len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs):
@@ -76,7 +79,7 @@ def _check_subfolders(label: str, listing: Listing) -> None:
             f"{label} holds both inputs and outputs of ONNX's test data",
             f"Write -i '{below}/input_0.pb' --expect '{below}/output_0.pb'.",
         )
-    stems = map(listing.stem_of, listing.paths)
+    stems = listing.stems()
     folders = list(dict.fromkeys(stem.partition("/")[0] for stem in stems if "/" in stem))
     if folders and not is_pattern(label):
         messages.note(f"{label}: reading the subfolders {messages.quoted(folders, 3)}")

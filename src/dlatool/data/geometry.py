@@ -18,6 +18,10 @@ _FILTERS = {
 }
 
 
+def in_words(size: Size) -> str:
+    return f"{size[0]} wide and {size[1]} high"
+
+
 def fitted(image: Image.Image, size: Size, options: Preprocessing, name: str) -> Image.Image:
     if options.crop is not None:
         return _cropped(image, size, options.crop, options.interpolation, name)

@@ -12,7 +12,7 @@ from dlatool import messages
 from dlatool.data import images
 from dlatool.data.datasets import Dataset
 from dlatool.data.folders import Listing
-from dlatool.data.geometry import Size, fitted
+from dlatool.data.geometry import Size, fitted, in_words
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError, Wanted
 from dlatool.errors import FileError, UsageError
@@ -131,8 +131,8 @@ class Pictures(Dataset, ABC):
     def _with_size(self, image: Image.Image, name: str) -> Image.Image:
         if image.size != self.size and not self.options.may_scale:
             raise ShapeError(
-                f"{name} is {image.width} wide and {image.height} high, "
-                f"but '{self._wanted.name}' is {self.size[0]} wide and {self.size[1]} high",
+                f"{name} is {in_words(image.size)}, "
+                f"but '{self._wanted.name}' is {in_words(self.size)}",
                 "Scale it as in training: --resize stretches, "
                 "and there are --crop, --letterbox and --preset.",
             )

@@ -40,13 +40,12 @@ def workload_of(
 ) -> Workload:
     wanted = options.preprocessing
     # Beside an image, an array is a mask or the like, and is used as it is.
-    beside_images = (
-        wanted.picture_flags and len(sources) > 1 and any(map(holds_images, sources.values()))
-    )
+    may_mix = wanted.picture_flags and len(sources) > 1
+    of_images = {name for name, source in sources.items() if may_mix and holds_images(source)}
     feeds = []
     for tensor in ports.inputs:
         source = sources[tensor.name]
-        applying = wanted.for_arrays() if beside_images and not holds_images(source) else wanted
+        applying = wanted.for_arrays() if of_images and tensor.name not in of_images else wanted
         feeds.append(Feed(tensor, open_for(tensor, source, applying), scales.get(tensor.name)))
     datasets = [feed.dataset for feed in feeds if feed.dataset and feed.dataset.files]
     listings = [each.listing for each in datasets if each.listing]

@@ -48,15 +48,9 @@ class Summariser:
         self._rankings: list[Ranking] = []
 
     def add(self, values: Array) -> None:
-        extremes = np.array([values.min(), values.max()])
-        if self._extremes is not None:
-            extremes = np.array(
-                [
-                    np.minimum(extremes[0], self._extremes[0]),
-                    np.maximum(extremes[1], self._extremes[1]),
-                ]
-            )
-        self._extremes = extremes
+        before = () if self._extremes is None else self._extremes
+        candidates = np.array([values.min(), values.max(), *before])
+        self._extremes = np.array([candidates.min(), candidates.max()])
         with np.errstate(all="ignore"):
             self._sum += float(values.sum(dtype=np.float64))
         if self._top:
