@@ -12,7 +12,7 @@ _dlatool() {
     words='info link inspect-module run bench test --version -h --help'
   else
     case "${COMP_WORDS[1]} $previous" in
-    "info --require") words='dla= gpus= power-mode= jetpack=' ;;
+    "info --require") words='dla= gpus= power-mode= jetpack= mode=' ;;
     "info --format") words='table json yaml' ;;
     "link --arch" | "link -arch") words='orin xavier thor native sm_72 sm_75 sm_80 sm_86 sm_87 sm_89 sm_90 sm_100 sm_110 sm_120' ;;
     "link --emit") words='cubin ptx fatbin object header' ;;
@@ -30,6 +30,7 @@ _dlatool() {
     "run --raw") words='float16 float32 float64 int8 uint8 int16 uint16 int32 int64' ;;
     "run --order") words='name natural' ;;
     "run --backend") words='auto dla cpu gpu' ;;
+    "run --mode") words='hybrid standalone' ;;
     "run --nvdla-config") words='nv_full nv_large nv_small nv_small_256 nv_medium_512 nv_medium_1024_full' ;;
     "run --allocator") words='plain pool' ;;
     "run --format") words='table json yaml' ;;
@@ -40,6 +41,7 @@ _dlatool() {
     "bench --raw") words='float16 float32 float64 int8 uint8 int16 uint16 int32 int64' ;;
     "bench --order") words='name natural' ;;
     "bench --backend") words='auto dla cpu gpu' ;;
+    "bench --mode") words='hybrid standalone' ;;
     "bench --nvdla-config") words='nv_full nv_large nv_small nv_small_256 nv_medium_512 nv_medium_1024_full' ;;
     "bench --allocator") words='plain pool' ;;
     "bench --format") words='table json yaml' ;;
@@ -47,11 +49,11 @@ _dlatool() {
     "test --format") words='table json yaml' ;;
     *)
       [[ $word == -* ]] && case ${COMP_WORDS[1]} in
-      info) words='--all --require --sysroot --timeout --format -v --verbose -h --help' ;;
+      info) words='--all --diagnose --require --sysroot --timeout --format -v --verbose -h --help' ;;
       link) words='-o --output --arch -arch --gencode -gencode --emit -l -L -I -D --pre-include -include --std -std --instantiate --compiler --lto -dlto -lto --no-lto -O -Ofc -G --lineinfo -lineinfo --maxrregcount -maxrregcount --use_fast_math -use_fast_math --ftz -ftz --prec-div -prec-div --prec-sqrt -prec-sqrt --fmad -fmad --kernels-used -kernels-used --variables-used -variables-used --optimize-unused-variables -optimize-unused-variables --jump-table-density -jump-table-density --split-compile -split-compile -Xptxas -Xnvvm -Xnvrtc -j --jobs --no-cache -no-cache --depfile -MF --werror -Werror --summary --cuda --nvjitlink --format -v --verbose -h --help' ;;
       inspect-module) words='--calib --layers --nvdla-config --max-registers --max-shared-bytes --max-stack-bytes --format -v --verbose -h --help' ;;
-      run) words='-i --input --calib --scale --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit -o --output --save-inputs --predictions --top --dump-layers --expect --atol --rtol --max-steps --exact --max-outside --min-cosine --min-sample-cosine --labels --classes --min-accuracy --min-miou --backend --device --timeout --nvdla-config --allocator --core --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
-      bench) words='--warmup --duration --iterations --core --in-flight --rate --include-transfers --samples --layers --dla-clock --max-latency --min-throughput --baseline --max-regression --save-baseline --export-samples --memory --sysroot -i --input --calib --scale --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --backend --device --timeout --nvdla-config --allocator --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
+      run) words='-i --input --calib --scale --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit -o --output --save-inputs --predictions --top --dump-layers --expect --atol --rtol --max-steps --exact --max-outside --min-cosine --min-sample-cosine --labels --classes --min-accuracy --min-miou --backend --mode --device --timeout --nvdla-config --allocator --core --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
+      bench) words='--warmup --duration --iterations --core --in-flight --rate --include-transfers --samples --noop --layers --dla-clock --max-latency --min-throughput --baseline --max-regression --save-baseline --export-samples --memory --sysroot -i --input --calib --scale --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --backend --mode --device --timeout --nvdla-config --allocator --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
       test) words='--junit --check -k --update-baselines --shard --backend --sysroot --format -v --verbose -h --help' ;;
       esac
       ;;

@@ -49,6 +49,8 @@ def doubles(tmp_path_factory):
     driver = build.build_driver(root / "driver")
     build.build_cudla(root / "cudla", driver)
     build.build_cudla(root / "cudla-jetpack5", driver, "-DJETPACK_5")
+    build.build_nvsci(root / "nvsci")
+    build.build_nvsci(root / "nvsci-jetpack5", "-DJETPACK_5")
     return root
 
 

@@ -53,7 +53,7 @@ def model():
 @pytest.fixture(scope="module")
 def tensors(cores, model):
     """The inputs and the outputs, as cuDLA describes them."""
-    with open_runner([blueprint_of(model, Target("dla"))]) as runner:
+    with open_runner(blueprint_of(model, Target("dla"))) as runner:
         return runner.ports
 
 

@@ -26,6 +26,7 @@ class DlatoolError(Exception):
 
     exit_code = 70
     kind = "bug"
+    status: int | None = None  # that a library's call returned
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message, hint)

@@ -11,6 +11,14 @@ from nvdla_writer import Container, TensorEntry
 from nvdla_writer.container import DATA_TYPES, DLA, INPUT, OUTPUT
 
 SOURCES = Path(__file__).parent
+FORMATS = [
+    ("dla_linear", "int8"),
+    ("dla_linear", "float16"),
+    ("dla_hwc4", "int8"),
+    ("dla_hwc4", "float16"),
+    ("chw32", "int8"),
+    ("chw16", "float16"),
+]
 
 
 def compile_library(source, target, *flags, compiler="cc"):
@@ -29,6 +37,11 @@ def build_cudla(folder, driver, *flags, name="libcudla.so.1", compiler="cc"):
     return compile_library(
         "libcudla.c", folder / name, driver, "-lm", "-ldl", *flags, compiler=compiler
     )
+
+
+def build_nvsci(folder, *flags, compiler="cc"):
+    for name in ("libnvscibuf", "libnvscisync"):
+        compile_library(f"{name}.c", folder / f"{name}.so.1", *flags, compiler=compiler)
 
 
 def tensor(name, shape, dtype, layout):

@@ -1,7 +1,7 @@
-/* What both doubles share: settings from the environment, fault injection and the ledger.
+/* What the doubles share: settings from the environment, fault injection and the ledger.
  *
  *   DOUBLE_LEDGER=FILE            append a line for each call, violation and leak; the rest need it
- *   DOUBLE_FAIL=CALL:STATUS[:N]   CALL returns STATUS from its Nth use on
+ *   DOUBLE_FAIL=CALL:STATUS[:N[:M]]  CALL returns STATUS from its Nth use on, up to its Mth
  *   DOUBLE_HANG=CALL              CALL never returns
  *   DOUBLE_SIGNAL=CALL:NUMBER     that signal arrives during CALL's first use
  *   DOUBLE_CRASH=CALL             CALL crashes the process
@@ -15,11 +15,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define JUNK 0xA5
 
-static long setting(const char *name, long otherwise) {
+static inline long setting(const char *name, long otherwise) {
   const char *text = getenv(name);
   return text ? strtol(text, NULL, 0) : otherwise;
 }
@@ -62,11 +63,29 @@ static int injected(const char *call) {
   while (aimed_at("DOUBLE_HANG", call)) sleep(1);
   if ((rest = aimed_at("DOUBLE_SIGNAL", call)) && !signalled++) raise(atoi(rest + 1));
   if ((rest = aimed_at("DOUBLE_FAIL", call))) {
-    int status = 0, first = 1;
-    sscanf(rest, ":%i:%i", &status, &first);
-    if (++uses >= first) return status;
+    static char counted_for[128];
+    int status = 0, first = 1, last = INT32_MAX;
+    sscanf(rest, ":%i:%i:%i", &status, &first, &last);
+    /* A test may try one failure after another in one process. */
+    if (strcmp(counted_for, getenv("DOUBLE_FAIL"))) uses = 0;
+    snprintf(counted_for, sizeof counted_for, "%s", getenv("DOUBLE_FAIL"));
+    if (++uses >= first && uses <= last) return status;
   }
   return 0;
+}
+
+static inline int64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static inline void wait_until(int64_t moment) {
+  /* Sleeping alone would overshoot by more than a benchmark's tolerance. */
+  int64_t early = moment - 300000;
+  struct timespec wake = {early / 1000000000, early % 1000000000};
+  if (now_ns() < early) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
+  while (now_ns() < moment) continue;
 }
 
 #define ENTER(call)                 \

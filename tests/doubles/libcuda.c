@@ -247,6 +247,9 @@ int cuMemGetAddressRange_v2(uint64_t *base, size_t *size, uint64_t pointer) {
   return 0;
 }
 
+/* It is asked only whether memory is managed, and it has none. */
+int cuPointerGetAttribute(unsigned *value, int attribute, uint64_t pointer) { return *value = 0; }
+
 int cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
   *pointer = memset(malloc(size), JUNK, size);
   __sync_fetch_and_add(&handles, 1);
@@ -391,6 +394,11 @@ int cuEventElapsedTime(float *milliseconds, Point *start, Point *end) {
 int cuStreamBeginCapture_v2(Stream *stream, int mode) {
   REQUIRE(is_stream(stream) && !stream->capture, INVALID_HANDLE, "a bad capture");
   stream->capture = new_handle(sizeof(List));
+  return 0;
+}
+
+int cuStreamIsCapturing(Stream *stream, int *status) {
+  *status = is_stream(stream) && stream->capture;
   return 0;
 }
 

@@ -6,18 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.doubles.build import compile_library, double_model, tensor
+from tests.doubles.build import FORMATS, compile_library, double_model, tensor
 from tests.support.commands import in_subprocess
 
 RUN = ("run", "model", "-i", "x.npy", "-o", "y.npy")
-FORMATS = [
-    ("dla_linear", "int8"),
-    ("dla_linear", "float16"),
-    ("dla_hwc4", "int8"),
-    ("dla_hwc4", "float16"),
-    ("chw32", "int8"),
-    ("chw16", "float16"),
-]
 
 
 def save_input(shape, dtype="int8", path="x.npy"):

@@ -28,7 +28,7 @@ def run_buffers(loadable, arrays, backend="cpu", **target):
     """The output tensors, and their raw device buffers."""
     blueprint = blueprint_of(parse_model("model", loadable), Target(backend, **target))
     blueprint.build()
-    with open_runner([blueprint]) as runner:
+    with open_runner(blueprint) as runner:
         inputs, outputs = runner.ports
         runs = len(arrays[0]) // inputs[0].batch if arrays else 1
         buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in inputs]

@@ -37,6 +37,7 @@ class _Conversion(TypedDict, total=False):
 
 class _Backend(TypedDict, total=False):
     backend: Literal["auto", "dla", "cpu", "gpu"] | None
+    mode: Literal["hybrid", "standalone"] | None
     device: int | None
     timeout: Seconds | None
     nvdla_config: str | None
@@ -93,6 +94,7 @@ class Bench(_Conversion, _Backend, _Kernel, total=False):
     rate: float | None
     include_transfers: bool
     samples: int | None
+    noop: bool
     layers: bool
     dla_clock: int | None
     max_latency: Mapping[str, Seconds] | Texts | None
@@ -153,6 +155,7 @@ class Link(TypedDict, total=False):
 
 class Info(TypedDict, total=False):
     all: bool
+    diagnose: bool
     require: Texts | Mapping[str, object] | None
     sysroot: Path | None
     timeout: Seconds | None

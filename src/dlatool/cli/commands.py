@@ -16,7 +16,7 @@ from dlatool.service.options.running import BENCH, RUN, TEST
     options=INFO,
     examples="""
     # For a bug report
-    dlatool info --all
+    dlatool info --all --diagnose
     # Stop a CI job early on the wrong board
     dlatool info --require dla=2 --require power-mode=MAXN
     """,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from dlatool import messages
 from dlatool.errors import UnavailableError
 
+NVSCI_PACKAGE = "nvidia-l4t-nvsci"
 # cuda-pathfinder looks in none of these, and a Jetson's loader path often lacks them.
 _JETSON_FOLDERS = (
     "/usr/local/cuda/lib64",
@@ -45,6 +46,15 @@ def load_cudla() -> Library:
     if chosen := os.environ.get("DLATOOL_LIBCUDLA"):
         return _logged(load_path(chosen, "DLATOOL_LIBCUDLA", "Correct or unset DLATOOL_LIBCUDLA."))
     return _logged(_from_pathfinder("cudla") or _search("libcudla.so.1", hint))
+
+
+@functools.cache
+def load_nvsci(family: str) -> Library:
+    hint = (
+        f"Standalone mode needs the package {NVSCI_PACKAGE}, or in a container --runtime nvidia. "
+        "Otherwise use --mode hybrid."
+    )
+    return _logged(_search(f"lib{family.lower()}.so.1", hint))
 
 
 def cudla_is_chosen() -> bool:

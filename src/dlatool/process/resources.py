@@ -35,6 +35,10 @@ class Resources:
         self.defer(later.release)
         return later
 
+    def abandon(self) -> None:
+        """Release none of what it holds, as when a device that has hung may yet use it."""
+        self._releases.clear()
+
     def release(self) -> None:
         failures = []
         while self._releases:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dlatool.native.cuda.context import Event, open_device
+from dlatool.native.nvsci.buffers import SharedMemory
 from dlatool.process.resources import Resources
 from dlatool.tensors.placement import Array, Buffers
 
@@ -24,6 +25,8 @@ class Queue(Protocol):
         """A function that enqueues a copy of whatever `data` then holds."""
 
     def download(self, data: Array, buffer: Any) -> None: ...
+
+    def zero(self, buffer: Any, size: int) -> None: ...
 
     def wait(self) -> None: ...
 
@@ -42,8 +45,21 @@ class HostQueue:
     def download(self, data: Array, buffer: Buffers) -> None:
         data[...] = buffer[: data.size].reshape(data.shape)
 
+    def zero(self, buffer: Buffers, size: int) -> None:
+        buffer[:size] = 0
+
     def wait(self) -> None:
         """Nothing is ever pending."""
+
+
+class NvSciQueue(HostQueue):
+    """Its buffers are the processor's views of memory that a DLA can import."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.memory = SharedMemory(resources)
+
+    def allocate(self, size: int, resources: Resources) -> Buffers:
+        return self.memory.allocate(size, resources)
 
 
 class CudaQueue:
@@ -68,6 +84,9 @@ class CudaQueue:
 
     def download(self, data: Array, buffer: int) -> None:
         self.stream.download(data, buffer)
+
+    def zero(self, buffer: int, size: int) -> None:
+        self.stream.fill(buffer, 0, size)
 
     def wait(self) -> None:
         self.stream.synchronise()

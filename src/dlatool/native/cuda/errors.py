@@ -49,7 +49,7 @@ _STARTING_CALLS = ("cuInit", "cuDeviceGet", "cuDevicePrimaryCtxRetain")
 
 
 class CudaFailure(DlatoolError):
-    status: int
+    """Its `status` is the driver's."""
 
 
 class CudaUnavailable(CudaFailure, UnavailableError):

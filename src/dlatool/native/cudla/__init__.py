@@ -1,1 +1,3 @@
-"""cuDLA."""
+"""cuDLA, and the names of its two modes."""
+
+HYBRID, STANDALONE = MODES = ("hybrid", "standalone")

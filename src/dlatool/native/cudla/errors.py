@@ -57,6 +57,8 @@ _STATUSES: dict[int, tuple[str, type[DlatoolError], str]] = {
 _UMD = 7
 _FIRST_HARDWARE_FAULT = 0x40000001
 _OPENING_CALLS = ("cudlaGetVersion", "cudlaDeviceGetCount", "cudlaCreateDevice")
+_NVSCI_CALLS = ("cudlaImportExternal", "cudlaGetNvSciSyncAttributes")
+_NO_STANDALONE = "Likely cuDLA cannot use this board's NvSci. Use --mode hybrid."
 
 
 class DlaFault(DeviceError):
@@ -76,10 +78,14 @@ def cudla_failure(call: str, status: int) -> DlatoolError:
             "It is likely a TensorRT engine (rebuild with --buildDLAStandalone), damaged, "
             "or built for another chip or JetPack."
         )
+    elif call.startswith(_NVSCI_CALLS) and status in (1, 9, 13, 14):
+        kind, hint = UnavailableError, _NO_STANDALONE
     elif call in _OPENING_CALLS and kind is not UnavailableError and status < _FIRST_HARDWARE_FAULT:
         kind, hint = UnavailableError, _ACCESS
     number = f"{status:#x}" if status >= _FIRST_HARDWARE_FAULT else str(status)
     verb = "reports" if call == "cudlaGetLastError" else "failed with"
-    return kind(
+    error = kind(
         f"{call} {verb} {f'cudlaError{name}' if name else 'an unknown status'} ({number})", hint
     )
+    error.status = status
+    return error

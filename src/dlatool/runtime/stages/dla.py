@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from dlatool.formats.descriptor import TensorDescriptor
 from dlatool.formats.layer_statistics import parse_layer_statistics
 from dlatool.messages import counted
 from dlatool.native import libraries
-from dlatool.native.cudla.core import Core, Cudla
+from dlatool.native.cudla import STANDALONE
+from dlatool.native.cudla.core import NO_OP, Core, HybridCore
+from dlatool.native.cudla.library import Cudla
+from dlatool.native.cudla.standalone import StandaloneCore
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, ask_driver, driver_limit
 from dlatool.runtime.model import Model
-from dlatool.runtime.queues import CudaQueue
+from dlatool.runtime.queues import CudaQueue, NvSciQueue, Queue
 from dlatool.runtime.stages.stage import Blueprint, LayerTime, Stage, Target
 from dlatool.tensors.layouts import describe_bindings, describe_tensors
 from dlatool.tensors.placement import Buffers
@@ -23,6 +27,8 @@ from dlatool.tensors.ports import Ports
 # cuDLA's own timeout gets this long to report first, since it can then be cleaned up after.
 _GRACE_SECONDS = 0.25
 _SHORTEST_CUT_NAME = 77  # 80 bytes, less most of a character
+
+DlaQueue = CudaQueue | NvSciQueue
 
 
 class DlaBlueprint(Blueprint):
@@ -45,31 +51,49 @@ class DlaBlueprint(Blueprint):
         _check_core(0, count)
         return [DlaBlueprint(self._model, replace(self.target, core=at)) for at in range(count)]
 
-    def open_queue(self, resources: Resources) -> CudaQueue:
-        # First, because on a PC that has no DLA this is the failure to report.
-        libraries.load_cudla()
-        return CudaQueue(self.target.device, None, resources, pins=False)
+    def open_queue(self, resources: Resources) -> DlaQueue:
+        return open_queue(self.target, resources)
 
-    def open(self, queue: CudaQueue, resources: Resources) -> Stage:
+    def open(self, queue: DlaQueue, resources: Resources) -> Stage:
         return DlaStage(self._model, self.target, queue, resources)
+
+
+def open_queue(target: Target, resources: Resources) -> DlaQueue:
+    # First, because on a PC that has no DLA this is the failure to report.
+    libraries.load_cudla()
+    if target.mode == STANDALONE:
+        return NvSciQueue(resources)
+    try:
+        return CudaQueue(target.device, None, resources, pins=False)
+    except UnavailableError as error:
+        error.hint = f"{error.hint} Models alone need no CUDA with --mode standalone."
+        raise
+
+
+def open_core(number: int, queue: DlaQueue, resources: Resources) -> Core:
+    cudla = Cudla()
+    _check_core(number, cudla.core_count())
+    if isinstance(queue, NvSciQueue):
+        return StandaloneCore(cudla, number, queue.memory, resources)
+    return HybridCore(cudla, number, queue.stream.handle, resources)
 
 
 class DlaStage(Stage):
     device_name = "DLA"
 
-    def __init__(
-        self, model: Model, target: Target, queue: CudaQueue, resources: Resources
-    ) -> None:
-        cudla, timeout = Cudla(), target.timeout or DEFAULT_TIMEOUT_SECONDS
-        _check_core(target.core, cudla.core_count())
-        self._queue, self._stream = queue, queue.stream
+    def __init__(self, model: Model, target: Target, queue: DlaQueue, resources: Resources) -> None:
+        timeout = target.timeout or DEFAULT_TIMEOUT_SECONDS
+        self._queue: Queue = queue
+        self._flags = NO_OP if target.noop else 0
+        self._patience = self._patience_alone = timeout + _GRACE_SECONDS
+        # A wait for a fence ends by itself, a slice or two late, and can say more than we could.
+        margin = _GRACE_SECONDS if target.mode == STANDALONE else 0
         self._limit = driver_limit(
-            timeout + _GRACE_SECONDS,
-            f"DLA core {target.core} ran the task, given {timeout:g} s",
+            self._patience + margin, f"DLA core {target.core} ran the task, given {timeout:g} s"
         )
         # Memory is freed only once the core that it was registered with is gone.
         self._memory = resources.reserve()
-        self._core = Core(cudla, target.core, resources)
+        self._core = open_core(target.core, queue, resources)
         self._core.set_timeout(timeout)
         with about(model.path):
             _load(self._core, model)
@@ -77,9 +101,12 @@ class DlaStage(Stage):
                 describe_tensors(_with_full_names(self._core.inputs(), model), "input"),
                 describe_tensors(_with_full_names(self._core.outputs(), model), "output"),
             )
-        self._statistics: list[tuple[int, int, Buffers]] = []
+        self._statistics: list[tuple[Any, int, Buffers]] = []
 
-    def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
+    def share(self, sharers: int) -> None:
+        self._patience = sharers * self._patience_alone
+
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
         input_sizes, output_sizes = ([each.size_bytes for each in side] for side in self.ports)
         self._outputs = list(zip(outputs, output_sizes, strict=True))
         self._read = list(map(self._core.register, inputs, input_sizes))
@@ -90,25 +117,27 @@ class DlaStage(Stage):
         return self._limit
 
     def reset(self) -> None:
-        for pointer, size in self._outputs:
-            self._stream.fill(pointer, 0, size)
+        for buffer, size in self._outputs:
+            self._queue.zero(buffer, size)
 
     def enqueue(self, runs: int) -> None:
-        self._core.submit(self._task, self._stream.handle)
+        self._core.submit(self._task, self._flags)
+        self._core.await_task(self._patience)
 
     def check(self) -> None:
         self._core.check_last_error()
 
     def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
         self._statistics = self._statistics or self._statistics_buffers()
-        for pointer, _, raw in self._statistics:
-            self._stream.fill(pointer, 0, raw.size)
+        for buffer, _, raw in self._statistics:
+            self._queue.zero(buffer, raw.size)
         # A task keeps statistics if it lists buffers for them after its outputs.
         written = self._written + [registered for _, registered, _ in self._statistics]
         task = self._core.make_task(self._read, written)
-        self._core.submit(task, self._stream.handle)
-        for pointer, _, raw in self._statistics:
-            self._stream.download(raw, pointer)
+        self._core.submit(task, 0)
+        self._core.await_task(self._patience)
+        for buffer, _, raw in self._statistics:
+            self._queue.download(raw, buffer)
         self._queue.wait()
         self.check()
         tables = [
@@ -118,13 +147,13 @@ class DlaStage(Stage):
         layers = (layer for table in tables for layer in parse_layer_statistics(table))
         return [LayerTime(name, start, end - start) for name, start, end in layers]
 
-    def _statistics_buffers(self) -> list[tuple[int, int, Buffers]]:
-        """Each one's CUDA pointer, registered pointer and host copy."""
+    def _statistics_buffers(self) -> list[tuple[Any, int, Buffers]]:
+        """Each with its registered pointer and its copy on the host."""
         buffers = []
         for size in self._core.statistics_sizes():
-            pointer = self._queue.allocate(size, self._memory)
-            registered = self._core.register(pointer, size, for_statistics=True)
-            buffers.append((pointer, registered, np.zeros(size, np.uint8)))
+            buffer = self._queue.allocate(size, self._memory)
+            registered = self._core.register(buffer, size, for_statistics=True)
+            buffers.append((buffer, registered, np.zeros(size, np.uint8)))
         if not buffers:
             raise UnavailableError(
                 "this loadable has no layer statistics",

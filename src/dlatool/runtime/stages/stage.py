@@ -23,6 +23,8 @@ class Target:
     nvdla_config: str | None = None
     every_layer: bool = False
     allocator: str | None = None
+    mode: str | None = None  # of the dla backend
+    noop: bool = False
 
 
 class LayerTime(NamedTuple):
@@ -55,6 +57,9 @@ class Stage(ABC):
     capacity = 1  # how many runs it can do at once
     guard_bytes = 0  # that it wants after each buffer
     launch: LaunchFacts | None = None
+
+    def share(self, sharers: int) -> None:
+        """That many runners keep work queued on its device."""
 
     @abstractmethod
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:

@@ -10,6 +10,7 @@ from dlatool.errors import FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats import detect
+from dlatool.native.cudla import HYBRID
 from dlatool.native.toolchain.demangle import base_name
 from dlatool.service.render.documents import SCHEMA_VERSION
 
@@ -72,6 +73,9 @@ def _parse(path: str, document: Any) -> Baseline:
         raise ValueError("its median or its noise is not a time")
     conditions = {"backend": document["backend"], **what_is_timed(document.get("kernel"))}
     conditions |= {key: stored[key] for key in _MUST_MATCH}
+    # An early baseline lacks these.
+    conditions["mode"] = document.get("mode", HYBRID if document["backend"] == "dla" else None)
+    conditions["noop"] = stored.get("noop", False)
     if conditions["module"]:
         # The module decides the speed, on whichever carrier board it sits.
         del conditions["board"]
@@ -90,7 +94,11 @@ def what_is_timed(kernel: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def software_and_board(conditions: Mapping[str, Any]) -> dict[str, str | None]:
-    return {"JetPack": conditions.get("jetpack"), "the board": conditions["board"]}
+    return {
+        "JetPack": conditions.get("jetpack"),
+        "the board": conditions["board"],
+        "CUDA_EXTERNAL_ENGINE_EXECUTION_MODE": conditions.get("external_engine_mode"),
+    }
 
 
 def highest_clocks(conditions: Mapping[str, Any]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -55,7 +56,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             lanes = open_lanes(request, plan, device)
             conditions = _conditions(request, lanes, root)
             if baseline:
-                subject = what_is_timed(plain(lanes.runner.stages[0].launch))
+                subject = what_is_timed(plain(lanes.runner.stage.launch))
                 baseline.check_comparable(plain(conditions) | subject)
             clock = _dla_clock(request, blueprint, conditions.before)
             if request.layers:
@@ -95,11 +96,13 @@ def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> Condition
         module=board.module if board else None,
         jetpack=board.jetpack if board else None,
         power_mode=board.power_mode if board else None,
-        device=lanes.runner.stages[0].device_name,
+        device=lanes.runner.stage.device_name,
         core_count=len({lane.core for lane in lanes.lanes}),
         in_flight=request.timing.in_flight,
         rate_hz=request.timing.rate,
         include_transfers=request.timing.include_transfers,
+        noop=request.subject.where.noop,
+        external_engine_mode=os.environ.get("CUDA_EXTERNAL_ENGINE_EXECUTION_MODE"),
         samples_per_iteration=lanes.samples_per_iteration,
         before=_readings(root, board),
         after=None,
@@ -140,7 +143,7 @@ def _report(
     conditions: Conditions,
 ) -> BenchReport:
     overall = measurement.overall
-    kernel = lanes.runner.stages[0].launch
+    kernel = lanes.runner.stage.launch
     samples, latency = overall.kept, statistics.latency_of(overall)
     per_iteration = lanes.samples_per_iteration * lanes.repeats / measurement.elapsed
     return BenchReport(
@@ -148,6 +151,7 @@ def _report(
         sha256=hashlib.sha256(blueprint.data).hexdigest(),
         backend=blueprint.target.backend,
         emulated=blueprint.emulated,
+        mode=blueprint.target.mode,
         interval=lanes.interval,
         iterations=overall.count,
         duration_s=measurement.elapsed,

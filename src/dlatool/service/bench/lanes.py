@@ -10,6 +10,7 @@ from dlatool import messages
 from dlatool.process.locks import device_lock
 from dlatool.runtime.queues import CudaQueue, Recording
 from dlatool.runtime.runner import Runner, open_runner
+from dlatool.runtime.stages.stage import Blueprint
 from dlatool.service.bench.plan import BenchRequest, Load
 from dlatool.service.bench.timing import Lane, TimingOptions
 from dlatool.service.options.values import ALL_CORES
@@ -41,11 +42,11 @@ def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitSt
     started = time.perf_counter()
     first, load = plan.open(stack)
     load_ms = 1000 * (time.perf_counter() - started)
-    if first.ports.inputs and not request.subject.inputs.input and not first.stages[0].launch:
+    if first.ports.inputs and not request.subject.inputs.input and not first.stage.launch:
         messages.note("no --input; using seeded random data")
     # A handle holds one module and one set of buffers, so each piece of work in flight has its own.
     places = [blueprint for blueprint in blueprints for _ in range(timing.in_flight)]
-    runners = [first, *(stack.enter_context(open_runner([each])) for each in places[1:])]
+    runners = [first, *(stack.enter_context(open_runner(each)) for each in places[1:])]
     timers = [_Timer(runner, load, timing) for runner in runners]
     first_ms = [each.runner.worker.submit(each.warm).result() for each in reversed(timers)][-1]
     repeats = first.worker.submit(timers[0].choose_repeats).result()
@@ -53,7 +54,7 @@ def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitSt
         Lane(place.target.core, each.runner.worker, each.ready(repeats))
         for place, each in zip(places, timers, strict=True)
     ]
-    interval = _interval(timers[0], plan.blueprint.emulated, repeats)
+    interval = _interval(timers[0], plan.blueprint, repeats)
     return Lanes(lanes, first, interval, load_ms, first_ms, load.samples, repeats)
 
 
@@ -62,7 +63,7 @@ class _Timer:
 
     def __init__(self, runner: Runner, load: Load, timing: TimingOptions) -> None:
         self.runner, self.timing, self._load = runner, timing, load
-        self.is_kernel = runner.stages[0].launch is not None
+        self.is_kernel = runner.stage.launch is not None
         self._before: list[Callable[[], None]] = []
         self._after: list[Callable[[], None]] = []
 
@@ -129,13 +130,14 @@ class _Timer:
         return once
 
 
-def _interval(timer: _Timer, emulated: bool, repeats: int) -> str:
+def _interval(timer: _Timer, blueprint: Blueprint, repeats: int) -> str:
     transfers, rate = timer.timing.include_transfers, timer.timing.rate
     if timer.is_kernel:
         words = "copies and the kernel" if transfers else "the kernel alone"
         words += "" if rate else ", by CUDA events"
         words += f", as the mean of {repeats} launches in a row" if repeats > 1 else ""
     else:
-        words = "the emulator's work" if emulated else "submit to completion"
+        words = "the emulator's work" if blueprint.emulated else "submit to completion"
+        words += " of a task that skips the network" if blueprint.target.noop else ""
         words += f", {'with' if transfers else 'without'} transfers, by the host's clock"
     return words + (", from when each was due" if rate else "")

@@ -64,6 +64,8 @@ def bench_request(model: str, given: Given) -> BenchRequest:
         )
     if "layers" not in given:
         subject.refuse(["dla_clock"], "only --layers needs the clock")
+    else:
+        subject.refuse(["noop"], "--layers times the very network that it skips")
     timing, gates = record(TimingOptions, given), record(GateOptions, given)
     return record(BenchRequest, given, subject=subject, timing=timing, gates=gates)
 
@@ -112,6 +114,8 @@ def _load_for(
             {
                 "backend": blueprint.target.backend,
                 "the subject": "a loadable" if blueprint.own_inputs is None else "a kernel",
+                "mode": blueprint.target.mode,
+                "noop": blueprint.target.noop,
                 "in_flight": timing.in_flight,
                 "rate_hz": timing.rate,
                 "include_transfers": timing.include_transfers,

@@ -39,6 +39,8 @@ class Conditions:
     in_flight: int
     rate_hz: float | None
     include_transfers: bool
+    noop: bool
+    external_engine_mode: str | None  # which changes how CUDA orders the DLA's work
     samples_per_iteration: int
     before: Readings
     after: Readings | None
@@ -50,6 +52,7 @@ class BenchReport:
     sha256: str
     backend: str
     emulated: bool
+    mode: str | None  # of the DLA
     interval: str  # what was timed, in words
     iterations: int
     duration_s: float

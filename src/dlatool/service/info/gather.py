@@ -7,14 +7,16 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from dlatool import __version__
+from dlatool import __version__, messages
 from dlatool.native.board.facts import Board, CoreState, Node, in_container
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.cuda.gpus import read_gpus
+from dlatool.native.cudla import MODES
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.service.info import diagnosis, probes
 from dlatool.service.info.probes import Answer, ask_all
 from dlatool.service.info.report import (
+    Diagnostics,
     DlaFacts,
     FailedCore,
     InfoReport,
@@ -28,6 +30,7 @@ _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
     "driver": probes.driver_library,
     "runtime": probes.runtime_library,
     "cudla": probes.cudla_library,
+    **{name.lower(): partial(probes.nvsci_library, name) for name in ("NvSciBuf", "NvSciSync")},
     **{name: partial(probes.toolkit_library, name) for name in ("nvjitlink", "nvrtc", "nvfatbin")},
     "ptxas": probes.assembler,
 }
@@ -38,6 +41,7 @@ class InfoRequest(NamedTuple):
     require: Sequence[str] = ()
     sysroot: str | None = None
     all: bool = False
+    diagnose: bool = False
     timeout: float = DEFAULT_TIMEOUT_SECONDS
 
 
@@ -56,6 +60,8 @@ def info(request: InfoRequest) -> InfoReport:
         for name in _LIBRARIES
     }
     dla, libraries["cudla"] = _open_dla(answers["cudla"], board, states, nodes, timeout)
+    if request.diagnose:
+        dla = replace(dla, diagnostics=_diagnose(dla, timeout))
     warnings = diagnosis.bad_mixes(board, libraries)
     if answers["board"].error:
         warnings.append(f"cannot read the board's files: {answers['board'].error}")
@@ -98,7 +104,15 @@ def _open_dla(
             {"version": probes.cudla_version, "count": probes.core_count}, timeout
         ).values()
     indices = range(min(count.value or 0, _MOST_CORES))
-    opened = ask_all({index: partial(probes.open_core, index) for index in indices}, timeout)
+    tried = ask_all(
+        {(at, mode): partial(probes.open_core, at, mode) for at in indices for mode in MODES},
+        timeout,
+    )
+    # A core that opens in neither mode is explained by the first.
+    opened = {
+        at: min((tried[at, mode] for mode in MODES), key=lambda answer: not answer.value)
+        for at in indices
+    }
     cores = [
         OpenedCore(
             index, answer.value[0], answer.value[1], **asdict(states.get(index, CoreState()))
@@ -116,4 +130,26 @@ def _open_dla(
         version=version.value,
         error=str(version.error) if version.error else None,
     )
-    return DlaFacts(version.value, cores, failed, reason, hint), library
+    failed_modes = {
+        mode: f"{answer.error}. {answer.error.hint}"
+        for (index, mode), answer in tried.items()
+        if answer.error and opened[index].value
+    }
+    modes = [mode for mode in MODES if cores and mode not in failed_modes]
+    return DlaFacts(version.value, cores, failed, reason, hint, modes, failed_modes), library
+
+
+def _diagnose(dla: DlaFacts, timeout: float) -> list[Diagnostics]:
+    if not dla.cores:
+        messages.warn("--diagnose has no effect: no DLA core opens")
+        return []
+    from dlatool.service.info.self_test import run_diagnostics
+
+    mode = (dla.modes or MODES)[0]
+    tasks = {core.index: partial(run_diagnostics, core.index, mode, timeout) for core in dla.cores}
+    # Time to start as well, and for the task's own timeout to report first.
+    answers = ask_all(tasks, 2 * timeout + 1)
+    return [
+        answer.value or Diagnostics(index, mode, {}, [], str(answer.error))
+        for index, answer in answers.items()
+    ]

@@ -8,10 +8,14 @@ from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.native import libraries
 from dlatool.native.board import facts
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.native.cuda.context import Context
+from dlatool.native.cuda.context import open_device
 from dlatool.native.cuda.devices import driver_version
 from dlatool.native.cuda.runtime import query_runtime
-from dlatool.native.cudla.core import Core, Cudla
+from dlatool.native.cudla import STANDALONE
+from dlatool.native.cudla.core import Core, HybridCore
+from dlatool.native.cudla.library import Cudla
+from dlatool.native.cudla.standalone import StandaloneCore
+from dlatool.native.nvsci.buffers import SharedMemory
 from dlatool.native.toolchain import compilers, toolkit
 from dlatool.process.isolated import run_all_isolated
 from dlatool.process.resources import Resources
@@ -100,11 +104,20 @@ def core_count() -> int:
     return Cudla().core_count()
 
 
-def open_core(index: int) -> tuple[int, bool]:
+def nvsci_library(family: str) -> LibraryFacts:
+    library = libraries.load_nvsci(family)
+    return LibraryFacts(None, library.path, library.found_via)
+
+
+def open_core(index: int, mode: str) -> tuple[int, bool]:
     with Resources() as resources:
         cudla = Cudla()
-        Context(0, resources)
-        core = Core(cudla, index, resources)
+        core: Core
+        if mode == STANDALONE:
+            core = StandaloneCore(cudla, index, SharedMemory(resources), resources)
+            core.import_semaphore()
+        else:
+            core = HybridCore(cudla, index, open_device(0, None, resources)[1].handle, resources)
         return core.hardware_version(), core.has_unified_addressing()
 
 

@@ -50,12 +50,24 @@ class FailedCore:
 
 
 @dataclass(frozen=True, slots=True)
+class Diagnostics:
+    core: int
+    mode: str
+    statuses: dict[str, int | None]  # of "load", "submit" and "task", as far as it came
+    outputs_hex: list[str]
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class DlaFacts:
     cudla_version: str | None
     cores: list[OpenedCore]
     failed_cores: list[FailedCore]
     reason: str | None
     hint: str | None
+    modes: list[str]  # in which every core that opens at all does so
+    failed_modes: dict[str, str]  # with the reason and its fix
+    diagnostics: list[Diagnostics] | None = optional()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,17 +4,25 @@ import re
 from collections.abc import Sequence
 
 from dlatool.errors import UsageError
+from dlatool.native.cudla import MODES
 from dlatool.service.info.report import InfoReport, Requirement
 
-KEYS = ("dla", "gpus", "power-mode", "jetpack")
-_FORMS = {"dla": r"\d{1,4}", "gpus": r"\d{1,4}", "power-mode": r".+", "jetpack": r"\d+(\.\d+)*"}
+_FORMS = {
+    "dla": r"\d{1,4}",
+    "gpus": r"\d{1,4}",
+    "power-mode": r".+",
+    "jetpack": r"\d+(\.\d+)*",
+    "mode": "|".join(MODES),
+}
+KEYS = tuple(_FORMS)
 
 
 def parse_requirement(text: str) -> tuple[str, str]:
     key, _, wanted = (part.strip() for part in text.partition("="))
     if key not in KEYS or not re.fullmatch(_FORMS[key], wanted):
         raise UsageError(
-            f"cannot require '{text}'", "Write it as dla=2, gpus=1, power-mode=MAXN or jetpack=6.2."
+            f"cannot require '{text}'",
+            "Write it as dla=2, gpus=1, power-mode=MAXN, jetpack=6.2 or mode=standalone.",
         )
     return key, wanted
 
@@ -27,6 +35,9 @@ def _check(report: InfoReport, key: str, wanted: str) -> Requirement:
     if key in ("dla", "gpus"):
         count = len(report.dla.cores if key == "dla" else report.gpus)
         return Requirement(key, wanted, str(count), count >= int(wanted))
+    if key == "mode":
+        modes = report.dla.modes
+        return Requirement(key, wanted, ", ".join(modes) or None, wanted in modes)
     found = getattr(report.board, key.replace("-", "_"), None)
     if key == "power-mode":
         return Requirement(key, wanted, found, (found or "").upper() == wanted.upper())

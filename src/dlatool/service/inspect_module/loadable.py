@@ -118,7 +118,7 @@ def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
 
 
 def _ask_cudla(model: Model, calib: str | None, problem: str) -> LoadableReport:
-    with open_runner([blueprint_of(model, Target("dla"))]) as runner:
+    with open_runner(blueprint_of(model, Target("dla"))) as runner:
         ports = runner.ports
     return _with_tensors(model, ports, calib, "cudla", _Program((), None, FileError(problem)))
 

@@ -7,11 +7,12 @@ from dlatool.service.options.values import Value, count
 
 INFO = (
     Option("--all", None, "Show every GPU attribute, temperature and path."),
+    Option("--diagnose", None, "Run cuDLA's built-in diagnostics task on each core."),
     Option(
         "--require",
         Value("KEY=VALUE", str),
         "Exit 1 unless the machine has this: dla=N or gpus=N (at least), power-mode=NAME, "
-        "jetpack=VERSION.",
+        "jetpack=VERSION, mode=standalone.",
         many=True,
     ),
     SYSROOT,

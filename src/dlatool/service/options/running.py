@@ -93,6 +93,11 @@ BACKEND = (
         "Where to run. auto is dla on a Jetson, and the cpu emulator elsewhere; "
         "gpu is the same emulator, much faster. [default: $DLATOOL_BACKEND or auto]",
     ),
+    Option(
+        "--mode",
+        choice("hybrid", "standalone"),
+        "How cuDLA drives the DLA: on a CUDA stream, or with no CUDA at all. [default: hybrid]",
+    ),
     Option("--device", count(0, 1023), "The CUDA device. [default: 0]"),
     Option(
         "--timeout",
@@ -201,6 +206,7 @@ BENCH = (
         count(1, 1 << 20),
         "Samples that an emulator gets at once. [default: the batch]",
     ),
+    Option("--noop", None, "Have the DLA skip the network, to time what submitting alone costs."),
     Option("--layers", None, "Time each layer as well."),
     Option(
         "--dla-clock",

@@ -6,6 +6,7 @@ from dlatool import messages
 from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
+from dlatool.native.cudla import STANDALONE
 from dlatool.runtime.model import Model, parse_model
 from dlatool.runtime.select import blueprint_of, resolve_backend
 from dlatool.runtime.stages.stage import Blueprint, Target
@@ -15,19 +16,20 @@ from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.subject import Subject
 
 # By backend: options, and why they do not apply.
+_NO_TASK = "an emulator submits no task to a DLA"
 _REFUSED = {
-    "cpu": {"allocator": "the cpu backend has no choice of one"},
+    "cpu": {"allocator": "the cpu backend has no choice of one", "noop": _NO_TASK},
     "dla": {
         "allocator": "the dla backend has no choice of one",
         "dump_layers": "the DLA does not show its layers' outputs, as --backend cpu does",
         "samples": "the DLA takes one batch at a time",
     },
-    "gpu": {},
+    "gpu": {"noop": _NO_TASK},
 }
 _IDLE = {
-    "cpu": ("device", "dla_clock"),
+    "cpu": ("device", "dla_clock", "mode"),
     "dla": ("nvdla_config",),
-    "gpu": ("dla_clock",),
+    "gpu": ("dla_clock", "mode"),
 }
 
 
@@ -48,7 +50,10 @@ def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint
         subject.warn_of(["core"], "an emulator has one core")
     core, every_layer = 0 if where.core == ALL_CORES else where.core, "dump_layers" in subject.given
     settled = {"backend": backend, "core": core, "every_layer": every_layer}
-    return blueprint_of(model, record(Target, asdict(where), **settled))
+    mode = where.mode if backend == "dla" else None
+    if mode == STANDALONE:
+        subject.warn_of(["device"], "standalone mode uses no GPU")
+    return blueprint_of(model, record(Target, asdict(where), mode=mode, **settled))
 
 
 def _backend_for(model: Model, asked_for: str, for_any_board: bool) -> str:
@@ -74,7 +79,8 @@ def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
     on_the_gpu = f"{is_code}, which runs on the GPU"
     subject.refuse(["core"] if where.core else [], on_the_gpu)
     subject.refuse(["backend"] if where.backend in ("cpu", "dla") else [], on_the_gpu)
-    subject.warn_of(["core"], on_the_gpu)
+    subject.refuse(["noop", *(["mode"] if where.mode == STANDALONE else [])], on_the_gpu)
+    subject.warn_of(["core", "mode"], on_the_gpu)
     if where.default_backend in ("cpu", "dla"):
         messages.note(f"the {where.default_backend} backend is for loadables; {on_the_gpu}")
     code = as_input(subject.model, data)

@@ -58,7 +58,7 @@ class Plan(Generic[_Fit]):
     def open(self, stack: contextlib.ExitStack, turn: Turn = ANY_TIME) -> tuple[Runner, _Fit]:
         self.blueprint.build()
         try:
-            runner = stack.enter_context(open_runner([self.blueprint], turn))
+            runner = stack.enter_context(open_runner(self.blueprint, turn))
         except DlatoolError:
             if self._misfit and self._ports:
                 raise self._misfit from None
@@ -73,7 +73,7 @@ class Plan(Generic[_Fit]):
         first, fitted = self.open(stack, turn_on(cores[0]))
 
         def open_more(core: Blueprint) -> Runner:
-            return stack.enter_context(open_runner([core], turn_on(core)))
+            return stack.enter_context(open_runner(core, turn_on(core)))
 
         return Crew(first, cores, open_more), fitted
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from dlatool import messages
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import UsageError, about
+from dlatool.native.cudla import HYBRID
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BACKEND_NAMES
 from dlatool.tensors.names import NamedFile
@@ -23,6 +24,8 @@ class BackendOptions:
     # For a loadable with no `backend` of its own. A kernel is not held to it.
     default_backend: str = "auto"
     core: int | str = 0  # or ALL_CORES
+    mode: str = HYBRID
+    noop: bool = False
     device: int = 0
     timeout: float | None = None
     nvdla_config: str | None = None

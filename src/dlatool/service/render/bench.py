@@ -38,7 +38,10 @@ def _overview(report: BenchReport) -> Iterator[tuple[str, Cell]]:
         yield "Where", f"the {report.backend} emulator, on {conditions.device}"
         yield "", text("These are an emulator's times, not the DLA's.", "yellow")
     elif report.backend == "dla":
-        yield "Where", f"DLA core {' and '.join(str(each.core) for each in report.cores)}"
+        cores = " and ".join(str(each.core) for each in report.cores)
+        yield "Where", f"DLA core {cores}, in {report.mode} mode"
+        if conditions.noop:
+            yield "", text("These are the times of submitting, not the network's.", "yellow")
     else:
         yield "Where", conditions.device
     yield (

@@ -1,5 +1,6 @@
 """The view of `dlatool info`, which by default fits one 80-column screen."""
 
+import re
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -7,7 +8,8 @@ from rich.table import Table
 
 from dlatool.native.board.facts import Board
 from dlatool.native.cuda.gpus import Gpu
-from dlatool.service.info.report import DlaFacts, InfoReport, LibraryFacts, OpenedCore
+from dlatool.native.libraries import NVSCI_PACKAGE
+from dlatool.service.info.report import Diagnostics, DlaFacts, InfoReport, LibraryFacts, OpenedCore
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.units import format_bytes
 
@@ -15,11 +17,15 @@ _TITLES = {
     "driver": "Driver",
     "runtime": "Runtime",
     "cudla": "cuDLA",
+    "nvsci": "NvSci",
+    "nvscibuf": "NvSciBuf",
+    "nvscisync": "NvSciSync",
     "nvjitlink": "nvJitLink",
     "nvrtc": "NVRTC",
     "nvfatbin": "nvFatbin",
     "ptxas": "ptxas",
 }
+_MOST_DIGITS_SHOWN = 48
 _Line = tuple[str, Cell]
 
 
@@ -49,7 +55,7 @@ def render(report: InfoReport, in_full: bool) -> str:
     return to_text(
         [
             facts(hardware),
-            _libraries(report.libraries, in_full),
+            _libraries(report.libraries if in_full else _nvsci_as_one(report.libraries), in_full),
             *map(_attributes, report.gpus),
             facts(verdicts),
         ]
@@ -79,6 +85,26 @@ def _dla(dla: DlaFacts) -> Iterator[_Line]:
         yield f"DLA {core.index}", _core(core)
     for failed in dla.failed_cores:
         yield f"DLA {failed.index}", text(f"does not open: {failed.error}", "red")
+    failures = (f"not {mode}: {_why_not(problem)}" for mode, problem in dla.failed_modes.items())
+    yield "Modes", "; ".join(filter(None, [", ".join(dla.modes), *failures]))
+    for result in dla.diagnostics or ():
+        yield from _diagnostics(result)
+
+
+def _why_not(problem: str) -> str:
+    return f"install {NVSCI_PACKAGE}" if NVSCI_PACKAGE in problem else _brief(problem)
+
+
+def _diagnostics(result: Diagnostics) -> Iterator[_Line]:
+    statuses = [
+        f"{step} {'unknown' if status is None else f'{status:#x}'}"
+        for step, status in result.statuses.items()
+    ]
+    yield f"Test {result.core}", f"{result.mode} mode; statuses: {', '.join(statuses) or 'none'}"
+    yield "", result.error and text(result.error, "yellow")
+    for output in result.outputs_hex:
+        is_cut = len(output) > _MOST_DIGITS_SHOWN
+        yield "", f"raw output {output[:_MOST_DIGITS_SHOWN]}{'...' if is_cut else ''}"
 
 
 def _core(core: OpenedCore) -> str:
@@ -111,6 +137,13 @@ def _megahertz(hertz: int | None) -> str:
     return f"{hertz / 1e6:,.0f} MHz" if hertz else "clock unknown"
 
 
+def _nvsci_as_one(libraries: dict[str, LibraryFacts]) -> dict[str, LibraryFacts]:
+    """They come in one package. One that does not load speaks for both."""
+    others = {name: each for name, each in libraries.items() if not name.startswith("nvsci")}
+    both = libraries["nvscibuf"], libraries["nvscisync"]
+    return others | {"nvsci": min(both, key=lambda each: each.works)}
+
+
 def _libraries(libraries: dict[str, LibraryFacts], in_full: bool) -> Table:
     grid = Table.grid(padding=(0, 2))
     for style in ("bold", ""):
@@ -129,13 +162,10 @@ def _libraries(libraries: dict[str, LibraryFacts], in_full: bool) -> Table:
 
 
 def _brief(error: str) -> str:
-    """The loader's message for a file that is simply absent is long, and adds nothing."""
-    name, _, reason = error.removeprefix("cannot load ").partition(": ")
-    return (
-        f"{name} not found"
-        if reason.startswith("cannot open shared object file: No such")
-        else error
-    )
+    """The messages for an absent file and for an older driver are long, and add nothing."""
+    if error.startswith("cudaErrorInsufficientDriver"):
+        return "needs a newer driver; dlatool does without it"
+    return re.sub(r"cannot load (\S+): cannot open shared .*? directory", r"\1 not found", error)
 
 
 def _attributes(gpu: Gpu) -> RenderableType | None:

@@ -5,6 +5,7 @@ from rich.console import RenderableType
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
 from dlatool.messages import counted
+from dlatool.native.cudla import STANDALONE
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.run.report import RunReport
 from dlatool.service.run.summaries import OutputSummary
@@ -40,6 +41,7 @@ def _headline(report: RunReport) -> str:
         return f"Ran {kernel.demangled} on {kernel.device}."
     cores = f"DLA core{'s' * (len(report.cores) > 1)} {' and '.join(map(str, report.cores))}"
     place = f"the {report.backend} emulator" if report.emulated else cores
+    place += ", in standalone mode" if report.mode == STANDALONE else ""
     return f"Ran {counted(report.samples, 'sample')} on {place}."
 
 

@@ -25,6 +25,7 @@ class RunReport:
     sha256: str
     backend: str
     emulated: bool
+    mode: str | None  # of the DLA
     core: int | None
     cores: list[int]  # of the DLA
     samples: int

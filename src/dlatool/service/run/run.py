@@ -54,6 +54,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
         sha256=hashlib.sha256(blueprint.data).hexdigest(),
         backend=target.backend,
         emulated=blueprint.emulated,
+        mode=target.mode,
         core=cores[0] if len(cores) == 1 else None,
         cores=cores,
         samples=workload.samples,
@@ -63,7 +64,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
             for name, each in results.summarisers.items()
         ],
         warnings=doubts,
-        kernel=crew.first.stages[0].launch,
+        kernel=crew.first.stage.launch,
         passed=verdict.passed,
         comparisons=verdict.comparisons,
         accuracy=verdict.accuracy,
@@ -114,8 +115,9 @@ class _Results:
             self._inputs.append(
                 {feed.tensor.name: each for feed, each in zip(workload.feeds, piece, strict=True)}
             )
-        if self._layers and batch.layers:
-            self._layers.append(batch.layers)
+        if self._layers:
+            for layers in batch.layers:
+                self._layers.append(layers)
 
     def save(self) -> None:
         self._outputs.finish()

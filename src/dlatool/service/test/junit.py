@@ -91,6 +91,7 @@ def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
         found |= {"module": board.module, "jetpack": board.jetpack, "power_mode": board.power_mode}
     if either := case.run or case.bench:
         found |= {"model": either.model, "sha256": either.sha256, "backend": either.backend}
+        found["mode"] = either.mode
     if accuracy := case.run and case.run.accuracy:
         found |= {"accuracy_top1": accuracy.top1, "accuracy_top5": accuracy.top5}
         found |= {"accuracy_samples": accuracy.samples, "accuracy_missing": accuracy.missing}

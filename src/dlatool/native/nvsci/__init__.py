@@ -1,0 +1,1 @@
+"""NvSciBuf and NvSciSync, which give standalone mode its memory and its fences."""
