@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from dlatool.service.info.report import InfoReport
     from dlatool.service.inspect_module.device_code import DeviceCodeReport
     from dlatool.service.inspect_module.loadable import LoadableReport
+    from dlatool.service.inspect_module.pipeline import PipelineReport
     from dlatool.service.link.report import LinkReport
     from dlatool.service.run.report import RunReport
 
 
 def run(model: Path, **options: Unpack[keywords.Run]) -> "RunReport":
-    """Run a loadable or a kernel on files, and check its outputs, as `dlatool run` does.
+    """Run a loadable, pipeline or kernel on files, and check its outputs, as `dlatool run` does.
 
     For arrays in memory, use `load`.
     """
@@ -44,7 +45,7 @@ def bench(
     *, memory: Literal[True], device: int | None = None, timeout: keywords.Seconds | None = None
 ) -> "MemoryReport": ...
 def bench(model: Path | None = None, **options: Any) -> "BenchReport | MemoryReport":
-    """Time a loadable or a kernel, or with `memory=True` the GPU's copies and launches.
+    """Time a loadable, a pipeline or a kernel, or with `memory=True` the GPU's own copies.
 
     Times are given in seconds, as in `duration=1.0` and `max_latency={"p99": 0.005}`.
     """
@@ -72,8 +73,10 @@ def link(inputs: Path | Iterable[Path], **options: Unpack[keywords.Link]) -> "Li
         return link_report(link(link_request(paths, given)))
 
 
-def inspect(path: Path, **options: Unpack[keywords.Inspect]) -> "LoadableReport | DeviceCodeReport":
-    """What is in a loadable or in device code, as `dlatool inspect-module` shows it."""
+def inspect(
+    path: Path, **options: Unpack[keywords.Inspect]
+) -> "LoadableReport | DeviceCodeReport | PipelineReport":
+    """What is in a loadable, a pipeline or device code, as `dlatool inspect-module` shows it."""
     from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
 
     with explaining:

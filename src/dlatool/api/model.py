@@ -29,7 +29,6 @@ from dlatool.service.planning.subject import Subject
 from dlatool.tensors.names import find_name, unknown_name
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
-from dlatool.tensors.scales import resolve_scales
 
 Inputs = Samples | Mapping[str, Samples]
 
@@ -61,7 +60,7 @@ class Model:
             raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
         self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
         calib, scales = self._options.calib, self._options.scale
-        plan = Plan(blueprint, subject.reads, lambda ports: resolve_scales(ports, calib, scales))
+        plan = Plan(blueprint, subject.reads, lambda ports: blueprint.scales(ports, calib, scales))
         self._held = contextlib.ExitStack()
         with contextlib.ExitStack() as unless_loaded:
             unless_loaded.push(self._held)
@@ -168,13 +167,13 @@ def _close_forgotten(held: contextlib.ExitStack) -> None:
 
 def _turn_on(held: contextlib.ExitStack, core: Blueprint) -> Turn:
     """Locked only while it works, or a benchmark would wait for every model that is loaded."""
-    if core.lock_name is None:
+    if not core.lock_names:
         return ANY_TIME
-    return held.enter_context(contextlib.closing(DeviceLock(core.lock_name, exclusive=False)))
+    return held.enter_context(contextlib.closing(DeviceLock(core.lock_names, exclusive=False)))
 
 
 def load(model: Path, **options: Unpack[keywords.Load]) -> Model:
-    """Load a loadable on the DLA or an emulator, chosen as `dlatool run` chooses.
+    """Load a loadable or a pipeline on the DLA or an emulator, chosen as `dlatool run` chooses.
 
     Use it in a `with` block, or `close` it. A run that outlasts `timeout` seconds raises `Error`,
     even if the driver never returns.

@@ -72,11 +72,6 @@ class Accuracy:
         ]
 
 
-def is_classifier(shape: Sequence[int]) -> bool:
-    """Whether each sample is one list of scores."""
-    return sum(length > 1 for length in shape[1:]) <= 1
-
-
 def name_of(index: int, names: Classes | None) -> str | None:
     return names.names[index] if names and 0 <= index < len(names.names) else None
 

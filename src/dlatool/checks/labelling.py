@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from dlatool import messages
-from dlatool.checks.accuracy import Classification, is_classifier
+from dlatool.checks.accuracy import Classification
 from dlatool.checks.classes import Classes, read_classes
 from dlatool.checks.labels import labels_from_folders, read_labels
 from dlatool.checks.options import CheckOptions
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _USE_MASKS = (
     "For segmentation, give masks with --labels DIR. For detection, decode the output in Python."
 )
+_COMPARE_IT = "Compare it with --expect NAME=FILE.npy, or list the scores under `outputs:`."
 _MOST_SEGMENT_CLASSES = 4096
 
 
@@ -40,7 +41,7 @@ def open_labelling(
     stack: contextlib.ExitStack,
 ) -> Labelling:
     """`samples` is the input whose files name them."""
-    classifiers = [name for name, each in planned.items() if is_classifier(each.shape)]
+    classifiers = [name for name, each in planned.items() if each.is_classifier]
     if options.top and not classifiers:
         raise _no_classifier("--top", next(iter(planned.values())))
     if options.labels is None:
@@ -96,7 +97,7 @@ def _with_masks(
     from dlatool.checks.segmentation import Segmentation
 
     name, shape = output.tensor.name, output.shape
-    if len(shape) != 4 or is_classifier(shape) or not 2 <= shape[1] <= _MOST_SEGMENT_CLASSES:
+    if len(shape) != 4 or output.is_classifier or not 2 <= shape[1] <= _MOST_SEGMENT_CLASSES:
         raise UsageError(
             f"masks need an output with a plane for each of two or more classes, "
             f"and '{name}' is {format_shape(shape)}",
@@ -112,7 +113,7 @@ def _no_classifier(flag: str, output: Planned) -> UsageError:
     shape = format_shape(output.shape)
     return UsageError(
         f"{flag} needs one list of scores for each sample, and '{output.tensor.name}' is {shape}",
-        _USE_MASKS,
+        _COMPARE_IT if output.is_one_value else _USE_MASKS,
     )
 
 

@@ -18,7 +18,7 @@ from dlatool.formats import detect
 from dlatool.runtime.feeds import RawBuffer, open_for
 from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array
-from dlatool.tensors.ports import Tensor
+from dlatool.tensors.ports import PLAIN, Tensor, without_unit_axes
 from dlatool.units import format_shape
 
 # Outputs are judged in parts of about this many elements, or of one sample.
@@ -45,6 +45,16 @@ class Planned:
     stored: Stored
     tensor: Tensor
     available: int  # the rows that it would have without --limit
+
+    @property
+    def is_one_value(self) -> bool:
+        """For each sample, such as a class that a kernel has chosen."""
+        return self.tensor.layout == PLAIN and math.prod(self.shape[1:]) == 1
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether each sample is one list of scores."""
+        return len(without_unit_axes(self.shape[1:])) <= 1 and not self.is_one_value
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +123,7 @@ def _as_it_is(array: OpenArray, name: str, shape: tuple[int, ...]) -> Reference:
 
 
 def _check_shape(found: tuple[int, ...], label: str, name: str, shape: tuple[int, ...]) -> None:
-    if [n for n in found if n != 1] != [n for n in shape if n != 1]:
+    if without_unit_axes(found) != without_unit_axes(shape):
         raise ShapeError(f"{label} is {format_shape(found)}, but '{name}' is {format_shape(shape)}")
 
 

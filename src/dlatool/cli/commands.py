@@ -84,16 +84,18 @@ def link() -> None:
 )
 @file_argument("file")
 def inspect_module(file: str, given: Given, output_format: str | None) -> int:
-    """Show what is in a loadable or in device code.
+    """Show what is in a loadable, a pipeline or device code.
 
-    FILE is a loadable, cubin, PTX, LTO-IR, fatbin, host object or archive. No device is needed.
+    FILE is a loadable, pipeline, cubin, PTX, LTO-IR, fatbin, host object or archive. No device is
+    needed.
     """
     from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
 
     report = inspect_module(inspect_request(file, given))
     if report.kind == "loadable":
         return show(report, output_format, "inspect_loadable", "layers" in given)
-    return show(report, output_format, "device_code")
+    view = "inspect_pipeline" if report.kind == "pipeline" else "device_code"
+    return show(report, output_format, view)
 
 
 @click.command(
@@ -108,17 +110,21 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
     dlatool run model.loadable -i val/ --preset imagenet --labels folders --min-accuracy 75%
     # Fail unless the output matches
     dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05
+    # Kernel, DLA, kernel on one stream, saving the tensors between
+    dlatool run pipeline.yaml -i frame.nv12 --dump-layers stages/
     # Launch a kernel
     dlatool run k.cu --arg in=x.npy --arg out=float32:1024 --arg int32=1024
     """,
 )
 @file_argument("model", metavar="MODEL|MODULE")
 def run(model: str, given: Given, output_format: str | None) -> int:
-    """Run a loadable or a CUDA kernel, and check its outputs.
+    """Run a loadable, a pipeline or a CUDA kernel, and check its outputs.
 
     A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
     device's layout, outputs come back as NCHW arrays, and any number of samples stream through
     one load.
+
+    A pipeline is a YAML file of kernels and loadables, or a folder with a pipeline.yaml.
 
     A MODULE is a cubin, fatbin, PTX or CUDA source. Its kernel runs on the GPU, with --arg.
     """
@@ -139,6 +145,8 @@ def run(model: str, given: Given, output_format: str | None) -> int:
     dlatool bench model.loadable --core all
     # Fail if it got slower
     dlatool bench model.loadable --baseline base.json --max-latency p99=5ms
+    # What submitting alone costs, with no CUDA
+    dlatool bench model.loadable --mode standalone --noop
     # Time a kernel
     dlatool bench k.cubin --arg inout=x.npy --arg int32=1024
     # Measure the GPU's memory system
@@ -147,7 +155,7 @@ def run(model: str, given: Given, output_format: str | None) -> int:
 )
 @file_argument("model", required=False, metavar="MODEL|MODULE")
 def bench(model: str | None, given: Given, output_format: str | None) -> int:
-    """Time a loadable or a CUDA kernel, and gate on the result.
+    """Time a loadable, a pipeline or a CUDA kernel, and gate on it.
 
     The defaults are trtexec's, so that figures compare. Without --input, a loadable gets seeded
     random data.

@@ -1,4 +1,4 @@
-"""Unquantised NCHW samples, by index."""
+"""Unquantised samples, by index."""
 
 import bisect
 import itertools
@@ -48,7 +48,7 @@ class Arrays(Dataset):
             array.is_sequential,
         )
         self._array, self._reading, self.is_raw = array, reading, array.is_raw
-        self.count, self.channels = reading.shape[:2]
+        self.count, self.channels = reading.shape[0], reading.channels
         self.as_nchw = reading.to_nchw
 
     def read(self, start: int, stop: int) -> Array:
@@ -65,7 +65,8 @@ class ArraySeries(Dataset):
         self._readings: dict[tuple[int, ...], Reading] = {}
         with series.opened(0) as first:
             self._first, self._dtype, self.is_raw = first.label, first.dtype, first.is_raw
-            count, self.channels = self._reading_of(first).shape[:2]
+            reading = self._reading_of(first)
+        count, self.channels = reading.shape[0], reading.channels
         # Where the first has one sample, all must, which spares opening each an extra time.
         counts = map(self._count_in, range(series.length)) if count > 1 else [1] * series.length
         self._starts = [0, *itertools.accumulate(counts)]

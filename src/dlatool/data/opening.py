@@ -96,18 +96,19 @@ def _raw_array(source: OtherFile, wanted: Wanted, options: Preprocessing) -> Sto
     if options.raw is None or source.kind in NEVER_RAW:
         hint = "Give a .npy or .npz array or an image, or name the type of bare numbers with --raw."
         raise detect.wrong_kind(source.label, source.kind, "an array or an image", hint)
-    dtype, (batch, own, *plane) = np.dtype(options.raw), wanted.shape
-    plane_bytes = math.prod(plane) * dtype.itemsize
+    dtype, batch, sample = np.dtype(options.raw), wanted.shape[0], wanted.shape[1:]
     # One batch tells how many channels a padded input's network has.
-    channels = next(
-        (each for each in wanted.channels if batch * each * plane_bytes == source.size), own
-    )
-    count, rest = divmod(source.size, channels * plane_bytes)
+    for channels in wanted.channels:
+        if batch * channels * math.prod(sample[1:]) * dtype.itemsize == source.size:
+            sample = (channels, *sample[1:])
+    sample_bytes = math.prod(sample) * dtype.itemsize
+    count, rest = divmod(source.size, sample_bytes)
     if rest:
         raise ShapeError(
             f"{source.label} has {source.size:,} bytes, and a sample of '{wanted.name}' "
-            f"({format_shape((channels, *plane))} {dtype}) takes {channels * plane_bytes:,}",
+            f"({format_shape(sample)} {dtype}) takes {sample_bytes:,}",
             "Check the type that --raw names.",
         )
-    shape = (count, *plane, channels) if options.layout == "nhwc" else (count, channels, *plane)
-    return StoredArray(source.file, source.size, source.label, (shape, False, dtype))
+    if options.layout == "nhwc" and wanted.is_nchw:
+        sample = (*sample[1:], sample[0])
+    return StoredArray(source.file, source.size, source.label, ((count, *sample), False, dtype))

@@ -31,6 +31,8 @@ class Pictures(Dataset, ABC):
 
     def __init__(self, label: str, count: int, wanted: Wanted, options: Preprocessing) -> None:
         self.label, self.count, self.options = label, count, options.settled()
+        self._sample_shape = wanted.shape[1:] if wanted.is_plain else None
+        wanted, self._has_channels_last = wanted.as_picture(label)
         self.size: Size = wanted.shape[3], wanted.shape[2]
         self._wanted = wanted
         self._said: dict[str, object] = {}
@@ -51,7 +53,9 @@ class Pictures(Dataset, ABC):
             sample[...] = self._planes(index)
         samples -= np.array(self.options.mean or 0, np.float32).reshape(-1, 1, 1)
         samples /= np.array(self.options.std or 1, np.float32).reshape(-1, 1, 1)
-        return samples
+        if self._has_channels_last:
+            samples = samples.transpose(0, 2, 3, 1)
+        return samples if self._sample_shape is None else samples.reshape(-1, *self._sample_shape)
 
     def size_of(self, index: int) -> Size:
         """Upright, and before any scaling."""

@@ -155,8 +155,9 @@ class GrowingArrays:
     process may have open files.
     """
 
-    def __init__(self, folder: str, rows: int, stack: contextlib.ExitStack) -> None:
-        self._folder, self._rows, self._stack = folder, rows, stack
+    def __init__(self, folder: str, rows: Mapping[str, int], stack: contextlib.ExitStack) -> None:
+        """Rows beyond an array's count are dropped."""
+        self._folder, self._rows_left, self._stack = folder, dict(rows), stack
         self._starts: dict[str, int] = {}
         self._ends: dict[str, int] = {}
 
@@ -166,7 +167,9 @@ class GrowingArrays:
                 self._lay_out(arrays)
             for name, array in arrays.items():
                 self._spool.seek(self._ends[name])
-                self._ends[name] += self._spool.write(np.ascontiguousarray(array).data)
+                rows = np.ascontiguousarray(array[: self._rows_left[name]])
+                self._ends[name] += self._spool.write(rows.data)
+                self._rows_left[name] -= len(rows)
             self._spool.flush()
 
     def save(self) -> None:
@@ -183,9 +186,9 @@ class GrowingArrays:
         self._spool: BinaryIO = self._stack.enter_context(scratch_file(self._folder))
         for name, array in arrays.items():
             self._starts[name] = self._spool.tell()
-            _write_header(self._spool, (self._rows, *array.shape[1:]), array.dtype.name)
+            _write_header(self._spool, (self._rows_left[name], *array.shape[1:]), array.dtype.name)
             self._ends[name] = self._spool.tell()
-            self._spool.seek(self._rows * array[0].nbytes, os.SEEK_CUR)
+            self._spool.seek(self._rows_left[name] * array[0].nbytes, os.SEEK_CUR)
 
 
 def folder_footprint(folder: str | None, names: Iterable[str]) -> Footprint:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dlatool import messages
 from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import without_unit_axes
 from dlatool.units import format_shape
 
 # For each number of axes, the readings in order of preference.
@@ -18,6 +19,7 @@ _READINGS = {
 }
 _CHANNELS_LAST = ("hwc", "nhwc")
 _CHANNELS_FIRST = ("chw", "nchw")
+_PICTURE_CHANNELS = (1, 3, 4)
 
 
 class ShapeError(FileError):
@@ -28,14 +30,38 @@ class Wanted(NamedTuple):
     """All that a data set needs to know of what will take its samples."""
 
     name: str
-    shape: tuple[int, ...]  # NCHW
+    shape: tuple[int, ...]  # NCHW, unless it is plain
     channels: tuple[int, ...]  # the counts that will do, its own first
+    is_plain: bool = False  # its first axis counts samples, and the others may mean anything
+
+    @property
+    def is_nchw(self) -> bool:
+        return not self.is_plain or (len(self.shape) == 4 and self.shape[1] in _PICTURE_CHANNELS)
+
+    def as_picture(self, label: str) -> tuple["Wanted", bool]:
+        """As NCHW, and whether its channels really come last."""
+        if self.is_nchw:
+            return self, False
+        sample = without_unit_axes(self.shape[1:])
+        sample = (1, *sample) if len(sample) == 2 else sample
+        if len(sample) != 3 or not {sample[0], sample[2]} & set(_PICTURE_CHANNELS):
+            raise ShapeError(
+                f"{label}: '{self.name}' is {format_shape(self.shape)}, unlike any image",
+                "Give it a .npy array.",
+            )
+        is_last = sample[0] not in _PICTURE_CHANNELS
+        planes = (sample[2], *sample[:2]) if is_last else sample
+        return Wanted(self.name, (self.shape[0], *planes), planes[:1]), is_last
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
     axes: str  # a letter of "nchw" for each axis of the array
     shape: tuple[int, ...]  # as NCHW
+
+    @property
+    def channels(self) -> int:
+        return self.shape[1] if self.shape[1:] else 1
 
     @property
     def has_samples_axis(self) -> bool:
@@ -46,9 +72,28 @@ class Reading:
         return array.transpose(order).reshape(-1, *self.shape[1:])
 
 
+class _InOrder(Reading):
+    """Of a plain tensor's samples, whose elements stay in their order."""
+
+    def to_nchw(self, array: Array) -> Array:
+        return array.reshape(-1, *self.shape[1:])
+
+
 def choose_reading(
     shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
 ) -> Reading:
+    if wanted.is_plain and not (wanted.is_nchw and layout == "nhwc"):
+        sample = wanted.shape[1:]
+        if shape and without_unit_axes(shape[1:]) == without_unit_axes(sample):
+            return _InOrder("n", (shape[0], *sample))
+        if without_unit_axes(shape) == without_unit_axes(sample):
+            return _InOrder("", (1, *sample))
+    if not wanted.is_nchw:
+        raise ShapeError(
+            f"{label} has the shape {format_shape(shape)}, "
+            f"but a sample of '{wanted.name}' is {format_shape(wanted.shape[1:])}",
+            "Save it so, or with samples along one more axis in front. It is never reshaped.",
+        )
     excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
     possible = [
         reading
@@ -82,13 +127,14 @@ def choose_frame_reading(
 ) -> Reading:
     """For pictures of any size, in grey or colour."""
     excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
+    wanted, _ = wanted.as_picture(label)
     # For a grey network, three planes are three frames.
     skipped = ("", "c", "n", "nc", *excluded, *["chw"] * (wanted.channels == (1,)))
     readings = [
         _read_as(axes, shape) for axes in _READINGS.get(len(shape), ()) if axes not in skipped
     ]
     for reading in readings:
-        if reading.shape[1] in (1, 3, 4):
+        if reading.shape[1] in _PICTURE_CHANNELS:
             count, _, height, width = reading.shape
             frames = messages.counted(count, "frame")
             messages.note(f"reading {label} as {frames}, {width} wide and {height} high")

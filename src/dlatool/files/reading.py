@@ -62,6 +62,11 @@ def scratch_file(folder: str | None = None) -> Iterator[BinaryIO]:
             file.close()
 
 
+def model_file(path: str) -> str:
+    """A folder stands for the pipeline in it."""
+    return os.path.join(path, "pipeline.yaml") if os.path.isdir(path) else path
+
+
 def read_bytes(path: str, limit: int) -> bytes:
     with open_input(path, limit) as (file, _), reporting("read", path):
         return file.read()

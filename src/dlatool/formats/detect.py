@@ -115,6 +115,16 @@ def identify(data: bytes, path: str = "") -> Kind:
     return UNKNOWN if re.search(rb"[\0-\x08\x0e-\x1a]", head) else TEXT
 
 
+def is_pipeline(data: bytes, path: str) -> bool:
+    """Its name settles a doubt, so that a misspelt key is told its line. A suite is none."""
+    if identify(data, path) not in (TEXT, UNKNOWN):
+        return False
+    keys = re.findall(
+        r"""(?<![^\s{,])["']?(stages|cases)["']? ?:""", decode_text(data[:HEAD_BYTES])
+    )
+    return "stages" in keys or (not keys and path.lower().endswith((".yaml", ".yml")))
+
+
 def _device_code(head: bytes) -> Kind | None:
     if head.startswith(b"\x7fELF"):
         return CUBIN if head[18:20] == _CUDA_MACHINE else OBJECT

@@ -3,53 +3,49 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dlatool import messages
 
 
 class DeviceLock:
-    """Held inside each `with` block. A benchmark has its device to itself, and runs share it."""
+    """Held inside each `with` block. A benchmark has its devices to itself, and runs share them."""
 
-    def __init__(self, name: str, exclusive: bool) -> None:
+    def __init__(self, names: Iterable[str], exclusive: bool) -> None:
         # Not TMPDIR, which CI runners set for each job.
         folder = os.environ.get("DLATOOL_LOCK_DIR") or "/tmp"
-        self._name, self._path = name, os.path.join(folder, f"dlatool-{name}.lock")
         self._mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-        self._descriptor: int | None = None
-        try:
-            self._descriptor = _open_for_everyone(self._path)
-        except OSError as error:
-            messages.warn(
-                f"cannot lock {self._path} ({error.strerror}), so other jobs may disturb this one"
-            )
+        self._files: list[tuple[str, str, int]] = []
+        # Every job takes a GPU before a core, and cores in order, so no two wait for each other.
+        for name in sorted(set(names), key=lambda name: (name.startswith("dla"), name)):
+            path = os.path.join(folder, f"dlatool-{name}.lock")
+            try:
+                self._files.append((name, path, _open_for_everyone(path)))
+            except OSError as error:
+                messages.warn(
+                    f"cannot lock {path} ({error.strerror}), so other jobs may disturb this one"
+                )
 
     def __enter__(self) -> None:
-        if self._descriptor is None:
-            return
-        try:
-            fcntl.flock(self._descriptor, self._mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            messages.note(f"waiting for another dlatool to finish with {self._name} ({self._path})")
-            fcntl.flock(self._descriptor, self._mode)
+        for name, path, descriptor in self._files:
+            try:
+                fcntl.flock(descriptor, self._mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                messages.note(f"waiting for another dlatool to finish with {name} ({path})")
+                fcntl.flock(descriptor, self._mode)
 
     def __exit__(self, *_exception: object) -> None:
-        if self._descriptor is not None:
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        for _, _, descriptor in self._files:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+        while self._files:
+            os.close(self._files.pop()[2])
 
 
 @contextlib.contextmanager
-def device_lock(name: str | None, exclusive: bool) -> Iterator[None]:
-    """Work with no name, as on the processor, takes no lock."""
-    if name is None:
-        yield
-        return
-    with contextlib.closing(DeviceLock(name, exclusive)) as lock, lock:
+def device_lock(names: Iterable[str], exclusive: bool) -> Iterator[None]:
+    with contextlib.closing(DeviceLock(names, exclusive)) as lock, lock:
         yield
 
 

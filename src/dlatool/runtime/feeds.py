@@ -15,10 +15,10 @@ from dlatool.data.shapes import Wanted
 from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError, UnavailableError
 from dlatool.formats import detect
-from dlatool.tensors.conversion import InputConverter, dequantised
+from dlatool.tensors.conversion import converter_for, dequantised
 from dlatool.tensors.packing import pack, unpack
 from dlatool.tensors.placement import Array, Buffers
-from dlatool.tensors.ports import DENSE, Tensor
+from dlatool.tensors.ports import DENSE, PLAIN, Tensor
 
 
 class RawBuffer(NamedTuple):
@@ -33,10 +33,10 @@ class Feed:
         self.tensor, self.source, self.scale = tensor, source, scale
         self.dataset = None if isinstance(source, RawBuffer) else source
         self.count = self.dataset.count if self.dataset else tensor.batch
-        self._converter = InputConverter(tensor, scale, source.label) if self.dataset else None
-        if self.dataset and self.dataset.channels < tensor.shape[1]:
+        self._converter = converter_for(tensor, scale, source.label) if self.dataset else None
+        if self.shape_as_read != self.shape:
             messages.note(f"padding {source.label} with zeros to the 4 channels of '{tensor.name}'")
-        elif not self.dataset and tensor.layout != DENSE:
+        elif not self.dataset and tensor.layout not in (DENSE, PLAIN):
             messages.note(f"{source.label} has the size of the device buffer; passing it as it is")
 
     @property
@@ -46,7 +46,9 @@ class Feed:
     @property
     def shape_as_read(self) -> tuple[int, ...]:
         """Without a channel that is only padding."""
-        return (self.count, self.dataset.channels, *self.shape[2:]) if self.dataset else self.shape
+        if self.dataset and self.tensor.is_image:
+            return (self.count, self.dataset.channels, *self.shape[2:])
+        return self.shape
 
     @property
     def clipped_share(self) -> float:
@@ -103,9 +105,8 @@ def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Da
             f"dlatool does not know the layout of '{tensor.name}'",
             f"Give its {tensor.size_bytes:,} bytes raw, or rebuild it with another I/O format.",
         )
-    # A 4-channel image input is often a 1- or 3-channel network's, padded.
-    channels = (4, 3, 1) if tensor.is_image and tensor.shape[1] == 4 else tensor.shape[1:2]
-    return open_dataset(source, Wanted(tensor.name, tensor.shape, channels), preprocessing)
+    wanted = Wanted(tensor.name, tensor.shape, tensor.channel_counts, tensor.layout == PLAIN)
+    return open_dataset(source, wanted, preprocessing)
 
 
 def _buffer_from(data: bytes, tensor: Tensor) -> Buffers:
@@ -118,11 +119,16 @@ def _buffer_from(data: bytes, tensor: Tensor) -> Buffers:
 
 
 def _unusable(source: OtherFile, tensor: Tensor) -> FileError:
+    problem = (
+        f"{source.label} is not an array or an image, and as raw data for '{tensor.name}' "
+        f"it must be {tensor.size_bytes:,} bytes, not {source.size:,}"
+    )
+    if tensor.layout == PLAIN:
+        return FileError(problem, f"For many samples end to end, add --raw {tensor.dtype}.")
     by_width = {4: "float32", 2: "float16", 1: "int8"}
     dtype = by_width.get(source.size // math.prod(tensor.shape), "float32")
     return FileError(
-        f"{source.label} is not an array or an image, and as raw data for '{tensor.name}' "
-        f"it must be {tensor.size_bytes:,} bytes, not {source.size:,}",
+        problem,
         "That size includes the device's padding. "
         f"For numbers with none, name their type: --raw {dtype}.",
     )

@@ -25,6 +25,7 @@ class Batch(NamedTuple):
     runs: int
     buffers: Sequence[Buffers]  # for each port, a row of bytes for each run
     first_run: int = 0  # among all of its workload
+    is_audited: bool = True  # after its last run
     layers: Sequence[dict[str, Array]] = ()  # for each piece of it
     samples: Sequence[
         Sequence[Array]
@@ -47,7 +48,7 @@ class Runner:
         self._limit = setup_limit(self._timeout, "waiting")
         self._in_use: list[object] = []  # host memory that the queue may still touch
         self._uploaded: Sequence[Buffers] | None = None
-        worker.before_release = self._wait
+        worker.before_release = self._finish
 
     def submit(self, batch: Batch) -> Job[Batch]:
         """The batch must not change until the job is done. It may be more than `capacity`."""
@@ -118,6 +119,8 @@ class Runner:
             self.enqueue()
             self.download(outputs)
             self.collect(layers)
+            if batch.is_audited:
+                self.stage.audit()
             self.reset()
 
         with self._turn:
@@ -131,7 +134,8 @@ class Runner:
         for start in range(0, batch.runs, self.capacity):
             part = slice(start, min(batch.runs, start + self.capacity))
             inputs = [each[part] for each in batch.buffers]
-            piece = Batch(part.stop - start, inputs, batch.first_run + start)
+            is_audited = batch.is_audited and part.stop == batch.runs
+            piece = Batch(part.stop - start, inputs, batch.first_run + start, is_audited)
             layers.append(self.run_into(piece, [each[part] for each in outputs]))
         return batch._replace(buffers=outputs, layers=layers)
 
@@ -147,6 +151,13 @@ class Runner:
             except DeviceError as fault:
                 raise type(fault)(f"{failure}; {fault}", fault.hint) from failure
             raise
+
+    def _finish(self) -> None:
+        try:
+            if self._room:
+                self.stage.audit()
+        finally:
+            self._wait()
 
     def _wait(self) -> None:
         self.queue.wait()

@@ -15,7 +15,7 @@ from dlatool.data.datasets import Arrays
 from dlatool.runtime.feeds import Feed
 from dlatool.runtime.runner import Batch, Runner
 from dlatool.runtime.workloads import Workload
-from dlatool.tensors.conversion import InputConverter
+from dlatool.tensors.conversion import converter_for
 from dlatool.tensors.packing import element_positions
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
@@ -88,9 +88,9 @@ class _Input:
     def __init__(self, feed: Feed, scale: float | None) -> None:
         tensor, dataset = feed.tensor, feed.source
         assert isinstance(dataset, Arrays)
-        self.converter = InputConverter(tensor, scale, dataset.label)
+        self.converter = converter_for(tensor, scale, dataset.label)
         self.buffer = np.zeros((1, tensor.size_bytes), np.uint8)
         self.elements = self.buffer.view(np.dtype(tensor.dtype))
         self.places = np.empty(dataset.shape_given, np.intp)
         order = dataset.as_nchw(np.arange(self.places.size).reshape(dataset.shape_given))
-        self.places.flat[order] = element_positions(tensor)[: dataset.count, : dataset.channels]
+        self.places.flat[order] = element_positions(tensor)[tuple(map(slice, order.shape))]

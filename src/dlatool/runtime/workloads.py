@@ -137,7 +137,8 @@ class Workload:
             else:
                 stagings.rotate(-1)
             runs = min(size, self.runs - start)
-            batch = Batch(runs, [buffer[:runs] for buffer in stagings[-1]], start)
+            is_at_an_end = start in (0, self.runs - runs)
+            batch = Batch(runs, [buffer[:runs] for buffer in stagings[-1]], start, is_at_an_end)
             for first in range(start, start + runs, step):
                 piece = range(first, min(first + step, start + runs))
                 # Those that must be read in order are read here, and the rest by the task.

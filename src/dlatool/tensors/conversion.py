@@ -7,7 +7,7 @@ import numpy as np
 from dlatool import messages
 from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
-from dlatool.tensors.ports import Tensor
+from dlatool.tensors.ports import PLAIN, Tensor
 from dlatool.units import format_share
 
 
@@ -18,8 +18,10 @@ class InputConverter:
         assert tensor.dtype is not None
         self._name, self._scale, self._label = tensor.name, scale, label
         self._dtype, self._is_integer = np.dtype(tensor.dtype), tensor.is_integer
-        limits = np.iinfo(tensor.dtype) if tensor.is_integer else np.finfo(tensor.dtype)
-        self._least, self._most = limits.min, limits.max
+        if self._dtype.kind != "b":
+            limits = np.iinfo(tensor.dtype) if tensor.is_integer else np.finfo(tensor.dtype)
+            self._least, self._most = limits.min, limits.max
+        self._worst_share = 0.0
         self._given: np.dtype[np.generic] | None = None
         self._seen = self._clipped = self._not_numbers = 0
         self._counting = threading.Lock()  # samples are converted on several threads
@@ -49,6 +51,27 @@ class InputConverter:
         if self._not_numbers or self._clipped:
             self._warn()
         self._seen = self._clipped = self._not_numbers = 0
+
+    def add_counts(self, seen: int, clipped: int, not_numbers: int) -> None:
+        """Of values that a GPU has converted in its place."""
+        if not_numbers and self._is_integer:
+            raise self._no_nan()
+        self._seen += seen
+        self._count(clipped, not_numbers)
+
+    def warn_if_worse(self) -> None:
+        """For endless lots: of the first with misfits, and of any with ten times their share."""
+        share = (self._clipped + self._not_numbers) / max(1, self._seen)
+        if share > 10 * self._worst_share:
+            self._worst_share = share
+            self._warn()
+        self._seen = self._clipped = self._not_numbers = 0
+
+    def _no_nan(self) -> FileError:
+        return FileError(
+            f"{self._label} holds NaN, which {self._dtype} cannot represent",
+            "Check the step that made it, and that it writes every element.",
+        )
 
     def _warn(self) -> None:
         label = self._label
@@ -99,10 +122,7 @@ class InputConverter:
         if not (misfits := np.count_nonzero(quantised != steps)):
             return quantised
         if np.isnan(steps).any():
-            raise FileError(
-                f"{self._label} holds NaN, which {self._dtype} cannot represent",
-                "Check the step that made it.",
-            )
+            raise self._no_nan()
         self._count(int(misfits))
         return steps.clip(self._least, self._most, out=steps).astype(self._dtype)
 
@@ -118,6 +138,33 @@ class InputConverter:
                     "save them as floats and give --scale or --calib.",
                 )
         return samples.astype(self._dtype)
+
+
+class _PlainConverter(InputConverter):
+    """Its integers are just numbers, and have no scale."""
+
+    def convert(self, samples: Array) -> Array:
+        if self._dtype.kind == "f" and samples.dtype != self._dtype:
+            return super().convert(samples)
+        self._given = samples.dtype
+        with np.errstate(all="ignore"):
+            converted = samples.astype(self._dtype, copy=False)
+        if converted is not samples and (misfits := samples[converted != samples]).size:
+            raise FileError(
+                f"{self._label} holds {misfits[0]:g}, which does not fit the {self._dtype} "
+                f"input '{self._name}'",
+                f"Save it as {self._dtype}. It is never scaled or rounded.",
+            )
+        return converted
+
+    def _action(self) -> str | None:
+        if self._given is None or self._given.name == self._dtype.name:
+            return None
+        return f"converted from {self._given.name} to {self._dtype}"
+
+
+def converter_for(tensor: Tensor, scale: float | None, label: str) -> InputConverter:
+    return (_PlainConverter if tensor.layout == PLAIN else InputConverter)(tensor, scale, label)
 
 
 def dequantised(stored: Array, scale: float | None) -> Array:

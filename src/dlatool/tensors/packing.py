@@ -1,11 +1,12 @@
 """Packing NCHW arrays into a device's layout, and out of it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from dlatool.tensors.placement import Array, Buffers, load, store
-from dlatool.tensors.ports import Tensor
+from dlatool.tensors.ports import PLAIN, Tensor
 
 
 def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:
@@ -13,7 +14,9 @@ def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:
     assert tensor.placement is not None
     rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
     placement = tensor.placement
-    if samples.shape[1] < tensor.shape[1]:
+    if tensor.layout == PLAIN:
+        samples = samples.reshape(len(samples), *placement.shape)
+    elif samples.shape[1] < tensor.shape[1]:
         # An image input may be given fewer channels than it has.
         placement = replace(placement, shape=(samples.shape[1], *placement.shape[1:]))
     store(rows[: len(samples)], placement, samples.transpose(0, 2, 3, 1))
@@ -24,13 +27,16 @@ def unpack(tensor: Tensor, buffers: Buffers) -> Array:
     """The NCHW samples in device buffers. The result may be a view of them."""
     assert tensor.placement is not None
     rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
-    return load(rows, tensor.placement).transpose(0, 3, 1, 2)
+    samples = load(rows, tensor.placement).transpose(0, 3, 1, 2)
+    return samples.reshape(-1, *tensor.shape[1:]) if tensor.layout == PLAIN else samples
 
 
 def element_positions(tensor: Tensor) -> Array:
     """As NCHW, where each element is in one buffer, counted in elements."""
     placement = tensor.placement
     assert placement is not None
+    if tensor.layout == PLAIN:
+        return np.arange(math.prod(tensor.shape)).reshape(tensor.shape)
     n, c, y, x = np.ogrid[tuple(map(slice, tensor.shape))]
     group, lane = divmod(c, placement.lanes)
     offsets = placement.offset + n * (tensor.size_bytes // tensor.batch)

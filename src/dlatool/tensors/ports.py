@@ -1,16 +1,24 @@
 """What a stage reads and writes."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from dlatool.tensors.placement import Placement
 
 DENSE = "dense"
+PLAIN = "plain"
 
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """An input or output: a model's, which is NCHW, or a kernel's DENSE array of any shape."""
+    """An input or output. A loadable's is NCHW, in one of the DLA's layouts.
+
+    The others are C arrays of any shape: a lone kernel's is DENSE, and is taken whole. A PLAIN one
+    has samples along its first axis.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -30,8 +38,23 @@ class Tensor:
         return self.layout == "dla_hwc4"
 
     @property
+    def channel_counts(self) -> tuple[int, ...]:
+        """Those that will do. A 4-channel image input is often a 1- or 3-channel network's."""
+        return (4, 3, 1) if self.is_image and self.shape[1] == 4 else self.shape[1:2]
+
+    @property
     def is_integer(self) -> bool:
         return self.dtype is not None and "int" in self.dtype
+
+
+def plain_tensor(name: str, shape: tuple[int, ...], dtype: str) -> Tensor:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    sample = Placement.flat(0, math.prod(shape[1:]), dtype)
+    return Tensor(name, shape, dtype, size, layout=PLAIN, placement=sample)
+
+
+def without_unit_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
 
 
 class Ports(NamedTuple):

@@ -38,7 +38,7 @@ class DlaBlueprint(Blueprint):
 
     def __init__(self, model: Model, target: Target) -> None:
         super().__init__(model.path, model.data, target)
-        self.lock_name = f"dla{target.core}"
+        self.lock_names, self.dla_cores = [f"dla{target.core}"], [target.core]
         self._model = model
 
     def ports(self) -> Ports:

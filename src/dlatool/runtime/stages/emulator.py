@@ -24,7 +24,7 @@ class EmulatorBlueprint(Blueprint):
         loadable = model.require_loadable()
         with about(model.path, DAMAGED_HINT):
             self.graph = lower(loadable, target.nvdla_config, target.every_layer)
-        self.layer_names = list(self.graph.taps)
+        self.layers = dict.fromkeys(self.graph.taps, 1)
         for caveat in self.graph.caveats:
             messages.warn(f"{model.path} uses {caveat}; no hardware result confirms that emulation")
 

@@ -1,7 +1,7 @@
 """All that a runner and the commands know of a stage, before and after it meets its device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from dlatool.runtime.feeds import RawBuffer
 from dlatool.runtime.queues import CudaQueue, Queue
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
+from dlatool.tensors.scales import GivenScale, resolve_scales
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class Target:
     allocator: str | None = None
     mode: str | None = None  # of the dla backend
     noop: bool = False
+    keeps_layouts: bool = False  # where an emulator could take a tighter buffer
 
 
 class LayerTime(NamedTuple):
@@ -49,6 +51,21 @@ class LaunchFacts:
     ]  # as --arg would give them, with an array's type and shape for its file
 
 
+class Part(NamedTuple):
+    """A stage of a pipeline, as reports and timing see it. Its functions take a count of runs."""
+
+    name: str
+    blueprint: "Blueprint"
+    launch: LaunchFacts | None
+    enqueue: Callable[[int], None]
+    convert_inputs: Callable[[int], None] | None
+    converts_on_gpu: bool
+
+
+class PortsChanged(DlatoolError):
+    """The device gave other ports than a blueprint was built for. It is to be built again."""
+
+
 class Stage(ABC):
     """Work on buffers that a runner owns, and on its thread. Only `time_layers` waits."""
 
@@ -57,6 +74,7 @@ class Stage(ABC):
     capacity = 1  # how many runs it can do at once
     guard_bytes = 0  # that it wants after each buffer
     launch: LaunchFacts | None = None
+    parts: "Sequence[Part]" = ()  # of a pipeline
 
     def share(self, sharers: int) -> None:
         """That many runners keep work queued on its device."""
@@ -79,6 +97,9 @@ class Stage(ABC):
         """Enqueue its own copies to the host. Any layers' NCHW outputs are valid after a wait."""
         return {}
 
+    def audit(self) -> None:
+        """Enqueue what `check` needs to find harm done by any run so far. It is not done often."""
+
     def check(self) -> None:
         """After a wait, raise a fault that the queue cannot see."""
 
@@ -94,6 +115,7 @@ class Stage(ABC):
 class Blueprint(ABC):
     """A stage that has not touched its device yet."""
 
+    kind = "a loadable"
     emulated = False
     idles_between_runs = False  # unless a second runner has queued the next
     is_provisional = False  # whether the device may give other ports than `ports` does
@@ -101,9 +123,11 @@ class Blueprint(ABC):
     def __init__(self, path: str, data: bytes, target: Target) -> None:
         self.path, self.data, self.target = path, data, target
         self.timeout: float | None = target.timeout or DEFAULT_TIMEOUT_SECONDS
-        self.lock_name: str | None = f"gpu{target.device}"
-        self.layer_names: list[str] = []  # of those whose outputs `Stage.collect` gives
-        self.headers: list[str] = []  # that `build` will read
+        self.lock_names = [f"gpu{target.device}"]
+        self.dla_cores: list[int] = []
+        # Those whose outputs `Stage.collect` gives, with the rows that each has for a run.
+        self.layers: dict[str, int] = {}
+        self.reads: list[str] = []  # the files besides its own
         self.own_inputs: list[RawBuffer] | None = None  # a kernel's, from its arguments
 
     @abstractmethod
@@ -124,5 +148,11 @@ class Blueprint(ABC):
     def on_every_core(self) -> "list[Blueprint]":
         return [self]
 
-    def doubts_about(self, outputs: Mapping[str, Array]) -> list[str]:
-        return []
+    def scales(
+        self, ports: Ports, calib: str | None, given: Sequence[GivenScale]
+    ) -> dict[str, float]:
+        return resolve_scales(ports, calib, given)
+
+    def doubts_about(self, outputs: Mapping[str, Array]) -> dict[str, str]:
+        """By output."""
+        return {}

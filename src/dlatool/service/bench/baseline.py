@@ -71,7 +71,13 @@ def _parse(path: str, document: Any) -> Baseline:
         all(0 < each < math.inf for each in (median, *cores.values())) and 0 <= noise < math.inf
     ):
         raise ValueError("its median or its noise is not a time")
-    conditions = {"backend": document["backend"], **what_is_timed(document.get("kernel"))}
+    kernel = document.get("kernel")
+    subject = "a kernel" if kernel else "a pipeline" if document.get("stages") else "a loadable"
+    conditions = {
+        "backend": document["backend"],
+        "the subject": subject,
+        **what_is_launched(kernel),
+    }
     conditions |= {key: stored[key] for key in _MUST_MATCH}
     # An early baseline lacks these.
     conditions["mode"] = document.get("mode", HYBRID if document["backend"] == "dla" else None)
@@ -85,12 +91,12 @@ def _parse(path: str, document: Any) -> Baseline:
     )
 
 
-def what_is_timed(kernel: Mapping[str, Any] | None) -> dict[str, Any]:
+def what_is_launched(kernel: Mapping[str, Any] | None) -> dict[str, Any]:
     """From a report's `kernel`. An early report lacks its `arguments`."""
     if kernel is None:
-        return {"the subject": "a loadable"}
+        return {}
     launch = {key: kernel[key] for key in _LAUNCH if key in kernel}
-    return {"the subject": "a kernel", "the kernel": base_name(kernel["demangled"]), **launch}
+    return {"the kernel": base_name(kernel["demangled"]), **launch}
 
 
 def software_and_board(conditions: Mapping[str, Any]) -> dict[str, str | None]:

@@ -17,12 +17,13 @@ from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.runtime.stages.stage import Blueprint, LayerTime
 from dlatool.service.bench import statistics
-from dlatool.service.bench.baseline import what_is_timed
+from dlatool.service.bench.baseline import what_is_launched
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
 from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
 from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Readings
+from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.timing import Measurement, measure
 from dlatool.service.bench.verdict import judged
 from dlatool.service.options.option import Given
@@ -42,7 +43,8 @@ def bench_as_given(
         return bench_memory(given.get("device", 0), given.get("timeout"), progress)
     if model is None:
         raise UsageError(
-            "there is nothing to time", "Name a loadable or a kernel's file, or use --memory."
+            "there is nothing to time",
+            "Name a loadable, a pipeline or a kernel's file, or use --memory.",
         )
     return bench(bench_request(model, given), progress)
 
@@ -56,7 +58,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             lanes = open_lanes(request, plan, device)
             conditions = _conditions(request, lanes, root)
             if baseline:
-                subject = what_is_timed(plain(lanes.runner.stage.launch))
+                subject = what_is_launched(plain(lanes.runner.stage.launch))
                 baseline.check_comparable(plain(conditions) | subject)
             clock = _dla_clock(request, blueprint, conditions.before)
             if request.layers:
@@ -64,10 +66,11 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             measurement = measure(lanes.lanes, request.timing, log, progress)
             conditions = replace(conditions, after=_readings(root, read_board(root)))
             layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
+            stages = time_stages(lanes.runner, request.timing)
         if log and request.export_samples:
             log.save(request.export_samples)
     report = _report(blueprint, lanes, measurement, conditions)
-    report = replace(report, layers=layers, dla_clock_mhz=clock)
+    report = replace(report, stages=stages or None, layers=layers, dla_clock_mhz=clock)
     report = judged(report, measurement, request, baseline)
     for warning in report.warnings:
         messages.warn(warning)

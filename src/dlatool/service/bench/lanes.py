@@ -8,19 +8,15 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.process.locks import device_lock
-from dlatool.runtime.queues import CudaQueue, Recording
 from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.stage import Blueprint
+from dlatool.service.bench.events import by_events, repeats_for
 from dlatool.service.bench.plan import BenchRequest, Load
 from dlatool.service.bench.timing import Lane, TimingOptions
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Tensor
-
-# Events cost a few microseconds, so a short kernel is launched enough times to dwarf that.
-_SHORTEST_STRETCH_SECONDS = 0.0005
-_MOST_LAUNCHES = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +33,8 @@ class Lanes:
 def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitStack) -> Lanes:
     timing, is_on_all = request.timing, request.subject.where.core == ALL_CORES
     blueprints = plan.blueprint.on_every_core() if is_on_all else [plan.blueprint]
-    for blueprint in blueprints:
-        stack.enter_context(device_lock(blueprint.lock_name, exclusive=True))
+    devices = [name for blueprint in blueprints for name in blueprint.lock_names]
+    stack.enter_context(device_lock(devices, exclusive=True))
     started = time.perf_counter()
     first, load = plan.open(stack)
     load_ms = 1000 * (time.perf_counter() - started)
@@ -78,26 +74,20 @@ class _Timer:
         started = time.perf_counter()
         runner.perform(runner.enqueue)
         milliseconds = 1000 * (time.perf_counter() - started)
-        runner.perform(partial(runner.collect, {}))
+        runner.perform(partial(runner.collect, {}), runner.stage.audit)
         return milliseconds
 
     def choose_repeats(self) -> int:
-        repeats = 1
-        if self.is_kernel and not (self.timing.rate or self.timing.include_transfers):
-            while repeats < _MOST_LAUNCHES:
-                trial = self._by_events(repeats)
-                if min(trial(), trial()) * repeats >= _SHORTEST_STRETCH_SECONDS:
-                    break
-                repeats *= 4
-        return repeats
+        if not self.is_kernel or self.timing.rate or self.timing.include_transfers:
+            return 1
+        return repeats_for(self.runner, self.runner.enqueue)
 
     def ready(self, repeats: int) -> Callable[[], float | None]:
+        runner = self.runner
+        steps = [*self._before, *[runner.enqueue] * repeats, *self._after]
         if self.is_kernel:
-            return self.runner.worker.submit(partial(self._by_events, repeats)).result()
-        return partial(self.runner.perform, *self._steps(repeats))
-
-    def _steps(self, repeats: int) -> list[Callable[[], None]]:
-        return [*self._before, *[self.runner.enqueue] * repeats, *self._after]
+            return runner.worker.submit(partial(by_events, runner, steps, repeats)).result()
+        return partial(runner.perform, *steps)
 
     def _stage_transfers(self) -> None:
         runner = self.runner
@@ -111,24 +101,6 @@ class _Timer:
         runs, resources = self._load.runs, self.runner.worker.resources
         return self.runner.queue.staging(runs * tensor.size_bytes, resources).reshape(runs, -1)
 
-    def _by_events(self, repeats: int) -> Callable[[], float]:
-        runner, queue = self.runner, self.runner.queue
-        assert isinstance(queue, CudaQueue)
-
-        def work(mark: Callable[[], None]) -> None:
-            for step in (mark, *self._steps(repeats), mark):
-                step()
-
-        recording = runner.prepare(
-            "preparing the launches", lambda: Recording(queue, runner.worker.resources, work, 2)
-        )
-
-        def once() -> float:
-            runner.perform(recording.enqueue)
-            return recording.intervals()[0] / repeats
-
-        return once
-
 
 def _interval(timer: _Timer, blueprint: Blueprint, repeats: int) -> str:
     transfers, rate = timer.timing.include_transfers, timer.timing.rate
@@ -138,6 +110,7 @@ def _interval(timer: _Timer, blueprint: Blueprint, repeats: int) -> str:
         words += f", as the mean of {repeats} launches in a row" if repeats > 1 else ""
     else:
         words = "the emulator's work" if blueprint.emulated else "submit to completion"
-        words += " of a task that skips the network" if blueprint.target.noop else ""
+        words = "every stage, end to end" if timer.runner.stage.parts else words
+        words += ", with the network skipped" if blueprint.target.noop else ""
         words += f", {'with' if transfers else 'without'} transfers, by the host's clock"
     return words + (", from when each was due" if rate else "")

@@ -61,7 +61,7 @@ def bench_memory(
     device: int, timeout: float | None, progress: Progress = no_progress
 ) -> MemoryReport:
     timeout = timeout or DEFAULT_TIMEOUT_SECONDS
-    with device_lock(f"gpu{device}", exclusive=True), Worker(timeout) as worker:
+    with device_lock([f"gpu{device}"], exclusive=True), Worker(timeout) as worker:
         starting = partial(_MemoryBench, device, worker, setup_limit(timeout, "copying"))
         bench = worker.call(setup_limit(timeout, "starting"), starting)
         copies, allocations = [], []

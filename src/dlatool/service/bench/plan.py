@@ -26,7 +26,6 @@ from dlatool.tensors.names import NamedFile
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import Ports, Tensor
-from dlatool.tensors.scales import resolve_scales
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,7 @@ class BenchRequest:
         return [*self.subject.reads, *baselines]
 
     def footprint(self, blueprint: Blueprint | None = None, _: Ports | None = None) -> Footprint:
-        reads = paths_of(self.reads) + (blueprint.headers if blueprint else [])
+        reads = paths_of(self.reads) + (blueprint.reads if blueprint else [])
         writes = [
             path for path in (self.save_baseline, self.new_baseline, self.export_samples) if path
         ]
@@ -105,7 +104,7 @@ def _load_for(
         with contextlib.ExitStack() as stack:
             _fill_from(open_workload(subject, blueprint, ports, stack), buffers)
     else:
-        resolve_scales(ports, subject.inputs.calib, subject.inputs.scale)
+        blueprint.scales(ports, subject.inputs.calib, subject.inputs.scale)
         subject.warn_of([option.name for option in INPUTS], "there is no --input")
         for tensor, buffer in zip(ports.inputs, buffers, strict=True):
             _fill_randomly(tensor, buffer)
@@ -113,7 +112,7 @@ def _load_for(
         baseline.check_comparable(
             {
                 "backend": blueprint.target.backend,
-                "the subject": "a loadable" if blueprint.own_inputs is None else "a kernel",
+                "the subject": blueprint.kind,
                 "mode": blueprint.target.mode,
                 "noop": blueprint.target.noop,
                 "in_flight": timing.in_flight,
@@ -143,9 +142,8 @@ def _fill_randomly(tensor: Tensor, buffers: Buffers) -> None:
     for run in range(len(buffers)):
         values: Array
         if tensor.is_integer:
-            values = random.integers(
-                np.iinfo(dtype).min, np.iinfo(dtype).max, tensor.shape, endpoint=True
-            )
+            most = min(np.iinfo(dtype).max, np.iinfo(np.int64).max)
+            values = random.integers(np.iinfo(dtype).min, most, tensor.shape, endpoint=True)
         else:
             values = random.uniform(-1, 1, tensor.shape)
         pack(tensor, values.astype(dtype), buffers[run : run + 1])

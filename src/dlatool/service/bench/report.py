@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dlatool.checks.gates import Gate, Latency
 from dlatool.reports import optional
 from dlatool.runtime.stages.stage import LaunchFacts, LayerTime
+from dlatool.service.stages import StageFacts
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,7 @@ class BenchReport:
     conditions: Conditions
     warnings: list[str]
     kernel: LaunchFacts | None = optional()
+    stages: list[StageFacts] | None = optional()
     bandwidth_bytes_per_s: float | None = optional()
     layers: list[LayerTime] | None = optional()
     dla_clock_mhz: int | None = optional()

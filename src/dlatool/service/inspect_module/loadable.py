@@ -134,8 +134,8 @@ def _with_tensors(
         size_bytes=len(model.data),
         sha256=hashlib.sha256(model.data).hexdigest(),
         described_by=described_by,
-        inputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.inputs],
-        outputs=[_tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.outputs],
+        inputs=[tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.inputs],
+        outputs=[tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.outputs],
         backends=["dla"] if for_dla else [] if program.refusal else _EMULATORS,
         not_emulated_because=program.refusal.message if program.refusal else None,
     )
@@ -162,7 +162,7 @@ def _with_contents(report: LoadableReport, loadable: Loadable, program: _Program
     )
 
 
-def _tensor_facts(tensor: Tensor, scale: float | None) -> TensorFacts:
+def tensor_facts(tensor: Tensor, scale: float | None) -> TensorFacts:
     padding = None
     if tensor.placement:
         padding = tensor.size_bytes - math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize

@@ -164,7 +164,11 @@ RUN = (
     ),
     Option("--predictions", FILE, "Save each sample's file, label, prediction and score, as CSV."),
     Option("--top", count(1, placeholder="K"), "Show each sample's K best classes."),
-    Option("--dump-layers", values.FOLDER, "Save every layer's output as .npy (emulators only)."),
+    Option(
+        "--dump-layers",
+        values.FOLDER,
+        "Save as .npy an emulator's layers, or the tensors that a pipeline's stages write.",
+    ),
     Option(
         "--expect", values.NAMED_FILE, "Exit 1 unless an output matches this reference.", many=True
     ),

@@ -15,7 +15,6 @@ from dlatool.runtime.workloads import Workload
 from dlatool.service.planning.subject import InputOptions, Subject
 from dlatool.tensors.names import unknown_name
 from dlatool.tensors.ports import Ports, Tensor
-from dlatool.tensors.scales import resolve_scales
 from dlatool.units import format_shape
 
 
@@ -27,7 +26,7 @@ def open_workload(
         pairs = zip(ports.inputs, blueprint.own_inputs, strict=True)
         return Workload([Feed(tensor, raw, None) for tensor, raw in pairs], ports.outputs, {})
     options = subject.inputs
-    scales = resolve_scales(ports, options.calib, options.scale)
+    scales = blueprint.scales(ports, options.calib, options.scale)
     matches = match_sources(options.input, [each.name for each in ports.inputs], "--input", stack)
     _check_complete(matches, ports.inputs)
     workload = workload_of(matches.sources, ports, options, scales)

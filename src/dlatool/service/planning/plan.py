@@ -10,7 +10,7 @@ from dlatool.errors import DlatoolError, reporting
 from dlatool.files.streams import is_stream
 from dlatool.runtime.crew import Crew
 from dlatool.runtime.runner import ANY_TIME, Runner, Turn, open_runner
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import Blueprint, PortsChanged
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import Ports
 
@@ -58,6 +58,9 @@ class Plan(Generic[_Fit]):
     def open(self, stack: contextlib.ExitStack, turn: Turn = ANY_TIME) -> tuple[Runner, _Fit]:
         self.blueprint.build()
         try:
+            runner = stack.enter_context(open_runner(self.blueprint, turn))
+        except PortsChanged:
+            self.blueprint.build()
             runner = stack.enter_context(open_runner(self.blueprint, turn))
         except DlatoolError:
             if self._misfit and self._ports:

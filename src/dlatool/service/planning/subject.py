@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from dlatool import messages
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import UsageError, about
+from dlatool.files.reading import model_file
 from dlatool.native.cudla import HYBRID
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BACKEND_NAMES
@@ -74,7 +75,11 @@ class Subject:
 
     @property
     def reads(self) -> list[NamedFile]:
-        plain = (self.model, self.inputs.calib, *(each.path for each in self.launch.arg))
+        plain = (
+            model_file(self.model),
+            self.inputs.calib,
+            *(each.path for each in self.launch.arg),
+        )
         return [*self.inputs.input, *(NamedFile(path, ()) for path in plain if path)]
 
     def refuse(self, names: Iterable[str], reason: str) -> None:

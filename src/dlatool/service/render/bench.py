@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchReport, Bin, Conditions
+from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.units import format_bytes, format_milliseconds, format_shape
 
@@ -26,6 +27,7 @@ def render(report: BenchReport | MemoryReport) -> str:
             facts(_overview(report)),
             _latencies(report),
             _histogram(report.histogram),
+            stage_table(report.stages, [each.core for each in report.cores]),
             _layers(report),
             facts(verdicts) if verdicts else None,
         ]
@@ -38,7 +40,8 @@ def _overview(report: BenchReport) -> Iterator[tuple[str, Cell]]:
         yield "Where", f"the {report.backend} emulator, on {conditions.device}"
         yield "", text("These are an emulator's times, not the DLA's.", "yellow")
     elif report.backend == "dla":
-        cores = " and ".join(str(each.core) for each in report.cores)
+        used = {*(each.core for each in report.cores), *(each.core for each in report.stages or ())}
+        cores = " and ".join(sorted(str(core) for core in used if core is not None))
         yield "Where", f"DLA core {cores}, in {report.mode} mode"
         if conditions.noop:
             yield "", text("These are the times of submitting, not the network's.", "yellow")

@@ -31,14 +31,18 @@ def render(report: LoadableReport, with_layers: bool) -> str:
             ("Work", f"{report.multiply_adds:,} multiply-adds" if report.multiply_adds else None),
         ]
     )
-    tensors = table(
-        ["", "Tensor", "Shape", "Type", "Layout", ">Bytes", ">Padding", ">Scale"],
-        [
-            *(_tensor("in", tensor) for tensor in report.inputs),
-            *(_tensor("out", tensor) for tensor in report.outputs),
-        ],
+    tensors = tensor_table(
+        [*(("in", each) for each in report.inputs), *(("out", each) for each in report.outputs)]
     )
     return to_text([overview, tensors, _layers(report.layers) if with_layers else None])
+
+
+def tensor_table(tensors: list[tuple[str, TensorFacts]]) -> RenderableType | None:
+    """Each comes with its direction."""
+    return table(
+        ["", "Tensor", "Shape", "Type", "Layout", ">Bytes", ">Padding", ">Scale"],
+        [_tensor(direction, tensor) for direction, tensor in tensors],
+    )
 
 
 def _memory(memory: MemoryFacts) -> str:

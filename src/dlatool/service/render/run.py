@@ -6,6 +6,7 @@ from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
 from dlatool.messages import counted
 from dlatool.native.cudla import STANDALONE
+from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.run.report import RunReport
 from dlatool.service.run.summaries import OutputSummary
@@ -19,6 +20,7 @@ _WORST_SHOWN = 5
 def render(report: RunReport) -> str:
     parts: list[RenderableType | None] = [
         text(_headline(report)),
+        stage_table(report.stages, report.cores),
         table(
             ["Input", "Shape", "Type", ">Scale", "From"],
             (
@@ -41,8 +43,9 @@ def _headline(report: RunReport) -> str:
         return f"Ran {kernel.demangled} on {kernel.device}."
     cores = f"DLA core{'s' * (len(report.cores) > 1)} {' and '.join(map(str, report.cores))}"
     place = f"the {report.backend} emulator" if report.emulated else cores
+    place = f"through {counted(len(report.stages), 'stage')}" if report.stages else f"on {place}"
     place += ", in standalone mode" if report.mode == STANDALONE else ""
-    return f"Ran {counted(report.samples, 'sample')} on {place}."
+    return f"Ran {counted(report.samples, 'sample')} {place}."
 
 
 def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:

@@ -46,11 +46,11 @@ class RunRequest:
         inputs, outputs = (
             ([tensor.name for tensor in side] for side in ports) if ports else (None, None)
         )
-        reads = paths_of(self.reads) + (blueprint.headers if blueprint else [])
+        reads = paths_of(self.reads) + (blueprint.reads if blueprint else [])
         return Footprint(reads, list(filter(None, [self.checks.predictions]))).joined(
             Destination(self.output, outputs).footprint,
             Destination(self.save_inputs, inputs).footprint,
-            folder_footprint(self.dump_layers, blueprint.layer_names if blueprint else []),
+            folder_footprint(self.dump_layers, blueprint.layers if blueprint else []),
         )
 
 

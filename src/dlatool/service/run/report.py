@@ -7,6 +7,7 @@ from dlatool.checks.comparison import Comparison
 from dlatool.reports import optional
 from dlatool.runtime.stages.stage import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
+from dlatool.service.stages import StageFacts
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class RunReport:
     outputs: list[OutputSummary]
     warnings: list[str]  # that bear on the verdict
     kernel: LaunchFacts | None = optional()
+    stages: list[StageFacts] | None = optional()
     passed: bool | None = optional()
     comparisons: list[Comparison] | None = optional()
     accuracy: Accuracy | None = optional()

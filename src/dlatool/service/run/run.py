@@ -21,6 +21,7 @@ from dlatool.service.options.values import ALL_CORES
 from dlatool.service.run.plan import RunFiles, RunRequest, plan_run
 from dlatool.service.run.report import InputSummary, RunReport
 from dlatool.service.run.summaries import Summariser
+from dlatool.service.stages import stage_facts
 from dlatool.units import format_share
 
 _NOTABLY_CLIPPED = 0.01
@@ -33,7 +34,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
         with contextlib.ExitStack() as device:
 
             def hold(core: Blueprint) -> Turn:
-                device.enter_context(device_lock(core.lock_name, exclusive=False))
+                device.enter_context(device_lock(core.lock_names, exclusive=False))
                 return ANY_TIME
 
             crew, files = plan.open_crew(device, request.subject.where.core == ALL_CORES, hold)
@@ -48,7 +49,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
     doubts = results.doubts + verdict.doubts
     for doubt in doubts:
         messages.warn(doubt)
-    cores = [each.target.core for each in crew.cores] if target.backend == "dla" else []
+    cores = [core for each in crew.cores for core in each.dla_cores]
     return RunReport(
         model=request.subject.model,
         sha256=hashlib.sha256(blueprint.data).hexdigest(),
@@ -65,6 +66,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
         ],
         warnings=doubts,
         kernel=crew.first.stage.launch,
+        stages=list(map(stage_facts, crew.first.stage.parts)) or None,
         passed=verdict.passed,
         comparisons=verdict.comparisons,
         accuracy=verdict.accuracy,
@@ -87,7 +89,7 @@ class _Results:
             request.checks.predictions,
         )
         workload, top = files.workload, request.checks.top
-        self.doubts: list[str] = []
+        self._doubts: dict[str, str] = {}  # the first about each output
         self.needs_samples = bool(files.inputs_destination.paths)
         self.summarisers = {
             name: Summariser(each, top, files.checker.names, workload.files)
@@ -98,15 +100,19 @@ class _Results:
         self._outputs = files.destination.open(outputs, drafts)
         self._inputs = files.inputs_destination.open(inputs, drafts)
         self._layers = (
-            GrowingArrays(request.dump_layers, workload.runs, drafts)
+            GrowingArrays(request.dump_layers, _layer_rows(blueprint, workload), drafts)
             if request.dump_layers
             else None
         )
 
+    @property
+    def doubts(self) -> list[str]:
+        return list(self._doubts.values())
+
     def add(self, batch: Batch) -> None:
         workload = self._files.workload
         arrays = workload.unpacked(batch)
-        self.doubts += self._blueprint.doubts_about(arrays)
+        self._doubts = self._blueprint.doubts_about(arrays) | self._doubts
         self._files.checker.add(arrays)
         self._outputs.append(arrays)
         for name, summariser in self.summarisers.items():
@@ -131,6 +137,14 @@ class _Results:
                 self._predictions,
                 self._files.checker.predictions(workload.files, label, workload.samples),
             )
+
+
+def _layer_rows(blueprint: Blueprint, workload: Workload) -> dict[str, int]:
+    """A short last batch is trimmed, where a layer has a row for each sample."""
+    return {
+        name: workload.samples if rows == workload.batch else rows * workload.runs
+        for name, rows in blueprint.layers.items()
+    }
 
 
 def _pass_through(crew: Crew, workload: Workload, results: _Results, progress: Progress) -> None:

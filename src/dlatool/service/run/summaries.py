@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.accuracy import is_classifier, name_of
+from dlatool.checks.accuracy import name_of
 from dlatool.checks.classes import Classes
 from dlatool.checks.references import Planned
 from dlatool.reports import optional
@@ -40,7 +40,7 @@ class Summariser:
     def __init__(
         self, output: Planned, top: int | None, names: Classes | None, files: Sequence[str]
     ) -> None:
-        self._output, self._top = output, top if is_classifier(output.shape) else None
+        self._output, self._top = output, top if output.is_classifier else None
         self._names = names if names and len(names.names) <= math.prod(output.shape[1:]) else None
         self._files = files if len(files) == output.shape[0] else ()
         self._extremes: Array | None = None

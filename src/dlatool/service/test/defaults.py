@@ -1,7 +1,7 @@
 """What a case takes from a suite's `defaults`."""
 
 from dlatool.service.options import running
-from dlatool.service.test.yaml_tree import Keys, Node, switch_of
+from dlatool.service.options.yaml_tree import Keys, Node, switch_of
 
 TOLERANCES = tuple(option.key for option in running.TOLERANCES)
 # Each key, and the one without which it has nothing to act on.

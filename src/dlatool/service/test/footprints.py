@@ -7,6 +7,8 @@ from functools import partial
 
 from dlatool.errors import DlatoolError
 from dlatool.files.footprint import Footprint
+from dlatool.files.reading import model_file
+from dlatool.formats import detect
 from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.planning.blueprints import choose_blueprint
@@ -31,13 +33,22 @@ def _in_its_folder(suite: Suite) -> Footprint:
     return Footprint().joined(*map(_of_request, requests))
 
 
+def _names_other_files(path: str) -> bool:
+    """As a source and a pipeline do."""
+    if not os.path.isfile(path) or path.endswith(".cu"):
+        return os.path.isfile(path)
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return detect.is_pipeline(file.read(detect.HEAD_BYTES), path)
+    return False
+
+
 def _of_request(request: RunRequest | BenchRequest) -> Footprint:
     """As much as can be known. What is wrong with a case is for that case to report."""
     footprint = Footprint(paths_of(request.reads))
     with contextlib.suppress(DlatoolError):
         footprint = request.footprint()
-    # Only the model tells which files go into a folder, and only a source has headers.
-    if footprint.folders or request.subject.model.endswith(".cu"):
+    # Only the model tells which files go into a folder.
+    if footprint.folders or _names_other_files(model_file(request.subject.model)):
         # Any backend that takes the case will do. Finding its own would load a library.
         for backend in ("dla", "gpu"):
             subject = replace(request.subject, where=BackendOptions(default_backend=backend))

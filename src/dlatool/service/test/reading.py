@@ -8,29 +8,33 @@ from typing import Any
 from dlatool import messages
 from dlatool.errors import UsageError, reporting
 from dlatool.files.reading import open_input
-from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
+from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE
 from dlatool.formats import detect
 from dlatool.service.bench.plan import BenchRequest, bench_request
 from dlatool.service.info import requirements
 from dlatool.service.options import running
-from dlatool.service.options.option import Given, Option, Written, closest
+from dlatool.service.options.option import Given, Option
 from dlatool.service.options.values import ARGUMENT
-from dlatool.service.run.plan import RunRequest, run_request
-from dlatool.service.test.defaults import NEEDS, TOLERANCES, with_defaults
-from dlatool.service.test.places import Places
-from dlatool.service.test.yaml_tree import (
+from dlatool.service.options.yaml_files import (
     MAX_FILE_BYTES,
+    check_file_size,
+    check_keys,
+    lines_of,
+    parsed,
+    top_level,
+    value_of,
+)
+from dlatool.service.options.yaml_tree import (
     Keys,
+    LineError,
     Node,
-    SuiteError,
     mapping_of,
-    parse_yaml,
     switch_of,
     text_of,
 )
-
-VERSION = "1"
-
+from dlatool.service.run.plan import RunRequest, run_request
+from dlatool.service.test.defaults import NEEDS, TOLERANCES, with_defaults
+from dlatool.service.test.places import Places
 
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
@@ -73,50 +77,25 @@ def read_suite(path: str, backend: str | None = None, board: str = "pc") -> Suit
     folder = os.path.dirname(path) or "."
     with open_input(path, 1 << 40) as (file, size), reporting("read", path):
         data = file.read(MAX_FILE_BYTES)
-    try:
-        if size > MAX_FILE_BYTES:
-            raise SuiteError("it is larger than the limit of 1 MiB", "Split the suite.")
+    with lines_of(path):
+        check_file_size(size)
         if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN, detect.EMPTY):
             raise detect.wrong_kind(path, kind, "a suite")
-        top = _top_level(parse_yaml(decode_text(data)))
+        top = top_level(data, "suite", _TOP_KEYS, "cases")
         reader = _CaseReader(top.get("defaults"), backend, Places(folder, board, ""))
         return Suite(folder, _requirements(top.get("require")), reader.read_all(top["cases"]))
-    except SuiteError as error:
-        place = f"{path}:{error.line}" if error.line else path
-        raise UsageError(f"{place}: {error.message}", error.hint) from error
-
-
-def _top_level(root: Node) -> Keys:
-    # Keys that start with x- are free, as a place for anchors.
-    top = {
-        key: node for key, node in mapping_of(root, "a suite").items() if not key.startswith("x-")
-    }
-    _check_keys(top, _TOP_KEYS)
-    if "cases" not in top or not top["cases"].value:
-        raise SuiteError(
-            "it has no cases", "List them under `cases:`. An empty suite must not pass."
-        )
-    if "version" not in top:
-        raise SuiteError("it has no version", f"Start it with `version: {VERSION}`.")
-    if top["version"].value not in (VERSION, f"{VERSION}.0"):
-        raise SuiteError(
-            f"this dlatool reads suites of version {VERSION}",
-            "Upgrade dlatool.",
-            top["version"].line,
-        )
-    return top
 
 
 def _requirements(node: Node | None) -> list[str]:
     wanted = mapping_of(node, "`require`")
-    _check_keys(wanted, requirements.KEYS)
+    check_keys(wanted, requirements.KEYS)
     texts = []
     for key, value in wanted.items():
         texts.append(f"{key}={text_of(value)}")
         try:
             requirements.parse_requirement(texts[-1])
         except UsageError as error:
-            raise SuiteError(error.message, error.hint, value.line) from error
+            raise LineError(error.message, error.hint, value.line) from error
     return texts
 
 
@@ -128,26 +107,26 @@ class _CaseReader:
 
     def read_all(self, listed: Node) -> list[Case]:
         if not isinstance(listed.value, list):
-            raise SuiteError("`cases` must be a list", "Start each case with a dash.", listed.line)
+            raise LineError("`cases` must be a list", "Start each case with a dash.", listed.line)
         cases: dict[str, Case] = {}
         for node in listed.value:
             case = self._read(node)
             if cases.setdefault(case.name, case) is not case:
-                raise SuiteError(f"two cases are named '{case.name}'", "Rename one.", node.line)
+                raise LineError(f"two cases are named '{case.name}'", "Rename one.", node.line)
         self._warn_of_idle_defaults()
         return list(cases.values())
 
     def _keys(self, node: Node | None, what: str, special: Collection[str]) -> Keys:
         keys: Keys = {}
         given = mapping_of(node, what)
-        _check_keys(given, [*special, *_RUN, *_PLURALS], _BENCH)
+        check_keys(given, [*special, *_RUN, *_PLURALS], _BENCH)
         for key, value in given.items():
             if keys.setdefault(_PLURALS.get(key, key), value) is not value:
-                raise SuiteError(
+                raise LineError(
                     f"'{key}' repeats another key of the same meaning", "Keep one.", value.line
                 )
         if "bench" in keys and isinstance(keys["bench"].value, dict):
-            _check_keys(keys["bench"].value, _BENCH)
+            check_keys(keys["bench"].value, _BENCH)
         return keys
 
     def _read(self, node: Node) -> Case:
@@ -155,11 +134,11 @@ class _CaseReader:
         keys = with_defaults(self._defaults, own)
         for required in ("name", "model"):
             if required not in keys or not keys[required].value:
-                raise SuiteError(f"this case has no {required}", f"Add `{required}:`.", node.line)
+                raise LineError(f"this case has no {required}", f"Add `{required}:`.", node.line)
         if UNREADABLE in (name := text_of(keys["name"])):
             messages.warn(f"the name '{name}' has a byte that is not UTF-8. {SAVE_AS_UTF8}")
         self._places = self._places._replace(case=name)
-        model, timing = self._places.filled(_value(keys["model"])), self._bench_keys(own)
+        model, timing = self._places.filled(value_of(keys["model"])), self._bench_keys(own)
         flags = {key: value for key, value in keys.items() if key in _RUN}
         self._applied |= {*flags, *(f"bench: {key}" for key in timing or ())}
         run = bench = None
@@ -172,10 +151,10 @@ class _CaseReader:
                 shared = {key: value for key, value in flags.items() if key in _BENCH}
                 chose = "backend" in own | _under_bench(own)
                 bench = bench_request(model, self._given(_BENCH, shared | timing, chose))
-        except SuiteError:
+        except LineError:
             raise
         except UsageError as error:
-            raise SuiteError(error.message, error.hint, node.line) from error
+            raise LineError(error.message, error.hint, node.line) from error
         return Case(name, run, bench, _requirements(own.get("require")))
 
     def _given(self, options: Mapping[str, Option], keys: Keys, has_own_backend: bool) -> Given:
@@ -194,16 +173,8 @@ class _CaseReader:
         return with_defaults(_under_bench(self._defaults), _under_bench(own))
 
     def _parsed(self, option: Option, node: Node) -> Any:
-        written = _written(option, node)
-        if option.value is None:
-            return switch_of(node)
-        try:
-            texts = option.texts_of(written)
-            has_paths = option.value.is_path or option.value == ARGUMENT
-            return option.parse(list(map(self._places.filled, texts)) if has_paths else texts)
-        except UsageError as error:
-            hint = error.hint or "`dlatool run --help` and `dlatool bench --help` show the values."
-            raise SuiteError(error.message, hint, node.line) from error
+        has_paths = option.value and (option.value.is_path or option.value == ARGUMENT)
+        return parsed(option, node, self._places.filled if has_paths else str)
 
     def _warn_of_idle_defaults(self) -> None:
         timing = {f"bench: {key}": node for key, node in _under_bench(self._defaults).items()}
@@ -217,31 +188,3 @@ class _CaseReader:
 def _under_bench(keys: Keys) -> Keys:
     node = keys.get("bench")
     return {} if node is None or isinstance(node.value, str) else mapping_of(node, "`bench`")
-
-
-def _written(option: Option, node: Node) -> Written:
-    if not node.value:
-        # An empty value is more often forgotten than meant, and would turn a check off.
-        raise SuiteError(f"'{option.key}' has no value", "Give it one, or remove it.", node.line)
-    if isinstance(node.value, dict):
-        return {name: _value(item) for name, item in node.value.items()}
-    if isinstance(node.value, list):
-        return [_written(option, item) for item in node.value]
-    return _value(node)
-
-
-def _value(node: Node) -> str:
-    if UNREADABLE in (text := text_of(node)):
-        raise SuiteError(f"'{text}' has a byte that is not UTF-8", SAVE_AS_UTF8, node.line)
-    # No shell is there to expand a home folder.
-    return os.path.expanduser(text) if text.startswith("~/") else text
-
-
-def _check_keys(given: Keys, known: Collection[str], under_bench: Collection[str] = ()) -> None:
-    for key, node in given.items():
-        if key not in known:
-            raise SuiteError(
-                f"unknown key '{key}'",
-                "It belongs under `bench:`." if key in under_bench else closest(key, known, "keys"),
-                node.line,
-            )

@@ -37,7 +37,7 @@ _LIMITING_BLAS = threading.Lock()
 class CpuBlueprint(EmulatorBlueprint):
     def __init__(self, model: Model, target: Target) -> None:
         super().__init__(model, target)
-        self.timeout, self.lock_name = target.timeout, None
+        self.timeout, self.lock_names = target.timeout, []
 
     def build(self) -> None:
         self.kernels = [prepare(layer) for layer in self.graph.layers]

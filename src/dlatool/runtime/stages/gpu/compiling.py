@@ -1,7 +1,7 @@
 """A graph's kernels, through the project's own linker and its cache."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from dlatool import messages
 from dlatool.errors import UnavailableError
@@ -18,14 +18,17 @@ OLDEST_ARCH = Arch(72)
 
 
 def compile_calls(calls: Iterable[Call], arch: Arch, cuda: int | None) -> bytes:
+    return compile_kernels({call.name: call.source for call in calls}, arch, cuda)
+
+
+def compile_kernels(sources: Mapping[str, str], arch: Arch, cuda: int | None) -> bytes:
     if arch < OLDEST_ARCH:
         raise UnavailableError(
             f"the gpu backend needs {OLDEST_ARCH} or later, and this GPU is {arch}",
             "Use --backend cpu.",
         )
     # Named as if they lay beside the files that they include.
-    sources = {f"{KERNELS}/{call.name}.cu": call.source for call in calls}
-    inputs = [Input(name, "source", source.encode()) for name, source in sources.items()]
+    inputs = [Input(f"{KERNELS}/{name}.cu", "source", sources[name].encode()) for name in sources]
     # Fused multiply-adds would round differently from the cpu backend.
     options = LinkOptions(archs=(arch,), source=SourceOptions("nvrtc", std="c++17"), fmad=False)
     result = link(Job(inputs, options, Cache(), cuda=cuda))

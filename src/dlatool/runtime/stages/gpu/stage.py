@@ -32,7 +32,8 @@ _SHARE_OF_FREE_MEMORY = 0.5
 class GpuBlueprint(EmulatorBlueprint):
     def __init__(self, model: Model, target: Target) -> None:
         super().__init__(model, target)
-        self.graph = with_dense_inputs(self.graph)
+        if not target.keeps_layouts:
+            self.graph = with_dense_inputs(self.graph)
 
     def build(self) -> None:
         arch = ask_driver(self.timeout, "starting", partial(arch_of, self.target.device))

@@ -20,7 +20,7 @@ from dlatool.units import format_shape
 
 _POINTER_BYTES = 8
 _INTEGERS = ("int8", "int16", "int32", "int64")
-_DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
+DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
 # Without "unsigned". A char or void pointer is often just bytes, and takes any array.
 _C_TYPES = {
     "float": "float32",
@@ -45,6 +45,8 @@ class Argument:
     data: Array | None = None
     path: str | None = None
     name: str = ""
+    tensor: str = ""  # of a pipeline, that it stands for
+    padded_bytes: int = 0  # of a tensor in a model's layout
 
     def __str__(self) -> str:
         if self.role == "scalar":
@@ -53,7 +55,7 @@ class Argument:
 
     @property
     def size_bytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return self.padded_bytes or math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
     def is_read(self) -> bool:
@@ -121,27 +123,35 @@ def _mismatch(argument: Argument, size: int, c_type: str) -> str | None:
         )
     if wanted and is_array and "*" not in c_type:
         return f"--arg {argument.spec} is an array, and {argument.name} is not a pointer"
+    # A kernel that was written for a packed int8 tensor would otherwise be given floats.
+    if argument.tensor and re.search(r"signed char[^*]*\*$", c_type) and "float" in argument.dtype:
+        return f"--arg {argument.spec} is {argument.dtype}, and {argument.name} is {c_type}"
     if wanted and c_type.count("*") <= 1 and argument.dtype.removeprefix("u") != wanted:
         return f"--arg {argument.spec} is {argument.dtype}, and {argument.name} is {c_type}"
     return None
+
+
+def parse_array_type(text: str) -> tuple[str, tuple[int, ...]] | None:
+    """float32:1024x3."""
+    found = re.fullmatch(r"(\w+):([1-9]\d{0,11}(?:x[1-9]\d{0,11}){0,7})", text)
+    if found is None or found[1] not in DTYPES:
+        return None
+    shape = tuple(map(int, found[2].split("x")))
+    return (found[1], shape) if math.prod(shape) <= MAX_ARRAY_BYTES else None
 
 
 def parse_argument(spec: str) -> Argument:
     kind, _, value = spec.partition("=")
     if kind in ("in", "inout") and value:
         return Argument(spec, kind, path=value)
-    if kind == "out" and (
-        found := re.fullmatch(r"(\w+):([1-9]\d{0,11}(?:x[1-9]\d{0,11}){0,7})", value)
-    ):
-        shape = tuple(map(int, found[2].split("x")))
-        if found[1] in _DTYPES and math.prod(shape) <= MAX_ARRAY_BYTES:
-            return Argument(spec, kind, found[1], shape)
-    if kind in _DTYPES:
+    if kind == "out" and (typed := parse_array_type(value)):
+        return Argument(spec, kind, *typed)
+    if kind in DTYPES:
         with contextlib.suppress(ValueError):
             numbers = np.array([_number(text, kind) for text in value.split(",")], kind)
             return Argument(spec, "scalar", kind, numbers.shape, numbers)
         raise UsageError(f"'{value}' in {spec} is not a value of {kind}", _FORMS)
-    raise UsageError(f"cannot read {spec}", f"{_FORMS} The types are {', '.join(_DTYPES)}.")
+    raise UsageError(f"cannot read {spec}", f"{_FORMS} The types are {', '.join(DTYPES)}.")
 
 
 def _number(text: str, dtype: str) -> float:

@@ -30,9 +30,12 @@ def headers_of(given: Input, options: LinkOptions) -> list[str]:
 
 
 def build_module(
-    given: Input, gpu: Arch | None, options: LinkOptions
+    given: Input, gpu: Arch | None, options: LinkOptions, said: set[str]
 ) -> tuple[bytes, tuple[Kernel, ...]]:
-    """With no GPU it builds for the input's own arch, which is enough to check arguments."""
+    """With no GPU it builds for the input's own arch, which is enough to check arguments.
+
+    Remarks that are in `said` are not repeated, and new ones are added to it.
+    """
     units = units_of(given)
     if not units:
         raise FileError(f"{given.name} holds no device code", "Build it with nvcc.")
@@ -48,10 +51,13 @@ def build_module(
             inputs = [Input(given.name, "ptx", forms[-1].data)]
     settled = options._replace(archs=(arch,) if arch else ())
     result = link(Job(inputs, settled, Cache(), cuda=linker_major()))
-    for note in result.notes_on_compilers:
-        messages.note(note)
-    for warning in result.warnings:
-        messages.warn(warning)
+    for say, remarks in (
+        (messages.note, result.notes_on_compilers),
+        (messages.warn, result.warnings),
+    ):
+        for remark in (each for each in remarks if each not in said):
+            say(remark)
+        said.update(remarks)
     return result.data, result.kernels[0]
 
 

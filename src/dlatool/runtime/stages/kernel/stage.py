@@ -32,6 +32,8 @@ _SUSPICIOUS_RUN = 16
 
 
 class KernelBlueprint(Blueprint):
+    kind = "a kernel"
+
     def __init__(
         self,
         code: Input,
@@ -45,13 +47,14 @@ class KernelBlueprint(Blueprint):
         shape.check()
         self.arguments, self.shape = load_arguments(arguments), shape
         self.arrays = [each for each in self.arguments if each.role != "scalar"]
-        self.headers = headers_of(code, options)
+        self.reads = headers_of(code, options)
         self.own_inputs = [
             RawBuffer(each.path, each.data.reshape(1, -1).view(np.uint8))
             for each in self.arrays
             if each.path and each.data is not None
         ]
         self._code, self._name, self._options = code, name, options
+        self._said: set[str] = set()
 
     def ports(self) -> Ports:
         tensors = {
@@ -81,15 +84,13 @@ class KernelBlueprint(Blueprint):
         self.shape = self.shape.settled(elements, function)
         return KernelStage(self, function, queue)
 
-    def doubts_about(self, outputs: Mapping[str, Array]) -> list[str]:
-        return [
-            f"{count:,} of the {math.prod(each.shape):,} elements of {each.name} were not written"
-            for each in self.arrays
-            if each.role == "out" and (count := _count_poison(outputs[each.name]))
-        ]
+    def doubts_about(self, outputs: Mapping[str, Array]) -> dict[str, str]:
+        return unwritten(
+            {each.name: outputs[each.name] for each in self.arrays if each.role == "out"}
+        )
 
     def _build_for(self, gpu: Arch | None) -> None:
-        self._cubin, kernels = build_module(self._code, gpu, self._options)
+        self._cubin, kernels = build_module(self._code, gpu, self._options, self._said)
         kernel = choose_kernel(self.path, kernels, self._name)
         check_arguments(self.arguments, kernel)
         self.symbol = kernel.name
@@ -121,6 +122,8 @@ class KernelStage(Stage):
         names = (tensor.name for side in self.ports for tensor in side)
         pointers = dict(zip(names, (*inputs, *outputs), strict=True))
         self._arrays = [(each, pointers[each.name]) for each in self._blueprint.arrays]
+        for argument, pointer in self._arrays:
+            self._stream.fill(pointer + argument.size_bytes, _GUARD_BYTE, _GUARD_BYTES)
         values = [
             pointer_bytes(pointers[each.name])
             if each.name in pointers
@@ -143,16 +146,14 @@ class KernelStage(Stage):
         for argument, pointer in self._arrays:
             if argument.role == "out":
                 self._stream.fill(pointer, _poison_byte(argument.dtype), argument.size_bytes)
-            self._stream.fill(pointer + argument.size_bytes, _GUARD_BYTE, _GUARD_BYTES)
 
     def enqueue(self, runs: int) -> None:
         self._launch.queue(self._stream)
 
-    def collect(self, runs: int) -> dict[str, Array]:
+    def audit(self) -> None:
         self._has_new_guards = True
         for guard, (argument, pointer) in zip(self._guards, self._arrays, strict=True):
             self._stream.download(guard, pointer + argument.size_bytes)
-        return {}
 
     def check(self) -> None:
         if not self._has_new_guards:
@@ -164,6 +165,15 @@ class KernelStage(Stage):
                     f"the kernel wrote past the end of {argument.name} ({argument.spec})",
                     "Check its size against the grid, and the kernel's test of its index.",
                 )
+
+
+def unwritten(outputs: Mapping[str, Array]) -> dict[str, str]:
+    """For each that still holds some of its poison, how much."""
+    return {
+        name: f"{count:,} of the {array.size:,} elements of {name} were not written"
+        for name, array in outputs.items()
+        if (count := _count_poison(array))
+    }
 
 
 def _poison_byte(dtype: str) -> int:

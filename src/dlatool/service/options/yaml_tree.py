@@ -12,7 +12,6 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.service.options.values import SWITCHES
 
-MAX_FILE_BYTES = 1 << 20
 # With aliases expanded, since a few lines of them can stand for billions.
 MAX_VALUES = 200_000
 MAX_DEPTH = 20
@@ -29,7 +28,7 @@ class Node:
 Keys = dict[str, Node]
 
 
-class SuiteError(UsageError):
+class LineError(UsageError):
     def __init__(self, message: str, hint: str | None = None, line: int | None = None) -> None:
         super().__init__(message, hint)
         self.line = line
@@ -41,7 +40,7 @@ def parse_yaml(text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         has_tab = "\\t" in (error.problem or "")
-        raise SuiteError(
+        raise LineError(
             ", ".join(filter(None, (error.context, error.problem))),
             "Indent with spaces, not tabs."
             if has_tab
@@ -49,7 +48,7 @@ def parse_yaml(text: str) -> Node:
             mark.line + 1 if mark else None,
         ) from error
     except (yaml.YAMLError, ValueError) as error:
-        raise SuiteError(
+        raise LineError(
             f"it is not YAML text: {str(error).splitlines()[0]}", "Check the path."
         ) from error
     except RecursionError as error:
@@ -63,13 +62,13 @@ def mapping_of(node: Node | None, what: str) -> Keys:
     if node is None or node.value is None:
         return {}
     if not isinstance(node.value, dict):
-        raise SuiteError(f"{what} must be a mapping", "Write it as `key: value` lines.", node.line)
+        raise LineError(f"{what} must be a mapping", "Write it as `key: value` lines.", node.line)
     return node.value
 
 
 def text_of(node: Node) -> str:
     if not isinstance(node.value, str):
-        raise SuiteError(
+        raise LineError(
             "a single value is needed here", "Give one; quote it if it has [ or {.", node.line
         )
     return node.value
@@ -77,7 +76,7 @@ def text_of(node: Node) -> str:
 
 def switch_of(node: Node) -> bool:
     if text_of(node).lower() not in SWITCHES:
-        raise SuiteError(
+        raise LineError(
             f"'{node.value}' is neither true nor false", "Write true or false.", node.line
         )
     return SWITCHES[text_of(node).lower()]
@@ -95,7 +94,7 @@ class _Converter:
             raise _too_much(line)
         if is_scalar:
             if "\0" in node.value:
-                raise SuiteError("a value holds a NUL character", "Remove it.", line)
+                raise LineError("a value holds a NUL character", "Remove it.", line)
             return Node(line, None if node.tag == _NULL else node.value)
         if isinstance(node, yaml.SequenceNode):
             return Node(
@@ -111,7 +110,7 @@ class _Converter:
         for key, value in node.value:
             converted = self.convert(value, key.start_mark.line + 1, depth)
             if not isinstance(key, yaml.ScalarNode):
-                raise SuiteError("a key must be plain text", "Quote it.", converted.line)
+                raise LineError("a key must be plain text", "Quote it.", converted.line)
             if key.tag == _MERGE:
                 if has_merged and converted.line not in self._warned_of:
                     self._warned_of.add(converted.line)
@@ -122,7 +121,7 @@ class _Converter:
                 merged, has_merged = _merged(converted) | merged, True
             elif own.setdefault(key.value, converted) is not converted:
                 message = f"duplicate key '{key.value}'; the first is on line {own[key.value].line}"
-                raise SuiteError(message, "Keep one, or give a list.", converted.line)
+                raise LineError(message, "Keep one, or give a list.", converted.line)
         return merged | own
 
 
@@ -130,15 +129,15 @@ def _merged(node: Node) -> dict[str, Node]:
     merged: dict[str, Node] = {}
     for part in node.value if isinstance(node.value, list) else [node]:
         if not isinstance(part.value, dict):
-            raise SuiteError("only a mapping can be merged with <<", "Point it at one.", node.line)
+            raise LineError("only a mapping can be merged with <<", "Point it at one.", node.line)
         merged = part.value | merged
     return merged
 
 
-def _too_much(line: int | None) -> SuiteError:
-    return SuiteError(
+def _too_much(line: int | None) -> LineError:
+    return LineError(
         f"with its aliases expanded it is past the limit of {MAX_VALUES:,} values or "
         f"{MAX_DEPTH} levels",
-        "Split the suite.",
+        "Split the file.",
         line,
     )

@@ -1,0 +1,1 @@
+"""Kernels and models in a row, on one queue."""

@@ -1,0 +1,51 @@
+"""Converting a tensor between stages on the host, and what the GPU's way shares with that."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from dlatool.process.resources import Resources
+from dlatool.runtime.pipeline.wiring import Conversion
+from dlatool.runtime.queues import Queue
+from dlatool.tensors.conversion import InputConverter, dequantised
+from dlatool.tensors.packing import pack, unpack
+
+
+class Converter(ABC):
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion, target = conversion, conversion.target
+        self._packer = InputConverter(target.tensor, target.scale or 1, f"'{target.name}'")
+
+    @abstractmethod
+    def bind(self, source: Any, target: Any, runs: int, resources: Resources) -> None: ...
+
+    @abstractmethod
+    def enqueue(self, runs: int) -> None: ...
+
+    def report(self, runs: int) -> None:
+        """After a wait, tell of the values that did not fit."""
+        self._packer.warn_if_worse()
+
+
+class HostConverter(Converter):
+    """For a queue with nothing pending. Even NvSci's buffers are copied, as they are not cached."""
+
+    def __init__(self, conversion: Conversion, queue: Queue) -> None:
+        super().__init__(conversion)
+        self._queue = queue
+
+    def bind(self, source: Any, target: Any, runs: int, resources: Resources) -> None:
+        self._source, self._target = source, target
+        self._given = np.empty((runs, self.conversion.source.tensor.size_bytes), np.uint8)
+        self._made = np.zeros((runs, self.conversion.target.tensor.size_bytes), np.uint8)
+
+    def enqueue(self, runs: int) -> None:
+        source, target = self.conversion.source, self.conversion.target
+        given, made = self._given[:runs], self._made[:runs]
+        self._queue.download(given, self._source)
+        self._queue.wait()
+        values = dequantised(unpack(source.tensor, given), source.scale).astype(np.float32)
+        values = values.reshape(-1, *self.conversion.shape[1:])
+        pack(target.tensor, self._packer.convert(values) if target.is_packed else values, made)
+        self._queue.uploader(self._target, made)()

@@ -1,0 +1,88 @@
+"""Whether a tensor in one form can serve where another is wanted."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dlatool import messages
+from dlatool.errors import UnavailableError, UsageError
+from dlatool.runtime.pipeline.wiring import Buffer, Conversion
+from dlatool.tensors.layouts import MAX_TENSOR_BYTES
+from dlatool.tensors.ports import Tensor, plain_tensor, without_unit_axes
+from dlatool.units import format_bytes, format_shape
+
+# As kernels see a model's tensors.
+REAL = "float32"
+
+
+def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -> Buffer:
+    """If its first axis is not the batch, it gets one in front, along which runs are stacked."""
+    tensor = plain_tensor(name, shape if shape[0] in (1, batch) else (1, *shape), dtype)
+    if tensor.size_bytes > MAX_TENSOR_BYTES:
+        raise UsageError(
+            f"'{name}' takes {format_bytes(tensor.size_bytes)}; "
+            f"the limit is {format_bytes(MAX_TENSOR_BYTES)}",
+            "Check its shape.",
+        )
+    return Buffer(tensor)
+
+
+def plain_twin(buffer: Buffer) -> Buffer:
+    """A new buffer for it, in the form that a kernel sees."""
+    tensor = buffer.tensor
+    return Buffer(plain_tensor(tensor.name, tensor.shape, REAL) if buffer.is_packed else tensor)
+
+
+def joined_shape(given: Tensor, wanted: Tensor, taker: str) -> tuple[int, ...]:
+    """Axes of length one do not count, and nor does an image input's padding."""
+    for channels in wanted.channel_counts or (None,):
+        shape = (wanted.shape[0], channels, *wanted.shape[2:]) if channels else wanted.shape
+        if without_unit_axes(shape) == without_unit_axes(given.shape):
+            return shape
+    raise UsageError(
+        f"'{given.name}' is {format_shape(given.shape)}, "
+        f"but {taker} takes {format_shape(wanted.shape)}",
+        "Correct its shape, or put a kernel between. A model's tensors are NCHW.",
+    )
+
+
+def check_type(given: Tensor, wanted: str | None, taker: str) -> None:
+    if given.dtype != wanted:
+        raise UsageError(
+            f"'{given.name}' is {given.dtype}, but {taker} takes it as {wanted}",
+            f"Kernels and models meet in {REAL}, or with `packed: true` in the model's own type.",
+        )
+
+
+def can_share(given: Buffer, wanted: Buffer) -> bool:
+    """A DLA may leave anything in an output's padding, and an input's must be zero."""
+    tensor = given.tensor
+    if replace(tensor, strides=()) != replace(wanted.tensor, strides=()) or not tensor.placement:
+        return False
+    used = math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
+    return given.scale == wanted.scale and used == tensor.size_bytes
+
+
+def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion:
+    shape = joined_shape(source.tensor, target.tensor, taker)
+    if shape != target.tensor.shape:
+        messages.note(f"padding '{source.name}' with zeros to the 4 channels that {taker} takes")
+    if target.is_packed and not source.is_packed:
+        check_type(source.tensor, REAL, taker)
+    packed = [each for each in (source, target) if each.is_packed]
+    if any(each.tensor.placement is None for each in packed):
+        raise UnavailableError(
+            f"dlatool does not know the layout of '{source.name}'",
+            "Give a kernel its bytes with `packed: true`, or rebuild it with another I/O format.",
+        )
+    unscaled = [each for each in packed if each.tensor.is_integer and each.scale is None]
+    # From one model to the next, integers with no scale on either side stay as they are.
+    if unscaled and not (len(unscaled) == 2 and source.tensor.dtype == target.tensor.dtype):
+        whose = "takes" if unscaled[0] is target else "makes"
+        raise UsageError(
+            f"'{source.name}' is {unscaled[0].tensor.dtype} in the model that {whose} it, "
+            "and has no scale there",
+            "A loadable does not store its scales. Give that stage `calib:` or `scale:`.",
+        )
+    return Conversion(source, target, shape)

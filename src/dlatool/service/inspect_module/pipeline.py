@@ -1,0 +1,91 @@
+"""`dlatool inspect-module` for a pipeline."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+from dlatool.runtime.pipeline.description import KernelEntry, ModelEntry
+from dlatool.runtime.pipeline.macros import macros_for
+from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
+from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.service.inspect_module.loadable import TensorFacts, tensor_facts
+from dlatool.service.planning.pipeline_file import parse_pipeline
+from dlatool.service.planning.pipelines import assembled, read_models
+
+
+@dataclass(frozen=True, slots=True)
+class StageSummary:
+    name: str
+    kind: str  # "kernel" or "model"
+    backend: str  # on a board
+    path: str
+    sha256: str
+    line: int
+    core: int | None
+    reads: list[str]
+    writes: list[str]
+    converts: list[str]  # the tensors that are packed or unpacked for it
+    macros: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class PipelineReport:
+    path: str
+    kind: Literal["pipeline"]
+    size_bytes: int
+    sha256: str
+    backends: list[str]
+    inputs: list[TensorFacts]
+    outputs: list[TensorFacts]
+    tensors: list[TensorFacts]  # every one, in the form in which it is given or written
+    stages: list[StageSummary]
+
+
+def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
+    description = parse_pipeline(path, data)
+    models = read_models(description)
+    is_open = all(model.is_open_format for model in models.values())
+    # Unlike the gpu emulator, the cpu emulator takes its inputs just as a DLA does.
+    blueprint = assembled(description, models, Target("cpu" if is_open else "dla"))
+    blueprint.ports()
+    blueprint.verify()
+    wiring = blueprint.assembly.wiring
+    emulators = ["gpu"] if description.kernels else ["cpu", "gpu"]
+    return PipelineReport(
+        path=path,
+        kind="pipeline",
+        size_bytes=len(data),
+        sha256=hashlib.sha256(data).hexdigest(),
+        backends=emulators if is_open else ["dla"],
+        inputs=_facts(wiring.inputs),
+        outputs=_facts(wiring.outputs),
+        tensors=_facts(_originals(wiring)),
+        stages=[_summary(step, blueprint.members[step.entry]) for step in wiring.steps],
+    )
+
+
+def _originals(wiring: Wiring) -> list[Buffer]:
+    written = (buffer for step in wiring.steps for buffer in step.writes)
+    return list({each.name: each for each in (*wiring.inputs, *written)}.values())
+
+
+def _facts(buffers: list[Buffer]) -> list[TensorFacts]:
+    return [tensor_facts(each.tensor, each.scale) for each in buffers]
+
+
+def _summary(step: Step, blueprint: Blueprint) -> StageSummary:
+    entry = step.entry
+    is_kernel = isinstance(entry, KernelEntry)
+    return StageSummary(
+        name=entry.name,
+        kind="kernel" if is_kernel else "model",
+        backend="gpu" if is_kernel else "dla",
+        path=entry.path,
+        sha256=hashlib.sha256(blueprint.data).hexdigest(),
+        line=entry.line,
+        core=entry.core if isinstance(entry, ModelEntry) else None,
+        reads=[each.name for each in step.reads],
+        writes=[each.name for each in step.writes],
+        converts=[each.target.name for each in step.conversions],
+        macros=macros_for([*step.reads, *step.writes]) if is_kernel else {},
+    )

@@ -1,0 +1,98 @@
+"""What suites and pipelines share: their limits, their version, and keys that are options."""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from dlatool.errors import UsageError
+from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
+from dlatool.service.options.option import Option, Written, closest
+from dlatool.service.options.yaml_tree import (
+    Keys,
+    LineError,
+    Node,
+    mapping_of,
+    parse_yaml,
+    switch_of,
+    text_of,
+)
+
+VERSION = "1"
+MAX_FILE_BYTES = 1 << 20
+
+
+@contextlib.contextmanager
+def lines_of(path: str) -> Iterator[None]:
+    try:
+        yield
+    except LineError as error:
+        place = f"{path}:{error.line}" if error.line else path
+        raise UsageError(f"{place}: {error.message}", error.hint) from error
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise LineError("it is larger than the limit of 1 MiB", "Split the file.")
+
+
+def top_level(data: bytes, noun: str, known: Collection[str], listing: str) -> Keys:
+    """`listing` is the key that has the work."""
+    root = mapping_of(parse_yaml(decode_text(data)), f"a {noun}")
+    # Keys that start with x- are free, as a place for anchors.
+    top = {key: node for key, node in root.items() if not key.startswith("x-")}
+    # First, since a later version may well have keys that this one lacks.
+    if "version" in top and top["version"].value not in (VERSION, f"{VERSION}.0"):
+        raise LineError(
+            f"this dlatool reads {noun}s of version {VERSION}",
+            "Upgrade dlatool.",
+            top["version"].line,
+        )
+    check_keys(top, known)
+    if listing not in top or not top[listing].value:
+        raise LineError(
+            f"it has no {listing}", f"List them under `{listing}:`. An empty {noun} must not pass."
+        )
+    if "version" not in top:
+        raise LineError("it has no version", f"Start it with `version: {VERSION}`.")
+    return top
+
+
+def check_keys(given: Keys, known: Collection[str], under_bench: Collection[str] = ()) -> None:
+    for key, node in given.items():
+        if key not in known:
+            raise LineError(
+                f"unknown key '{key}'",
+                "It belongs under `bench:`." if key in under_bench else closest(key, known, "keys"),
+                node.line,
+            )
+
+
+def parsed(option: Option, node: Node, completed: Callable[[str], str] = str) -> Any:
+    """`completed` makes a path of what is written."""
+    written = _written(option, node)
+    if option.value is None:
+        return switch_of(node)
+    try:
+        return option.parse(list(map(completed, option.texts_of(written))))
+    except UsageError as error:
+        hint = error.hint or "`dlatool run --help` and `dlatool bench --help` show the values."
+        raise LineError(error.message, hint, node.line) from error
+
+
+def value_of(node: Node) -> str:
+    if UNREADABLE in (text := text_of(node)):
+        raise LineError(f"'{text}' has a byte that is not UTF-8", SAVE_AS_UTF8, node.line)
+    # No shell is there to expand a home folder.
+    return os.path.expanduser(text) if text.startswith("~/") else text
+
+
+def _written(option: Option, node: Node) -> Written:
+    if not node.value:
+        # An empty value is more often forgotten than meant, and would turn a check off.
+        raise LineError(f"'{option.key}' has no value", "Give it one, or remove it.", node.line)
+    if isinstance(node.value, dict):
+        return {name: value_of(item) for name, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_written(option, item) for item in node.value]
+    return value_of(node)

@@ -1,0 +1,173 @@
+"""From a pipeline's file to its description, through the options of `run`."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from dlatool.errors import UsageError
+from dlatool.linker.options import SourceOptions
+from dlatool.runtime.pipeline.description import (
+    Declared,
+    Description,
+    Entry,
+    KernelEntry,
+    ModelEntry,
+    parse_stage_argument,
+)
+from dlatool.runtime.stages.kernel.arguments import DTYPES, Argument, parse_array_type
+from dlatool.runtime.stages.kernel.shape import LaunchShape
+from dlatool.service.options import running
+from dlatool.service.options.option import Option
+from dlatool.service.options.values import FILE, Value, count
+from dlatool.service.options.yaml_files import (
+    check_file_size,
+    check_keys,
+    lines_of,
+    parsed,
+    top_level,
+    value_of,
+)
+from dlatool.service.options.yaml_tree import Keys, LineError, Node, mapping_of
+
+MAX_STAGES = 256
+
+_TOP_KEYS = ("version", "inputs", "stages", "outputs")
+_NAME = Option("--name", Value("NAME", str), "")
+_ARGUMENT = Option("--args", Value("SPEC", str), "", many=True)
+_OF_RUN = [each for each in running.KERNEL if each.key not in ("kernel", "arg")]
+_KERNEL = {
+    each.key: each
+    for each in (Option("--kernel", FILE, ""), _NAME, *_OF_RUN, Option("--packed", None, ""))
+}
+_MODEL = {
+    each.key: each
+    for each in (
+        Option("--model", FILE, ""),
+        _NAME,
+        running.CALIB,
+        running.SCALE,
+        Option("--core", count(0, 1023), ""),
+        running.NVDLA_CONFIG,
+    )
+}
+
+
+def parse_pipeline(path: str, data: bytes) -> Description:
+    with lines_of(path):
+        check_file_size(len(data))
+        top = top_level(data, "pipeline", _TOP_KEYS, "stages")
+        listed, reader = top["stages"], _StageReader(os.path.dirname(path))
+        if not isinstance(listed.value, list):
+            raise LineError("`stages` must be a list", "Start each stage with a dash.", listed.line)
+        if len(listed.value) > MAX_STAGES:
+            raise LineError(
+                f"it is past the limit of {MAX_STAGES} stages", "Split the file.", listed.line
+            )
+        inputs = mapping_of(top.get("inputs"), "`inputs`")
+        declared = {_name(name, node): _declared(node) for name, node in inputs.items()}
+        stages = tuple(map(reader.read, listed.value))
+        return Description(path, data, declared, stages, _outputs(top.get("outputs")))
+
+
+class _StageReader:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def read(self, node: Node) -> Entry:
+        keys = mapping_of(node, "a stage")
+        if "kernel" in keys and "model" not in keys:
+            return self._kernel(keys, node.line)
+        if "model" in keys and "kernel" not in keys:
+            return self._model(keys, node.line)
+        check_keys(keys, [*_KERNEL, *_MODEL, "args", "arg", "bind"])
+        raise LineError(
+            "a stage has either `kernel:` or `model:`", "Start each stage with a dash.", node.line
+        )
+
+    def _kernel(self, keys: Keys, line: int) -> KernelEntry:
+        check_keys(keys, [*_KERNEL, "args", "arg"])
+        if "args" in keys and "arg" in keys:
+            raise LineError("'arg' repeats 'args'", "Keep one.", keys["arg"].line)
+        given, listed = self._given(_KERNEL, keys), keys.get("args") or keys.get("arg")
+        return KernelEntry(
+            line=line,
+            name=given.get("name") or os.path.basename(given["kernel"]),
+            path=given["kernel"],
+            kernel=given.get("name"),
+            arguments=tuple(each for item in _items(listed) for each in self._arguments(item)),
+            shape=LaunchShape(
+                given.get("grid", ()), given.get("block", ()), given.get("shared-bytes", 0)
+            ),
+            source=SourceOptions(include=given.get("include", ()), define=given.get("define", ())),
+            packed=given.get("packed", False),
+        )
+
+    def _model(self, keys: Keys, line: int) -> ModelEntry:
+        check_keys(keys, [*_MODEL, "bind"])
+        given, bind = self._given(_MODEL, keys), mapping_of(keys.get("bind"), "`bind`")
+        return ModelEntry(
+            line=line,
+            name=given.get("name") or os.path.basename(given["model"]),
+            path=given["model"],
+            bind={own: (_name(value_of(node), node), node.line) for own, node in bind.items()},
+            calib=given.get("calib"),
+            scale=given.get("scale", ()),
+            core=given.get("core"),
+            nvdla_config=given.get("nvdla-config"),
+        )
+
+    def _given(self, options: dict[str, Option], keys: Keys) -> dict[str, Any]:
+        given = {}
+        for key in (key for key in keys if key in options):
+            kind = options[key].value
+            given[key] = parsed(
+                options[key], keys[key], self._path if kind and kind.is_path else str
+            )
+        return given
+
+    def _arguments(self, node: Node) -> list[tuple[Argument, int]]:
+        specs = parsed(_ARGUMENT, node)
+        try:
+            arguments = list(map(parse_stage_argument, specs))
+        except UsageError as error:
+            raise LineError(error.message, error.hint, node.line) from error
+        return [
+            (replace(each, path=each.path and self._path(each.path)), node.line)
+            for each in arguments
+        ]
+
+    def _path(self, written: str) -> str:
+        return os.path.join(self._folder, os.path.expanduser(written))
+
+
+def _items(node: Node | None) -> list[Node]:
+    if node is None:
+        return []
+    return node.value if isinstance(node.value, list) else [node]
+
+
+def _name(name: str, node: Node) -> str:
+    if not name:
+        raise LineError("a tensor has no name", "Give it one.", node.line)
+    return name
+
+
+def _declared(node: Node) -> Declared:
+    if typed := parse_array_type(value_of(node)):
+        return Declared(node.line, *typed)
+    raise LineError(
+        f"'{node.value}' is not a type and a shape",
+        f"Write it as uint8:1080x1920x3. The types are {', '.join(DTYPES)}.",
+        node.line,
+    )
+
+
+def _outputs(node: Node | None) -> dict[str, int]:
+    if node and not node.value:
+        raise LineError("`outputs` lists nothing", "Name a tensor, or remove it.", node.line)
+    outputs = {}
+    for item in _items(node):
+        if (name := value_of(item)) in outputs:
+            raise LineError(f"`outputs` has '{name}' twice", "Keep one.", item.line)
+        outputs[name] = item.line
+    return outputs

@@ -1,0 +1,64 @@
+"""Where a request's loadables are to run, with each option that has no place there named."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from dlatool import messages
+from dlatool.native.cudla import STANDALONE
+from dlatool.runtime.model import Model
+from dlatool.runtime.select import resolve_backend
+from dlatool.runtime.stages.stage import Target
+from dlatool.service.options.option import record
+from dlatool.service.options.values import ALL_CORES
+from dlatool.service.planning.subject import Subject
+
+# By backend: options, and why they do not apply.
+_NO_TASK = "an emulator submits no task to a DLA"
+_REFUSED = {
+    "cpu": {"allocator": "the cpu backend has no choice of one", "noop": _NO_TASK},
+    "dla": {
+        "allocator": "the dla backend has no choice of one",
+        "dump_layers": "the DLA does not show its layers' outputs, as --backend cpu does",
+        "samples": "the DLA takes one batch at a time",
+    },
+    "gpu": {"noop": _NO_TASK},
+}
+_IDLE = {
+    "cpu": ("device", "dla_clock", "mode"),
+    "dla": ("nvdla_config",),
+    "gpu": ("dla_clock", "mode"),
+}
+
+
+def backend_for(
+    models: Sequence[Model], asked_for: str, for_any_board: bool, emulator: str = "cpu"
+) -> str:
+    """`emulator` is the one for a machine with no DLA."""
+    backend = resolve_backend(asked_for)
+    if asked_for != "auto" or backend == "dla":
+        return backend
+    if for_any_board and (closed := [each.path for each in models if each.is_closed_format]):
+        messages.note(f"this machine has no DLA; checking {closed[0]} for one that has")
+        return "dla"
+    messages.note(f"this machine has no DLA; using the {emulator} backend, an emulator")
+    return emulator
+
+
+def target_for(subject: Subject, backend: str) -> Target:
+    where = subject.where
+    for name, reason in _REFUSED[backend].items():
+        subject.refuse([name], reason)
+    subject.warn_of(_IDLE[backend], f"it runs on the {backend} backend")
+    if where.core == ALL_CORES and backend != "dla":
+        subject.warn_of(["core"], "an emulator has one core")
+    mode = where.mode if backend == "dla" else None
+    if mode == STANDALONE:
+        subject.warn_of(["device"], "standalone mode uses no GPU")
+    return record(
+        Target,
+        asdict(where),
+        backend=backend,
+        core=0 if where.core == ALL_CORES else where.core,
+        mode=mode,
+        every_layer="dump_layers" in subject.given,
+    )

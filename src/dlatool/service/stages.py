@@ -1,0 +1,34 @@
+"""A pipeline's stages as the reports of `run` and `bench` list them."""
+
+import hashlib
+from dataclasses import dataclass
+
+from dlatool.checks.gates import Latency
+from dlatool.reports import optional
+from dlatool.runtime.stages.stage import LaunchFacts, Part
+
+
+@dataclass(frozen=True, slots=True)
+class StageFacts:
+    name: str
+    path: str
+    sha256: str
+    backend: str
+    emulated: bool
+    core: int | None
+    kernel: LaunchFacts | None = optional()
+    latency_ms: Latency | None = optional()
+    conversion_ms: float | None = optional()  # the median, to pack or unpack its inputs
+
+
+def stage_facts(part: Part) -> StageFacts:
+    blueprint = part.blueprint
+    return StageFacts(
+        name=part.name,
+        path=blueprint.path,
+        sha256=hashlib.sha256(blueprint.data).hexdigest(),
+        backend=blueprint.target.backend,
+        emulated=blueprint.emulated,
+        core=next(iter(blueprint.dla_cores), None),
+        kernel=part.launch,
+    )
