@@ -42,15 +42,24 @@ def memory_growth_mb(samples: int) -> float:
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / 1e6
 
 
+def report(folder: Path, mode: str) -> None:
+    one, both, empty = (
+        bench(folder, "--mode", mode, *more) for more in ([], ["--core=all"], ["--noop"])
+    )
+    median = one["latency_ms"]["median"]
+    print(f"{mode}: median {median:.4f} ms, {median / TASK_MS - 1:+.2%} (target within 2%)")
+    print(f"  two cores: {both['throughput_per_s'] / one['throughput_per_s']:.3f}x (target 1.9x)")
+    print(f"  a no-op: {1000 * empty['latency_ms']['median']:.1f} us")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, entry = Path(name), build.tensor("t", (1, 3, 2, 2), "int8", "chw32")
         build.build_cudla(folder, build.build_driver(folder))
+        build.build_nvsci(folder)
         (folder / "model").write_bytes(build.double_model([entry], [entry]))
-        one, both = bench(folder), bench(folder, "--core=all")
-    median = one["latency_ms"]["median"]
-    print(f"median {median:.4f} ms, {median / TASK_MS - 1:+.2%} on the task (target within 2%)")
-    print(f"two cores: {both['throughput_per_s'] / one['throughput_per_s']:.3f}x one (target 1.9x)")
+        for mode in ("hybrid", "standalone"):
+            report(folder, mode)
     print(
         f"keeping {AN_HOUR_OF_FAST_KERNELS:,} times: "
         f"{memory_growth_mb(AN_HOUR_OF_FAST_KERNELS):.0f} MB"

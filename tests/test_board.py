@@ -7,10 +7,14 @@ import json
 import os
 import subprocess
 import sys
+import timeit
+from functools import partial
 
 import numpy as np
 import pytest
 
+from dlatool.native.cudla import MODES
+from dlatool.native.cudla.core import NO_OP
 from dlatool.runtime.model import parse_model
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import blueprint_of
@@ -18,6 +22,13 @@ from dlatool.runtime.stages.stage import Target
 from dlatool.tensors.layouts import describe_bindings
 
 LOADABLE = os.environ.get("DLATOOL_TEST_LOADABLE", "")
+SKIP_LOCK = 2
+COPY = """
+__global__ void copy(const float *x, float *y, int count) {
+  int at = blockIdx.x * blockDim.x + threadIdx.x;
+  if (at < count) y[at] = x[at];
+}
+"""
 
 pytestmark = [
     pytest.mark.hardware,
@@ -27,7 +38,8 @@ pytestmark = [
 
 def dlatool(*arguments, **options):
     command = [sys.executable, "-m", "dlatool", *map(str, arguments), "--format=json"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, timeout=600, **options)
+    settings = os.environ | {"DLATOOL_BACKEND": "dla"}
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=settings, timeout=600, **options)
     return done.returncode, json.loads(done.stdout)
 
 
@@ -78,21 +90,95 @@ def test_the_offline_reader_agrees_with_cudla(tensors, model):
     assert describe_bindings(model.require_loadable()) == tensors
 
 
-def test_every_core_gives_the_same_outputs(tensors, cores, tmp_path):
-    random = np.random.default_rng(0)
+@pytest.fixture(scope="module")
+def folder(tensors, tmp_path_factory):
+    """With inputs in x.npz, and in y.npz what core 0 makes of them in hybrid mode."""
+    folder, random = tmp_path_factory.mktemp("board"), np.random.default_rng(0)
+    shapes = {each: (40 * each.batch, *each.shape[1:]) for each in tensors.inputs}
     inputs = {
-        each.name: random.integers(0, 100, each.shape)
-        if each.is_integer
-        else random.random(each.shape)
-        for each in tensors[0]
+        each.name: random.integers(0, 100, shape) if each.is_integer else random.random(shape)
+        for each, shape in shapes.items()
     }
-    np.savez(tmp_path / "x.npz", **inputs)
-    run = ("run", LOADABLE, "--backend=dla", "-i", tmp_path / "x.npz")
-    code, report = dlatool(*run, "-o", tmp_path / "y.npz")
+    np.savez(folder / "x.npz", **inputs)
+    code, report = dlatool("run", LOADABLE, "-i", folder / "x.npz", "-o", folder / "y.npz")
     assert code == 0, report
     assert any(output["min"] != output["max"] for output in report["outputs"])
-    for core in cores:
-        assert dlatool(*run, "--core", core, "--expect", tmp_path / "y.npz", "--exact")[0] == 0
+    return folder
+
+
+def assert_same_outputs(folder, path, *options):
+    files = ("-i", folder / "x.npz", "--expect", folder / "y.npz", "--exact")
+    code, report = dlatool("run", path, *files, *options)
+    assert code == 0, report
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_core_gives_the_same_outputs(folder, cores, mode):
+    for core in (*cores, "all"):
+        assert_same_outputs(folder, LOADABLE, "--core", core, "--mode", mode)
+
+
+def test_between_kernels_on_one_stream(folder, tensors):
+    """Kernels copy each tensor, so our packing and unpacking kernels stand in for the host's."""
+    (folder / "copy.cu").write_text(COPY)
+    bind = {each.name: f"{each.name} in the DLA" for side in tensors for each in side}
+
+    def copier(source, target, tensor):
+        shape, count = "x".join(map(str, tensor.shape)), f"int32={np.prod(tensor.shape)}"
+        return {
+            "kernel": "copy.cu",
+            "args": [f"in={source}", f"out={target}:float32:{shape}", count],
+        }
+
+    scale = {each.name: 1 for side in tensors for each in side if each.is_integer}
+    stages = [
+        *(copier(each.name, bind[each.name], each) for each in tensors.inputs),
+        {"model": os.path.abspath(LOADABLE), "bind": bind} | ({"scale": scale} if scale else {}),
+        *(copier(bind[each.name], each.name, each) for each in tensors.outputs),
+    ]
+    inputs = {each.name: f"float32:{'x'.join(map(str, each.shape))}" for each in tensors.inputs}
+    (folder / "pipeline.yaml").write_text(
+        json.dumps({"version": 1, "inputs": inputs, "stages": stages})
+    )
+    code, report = dlatool("bench", folder, "--iterations=50")
+    print(report.get("stages") or report["error"], report.get("latency_ms"))
+    if code == 4:
+        pytest.skip(report["error"]["message"])
+    assert_same_outputs(folder, folder)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_no_op_is_quicker_than_the_network(cores, mode):
+    bench = ("bench", LOADABLE, "--iterations=50", "--mode", mode)
+    whole, empty = (dlatool(*bench, *more)[1]["latency_ms"]["median"] for more in ([], ["--noop"]))
+    print(f"{mode}: {whole:.3f} ms, and {empty:.3f} ms with no network")
+    assert empty < whole
+
+
+def test_whether_skipping_the_submit_lock_would_pay(cores, model):
+    """Each runner has its own handle, buffers and thread, so it would be safe."""
+    with open_runner(blueprint_of(model, Target("dla"))) as runner:
+
+        def seconds_with(flags):
+            runner.resize(1)
+            runner.stage.flags = NO_OP | flags
+            return timeit.timeit(lambda: runner.perform(runner.enqueue), number=500) / 500
+
+        times = [
+            runner.worker.submit(partial(seconds_with, each)).result()
+            for each in (0, SKIP_LOCK) * 3
+        ]
+    print(
+        f"a no-op takes {min(times[::2]) * 1e6:.1f} us, and {min(times[1::2]) * 1e6:.1f} us with no lock"
+    )
+    assert min(times[1::2]) > 0.9 * min(times[::2]), "dlatool should skip the lock"
+
+
+def test_the_diagnostics_task(cores):
+    code, report = dlatool("info", "--diagnose")
+    print(report["dla"]["diagnostics"])
+    assert code == 0
+    assert [each["core"] for each in report["dla"]["diagnostics"] if each["statuses"]] == cores
 
 
 def test_a_user_outside_the_video_group_is_told(cores):
@@ -103,8 +189,9 @@ def test_a_user_outside_the_video_group_is_told(cores):
     assert "no permission" in report["dla"]["reason"]
 
 
-def test_layer_statistics(cores):
-    code, report = dlatool("bench", LOADABLE, "--backend=dla", "--layers", "--iterations=20")
+@pytest.mark.parametrize("mode", MODES)
+def test_layer_statistics(cores, mode):
+    code, report = dlatool("bench", LOADABLE, "--layers", "--mode", mode, "--iterations=20")
     print(report.get("layers") or report["error"], report.get("dla_clock_mhz"))
     if code == 4:
         pytest.skip(report["error"]["message"])
@@ -112,9 +199,10 @@ def test_layer_statistics(cores):
     assert 0 < span <= report["latency_ms"]["max"]
 
 
-def test_a_forced_timeout(cores):
+@pytest.mark.parametrize("mode", MODES)
+def test_a_forced_timeout(cores, mode):
     """Last, in case the core does not recover."""
-    bench = ("bench", LOADABLE, "--backend=dla", "--iterations=3")
+    bench = ("bench", LOADABLE, "--iterations=3", "--mode", mode)
     if dlatool(*bench)[1]["latency_ms"]["min"] < 5:
         pytest.skip("the loadable is too quick to time out; use one that takes over 5 ms")
     code, report = dlatool(*bench, "--timeout=1ms")

@@ -78,22 +78,25 @@ def test_a_jetson_gets_none_of_nvidias_library_wheels(wheel, kernel, gets_wheels
     assert any(name.startswith("nvidia-") for name in needed) == gets_wheels
 
 
-def test_the_board_tests_pass_on_the_doubles(board, tmp_path):
+@pytest.mark.parametrize(
+    ("libraries", "chosen", "summary"),
+    [
+        # The skipped need a board's own files. The driver's double runs no kernel.
+        (("driver", "cudla", "nvsci"), "not kernels and not lock", "9 passed, 4 skipped"),
+        pytest.param(("cudla", "nvsci"), "kernels", "1 passed", marks=pytest.mark.gpu),
+    ],
+)
+def test_the_board_tests_pass_on_the_doubles(board, tmp_path, libraries, chosen, summary):
     entries = (
         [tensor("in", (2, 3, 4, 4), "int8", "dla_hwc4")],
         [tensor("out", (2, 3, 4, 4), "float16", "chw16")],
     )
     Path("model").write_bytes(double_model(*entries, statistics=1))
-    settings = environment(**board.settings(task_us=6000), DLATOOL_TEST_LOADABLE=tmp_path / "model")
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--noconftest",
-        "-m",
-        "hardware",
-        ROOT / "tests" / "test_board.py",
-    ]
+    settings = environment(
+        **board.settings(libraries, task_us=5500), DLATOOL_TEST_LOADABLE=tmp_path / "model"
+    )
+    command = [sys.executable, "-m", "pytest", "--noconftest", "-m", "hardware", "-k", chosen]
+    command += ["-p", "no:cacheprovider", ROOT / "tests" / "test_board.py"]
     printed = subprocess.run(command, env=settings, capture_output=True, text=True).stdout
-    # The others need a board's own files.
-    assert "4 passed, 3 skipped" in printed, printed
+    assert summary in printed, printed
+    assert "failed" not in printed.splitlines()[-1]

@@ -32,15 +32,20 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.files.text import decode_text
     from dlatool.formats import calibration, layer_statistics
     from dlatool.formats.cubin import cubin_variables
+    from dlatool.formats.loadable import parse_loadable
     from dlatool.formats.ptx import ptx_variables
     from dlatool.linker.headers import names_in
     from dlatool.linker.host_object import module_ids
     from dlatool.linker.inputs import as_input
     from dlatool.linker.units import units_of, unpacked
+    from dlatool.runtime.pipeline.joining import join
+    from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.options import asking, linking, nvcc, running
+    from dlatool.service.planning.pipeline_file import parse_pipeline
     from dlatool.service.test.reading import read_suite
+    from dlatool.tensors.layouts import describe_bindings
 
     # dlatool imports these on first use, which would be too late to instrument them.
     for reader in ("archive", "fatbin", "ltoir"):
@@ -63,6 +68,9 @@ OPTIONS = [
     )
     if option.value
 ]
+
+
+DIGITS_PORTS = describe_bindings(parse_loadable((DIGITS / "digits.loadable").read_bytes()))
 
 
 def saved(data: bytes) -> str:
@@ -93,6 +101,13 @@ def containers() -> list[bytes]:
 def labels(data: bytes) -> None:
     names = Classes([["cat"], ["hot dog", "n01"], ["7"]]) if len(data) % 2 else None
     read_labels(saved(data), (2, 2), 10, Listing(".", "images", ["./a.png", "./1.png"]), names)
+
+
+def pipeline(data: bytes) -> None:
+    """Every model is the digits network, and no path leaves the working folder."""
+    description = parse_pipeline("input", data.translate(None, b"/~"))
+    for step in join(description, dict.fromkeys(description.models, DIGITS_PORTS), True).steps:
+        macros_for(step.reads)
 
 
 def tensor_json(data: bytes) -> None:
@@ -181,6 +196,15 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
             b"version: 1\ndefaults: {atol: [1, a=2], bench: {max-latency: p99=1s}}\n"
             b"cases: [{name: a,"
             b" model: $case, expect: $board/y, atol: {a: 1}, require: {dla: 1}, bench: yes}]",
+        ],
+    ),
+    "pipeline": (
+        pipeline,
+        lambda: [
+            (ROOT / "tests/stored/pipeline-v1.yaml").read_bytes(),
+            b"version: 1\ninputs: {a: uint8:4}\noutputs: [b]\nstages:\n"
+            b"- {kernel: k, args: [inout=a, out=image:float32:8x8], packed: no}\n"
+            b"- {model: m, scale: [1, digit=2]}\n- {kernel: k, args: [in=digit, out=b:bool:1]}",
         ],
     ),
     "baseline": (

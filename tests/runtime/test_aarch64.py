@@ -29,7 +29,7 @@ def run(tmp_path):
     np.save("x.npy", np.arange(-105, 105).reshape(2, 3, 5, 7))
     build.build_driver(tmp_path, COMPILER)
 
-    def run():
+    def run(*options):
         settings = {
             "PYTHONPATH": f"{ROOT}/src:{PREPARED}/site",
             "PYTHONHOME": f"{PREPARED}/root/usr",
@@ -38,17 +38,19 @@ def run(tmp_path):
         libraries = f"LD_LIBRARY_PATH={tmp_path}:{PREPARED}/cudla/nvidia/cu13/lib"
         qemu = ["qemu-aarch64", "-L", f"{PREPARED}/root", "-E", libraries]
         command = [*qemu, f"{PREPARED}/root/usr/bin/python3.11", "-m", "dlatool", "run", "model"]
-        command += ["-i", "x.npy", "-o", "y.npy", "-v"]
+        command += ["-i", "x.npy", "-o", "y.npy", "-v", *options]
         done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
 
 
-def test_the_whole_sequence(run, tmp_path):
+@pytest.mark.parametrize("mode", ["hybrid", "standalone"])
+def test_the_whole_sequence(run, tmp_path, mode):
+    build.build_nvsci(tmp_path, compiler=COMPILER)
     driver = tmp_path / "libcuda.so.1"
     build.build_cudla(tmp_path, driver, "-DAS_DRIVER", name="libnvcudla.so", compiler=COMPILER)
-    assert "nvidia/cu13/lib/libcudla.so.1" in run().succeeded().stderr
+    assert "nvidia/cu13/lib/libcudla.so.1" in run("--mode", mode).succeeded().stderr
     np.testing.assert_array_equal(np.load("y.npy"), np.load("x.npy"))
     kinds = {line.split()[0] for line in Path("ledger").read_text().splitlines()}
     assert kinds == {"call", "core"}

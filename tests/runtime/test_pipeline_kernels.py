@@ -155,8 +155,9 @@ def test_kernel_dla_kernel_over_the_real_driver(board, layout, dtype):
 def test_packed_kernels_find_each_element_by_the_macros(board, layout):
     write_copier("m", ("a", "int8", layout), ("0/b", "int8", layout), (2, 35, 3, 5))
     Path("raw.cu").write_text("""
-    #define AT(T) blockIdx.z * T##_SAMPLE_STRIDE + blockIdx.y / T##_LANES * T##_SURFACE_STRIDE + \\
-      blockIdx.x * T##_LINE_STRIDE + threadIdx.x * T##_PIXEL_STRIDE + blockIdx.y % T##_LANES * T##_ELEMENT_BYTES
+    #define AT(T) blockIdx.z * T##_SAMPLE_STRIDE + blockIdx.y / T##_LANES * T##_SURFACE_STRIDE \\
+      + blockIdx.x * T##_LINE_STRIDE + threadIdx.x * T##_PIXEL_STRIDE \\
+      + blockIdx.y % T##_LANES * T##_ELEMENT_BYTES
     #define DENSE(T) ((blockIdx.z * T##_C + blockIdx.y) * T##_H + blockIdx.x) * T##_W + threadIdx.x
     #ifdef A_C
     __global__ void put(const float *x, signed char *a) { a[AT(A)] = x[DENSE(A)] / A_SCALE; }

@@ -84,7 +84,7 @@ class DlaStage(Stage):
     def __init__(self, model: Model, target: Target, queue: DlaQueue, resources: Resources) -> None:
         timeout = target.timeout or DEFAULT_TIMEOUT_SECONDS
         self._queue: Queue = queue
-        self._flags = NO_OP if target.noop else 0
+        self.flags = NO_OP if target.noop else 0
         self._patience = self._patience_alone = timeout + _GRACE_SECONDS
         # A wait for a fence ends by itself, a slice or two late, and can say more than we could.
         margin = _GRACE_SECONDS if target.mode == STANDALONE else 0
@@ -121,7 +121,7 @@ class DlaStage(Stage):
             self._queue.zero(buffer, size)
 
     def enqueue(self, runs: int) -> None:
-        self._core.submit(self._task, self._flags)
+        self._core.submit(self._task, self.flags)
         self._core.await_task(self._patience)
 
     def check(self) -> None:
