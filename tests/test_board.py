@@ -169,7 +169,7 @@ def test_whether_skipping_the_submit_lock_would_pay(cores, model):
             for each in (0, SKIP_LOCK) * 3
         ]
     print(
-        f"a no-op takes {min(times[::2]) * 1e6:.1f} us, and {min(times[1::2]) * 1e6:.1f} us with no lock"
+        f"a no-op: {min(times[::2]) * 1e6:.1f} us, and {min(times[1::2]) * 1e6:.1f} us with no lock"
     )
     assert min(times[1::2]) > 0.9 * min(times[::2]), "dlatool should skip the lock"
 

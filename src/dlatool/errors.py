@@ -51,6 +51,10 @@ class FileError(DlatoolError):
     kind = "file"
 
 
+class ValuesError(FileError):
+    """A sample's values cannot be used. The device is none the worse."""
+
+
 class UnavailableError(DlatoolError):
     """This machine lacks a library, a device or an operation."""
 

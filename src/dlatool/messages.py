@@ -88,7 +88,8 @@ def tell(text: str) -> None:
     elif sys.stderr is not None:
         show_status("")
         with contextlib.suppress(OSError):
-            print(printable_lines(text), file=sys.stderr, flush=True)
+            # In one piece, so that two threads' lines do not run together.
+            print(f"{printable_lines(text)}\n", end="", file=sys.stderr, flush=True)
 
 
 @functools.cache

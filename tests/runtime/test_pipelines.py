@@ -212,3 +212,44 @@ def test_the_forms_that_a_declared_input_takes(board):
         np.testing.assert_array_equal(np.load(f"{at}.npy"), expected.astype("float32"), strict=True)
     assert fraction.startswith("3 half.npy holds")
     assert turned == "3 turned.npy has the shape 3x6x8, but a sample of 'frame' is 6x8x3"
+
+
+@pytest.mark.parametrize(
+    ("declared", "other_scale", "factor"),
+    [("", 0.5, 0.5), ("int8", 0.5, 0.5), ("float32", 0.5, 1), ("float32", 1, 1), ("", 1, None)],
+)
+def test_what_integers_mean_to_an_input_of_two_models(dlatool, declared, other_scale, factor):
+    write_identity((3, 4, 5), path="a")
+    write_pipeline(f"""
+    inputs: {{{declared and f"x: {declared}:3x4x5"}}}
+    stages:
+      - {{model: a, scale: [x=0.5, x_out=0.5]}}
+      - {{model: a, scale: [x={other_scale}, x_out={other_scale}], bind: {{x_out: z}}}}
+    """)
+    np.save("x.npy", x := np.arange(-30, 30, dtype="int8").reshape(1, 3, 4, 5))
+    outcome = dlatool(*RUN[:4], "-o", "y.npz")
+    if factor is None:
+        outcome.failed(3, "may or may not be quantised")
+    else:
+        assert [each.tolist() for each in np.load("y.npz").values()] == [(x * factor).tolist()] * 2
+
+
+def test_what_is_doubtful_between_two_models(dlatool):
+    write_identity((1, 4, 5), path="three", batch=3)
+    write_identity((3, 4, 5), path="one")
+    write_pipeline("stages: [{model: one}, {model: one, bind: {x: x_out, x_out: z}}]")
+    assert "its integers as they are" in dlatool("inspect-module", ".").succeeded().stderr
+    write_pipeline("stages: [{model: three}, {model: one, bind: {x: x_out, x_out: z}}]")
+    dlatool("inspect-module", ".").failed(2, "has a batch of 3")
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_sample_with_nan_leaves_the_pipeline_usable(backend):
+    write_identity((3, 4, 5), "float16", path="a")
+    write_identity((3, 4, 5), path="b")
+    write_pipeline("stages: [{model: a}, {model: b, scale: 1, bind: {x: x_out, x_out: z}}]")
+    x = np.ones((1, 3, 4, 5), "float32")
+    with package.load(".", backend=backend) as model:
+        with pytest.raises(package.Error, match="'x_out' holds NaN"):
+            model.run(x * np.nan)
+        np.testing.assert_array_equal(model.run(x)["z"], x)

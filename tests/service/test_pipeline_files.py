@@ -40,7 +40,7 @@ REFUSALS = [
     ([kernel("inout=a")], 4, "takes 5 arguments, and 4 were given"),
     ([kernel("in=a, out=float32:4")], 4, "cannot read out=float32:4"),
     ([kernel("in=a, out=b:float32:65536x65536")], 4, "the limit is 1.0 GiB"),
-    ([kernel("in=a, out=b:float32:4", ", block: 2048")], 4, "`block:` 2048 is too large"),
+    ([kernel("in=a, out=b:float32:4", ", block: 2048")], 4, "`block` 2048 is too large"),
     (["{kernel: k.cu, name: bytes, args: [in=a, out=b:float32:1]}"], 4, "is signed char"),
     (["{kernel: k.cu, args: [in=a, out=b:float32:1]}"], 4, "Choose one with `name:`"),
     ([MODEL], 2, "no stage reads the input 'a'"),

@@ -40,6 +40,12 @@ class Wanted(NamedTuple):
 
     def as_picture(self, label: str) -> tuple["Wanted", bool]:
         """As NCHW, and whether its channels really come last."""
+        if self.is_plain and len(self.shape) == 4 and {self.shape[1], self.shape[3]} <= {3, 4}:
+            raise ShapeError(
+                f"{label}: '{self.name}' is {format_shape(self.shape)}, so its channels could be "
+                "first or last",
+                "Give it a .npy array.",
+            )
         if self.is_nchw:
             return self, False
         sample = without_unit_axes(self.shape[1:])

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from dlatool.errors import DeviceError, DlatoolError, UsageError
+from dlatool.errors import DeviceError, DlatoolError, UsageError, ValuesError
 from dlatool.process import interrupts, ownership
 from dlatool.process.resources import Resources
 
@@ -125,6 +125,8 @@ class Worker:
         self._arm(limit)
         try:
             return work()
+        except ValuesError:
+            raise
         except DlatoolError as failure:
             self._refusal = self._refusal or failure
             raise

@@ -84,10 +84,13 @@ class Feed:
             samples = unpack(self.tensor, samples)[: self.count]
         with np.errstate(over="ignore"):
             values = samples.astype(np.float32, copy=False)
-        return values if samples.dtype.kind == "f" else dequantised(values, self.scale)
+        is_real = samples.dtype.kind == "f" or (self.dataset and self.tensor.integers_are)
+        return values if is_real else dequantised(values, self.scale)
 
     def report(self) -> None:
-        if self._converter:
+        # Pictures become floats on their way, which is not worth a note.
+        is_pixels = self.dataset and self.dataset.is_pictures and self.tensor.is_integer
+        if self._converter and not (is_pixels and self.tensor.layout == PLAIN):
             self._converter.report()
 
 

@@ -47,7 +47,12 @@ class Workload:
                 raise FileError(
                     f"{feeds[0].source.label} has {messages.counted(self.available, 'sample')}, "
                     f"but {feed.source.label} has {feed.count:,}",
-                    "Give every input the same number of batches.",
+                    "Give every input the same number of batches"
+                    + (
+                        "."
+                        if feed.tensor.batch == self.batch
+                        else f": of {self.batch} and of {feed.tensor.batch}."
+                    ),
                 )
         for feed in feeds:
             feed.count = -(-self.samples * feed.tensor.batch // self.batch)

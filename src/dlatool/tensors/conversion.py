@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from dlatool import messages
-from dlatool.errors import FileError
+from dlatool.errors import FileError, ValuesError
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import PLAIN, Tensor
 from dlatool.units import format_share
@@ -21,7 +21,7 @@ class InputConverter:
         if self._dtype.kind != "b":
             limits = np.iinfo(tensor.dtype) if tensor.is_integer else np.finfo(tensor.dtype)
             self._least, self._most = limits.min, limits.max
-        self._worst_share = 0.0
+        self._worst_share, self._integers_are = 0.0, tensor.integers_are
         self._given: np.dtype[np.generic] | None = None
         self._seen = self._clipped = self._not_numbers = 0
         self._counting = threading.Lock()  # samples are converted on several threads
@@ -34,7 +34,13 @@ class InputConverter:
         self._given = given = samples.dtype
         with self._counting:
             self._seen += samples.size
-        if self._is_integer and given.kind != "f":
+        if given.kind != "f" and self._integers_are == "ambiguous":
+            raise FileError(
+                f"{self._label} holds integers, which may or may not be quantised already: "
+                f"several stages read '{self._name}', in different forms",
+                "Save it as floats, or declare its type under `inputs:`.",
+            )
+        if self._is_integer and given.kind != "f" and not self._integers_are:
             return samples if given == self._dtype else self._as_quantised(samples)
         # A value too large for the arithmetic becomes infinite, and is then clipped.
         with np.errstate(all="ignore"):
@@ -68,7 +74,7 @@ class InputConverter:
         self._seen = self._clipped = self._not_numbers = 0
 
     def _no_nan(self) -> FileError:
-        return FileError(
+        return ValuesError(
             f"{self._label} holds NaN, which {self._dtype} cannot represent",
             "Check the step that made it, and that it writes every element.",
         )
@@ -90,7 +96,7 @@ class InputConverter:
         differs = self._given.name != self._dtype.name
         if not self._is_integer:
             return f"converted from {self._given.name} to {self._dtype}" if differs else None
-        if self._given.kind == "f":
+        if self._given.kind == "f" or self._integers_are:
             return f"quantised to {self._dtype} with a scale of {self._scale:.6g}"
         if differs or self._scale is not None:
             return f"its integers are taken as already quantised {self._dtype}"
@@ -112,7 +118,8 @@ class InputConverter:
         if self._scale is None:
             raise FileError(
                 f"{self._label} gives floats, but '{self._name}' is {self._dtype} and has no scale",
-                "A loadable does not store its scales. Give --scale VALUE, or --calib FILE.",
+                "A loadable does not store its scales. Give --scale VALUE, or --calib FILE; in a "
+                "pipeline, give its stage `scale:` or `calib:`.",
             )
         steps = samples.astype(np.float64)
         steps /= self._scale
@@ -153,7 +160,7 @@ class _PlainConverter(InputConverter):
             raise FileError(
                 f"{self._label} holds {misfits[0]:g}, which does not fit the {self._dtype} "
                 f"input '{self._name}'",
-                f"Save it as {self._dtype}. It is never scaled or rounded.",
+                f"It is never rounded. Give {self._dtype}, with no --mean, --std or --preset.",
             )
         return converted
 

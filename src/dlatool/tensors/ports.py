@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Tensor:
     layout: str | None = DENSE  # None if dlatool cannot decode it; raw bytes still pass through
     placement: Placement | None = None  # None if there is nothing to pack
     padded: "Tensor | None" = None  # the DLA's own, where an emulator takes a tighter buffer
+    # What an array of integers means as this input, where that is not what its own type implies.
+    integers_are: Literal["numbers", "ambiguous"] | None = None
 
     @property
     def batch(self) -> int:

@@ -21,6 +21,13 @@ ARGUMENT_FORMS = (
     "Write in=NAME, inout=NAME, out=NAME, out=NAME:float32:100x6, in=FILE.npy, or a scalar such as "
     "int32=1024."
 )
+_REWORDINGS = (
+    (r"Give one --arg for each.*", f"Give one for each, in order. {ARGUMENT_FORMS}"),
+    (r"(?<!\S)--arg ", ""),
+    (r"(?<!\S)--kernel\b:?", "`name:`"),
+    (r"(?<!\S)--(grid|block|shared-bytes|calib|scale|core|nvdla-config)\b", r"`\1`"),
+    (", and link again", ""),
+)
 
 
 class Declared(NamedTuple):
@@ -85,11 +92,10 @@ class Description:
 
 
 def _with_keys(text: str) -> str:
-    text = re.sub(
-        r"Give one --arg for each.*", f"Give one for each, in order. {ARGUMENT_FORMS}", text
-    )
-    text = re.sub(r"(?<!\S)--kernel\b:?", "`name:`", text).replace("--arg ", "")
-    return re.sub(r"(?<!\S)--(grid|block|shared-bytes|calib|scale|nvdla-config)\b", r"`\1:`", text)
+    """The checks of kernels and models are shared with `run`, and speak of its flags."""
+    for flagged, keyed in _REWORDINGS:
+        text = re.sub(flagged, keyed, text)
+    return text
 
 
 def parse_stage_argument(spec: str) -> Argument:

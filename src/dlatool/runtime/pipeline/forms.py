@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -51,21 +52,35 @@ def check_type(given: Tensor, wanted: str | None, taker: str) -> None:
     if given.dtype != wanted:
         raise UsageError(
             f"'{given.name}' is {given.dtype}, but {taker} takes it as {wanted}",
-            f"Kernels and models meet in {REAL}, or with `packed: true` in the model's own type.",
+            f"Stages meet in {REAL}. Only a kernel with `packed: true` has a model's own type.",
         )
 
 
-def can_share(given: Buffer, wanted: Buffer) -> bool:
+def with_integers(buffer: Buffer, meaning: Literal["numbers", "ambiguous"]) -> Buffer:
+    return replace(buffer, tensor=replace(buffer.tensor, integers_are=meaning))
+
+
+def can_share(given: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
     """A DLA may leave anything in an output's padding, and an input's must be zero."""
-    tensor = given.tensor
-    if replace(tensor, strides=()) != replace(wanted.tensor, strides=()) or not tensor.placement:
+    ours, theirs = (replace(each.tensor, strides=(), integers_are=None) for each in (given, wanted))
+    if ours != theirs or given.scale != wanted.scale:
         return False
-    used = math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
-    return given.scale == wanted.scale and used == tensor.size_bytes
+    has_padding = ours.size_bytes > math.prod(ours.shape) * np.dtype(ours.dtype).itemsize
+    return has_zero_padding or (ours.placement is not None and not has_padding)
+
+
+def is_unscaled(buffer: Buffer) -> bool:
+    return buffer.is_packed and buffer.tensor.is_integer and buffer.scale is None
 
 
 def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion:
     shape = joined_shape(source.tensor, target.tensor, taker)
+    if source.is_packed and source.tensor.batch != target.tensor.batch:
+        raise UsageError(
+            f"'{source.name}' has a batch of {source.tensor.batch}, and {taker} takes "
+            f"{target.tensor.batch}",
+            "Build both models for one batch, or put a kernel between.",
+        )
     if shape != target.tensor.shape:
         messages.note(f"padding '{source.name}' with zeros to the 4 channels that {taker} takes")
     if target.is_packed and not source.is_packed:
@@ -76,7 +91,7 @@ def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion
             f"dlatool does not know the layout of '{source.name}'",
             "Give a kernel its bytes with `packed: true`, or rebuild it with another I/O format.",
         )
-    unscaled = [each for each in packed if each.tensor.is_integer and each.scale is None]
+    unscaled = list(filter(is_unscaled, packed))
     # From one model to the next, integers with no scale on either side stay as they are.
     if unscaled and not (len(unscaled) == 2 and source.tensor.dtype == target.tensor.dtype):
         whose = "takes" if unscaled[0] is target else "makes"

@@ -127,8 +127,15 @@ class _Joiner:
 
     def _for_model(self, wanted: Buffer, step: Step) -> Buffer:
         given = self._read(wanted.name, step)
+        is_from_model = given not in self.inputs and given is not wanted
+        if is_from_model and forms.is_unscaled(given) and forms.is_unscaled(wanted):
+            messages.warn(
+                f"'{given.name}' has no scale, so {step.entry.name} gets its integers as they are. "
+                "That is right only if both models were calibrated alike; give them `calib:`"
+            )
         # cuDLA registers a buffer once, so a model that takes a tensor twice gets two.
-        if given is wanted or (forms.can_share(given, wanted) and given not in step.reads):
+        has_zero_padding = given in self.inputs or given is wanted
+        if forms.can_share(given, wanted, has_zero_padding) and given not in step.reads:
             return given
         step.conversions.append(forms.conversion_between(given, wanted, step.entry.name))
         return wanted
@@ -203,30 +210,41 @@ class _Joiner:
         return self._latest[name]
 
     def _as_input(self, name: str, step: Step) -> Buffer:
-        """One that a model alone reads is packed by the host, just as for that model by itself."""
+        """If models alone read it, and alike, the host packs it just as for one by itself."""
         declared = self._description.inputs.get(name)
         if name in self._first_writers and not declared:
             raise UsageError(
                 f"'{name}' is read before line {self._first_writers[name].line} writes it",
-                "Put the stages in order. `bind:` renames a model's tensors.",
+                "Put its writer first, or give one of them another name with `bind:`.",
             )
-        model, wanted = self._taken_as.get(name, (None, None))
-        is_private = self._readers[name] == [model]
+        _, wanted = self._taken_as.get(name, (None, None))
+        is_alike = self._is_read_alike(name)
         if declared:
             with self._description.at(declared.line):
                 stated = forms.declared_buffer(name, declared.dtype, declared.shape, self._batch)
-            if not (wanted and is_private):
+            if not (wanted and is_alike):
                 return stated
             forms.joined_shape(stated.tensor, wanted.tensor, step.entry.name)
-            if declared.dtype != wanted.tensor.dtype:
-                forms.check_type(stated.tensor, forms.REAL, step.entry.name)
+            if declared.dtype == wanted.tensor.dtype:
+                return wanted
+            forms.check_type(stated.tensor, forms.REAL, step.entry.name)
+            return forms.with_integers(wanted, "numbers")
         if wanted is None:
             raise UsageError(
                 f"unknown tensor '{name}'",
                 "Declare it under `inputs:`, or use one of: "
                 f"{quoted(dict.fromkeys((*self._description.inputs, *self._latest)))}.",
             )
-        return wanted if is_private else forms.plain_twin(wanted)
+        if is_alike:
+            return wanted
+        twin = forms.plain_twin(wanted)
+        return forms.with_integers(twin, "ambiguous") if wanted.scale else twin
+
+    def _is_read_alike(self, name: str) -> bool:
+        readers = [each for each in self._readers[name] if isinstance(each, ModelEntry)]
+        taken = (each for model in readers for each in self._models[model].inputs)
+        kinds = {(it.tensor.shape, it.tensor.dtype, it.scale) for it in taken if it.name == name}
+        return readers == self._readers[name] and len(kinds) == 1
 
     def _check_is_new(self, name: str, step: Step) -> None:
         if name in self._description.inputs or self._latest.get(name) in self.inputs:

@@ -132,8 +132,10 @@ class PipelineStage(Stage):
             inspected, self._inspected, self._runs_to_report = self._inspected, {}, 0
             for doubt in unwritten(inspected).values():
                 messages.warn(doubt)
-            for converter in self._converters.values():
-                converter.report(runs)
+            # Each must have its say, or the next run would be blamed for what it has counted.
+            with Resources() as reports:
+                for converter in reversed(self._converters.values()):
+                    reports.defer(converter.report, runs)
 
     def economise(self, runs: int, shortage: DlatoolError) -> None:
         self._memory.release()

@@ -150,8 +150,9 @@ def _as_one(failures: Sequence[BaseException]) -> BaseException:
     by_message = {each.message: each for each in failures if isinstance(each, DeviceError)}
     if len(by_message) < 2:
         return failures[0]
+    clauses = dict.fromkeys(clause for message in by_message for clause in message.split("; "))
     hints = dict.fromkeys(each.hint for each in by_message.values() if each.hint)
-    return DeviceError("; ".join(by_message), " ".join(hints))
+    return DeviceError("; ".join(clauses), " ".join(hints))
 
 
 def measure(

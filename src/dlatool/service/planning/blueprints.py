@@ -44,7 +44,8 @@ def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
     on_the_gpu = f"{is_code}, which runs on the GPU"
     subject.refuse(["core"] if where.core else [], on_the_gpu)
     subject.refuse(["backend"] if where.backend in ("cpu", "dla") else [], on_the_gpu)
-    subject.refuse(["noop", *(["mode"] if where.mode == STANDALONE else [])], on_the_gpu)
+    wants_standalone = where.mode == STANDALONE and "mode" not in subject.inherited
+    subject.refuse(["noop", *(["mode"] if wants_standalone else [])], on_the_gpu)
     subject.warn_of(["core", "mode"], on_the_gpu)
     if where.default_backend in ("cpu", "dla"):
         messages.note(f"the {where.default_backend} backend is for loadables; {on_the_gpu}")

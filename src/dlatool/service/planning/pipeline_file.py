@@ -1,6 +1,7 @@
 """From a pipeline's file to its description, through the options of `run`."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -65,7 +66,7 @@ def parse_pipeline(path: str, data: bytes) -> Description:
             )
         inputs = mapping_of(top.get("inputs"), "`inputs`")
         declared = {_name(name, node): _declared(node) for name, node in inputs.items()}
-        stages = tuple(map(reader.read, listed.value))
+        stages = _named_apart(list(map(reader.read, listed.value)))
         return Description(path, data, declared, stages, _outputs(top.get("outputs")))
 
 
@@ -138,6 +139,14 @@ class _StageReader:
 
     def _path(self, written: str) -> str:
         return os.path.join(self._folder, os.path.expanduser(written))
+
+
+def _named_apart(stages: list[Entry]) -> tuple[Entry, ...]:
+    uses = Counter(each.name for each in stages)
+    return tuple(
+        replace(each, name=f"{each.name}, line {each.line}") if uses[each.name] > 1 else each
+        for each in stages
+    )
 
 
 def _items(node: Node | None) -> list[Node]:

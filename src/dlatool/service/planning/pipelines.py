@@ -31,7 +31,9 @@ def pipeline_blueprint(
     models = read_models(description)
     backend = _backend(subject, description, list(models.values()), for_any_board)
     if not models:
-        subject.refuse(["layers"], f"{path} has no model")
+        subject.refuse(
+            ["layers", *(["core"] if subject.where.core else [])], f"{path} has no model"
+        )
     # The tensors between stages can be saved on any backend.
     others = replace(subject, given=subject.given - {"dump_layers"})
     target = replace(target_for(others, backend), every_layer="dump_layers" in subject.given)
@@ -57,10 +59,10 @@ def assembled(
 ) -> PipelineBlueprint:
     blueprints = {}
     for entry, model in models.items():
-        has_own_core = entry.core is not None and target.backend == "dla"
+        core = entry.core if target.backend == "dla" else None
         own = replace(
             target,
-            core=entry.core or 0 if has_own_core else target.core,
+            core=target.core if core is None else core,
             nvdla_config=entry.nvdla_config or target.nvdla_config,
             every_layer=False,
             keeps_layouts=any(each.packed for each in description.kernels),
@@ -71,10 +73,10 @@ def assembled(
 
 
 def _with_calib(description: Description, subject: Subject) -> Description:
-    """--calib is for the models that have no scales of their own."""
-    bare = [each for each in description.models if not each.calib and not each.scale]
+    """--calib is for the models that have no cache of their own."""
+    bare = [each for each in description.models if not each.calib]
     if not bare:
-        subject.warn_of(["calib"], "no model is without scales of its own")
+        subject.warn_of(["calib"], "no model is without a `calib:` of its own")
     stages = (
         replace(each, calib=subject.inputs.calib)
         if isinstance(each, ModelEntry) and each in bare
@@ -122,5 +124,3 @@ def _check_cores(subject: Subject, description: Description, backend: str) -> No
             )
     elif len(placed) == len(description.models):
         subject.warn_of(["core"], "every model has a core of its own")
-    if not description.models:
-        subject.refuse(["core"] if subject.where.core else [], f"{description.path} has no model")

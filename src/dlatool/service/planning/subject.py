@@ -60,6 +60,7 @@ class Subject:
     inputs: InputOptions
     launch: KernelOptions
     given: frozenset[str]  # the name of every option that the request has
+    inherited: frozenset[str] = frozenset()  # those that a case took from its suite's defaults
 
     @classmethod
     def of(cls, model: str, given: Given) -> "Subject":
@@ -71,7 +72,9 @@ class Subject:
         where = record(BackendOptions, options)
         inputs = record(InputOptions, given, preprocessing=record(Preprocessing, given))
         launch = record(KernelOptions, given)
-        return cls(model, where, inputs, launch, frozenset(given))
+        return cls(
+            model, where, inputs, launch, frozenset(given), given.get("inherited", frozenset())
+        )
 
     @property
     def reads(self) -> list[NamedFile]:

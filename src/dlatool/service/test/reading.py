@@ -141,16 +141,17 @@ class _CaseReader:
         model, timing = self._places.filled(value_of(keys["model"])), self._bench_keys(own)
         flags = {key: value for key, value in keys.items() if key in _RUN}
         self._applied |= {*flags, *(f"bench: {key}" for key in timing or ())}
+        inherited = frozenset(_RUN[key].name for key in flags if flags[key] != own.get(key))
         run = bench = None
         try:
             if timing is None or flags.keys() & _REASONS_TO_RUN:
-                inherited = frozenset(_RUN[key].name for key in flags if flags[key] != own.get(key))
                 given = self._given(_RUN, flags, "backend" in own)
                 run = run_request(model, {**given, "inherited": inherited})
             if timing is not None:
                 shared = {key: value for key, value in flags.items() if key in _BENCH}
                 chose = "backend" in own | _under_bench(own)
-                bench = bench_request(model, self._given(_BENCH, shared | timing, chose))
+                given = self._given(_BENCH, shared | timing, chose)
+                bench = bench_request(model, {**given, "inherited": inherited - timing.keys()})
         except LineError:
             raise
         except UsageError as error:
