@@ -9,7 +9,7 @@ _dlatool() {
   fi
   COMPREPLY=()
   if ((COMP_CWORD == 1)); then
-    words='info link inspect-module run bench test --version -h --help'
+    words='info link inspect-module calibrate run bench test --version -h --help'
   else
     case "${COMP_WORDS[1]} $previous" in
     "info --require") words='dla= gpus= power-mode= jetpack= mode=' ;;
@@ -23,7 +23,17 @@ _dlatool() {
     "link --cuda") words='12 13' ;;
     "link --format") words='table json yaml' ;;
     "inspect-module --nvdla-config") words='nv_full nv_large nv_small nv_small_256 nv_medium_512 nv_medium_1024_full' ;;
+    "inspect-module --target") words='orin xavier' ;;
+    "inspect-module --jetpack") words='5 6 7' ;;
     "inspect-module --format") words='table json yaml' ;;
+    "calibrate --method") words='entropy minmax percentile' ;;
+    "calibrate --jetpack") words='5 6 7' ;;
+    "calibrate --layout") words='nchw nhwc' ;;
+    "calibrate --interpolation") words='bilinear bicubic nearest opencv' ;;
+    "calibrate --preset") words='imagenet yolo' ;;
+    "calibrate --raw") words='float16 float32 float64 int8 uint8 int16 uint16 int32 int64' ;;
+    "calibrate --order") words='name natural' ;;
+    "calibrate --format") words='table json yaml' ;;
     "run --layout") words='nchw nhwc' ;;
     "run --interpolation") words='bilinear bicubic nearest opencv' ;;
     "run --preset") words='imagenet yolo' ;;
@@ -51,9 +61,10 @@ _dlatool() {
       [[ $word == -* ]] && case ${COMP_WORDS[1]} in
       info) words='--all --diagnose --require --sysroot --timeout --format -v --verbose -h --help' ;;
       link) words='-o --output --arch -arch --gencode -gencode --emit -l -L -I -D --pre-include -include --std -std --instantiate --compiler --lto -dlto -lto --no-lto -O -Ofc -G --lineinfo -lineinfo --maxrregcount -maxrregcount --use_fast_math -use_fast_math --ftz -ftz --prec-div -prec-div --prec-sqrt -prec-sqrt --fmad -fmad --kernels-used -kernels-used --variables-used -variables-used --optimize-unused-variables -optimize-unused-variables --jump-table-density -jump-table-density --split-compile -split-compile -Xptxas -Xnvvm -Xnvrtc -j --jobs --no-cache -no-cache --depfile -MF --werror -Werror --summary --cuda --nvjitlink --format -v --verbose -h --help' ;;
-      inspect-module) words='--calib --layers --nvdla-config --max-registers --max-shared-bytes --max-stack-bytes --format -v --verbose -h --help' ;;
-      run) words='-i --input --calib --scale --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit -o --output --save-inputs --predictions --top --dump-layers --expect --atol --rtol --max-steps --exact --max-outside --min-cosine --min-sample-cosine --labels --classes --min-accuracy --min-miou --backend --mode --device --timeout --nvdla-config --allocator --core --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
-      bench) words='--warmup --duration --iterations --core --in-flight --rate --include-transfers --samples --noop --layers --dla-clock --max-latency --min-throughput --baseline --max-regression --save-baseline --export-samples --memory --sysroot -i --input --calib --scale --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --backend --mode --device --timeout --nvdla-config --allocator --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
+      inspect-module) words='--calib --layers --nvdla-config --target --jetpack --shape --require-fit --max-registers --max-shared-bytes --max-stack-bytes --format -v --verbose -h --help' ;;
+      calibrate) words='-i --input -o --output --method --percentile --shape --jetpack --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --format -v --verbose -h --help' ;;
+      run) words='-i --input --calib --scale --shape --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit -o --output --save-inputs --predictions --top --dump-layers --expect --atol --rtol --max-steps --exact --max-outside --min-cosine --min-sample-cosine --labels --classes --min-accuracy --min-miou --min-agreement --max-accuracy-drop --layers --backend --mode --device --timeout --nvdla-config --allocator --core --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
+      bench) words='--warmup --duration --iterations --core --in-flight --rate --include-transfers --samples --noop --layers --dla-clock --max-latency --min-throughput --baseline --max-regression --save-baseline --export-samples --memory --sysroot -i --input --calib --scale --shape --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --backend --mode --device --timeout --nvdla-config --allocator --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
       test) words='--junit --check -k --update-baselines --shard --backend --sysroot --format -v --verbose -h --help' ;;
       esac
       ;;

@@ -1,6 +1,6 @@
-"""Train a classifier of handwritten digits, and write it as an int8 loadable with its inputs.
+"""Train a classifier of handwritten digits, and write it as ONNX and as an int8 loadable.
 
-    pip install scikit-learn flatbuffers numpy pillow
+    pip install scikit-learn flatbuffers numpy onnx pillow
     PYTHONPATH=tools python examples/digits/regenerate.py
 
 scikit-learn only supplies the data: the UCI "Optical Recognition of Handwritten Digits" set, by
@@ -12,9 +12,9 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
-from sklearn.datasets import load_digits
 
 from nvdla_writer import Feature, Network, Stage
 
@@ -98,40 +98,65 @@ def quantised_layer(
     return network.sdp(sums, stage, converter=(0, int(mantissa * 2**15), 15 - exponent))
 
 
-def compile_network(parameters: Parameters, images: np.ndarray) -> tuple[bytes, dict[str, float]]:
+def in_nchw(parameters: Parameters) -> Parameters:
+    conv = parameters["conv"].T.reshape(KERNELS, 1, 3, 3)
+    dense = parameters["dense"].reshape(4, 4, KERNELS, 10).transpose(3, 2, 0, 1).reshape(10, -1)
+    return parameters | {"conv": conv, "dense": dense}
+
+
+def scales_for(parameters: Parameters, images: np.ndarray) -> dict[str, float]:
+    """The convolution and its ReLU are one operation, which has only the ReLU's scale."""
     seen = forward(parameters, images)
     features, logits = (np.abs(seen[name]).max() / 127 for name in ("features", "logits"))
-    scales = {"image": 1 / 127, "digit": 1 / 127}
-    conv = parameters["conv"].T.reshape(KERNELS, 1, 3, 3)
-    dense = parameters["dense"].reshape(4, 4, KERNELS, 10).transpose(3, 2, 0, 1)
+    inner = dict.fromkeys(("sums", "features", "pooled", "flat"), features)
+    return {"image": 1 / 127, **inner, "logits": logits, "digit": 1 / 127}
 
+
+def compile_network(weights: Parameters, scales: dict[str, float]) -> bytes:
     network = Network("nv_full")
     data = network.input("image", (1, 8, 8), "int8")
-    data = quantised_layer(
-        network, data, conv, parameters["conv_bias"], (scales["image"], features), "relu"
-    )
+    steps = scales["image"], scales["features"]
+    data = quantised_layer(network, data, weights["conv"], weights["conv_bias"], steps, "relu")
     data = network.pool(data, "max", window=(2, 2), stride=(2, 2))
-    data = quantised_layer(
-        network, data, dense, parameters["dense_bias"], (features, logits), "none"
-    )
-    network.output("digit", network.softmax(data, (logits, scales["digit"])))
-    return network.to_bytes(), scales
+    dense, steps = weights["dense"].reshape(10, KERNELS, 4, 4), (steps[1], scales["logits"])
+    data = quantised_layer(network, data, dense, weights["dense_bias"], steps, "none")
+    network.output("digit", network.softmax(data, (scales["logits"], scales["digit"])))
+    return network.to_bytes()
+
+
+def onnx_twin(weights: Parameters) -> onnx.ModelProto:
+    model = onnx.parser.parse_model("""
+        <ir_version: 7, opset_import: ["" : 13]>
+        digits (float[1, 1, 8, 8] image) => (float[1, 10] digit) {
+            [conv] sums = Conv <pads = [1, 1, 1, 1]> (image, conv, conv_bias)
+            [relu] features = Relu (sums)
+            [pool] pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (features)
+            [flatten] flat = Flatten (pooled)
+            [dense] logits = Gemm <transB = 1> (flat, dense, dense_bias)
+            [softmax] digit = Softmax (logits)
+        }""")
+    for name, array in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array.astype("f4"), name))
+    return model
 
 
 def main() -> None:
+    from sklearn.datasets import load_digits  # which is slow, and only this needs
+
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     pixels, labels = np.rint(digits.images[order] * 255 / 16), digits.target[order]
     images = (pixels / 255).astype(np.float32)
     parameters = train(images[HELD_OUT:], labels[HELD_OUT:])
-    loadable, scales = compile_network(parameters, images[HELD_OUT:])
+    weights, scales = in_nchw(parameters), scales_for(parameters, images[HELD_OUT:])
     shares = forward(parameters, images[:HELD_OUT])["shares"]
 
-    (HERE / "digits.loadable").write_bytes(loadable)
+    (HERE / "digits.loadable").write_bytes(compile_network(weights, scales))
+    onnx.save(onnx_twin(weights), HERE / "digits.onnx")
     entries = "".join(
         f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in scales.items()
     )
-    (HERE / "digits.cache").write_text(f"TRT-8600-MinMaxCalibration\n{entries}")
+    (HERE / "digits.cache").write_text(f"TRT-8602-EntropyCalibration2\n{entries}")
     np.save(HERE / "images.npy", images[:HELD_OUT, np.newaxis])
     np.save(HERE / "float-model-output.npy", shares.astype(np.float32))
     np.savetxt(HERE / "labels.txt", labels[:HELD_OUT], fmt="%d")

@@ -10,18 +10,33 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # importing `typing` for it would take ten times as long as this file does
 if TYPE_CHECKING:
-    from dlatool.api.commands import bench, info, inspect, link, run
+    from dlatool.api.commands import bench, calibrate, info, inspect, link, run
     from dlatool.api.comparing import compare
     from dlatool.api.model import Model, Port, load
     from dlatool.errors import DlatoolError as Error
 
-__all__ = ["Error", "Model", "Port", "bench", "compare", "info", "inspect", "link", "load", "run"]
+__all__ = [
+    "Error",
+    "Model",
+    "Port",
+    "bench",
+    "calibrate",
+    "compare",
+    "info",
+    "inspect",
+    "link",
+    "load",
+    "run",
+]
 
 _HOMES = {
     "Error": ("errors", "DlatoolError"),
     "compare": ("api.comparing", "compare"),
     **{name: ("api.model", name) for name in ("Model", "Port", "load")},
-    **{name: ("api.commands", name) for name in ("bench", "info", "inspect", "link", "run")},
+    **{
+        name: ("api.commands", name)
+        for name in ("bench", "calibrate", "info", "inspect", "link", "run")
+    },
 }
 
 if not TYPE_CHECKING:

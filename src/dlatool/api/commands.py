@@ -11,6 +11,7 @@ from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, SUMMARY
+from dlatool.service.options.networks import CALIBRATE
 from dlatool.service.options.nvcc import MORE
 from dlatool.service.options.option import record
 from dlatool.service.options.running import BENCH, RUN
@@ -18,10 +19,9 @@ from dlatool.service.options.running import BENCH, RUN
 if TYPE_CHECKING:
     from dlatool.service.bench.memory import MemoryReport
     from dlatool.service.bench.report import BenchReport
+    from dlatool.service.calibrate.calibrate import CalibrateReport
     from dlatool.service.info.report import InfoReport
-    from dlatool.service.inspect_module.device_code import DeviceCodeReport
-    from dlatool.service.inspect_module.loadable import LoadableReport
-    from dlatool.service.inspect_module.pipeline import PipelineReport
+    from dlatool.service.inspect_module.inspect import Report
     from dlatool.service.link.report import LinkReport
     from dlatool.service.run.report import RunReport
 
@@ -73,14 +73,24 @@ def link(inputs: Path | Iterable[Path], **options: Unpack[keywords.Link]) -> "Li
         return link_report(link(link_request(paths, given)))
 
 
-def inspect(
-    path: Path, **options: Unpack[keywords.Inspect]
-) -> "LoadableReport | DeviceCodeReport | PipelineReport":
-    """What is in a loadable, a pipeline or device code, as `dlatool inspect-module` shows it."""
+def inspect(path: Path, **options: Unpack[keywords.Inspect]) -> "Report":
+    """What is in a model, pipeline, cache or device code, as `dlatool inspect-module` shows it."""
     from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
 
     with explaining:
         return inspect_module(inspect_request(path_of(path), read_keywords(options, INSPECT)))
+
+
+def calibrate(
+    model: Path, output: Path, **options: Unpack[keywords.Calibrate]
+) -> "CalibrateReport":
+    """Choose an ONNX model's int8 scales from `input`, and write them to the cache `output`."""
+    from dlatool.service.calibrate.calibrate import calibrate
+
+    with explaining:
+        return calibrate(
+            path_of(model), read_keywords({"output": path_of(output), **options}, CALIBRATE)
+        )
 
 
 def info(**options: Unpack[keywords.Info]) -> "InfoReport":

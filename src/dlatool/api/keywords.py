@@ -17,11 +17,11 @@ Numbers = SupportsFloat | Iterable[SupportsFloat]
 Scales = SupportsFloat | Mapping[str, SupportsFloat] | Texts
 Seconds = float | str  # text is read as on the command line, as in "5ms"
 Share = float | str
+Shapes = Mapping[str, Sequence[int] | str] | Texts
 
 
-class _Conversion(TypedDict, total=False):
-    calib: Path | None
-    scale: Scales | None
+class _Preprocessing(TypedDict, total=False):
+    shape: Shapes | None
     layout: Literal["nchw", "nhwc"] | None
     mean: Numbers | None
     std: Numbers | None
@@ -33,6 +33,11 @@ class _Conversion(TypedDict, total=False):
     preset: Literal["imagenet", "yolo"] | None
     raw: str | None
     order: Literal["name", "natural"] | None
+
+
+class _Conversion(_Preprocessing, total=False):
+    calib: Path | None
+    scale: Scales | None
 
 
 class _Backend(TypedDict, total=False):
@@ -79,6 +84,9 @@ class Run(Load, _Kernel, Tolerances, total=False):
     classes: Path | None
     min_accuracy: Share | None
     min_miou: Share | None
+    min_agreement: Share | None
+    max_accuracy_drop: Share | None
+    layers: bool
     predictions: Path | None
     save_inputs: Path | None
 
@@ -104,6 +112,14 @@ class Bench(_Conversion, _Backend, _Kernel, total=False):
     save_baseline: Path | None
     export_samples: Path | None
     sysroot: Path | None
+
+
+class Calibrate(_Preprocessing, total=False):
+    input: NamedPaths | None
+    limit: int | None
+    method: Literal["entropy", "minmax", "percentile"] | None
+    percentile: float | None
+    jetpack: Literal[5, 6, 7] | None
 
 
 class Link(TypedDict, total=False):
@@ -168,3 +184,7 @@ class Inspect(TypedDict, total=False):
     max_registers: int | None
     max_shared_bytes: int | None
     max_stack_bytes: int | None
+    shape: Shapes | None
+    target: Literal["orin", "xavier"] | None
+    jetpack: Literal[5, 6, 7] | None
+    require_fit: bool

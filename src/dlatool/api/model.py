@@ -173,7 +173,7 @@ def _turn_on(held: contextlib.ExitStack, core: Blueprint) -> Turn:
 
 
 def load(model: Path, **options: Unpack[keywords.Load]) -> Model:
-    """Load a loadable or a pipeline on the DLA or an emulator, chosen as `dlatool run` chooses.
+    """Load a loadable, an ONNX model or a pipeline, on the backend that `dlatool run` would choose.
 
     Use it in a `with` block, or `close` it. A run that outlasts `timeout` seconds raises `Error`,
     even if the driver never returns.

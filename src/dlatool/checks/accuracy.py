@@ -8,6 +8,7 @@ import numpy as np
 
 from dlatool.checks.classes import Classes
 from dlatool.checks.labels import Labels
+from dlatool.checks.options import CheckOptions
 from dlatool.tensors.placement import Array
 
 MISTAKES_SHOWN = 10
@@ -42,12 +43,17 @@ class Accuracy:
     output: str
     samples: int
     missing: int  # labelled samples that were not among them
-    top1: float  # with masks, of pixels
+    top1: float | None  # with masks, of pixels; None without labels
     top5: float | None
     min_accuracy: float | None
     passed: bool
     miou: float | None = None
     min_miou: float | None = None
+    reference_top1: float | None = None
+    reference_miou: float | None = None
+    agreement: float | None = None  # how often the best class is the reference's
+    min_agreement: float | None = None
+    max_accuracy_drop: float | None = None
     classes: list[ClassResult] = field(default_factory=list)
     worst_samples: list[Mistake] = field(default_factory=list)
 
@@ -57,12 +63,27 @@ class Accuracy:
         figures = (
             (f"{what} accuracy", self.top1, self.min_accuracy),
             ("mIoU", self.miou, self.min_miou),
+            ("agreement", self.agreement, self.min_agreement),
+            self._drop_gate(),
         )
         return [
             (name, value, least)
             for name, value, least in figures
             if value is not None and least is not None
         ]
+
+    def _drop_gate(self) -> tuple[str, float | None, float | None]:
+        name, ours, theirs = "top-1 accuracy", self.top1, self.reference_top1
+        if self.miou is not None:
+            name, ours, theirs = "mIoU", self.miou, self.reference_miou
+        if theirs is None or self.max_accuracy_drop is None:
+            return name, None, None
+        # A drop of just the limit must pass, whatever the subtraction rounds to.
+        return (
+            f"{name} (the reference's is {theirs:.2%})",
+            ours,
+            theirs - self.max_accuracy_drop - 1e-12,
+        )
 
     def failures(self) -> list[str]:
         return [
@@ -92,6 +113,12 @@ class Classification:
         self.predictions, self.scores = np.empty(shape[0], np.int64), np.empty(shape[0])
         self._ranks, self._done = np.empty(shape[0], np.int64), 0
 
+    def twin(self) -> "Classification":
+        """For another output, with the same labels."""
+        return Classification(
+            self.name, (len(self.scores), self._class_count), self.labels, self.names
+        )
+
     def add(self, values: Array) -> None:
         """Of equal scores the lower class comes first. A sample with NaN has no best class."""
         scores, rows = values.reshape(len(values), -1), slice(self._done, self._done + len(values))
@@ -104,8 +131,9 @@ class Classification:
             is_ahead = (scores > own) | ((scores == own) & (np.arange(self._class_count) < labels))
             self._ranks[rows] = np.where(is_void, np.iinfo(np.int64).max, is_ahead.sum(axis=1))
 
-    def accuracy(self, least: float | None, files: Sequence[str]) -> Accuracy:
+    def accuracy(self, options: CheckOptions, files: Sequence[str]) -> Accuracy:
         assert self.labels is not None
+        least = options.min_accuracy
         top1, top5 = (float((self._ranks < best).mean()) for best in (1, 5))
         return Accuracy(
             output=self.name,

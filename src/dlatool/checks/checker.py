@@ -3,20 +3,24 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.checks.accuracy import Accuracy
+from dlatool.checks.agreement import Agreement, output_to_agree_on
 from dlatool.checks.comparer import Comparer
 from dlatool.checks.comparison import Comparison
 from dlatool.checks.labelling import open_labelling
 from dlatool.checks.limits import check_all_are_used, expectation_for
 from dlatool.checks.options import CheckOptions
 from dlatool.checks.predictions import predictions_csv
-from dlatool.checks.references import Planned, open_reference
+from dlatool.checks.recording import Recording, check_room_for
+from dlatool.checks.references import Planned, Reference, open_reference
 from dlatool.data.datasets import Dataset
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
 from dlatool.data.sources import match_sources
+from dlatool.errors import UsageError
 from dlatool.tensors.placement import Array
 
 # A sample this unlike its reference is wrong, and not just imprecise.
@@ -31,6 +35,14 @@ class Verdict:
     doubts: list[str]  # why a pass may mean less than it seems to
 
 
+class LiveOutputs(NamedTuple):
+    """How a model that is the reference joins ours."""
+
+    names: list[str]  # of our outputs that it has too
+    misfits: list[Comparison]
+    doubts: list[str]
+
+
 class Checker:
     def __init__(
         self,
@@ -39,17 +51,22 @@ class Checker:
         samples: Dataset | None,
         preprocessing: Preprocessing,
         stack: contextlib.ExitStack,
+        live: LiveOutputs | None = None,
     ) -> None:
-        """`samples` is the input whose files name them."""
-        self._options, self._samples = options, samples
+        """`samples` is the input whose files name them. `live` takes the place of `expect`."""
+        self._options, self._samples, self._planned = options, samples, planned
+        self._recordings: dict[str, tuple[Recording, Recording]] = {}
+        self._agreement: Agreement | None = None
         self.comparers: dict[str, Comparer] = {}
         self.misfits: list[Comparison] = []
         self.doubts: list[str] = []
-        if options.expect:
-            self._open_references(planned, preprocessing, stack)
         self.names, self._classification, self.segmentation = open_labelling(
             options, planned, samples, stack
         )
+        if live:
+            self._expect_live(live, stack)
+        elif options.expect:
+            self._open_references(planned, preprocessing, stack)
         if self._classification and self._classification.labels:
             self.doubts += self._classification.labels.doubts
         if self.segmentation and (missing := self.segmentation.masks.missing):
@@ -66,21 +83,32 @@ class Checker:
         for check in (*self.comparers.values(), self._classification, self.segmentation):
             if check:
                 check.add(outputs[check.name])
+        for name, (ours, _) in self._recordings.items():
+            ours.add(outputs[name])
+
+    def add_reference(self, outputs: Mapping[str, Array]) -> None:
+        """The next rows of a live reference, under our own names."""
+        for name, (_, theirs) in self._recordings.items():
+            theirs.add(outputs[name])
 
     def judge(self, files: Sequence[str], input_hints: list[str]) -> Verdict:
+        for name, (ours, theirs) in self._recordings.items():
+            self._compare(name, theirs.played())
+            for part in ours.played().parts():
+                self.comparers[name].add(part)
         options, doubts = self._options, list(self.doubts)
         comparisons = accuracy = None
         if options.expect:
             compared = (each.result(files, input_hints) for each in self.comparers.values())
             comparisons = [*compared, *self.misfits]
         if self.segmentation:
-            accuracy = self.segmentation.accuracy(options.min_accuracy, options.min_miou, files)
+            accuracy = self.segmentation.accuracy(options, files)
         elif self._classification and self._classification.labels:
             has_files = len(files) == len(self._classification.scores)
-            accuracy = self._classification.accuracy(
-                options.min_accuracy, files if has_files else ()
-            )
+            accuracy = self._classification.accuracy(options, files if has_files else ())
             doubts += self._classification.doubts()
+        if self._agreement and self._agreement.name in self.comparers:
+            accuracy = self._agreement.added_to(accuracy)
         results = [each.passed for each in (*(comparisons or ()), *filter(None, [accuracy]))]
         doubts += [
             f"'{each.name}': {each.least_similar} has a cosine of {each.least_similar.cosine:.3g}; "
@@ -98,33 +126,65 @@ class Checker:
         measures = [each.measures for each in self.comparers.values()]
         return predictions_csv(files, self._classification, scores, measures)
 
+    def _expect_live(self, live: LiveOutputs, stack: contextlib.ExitStack) -> None:
+        self.misfits += live.misfits
+        self.doubts += live.doubts
+        self._prepare_for(live.names)
+        shapes = {name: self._planned[name].shape for name in live.names}
+        check_room_for(shapes.values())
+        self._recordings = {
+            name: (Recording(shape, stack), Recording(shape, stack))
+            for name, shape in shapes.items()
+        }
+
+    def _prepare_for(self, names: Sequence[str]) -> None:
+        """The outputs that have a reference."""
+        if not names:
+            return
+        options, compared = self._options, {name: self._planned[name] for name in names}
+        check_all_are_used(
+            options.tolerances, {name: each.stored for name, each in compared.items()}
+        )
+        scorer = (self.segmentation or self._classification) if options.labels else None
+        if scorer and scorer.name in compared:
+            self._agreement = Agreement(compared[scorer.name], scorer.twin(), options)
+        elif scorer and options.gates_agreement:
+            raise UsageError(
+                f"the labels are for '{scorer.name}', which has no reference", "Give it one."
+            )
+        elif options.gates_agreement:
+            self._agreement = Agreement(compared[output_to_agree_on(compared)], None, options)
+
+    def _compare(self, name: str, reference: Reference) -> None:
+        stored, options = self._planned[name].stored, self._options
+        agreement = self._agreement if self._agreement and self._agreement.name == name else None
+        has_gate = bool(agreement) and options.gates_agreement
+        expected = expectation_for(name, stored, reference, options.tolerances, has_gate)
+        self.comparers[name] = Comparer(name, stored, expected, agreement)
+        self.doubts += expected.doubts
+
     def _open_references(
         self,
         planned: Mapping[str, Planned],
         preprocessing: Preprocessing,
         stack: contextlib.ExitStack,
     ) -> None:
-        names, tolerances = list(planned), self._options.tolerances
+        names = list(planned)
         matches = match_sources(self._options.expect, names, "--expect", stack)
         extra = (key for keys in matches.extra_arrays.values() for key in keys)
         for name in (*matches.unknown_names, *extra):
             hint = f"there is no such output; the outputs are {messages.quoted(names)}"
             self.misfits.append(Comparison(name, False, [hint]))
-        if matches.sources:
-            check_all_are_used(tolerances, {name: planned[name].stored for name in matches.sources})
+        self._prepare_for(list(matches.sources))
         listing = self._samples.listing if self._samples else None
         for name in (name for name in names if name in matches.sources):
-            stored = planned[name].stored
             try:
                 reference = open_reference(
                     matches.sources[name], planned[name], preprocessing, listing
                 )
-                expected = expectation_for(name, stored, reference, tolerances)
+                self._compare(name, reference)
             except ShapeError as error:
                 self.misfits.append(Comparison(name, False, [f"wrong shape: {error}"]))
-                continue
-            self.comparers[name] = Comparer(name, stored, expected)
-            self.doubts += expected.doubts
         unchecked = [name for name in names if name not in matches.sources]
         if matches.whole_archives:
             archive = matches.whole_archives[0]

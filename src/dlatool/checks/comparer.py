@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dlatool.checks.agreement import Agreement
 from dlatool.checks.channels import Channels, ChannelWatch
 from dlatool.checks.comparison import Comparison, SampleError, is_below
 from dlatool.checks.hints import diagnose
@@ -24,7 +25,10 @@ _SATURATING = ("int8", "int16")
 class Comparer:
     """It works in parts of a fixed size, so the verdict is the same however the samples come."""
 
-    def __init__(self, name: str, stored: Stored, expected: Expectation) -> None:
+    def __init__(
+        self, name: str, stored: Stored, expected: Expectation, agreement: Agreement | None = None
+    ) -> None:
+        self._agreement = agreement
         self.name, self.reference, self._stored, self._expected = (
             name,
             expected.reference,
@@ -33,7 +37,7 @@ class Comparer:
         )
         self.measures = Measures(samples_in(self.reference.shape))
         self._watch = None
-        if expected.is_default and not expected.by_cosine_alone:
+        if expected.is_default and not expected.has_no_tolerance:
             self._watch = ChannelWatch(
                 self.reference.shape[1:], expected.tolerance.atol, stored.scale or 0
             )
@@ -61,6 +65,8 @@ class Comparer:
         if self._channels:
             tolerance = replace(tolerance, by_element=self._channels.by_element)
             self._channel_hints = self._channels.hints or self._channel_hints
+        if self._agreement:
+            self._agreement.add(values, reference)
         count_before = measures.count
         measures.extend(values, reference, tolerance)
         if not count_before or measures.worst_position >= count_before:
@@ -75,7 +81,7 @@ class Comparer:
         options, tolerance = expected.options, expected.tolerance
         outside = measures.outside / measures.count
         is_close = not measures.unbounded and (
-            expected.by_cosine_alone or outside <= (options.max_outside or 0)
+            expected.has_no_tolerance or outside <= (options.max_outside or 0)
         )
         passed = (
             is_close
@@ -96,9 +102,9 @@ class Comparer:
             name=self.name,
             passed=passed,
             hints=reasons,
-            atol=None if expected.by_cosine_alone else tolerance.atol,
+            atol=None if expected.has_no_tolerance else tolerance.atol,
             smallest_atol=float(channels.by_element.min()) if channels else None,
-            rtol=None if expected.by_cosine_alone else tolerance.rtol,
+            rtol=None if expected.has_no_tolerance else tolerance.rtol,
             max_steps=expected.max_steps,
             max_outside=options.max_outside,
             min_cosine=options.min_cosine,
@@ -107,7 +113,7 @@ class Comparer:
             mean_abs_error=math.inf
             if measures.unbounded
             else float(measures.error_sum / measures.count),
-            outside_share=None if expected.by_cosine_alone else outside,
+            outside_share=None if expected.has_no_tolerance else outside,
             cosine=measures.cosine,
             snr_db=measures.snr_db,
             worst_index=[

@@ -41,7 +41,7 @@ class Expectation:
     options: Tolerances
     is_default: bool  # a share of the peak, which small channels tighten
     max_steps: float | None
-    by_cosine_alone: bool
+    has_no_tolerance: bool
     doubts: list[str]
 
 
@@ -71,8 +71,9 @@ def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> N
 
 
 def expectation_for(
-    name: str, stored: Stored, reference: Reference, options: Tolerances
+    name: str, stored: Stored, reference: Reference, options: Tolerances, has_gate: bool = False
 ) -> Expectation:
+    """With `has_gate`, as with a cosine, no default tolerance is needed."""
     holds_floats, read = reference.read(0, 1).dtype.kind == "f", reference.read
     is_quantised = not holds_floats and stored.scale is not None
     if is_quantised:
@@ -92,11 +93,11 @@ def expectation_for(
             SHARE_OF_PEAK * survey.finite_peak if is_default else atol or 0, rtol or 0
         )
     cosines = [each for each in (options.min_cosine, options.min_sample_cosine) if each is not None]
-    by_cosine_alone = bool(cosines) and not is_stated and options.max_outside is None
+    has_no_tolerance = bool(cosines or has_gate) and not is_stated and options.max_outside is None
     doubts = []
-    if not survey.varies:
+    if not survey.varies or (has_no_tolerance and has_gate):
         is_vacuous = False
-    elif by_cosine_alone:
+    elif has_no_tolerance:
         is_vacuous = _constant_meets_cosines(reference, options)
     else:
         is_vacuous = _constant_meets(reference, survey, tolerance, options.max_outside or 0)
@@ -105,7 +106,7 @@ def expectation_for(
     if (
         is_vacuous
         and is_quantised
-        and not by_cosine_alone
+        and not has_no_tolerance
         and _constant_meets_cosines(reference, options)
     ):
         raise UsageError(
@@ -121,7 +122,7 @@ def expectation_for(
         options,
         is_default,
         steps,
-        by_cosine_alone,
+        has_no_tolerance,
         doubts,
     )
 

@@ -43,6 +43,8 @@ class CheckOptions:
     classes: str | None = None
     min_accuracy: float | None = None
     min_miou: float | None = None
+    min_agreement: float | None = None
+    max_accuracy_drop: float | None = None
     top: int | None = None
     predictions: str | None = None
 
@@ -56,6 +58,18 @@ class CheckOptions:
             raise UsageError("--min-accuracy has no labels to count with", "Add --labels FILE.")
         if self.min_miou is not None and self.labels is None:
             raise UsageError("--min-miou has no masks to count with", "Add --labels DIR.")
+        if self.gates_agreement and not self.expect:
+            raise UsageError(
+                "--min-agreement and --max-accuracy-drop need a reference", "Add --expect MODEL."
+            )
+        if self.max_accuracy_drop is not None and self.labels is None:
+            raise UsageError(
+                "--max-accuracy-drop has no labels to count with", "Add --labels FILE."
+            )
+
+    @property
+    def gates_agreement(self) -> bool:
+        return self.min_agreement is not None or self.max_accuracy_drop is not None
 
     @property
     def labels_are_folders(self) -> bool:

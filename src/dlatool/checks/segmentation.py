@@ -9,6 +9,7 @@ import numpy as np
 from dlatool.checks.accuracy import MISTAKES_SHOWN, Accuracy, Mistake, class_result
 from dlatool.checks.classes import Classes
 from dlatool.checks.masks import IGNORED, Masks
+from dlatool.checks.options import CheckOptions
 from dlatool.errors import FileError
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array
@@ -24,11 +25,16 @@ class Segmentation:
         stack: contextlib.ExitStack,
     ) -> None:
         self.name, self.masks, self._names = name, masks, names
+        self._stack = stack
         # Rows are labels, and columns predictions. The last is for pixels that have NaN.
         self._matrix = np.zeros((class_count, class_count + 1), np.int64)
         self.scores: list[float] = []  # each sample's share of pixels that are right
         tasks = (partial(masks.read, index) for index in range(len(masks.paths)))
         self._upcoming = stack.enter_context(contextlib.closing(ahead(tasks, READING_THREADS)))
+
+    def twin(self) -> "Segmentation":
+        """For another output, with the same masks."""
+        return Segmentation(self.name, len(self._matrix), self.masks, self._names, self._stack)
 
     def add(self, values: Array) -> None:
         classes, columns = self._matrix.shape
@@ -41,10 +47,9 @@ class Segmentation:
             ).reshape(classes, -1)
             self.scores.append(float((labels == predictions).mean()) if labels.size else np.nan)
 
-    def accuracy(
-        self, least: float | None, least_miou: float | None, files: Sequence[str]
-    ) -> Accuracy:
+    def accuracy(self, options: CheckOptions, files: Sequence[str]) -> Accuracy:
         """A class that neither the masks nor the output has is left out of the mean."""
+        least, least_miou = options.min_accuracy, options.min_miou
         square, labelled = self._matrix[:, :-1], self._matrix.sum(axis=1)
         if not labelled.any():
             raise FileError(f"every pixel of the masks is {IGNORED}, and so ignored", "Check them.")
@@ -85,7 +90,7 @@ class Segmentation:
             min_miou=least_miou,
             classes=classes,
             worst_samples=[
-                Mistake(at, files[at], None, None, self.scores[at])
+                Mistake(at, files[at] if files else None, None, None, self.scores[at])
                 for at in worst
                 if self.scores[at] < 1
             ],

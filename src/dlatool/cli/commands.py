@@ -7,6 +7,7 @@ from dlatool.cli.output import show
 from dlatool.service.options import nvcc
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, OUTPUT
+from dlatool.service.options.networks import CACHE_OUTPUT, CALIBRATE
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BENCH, RUN, TEST
 
@@ -76,6 +77,8 @@ def link() -> None:
     cls=FromTable,
     options=INSPECT,
     examples="""
+    # Will it fit the DLA?
+    dlatool inspect-module model.onnx --target orin --jetpack 6
     # A loadable's tensors and operations
     dlatool inspect-module model.loadable --layers
     # Fail the build if a kernel uses the stack
@@ -84,18 +87,19 @@ def link() -> None:
 )
 @file_argument("file")
 def inspect_module(file: str, given: Given, output_format: str | None) -> int:
-    """Show what is in a loadable, a pipeline or device code.
+    """Show what is in a file, and whether an ONNX model fits the DLA.
 
-    FILE is a loadable, pipeline, cubin, PTX, LTO-IR, fatbin, host object or archive. No device is
-    needed.
+    FILE is an ONNX model, loadable, pipeline or calibration cache, or a cubin, PTX, LTO-IR, fatbin,
+    host object or archive. No device is needed.
     """
     from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
 
     report = inspect_module(inspect_request(file, given))
-    if report.kind == "loadable":
-        return show(report, output_format, "inspect_loadable", "layers" in given)
-    view = "inspect_pipeline" if report.kind == "pipeline" else "device_code"
-    return show(report, output_format, view)
+    if report.kind in ("loadable", "onnx"):
+        view = "inspect_loadable" if report.kind == "loadable" else "inspect_network"
+        return show(report, output_format, view, "layers" in given)
+    has_own_view = report.kind in ("pipeline", "calibration")
+    return show(report, output_format, f"inspect_{report.kind}" if has_own_view else "device_code")
 
 
 @click.command(
@@ -112,17 +116,23 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
     dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05
     # Kernel, DLA, kernel on one stream, saving the tensors between
     dlatool run pipeline.yaml -i frame.nv12 --dump-layers stages/
+    # Hold a loadable to the model that it was built from
+    dlatool run model.loadable -i val/ --expect model.onnx --min-agreement 98%
+    # See what int8 would cost, and where
+    dlatool run model.onnx -i val/ --calib model.cache --expect model.onnx --layers
     # Launch a kernel
     dlatool run k.cu --arg in=x.npy --arg out=float32:1024 --arg int32=1024
     """,
 )
 @file_argument("model", metavar="MODEL|MODULE")
 def run(model: str, given: Given, output_format: str | None) -> int:
-    """Run a loadable, a pipeline or a CUDA kernel, and check its outputs.
+    """Run a model, a pipeline or a CUDA kernel, and check its outputs.
 
     A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
     device's layout, outputs come back as NCHW arrays, and any number of samples stream through
     one load.
+
+    An ONNX model runs in ONNX Runtime, and with --calib simulates int8.
 
     A pipeline is a YAML file of kernels and loadables, or a folder with a pipeline.yaml.
 
@@ -155,7 +165,7 @@ def run(model: str, given: Given, output_format: str | None) -> int:
 )
 @file_argument("model", required=False, metavar="MODEL|MODULE")
 def bench(model: str | None, given: Given, output_format: str | None) -> int:
-    """Time a loadable, a pipeline or a CUDA kernel, and gate on it.
+    """Time a model, a pipeline or a CUDA kernel, and gate on it.
 
     The defaults are trtexec's, so that figures compare. Without --input, a loadable gets seeded
     random data.
@@ -190,3 +200,28 @@ def test(suite: str, given: Given, output_format: str | None) -> int:
     report = run_suite(record(SuiteRequest, given, suite=suite))
     show(report, output_format, "suite")
     return report.exit_code
+
+
+@click.command(
+    cls=FromTable,
+    options=CALIBRATE,
+    required=CACHE_OUTPUT,
+    examples="""
+    # From a folder of images, preprocessed as in training
+    dlatool calibrate model.onnx -i photos/ --preset imagenet -o model.cache
+    # Clip nothing, for a Xavier
+    dlatool calibrate model.onnx -i x.npy --method minmax --jetpack 5 -o model.cache
+    """,
+)
+@file_argument("model", metavar="MODEL.onnx")
+def calibrate(model: str, given: Given, output_format: str | None) -> int:
+    """Choose an ONNX model's int8 scales, and write TensorRT's cache.
+
+    It needs no GPU. The samples are anything that run takes; about 500 are usual.
+    """
+    from dlatool.service.calibrate.calibrate import calibrate
+    from dlatool.service.render.progress import progress_bar
+
+    with progress_bar("Calibrating") as progress:
+        report = calibrate(model, given, progress)
+    return show(report, output_format, "calibrate")

@@ -6,7 +6,7 @@ import click
 
 from dlatool import __version__, messages
 from dlatool.cli.command import GroupWithExamples, printing
-from dlatool.cli.commands import bench, info, inspect_module, link, run, test
+from dlatool.cli.commands import bench, calibrate, info, inspect_module, link, run, test
 from dlatool.errors import UsageError
 
 
@@ -35,7 +35,7 @@ def cli() -> None:
     """A toolchain for the Jetson DLA."""
 
 
-for command in (info, link, inspect_module, run, bench, test):
+for command in (info, link, inspect_module, calibrate, run, bench, test):
     cli.add_command(command)
 
 

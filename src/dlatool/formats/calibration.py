@@ -4,7 +4,7 @@ import json
 import math
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from dlatool.formats.binary import FormatError
 
@@ -22,6 +22,29 @@ def parse_calibration(text: str) -> dict[str, float]:
     if not scales:
         raise FormatError("it holds no scales", _HINT)
     return scales
+
+
+def header_of(text: str) -> str | None:
+    first = text.lstrip().partition("\n")[0].strip()
+    return first if _HEADER.fullmatch(first) else None
+
+
+def is_calibration(text: str) -> bool:
+    """By its start: TensorRT's header, an entry, or the JSON table's first."""
+    return bool(
+        re.match(r'\s*(TRT-\d+-\w+|(\d+\s+)?.+: ?[0-9a-f]{8}\s|\{[^}]*"(scale|max)")', text, re.I)
+    )
+
+
+def cache_text(scales: Mapping[str, float], tensorrt: int) -> str:
+    """A DLA build takes no other calibrator's header, whichever method chose the scales."""
+    entries = (f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in scales.items())
+    return "".join((f"TRT-{tensorrt}-EntropyCalibration2\n", *entries))
+
+
+def can_hold(name: str) -> bool:
+    """A cache has a line for each name, and no way to quote one."""
+    return name.splitlines() == [name.strip()] and "\0" not in name
 
 
 def _unique(entries: Iterable[tuple[str, float]]) -> dict[str, float]:

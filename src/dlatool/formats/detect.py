@@ -20,10 +20,7 @@ ENGINE = Kind(
     "a TensorRT engine",
     "Build a loadable instead: add --buildDLAStandalone to the trtexec command.",
 )
-ONNX = Kind(
-    "an ONNX model",
-    "Build a loadable from it: trtexec --onnx=MODEL --useDLACore=0 --buildDLAStandalone ...",
-)
+ONNX = Kind("an ONNX model")
 PICKLE = Kind("a Python pickle", "Nothing is ever unpickled. Save the array with numpy.save.")
 COMPRESSED = Kind("a compressed file", "Unpack it first.")
 VIDEO = Kind("a video")
@@ -96,7 +93,7 @@ _SIGNATURES = (
 def identify(data: bytes, path: str = "") -> Kind:
     """Name the kind of a file, given at least its first HEAD_BYTES.
 
-    Only CUDA source is known by its `path`, since nothing marks its content.
+    Only CUDA source and a damaged ONNX model are known by their `path`, since nothing marks them.
     """
     head = data[:HEAD_BYTES]
     if not head:
@@ -112,7 +109,9 @@ def identify(data: bytes, path: str = "") -> Kind:
         return ENGINE
     if path.endswith(".cu"):
         return SOURCE
-    return UNKNOWN if re.search(rb"[\0-\x08\x0e-\x1a]", head) else TEXT
+    if not re.search(rb"[\0-\x08\x0e-\x1a]", head):
+        return TEXT
+    return ONNX if path.endswith(".onnx") else UNKNOWN
 
 
 def is_pipeline(data: bytes, path: str) -> bool:

@@ -48,7 +48,7 @@ class Model:
 def parse_model(path: str, data: bytes) -> Model:
     kind = detect.identify(data)
     if kind not in (detect.LOADABLE, detect.UNKNOWN):
-        raise detect.wrong_kind(path, kind, "a loadable, a pipeline or device code")
+        raise detect.wrong_kind(path, kind, "a model, a pipeline or device code")
     try:
         return Model(path, data, parse_loadable(data))
     except FormatError as error:

@@ -41,6 +41,7 @@ class Workload:
         self.batch = feeds[0].tensor.batch if feeds else outputs[0].batch if outputs else 1
         self.available = feeds[0].count if feeds else self.batch
         self.samples = min(self.available, limit or self.available)
+        self._was_read = False
         self.runs = -(-self.samples // self.batch)
         for feed in feeds[1:]:
             if feed.count * self.batch != self.available * feed.tensor.batch:
@@ -95,7 +96,8 @@ class Workload:
         self, size: int, most_held: int, keeps_samples: bool = False
     ) -> Generator[Batch, None, None]:
         """Of `size` runs. Their buffers take turns, and `most_held` stay valid at once."""
-        if short := self.samples % self.batch:
+        is_first_pass, self._was_read = not self._was_read, True
+        if is_first_pass and (short := self.samples % self.batch):
             messages.note(f"the last batch has {short} of {self.batch} samples; padding it")
         size, run_bytes = min(size, self.runs), sum(feed.tensor.size_bytes for feed in self.feeds)
         is_slow = any(feed.dataset and feed.dataset.is_pictures for feed in self.feeds)
@@ -113,7 +115,7 @@ class Workload:
                 if completed:
                     yield completed._replace(samples=samples)
                     samples = []
-        for feed in self.feeds:
+        for feed in self.feeds if is_first_pass else ():
             feed.report()
 
     def unpacked(self, batch: Batch) -> dict[str, Array]:
@@ -161,7 +163,7 @@ class Workload:
         for feed, buffers in zip(self.feeds, batch.buffers, strict=True):
             samples = read[feed] if feed in read else feed.read(runs)
             feed.fill(buffers[rows], samples)
-            kept += [feed.in_real_values(samples)] if keeps_samples else []
+            kept += [samples] if keeps_samples else []
         return kept, batch if rows.stop == batch.runs else None
 
 

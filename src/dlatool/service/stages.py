@@ -16,6 +16,7 @@ class StageFacts:
     backend: str
     emulated: bool
     core: int | None
+    simulated: str | None = optional()
     kernel: LaunchFacts | None = optional()
     latency_ms: Latency | None = optional()
     conversion_ms: float | None = optional()  # the median, to pack or unpack its inputs
@@ -30,5 +31,6 @@ def stage_facts(part: Part) -> StageFacts:
         backend=blueprint.target.backend,
         emulated=blueprint.emulated,
         core=next(iter(blueprint.dla_cores), None),
+        simulated=blueprint.simulated,
         kernel=part.launch,
     )

@@ -10,6 +10,9 @@ from dlatool.tensors.placement import Placement
 
 DENSE = "dense"
 PLAIN = "plain"
+_INTEGERS = ("int8", "int16", "int32", "int64")
+# That an array of either kind can have.
+DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,16 +47,23 @@ def resolve_scales(
     wanted = [each.name for each in tensors if each.is_integer and each.name not in given]
     if not wanted:
         messages.warn("--calib has no effect: no integer input or output is in need of a scale")
-    return _from_file(calib, wanted) | given
+    found = scales_in_file(calib, wanted)
+    if missing := [name for name in wanted if name not in found]:
+        messages.warn(f"{calib} has no scale for {messages.quoted(missing)}")
+    return found | given
 
 
-def _from_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
-    data = read_bytes(path, calibration.MAX_FILE_BYTES)
+def parse_cache(path: str, data: bytes) -> dict[str, float]:
     kind = detect.identify(data)
     if kind not in (detect.TEXT, detect.UNKNOWN):
         raise detect.wrong_kind(path, kind, "a calibration cache")
     with about(path):
-        entries = calibration.parse_calibration(decode_text(data))
+        return calibration.parse_calibration(decode_text(data))
+
+
+def scales_in_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
+    """Of those that it has."""
+    entries = parse_cache(path, read_bytes(path, calibration.MAX_FILE_BYTES))
     table = {plain_name(name): scale for name, scale in entries.items()} | entries
     scales = {name: table[name] for name in wanted if name in table}
     for name, scale in scales.items():
@@ -66,8 +73,6 @@ def _from_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
                 f"(it reads as {scale:g})",
                 "The file may be cut short. Calibrate again, or override it with --scale.",
             )
-    if missing := [name for name in wanted if name not in table]:
-        messages.warn(f"{path} has no scale for {messages.quoted(missing)}")
     return scales
 
 

@@ -89,7 +89,8 @@ class PipelineBlueprint(Blueprint):
         # Models alone meet on the host, so that they need no GPU and no compiler.
         self._converts_on_gpu = bool(description.kernels) or target.backend == "gpu"
         self._take(models)
-        if first := next(iter(models.values()), None):
+        self.simulated = next(filter(None, (each.simulated for each in models.values())), None)
+        if first := self._leader:
             self.timeout, self.emulated = first.timeout, first.emulated
             self.is_provisional = first.is_provisional
             self.idles_between_runs = first.idles_between_runs
@@ -122,17 +123,19 @@ class PipelineBlueprint(Blueprint):
         return unwritten({name: outputs[name] for name in written})
 
     def on_every_core(self) -> list[Blueprint]:
+        cores = {entry: model.on_every_core() for entry, model in self.models.items()}
         copies: list[Blueprint] = []
-        for models in zip(*(each.on_every_core() for each in self.models.values()), strict=True):
+        for at in range(max(map(len, cores.values()), default=1)):
             other = copy.copy(self)
-            other._take(dict(zip(self.models, models, strict=True)))
+            # A stage that is not on a DLA is the same for every core.
+            other._take({entry: each[at % len(each)] for entry, each in cores.items()})
             copies.append(other)
-        return copies or [self]
+        return copies
 
     def verify(self) -> None:
-        for entry, kernel in self.assembly.kernels.items():
+        for entry, blueprint in self.members.items():
             with self.description.at(entry.line):
-                kernel.verify()
+                blueprint.verify()
 
     def build(self) -> None:
         self._assemble()
@@ -149,9 +152,8 @@ class PipelineBlueprint(Blueprint):
             self.assembly.cubin = compile_conversions(self.assembly.wiring.conversions, arch)
 
     def open_queue(self, resources: Resources) -> Queue:
-        for model in self.models.values():
-            return model.open_queue(resources)
-        return super().open_queue(resources)
+        leader = self._leader
+        return leader.open_queue(resources) if leader else super().open_queue(resources)
 
     def open(self, queue: Any, resources: Resources) -> Stage:
         # Memory is freed only once the cores that it was registered with are gone.
@@ -180,6 +182,13 @@ class PipelineBlueprint(Blueprint):
             each: kernels[each] if isinstance(each, KernelEntry) else self.models[each]
             for each in self.description.stages
         }
+
+    @property
+    def _leader(self) -> Blueprint | None:
+        """The model whose queue all share. ONNX Runtime can use any, so it leads only by itself."""
+        models = sorted(self.models.values(), key=lambda each: each.is_on_host)
+        able = [each for each in models if not (each.is_on_host and self.description.kernels)]
+        return able[0] if able else None
 
     def _open_all(
         self, blueprints: Mapping[Any, Blueprint], queue: Queue, resources: Resources
@@ -214,5 +223,6 @@ class PipelineBlueprint(Blueprint):
         description = self.description
         constants = (each.path for entry in description.kernels for each, _ in entry.arguments)
         caches = (entry.calib for entry in description.models)
+        weights = (path for each in self.models.values() for path in each.reads)
         modules = (entry.path for entry in description.stages)
-        self.reads = [path for path in (*modules, *caches, *constants) if path]
+        self.reads = [path for path in (*modules, *weights, *caches, *constants) if path]

@@ -8,13 +8,9 @@ from typing import NamedTuple
 
 from dlatool.errors import DlatoolError, UsageError, about
 from dlatool.linker.options import SourceOptions
-from dlatool.runtime.stages.kernel.arguments import (
-    DTYPES,
-    Argument,
-    parse_argument,
-    parse_array_type,
-)
+from dlatool.runtime.stages.kernel.arguments import Argument, parse_argument, parse_array_type
 from dlatool.runtime.stages.kernel.shape import LaunchShape
+from dlatool.tensors.ports import DTYPES
 from dlatool.tensors.scales import GivenScale
 
 ARGUMENT_FORMS = (
@@ -25,7 +21,7 @@ _REWORDINGS = (
     (r"Give one --arg for each.*", f"Give one for each, in order. {ARGUMENT_FORMS}"),
     (r"(?<!\S)--arg ", ""),
     (r"(?<!\S)--kernel\b:?", "`name:`"),
-    (r"(?<!\S)--(grid|block|shared-bytes|calib|scale|core|nvdla-config)\b", r"`\1`"),
+    (r"(?<!\S)--(grid|block|shared-bytes|calib|scale|core|shape|nvdla-config)\b", r"`\1`"),
     (", and link again", ""),
 )
 
@@ -58,6 +54,7 @@ class ModelEntry:
     scale: tuple[GivenScale, ...]
     core: int | None
     nvdla_config: str | None
+    shape: tuple[tuple[str | None, tuple[int, ...]], ...]  # of an ONNX model's inputs
 
 
 Entry = KernelEntry | ModelEntry

@@ -62,6 +62,11 @@ def with_integers(buffer: Buffer, meaning: Literal["numbers", "ambiguous"]) -> B
 
 def can_share(given: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
     """A DLA may leave anything in an output's padding, and an input's must be zero."""
+    if not given.is_packed and not wanted.is_packed:
+        kinds = {
+            (each.tensor.dtype, without_unit_axes(each.tensor.shape)) for each in (given, wanted)
+        }
+        return len(kinds) == 1
     ours, theirs = (replace(each.tensor, strides=(), integers_are=None) for each in (given, wanted))
     if ours != theirs or given.scale != wanted.scale:
         return False
@@ -75,7 +80,7 @@ def is_unscaled(buffer: Buffer) -> bool:
 
 def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion:
     shape = joined_shape(source.tensor, target.tensor, taker)
-    if source.is_packed and source.tensor.batch != target.tensor.batch:
+    if source.is_packed and target.is_packed and source.tensor.batch != target.tensor.batch:
         raise UsageError(
             f"'{source.name}' has a batch of {source.tensor.batch}, and {taker} takes "
             f"{target.tensor.batch}",
@@ -83,8 +88,8 @@ def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion
         )
     if shape != target.tensor.shape:
         messages.note(f"padding '{source.name}' with zeros to the 4 channels that {taker} takes")
-    if target.is_packed and not source.is_packed:
-        check_type(source.tensor, REAL, taker)
+    given = plain_twin(source).tensor
+    check_type(given, REAL if target.is_packed else target.tensor.dtype, taker)
     packed = [each for each in (source, target) if each.is_packed]
     if any(each.tensor.placement is None for each in packed):
         raise UnavailableError(

@@ -12,7 +12,7 @@ from dlatool.runtime.pipeline.description import Description, Entry, KernelEntry
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
 from dlatool.runtime.stages.kernel.arguments import Argument, load_arguments
 from dlatool.tensors.names import find_name, unknown_name
-from dlatool.tensors.ports import Ports, Tensor
+from dlatool.tensors.ports import PLAIN, Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
 
 
@@ -40,7 +40,9 @@ def _sides(description: Description, entry: ModelEntry, ports: Ports) -> _Sides:
                 raise unknown_name(given, "tensor", own)
             ours[name] = new_name
     with description.at(entry.line):
-        scales = resolve_scales(ports, entry.calib, entry.scale)
+        # An ONNX model's cache is for what is inside it.
+        is_plain = all(tensor.layout == PLAIN for side in ports for tensor in side)
+        scales = {} if is_plain else resolve_scales(ports, entry.calib, entry.scale)
 
     def renamed(tensor: Tensor) -> Buffer:
         return Buffer(replace(tensor, name=ours[tensor.name]), scales.get(tensor.name))
@@ -198,7 +200,7 @@ class _Joiner:
         model, wanted = self._taken_as[name]
         if stated:
             forms.joined_shape(stated.tensor, wanted.tensor, model.name)
-            dtype = wanted.tensor.dtype if entry.packed else forms.REAL
+            dtype = (wanted if entry.packed else forms.plain_twin(wanted)).tensor.dtype
             forms.check_type(stated.tensor, dtype, model.name)
         return wanted if entry.packed else stated or forms.plain_twin(wanted)
 

@@ -35,6 +35,7 @@ class PipelineStage(Stage):
     ) -> None:
         self._wiring, self._queue, self._memory = wiring, queue, memory
         self._stages = {step: members[step.entry].stage for step in wiring.steps}
+        self._on_host = {step for step in wiring.steps if members[step.entry].blueprint.is_on_host}
         self._converters = {each: converter(each) for each in wiring.conversions}
         self._is_on_host = any(
             isinstance(each, HostConverter) for each in self._converters.values()
@@ -139,7 +140,11 @@ class PipelineStage(Stage):
 
     def economise(self, runs: int, shortage: DlatoolError) -> None:
         self._memory.release()
-        models = [stage for stage in self._stages.values() if not stage.launch]
+        models = [
+            stage
+            for step, stage in self._stages.items()
+            if not stage.launch and step not in self._on_host
+        ]
         for stage in models or self._stages.values():
             stage.economise(runs, shortage)
 
@@ -153,12 +158,12 @@ class PipelineStage(Stage):
     def _convert(self, conversions: Sequence[Conversion], runs: int) -> None:
         for conversion in conversions:
             if self._is_on_host:
-                # What a fault left behind must not be taken for a tensor's values.
-                self._queue.wait()
-                self._check_members()
+                self._catch_up()
             self._converters[conversion].enqueue(runs)
 
     def _enqueue_step(self, step: Step, runs: int) -> None:
+        if step in self._on_host:
+            self._catch_up()
         self._convert(step.copies, runs)
         for buffer in step.zeroed:
             self._queue.zero(self._places[buffer], buffer.tensor.size_bytes)
@@ -167,6 +172,11 @@ class PipelineStage(Stage):
         except DlatoolError:
             with about(step.entry.name):
                 raise
+
+    def _catch_up(self) -> None:
+        """Before the host reads: what a fault left behind must not pass for a tensor's values."""
+        self._queue.wait()
+        self._check_members()
 
     def _check_members(self) -> None:
         for step, stage in self._stages.items():

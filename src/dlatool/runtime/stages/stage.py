@@ -117,6 +117,8 @@ class Blueprint(ABC):
 
     kind = "a loadable"
     emulated = False
+    simulated: str | None = None  # the precision that it only imitates
+    is_on_host = False  # whatever queue it is given
     idles_between_runs = False  # unless a second runner has queued the next
     is_provisional = False  # whether the device may give other ports than `ports` does
 

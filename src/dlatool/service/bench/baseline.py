@@ -73,6 +73,8 @@ def _parse(path: str, document: Any) -> Baseline:
         raise ValueError("its median or its noise is not a time")
     kernel = document.get("kernel")
     subject = "a kernel" if kernel else "a pipeline" if document.get("stages") else "a loadable"
+    if document["backend"] == "onnx" and subject == "a loadable":
+        subject = "an ONNX model"
     conditions = {
         "backend": document["backend"],
         "the subject": subject,
@@ -81,6 +83,7 @@ def _parse(path: str, document: Any) -> Baseline:
     conditions |= {key: stored[key] for key in _MUST_MATCH}
     # An early baseline lacks these.
     conditions["mode"] = document.get("mode", HYBRID if document["backend"] == "dla" else None)
+    conditions["simulated"] = document.get("simulated")
     conditions["noop"] = stored.get("noop", False)
     if conditions["module"]:
         # The module decides the speed, on whichever carrier board it sits.

@@ -176,6 +176,7 @@ def _report(
         ],
         conditions=conditions,
         warnings=statistics.doubts_about(samples),
+        simulated=blueprint.simulated,
         kernel=kernel,
         bandwidth_bytes_per_s=1000 * kernel.argument_bytes / latency.median
         if kernel and latency.median

@@ -110,6 +110,7 @@ def _interval(timer: _Timer, blueprint: Blueprint, repeats: int) -> str:
         words += f", as the mean of {repeats} launches in a row" if repeats > 1 else ""
     else:
         words = "the emulator's work" if blueprint.emulated else "submit to completion"
+        words = "ONNX Runtime's work" if blueprint.is_on_host else words
         words = "every stage, end to end" if timer.runner.stage.parts else words
         words += ", with the network skipped" if blueprint.target.noop else ""
         words += f", {'with' if transfers else 'without'} transfers, by the host's clock"

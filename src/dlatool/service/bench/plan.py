@@ -83,6 +83,8 @@ def plan_bench(
 ) -> tuple[Plan[Load], Baseline | None, Sysroot]:
     request.gates.check()
     blueprint = choose_blueprint(request.subject, bool(rehearsal))
+    if blueprint.is_on_host:
+        request.subject.refuse(["layers"], "ONNX Runtime's layers say nothing of a DLA's")
     request.footprint(blueprint).check(rehearsal.folders if rehearsal else ())
     baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None
     plan = Plan(blueprint, request.reads, partial(_load_for, request, blueprint, baseline))
@@ -114,6 +116,7 @@ def _load_for(
                 "backend": blueprint.target.backend,
                 "the subject": blueprint.kind,
                 "mode": blueprint.target.mode,
+                "simulated": blueprint.simulated,
                 "noop": blueprint.target.noop,
                 "in_flight": timing.in_flight,
                 "rate_hz": timing.rate,

@@ -66,6 +66,7 @@ class BenchReport:
     cores: list[CoreResult]
     conditions: Conditions
     warnings: list[str]
+    simulated: str | None = optional()
     kernel: LaunchFacts | None = optional()
     stages: list[StageFacts] | None = optional()
     bandwidth_bytes_per_s: float | None = optional()

@@ -6,66 +6,94 @@ from typing import TYPE_CHECKING, NamedTuple
 from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.files.reading import model_file, read_bytes
+from dlatool.files.text import decode_text
 from dlatool.formats import detect
+from dlatool.formats.calibration import is_calibration
 from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.service.options.option import Given, record
 
 if TYPE_CHECKING:
+    from dlatool.service.inspect_module.calibration import CalibrationReport
     from dlatool.service.inspect_module.device_code import DeviceCodeReport
     from dlatool.service.inspect_module.loadable import LoadableReport
+    from dlatool.service.inspect_module.network import NetworkReport
     from dlatool.service.inspect_module.pipeline import PipelineReport
 
+    Report = CalibrationReport | DeviceCodeReport | LoadableReport | NetworkReport | PipelineReport
 
 _LIMITED = ("registers", "shared_bytes", "stack_bytes")
+_OF_KERNELS = tuple(f"max_{each}" for each in _LIMITED)
 
 
 class InspectRequest(NamedTuple):
     path: str
+    given: frozenset[str]  # the name of each option
     limits: Mapping[str, int]  # by the fields of a kernel
     calib: str | None = None
     nvdla_config: str | None = None
-    layers: bool = False
+    shape: tuple[tuple[str | None, tuple[int, ...]], ...] = ()
+    target: str | None = None
+    jetpack: int | None = None
+    require_fit: bool = False
+
+    def allow_only(self, what: str, *names: str) -> None:
+        """--layers is harmless where it is idle."""
+        if others := [f"--{name.replace('_', '-')}" for name in self.given - {"layers", *names}]:
+            raise UsageError(f"{self.path} is {what}", f"Remove {', '.join(sorted(others))}.")
+        if "layers" in self.given and "layers" not in names:
+            messages.warn(f"--layers has no effect: {self.path} is {what}")
 
 
 def inspect_request(path: str, given: Given) -> InspectRequest:
     limits = {each: given[f"max_{each}"] for each in _LIMITED if f"max_{each}" in given}
-    return record(InspectRequest, given, path=path, limits=limits)
+    return record(
+        InspectRequest, given, path=model_file(path), given=frozenset(given), limits=limits
+    )
 
 
-def inspect_module(request: InspectRequest) -> "LoadableReport | DeviceCodeReport | PipelineReport":
-    path = model_file(request.path)
+def inspect_module(request: InspectRequest) -> "Report":
+    path = request.path
     data = read_bytes(path, MAX_FILE_BYTES)
     kind = detect.identify(data, path)
     if kind in detect.DEVICE_CODE:
         from dlatool.service.inspect_module.device_code import inspect_device_code
 
-        if request.calib or request.nvdla_config:
-            raise UsageError(
-                f"{path} is {kind.description}", "--calib and --nvdla-config are for loadables."
-            )
-        if request.layers:
-            messages.warn(f"--layers has no effect: {path} is {kind.description}")
+        request.allow_only(kind.description, *_OF_KERNELS)
         return inspect_device_code(path, data, request.limits)
+    if kind == detect.ONNX:
+        return _network(request, data)
     if detect.is_pipeline(data, path):
         from dlatool.service.inspect_module.pipeline import inspect_pipeline
 
-        if request.calib or request.nvdla_config or request.limits or request.layers:
-            raise UsageError(
-                f"{path} is a pipeline, and those flags are for a loadable or device code",
-                "Remove them, or inspect a stage's own file.",
-            )
+        request.allow_only("a pipeline")
         return inspect_pipeline(path, data)
+    if kind in (detect.TEXT, detect.UNKNOWN) and is_calibration(
+        decode_text(data[: detect.HEAD_BYTES])
+    ):
+        from dlatool.service.inspect_module.calibration import inspect_calibration
+
+        request.allow_only("a calibration cache")
+        return inspect_calibration(path, data)
     if kind not in (detect.LOADABLE, detect.UNKNOWN):
-        raise detect.wrong_kind(
-            path, kind, "a loadable, a pipeline or device code", "Check the path."
-        )
+        raise detect.wrong_kind(path, kind, "a model, a pipeline or device code", "Check the path.")
+    return _loadable(request, data)
+
+
+def _network(request: InspectRequest, data: bytes) -> "NetworkReport":
+    from dlatool.networks.target import choose_target
+    from dlatool.service.inspect_module.network import inspect_network
+
+    request.allow_only("an ONNX model", "layers", "shape", "target", "jetpack", "require_fit")
+    target = choose_target(request.target, request.jetpack)
+    return inspect_network(request.path, data, request.shape, target, request.require_fit)
+
+
+def _loadable(request: InspectRequest, data: bytes) -> "LoadableReport":
     from dlatool.service.inspect_module.loadable import inspect_loadable
 
-    report = inspect_loadable(path, data, request.calib, request.nvdla_config)
-    if request.limits:
-        raise UsageError(
-            f"{path} is a loadable, which has no kernels", "Remove the --max-* limits."
-        )
+    report = inspect_loadable(request.path, data, request.calib, request.nvdla_config)
+    what = "a loadable, which has no kernels" if request.limits else "a loadable"
+    request.allow_only(what, "layers", "calib", "nvdla_config")
     if request.nvdla_config and not report.nvdla_config:
-        messages.warn(f"--nvdla-config has no effect: {path} is not for the open NVDLA")
+        messages.warn(f"--nvdla-config has no effect: {request.path} is not for the open NVDLA")
     return report

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
+from dlatool.runtime.model import Model
 from dlatool.runtime.pipeline.description import KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
@@ -44,13 +45,14 @@ class PipelineReport:
 def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
     description = parse_pipeline(path, data)
     models = read_models(description)
-    is_open = all(model.is_open_format for model in models.values())
+    loadables = [model for model in models.values() if isinstance(model, Model)]
+    is_open = all(model.is_open_format for model in loadables)
     # Unlike the gpu emulator, the cpu emulator takes its inputs just as a DLA does.
     blueprint = assembled(description, models, Target("cpu" if is_open else "dla"))
     blueprint.ports()
     blueprint.verify()
     wiring = blueprint.assembly.wiring
-    emulators = ["gpu"] if description.kernels else ["cpu", "gpu"]
+    emulators = ["gpu"] if description.kernels else ["cpu", "gpu"] if loadables else ["onnx"]
     return PipelineReport(
         path=path,
         kind="pipeline",
@@ -79,7 +81,7 @@ def _summary(step: Step, blueprint: Blueprint) -> StageSummary:
     return StageSummary(
         name=entry.name,
         kind="kernel" if is_kernel else "model",
-        backend="gpu" if is_kernel else "dla",
+        backend="gpu" if is_kernel else "onnx" if blueprint.is_on_host else "dla",
         path=entry.path,
         sha256=hashlib.sha256(blueprint.data).hexdigest(),
         line=entry.line,

@@ -1,8 +1,9 @@
 """The options of `info` and `inspect-module`."""
 
 from dlatool.service.options import values
+from dlatool.service.options.networks import JETPACK, TARGET
 from dlatool.service.options.option import Option
-from dlatool.service.options.running import CALIB, NVDLA_CONFIG, SYSROOT
+from dlatool.service.options.running import CALIB, NVDLA_CONFIG, SHAPE, SYSROOT
 from dlatool.service.options.values import Value, count
 
 INFO = (
@@ -24,9 +25,13 @@ INFO = (
 )
 
 INSPECT = (
-    CALIB,
-    Option("--layers", None, "List a loadable's operations."),
+    CALIB._replace(help="Show a loadable's scales from this calibration cache."),
+    Option("--layers", None, "List a loadable's operations, or every node of an ONNX model."),
     NVDLA_CONFIG,
+    TARGET,
+    JETPACK,
+    SHAPE,
+    Option("--require-fit", None, "Exit 1 unless all of an ONNX model can go on the DLA."),
     Option("--max-registers", count(0), "Exit 1 if a kernel uses more registers."),
     Option("--max-shared-bytes", count(0), "Exit 1 if a kernel uses more static shared memory."),
     Option("--max-stack-bytes", count(0), "Exit 1 if a kernel uses more stack."),

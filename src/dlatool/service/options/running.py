@@ -15,7 +15,12 @@ NVDLA_CONFIGS = (
 _RAW_TYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
 BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
 
-CALIB = Option("--calib", FILE, "Take int8 scales from this calibration cache.")
+CALIB = Option(
+    "--calib", FILE, "Take int8 scales from this cache. An ONNX model is simulated with them."
+)
+SHAPE = Option(
+    "--shape", values.SHAPE, "Fix an ONNX input's dynamic axes: images=1x3x640x640.", many=True
+)
 SCALE = Option(
     "--scale",
     values.SCALE,
@@ -40,9 +45,7 @@ INPUT = Option(
 )
 MEMORY = Option("--memory", None, "Measure the GPU's copies, allocations and launches instead.")
 
-CONVERSION = (
-    CALIB,
-    SCALE,
+PREPROCESSING = (
     Option(
         "--layout",
         choice("nchw", "nhwc", any_case=True),
@@ -84,7 +87,9 @@ CONVERSION = (
     ),
 )
 
-INPUTS = (INPUT, *CONVERSION, Option("--limit", count(1), "Use only the first N samples."))
+CONVERSION = (CALIB, SCALE, SHAPE, *PREPROCESSING)
+LIMIT = Option("--limit", count(1), "Use only the first N samples.")
+INPUTS = (INPUT, *CONVERSION, LIMIT)
 
 BACKEND = (
     Option(
@@ -167,10 +172,13 @@ RUN = (
     Option(
         "--dump-layers",
         values.FOLDER,
-        "Save as .npy an emulator's layers, or the tensors that a pipeline's stages write.",
+        "Save as .npy the layers of an emulated or ONNX model, or a pipeline's tensors.",
     ),
     Option(
-        "--expect", values.NAMED_FILE, "Exit 1 unless an output matches this reference.", many=True
+        "--expect",
+        values.NAMED_FILE,
+        "Exit 1 unless the outputs match this file, or what this model makes of the same samples.",
+        many=True,
     ),
     *TOLERANCES,
     Option(
@@ -186,6 +194,17 @@ RUN = (
     Option(
         "--min-miou", values.ACCURACY, "Exit 1 if the mean IoU against the masks is below this."
     ),
+    Option(
+        "--min-agreement",
+        values.ACCURACY,
+        "Exit 1 if the best class is the reference's less often than this.",
+    ),
+    Option(
+        "--max-accuracy-drop",
+        values.SHARE,
+        "Exit 1 if accuracy is below the reference's by more than this: 1%.",
+    ),
+    Option("--layers", None, "Rank a simulated ONNX model's tensors by the harm that int8 does."),
     *BACKEND,
     CORE,
     *KERNEL,

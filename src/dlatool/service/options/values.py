@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -126,6 +127,14 @@ def _extent(text: str) -> tuple[int, ...]:
     return tuple(_whole(part, 1) for part in parts)
 
 
+def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    # trtexec writes NAME:SHAPE.
+    found = re.fullmatch(r"(?:(.+)[=:])?\[?(\d+(?:(?:x|, ?)\d+)*)\]?", text, re.DOTALL)
+    if found is None:
+        raise UsageError("write it as NAME=1x3x224x224")
+    return found[1], tuple(_whole(part, 1) for part in re.split("x|, ?", found[2]))
+
+
 def _latency_limit(text: str) -> tuple[str, float]:
     statistic, equals, limit = text.replace("p50=", "median=").partition("=")
     if not equals or statistic not in STATISTICS:
@@ -206,6 +215,7 @@ TOLERANCE = Value("[NAME=]X", _tolerance)
 REGRESSION = Value("SHARE", _regression)
 ARGUMENT = Value("SPEC", _argument)
 EXTENT = Value("X[,Y,Z]", _extent)
+SHAPE = Value("[NAME=]SHAPE", _shape)
 SHARD = Value("I/N", _shard)
 CROP = Value("SHARE", _crop)
 CORE_OR_ALL = Value("N|all", lambda text: text if text == ALL_CORES else _whole(text, 0, 1023))

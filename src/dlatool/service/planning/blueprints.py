@@ -10,14 +10,17 @@ from dlatool.runtime.select import blueprint_of
 from dlatool.runtime.stages.stage import Blueprint, Target
 from dlatool.service.options.running import INPUTS, KERNEL
 from dlatool.service.planning.subject import Subject
-from dlatool.service.planning.targets import backend_for, target_for
+from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
 
 
 def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint:
     """With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC."""
     path = model_file(subject.model)
     data = read_bytes(path, MAX_FILE_BYTES)
-    if detect.identify(data, path) in detect.DEVICE_CODE:
+    kind = detect.identify(data, path)
+    if kind == detect.ONNX:
+        return _for_onnx(subject, data)
+    if kind in detect.DEVICE_CODE:
         return _for_kernel(subject, data)
     if detect.is_pipeline(data, path):
         from dlatool.service.planning.pipelines import pipeline_blueprint
@@ -26,9 +29,23 @@ def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint
     model, where = parse_model(path, data), subject.where
     launch = [option.name for option in KERNEL if getattr(subject.launch, option.name)]
     subject.refuse(launch, f"{path} is a loadable")
+    if "expect" not in subject.given:
+        subject.refuse(["shape"], f"{path} is a loadable, whose shapes are fixed")
     subject.warn_of(["shared_bytes", "kernel"], f"{path} is a loadable")
     backend = backend_for([model], where.backend or where.default_backend, for_any_board)
     return blueprint_of(model, target_for(subject, backend))
+
+
+def _for_onnx(subject: Subject, data: bytes) -> Blueprint:
+    is_onnx = f"{subject.model} is an ONNX model"
+    refuse_as_dla(subject, is_onnx)
+    from dlatool.service.planning.networks import onnx_blueprint
+
+    subject.refuse([option.name for option in KERNEL], is_onnx)
+    if "expect" not in subject.given:
+        subject.refuse(["scale"], f"{is_onnx}, whose simulation takes --calib")
+    target, options = target_for(subject, "onnx"), subject.inputs
+    return onnx_blueprint(subject.model, data, target, options.shape, options.calib)
 
 
 def _for_kernel(subject: Subject, data: bytes) -> Blueprint:

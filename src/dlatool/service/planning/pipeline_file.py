@@ -15,7 +15,7 @@ from dlatool.runtime.pipeline.description import (
     ModelEntry,
     parse_stage_argument,
 )
-from dlatool.runtime.stages.kernel.arguments import DTYPES, Argument, parse_array_type
+from dlatool.runtime.stages.kernel.arguments import Argument, parse_array_type
 from dlatool.runtime.stages.kernel.shape import LaunchShape
 from dlatool.service.options import running
 from dlatool.service.options.option import Option
@@ -29,6 +29,7 @@ from dlatool.service.options.yaml_files import (
     value_of,
 )
 from dlatool.service.options.yaml_tree import Keys, LineError, Node, mapping_of
+from dlatool.tensors.ports import DTYPES
 
 MAX_STAGES = 256
 
@@ -49,6 +50,7 @@ _MODEL = {
         running.SCALE,
         Option("--core", count(0, 1023), ""),
         running.NVDLA_CONFIG,
+        running.SHAPE,
     )
 }
 
@@ -115,6 +117,7 @@ class _StageReader:
             scale=given.get("scale", ()),
             core=given.get("core"),
             nvdla_config=given.get("nvdla-config"),
+            shape=given.get("shape", ()),
         )
 
     def _given(self, options: dict[str, Option], keys: Keys) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From a request for a pipeline to its blueprint: where each of its stages is to run."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dlatool import messages
@@ -8,82 +9,106 @@ from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
+from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.model import Model, parse_model
 from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.runtime.select import blueprint_of
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import Blueprint, Target
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.pipeline_file import parse_pipeline
 from dlatool.service.planning.subject import Subject
-from dlatool.service.planning.targets import backend_for, target_for
+from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
 
 
 def pipeline_blueprint(
     subject: Subject, path: str, data: bytes, for_any_board: bool
 ) -> PipelineBlueprint:
-    description = _with_calib(parse_pipeline(path, data), subject)
-    stages_own = [*(option.name for option in KERNEL), "scale"]
+    description = parse_pipeline(path, data)
+    stages_own = [*(option.name for option in KERNEL), "scale", "shape"]
     subject.refuse(stages_own, f"{path} is a pipeline, whose stages have their own")
     if description.kernels:
         subject.refuse(["samples"], "a kernel takes one batch at a time")
-    models = read_models(description)
-    backend = _backend(subject, description, list(models.values()), for_any_board)
-    if not models:
+    files = read_models(description)
+    loadables = {entry: each for entry, each in files.items() if isinstance(each, Model)}
+    backend = _backend(subject, description, list(loadables.values()), for_any_board)
+    if not loadables:
         subject.refuse(
-            ["layers", *(["core"] if subject.where.core else [])], f"{path} has no model"
+            ["layers", *(["core"] if subject.where.core else [])], f"{path} has no loadable"
         )
     # The tensors between stages can be saved on any backend.
     others = replace(subject, given=subject.given - {"dump_layers"})
     target = replace(target_for(others, backend), every_layer="dump_layers" in subject.given)
-    _check_cores(subject, description, backend)
-    return assembled(description, models, target)
+    _check_cores(subject, description, list(loadables), backend)
+    # --calib is for the loadables that have no cache of their own.
+    bare = {each: replace(each, calib=subject.inputs.calib) for each in loadables if not each.calib}
+    if not bare:
+        subject.warn_of(["calib"], "no loadable is without a `calib:` of its own")
+    stages = tuple(
+        bare.get(each, each) if isinstance(each, ModelEntry) else each
+        for each in description.stages
+    )
+    files = {bare.get(entry, entry): each for entry, each in files.items()}
+    return assembled(replace(description, stages=stages), files, target)
 
 
-def read_models(description: Description) -> dict[ModelEntry, Model]:
-    models = {}
+def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
+    """An ONNX model is left as its bytes."""
+    models: dict[ModelEntry, Model | bytes] = {}
     for entry in description.models:
         with description.at(entry.line):
             data = read_bytes(entry.path, MAX_FILE_BYTES)
-            if detect.identify(data, entry.path) in detect.DEVICE_CODE:
+            kind = detect.identify(data, entry.path)
+            if kind in detect.DEVICE_CODE:
                 raise UsageError(f"{entry.path} is device code", "Write `kernel:` for it.")
             if detect.is_pipeline(data, entry.path):
                 raise UsageError(f"{entry.path} is a pipeline", "List its stages here instead.")
-            models[entry] = parse_model(entry.path, data)
+            is_onnx = kind == detect.ONNX
+            models[entry] = data if is_onnx else parse_model(entry.path, data)
+            if (entry.scale or entry.nvdla_config or entry.core is not None) and is_onnx:
+                raise UsageError(
+                    f"{entry.path} is an ONNX model",
+                    "Remove `scale:`, `core:` and `nvdla-config:`.",
+                )
+            if entry.shape and not is_onnx:
+                raise UsageError(
+                    f"{entry.path} is a loadable, whose shapes are fixed", "Remove `shape:`."
+                )
     return models
 
 
 def assembled(
-    description: Description, models: dict[ModelEntry, Model], target: Target
+    description: Description, models: Mapping[ModelEntry, Model | bytes], target: Target
 ) -> PipelineBlueprint:
     blueprints = {}
     for entry, model in models.items():
-        core = entry.core if target.backend == "dla" else None
-        own = replace(
-            target,
-            core=target.core if core is None else core,
-            nvdla_config=entry.nvdla_config or target.nvdla_config,
-            every_layer=False,
-            keeps_layouts=any(each.packed for each in description.kernels),
-        )
         with description.at(entry.line):
-            blueprints[entry] = blueprint_of(model, own)
+            if isinstance(model, Model):
+                blueprints[entry] = blueprint_of(model, _target_of(entry, description, target))
+            else:
+                blueprints[entry] = _onnx_stage(entry, model, target)
     return PipelineBlueprint(description, blueprints, target)
 
 
-def _with_calib(description: Description, subject: Subject) -> Description:
-    """--calib is for the models that have no cache of their own."""
-    bare = [each for each in description.models if not each.calib]
-    if not bare:
-        subject.warn_of(["calib"], "no model is without a `calib:` of its own")
-    stages = (
-        replace(each, calib=subject.inputs.calib)
-        if isinstance(each, ModelEntry) and each in bare
-        else each
-        for each in description.stages
+def _target_of(entry: ModelEntry, description: Description, target: Target) -> Target:
+    core = entry.core if target.backend == "dla" else None
+    return replace(
+        target,
+        core=target.core if core is None else core,
+        nvdla_config=entry.nvdla_config or target.nvdla_config,
+        every_layer=False,
+        keeps_layouts=any(each.packed for each in description.kernels),
     )
-    return replace(description, stages=tuple(stages))
+
+
+def _onnx_stage(entry: ModelEntry, data: bytes, target: Target) -> Blueprint:
+    from dlatool.service.planning.networks import onnx_blueprint
+
+    # Beside a device it needs a deadline, or the whole pipeline would have none.
+    usual = DEFAULT_TIMEOUT_SECONDS if target.backend in ("dla", "gpu") else None
+    own = Target("onnx", timeout=target.timeout or usual)
+    return onnx_blueprint(entry.path, data, own, entry.shape, entry.calib)
 
 
 def _backend(
@@ -91,8 +116,10 @@ def _backend(
 ) -> str:
     where = subject.where
     asked_for = where.backend or where.default_backend
+    if description.models and not models:
+        refuse_as_dla(subject, f"{description.path} has no loadable")
     if not description.kernels:
-        return backend_for(models, asked_for, for_any_board)
+        return backend_for(models, asked_for, for_any_board) if models else "onnx"
     with description.at(description.kernels[0].line):
         if where.mode == STANDALONE:
             raise UsageError(
@@ -111,8 +138,10 @@ def _backend(
     return backend_for(models, asked_for, for_any_board, emulator="gpu")
 
 
-def _check_cores(subject: Subject, description: Description, backend: str) -> None:
-    placed = [each for each in description.models if each.core is not None]
+def _check_cores(
+    subject: Subject, description: Description, loadables: list[ModelEntry], backend: str
+) -> None:
+    placed = [each for each in loadables if each.core is not None]
     if backend != "dla":
         if any(each.core for each in placed):
             messages.note("an emulator has one core, so it takes every model")
@@ -122,5 +151,5 @@ def _check_cores(subject: Subject, description: Description, backend: str) -> No
                 "this stage has a core of its own, and --core all runs a copy on each",
                 "Remove one of them.",
             )
-    elif len(placed) == len(description.models):
+    elif len(placed) == len(loadables):
         subject.warn_of(["core"], "every model has a core of its own")

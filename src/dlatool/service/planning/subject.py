@@ -40,6 +40,7 @@ class InputOptions:
     scale: tuple[GivenScale, ...] = ()
     preprocessing: Preprocessing = Preprocessing()
     limit: int | None = None
+    shape: tuple[tuple[str | None, tuple[int, ...]], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,7 @@ class Subject:
     launch: KernelOptions
     given: frozenset[str]  # the name of every option that the request has
     inherited: frozenset[str] = frozenset()  # those that a case took from its suite's defaults
+    is_reference: bool = False  # for another model's --expect
 
     @classmethod
     def of(cls, model: str, given: Given) -> "Subject":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from dlatool import messages
+from dlatool.errors import UsageError
 from dlatool.native.cudla import STANDALONE
 from dlatool.runtime.model import Model
 from dlatool.runtime.select import resolve_backend
@@ -22,11 +23,13 @@ _REFUSED = {
         "samples": "the DLA takes one batch at a time",
     },
     "gpu": {"noop": _NO_TASK},
+    "onnx": dict.fromkeys(("noop", "allocator"), "ONNX Runtime runs it, on the processor"),
 }
 _IDLE = {
     "cpu": ("device", "dla_clock", "mode"),
     "dla": ("nvdla_config",),
     "gpu": ("dla_clock", "mode"),
+    "onnx": ("backend", "core", "device", "dla_clock", "mode", "nvdla_config"),
 }
 
 
@@ -44,12 +47,22 @@ def backend_for(
     return emulator
 
 
+def refuse_as_dla(subject: Subject, problem: str) -> None:
+    where = subject.where
+    if (where.backend or where.default_backend) == "dla" and not subject.is_reference:
+        raise UsageError(
+            f"{problem}, and ONNX Runtime never stands in for the DLA",
+            "Make a loadable with `dlatool build`. To run it as it is, use --backend auto.",
+        )
+
+
 def target_for(subject: Subject, backend: str) -> Target:
     where = subject.where
     for name, reason in _REFUSED[backend].items():
         subject.refuse([name], reason)
-    subject.warn_of(_IDLE[backend], f"it runs on the {backend} backend")
-    if where.core == ALL_CORES and backend != "dla":
+    idle = [name for name in _IDLE[backend] if name != "backend" or where.backend != "auto"]
+    subject.warn_of(idle, f"it runs on the {backend} backend")
+    if where.core == ALL_CORES and backend in ("cpu", "gpu"):
         subject.warn_of(["core"], "an emulator has one core")
     mode = where.mode if backend == "dla" else None
     if mode == STANDALONE:

@@ -39,6 +39,10 @@ def _overview(report: BenchReport) -> Iterator[tuple[str, Cell]]:
     if report.emulated:
         yield "Where", f"the {report.backend} emulator, on {conditions.device}"
         yield "", text("These are an emulator's times, not the DLA's.", "yellow")
+    elif report.backend == "onnx":
+        simulating = f", simulating {report.simulated}" if report.simulated else ""
+        yield "Where", f"ONNX Runtime{simulating}, on {conditions.device}"
+        yield "", text("These are the processor's times, not the DLA's.", "yellow")
     elif report.backend == "dla":
         used = {*(each.core for each in report.cores), *(each.core for each in report.stages or ())}
         cores = " and ".join(sorted(str(core) for core in used if core is not None))

@@ -6,9 +6,10 @@ from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
 from dlatool.messages import counted
 from dlatool.native.cudla import STANDALONE
+from dlatool.service.render.harm import harm_bars
 from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
-from dlatool.service.run.report import RunReport
+from dlatool.service.run.report import ReferenceFacts, RunReport
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.units import format_shape, format_share
 
@@ -33,6 +34,7 @@ def render(report: RunReport) -> str:
     for output in report.outputs:
         parts += _top_classes(output)
     parts += [_comparisons(report.comparisons or []), _worst_samples(report)]
+    parts += harm_bars(report.layers or [])
     if report.accuracy:
         parts += [_worst_classes(report.accuracy), _mistakes(report.accuracy)]
     return to_text([*parts, _verdict(report)])
@@ -43,9 +45,14 @@ def _headline(report: RunReport) -> str:
         return f"Ran {kernel.demangled} on {kernel.device}."
     cores = f"DLA core{'s' * (len(report.cores) > 1)} {' and '.join(map(str, report.cores))}"
     place = f"the {report.backend} emulator" if report.emulated else cores
+    if report.backend == "onnx":
+        place = "the processor, with ONNX Runtime"
     place = f"through {counted(len(report.stages), 'stage')}" if report.stages else f"on {place}"
     place += ", in standalone mode" if report.mode == STANDALONE else ""
-    return f"Ran {counted(report.samples, 'sample')} {place}."
+    simulation = f" This is a simulation of {report.simulated}, and no DLA's result." * bool(
+        report.simulated
+    )
+    return f"Ran {counted(report.samples, 'sample')} {place}.{simulation}"
 
 
 def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:
@@ -144,14 +151,13 @@ def _verdict(report: RunReport) -> RenderableType | None:
     if report.passed is None:
         return None
     lines: list[tuple[str, Cell]] = []
-    held = [f"'{each.name}' to {each.limits()}" for each in report.comparisons or () if each.passed]
+    held = [
+        f"'{each.name}' to {each.limits()}"
+        for each in report.comparisons or ()
+        if each.passed and each.limits()
+    ]
     if accuracy := report.accuracy:
-        if accuracy.miou is None:
-            found = f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}"
-        else:
-            images = counted(accuracy.samples, "image")
-            found = f"mIoU {accuracy.miou:.2%}, pixels {accuracy.top1:.2%}, over {images}"
-        lines.append(("Accuracy", found))
+        lines += [("Accuracy", _accuracy(accuracy)), ("Against", _against(report, accuracy))]
         held += [
             f"{name} to {least:.2%}" for name, value, least in accuracy.gates() if value >= least
         ]
@@ -161,6 +167,40 @@ def _verdict(report: RunReport) -> RenderableType | None:
     ]
     lines.append(("PASSED", text("every check", "green") if report.passed and held else None))
     return facts([*lines, *(("Warning", text(line, "yellow")) for line in report.warnings)])
+
+
+def _accuracy(accuracy: Accuracy) -> str | None:
+    if accuracy.top1 is None:
+        return None
+    if accuracy.miou is None:
+        return f"top-1 {accuracy.top1:.2%}, top-5 {accuracy.top5:.2%} of {accuracy.samples:,}"
+    images = counted(accuracy.samples, "image")
+    return f"mIoU {accuracy.miou:.2%}, pixels {accuracy.top1:.2%}, over {images}"
+
+
+def _against(report: RunReport, accuracy: Accuracy) -> str | None:
+    if accuracy.agreement is None:
+        return None
+    theirs = _called(report.reference) if report.reference else "reference"
+    ours = _called(report)
+    has_masks = accuracy.miou is not None
+    scores = (
+        (accuracy.reference_miou, accuracy.miou)
+        if has_masks
+        else (accuracy.reference_top1, accuracy.top1)
+    )
+    pairs = zip(
+        ("reference" if theirs == ours else theirs, ours, "agree"),
+        (*scores, accuracy.agreement),
+        strict=True,
+    )
+    return ", ".join(f"{name} {share:.1%}" for name, share in pairs if share is not None)
+
+
+def _called(run: RunReport | ReferenceFacts) -> str:
+    if run.backend == "onnx":
+        return f"simulated {run.simulated}" if run.simulated else "float"
+    return "emulated DLA" if run.emulated else "DLA" if run.backend == "dla" else "GPU"
 
 
 def _outputs(outputs: list[OutputSummary]) -> RenderableType | None:

@@ -19,6 +19,8 @@ def stage_table(stages: list[StageFacts] | None, cores: list[int]) -> Renderable
 def _place(stage: StageFacts, has_every_core: bool) -> str:
     if stage.kernel:
         return stage.kernel.device
+    if stage.backend == "onnx":
+        return "ONNX Runtime" + (f", simulating {stage.simulated}" if stage.simulated else "")
     if stage.emulated:
         return f"the {stage.backend} emulator"
     return "each DLA core" if has_every_core else f"DLA core {stage.core}"

@@ -21,6 +21,7 @@ from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
 from dlatool.service.planning.subject import Subject
+from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import Ports
 
@@ -34,6 +35,7 @@ class RunRequest:
     output: str | None = None
     save_inputs: str | None = None
     dump_layers: str | None = None
+    layers: bool = False
 
     @property
     def reads(self) -> list[NamedFile]:
@@ -68,12 +70,15 @@ class RunFiles:
     checker: Checker
     destination: Destination
     inputs_destination: Destination
+    reference: LiveReference | None
 
 
 def plan_run(
     request: RunRequest, stack: contextlib.ExitStack, rehearsal: Rehearsal | None = None
 ) -> Plan[RunFiles]:
     blueprint = choose_blueprint(request.subject, for_any_board=bool(rehearsal))
+    if not (blueprint.is_on_host and blueprint.simulated):
+        request.subject.refuse(["layers"], "it ranks the tensors of an ONNX model with --calib")
     made = rehearsal.folders if rehearsal else ()
     ports = None if blueprint.is_provisional else blueprint.ports()
     request.footprint(blueprint, ports).check(made)
@@ -84,6 +89,8 @@ def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
     """The plan, with every sample read and packed. It returns the comparisons that must fail."""
     with contextlib.ExitStack() as stack:
         files = plan_run(request, stack, rehearsal).without_device()
+        if files.reference:
+            files.reference.blueprint.verify()
         run_bytes = sum(feed.tensor.size_bytes for feed in files.workload.feeds)
         for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes), 1):
             pass
@@ -111,10 +118,16 @@ def _open_files(
             shape, Stored(dtype, workload.scale_of(tensor)), tensor, available
         )
     preprocessing = request.subject.inputs.preprocessing
-    checker = Checker(request.checks, planned, workload.named, preprocessing, stack)
+    reference = plan_reference(request.checks.expect, request.subject, blueprint, workload, planned)
+    live = reference.outputs if reference else None
+    checker = Checker(request.checks, planned, workload.named, preprocessing, stack, live)
+    if not reference:
+        unused = ["scale"] if blueprint.is_on_host else ["shape"]
+        request.subject.refuse(unused, f"neither {blueprint.path} nor its reference takes it")
     # Neither the files in folders nor, on a DLA, the outputs' names were known before.
     listings = (feed.dataset.listing for feed in workload.feeds if feed.dataset)
     listed = [*(path for each in listings if each for path in each.paths), *checker.paths]
+    listed += [reference.blueprint.path, *reference.blueprint.reads] if reference else []
     footprint = request.footprint(blueprint, ports)
     footprint.joined(Footprint(listed if any(map(os.path.exists, footprint.writes)) else ())).check(
         made
@@ -128,5 +141,10 @@ def _open_files(
         )
     inputs_destination = Destination(request.save_inputs, [each.name for each in ports.inputs])
     return RunFiles(
-        workload, planned, checker, Destination(request.output, list(planned)), inputs_destination
+        workload,
+        planned,
+        checker,
+        Destination(request.output, list(planned)),
+        inputs_destination,
+        reference,
     )

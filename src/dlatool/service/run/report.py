@@ -1,6 +1,7 @@
 """The report of `dlatool run`."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
@@ -8,6 +9,9 @@ from dlatool.reports import optional
 from dlatool.runtime.stages.stage import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
+
+if TYPE_CHECKING:
+    from dlatool.networks.harm import TensorHarm
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,15 @@ class InputSummary:
     path: str
     scale: float | None
     clipped_share: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReferenceFacts:
+    path: str
+    sha256: str
+    backend: str
+    emulated: bool
+    simulated: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +46,10 @@ class RunReport:
     inputs: list[InputSummary]
     outputs: list[OutputSummary]
     warnings: list[str]  # that bear on the verdict
+    simulated: str | None = optional()
+    unscaled: list[str] | None = optional()  # the tensors that a simulation leaves in float
+    layers: "list[TensorHarm] | None" = optional()
+    reference: ReferenceFacts | None = optional()
     kernel: LaunchFacts | None = optional()
     stages: list[StageFacts] | None = optional()
     passed: bool | None = optional()

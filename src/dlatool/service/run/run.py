@@ -2,11 +2,11 @@
 
 import contextlib
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dlatool import messages
-from dlatool.checks.checker import Verdict
+from dlatool.checks.checker import Checker, Verdict
 from dlatool.data.saving import GrowingArrays
 from dlatool.errors import DeviceError
 from dlatool.files.writing import write_bytes
@@ -18,8 +18,10 @@ from dlatool.runtime.runner import ANY_TIME, Batch, Turn
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload
 from dlatool.service.options.values import ALL_CORES
+from dlatool.service.planning.plan import Plan
 from dlatool.service.run.plan import RunFiles, RunRequest, plan_run
-from dlatool.service.run.report import InputSummary, RunReport
+from dlatool.service.run.reference import LiveReference
+from dlatool.service.run.report import InputSummary, ReferenceFacts, RunReport
 from dlatool.service.run.summaries import Summariser
 from dlatool.service.stages import stage_facts
 from dlatool.units import format_share
@@ -39,11 +41,22 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
 
             crew, files = plan.open_crew(device, request.subject.where.core == ALL_CORES, hold)
             workload, results = files.workload, _Results(request, blueprint, files, drafts)
-            _pass_through(crew, workload, results, progress)
+            passing = device.enter_context(
+                contextlib.closing(_passing(crew, workload, results, progress))
+            )
+            if files.reference:
+                _run_reference(files.reference, passing, files.checker, device, hold)
+            for _ in passing:
+                pass
             verdict = files.checker.judge(
                 workload.files, _input_hints(workload.feeds) + results.doubts
             )
             verdict = _with_trials(verdict, crew, files)
+        unscaled = layers = None
+        if blueprint.is_on_host and blueprint.simulated:
+            from dlatool.service.run.simulation import simulation_facts
+
+            unscaled, layers = simulation_facts(blueprint, workload, request.layers, progress)
         # Only now, since releasing a device can still bring a fault to light.
         results.save()
     doubts = results.doubts + verdict.doubts
@@ -65,6 +78,10 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
             for name, each in results.summarisers.items()
         ],
         warnings=doubts,
+        simulated=blueprint.simulated,
+        unscaled=unscaled,
+        layers=layers,
+        reference=_reference_facts(files.reference.blueprint) if files.reference else None,
         kernel=crew.first.stage.launch,
         stages=list(map(stage_facts, crew.first.stage.parts)) or None,
         passed=verdict.passed,
@@ -90,7 +107,7 @@ class _Results:
         )
         workload, top = files.workload, request.checks.top
         self._doubts: dict[str, str] = {}  # the first about each output
-        self.needs_samples = bool(files.inputs_destination.paths)
+        self.needs_samples = bool(files.inputs_destination.paths or files.reference)
         self.summarisers = {
             name: Summariser(each, top, files.checker.names, workload.files)
             for name, each in files.planned.items()
@@ -118,9 +135,13 @@ class _Results:
         for name, summariser in self.summarisers.items():
             summariser.add(arrays[name])
         for piece in batch.samples:
-            self._inputs.append(
-                {feed.tensor.name: each for feed, each in zip(workload.feeds, piece, strict=True)}
-            )
+            if self._files.reference:
+                self._files.reference.relay.give(piece)
+            if self._files.inputs_destination.paths:
+                pairs = zip(workload.feeds, piece, strict=True)
+                self._inputs.append(
+                    {feed.tensor.name: feed.in_real_values(each) for feed, each in pairs}
+                )
         if self._layers:
             for layers in batch.layers:
                 self._layers.append(layers)
@@ -147,7 +168,10 @@ def _layer_rows(blueprint: Blueprint, workload: Workload) -> dict[str, int]:
     }
 
 
-def _pass_through(crew: Crew, workload: Workload, results: _Results, progress: Progress) -> None:
+def _passing(
+    crew: Crew, workload: Workload, results: _Results, progress: Progress
+) -> Generator[None, None, None]:
+    """Each step takes one batch through."""
     # A job at work and one waiting, for each runner.
     most_held = 2 * crew.most_runners
     with contextlib.closing(
@@ -157,6 +181,7 @@ def _pass_through(crew: Crew, workload: Workload, results: _Results, progress: P
             for batch in crew.map(batches, most_held):
                 results.add(batch)
                 progress(batch.first_run + batch.runs, workload.runs)
+                yield
         except DeviceError as fault:
             if workload.samples == 1 or not crew.failed_on:
                 raise
@@ -165,12 +190,38 @@ def _pass_through(crew: Crew, workload: Workload, results: _Results, progress: P
             ) from fault
 
 
+def _run_reference(
+    reference: LiveReference,
+    passing: Iterator[None],
+    checker: Checker,
+    device: contextlib.ExitStack,
+    hold: Callable[[Blueprint], Turn],
+) -> None:
+    """It draws each batch through the model under test when it needs that batch's samples."""
+    plan = Plan(reference.blueprint, [], reference.relay.for_ports)
+    crew, workload = plan.open_crew(device, False, hold)
+    reference.relay.advance = passing.__next__
+    most_held = 2 * crew.most_runners
+    with contextlib.closing(workload.batches(crew.batch_runs, most_held)) as batches:
+        for batch in crew.map(batches, most_held):
+            outputs = workload.unpacked(batch)
+            checker.add_reference({ours: outputs[its] for ours, its in reference.theirs.items()})
+
+
+def _reference_facts(blueprint: Blueprint) -> ReferenceFacts:
+    digest, backend = hashlib.sha256(blueprint.data).hexdigest(), blueprint.target.backend
+    return ReferenceFacts(blueprint.path, digest, backend, blueprint.emulated, blueprint.simulated)
+
+
 def _with_trials(verdict: Verdict, crew: Crew, files: RunFiles) -> Verdict:
     """With a hint on preprocessing for the first comparison that failed."""
     comparisons = list(verdict.comparisons or ())
     failed = next((each for each in comparisons if not each.passed and each.worst_samples), None)
-    if failed is None or not any(
-        feed.dataset and feed.dataset.is_pictures for feed in files.workload.feeds
+    # A live reference was given the same samples, however they were made.
+    if (
+        failed is None
+        or files.reference
+        or not any(feed.dataset and feed.dataset.is_pictures for feed in files.workload.feeds)
     ):
         return verdict
     from dlatool.service.run.trials import hint_on_preprocessing

@@ -4,11 +4,12 @@ from dlatool.service.options import running
 from dlatool.service.options.yaml_tree import Keys, Node, switch_of
 
 TOLERANCES = tuple(option.key for option in running.TOLERANCES)
-# Each key, and the one without which it has nothing to act on.
-NEEDS = dict.fromkeys(TOLERANCES, "expect") | {
-    "min-accuracy": "labels",
-    "min-miou": "labels",
-    "max-regression": "baseline",
+# Each key, and those without which it has nothing to act on.
+NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((*TOLERANCES, "min-agreement"), ("expect",)) | {
+    "min-accuracy": ("labels",),
+    "min-miou": ("labels",),
+    "max-accuracy-drop": ("expect", "labels"),
+    "max-regression": ("baseline",),
 }
 _RIVALS = (
     ("exact", ("atol", "rtol", "max-steps")),
@@ -23,7 +24,7 @@ _MERGED = ("max-latency", "atol", "rtol")
 
 def with_defaults(defaults: Keys, own: Keys) -> Keys:
     """Without the defaults that would contradict the case, or have nothing to act on."""
-    dropped = [key for key, needed in NEEDS.items() if needed not in defaults | own]
+    dropped = [key for key, needed in NEEDS.items() if set(needed) - (defaults | own).keys()]
     for one, others in _RIVALS:
         if one in own and (one not in ("exact", "resize") or switch_of(own[one])):
             dropped += others

@@ -34,11 +34,12 @@ def _in_its_folder(suite: Suite) -> Footprint:
 
 
 def _names_other_files(path: str) -> bool:
-    """As a source and a pipeline do."""
+    """As a source, a pipeline and an ONNX model can."""
     if not os.path.isfile(path) or path.endswith(".cu"):
         return os.path.isfile(path)
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return detect.is_pipeline(file.read(detect.HEAD_BYTES), path)
+        head = file.read(detect.HEAD_BYTES)
+        return detect.is_pipeline(head, path) or detect.identify(head, path) == detect.ONNX
     return False
 
 

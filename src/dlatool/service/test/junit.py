@@ -91,11 +91,13 @@ def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
         found |= {"module": board.module, "jetpack": board.jetpack, "power_mode": board.power_mode}
     if either := case.run or case.bench:
         found |= {"model": either.model, "sha256": either.sha256, "backend": either.backend}
-        found["mode"] = either.mode
+        found |= {"mode": either.mode, "simulated": either.simulated}
     if accuracy := case.run and case.run.accuracy:
         found |= {"accuracy_top1": accuracy.top1, "accuracy_top5": accuracy.top5}
         found |= {"accuracy_samples": accuracy.samples, "accuracy_missing": accuracy.missing}
         found["accuracy_miou"] = accuracy.miou
+        found["accuracy_reference_top1"] = accuracy.reference_top1
+        found["accuracy_agreement"] = accuracy.agreement
     if timed := case.bench:
         found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
         found["throughput_per_s"] = timed.throughput_per_s

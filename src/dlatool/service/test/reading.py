@@ -40,7 +40,15 @@ _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
 # With none of these, a case that has `bench` needs no run of its own.
 _REASONS_TO_RUN = {
-    *("expect", "labels", "min-accuracy", "min-miou", *TOLERANCES),
+    *(
+        "expect",
+        "labels",
+        "min-accuracy",
+        "min-miou",
+        "min-agreement",
+        "max-accuracy-drop",
+        *TOLERANCES,
+    ),
     *("output", "dump-layers", "top", "save-inputs", "predictions"),
 }
 _RUN = {option.key: option for option in running.RUN}
@@ -182,7 +190,7 @@ class _CaseReader:
         for key, node in (self._defaults | timing).items():
             if key not in self._applied and key not in ("model", "bench"):
                 needed = NEEDS.get(key.removeprefix("bench: "))
-                reason = f"; it needs `{needed}`" if needed else ""
+                reason = f"; it needs `{'` and `'.join(needed)}`" if needed else ""
                 messages.warn(f"the default `{key}` on line {node.line} applies to no case{reason}")
 
 

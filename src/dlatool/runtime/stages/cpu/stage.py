@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dlatool.errors import DeviceError
-from dlatool.native.board.sysroot import Sysroot
+from dlatool.native.board.processor import processor_name
 from dlatool.nvdla.steps import Value
 from dlatool.process.resources import Resources
 from dlatool.process.threads import in_parallel
@@ -58,7 +57,7 @@ class _Share(NamedTuple):
 
 class CpuStage(Stage):
     def __init__(self, blueprint: CpuBlueprint) -> None:
-        self.ports, self.device_name = blueprint.ports(), _processor_name()
+        self.ports, self.device_name = blueprint.ports(), processor_name()
         self._graph = graph = blueprint.graph
         self._kernels, self._timeout = blueprint.kernels, blueprint.timeout
         self._last_uses = graph.last_uses()
@@ -140,8 +139,3 @@ def _blas_on_one_thread() -> Iterator[None]:
             yield
     finally:
         _LIMITING_BLAS.release()
-
-
-def _processor_name() -> str:
-    named = re.search(r"model name\s*: (.+)", Sysroot().text("/proc/cpuinfo"))
-    return f"{named[1] if named else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"

@@ -16,11 +16,10 @@ from dlatool.formats.device_code import Kernel
 from dlatool.messages import counted
 from dlatool.native.toolchain.demangle import demangle, parameter_types
 from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import DTYPES
 from dlatool.units import format_shape
 
 _POINTER_BYTES = 8
-_INTEGERS = ("int8", "int16", "int32", "int64")
-DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
 # Without "unsigned". A char or void pointer is often just bytes, and takes any array.
 _C_TYPES = {
     "float": "float32",

@@ -1,0 +1,90 @@
+"""Whether an output and its reference choose the same classes, and how the reference scores."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dlatool import messages
+from dlatool.checks.accuracy import Accuracy, Classification
+from dlatool.checks.options import CheckOptions, Tolerances
+from dlatool.checks.references import Planned
+from dlatool.errors import UsageError
+from dlatool.tensors.placement import Array
+from dlatool.units import format_shape
+
+if TYPE_CHECKING:
+    from dlatool.checks.segmentation import Segmentation
+
+_NO_GATES = CheckOptions(Tolerances())
+
+
+class Agreement:
+    """`scorer` holds the reference to the labels, if there are any."""
+
+    def __init__(
+        self, output: Planned, scorer: "Classification | Segmentation | None", options: CheckOptions
+    ) -> None:
+        self.name, self._output, self._scorer = output.tensor.name, output, scorer
+        self._options = options
+        self._same = self._count = 0
+
+    def add(self, values: Array, reference: Array) -> None:
+        if self._scorer:
+            self._scorer.add(reference)
+        ours, theirs = self._best(values), self._best(reference)
+        self._same += int(np.count_nonzero(ours == theirs))
+        self._count += ours.size
+
+    def added_to(self, accuracy: Accuracy | None) -> Accuracy:
+        options, scorer = self._options, self._scorer
+        if accuracy is None:
+            accuracy = Accuracy(self.name, self._output.shape[0], 0, None, None, None, True)
+        theirs = None
+        if scorer:
+            theirs = scorer.accuracy(_NO_GATES, ())
+        accuracy = replace(
+            accuracy,
+            reference_top1=theirs.top1 if theirs else None,
+            reference_miou=theirs.miou if theirs else None,
+            agreement=self._same / self._count,
+            min_agreement=options.min_agreement,
+            max_accuracy_drop=options.max_accuracy_drop,
+        )
+        return replace(accuracy, passed=not accuracy.failures())
+
+    def _best(self, scores: Array) -> Array:
+        """NaN where the scores have one, so that it agrees with nothing."""
+        if self._output.is_one_value:
+            return scores
+        if self._output.is_classifier:
+            scores = scores.reshape(len(scores), -1)
+        return np.where(np.isnan(scores).any(axis=1), np.nan, scores.argmax(axis=1))
+
+
+def output_to_agree_on(compared: Mapping[str, Planned]) -> str:
+    """For --min-agreement without labels."""
+    classifiers = [
+        name
+        for name, each in compared.items()
+        if each.is_classifier and each.shape[1:] and max(each.shape[1:]) > 1
+    ]
+    segmenters = [
+        name for name, each in compared.items() if len(each.shape) == 4 and each.shape[1] > 1
+    ]
+    chosen = [
+        name for name, each in compared.items() if each.is_one_value and each.tensor.is_integer
+    ]
+    candidates = classifiers or chosen or segmenters
+    if len(candidates) == 1:
+        return candidates[0]
+    if candidates:
+        raise UsageError(
+            f"--min-agreement could be for any of {messages.quoted(candidates)}",
+            "Choose one with --expect NAME=FILE, or with --labels NAME=FILE.",
+        )
+    shapes = ", ".join(format_shape(each.shape) for each in compared.values())
+    raise UsageError(
+        f"--min-agreement needs an output with classes, and these are {shapes}", "Use --min-cosine."
+    )

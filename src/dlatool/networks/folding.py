@@ -1,0 +1,120 @@
+"""Finding each tensor's shape, and the value of whatever does not depend on the inputs' values.
+
+ONNX's own inference and evaluator do the work, a node at a time. An optimiser would fold as well,
+but would not tell what became of each node, nor open a model that has an operator of its own.
+"""
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from dlatool.errors import FileError
+from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.networks.graph import Graph, Node
+from dlatool.tensors.placement import Array
+from dlatool.units import format_bytes
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_BYTES_PER_ELEMENT = 4
+
+
+def fold_and_infer(
+    graph: Graph,
+    nodes: Sequence[Node],
+    declared: Mapping[str, onnx.TypeProto],
+    symbols: Mapping[str, int],
+) -> None:
+    """Add the nodes to the graph. What the file `declared` serves where nothing can be inferred."""
+    folded_bytes = 0
+    for node in nodes:
+        graph.add(node)
+        _infer(graph, node)
+        if _is_foldable(graph, node):
+            folded_bytes += _BYTES_PER_ELEMENT * sum(map(graph.elements, node.writes))
+            # A weight that is transposed or reshaped is counted again.
+            if folded_bytes > 2 * MAX_FILE_BYTES:
+                raise FileError(
+                    f"its constants would take over {format_bytes(2 * MAX_FILE_BYTES)}, by node "
+                    f"'{node.name}'",
+                    "Check that node's shape.",
+                )
+            for name, value in zip(node.outputs, _values_of(graph, node), strict=False):
+                graph.set_constant(name, value)
+        for name in node.writes:
+            if graph.shape(name) is None and name in declared:
+                _take_declared(graph, name, declared[name], symbols)
+
+
+def evaluate(graph: Graph, node: Node, inputs: Mapping[str, Array]) -> list[Array]:
+    """It raises whatever the evaluator does."""
+    from onnx.reference import ReferenceEvaluator  # which takes half a second
+
+    # Given a bare node, it would take the newest opset.
+    given, made = (
+        list(map(helper.make_empty_tensor_value_info, each)) for each in (inputs, node.writes)
+    )
+    alone = helper.make_graph([node.proto], "one node", given, made)
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(alone, opsets=graph.opsets).run(None, dict(inputs))
+    return [np.asarray(each) for each in results]
+
+
+def _infer(graph: Graph, node: Node) -> None:
+    try:
+        graph.infer(node)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise FileError(
+            f"node '{node.name}' ({node.op}) is not valid: {str(error).strip().splitlines()[0]}",
+            "Check any --shape, or export the model again.",
+        ) from error
+
+
+def _is_foldable(graph: Graph, node: Node) -> bool:
+    if node.op in ("Shape", "Size"):
+        return graph.shape(node.input(0)) is not None
+    is_pure = not node.op.startswith(_RANDOM) and not node.has_subgraph
+    return is_pure and not graph.computed(node.reads) and all(map(graph.dtype, node.writes))
+
+
+def _values_of(graph: Graph, node: Node) -> list[Array]:
+    """None, if it cannot be evaluated. It is then judged as any other node is."""
+    attributes = node.attributes
+    # The evaluator raises anything at all for an operator or a type that it lacks.
+    with contextlib.suppress(Exception):
+        if node.op == "Constant" and "value" in attributes:
+            return [numpy_helper.to_array(attributes["value"])]
+        if node.op == "Shape":
+            part = slice(attributes.get("start"), attributes.get("end"))
+            return [np.array(graph.known_shape(node.input(0))[part], np.int64)]
+        if node.op == "Size":
+            return [np.array(math.prod(graph.known_shape(node.input(0))), np.int64)]
+        if node.op == "ConstantOfShape":
+            # As a view, which takes no memory.
+            value = (
+                numpy_helper.to_array(attributes["value"])
+                if attributes
+                else np.zeros(1, np.float32)
+            )
+            return [np.broadcast_to(value.reshape(()), graph.known_shape(node.output))]
+        values = evaluate(graph, node, {name: graph.constants[name] for name in node.reads})
+        dtypes = map(graph.dtype, node.outputs)
+        return [each.astype(dtype, copy=False) for each, dtype in zip(values, dtypes, strict=False)]
+    return []
+
+
+def _take_declared(
+    graph: Graph, name: str, declared: onnx.TypeProto, symbols: Mapping[str, int]
+) -> None:
+    kind = onnx.TypeProto()
+    kind.CopyFrom(declared)
+    axes = kind.tensor_type.shape.dim
+    for axis in axes:
+        if axis.dim_param in symbols:
+            axis.dim_value = symbols[axis.dim_param]
+    is_static = bool(axes) and all(axis.dim_value > 0 for axis in axes)
+    if kind.tensor_type.elem_type and (is_static or name not in graph.types):
+        graph.set_type(name, kind)

@@ -1,0 +1,105 @@
+"""How a model divides between the DLA and a tail on the host. Inspecting and building share it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
+from dlatool.networks.operators import RESHAPES, does_nothing, multiply_adds
+from dlatool.networks.rewrites.rewriting import Rewriting
+from dlatool.networks.rules.memory import Shortage, shortages
+from dlatool.networks.rules.rule import REFUSED
+from dlatool.networks.target import DlaTarget
+from dlatool.tensors.ports import without_unit_axes
+
+_LEAST_SHARE = 0.5
+# Before a tail, these would only cost the DLA time and leave its outputs mostly padding.
+_BETTER_IN_THE_TAIL = (*RESHAPES, "Transpose", "Slice", "Split", "Identity")
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    graph: Graph
+    target: DlaTarget
+    rewriting: Rewriting
+    exports: list[str]  # what the DLA gives, by the original's names
+    on_dla: list[Node]  # rewritten
+    tail: list[Node]  # of the original
+    multiply_adds: int | None
+    dla_share: float | None
+    shortages: list[Shortage]
+
+    @property
+    def cut(self) -> list[str]:
+        read = {name for node in self.tail for name in node.reads}
+        return [name for name in self.exports if name in read]
+
+    @property
+    def is_hopeless(self) -> bool:
+        is_too_large = any(each.verdict == REFUSED for each in self.shortages)
+        return is_too_large or not self.on_dla or (self.dla_share or 0) < _LEAST_SHARE
+
+    @property
+    def fits(self) -> str:
+        if self.is_hopeless or self.tail:
+            return "no" if self.is_hopeless else "cut"
+        return "rewritten" if any(self.remedies().values()) else "as_is"
+
+    def remedies(self) -> dict[Node, str | None]:
+        graph, rewriting = self.graph, self.rewriting
+        is_hopeless = self.is_hopeless
+        left = set(rewriting.obstacles() if is_hopeless else self.tail)
+        used = set(rewriting.nodes if is_hopeless else self.on_dla)
+        needed = set(needed_for(graph.outputs, graph.working_nodes))
+
+        def remedy(node: Node) -> str | None:
+            if node.op in QUANTISERS and graph.is_folded(node):
+                return "rewrite" if self.target.jetpack < 7 else None
+            if node not in needed or does_nothing(graph, node):
+                return "fold"
+            if node in left:
+                return None if is_hopeless else "cut"
+            return None if rewriting.kept.get(node) in used else "rewrite"
+
+        return {node: remedy(node) for node in graph.nodes}
+
+
+def partition(graph: Graph, target: DlaTarget, cut: Collection[str] = ()) -> Partition:
+    """The DLA takes all that it can, but nothing after the tensors in `cut`."""
+    rewriting = Rewriting(graph, target, cut)
+    exports, tail = _walk_back(graph, rewriting, cut)
+    on_dla = needed_for((rewriting.carriers[name] for name in exports), rewriting.nodes)
+    work = {
+        node: multiply_adds(graph, node) for node in needed_for(graph.outputs, graph.working_nodes)
+    }
+    total = share = None
+    if None not in work.values():
+        total, in_tail = sum(filter(None, work.values())), sum(work[node] or 0 for node in tail)
+        share = 1 - in_tail / total if total else float(bool(on_dla))
+    return Partition(
+        graph, target, rewriting, exports, on_dla, tail, total, share, shortages(graph, on_dla)
+    )
+
+
+def _walk_back(
+    graph: Graph, rewriting: Rewriting, cut: Collection[str]
+) -> tuple[list[str], list[Node]]:
+    """From the outputs, as far as tensors that the DLA can give. What is passed is the tail."""
+    given = {rewriting.carriers.get(name) for name in graph.inputs}
+
+    def can_export(name: str) -> bool:
+        if not rewriting.is_within_reach(name) or (carrier := rewriting.carriers[name]) in given:
+            return False
+        shapes = {without_unit_axes(graph.known_shape(each)) for each in (name, carrier)}
+        return len(shapes) == 1 and graph.is_float(name)
+
+    wanted, tail = set(graph.outputs), []
+    exports: list[str] = []
+    for node in reversed(graph.working_nodes):
+        names = [name for name in node.writes if name in wanted]
+        is_asked_for = all(name in graph.outputs or name in cut for name in names)
+        if all(map(can_export, names)) and (is_asked_for or node.op not in _BETTER_IN_THE_TAIL):
+            exports += reversed(names)
+        else:
+            tail += [node] if names else []
+            wanted.update(node.reads if names else ())
+    return exports[::-1], tail[::-1]

@@ -1,0 +1,1 @@
+"""Small patterns that turn what a DLA refuses into what it takes."""

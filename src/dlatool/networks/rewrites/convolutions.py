@@ -1,0 +1,170 @@
+"""Padding, and convolutions that are beyond the DLA's limits."""
+
+from functools import partial, reduce
+
+import numpy as np
+
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.operators import overhang_of, setting
+from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rules.windows import BANKS, WIDEST_KERNEL, banks_at_worst
+
+_MOST_PARTS = 64
+_NEVER_NEGATIVE = ("Relu", "Sigmoid", "Abs", "HardSigmoid")
+
+
+def _padding_of(graph: Graph, pad: Node) -> tuple[list[int], float] | None:
+    """For each axis the amount before, then the amounts after; and the value."""
+    is_constant = pad.attributes.get("mode", "constant") == "constant"
+    if pad.op != "Pad" or not is_constant or graph.computed(pad.inputs[1:]):
+        return None
+    listed, axes = setting(graph, pad, "pads", 1), setting(graph, pad, "axes", 3, range(4))
+    if len(graph.shape(pad.inputs[0]) or ()) != 4:
+        return None
+    amounts = [0] * 8
+    for at, axis in enumerate(axes):
+        amounts[axis % 4], amounts[4 + axis % 4] = listed[at], listed[len(axes) + at]
+    return amounts, float(np.ravel(setting(graph, pad, "value", 2, 0))[0])
+
+
+def _merged_pad(site: Site) -> str | None:
+    graph, node = site.graph, site.node
+    pad = graph.producers.get(node.inputs[0])
+    if not pad or not (padding := _padding_of(graph, pad)) or len(node.writes) > 1:
+        return None
+    (amounts, value), source = padding, site.direct(pad.inputs[0])
+    if not source or min(amounts) < 0 or any((*amounts[:2], *amounts[4:6])):
+        return None
+    attributes = {key: each for key, each in node.attributes.items() if key != "auto_pad"}
+    if node.op == "MaxPool":
+        before = graph.producers.get(pad.inputs[0])
+        is_exact = value == -np.inf or (value == 0 and before and before.op in _NEVER_NEGATIVE)
+    else:
+        counts_padding = site.attribute("count_include_pad") or not any(site.window.pads)
+        is_exact = value == 0 and (node.op == "Conv" or counts_padding)
+        attributes |= {} if node.op == "Conv" else {"count_include_pad": 1}
+    pads = np.add(site.window.pads, [*amounts[2:4], *amounts[6:]])
+    if not is_exact or (pads >= site.window.kernel * 2).any():
+        return None
+    if node.op != "Conv" and any(overhang_of(graph, node)):
+        return None
+    attributes.pop("ceil_mode", None)
+    return site.emit(node.op, source, *node.inputs[1:], **attributes | {"pads": pads.tolist()})
+
+
+def _zero_padded(site: Site, source: str, pads: tuple[int, ...]) -> str | None:
+    """Unpadded, a kernel with a single 1 would crop. With twice the padding, it pads."""
+    top, left, bottom, right = pads
+    if not any(pads):
+        return source
+    if max(top + bottom, left + right) >= WIDEST_KERNEL:
+        return None
+    kernel = np.zeros((top + bottom + 1, left + right + 1))
+    kernel[bottom, right] = 1
+    return site.depthwise(source, kernel, pads=[top + bottom, left + right] * 2)
+
+
+def _lone_pad(site: Site) -> str | None:
+    source, padding = site.source, _padding_of(site.graph, site.node)
+    if not source or not padding or padding[1] != 0 or padding[0][0] or padding[0][4]:
+        return None
+    amounts = padding[0]
+    for axis in (1, 2, 3):
+        start, cut = max(0, -amounts[axis]), max(0, -amounts[4 + axis])
+        source = site.crop(source, axis, start, site.shape(source)[axis] - cut)
+    _, before, top, left, _, after, bottom, right = (max(0, each) for each in amounts)
+    if before or after:
+        channels = site.shape(source)[1]
+        weights = np.eye(before + channels + after, channels, -before, np.float32)
+        source = site.conv(source, weights[..., np.newaxis, np.newaxis])
+    return _zero_padded(site, source, (top, left, bottom, right))
+
+
+def _has_constant_weights(site: Site) -> bool:
+    return not site.graph.computed(site.node.inputs[1:])
+
+
+def _padded_apart(site: Site) -> str | None:
+    if not site.source or not _has_constant_weights(site):
+        return None
+    window = site.window
+    if (np.array(window.pads) < window.kernel * 2).all():
+        return None
+    padded = _zero_padded(site, site.source, window.pads)
+    attributes = window._replace(pads=(0,) * 4).as_attributes()
+    group = site.attribute("group", 1)
+    return padded and site.emit("Conv", padded, *site.node.inputs[1:], group=group, **attributes)
+
+
+def _in_parts(site: Site) -> str | None:
+    """Each part takes some input channels. Their results are added, or with groups joined."""
+    source, node = site.source, site.node
+    if not source or not _has_constant_weights(site):
+        return None
+    window, (_, channels, _, width) = site.window, site.shape(source)
+    groups = site.attribute("group", 1)
+    units, unit = (groups, channels // groups) if groups > 1 else (channels, 1)
+
+    def fits(count: int) -> bool:
+        most = -(-units // count)
+        return banks_at_worst(most * unit, width, window, most if groups > 1 else 1) <= BANKS
+
+    count = next(filter(fits, range(1, min(units, _MOST_PARTS) + 1)), 1)
+    if count == 1:
+        return None
+    shares = np.array_split(np.arange(units), count)
+    parts = site.split(source, 1, [len(share) * unit for share in shares])
+    weights, bias = (site.graph.constants.get(node.input(at)) for at in (1, 2))
+    assert weights is not None
+    results: list[str] = []
+    for part, share in zip(parts, shares, strict=True):
+        first, stop, kernels = share[0], share[-1] + 1, len(weights) // groups
+        own = slice(first * kernels, stop * kernels) if groups > 1 else slice(None)
+        inputs = [weights[own] if groups > 1 else weights[:, first:stop]]
+        inputs += [bias[own]] if bias is not None and (groups > 1 or not results) else []
+        attributes = window.as_attributes() | {"group": len(share) if groups > 1 else 1}
+        results.append(site.emit("Conv", part, *map(site.constant, inputs), **attributes))
+    if groups > 1:
+        return site.emit("Concat", *results, axis=1)
+    return reduce(partial(site.emit, "Add"), results)
+
+
+def _plain_deconvolution(site: Site) -> str | None:
+    """Groups, dilation and output padding become zeros in the kernel. Padding is cropped after."""
+    source, node = site.source, site.node
+    if not source or not _has_constant_weights(site):
+        return None
+    window, groups, weights = (
+        site.window,
+        site.attribute("group", 1),
+        site.graph.constants[node.inputs[1]],
+    )
+    given, made = site.shape(source), site.made
+    # As far as the kernel must reach for the last input to cover the last output.
+    needed = [
+        window.pads[at] + made[2 + at] - (given[2 + at] - 1) * window.strides[at] for at in (0, 1)
+    ]
+    kernel = tuple(max(needed[at], window.reach(at)) for at in (0, 1))
+    is_plain = kernel == window.kernel and groups == 1 and not any(window.pads)
+    if is_plain or max(kernel) > WIDEST_KERNEL:
+        return None
+    dense = np.zeros((given[1], made[1], *kernel), weights.dtype)
+    taps = [slice(0, window.reach(at), window.dilations[at]) for at in (0, 1)]
+    rows, columns = given[1] // groups, made[1] // groups
+    for group in range(groups):
+        own = slice(group * rows, (group + 1) * rows)
+        dense[own, group * columns : (group + 1) * columns, taps[0], taps[1]] = weights[own]
+    inputs = source, site.constant(dense), *node.inputs[2:]
+    source = site.emit("ConvTranspose", *inputs, kernel_shape=kernel, strides=window.strides)
+    for at in (0, 1):
+        source = site.crop(source, 2 + at, window.pads[at], window.pads[at] + made[2 + at])
+    return source
+
+
+CONVOLUTIONS = (
+    Pattern("merged with the Pad before it", ("Conv", "MaxPool", "AveragePool"), _merged_pad, True),
+    Pattern("a Conv that pads", ("Pad",), _lone_pad),
+    Pattern("padded by a Conv before it", ("Conv",), _padded_apart),
+    Pattern("several, over fewer input channels", ("Conv",), _in_parts),
+    Pattern("a plain one, and cropped", ("ConvTranspose",), _plain_deconvolution),
+)

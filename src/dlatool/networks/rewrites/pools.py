@@ -1,0 +1,127 @@
+"""Reductions, and pools that are too wide."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dlatool.networks.operators import GLOBAL_POOLS, Window, overhang_of, reduced_axes
+from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rules.windows import WIDEST_KERNEL, WIDEST_POOL
+
+_REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax")
+
+
+def _factor_of(length: int) -> int | None:
+    """The widest window that divides it. None if only 1 does, and there is more to divide."""
+    factor = max(each for each in range(1, WIDEST_POOL + 1) if length % each == 0)
+    return factor if factor > 1 or length == 1 else None
+
+
+def _pool_whole(site: Site, source: str, axes: set[int], is_max: bool) -> str:
+    """A chain whose windows multiply to the size."""
+    while (sizes := [site.shape(source)[at] if at in axes else 1 for at in (2, 3)]) != [1, 1]:
+        factors = [_factor_of(size) for size in sizes]
+        # Where no window divides a size, the last one hangs over the edge.
+        kernel = [each or WIDEST_POOL for each in factors]
+        if None in factors and not is_max:
+            kernel = [size if size <= WIDEST_KERNEL else WIDEST_POOL for size in sizes]
+        ends = [-size % each for size, each in zip(sizes, kernel, strict=True)]
+        strides = [1 if size == each else each for size, each in zip(sizes, kernel, strict=True)]
+        window = Window(tuple(kernel), tuple(strides), (1, 1), (0, 0, *ends)).as_attributes()
+        if is_max or None not in factors:
+            source = site.emit("MaxPool" if is_max else "AveragePool", source, **window)
+        else:
+            # Weighted so that the mean of what comes out is the mean of what went in.
+            weight = np.prod((np.add(sizes, ends) // kernel) / sizes)
+            source = site.depthwise(source, np.full(kernel, weight), **window)
+    return source
+
+
+def _reduction(site: Site) -> str | None:
+    source, op = site.source, site.node.op
+    if not source or site.graph.computed(site.node.inputs[1:]):
+        return None
+    axes, shape = reduced_axes(site.graph, site.node), site.shape(source)
+    is_max = "Max" in op
+    if (0 in axes and shape[0] > 1) or (1 in axes and is_max):
+        return None
+    source = _pool_whole(site, source, axes, is_max)
+    if 1 in axes:
+        source = site.conv(source, np.full((1, shape[1], 1, 1), 1 / shape[1]))
+    count = int(np.prod([shape[axis] for axis in axes]))
+    return site.affine(source, count if op == "ReduceSum" else 1, 0)
+
+
+def _with_overhang(site: Site) -> Window:
+    window, (down, across) = site.window, overhang_of(site.graph, site.node)
+    top, left, bottom, right = window.pads
+    return window._replace(pads=(top, left, bottom + down, right + across))
+
+
+def _max_pool(site: Site) -> str | None:
+    """Windows of stride 1 add up, less one each. The last takes the stride."""
+    source = site.source
+    if not source or len(site.node.writes) > 1 or max(site.window.dilations) > 1:
+        return None
+    window = _with_overhang(site)
+    # Steps of 4 keep a centred window centred, as in 13 = 5, 5, 5.
+    count = 1 if max(window.kernel) <= WIDEST_POOL else -(-(max(window.kernel) - 1) // 4)
+    if count == 1 and window == site.window:
+        return None
+    reaches, pads = [each - 1 for each in window.kernel], list(window.pads)
+    for left in range(count, 0, -1):
+        steps = [-(-each // left) for each in reaches]
+        taken = [min(-(-pad // left), step) for pad, step in zip(pads, steps * 2, strict=True)]
+        strides = window.strides if left == 1 else (1, 1)
+        part = Window(tuple(each + 1 for each in steps), strides, (1, 1), tuple(taken))
+        source = site.emit("MaxPool", source, **part.as_attributes())
+        reaches = [each - step for each, step in zip(reaches, steps, strict=True)]
+        pads = [pad - each for pad, each in zip(pads, taken, strict=True)]
+    return source
+
+
+def _tiling_average(site: Site) -> str | None:
+    """Windows that do not overlap, as a chain of smaller ones."""
+    source, window = site.source, _with_overhang(site)
+    if not source or any(window.pads) or max(window.dilations) > 1:
+        return None
+    if window.kernel == site.shape(source)[2:]:
+        is_wide = max(window.kernel) > WIDEST_POOL or window.strides != (1, 1)
+        return _pool_whole(site, source, {2, 3}, is_max=False) if is_wide else None
+    if window.kernel != window.strides or max(window.kernel) <= WIDEST_POOL:
+        return None
+    left = window.kernel
+    while left != (1, 1):
+        if None in (factors := [_factor_of(each) for each in left]):
+            return None
+        source = site.emit("AveragePool", source, kernel_shape=factors, strides=factors)
+        left = tuple(each // (factor or 1) for each, factor in zip(left, factors, strict=True))
+    return source
+
+
+def _average_as_conv(site: Site) -> str | None:
+    """A sum, and for each place a factor that leaves out the padding that does not count."""
+    source, window = site.source, _with_overhang(site)
+    if not source or max(window.dilations) > 1 or max(window.kernel) > WIDEST_KERNEL:
+        return None
+    area = int(np.prod(window.kernel))
+    means = site.depthwise(source, np.full(window.kernel, 1 / area), **window.as_attributes())
+    counted = np.ones(site.shape(source)[2:])
+    top, left, bottom, right = site.window.pads
+    included = site.attribute("count_include_pad", 0)
+    counted = np.pad(counted, [(top, bottom), (left, right)], constant_values=included)
+    counted = np.pad(counted, [(0, each) for each in overhang_of(site.graph, site.node)])
+    down, across = window.strides
+    counts = sliding_window_view(counted, window.kernel)[::down, ::across].sum(axis=(2, 3))
+    if (counts == area).all():
+        return means
+    return site.emit(
+        "Mul", means, site.constant(np.broadcast_to(area / counts, (1, *site.made[1:])))
+    )
+
+
+POOLS = (
+    Pattern("pools of at most 8", (*GLOBAL_POOLS, *_REDUCTIONS), _reduction),
+    Pattern("a chain of smaller pools", ("MaxPool",), _max_pool),
+    Pattern("a chain of smaller pools", ("AveragePool",), _tiling_average),
+    Pattern("a depthwise Conv", ("AveragePool",), _average_as_conv),
+)

@@ -1,0 +1,1 @@
+"""What TensorRT lets a DLA do, as tables of rules that each name their source."""

@@ -1,0 +1,216 @@
+"""The rules for activations, arithmetic and reductions."""
+
+import math
+
+from dlatool.networks.graph import Shape
+from dlatool.networks.operators import clip_bounds, reduced_axes, softmax_axes
+from dlatool.networks.rules.general import ARITHMETIC, COMPARISONS, LONGEST_AXIS, SINCE_8_6_12
+from dlatool.networks.rules.rule import (
+    GUIDE,
+    INFERRED,
+    LOGS,
+    NEW_GUIDE,
+    OPERATOR_LIST,
+    REFUSED,
+    RISKY,
+    Rule,
+    Subject,
+    above,
+)
+from dlatool.units import format_shape
+
+_TRY_IT = "Try it with trtexec, or avoid it."
+_LONGEST_APPROXIMATE_SOFTMAX = 1024
+
+
+def is_scale_operand(shape: Shape, of: Shape) -> bool:
+    """One value, one for each channel, or one for each element of a sample."""
+    return (1,) * (4 - len(shape)) + shape in ((1, 1, 1, 1), (1, of[1], 1, 1), (1, *of[1:]))
+
+
+def is_broadcastable(shape: Shape, to: Shape) -> bool:
+    return shape in (to, (*to[:2], 1, 1), (to[0], 1, 1, 1))
+
+
+def _operands(it: Subject, constant: bool) -> list[Shape]:
+    names = (name for name in it.node.reads if (name in it.graph.constants) == constant)
+    return list(map(it.graph.known_shape, names))
+
+
+def _odd_constant(it: Subject) -> str | None:
+    for shape in _operands(it, constant=True):
+        if not is_scale_operand(shape, it.made):
+            return (
+                f"a constant of {format_shape(shape)} on {format_shape(it.made)}; only one value, "
+                "or one for each channel or element"
+            )
+    return None
+
+
+def _odd_broadcast(it: Subject) -> str | None:
+    shapes = _operands(it, constant=False)
+    odd = [shape for shape in shapes if not is_broadcastable(shape, it.made)]
+    if not odd and it.made in shapes:
+        return None
+    return (
+        f"it broadcasts {format_shape((odd or shapes)[0])} to {format_shape(it.made)}; "
+        "only NC11 or N111 beside NCHW"
+    )
+
+
+def _early_broadcast(it: Subject) -> str | None:
+    small = [shape for shape in _operands(it, constant=False) if shape != it.made]
+    if not small or it.target.jetpack > 5:
+        return None
+    return f"it broadcasts {format_shape(small[0])}, of which TensorRT 8.5's guide does not speak"
+
+
+def _odd_clip(it: Subject) -> str | None:
+    low, high = clip_bounds(it.graph, it.node)
+    return (
+        None
+        if low == 0 and 1 <= high <= 127
+        else f"bounds {low:g} and {high:g}; known are 0, and 1 to 127"
+    )
+
+
+def _is_unconfirmed(it: Subject) -> str | None:
+    op = it.node.op
+    if it.target.jetpack == 6:
+        return f"{op} is listed from TensorRT 8.6.12: absent on JetPack 6.0, unconfirmed on 10.3"
+    return f"the guide lists {op}, and TensorRT's headers do not" if op in ("Div", "Pow") else None
+
+
+def _lacks_cast(it: Subject) -> str | None:
+    consumers = [each.op for each in it.graph.consumers.get(it.node.output, ())]
+    if consumers == ["Cast"] and it.node.output not in it.graph.outputs:
+        return None
+    return "its result must go to one Cast alone"
+
+
+def _softmax_length(it: Subject) -> str | None:
+    axes = softmax_axes(it.graph, it.node)
+    if 0 in axes:
+        return "it is over the batch axis"
+    length = math.prod(it.given[axis] for axis in axes)
+    is_alone = length == math.prod(it.given[1:])
+    return above("an axis of", [length], LONGEST_AXIS if is_alone else _LONGEST_APPROXIMATE_SOFTMAX)
+
+
+ARITHMETIC_RULES = (
+    Rule(SINCE_8_6_12, "newer operator", RISKY, OPERATOR_LIST, _TRY_IT, _is_unconfirmed),
+    Rule(
+        ("Atan", "Atanh"),
+        "disputed operator",
+        RISKY,
+        OPERATOR_LIST,
+        _TRY_IT,
+        lambda it: "NVIDIA's list seems to have Atan and Atanh swapped",
+    ),
+    Rule(("Clip",), "bounds", RISKY, GUIDE, "Scale it to the range 0 to 1.", _odd_clip),
+    Rule(
+        (*ARITHMETIC, *COMPARISONS, "PRelu"),
+        "constant's shape",
+        REFUSED,
+        GUIDE,
+        "Expand the constant to the whole tensor.",
+        _odd_constant,
+    ),
+    Rule(
+        (*ARITHMETIC, *COMPARISONS),
+        "broadcast",
+        REFUSED,
+        NEW_GUIDE,
+        "Give both operands one shape.",
+        _odd_broadcast,
+    ),
+    Rule(ARITHMETIC, "broadcast", RISKY, INFERRED, _TRY_IT, _early_broadcast),
+    Rule(
+        ("Max", "Min", "Concat"),
+        "constant operand",
+        RISKY,
+        LOGS,
+        _TRY_IT,
+        lambda it: _operands(it, constant=True) and "a constant here needs a layer of its own",
+    ),
+    Rule(
+        ("Sub",),
+        "constant on Xavier",
+        RISKY,
+        LOGS,
+        "Add the negative instead.",
+        lambda it: (
+            it.target.is_xavier
+            and _operands(it, constant=True)
+            and "the guide allows it, and one Xavier put it on the GPU"
+        ),
+    ),
+    Rule(COMPARISONS, "comparison", REFUSED, GUIDE, "Cast its result to a float.", _lacks_cast),
+    Rule(
+        (*COMPARISONS, "Cast"),
+        "comparison",
+        RISKY,
+        GUIDE,
+        "Leave it to a tail after the DLA.",
+        lambda it: "a comparison works only in int8, with its device and precision pinned",
+    ),
+    Rule(
+        ("BatchNormalization",),
+        "training",
+        REFUSED,
+        INFERRED,
+        "Export the model for inference.",
+        lambda it: (len(it.node.writes) > 1 or it.attribute("training_mode")) and "it is training",
+    ),
+    Rule(
+        ("MatMul",),
+        "product over the last axis",
+        RISKY,
+        INFERRED,
+        "Use a 1x1 Conv over the channels.",
+        lambda it: (
+            f"only a product over channels becomes a Conv; this is of {it.given[-1]} columns"
+        ),
+    ),
+    Rule(
+        ("LRN",),
+        "size",
+        REFUSED,
+        GUIDE,
+        "Use one of those sizes.",
+        lambda it: (
+            it.attribute("size") not in (3, 5, 7, 9)
+            and f"size {it.attribute('size')}; only 3, 5, 7 or 9"
+        ),
+    ),
+    Rule(
+        ("Softmax",),
+        "Xavier",
+        REFUSED,
+        GUIDE,
+        "Leave it to a tail after the DLA.",
+        lambda it: it.target.is_xavier and "only Orin has Softmax",
+    ),
+    Rule(
+        ("Softmax",), "axis", REFUSED, GUIDE, "Leave it to a tail after the DLA.", _softmax_length
+    ),
+    Rule(
+        ("Softmax",),
+        "several axes",
+        RISKY,
+        INFERRED,
+        "Export it with opset 13 or later, over one axis.",
+        lambda it: (
+            sum(it.given[axis] > 1 for axis in softmax_axes(it.graph, it.node)) > 1
+            and "it is over several axes at once, which takes a reshape"
+        ),
+    ),
+    Rule(
+        ("ReduceMax",),
+        "axis",
+        REFUSED,
+        INFERRED,
+        "Reduce over channels, rows or columns.",
+        lambda it: 0 in reduced_axes(it.graph, it.node) and "it is over the batch axis",
+    ),
+)

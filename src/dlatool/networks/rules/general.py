@@ -1,0 +1,146 @@
+"""The rules for every node. The later tables count on a node's having passed these."""
+
+from dlatool.networks.graph import QUANTISERS
+from dlatool.networks.rules.rule import (
+    GUIDE,
+    LOGS,
+    NEW_GUIDE,
+    OPERATOR_LIST,
+    REFUSED,
+    RISKY,
+    Rule,
+    Subject,
+    above,
+)
+from dlatool.units import format_shape
+
+LONGEST_AXIS = 8192
+_LARGEST_BATCH = 4096
+
+ARITHMETIC = ("Add", "Sum", "Sub", "Mul", "Max", "Min", "Div", "Pow")
+COMPARISONS = ("Equal", "Greater", "Less")
+SINCE_8_6_12 = ("Div", "Pow", "Sin", "Cos", "Greater", "Less", "ReduceMax", "GlobalMaxPool")
+_TAKEN = {
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool", "AveragePool", "BatchNormalization"),
+    *("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Clip", "PRelu", "Abs", "Atan", "Atanh", "Softmax"),
+    *("Concat", "LRN", "Resize", "Upsample", "Slice", "Split", "Reshape", "Transpose"),
+    *ARITHMETIC,
+    *COMPARISONS,
+    *SINCE_8_6_12,
+}
+_TAKE_SEVERAL = (*ARITHMETIC, *COMPARISONS, "Concat")
+_MOVE_IT = "Replace it in the network, or leave it to a tail after the DLA."
+
+
+def _is_cast_of_comparison(subject: Subject) -> bool:
+    producer = subject.graph.producers.get(subject.node.input(0))
+    return subject.node.op == "Cast" and producer is not None and producer.op in COMPARISONS
+
+
+def _foreign(subject: Subject) -> str | None:
+    node = subject.node
+    if node.has_subgraph:
+        return f"{node.op} has a subgraph, and a DLA has no control flow"
+    return f"{node.op} is not a standard operator" if "." in node.op else None
+
+
+def _not_taken(subject: Subject) -> str | None:
+    op, jetpack = subject.node.op, subject.target.jetpack
+    if op in SINCE_8_6_12 and jetpack == 5:
+        return f"{op} needs TensorRT 8.6.12, and JetPack 5 has 8.5"
+    if op in QUANTISERS:
+        return (
+            f"{op} needs JetPack 7; before that, scales come from a cache" if jetpack < 7 else None
+        )
+    return None if op in _TAKEN or _is_cast_of_comparison(subject) else f"the DLA has no {op}"
+
+
+def _unknown_shape(subject: Subject) -> str | None:
+    names = [name for name in subject.tensors if subject.graph.shape(name) is None]
+    return f"the shape of '{names[0]}' is not known before it runs" if names else None
+
+
+def _computed_parameter(subject: Subject) -> str | None:
+    node = subject.node
+    computed = [] if node.op in _TAKE_SEVERAL else subject.graph.computed(node.inputs[1:])
+    return f"'{computed[0]}' is computed; it must be constant" if computed else None
+
+
+def _wrong_type(subject: Subject) -> str | None:
+    graph, node = subject.graph, subject.node
+    allowed = {"float32", "float16"}
+    allowed |= {"int8"} if node.op in QUANTISERS else set()
+    allowed |= {"bool"} if node.op in (*COMPARISONS, "Cast") else set()
+    # A pool's indices have a rule of their own.
+    names = [*graph.computed(node.reads), node.output]
+    wrong = [name for name in names if graph.dtype(name) not in allowed]
+    return f"'{wrong[0]}' is {graph.dtype(wrong[0])}; only fp16 and int8" if wrong else None
+
+
+def _wrong_rank(subject: Subject) -> str | None:
+    shapes = [each for each in map(subject.graph.known_shape, subject.tensors) if len(each) != 4]
+    return f"{format_shape(shapes[0])} has rank {len(shapes[0])}; only 4" if shapes else None
+
+
+def _lengths(subject: Subject, axes: slice) -> list[int]:
+    return [length for name in subject.tensors for length in subject.graph.known_shape(name)[axes]]
+
+
+def _other_batch(subject: Subject) -> str | None:
+    graph = subject.graph
+    shapes = (graph.known_shape(name) for name in graph.inputs)
+    batch = next((shape[0] for shape in shapes if len(shape) == 4), None)
+    others = [each for each in _lengths(subject, slice(1)) if batch not in (None, each)]
+    return f"batch {others[0]}; the input's is {batch}" if others else None
+
+
+OPERATOR = Rule((), "operator", REFUSED, OPERATOR_LIST, _MOVE_IT, _not_taken)
+COMPUTED = Rule(
+    (),
+    "computed operand",
+    REFUSED,
+    GUIDE,
+    "Export it with constant weights and parameters.",
+    _computed_parameter,
+)
+UNKNOWN_SHAPE = Rule(
+    (),
+    "unknown shape",
+    RISKY,
+    GUIDE,
+    "Shapes must be static. Mend the node that makes it.",
+    _unknown_shape,
+)
+# The first that is broken decides.
+GENERAL = (
+    Rule((), "control flow or custom operator", REFUSED, GUIDE, _MOVE_IT, _foreign),
+    OPERATOR,
+    COMPUTED,
+    UNKNOWN_SHAPE,
+    Rule((), "type", REFUSED, GUIDE, "Keep integers and doubles out of the network.", _wrong_type),
+    Rule(
+        (),
+        "rank",
+        REFUSED,
+        LOGS,
+        "Keep tensors as NCHW. Any other rank leaves a reshape on the GPU.",
+        _wrong_rank,
+    ),
+    Rule(
+        (),
+        "batch size",
+        REFUSED,
+        GUIDE,
+        "Use a smaller batch.",
+        lambda it: above("batch", _lengths(it, slice(1)), _LARGEST_BATCH),
+    ),
+    Rule((), "batch", REFUSED, NEW_GUIDE, "Keep one batch size in every layer.", _other_batch),
+    Rule(
+        (),
+        "size",
+        REFUSED,
+        NEW_GUIDE,
+        "Split the tensor, or make it smaller.",
+        lambda it: above("an axis of", _lengths(it, slice(1, None)), LONGEST_AXIS),
+    ),
+)

@@ -1,0 +1,159 @@
+"""The rules for convolutions and pools."""
+
+from dlatool.networks.operators import POOLS, Window, overhang_of
+from dlatool.networks.rules.rule import GUIDE, INFERRED, LOGS, REFUSED, RISKY, Rule, Subject, above
+from dlatool.units import format_shape, round_up
+
+WIDEST_POOL, LONGEST_POOL_STRIDE = 8, 16
+WIDEST_KERNEL, LONGEST_STRIDE = 32, 8
+BANKS = 16
+
+_BANK_BYTES, _ENTRIES_IN_A_BANK = 32_768, 256
+_KERNELS_AT_ONCE = 16
+_FP16_BYTES = 2
+_CONV, _DECONV = ("Conv",), ("ConvTranspose",)
+_SMALLER_LAYERS = "Use several smaller layers."
+_LESS_IN_THE_BUFFER = "Use fewer input channels, a narrower input, or int8."
+
+
+def banks(channels: int, width: int, window: Window, kernels: int = 1) -> tuple[int, int]:
+    """Of the convolution buffer, for weights and for data, in fp16."""
+    height, across = window.kernel
+    weight_bytes = round_up(kernels * channels * height * across * _FP16_BYTES, 128)
+    entries_in_a_row = -(-(round_up(channels * _FP16_BYTES, 32) // 32 * width) // 4)
+    return (
+        -(-weight_bytes // _BANK_BYTES),
+        -(-entries_in_a_row * window.reach(0) // _ENTRIES_IN_A_BANK),
+    )
+
+
+def banks_at_worst(channels: int, width: int, window: Window, groups: int = 1) -> int:
+    """A board refused what the published count allows. Either stricter count explains that."""
+    padded = banks(channels, width + window.pads[1] + window.pads[3], window)
+    many_kernels = banks(channels // groups, width, window, _KERNELS_AT_ONCE)[0]
+    return max(sum(padded), many_kernels + banks(channels, width, window)[1])
+
+
+def _overflows(it: Subject) -> str | None:
+    _, channels, _, width = it.given
+    weights, data = banks(channels // it.attribute("group", 1), width, it.window)
+    if weights + data <= BANKS:
+        return None
+    return f"it needs {weights} + {data} banks of the convolution buffer in fp16; at most {BANKS}"
+
+
+def _may_overflow(it: Subject) -> str | None:
+    _, channels, _, width = it.given
+    count = banks_at_worst(channels, width, it.window, it.attribute("group", 1))
+    if count <= BANKS:
+        return None
+    return f"it may need {count} banks of the convolution buffer in fp16; at most {BANKS}"
+
+
+def _padding_past_kernel(it: Subject) -> str | None:
+    window = it.window
+    for pad, kernel in zip(window.pads, window.kernel * 2, strict=True):
+        if pad >= kernel:
+            return f"padding {pad}; at most {kernel - 1}, one less than the kernel"
+    return None
+
+
+def _deconvolution_size(what: str, sizes: tuple[int, ...]) -> str | None:
+    if max(sizes) <= WIDEST_KERNEL or (min(sizes) == 1 and max(sizes) in (64, 96, 128)):
+        return None
+    return f"{what} {format_shape(sizes)}; at most 32, or 64, 96 or 128 by 1"
+
+
+def _disabled_square(it: Subject) -> str | None:
+    height, width = it.window.kernel
+    is_disabled = height == width and 23 <= height <= WIDEST_KERNEL
+    return f"kernel {height}x{width}; squares from 23 to 32 are disabled" if is_disabled else None
+
+
+def _leaves_padding_out(it: Subject) -> str | None:
+    if it.target.is_xavier and any(it.window.pads) and not it.attribute("count_include_pad"):
+        return f"padding {max(it.window.pads)} with count_include_pad 0; Xavier needs 1"
+    return None
+
+
+def _limit(ops: tuple[str, ...], what: str, field: str, most: int, source: str = GUIDE) -> Rule:
+    return Rule(
+        ops,
+        what,
+        REFUSED,
+        source,
+        _SMALLER_LAYERS if most > 1 else f"Export it without {what}.",
+        lambda it: above(what, getattr(it.window, field), most),
+    )
+
+
+WINDOWS = (
+    _limit(_CONV, "kernel", "kernel", WIDEST_KERNEL),
+    _limit(_CONV, "stride", "strides", LONGEST_STRIDE),
+    _limit(_CONV, "dilation", "dilations", 32),
+    _limit(_CONV, "padding", "pads", 31),
+    Rule(_CONV, "padding", REFUSED, GUIDE, "Pad less.", _padding_past_kernel),
+    Rule(_CONV, "convolution buffer", REFUSED, GUIDE, _LESS_IN_THE_BUFFER, _overflows),
+    Rule(_CONV, "convolution buffer", RISKY, LOGS, _LESS_IN_THE_BUFFER, _may_overflow),
+    _limit(_DECONV, "padding", "pads", 0),
+    _limit(_DECONV, "dilation", "dilations", 1),
+    Rule(
+        _DECONV,
+        "groups",
+        REFUSED,
+        GUIDE,
+        "Export it without groups.",
+        lambda it: above("groups", [it.attribute("group", 1)], 1),
+    ),
+    Rule(
+        _DECONV,
+        "kernel or stride",
+        REFUSED,
+        GUIDE,
+        _SMALLER_LAYERS,
+        lambda it: (
+            _deconvolution_size("kernel", it.window.kernel)
+            or _deconvolution_size("stride", it.window.strides)
+            or _disabled_square(it)
+        ),
+    ),
+    Rule(
+        _DECONV,
+        "output padding",
+        REFUSED,
+        INFERRED,
+        "Train it with a kernel equal to its stride.",
+        lambda it: above("output_padding", it.attribute("output_padding", [0]), 0),
+    ),
+    _limit(POOLS, "window", "kernel", WIDEST_POOL),
+    _limit(POOLS, "stride", "strides", LONGEST_POOL_STRIDE),
+    _limit(POOLS, "padding", "pads", WIDEST_POOL - 1),
+    _limit(POOLS, "dilation", "dilations", 1, INFERRED),
+    Rule(
+        POOLS,
+        "indices",
+        REFUSED,
+        INFERRED,
+        "Export it without them.",
+        lambda it: above("outputs", [len(it.node.writes)], 1),
+    ),
+    Rule(
+        ("AveragePool",),
+        "uncounted padding",
+        REFUSED,
+        GUIDE,
+        "Set count_include_pad.",
+        _leaves_padding_out,
+    ),
+    Rule(
+        POOLS,
+        "ceil_mode",
+        RISKY,
+        INFERRED,
+        "Pad it explicitly.",
+        lambda it: (
+            any(overhang_of(it.graph, it.node))
+            and "ceil_mode adds a partial window, of which no source speaks"
+        ),
+    ),
+)

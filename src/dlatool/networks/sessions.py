@@ -1,0 +1,62 @@
+"""ONNX Runtime, on the processor alone, so that its results are the same on every machine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+
+from dlatool.errors import FileError, UnavailableError, ValuesError
+from dlatool.networks.extra import require
+from dlatool.process import ownership
+
+require("onnxruntime")
+
+import onnxruntime  # noqa: E402
+
+_ONLY_FATAL = 4
+_LACKS = (
+    "NOT_IMPLEMENTED",
+    "is not a registered function/op",
+    "No Op registered",
+    "official support",
+)
+
+
+class Session:
+    """Any thread may run it."""
+
+    def __init__(self, path: str, model: onnx.ModelProto, threads: int, optimises: bool) -> None:
+        self._path, options = path, onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = _ONLY_FATAL, threads
+        # A thread that spins between runs would take the core that reads the next image.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not optimises:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.enable_cpu_mem_arena = False
+        ownership.forbid_forks()
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        # Its errors have no base of their own.
+        except Exception as error:
+            message = f"{path}: ONNX Runtime cannot load it: {_brief(error)}"
+            if any(words in str(error) for words in _LACKS):
+                raise UnavailableError(
+                    message, "Export it with standard operators, or upgrade onnxruntime."
+                ) from error
+            raise FileError(message, "Export it again.") from error
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        try:
+            outputs: list[Any] = self._session.run(None, inputs)
+        except Exception as error:
+            raise ValuesError(
+                f"{self._path}: ONNX Runtime failed: {_brief(error)}",
+                "Check the inputs' values, and any --shape.",
+            ) from error
+        return outputs
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).removeprefix("[ONNXRuntimeError] : ").split())[:500]

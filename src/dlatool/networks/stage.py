@@ -1,0 +1,172 @@
+"""An ONNX model as a stage, on the host's processor."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dlatool.errors import DeviceError, UnavailableError
+from dlatool.native.board.processor import processor_name
+from dlatool.networks.graph import Shape, needed_for
+from dlatool.networks.reading import Network
+from dlatool.networks.sessions import Session
+from dlatool.networks.simulation import Simulation, activations_of
+from dlatool.process.resources import Resources
+from dlatool.process.workers import Limit
+from dlatool.runtime.queues import HostQueue, Queue
+from dlatool.runtime.stages.stage import Blueprint, Stage, Target
+from dlatool.tensors.placement import Array, Buffers
+from dlatool.tensors.ports import DTYPES, Ports, Tensor, plain_tensor
+from dlatool.tensors.scales import GivenScale
+from dlatool.units import format_shape
+
+_MOST_RUNS = 32
+_MOST_BYTES_AT_ONCE = 1 << 20
+_CUT_BEFORE_IT = "Export it without the step that decides that, such as NMS, and do it in Python."
+
+
+class OnnxBlueprint(Blueprint):
+    kind = "an ONNX model"
+    is_on_host = True
+
+    def __init__(
+        self,
+        network: Network,
+        target: Target,
+        simulation: Simulation | None = None,
+        outputs: Sequence[str] = (),
+    ) -> None:
+        """`outputs` are tensors to give in place of its own."""
+        super().__init__(network.path, network.data, target)
+        self.timeout, self.lock_names, self.reads = target.timeout, [], network.weight_files
+        self.network, self.simulation, graph = network, simulation, network.graph
+        self.simulated = "int8" if simulation else None
+        self.outputs = list(dict.fromkeys(outputs or graph.outputs))
+        taps = activations_of(graph) if target.every_layer else []
+        taps = [name for name in taps if name not in graph.inputs and graph.elements(name)]
+        self.layers = {name: shape[0] for name in taps if (shape := graph.shape(name))}
+        self.inputs = tuple(
+            self._port(name, graph.shape(name), graph.dtype(name)) for name in graph.inputs
+        )
+        self.results = list(dict.fromkeys((*self.outputs, *self.layers)))
+
+    @cached_property
+    def session(self) -> Session:
+        graph = self.network.graph
+        if self.simulation:
+            model = self.simulation.model(self.results)
+        else:
+            nodes = needed_for(self.results, graph.working_nodes)
+            model = graph.model_of(nodes, graph.inputs, self.results)
+        # The optimiser would turn a quantised model into integer kernels, which round otherwise.
+        optimises = not (self.simulation or graph.is_quantised)
+        return Session(self.path, model, len(os.sched_getaffinity(0)), optimises)
+
+    def ports(self) -> Ports:
+        return self._ports
+
+    def scales(
+        self, ports: Ports, calib: str | None, given: Sequence[GivenScale]
+    ) -> dict[str, float]:
+        """Its ports have none. A cache is for the simulation."""
+        return {}
+
+    def build(self) -> None:
+        _ = self.session
+
+    verify = build
+
+    def open_queue(self, resources: Resources) -> HostQueue:
+        return HostQueue()
+
+    def open(self, queue: Queue, resources: Resources) -> Stage:
+        return OnnxStage(self, queue)
+
+    def arrays_in(self, buffers: Sequence[Buffers]) -> dict[str, Array]:
+        """One run's inputs, as the model takes them."""
+        graph = self.network.graph
+        return {
+            name: buffer.view(np.dtype(graph.dtype(name))).reshape(graph.known_shape(name))
+            for name, buffer in zip(graph.inputs, buffers, strict=True)
+        }
+
+    @cached_property
+    def _ports(self) -> Ports:
+        graph = self.network.graph
+        inputs = self.inputs
+        if all(graph.shape(name) is not None for name in self.outputs):
+            kinds = [(graph.shape(name), graph.dtype(name)) for name in self.outputs]
+        else:
+            # What inference cannot tell, a run can. Each later run is held to it.
+            zeros = self.arrays_in([np.zeros(each.size_bytes, np.uint8) for each in inputs])
+            kinds = [
+                (each.shape, each.dtype.name) if isinstance(each, np.ndarray) else (None, None)
+                for each in self.session.run(zeros)
+            ]
+        pairs = zip(self.outputs, kinds, strict=False)
+        return Ports(inputs, tuple(self._port(name, *kind) for name, kind in pairs))
+
+    def _port(self, name: str, shape: Shape | None, dtype: str | None) -> Tensor:
+        if shape is None or dtype is None or dtype not in DTYPES:
+            raise UnavailableError(
+                f"{self.path}: '{name}' is {dtype or 'no tensor'}, and only arrays of numbers can "
+                "go in or out",
+                "Export it with float or integer tensors.",
+            )
+        if 0 in shape:
+            raise UnavailableError(
+                f"{self.path}: the shape of '{name}' depends on the data", _CUT_BEFORE_IT
+            )
+        return plain_tensor(name, shape or (1,), dtype)
+
+
+class OnnxStage(Stage):
+    """It copies its buffers through the queue, so that it can follow a DLA or a kernel."""
+
+    def __init__(self, blueprint: OnnxBlueprint, queue: Queue) -> None:
+        self.ports, self.device_name = blueprint.ports(), processor_name()
+        self._blueprint, self._queue = blueprint, queue
+        run_bytes = sum(tensor.size_bytes for side in self.ports for tensor in side)
+        fitting = 1 if blueprint.layers else _MOST_BYTES_AT_ONCE // run_bytes
+        self.capacity = max(1, min(_MOST_RUNS, fitting))
+        self._layers: dict[str, Array] = {}
+
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self._given, self._made = (
+            [np.empty((runs, tensor.size_bytes), np.uint8) for tensor in side]
+            for side in self.ports
+        )
+
+    def limit(self, runs: int) -> Limit:
+        timeout = self._blueprint.timeout
+        too_slow = DeviceError("timed out in ONNX Runtime", "Raise or remove --timeout.")
+        return Limit(timeout and timeout * runs, too_slow)
+
+    def enqueue(self, runs: int) -> None:
+        blueprint = self._blueprint
+        for rows, buffer in zip(self._given, self._inputs, strict=True):
+            self._queue.download(rows[:runs], buffer)
+        self._queue.wait()
+        for run in range(runs):
+            arrays = blueprint.session.run(blueprint.arrays_in([each[run] for each in self._given]))
+            self._keep(dict(zip(blueprint.results, arrays, strict=True)), run)
+        for rows, buffer in zip(self._made, self._outputs, strict=True):
+            self._queue.uploader(buffer, rows[:runs])()
+
+    def collect(self, runs: int) -> dict[str, Array]:
+        return self._layers
+
+    def _keep(self, results: Mapping[str, Array], run: int) -> None:
+        for tensor, rows in zip(self.ports.outputs, self._made, strict=True):
+            array = np.atleast_1d(results[tensor.name])
+            if array.shape != tensor.shape:
+                raise UnavailableError(
+                    f"the shape of '{tensor.name}' depends on the data: it was "
+                    f"{format_shape(tensor.shape)}, and is {format_shape(array.shape)}",
+                    _CUT_BEFORE_IT,
+                )
+            rows[run].view(np.dtype(tensor.dtype))[...] = array.ravel()
+        self._layers = {name: results[name] for name in self._blueprint.layers}

@@ -1,0 +1,62 @@
+"""Running a graph a node at a time, to look at each tensor or to change one."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.sessions import Session
+
+Values = Mapping[str, Any]
+
+
+class Stepper:
+    """Each node runs on its caller's thread, so several threads can each take a sample."""
+
+    def __init__(self, path: str, graph: Graph) -> None:
+        self.graph, self.nodes, self._path = graph, graph.working_nodes, path
+        self._last_reads = {name: node for node in self.nodes for name in node.reads}
+        self._sessions: dict[Node, Session] = {}
+        self._opening = threading.Lock()
+
+    def tensors(self, inputs: Values) -> Iterator[tuple[str, Any]]:
+        """Each input and each node's output. None is kept beyond its last reader."""
+        values = dict(inputs)
+        yield from inputs.items()
+        for node in self.nodes:
+            results = self._run(node, values)
+            yield from results.items()
+            values |= results
+            self._forget(node, values)
+
+    def outputs_after(self, changed: Values, unchanged: Values) -> Values:
+        """Those that depend on what has changed. Only the nodes between are run again."""
+        values = dict(changed)
+        for node in self.nodes:
+            if any(name in values for name in node.reads):
+                given = {name: values.get(name, unchanged.get(name)) for name in node.reads}
+                values |= self._run(node, given)
+                self._forget(node, values)
+        return {name: values[name] for name in self.graph.outputs if name in values}
+
+    def _forget(self, node: Node, values: dict[str, Any]) -> None:
+        for name in (*node.reads, *node.writes):
+            if self._last_reads.get(name, node) is node and name not in self.graph.outputs:
+                values.pop(name, None)
+
+    def _run(self, node: Node, values: Values) -> Values:
+        inputs = {name: values[name] for name in self.graph.computed(node.reads)}
+        with self._opening:
+            if node not in self._sessions:
+                self._sessions[node] = self._open(node, inputs)
+        return dict(zip(node.writes, self._sessions[node].run(inputs), strict=True))
+
+    def _open(self, node: Node, inputs: Values) -> Session:
+        for name in inputs.keys() - self.graph.types.keys():
+            element = helper.np_dtype_to_tensor_dtype(np.asarray(inputs[name]).dtype)
+            self.graph.set_type(name, helper.make_tensor_type_proto(element, None))
+        model = self.graph.model_of([node], inputs, node.writes)
+        return Session(self._path, model, threads=1, optimises=False)

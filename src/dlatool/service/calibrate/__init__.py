@@ -1,0 +1,1 @@
+"""`dlatool calibrate`."""

@@ -1,0 +1,139 @@
+"""Choosing an ONNX model's int8 scales from samples, and writing them as TensorRT's cache."""
+
+import contextlib
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dlatool import messages
+from dlatool.errors import UsageError
+from dlatool.files.footprint import Footprint
+from dlatool.files.reading import read_bytes
+from dlatool.files.writing import write_bytes
+from dlatool.formats import detect
+from dlatool.formats.calibration import cache_text, can_hold
+from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.networks.calibration import DEFAULT_PERCENTILE, Run, calibrated
+from dlatool.networks.graph import Graph
+from dlatool.networks.reading import Network, read_network
+from dlatool.networks.samples import as_inputs_of, runs_of
+from dlatool.networks.stage import OnnxBlueprint
+from dlatool.networks.stepping import Stepper
+from dlatool.networks.target import choose_target
+from dlatool.reports import Progress, no_progress
+from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.workloads import Workload
+from dlatool.service.options.option import Given, record
+from dlatool.service.planning.inputs import open_workload
+from dlatool.service.planning.plan import paths_of
+from dlatool.service.planning.subject import Subject
+from dlatool.tensors.ports import Ports
+
+_ENOUGH_SAMPLES = 500
+_FEW_SAMPLES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    method: str = "entropy"
+    percentile: float = DEFAULT_PERCENTILE
+
+    @classmethod
+    def of(cls, given: Given) -> "Method":
+        if "percentile" in given and given.get("method", "percentile") != "percentile":
+            raise UsageError(f"--percentile is not for --method {given['method']}", "Remove one.")
+        return record(cls, {"method": "percentile", **given} if "percentile" in given else given)
+
+    @property
+    def passes(self) -> int:
+        return 1 if self.method == "minmax" else 2
+
+
+@dataclass(frozen=True, slots=True)
+class CalibrateReport:
+    model: str
+    sha256: str
+    output: str
+    method: str
+    percentile: float | None
+    samples: int
+    header: str
+    scales: dict[str, float]
+
+
+def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
+    subject, method, output = Subject.of(model, given), Method.of(given), given["output"]
+    target = choose_target(None, given.get("jetpack"))
+    if target.jetpack == 7:
+        messages.warn(
+            "JetPack 7's trtexec takes no cache; `dlatool build --calib` makes Q/DQ of it"
+        )
+    network = read_onnx(subject)
+    if network.graph.is_quantised:
+        raise UsageError(
+            f"{model} has Q/DQ nodes, and so its own scales", "Give it to `dlatool build`."
+        )
+    blueprint = OnnxBlueprint(network, Target("onnx"))
+    with contextlib.ExitStack() as files:
+        workload = open_samples(subject, blueprint, Footprint(writes=[output]), files)
+        scales = scales_for(network.graph, blueprint, workload, method, progress)
+    text = cache_text(writable(scales), target.tensorrt)
+    write_bytes(output, text.encode())
+    return CalibrateReport(
+        model=model,
+        sha256=hashlib.sha256(network.data).hexdigest(),
+        output=output,
+        method=method.method,
+        percentile=method.percentile if method.method == "percentile" else None,
+        samples=workload.samples,
+        header=text.partition("\n")[0],
+        scales=scales,
+    )
+
+
+def read_onnx(subject: Subject) -> Network:
+    data = read_bytes(subject.model, MAX_FILE_BYTES)
+    if (kind := detect.identify(data, subject.model)) != detect.ONNX:
+        raise detect.wrong_kind(subject.model, kind, "an ONNX model")
+    return read_network(subject.model, data, subject.inputs.shape)
+
+
+def open_samples(
+    subject: Subject, blueprint: OnnxBlueprint, outputs: Footprint, files: contextlib.ExitStack
+) -> Workload:
+    """`outputs` are checked against all that is read."""
+    outputs = outputs.joined(Footprint([*paths_of(subject.reads), *blueprint.reads]))
+    outputs.check()
+    workload = open_workload(subject, blueprint, Ports(blueprint.inputs, ()), files)
+    outputs.joined(
+        Footprint([path for feed in workload.feeds for path in feed.files])
+    ).check_apart()
+    return workload
+
+
+def scales_for(
+    graph: Graph, blueprint: OnnxBlueprint, workload: Workload, method: Method, progress: Progress
+) -> dict[str, float]:
+    """`graph` takes the inputs of the blueprint's own, or their elements in other shapes."""
+    if workload.samples < _FEW_SAMPLES:
+        messages.note(
+            f"calibrating on {messages.counted(workload.samples, 'sample')}; "
+            f"about {_ENOUGH_SAMPLES} that are like the real data are usual"
+        )
+    done = itertools.count(1)
+
+    def runs() -> Iterator[Run]:
+        for run in runs_of(blueprint, workload):
+            yield run._replace(inputs=as_inputs_of(graph, run.inputs))
+            progress(next(done), method.passes * workload.runs)
+
+    return calibrated(Stepper(blueprint.path, graph), runs, method.method, method.percentile)
+
+
+def writable(scales: Mapping[str, float]) -> dict[str, float]:
+    if odd := [name for name in scales if not can_hold(name)]:
+        messages.warn(
+            f"a cache cannot hold, and so lacks, these names: {messages.quoted(map(repr, odd))}"
+        )
+    return {name: scale for name, scale in scales.items() if can_hold(name)}

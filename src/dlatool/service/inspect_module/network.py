@@ -1,0 +1,157 @@
+"""`dlatool inspect-module` for an ONNX model: whether it will fit a DLA."""
+
+import hashlib
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.input_shapes import GivenShape
+from dlatool.networks.operators import multiply_adds
+from dlatool.networks.partition import Partition, partition
+from dlatool.networks.reading import Network, read_network
+from dlatool.networks.rules import memory
+from dlatool.networks.rules.judging import DYNAMIC_BATCH, as_reported, judge
+from dlatool.networks.rules.rule import DLA, REFUSED
+from dlatool.networks.target import DlaTarget, choose_target
+from dlatool.reports import optional
+from dlatool.units import format_shape
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkTensor:
+    name: str
+    shape: tuple[int, ...] | None
+    dtype: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeVerdict:
+    name: str
+    op: str
+    verdict: str
+    reason: str | None
+    remedy: str | None
+    rewritten_as: str | None
+    cause: str | None
+    advice: str | None  # for one who mends it by hand
+    source: str | None  # of the rule
+    multiply_adds: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """All the nodes that have one cause and one remedy. A whole model's has none."""
+
+    cause: str
+    verdict: str
+    remedy: str | None
+    nodes: list[str]
+    reason: str  # the first node's
+    advice: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkReport:
+    path: str
+    kind: Literal["onnx"]
+    size_bytes: int
+    sha256: str
+    opset: int
+    target: str
+    jetpack: int
+    fits: str
+    multiply_adds: int | None
+    dla_share: float | None
+    cut: list[str]
+    inputs: list[NetworkTensor]
+    outputs: list[NetworkTensor]
+    problems: list[Problem]
+    nodes: list[NodeVerdict]
+    next_command: str | None
+    passed: bool | None = optional()
+
+
+def inspect_network(
+    path: str, data: bytes, shapes: Sequence[GivenShape], target: DlaTarget, require_fit: bool
+) -> NetworkReport:
+    network = read_network(path, data, shapes)
+    graph, divided = network.graph, partition(network.graph, target)
+    fits, nodes = divided.fits, verdicts_of(network, divided)
+    return NetworkReport(
+        path=path,
+        kind="onnx",
+        size_bytes=len(data),
+        sha256=hashlib.sha256(data).hexdigest(),
+        opset=graph.opset,
+        target=target.chip,
+        jetpack=target.jetpack,
+        fits=fits,
+        multiply_adds=divided.multiply_adds,
+        dla_share=divided.dla_share,
+        cut=[] if fits == "no" else divided.cut,
+        inputs=_tensors(graph, graph.inputs),
+        outputs=_tensors(graph, graph.outputs),
+        problems=problems_of(nodes, divided),
+        nodes=nodes,
+        next_command=None if fits == "no" else _build_command(path, shapes, target),
+        passed=fits in ("as_is", "rewritten") if require_fit else None,
+    )
+
+
+def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
+    graph, target = network.graph, divided.target
+
+    def verdict(node: Node, remedy: str | None) -> NodeVerdict:
+        finding = judge(graph, node, target)
+        if finding is None and set(node.reads) & set(network.dynamic_batches):
+            finding = DYNAMIC_BATCH
+        finding = finding and as_reported(finding, node, target)
+        pattern = divided.rewriting.patterns.get(node) if remedy == "rewrite" else None
+        return NodeVerdict(
+            name=node.name,
+            op=node.op,
+            verdict=finding.verdict if finding else DLA,
+            reason=finding.reason if finding else None,
+            remedy=remedy,
+            rewritten_as=pattern.name if pattern else None,
+            cause=finding.rule.cause if finding else None,
+            advice=finding.rule.advice if finding else None,
+            source=finding.rule.source if finding else None,
+            multiply_adds=multiply_adds(graph, node),
+        )
+
+    return [verdict(*pair) for pair in divided.remedies().items()]
+
+
+def problems_of(nodes: Sequence[NodeVerdict], divided: Partition) -> list[Problem]:
+    """Those that nothing mends come first."""
+    groups: dict[tuple[str, str, str | None], list[NodeVerdict]] = {}
+    for node in (each for each in nodes if each.cause):
+        cause = node.cause if node.remedy == "fold" else f"{node.op}: {node.cause}"
+        groups.setdefault((cause or "", node.verdict, node.remedy), []).append(node)
+    problems = [
+        Problem(each.cause, each.verdict, None, [], each.reason, each.advice, memory.SOURCE)
+        for each in divided.shortages
+    ]
+    for (cause, verdict, remedy), members in groups.items():
+        first, names = members[0], [each.name for each in members]
+        reason, advice, source = first.reason or "", first.advice or "", first.source or ""
+        problems.append(Problem(cause, verdict, remedy, names, reason, advice, source))
+    order = (None, "cut", "rewrite", "fold")
+    return sorted(problems, key=lambda each: (order.index(each.remedy), each.verdict != REFUSED))
+
+
+def _tensors(graph: Graph, names: Sequence[str]) -> list[NetworkTensor]:
+    return [NetworkTensor(name, graph.shape(name), graph.dtype(name)) for name in names]
+
+
+def _build_command(path: str, shapes: Sequence[GivenShape], target: DlaTarget) -> str:
+    words = ["dlatool", "build", path, "-o", "out/"]
+    for name, shape in shapes:
+        words += ["--shape", f"{name}={format_shape(shape)}" if name else format_shape(shape)]
+    if target != choose_target(None, None):
+        words += ["--target", target.chip, "--jetpack", str(target.jetpack)]
+    return shlex.join(words)

@@ -1,0 +1,20 @@
+"""From an ONNX model's file to its blueprint."""
+
+from collections.abc import Sequence
+
+from dlatool.networks.input_shapes import GivenShape
+from dlatool.networks.reading import read_network
+from dlatool.networks.simulation import simulation_from
+from dlatool.networks.stage import OnnxBlueprint
+from dlatool.runtime.stages.stage import Target
+
+
+def onnx_blueprint(
+    path: str,
+    data: bytes,
+    target: Target,
+    shapes: Sequence[GivenShape] = (),
+    calib: str | None = None,
+) -> OnnxBlueprint:
+    network = read_network(path, data, shapes)
+    return OnnxBlueprint(network, target, simulation_from(network, calib) if calib else None)

@@ -1,0 +1,38 @@
+"""The tensors that int8 harms most, as bars."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+
+from dlatool.messages import counted
+from dlatool.service.render.tables import number, table, text
+from dlatool.units import format_share
+
+if TYPE_CHECKING:
+    from dlatool.networks.harm import TensorHarm
+
+_MOST_SHOWN = 15
+_BAR_WIDTH = 24
+
+
+def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
+    worst = max((each.harm for each in layers if math.isfinite(each.harm)), default=0) or 1
+    rows = (
+        [
+            each.name,
+            text("#" * math.ceil(_BAR_WIDTH * min(1, each.harm / worst)), "red"),
+            number(each.harm, 2),
+            number(each.snr_db, 3),
+            format_share(each.saturated_share) if each.saturated_share else None,
+        ]
+        for each in layers[:_MOST_SHOWN]
+    )
+    hidden = len(layers) - _MOST_SHOWN
+    return [
+        table(
+            ["Quantised alone", "Harm to the outputs", ">Harm", ">Own SNR dB", ">Saturated"], rows
+        ),
+        text(f"{counted(hidden, 'more tensor')} in --format json.", "dim") if hidden > 0 else None,
+    ]

@@ -1,0 +1,102 @@
+"""The view of `dlatool inspect-module` for an ONNX model. The first screen is the answer."""
+
+import math
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from dlatool.messages import counted, quoted
+from dlatool.service.inspect_module.network import NetworkReport, NetworkTensor, Problem
+from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.units import format_shape
+
+_ANSWERS = {
+    "as_is": ("Yes, as it is", "green"),
+    "rewritten": ("Yes, once it is rewritten", "green"),
+    "cut": ("Yes, but for a tail that is left to the host", "yellow"),
+    "no": ("No", "red"),
+}
+_COLOURS = {"dla": "green", "risky": "yellow", "refused": "red"}
+_REMEDIES = {"fold": "folded", "rewrite": "rewritten", "cut": "cut off"}
+_MOST_PROBLEMS = 6
+_MOST_NAMES = 3
+
+
+def render(report: NetworkReport, with_layers: bool) -> str:
+    words, colour = _ANSWERS[report.fits]
+    verdicts = [each.verdict for each in report.nodes]
+    counts = ", ".join(f"{verdicts.count(each):,} {each}" for each in _COLOURS if each in verdicts)
+    answer: list[tuple[str, Cell]] = [
+        ("Model", f"{report.path}, opset {report.opset}: {_brief(report.inputs)}"),
+        (f"Fits {report.target.title()}", text(f"{words} (JetPack {report.jetpack})", colour)),
+        ("On the DLA", _share(report)),
+        ("Nodes", counts),
+        ("Cut at", quoted(report.cut, 2 * _MOST_NAMES) if report.cut else None),
+    ]
+    closing: list[tuple[str, Cell]] = [
+        ("Next", report.next_command or "Mend the first problem above; --layers lists every node."),
+        ("", text("This is a prediction. trtexec has the last word.", "dim")),
+        ("FAILED", text("--require-fit is not met", "red") if report.passed is False else None),
+    ]
+    problems = list(_problems(report.problems, None if with_layers else _MOST_PROBLEMS))
+    return to_text(
+        [
+            facts(answer),
+            facts(problems) if problems else None,
+            _nodes(report) if with_layers else None,
+            facts(closing),
+        ]
+    )
+
+
+def _brief(tensors: list[NetworkTensor]) -> str:
+    return ", ".join(
+        f"{each.name} {format_shape(each.shape or ())}" for each in tensors[:_MOST_NAMES]
+    )
+
+
+def _share(report: NetworkReport) -> str | None:
+    if report.dla_share is None:
+        return "unknown: the work of some nodes cannot be counted"
+    # Rounded down, so that 100% means all.
+    share = math.floor(1000 * report.dla_share) / 1000
+    return (
+        f"{share:.1%} of {report.multiply_adds:,} multiply-adds" if report.multiply_adds else None
+    )
+
+
+def _problems(problems: list[Problem], most: int | None) -> Iterator[tuple[str, Cell]]:
+    for problem in problems[:most]:
+        op = problem.cause.rpartition(": ")[0]
+        whose = (
+            f"{len(problem.nodes):,} {op}: " if op else f"{counted(len(problem.nodes), 'node')}: "
+        )
+        line = text(f"{whose if problem.nodes else ''}{problem.reason}")
+        if problem.remedy:
+            yield _REMEDIES[problem.remedy], line
+            continue
+        line.stylize(_COLOURS[problem.verdict])
+        yield problem.verdict, line
+        yield (
+            "",
+            f"At {quoted(problem.nodes, 1)}. {problem.advice}" if problem.nodes else problem.advice,
+        )
+    if most and len(problems) > most:
+        yield "", text(f"--layers shows {counted(len(problems) - most, 'more cause')}.", "dim")
+
+
+def _nodes(report: NetworkReport) -> RenderableType | None:
+    return table(
+        ["Node", "Operator", "Verdict", "Remedy", ">Multiply-adds", "Why"],
+        (
+            [
+                each.name,
+                each.op,
+                text(each.verdict, _COLOURS[each.verdict]),
+                each.remedy,
+                number(each.multiply_adds or None),
+                each.reason,
+            ]
+            for each in report.nodes
+        ),
+    )
