@@ -78,9 +78,7 @@ def main(model: str, photos: str) -> None:
         command("run", model, *data, "--save-inputs", folder / "x.npy")
         ours = seconds(partial(command, "calibrate", model, *data, "-o", folder / "cache"))
         theirs = seconds(partial(with_onnx_runtime, model, np.load(folder / "x.npy"), folder))
-        print(
-            f"calibrate: {ours:.1f} s, {ours / theirs:.3f}x ONNX Runtime's {theirs:.0f} s (target 0.25x)"
-        )
+        print(f"calibrate: {ours:.1f} s, {ours / theirs:.3f}x their {theirs:.0f} s (target 0.25x)")
 
 
 if __name__ == "__main__":

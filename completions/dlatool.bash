@@ -9,7 +9,7 @@ _dlatool() {
   fi
   COMPREPLY=()
   if ((COMP_CWORD == 1)); then
-    words='info link inspect-module calibrate run bench test --version -h --help'
+    words='info link inspect-module calibrate build run bench test --version -h --help'
   else
     case "${COMP_WORDS[1]} $previous" in
     "info --require") words='dla= gpus= power-mode= jetpack= mode=' ;;
@@ -34,6 +34,15 @@ _dlatool() {
     "calibrate --raw") words='float16 float32 float64 int8 uint8 int16 uint16 int32 int64' ;;
     "calibrate --order") words='name natural' ;;
     "calibrate --format") words='table json yaml' ;;
+    "build --method") words='entropy minmax percentile' ;;
+    "build --target") words='orin xavier' ;;
+    "build --jetpack") words='5 6 7' ;;
+    "build --layout") words='nchw nhwc' ;;
+    "build --interpolation") words='bilinear bicubic nearest opencv' ;;
+    "build --preset") words='imagenet yolo' ;;
+    "build --raw") words='float16 float32 float64 int8 uint8 int16 uint16 int32 int64' ;;
+    "build --order") words='name natural' ;;
+    "build --format") words='table json yaml' ;;
     "run --layout") words='nchw nhwc' ;;
     "run --interpolation") words='bilinear bicubic nearest opencv' ;;
     "run --preset") words='imagenet yolo' ;;
@@ -63,6 +72,7 @@ _dlatool() {
       link) words='-o --output --arch -arch --gencode -gencode --emit -l -L -I -D --pre-include -include --std -std --instantiate --compiler --lto -dlto -lto --no-lto -O -Ofc -G --lineinfo -lineinfo --maxrregcount -maxrregcount --use_fast_math -use_fast_math --ftz -ftz --prec-div -prec-div --prec-sqrt -prec-sqrt --fmad -fmad --kernels-used -kernels-used --variables-used -variables-used --optimize-unused-variables -optimize-unused-variables --jump-table-density -jump-table-density --split-compile -split-compile -Xptxas -Xnvvm -Xnvrtc -j --jobs --no-cache -no-cache --depfile -MF --werror -Werror --summary --cuda --nvjitlink --format -v --verbose -h --help' ;;
       inspect-module) words='--calib --layers --nvdla-config --target --jetpack --shape --require-fit --max-registers --max-shared-bytes --max-stack-bytes --format -v --verbose -h --help' ;;
       calibrate) words='-i --input -o --output --method --percentile --shape --jetpack --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --format -v --verbose -h --help' ;;
+      build) words='-o --output --int8 -i --input --calib --method --percentile --min-cosine --fp16-nodes --cut --shape --target --jetpack --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --no-compile --trtexec -Xtrtexec --format -v --verbose -h --help' ;;
       run) words='-i --input --calib --scale --shape --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit -o --output --save-inputs --predictions --top --dump-layers --expect --atol --rtol --max-steps --exact --max-outside --min-cosine --min-sample-cosine --labels --classes --min-accuracy --min-miou --min-agreement --max-accuracy-drop --layers --backend --mode --device --timeout --nvdla-config --allocator --core --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
       bench) words='--warmup --duration --iterations --core --in-flight --rate --include-transfers --samples --noop --layers --dla-clock --max-latency --min-throughput --baseline --max-regression --save-baseline --export-samples --memory --sysroot -i --input --calib --scale --shape --layout --mean --std --bgr --resize --crop --letterbox --interpolation --preset --raw --order --limit --backend --mode --device --timeout --nvdla-config --allocator --kernel --arg --grid --block --shared-bytes -I --include -D --define --format -v --verbose -h --help' ;;
       test) words='--junit --check -k --update-baselines --shard --backend --sysroot --format -v --verbose -h --help' ;;

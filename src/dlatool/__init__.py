@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # importing `typing` for it would take ten times as long as this file does
 if TYPE_CHECKING:
-    from dlatool.api.commands import bench, calibrate, info, inspect, link, run
+    from dlatool.api.commands import bench, build, calibrate, info, inspect, link, run
     from dlatool.api.comparing import compare
     from dlatool.api.model import Model, Port, load
     from dlatool.errors import DlatoolError as Error
@@ -20,6 +20,7 @@ __all__ = [
     "Model",
     "Port",
     "bench",
+    "build",
     "calibrate",
     "compare",
     "info",
@@ -35,7 +36,7 @@ _HOMES = {
     **{name: ("api.model", name) for name in ("Model", "Port", "load")},
     **{
         name: ("api.commands", name)
-        for name in ("bench", "calibrate", "info", "inspect", "link", "run")
+        for name in ("bench", "build", "calibrate", "info", "inspect", "link", "run")
     },
 }
 

@@ -121,7 +121,7 @@ def test_core(board, x):
         ("cudlaGetVersion:1", 4, ["cudlaErrorInvalidParam", "does not match"]),
         ("cudlaDeviceGetCount:7", 4, ["cudlaErrorUmd", "nvhost-ctrl-nvdla"]),
         ("cudlaCreateDevice:2", 4, ["cudlaErrorOutOfResources", "Stop other"]),
-        ("cudlaModuleLoadFromMemory:7", 3, ["model: ", "cudlaErrorUmd", "--buildDLAStandalone"]),
+        ("cudlaModuleLoadFromMemory:7", 3, ["model: ", "cudlaErrorUmd", "dlatool build"]),
         ("cudlaModuleLoadFromMemory:10", 4, ["cudlaErrorIncompatibleDlaSWVersion"]),
         ("cudlaModuleGetAttributes:5", 6, ["cudlaErrorOs"]),
         ("cudlaMemRegister:2:2", 4, ["cudlaErrorOutOfResources"]),

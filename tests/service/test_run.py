@@ -104,7 +104,7 @@ def test_every_layer_is_dumped_under_its_name(dlatool):
 @pytest.mark.parametrize(
     ("data", "phrase"),
     [
-        (b"ptrt" + bytes(60), "--buildDLAStandalone"),
+        (b"ptrt" + bytes(60), "dlatool build"),
         (b"\2\0\0\0{}ftrt" + bytes(60), "TensorRT engine"),
         (b"\x08\x08\x12\x07pytorch", "ONNX model"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -11,7 +11,7 @@ from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, SUMMARY
-from dlatool.service.options.networks import CALIBRATE
+from dlatool.service.options.networks import BUILD, CALIBRATE
 from dlatool.service.options.nvcc import MORE
 from dlatool.service.options.option import record
 from dlatool.service.options.running import BENCH, RUN
@@ -19,6 +19,7 @@ from dlatool.service.options.running import BENCH, RUN
 if TYPE_CHECKING:
     from dlatool.service.bench.memory import MemoryReport
     from dlatool.service.bench.report import BenchReport
+    from dlatool.service.build.report import BuildReport
     from dlatool.service.calibrate.calibrate import CalibrateReport
     from dlatool.service.info.report import InfoReport
     from dlatool.service.inspect_module.inspect import Report
@@ -90,6 +91,19 @@ def calibrate(
     with explaining:
         return calibrate(
             path_of(model), read_keywords({"output": path_of(output), **options}, CALIBRATE)
+        )
+
+
+def build(
+    model: Path, output: Path | None = None, **options: Unpack[keywords.Build]
+) -> "BuildReport":
+    """Make a loadable of an ONNX model in the folder `output`, or compile a prepared folder."""
+    from dlatool.service.build.build import build
+    from dlatool.service.build.request import build_request
+
+    with explaining:
+        return build(
+            build_request(path_of(model), read_keywords({"output": output, **options}, BUILD))
         )
 
 

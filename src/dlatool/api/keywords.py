@@ -122,6 +122,18 @@ class Calibrate(_Preprocessing, total=False):
     jetpack: Literal[5, 6, 7] | None
 
 
+class Build(Calibrate, total=False):
+    int8: bool
+    calib: Path | None
+    min_cosine: float | None
+    fp16_nodes: Texts | None
+    cut: Texts | None
+    target: Literal["orin", "xavier"] | None
+    no_compile: bool
+    trtexec: Path | None
+    trtexec_options: Texts | None
+
+
 class Link(TypedDict, total=False):
     output: Path | None
     arch: str | int | Sequence[str | int] | None

@@ -157,7 +157,8 @@ class Model:
         return {name: named[name] for name in names}
 
     def _port(self, tensor: Tensor) -> Port:
-        return Port(tensor.name, tensor.shape, tensor.dtype, self._scales.get(tensor.name))
+        shape = tensor.declared[0] if tensor.declared else tensor.shape
+        return Port(tensor.name, shape, tensor.dtype, self._scales.get(tensor.name))
 
 
 def _close_forgotten(held: contextlib.ExitStack) -> None:

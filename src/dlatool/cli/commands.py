@@ -7,7 +7,7 @@ from dlatool.cli.output import show
 from dlatool.service.options import nvcc
 from dlatool.service.options.asking import INFO, INSPECT
 from dlatool.service.options.linking import LINK, OUTPUT
-from dlatool.service.options.networks import CACHE_OUTPUT, CALIBRATE
+from dlatool.service.options.networks import BUILD, CACHE_OUTPUT, CALIBRATE
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import BENCH, RUN, TEST
 
@@ -225,3 +225,31 @@ def calibrate(model: str, given: Given, output_format: str | None) -> int:
     with progress_bar("Calibrating") as progress:
         report = calibrate(model, given, progress)
     return show(report, output_format, "calibrate")
+
+
+@click.command(
+    cls=FromTable,
+    options=BUILD,
+    examples="""
+    # On the board, in fp16
+    dlatool build model.onnx -o out/
+    # On a PC: calibrate, keeping in fp16 the layers that int8 harms most
+    dlatool build model.onnx -o out/ --int8 -i photos/ --min-cosine 0.99 --no-compile
+    # Later, on the board
+    dlatool build out/
+    """,
+)
+@file_argument("model", metavar="MODEL.onnx|DIR")
+def build(model: str, given: Given, output_format: str | None) -> int:
+    """Make a loadable of an ONNX model.
+
+    It rewrites what the DLA refuses, leaves the rest of its end to a tail, and proves the result
+    against the original. Then trtexec compiles it. run takes the folder in place of a model.
+    """
+    from dlatool.service.build.build import build
+    from dlatool.service.build.request import build_request
+    from dlatool.service.render.progress import progress_bar, show_activity
+
+    with progress_bar("Calibrating") as progress:
+        report = build(build_request(model, given), progress, show_activity)
+    return show(report, output_format, "build")

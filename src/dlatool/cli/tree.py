@@ -6,7 +6,7 @@ import click
 
 from dlatool import __version__, messages
 from dlatool.cli.command import GroupWithExamples, printing
-from dlatool.cli.commands import bench, calibrate, info, inspect_module, link, run, test
+from dlatool.cli.commands import bench, build, calibrate, info, inspect_module, link, run, test
 from dlatool.errors import UsageError
 
 
@@ -16,6 +16,8 @@ from dlatool.errors import UsageError
     examples="""
     # See what this machine has
     dlatool info
+    # Make a loadable of an ONNX model
+    dlatool build model.onnx -o out/
     # Link device code
     dlatool link a.ptx b.ltoir -o out.cubin
     # Run a loadable
@@ -35,7 +37,7 @@ def cli() -> None:
     """A toolchain for the Jetson DLA."""
 
 
-for command in (info, link, inspect_module, calibrate, run, bench, test):
+for command in (info, link, inspect_module, calibrate, build, run, bench, test):
     cli.add_command(command)
 
 

@@ -18,7 +18,7 @@ EMPTY = Kind("empty", "Check the step that should have written it.")
 LFS_POINTER = Kind("a Git LFS pointer", "Run `git lfs pull` to fetch the real file.")
 ENGINE = Kind(
     "a TensorRT engine",
-    "Build a loadable instead: add --buildDLAStandalone to the trtexec command.",
+    "Build a loadable instead, with `dlatool build MODEL.onnx -o out/`.",
 )
 ONNX = Kind("an ONNX model")
 PICKLE = Kind("a Python pickle", "Nothing is ever unpickled. Save the array with numpy.save.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
 from dlatool.networks.operators import RESHAPES, does_nothing, multiply_adds
+from dlatool.networks.rewrites.quantisers import untranslatable
 from dlatool.networks.rewrites.rewriting import Rewriting
 from dlatool.networks.rules.memory import Shortage, shortages
 from dlatool.networks.rules.rule import REFUSED
@@ -27,6 +28,7 @@ class Partition:
     multiply_adds: int | None
     dla_share: float | None
     shortages: list[Shortage]
+    untranslatable: dict[Node, str]  # Q/DQ nodes, with the reason
 
     @property
     def cut(self) -> list[str]:
@@ -36,7 +38,8 @@ class Partition:
     @property
     def is_hopeless(self) -> bool:
         is_too_large = any(each.verdict == REFUSED for each in self.shortages)
-        return is_too_large or not self.on_dla or (self.dla_share or 0) < _LEAST_SHARE
+        is_useless = not self.on_dla or (self.dla_share or 0) < _LEAST_SHARE
+        return is_too_large or is_useless or bool(self.untranslatable)
 
     @property
     def fits(self) -> str:
@@ -52,6 +55,8 @@ class Partition:
         needed = set(needed_for(graph.outputs, graph.working_nodes))
 
         def remedy(node: Node) -> str | None:
+            if node in self.untranslatable:
+                return None
             if node.op in QUANTISERS and graph.is_folded(node):
                 return "rewrite" if self.target.jetpack < 7 else None
             if node not in needed or does_nothing(graph, node):
@@ -76,7 +81,16 @@ def partition(graph: Graph, target: DlaTarget, cut: Collection[str] = ()) -> Par
         total, in_tail = sum(filter(None, work.values())), sum(work[node] or 0 for node in tail)
         share = 1 - in_tail / total if total else float(bool(on_dla))
     return Partition(
-        graph, target, rewriting, exports, on_dla, tail, total, share, shortages(graph, on_dla)
+        graph,
+        target,
+        rewriting,
+        exports,
+        on_dla,
+        tail,
+        total,
+        share,
+        shortages(graph, on_dla),
+        untranslatable(graph, target),
     )
 
 

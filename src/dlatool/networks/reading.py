@@ -58,6 +58,11 @@ def read_network(
     return Network(path, data, graph, weight_files, dynamic_batches)
 
 
+def graph_of(path: str, model: onnx.ModelProto) -> Graph:
+    """Of a model that dlatool has made, read back just as its file will be."""
+    return read_network(path, model.SerializeToString()).graph
+
+
 def _parse(data: bytes) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(data)

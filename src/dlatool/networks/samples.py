@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Generator
 
+import numpy as np
+
 from dlatool.networks.calibration import Run
 from dlatool.networks.graph import Graph
 from dlatool.networks.stage import OnnxBlueprint
@@ -16,6 +18,19 @@ def as_inputs_of(graph: Graph, inputs: Values) -> Values:
         name: inputs[name].reshape(graph.known_shape(name)).astype(graph.dtype(name), copy=False)
         for name in graph.inputs
     }
+
+
+def _run_at(blueprint: OnnxBlueprint, workload: Workload, run: int) -> Values:
+    buffers = [np.zeros((1, feed.tensor.size_bytes), np.uint8) for feed in workload.feeds]
+    for feed, buffer in zip(workload.feeds, buffers, strict=True):
+        feed.fill(buffer, feed.read(range(run, run + 1)))
+    return blueprint.arrays_in([buffer[0] for buffer in buffers])
+
+
+def runs_spread_over(blueprint: OnnxBlueprint, workload: Workload, most: int) -> list[Values]:
+    """Not just the first, which in a folder may all be of one class."""
+    step = -(-workload.runs // most)
+    return [_run_at(blueprint, workload, run) for run in range(0, workload.runs, step)]
 
 
 def runs_of(blueprint: OnnxBlueprint, workload: Workload) -> Generator[Run, None, None]:

@@ -1,6 +1,7 @@
 """int8 in float arithmetic: each tensor that has a scale is rounded and clipped to it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -17,6 +18,8 @@ from dlatool.tensors.scales import scales_in_file
 # ONNX Runtime's own Q and DQ work in any opset. The standard ones begin with 10.
 _RUNTIME_DOMAIN = "com.microsoft"
 _MARK = "__int8"
+# From JetPack 6, exactly this scale on a Conv's output asks that the Add after it be fused in int8.
+FUSED = 1.0
 
 
 def activations_of(graph: Graph) -> list[str]:
@@ -27,15 +30,28 @@ def activations_of(graph: Graph) -> list[str]:
 
 def stored_activations(graph: Graph) -> list[str]:
     """Less those inside a layer: TensorRT folds a BatchNormalization into the weights before it."""
-    return [name for name in activations_of(graph) if _after_normalising(graph, name) == name]
+    return [name for name in activations_of(graph) if after_normalising(graph, name) == name]
 
 
-def _after_normalising(graph: Graph, name: str) -> str:
+def after_normalising(graph: Graph, name: str) -> str:
     producer, readers = graph.producers.get(name), graph.consumers.get(name, [])
     is_folded = producer and producer.op in WEIGHTED and name not in graph.outputs
     if is_folded and [each.op for each in readers] == ["BatchNormalization"]:
         return readers[0].output
     return name
+
+
+def can_fuse(graph: Graph, name: str) -> bool:
+    producer = graph.producers.get(name)
+    if producer and producer.op == "BatchNormalization":
+        producer = graph.producers.get(producer.inputs[0])
+    readers = [each.op for each in graph.consumers.get(name, ())]
+    return (
+        producer is not None
+        and producer.op == "Conv"
+        and readers == ["Add"]
+        and name not in graph.outputs
+    )
 
 
 def fake_quantised(values: Array, scale: float | Array) -> Array:
@@ -64,7 +80,8 @@ class Simulation:
     def __init__(
         self, graph: Graph, scales: Mapping[str, float], pinned: Collection[Node] = ()
     ) -> None:
-        stored = stored_activations(graph)
+        self._fused = {name for name in scales if scales[name] == FUSED and can_fuse(graph, name)}
+        stored = [name for name in stored_activations(graph) if name not in self._fused]
         self.graph, self._pinned = graph, pinned
         self.scales = {name: scales[name] for name in stored if name in scales}
         self.unscaled = [name for name in stored if name not in scales]
@@ -75,7 +92,8 @@ class Simulation:
             name for name in (*graph.computed(node.reads), *node.writes) if graph.is_float(name)
         ]
         return node not in self._pinned and all(
-            _after_normalising(graph, name) in self.scales for name in names
+            name in self.scales or name in self._fused
+            for name in map(partial(after_normalising, graph), names)
         )
 
     def model(self, outputs: Sequence[str]) -> onnx.ModelProto:

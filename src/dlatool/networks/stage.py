@@ -42,7 +42,7 @@ class OnnxBlueprint(Blueprint):
         super().__init__(network.path, network.data, target)
         self.timeout, self.lock_names, self.reads = target.timeout, [], network.weight_files
         self.network, self.simulation, graph = network, simulation, network.graph
-        self.simulated = "int8" if simulation else None
+        self.simulated = "int8" if simulation or graph.is_quantised else None
         self.outputs = list(dict.fromkeys(outputs or graph.outputs))
         taps = activations_of(graph) if target.every_layer else []
         taps = [name for name in taps if name not in graph.inputs and graph.elements(name)]

@@ -40,7 +40,7 @@ class Model:
         if self.loadable is None:
             raise FileError(
                 f"{self.path} cannot be read as a loadable ({self.problem})",
-                "Check that it is the file that trtexec --buildDLAStandalone wrote, copied whole.",
+                "Check that it is the file that `dlatool build` wrote, copied whole.",
             )
         return self.loadable
 

@@ -82,7 +82,8 @@ class Workload:
             return (self.runs, output.size_bytes), "uint8"
         # A short last batch is trimmed, if the output has a row for each sample.
         rows = self.samples if output.batch == self.batch else self.runs * output.batch
-        return (rows, *output.shape[1:]), output.placement.dtype
+        shape = output.declared[0] if output.declared else output.shape
+        return (rows, *shape[1:]), output.placement.dtype
 
     def scale_of(self, output: Tensor) -> float | None:
         return self.scales.get(output.name) if output.placement else None
@@ -90,6 +91,8 @@ class Workload:
     def result_of(self, output: Tensor) -> tuple[tuple[int, ...], str]:
         """The shape and type of its array."""
         shape, dtype = self.stored_as(output)
+        if output.declared:
+            return shape, output.declared[1]
         return shape, dtype if self.scale_of(output) is None else "float32"
 
     def batches(
@@ -129,7 +132,8 @@ class Workload:
                 )
             else:
                 rows = unpack(tensor, buffers)[: shape[0] - batch.first_run * tensor.batch]
-                arrays[tensor.name] = dequantised(rows, self.scale_of(tensor))
+                values = dequantised(rows, self.scale_of(tensor)).reshape(-1, *shape[1:])
+                arrays[tensor.name] = values.astype(self.result_of(tensor)[1], copy=False)
         return arrays
 
     def _filling_tasks(

@@ -33,6 +33,8 @@ class Tensor:
     padded: "Tensor | None" = None  # the DLA's own, where an emulator takes a tighter buffer
     # What an array of integers means as this input, where that is not what its own type implies.
     integers_are: Literal["numbers", "ambiguous"] | None = None
+    # The shape and type that a pipeline declares for it. They differ only in unit axes and width.
+    declared: tuple[tuple[int, ...], str] | None = None
 
     @property
     def batch(self) -> int:

@@ -63,7 +63,12 @@ def parse_cache(path: str, data: bytes) -> dict[str, float]:
 
 def scales_in_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
     """Of those that it has."""
-    entries = parse_cache(path, read_bytes(path, calibration.MAX_FILE_BYTES))
+    return scales_among(
+        path, parse_cache(path, read_bytes(path, calibration.MAX_FILE_BYTES)), wanted
+    )
+
+
+def scales_among(path: str, entries: dict[str, float], wanted: Sequence[str]) -> dict[str, float]:
     table = {plain_name(name): scale for name, scale in entries.items()} | entries
     scales = {name: table[name] for name in wanted if name in table}
     for name, scale in scales.items():

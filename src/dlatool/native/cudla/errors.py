@@ -75,7 +75,7 @@ def cudla_failure(call: str, status: int) -> DlatoolError:
     elif call == "cudlaModuleLoadFromMemory" and status in (1, _UMD):
         kind = FileError
         hint = (
-            "It is likely a TensorRT engine (rebuild with --buildDLAStandalone), damaged, "
+            "It is likely a TensorRT engine (`dlatool build` makes a loadable), damaged, "
             "or built for another chip or JetPack."
         )
     elif call.startswith(_NVSCI_CALLS) and status in (1, 9, 13, 14):

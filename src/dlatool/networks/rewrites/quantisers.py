@@ -3,7 +3,10 @@
 import numpy as np
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node
+from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.simulation import fake_quantised, weight_scales
+from dlatool.networks.target import DlaTarget
 
 _SAME_SCALE = 0.001
 
@@ -37,10 +40,31 @@ def why_untranslatable(graph: Graph, node: Node) -> str | None:
 
 
 def _why_not_weights(graph: Graph, node: Node, stored: str | None) -> str | None:
-    zero = graph.constants.get(node.input(2))
+    zero, weights = graph.constants.get(node.input(2)), graph.constants[node.output]
     if stored != "int8" or (zero is not None and zero.any()):
         return f"its weights are {stored} with a zero point, and the DLA's are symmetric int8"
+    for reader in (each for each in graph.consumers.get(node.output, ()) if each.op in WEIGHTED):
+        again = fake_quantised(weights, weight_scales(reader, weights))
+        if not np.allclose(again, weights, _SAME_SCALE, 0):
+            return (
+                "its scales are not each output channel's largest weight over 127, which "
+                "TensorRT would use instead"
+            )
     return None
+
+
+def untranslatable(graph: Graph, target: DlaTarget) -> dict[Node, str]:
+    nodes = (node for node in graph.nodes if node.op in QUANTISERS and target.jetpack < 7)
+    return {node: reason for node in nodes if (reason := why_untranslatable(graph, node))}
+
+
+def scales_of_pairs(graph: Graph) -> dict[str, float]:
+    """By the tensor that enters each Q. Of two, the larger clips neither."""
+    scales: dict[str, float] = {}
+    for node in (each for each in graph.working_nodes if each.op == "QuantizeLinear"):
+        name = node.inputs[0]
+        scales[name] = max(scales.get(name, 0), float(graph.constants[node.inputs[1]].item()))
+    return scales
 
 
 def _stripped(site: Site) -> str | None:

@@ -15,6 +15,7 @@ from dlatool.networks.rules.rule import (
 from dlatool.units import format_shape
 
 LONGEST_AXIS = 8192
+_QUANTISED_FORMAT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear")
 _LARGEST_BATCH = 4096
 
 ARITHMETIC = ("Add", "Sum", "Sub", "Mul", "Max", "Min", "Div", "Pow")
@@ -48,6 +49,8 @@ def _not_taken(subject: Subject) -> str | None:
     op, jetpack = subject.node.op, subject.target.jetpack
     if op in SINCE_8_6_12 and jetpack == 5:
         return f"{op} needs TensorRT 8.6.12, and JetPack 5 has 8.5"
+    if op.startswith(_QUANTISED_FORMAT):
+        return f"{op} is of ONNX's integer format; only float and Q/DQ models can be built"
     if op in QUANTISERS:
         return (
             f"{op} needs JetPack 7; before that, scales come from a cache" if jetpack < 7 else None

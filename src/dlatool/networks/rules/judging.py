@@ -40,6 +40,14 @@ DYNAMIC_BATCH = Finding(
     "the batch is dynamic: trtexec takes it as 1, and an older TensorRT refused it",
     Rule((), "dynamic batch", RISKY, LOGS, "Give --shape, or export a fixed batch.", bool),
 )
+UNTRANSLATABLE = Rule(
+    QUANTISERS,
+    "quantisation",
+    REFUSED,
+    "NVIDIA/Deep-Learning-Accelerator-SW, qdq-translator",
+    "Quantise it symmetrically, with weights by channel; or build the float model with --int8.",
+    bool,
+)
 # Refusals come first.
 _OF_OPERATORS = sorted((*WINDOWS, *ARITHMETIC_RULES, *MOVEMENT), key=lambda r: r.verdict != REFUSED)
 RULES = (*_FOLDABLE, *GENERAL, *_OF_OPERATORS)

@@ -168,7 +168,7 @@ class PipelineBlueprint(Blueprint):
         module = LoadedModule(queue.context, cubin, resources) if cubin else None
 
         def converter(conversion: Conversion) -> Converter:
-            if self._converts_on_gpu:
+            if self._converts_on_gpu and not conversion.is_on_host:
                 return GpuConverter(conversion, module, queue)
             return HostConverter(conversion, queue)
 

@@ -67,6 +67,7 @@ class Description:
     inputs: Mapping[str, Declared]
     stages: tuple[Entry, ...]
     outputs: Mapping[str, int]  # each with its line; none for what no stage reads
+    output_types: Mapping[str, Declared]
 
     @property
     def kernels(self) -> list[KernelEntry]:

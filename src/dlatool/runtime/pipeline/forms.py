@@ -15,6 +15,7 @@ from dlatool.units import format_bytes, format_shape
 
 # As kernels see a model's tensors.
 REAL = "float32"
+_FLOATS = ("float16", REAL)
 
 
 def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -> Buffer:
@@ -27,6 +28,26 @@ def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -
             "Check its shape.",
         )
     return Buffer(tensor)
+
+
+def as_declared(buffer: Buffer, dtype: str, shape: tuple[int, ...], is_input: bool) -> Tensor:
+    """As a port. An input's declaration was checked when it was first read."""
+    tensor = buffer.tensor
+    shape = shape if shape[0] == tensor.batch else (tensor.batch, *shape)
+    if is_input:
+        return replace(tensor, declared=(shape, dtype)) if buffer.is_packed else tensor
+    is_real = tensor.dtype in _FLOATS or buffer.scale is not None
+    has_type = dtype in _FLOATS if is_real else dtype == tensor.dtype
+    if (
+        not has_type
+        or without_unit_axes(shape) != without_unit_axes(tensor.shape)
+        or not tensor.placement
+    ):
+        raise UsageError(
+            f"'{tensor.name}' is {format_shape(tensor.shape)} {tensor.dtype}, not as declared",
+            "Only axes of length one, and a float's width, may differ. An integer needs a scale.",
+        )
+    return replace(tensor, declared=(shape, dtype))
 
 
 def plain_twin(buffer: Buffer) -> Buffer:
@@ -78,7 +99,9 @@ def is_unscaled(buffer: Buffer) -> bool:
     return buffer.is_packed and buffer.tensor.is_integer and buffer.scale is None
 
 
-def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion:
+def conversion_between(
+    source: Buffer, target: Buffer, taker: str, is_on_host: bool = False
+) -> Conversion:
     shape = joined_shape(source.tensor, target.tensor, taker)
     if source.is_packed and target.is_packed and source.tensor.batch != target.tensor.batch:
         raise UsageError(
@@ -89,7 +112,9 @@ def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion
     if shape != target.tensor.shape:
         messages.note(f"padding '{source.name}' with zeros to the 4 channels that {taker} takes")
     given = plain_twin(source).tensor
-    check_type(given, REAL if target.is_packed else target.tensor.dtype, taker)
+    wanted = plain_twin(target).tensor.dtype
+    if not (is_on_host and {given.dtype, wanted} <= set(_FLOATS)):
+        check_type(given, wanted, taker)
     packed = [each for each in (source, target) if each.is_packed]
     if any(each.tensor.placement is None for each in packed):
         raise UnavailableError(
@@ -105,4 +130,4 @@ def conversion_between(source: Buffer, target: Buffer, taker: str) -> Conversion
             "and has no scale there",
             "A loadable does not store its scales. Give that stage `calib:` or `scale:`.",
         )
-    return Conversion(source, target, shape)
+    return Conversion(source, target, shape, is_on_host)

@@ -33,7 +33,8 @@ class _Kernel(NamedTuple):
 
 def compile_conversions(conversions: Iterable[Conversion], arch: Arch) -> bytes:
     """Nothing if they are only copies."""
-    sources = {each.source for conversion in conversions for each in _kernels_for(conversion)}
+    on_gpu = (each for each in conversions if not each.is_on_host)
+    sources = {each.source for conversion in on_gpu for each in _kernels_for(conversion)}
     if not sources:
         return b""
     text = '#include "conversions.cuh"\n' + "".join(sorted(sources))

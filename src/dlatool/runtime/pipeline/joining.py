@@ -8,7 +8,13 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.messages import quoted
 from dlatool.runtime.pipeline import forms
-from dlatool.runtime.pipeline.description import Description, Entry, KernelEntry, ModelEntry
+from dlatool.runtime.pipeline.description import (
+    Declared,
+    Description,
+    Entry,
+    KernelEntry,
+    ModelEntry,
+)
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
 from dlatool.runtime.stages.kernel.arguments import Argument, load_arguments
 from dlatool.tensors.names import find_name, unknown_name
@@ -23,12 +29,18 @@ class _Sides(NamedTuple):
     outputs: list[Buffer]
 
 
-def join(description: Description, ports: Mapping[ModelEntry, Ports], taps_all: bool) -> Wiring:
-    joiner = _Joiner(description, {each: _sides(description, each, ports[each]) for each in ports})
+def join(description: Description, models: Mapping[ModelEntry, Ports], taps_all: bool) -> Wiring:
+    joiner = _Joiner(
+        description, {each: _sides(description, each, models[each]) for each in models}
+    )
     steps = list(map(joiner.step_for, description.stages))
     outputs = joiner.outputs(steps)
     taps, tap_conversions = joiner.taps() if taps_all else ([], [])
-    return Wiring(joiner.inputs, outputs, steps, taps, tap_conversions)
+    ports = Ports(
+        joiner.as_declared(joiner.inputs, description.inputs),
+        joiner.as_declared(outputs, description.output_types),
+    )
+    return Wiring(ports, joiner.inputs, outputs, steps, taps, tap_conversions)
 
 
 def _sides(description: Description, entry: ModelEntry, ports: Ports) -> _Sides:
@@ -102,6 +114,20 @@ class _Joiner:
                 messages.warn(f"{place}: nothing that {step.entry.name} writes is used")
         return [self._latest[name] for name in names]
 
+    def as_declared(
+        self, buffers: list[Buffer], types: Mapping[str, Declared]
+    ) -> tuple[Tensor, ...]:
+        tensors = []
+        for buffer in buffers:
+            if (declared := types.get(buffer.name)) is None:
+                tensors.append(buffer.tensor)
+                continue
+            with self._description.at(declared.line):
+                tensors.append(
+                    forms.as_declared(buffer, declared.dtype, declared.shape, buffer in self.inputs)
+                )
+        return tuple(tensors)
+
     def taps(self) -> tuple[list[Buffer], list[Conversion]]:
         taps, conversions = [], []
         for buffer in self._latest.values():
@@ -139,7 +165,13 @@ class _Joiner:
         has_zero_padding = given in self.inputs or given is wanted
         if forms.can_share(given, wanted, has_zero_padding) and given not in step.reads:
             return given
-        step.conversions.append(forms.conversion_between(given, wanted, step.entry.name))
+        is_from_onnx = (
+            any(given in each.outputs for each in self._models.values()) and not given.is_packed
+        )
+        is_on_host = is_from_onnx or not wanted.is_packed
+        step.conversions.append(
+            forms.conversion_between(given, wanted, step.entry.name, is_on_host)
+        )
         return wanted
 
     def _for_argument(

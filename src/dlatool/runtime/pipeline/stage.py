@@ -37,9 +37,9 @@ class PipelineStage(Stage):
         self._stages = {step: members[step.entry].stage for step in wiring.steps}
         self._on_host = {step for step in wiring.steps if members[step.entry].blueprint.is_on_host}
         self._converters = {each: converter(each) for each in wiring.conversions}
-        self._is_on_host = any(
-            isinstance(each, HostConverter) for each in self._converters.values()
-        )
+        self._by_host = {
+            key for key, each in self._converters.items() if isinstance(each, HostConverter)
+        }
         stages = self._stages.values()
         self.ports = wiring.ports
         self.device_name = " and ".join(dict.fromkeys(each.device_name for each in stages))
@@ -52,7 +52,7 @@ class PipelineStage(Stage):
                 stage.launch,
                 partial(self._enqueue_step, step),
                 partial(self._convert, step.conversions) if step.conversions else None,
-                not self._is_on_host,
+                self._by_host.isdisjoint(step.conversions),
             )
             for step, stage in self._stages.items()
         ]
@@ -157,7 +157,7 @@ class PipelineStage(Stage):
 
     def _convert(self, conversions: Sequence[Conversion], runs: int) -> None:
         for conversion in conversions:
-            if self._is_on_host:
+            if conversion in self._by_host:
                 self._catch_up()
             self._converters[conversion].enqueue(runs)
 

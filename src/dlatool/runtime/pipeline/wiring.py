@@ -34,6 +34,9 @@ class Conversion:
     source: Buffer
     target: Buffer
     shape: tuple[int, ...]  # the target's, less any channels that are only padding
+    is_on_host: bool = (
+        False  # as it must be beside an ONNX model, and can then change a float's width
+    )
 
 
 @dataclass(eq=False, slots=True)
@@ -49,15 +52,12 @@ class Step:
 
 
 class Wiring(NamedTuple):
+    ports: Ports
     inputs: list[Buffer]
     outputs: list[Buffer]
     steps: list[Step]
     taps: list[Buffer]  # for --dump-layers: each tensor as a kernel would see it
     tap_conversions: list[Conversion]
-
-    @property
-    def ports(self) -> Ports:
-        return Ports(*(tuple(each.tensor for each in side) for side in (self.inputs, self.outputs)))
 
     @property
     def conversions(self) -> list[Conversion]:

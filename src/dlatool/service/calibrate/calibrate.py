@@ -77,6 +77,8 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
     blueprint = OnnxBlueprint(network, Target("onnx"))
     with contextlib.ExitStack() as files:
         workload = open_samples(subject, blueprint, Footprint(writes=[output]), files)
+        if workload is None:
+            raise UsageError("there are no samples to calibrate on", "Give -i DATA.")
         scales = scales_for(network.graph, blueprint, workload, method, progress)
     text = cache_text(writable(scales), target.tensorrt)
     write_bytes(output, text.encode())
@@ -101,10 +103,12 @@ def read_onnx(subject: Subject) -> Network:
 
 def open_samples(
     subject: Subject, blueprint: OnnxBlueprint, outputs: Footprint, files: contextlib.ExitStack
-) -> Workload:
-    """`outputs` are checked against all that is read."""
+) -> Workload | None:
+    """None if there is no --input. `outputs` are checked against all that is read."""
     outputs = outputs.joined(Footprint([*paths_of(subject.reads), *blueprint.reads]))
     outputs.check()
+    if not subject.inputs.input:
+        return None
     workload = open_workload(subject, blueprint, Ports(blueprint.inputs, ()), files)
     outputs.joined(
         Footprint([path for feed in workload.feeds for path in feed.files])

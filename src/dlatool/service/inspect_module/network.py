@@ -12,8 +12,8 @@ from dlatool.networks.operators import multiply_adds
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.rules import memory
-from dlatool.networks.rules.judging import DYNAMIC_BATCH, as_reported, judge
-from dlatool.networks.rules.rule import DLA, REFUSED
+from dlatool.networks.rules.judging import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
+from dlatool.networks.rules.rule import DLA, REFUSED, Finding
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import optional
 from dlatool.units import format_shape
@@ -109,6 +109,8 @@ def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
         if finding is None and set(node.reads) & set(network.dynamic_batches):
             finding = DYNAMIC_BATCH
         finding = finding and as_reported(finding, node, target)
+        if finding and node in divided.untranslatable:
+            finding = Finding(REFUSED, divided.untranslatable[node], UNTRANSLATABLE)
         pattern = divided.rewriting.patterns.get(node) if remedy == "rewrite" else None
         return NodeVerdict(
             name=node.name,

@@ -1,8 +1,8 @@
 """The options of the commands that take an ONNX model towards a DLA."""
 
 from dlatool.service.options.option import Option
-from dlatool.service.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
-from dlatool.service.options.values import FILE, choice, real
+from dlatool.service.options.running import CALIB, INPUT, LIMIT, PREPROCESSING, SHAPE
+from dlatool.service.options.values import FILE, FOLDER, NAME_LIST, Value, choice, real
 
 TARGET = Option(
     "--target",
@@ -23,3 +23,34 @@ METHODS = (
 CACHE_OUTPUT = Option("-o --output", FILE, "The cache to write.")
 
 CALIBRATE = (INPUT, CACHE_OUTPUT, *METHODS, SHAPE, JETPACK, *PREPROCESSING, LIMIT)
+
+PREPARING = (
+    Option("--int8", None, "Build for int8, with scales from -i or --calib. [default: fp16]"),
+    INPUT._replace(help="Samples to calibrate on, and to measure int8 with: whatever run takes."),
+    CALIB._replace(help="Take the scales from this cache of the original model."),
+    *METHODS,
+    Option(
+        "--min-cosine",
+        real("X", -1, 1),
+        "Keep the most harmful layers in fp16, until simulated int8 is this close to the original.",
+    ),
+    Option("--fp16-nodes", NAME_LIST, "Keep these nodes in fp16.", many=True),
+    Option(
+        "--cut",
+        NAME_LIST._replace(placeholder="auto|TENSOR,..."),
+        "Leave all that follows these tensors to the tail. [default: auto]",
+        many=True,
+    ),
+    SHAPE,
+    TARGET,
+    JETPACK,
+    *PREPROCESSING,
+    LIMIT,
+)
+BUILD = (
+    Option("-o --output", FOLDER, "The folder to write."),
+    *PREPARING,
+    Option("--no-compile", None, "Only prepare the folder, as any PC can."),
+    Option("--trtexec", FILE, "[default: JetPack's, or the one on PATH]"),
+    Option("-Xtrtexec", Value("OPT", str), "Give trtexec this option.", True, "trtexec_options"),
+)

@@ -69,7 +69,10 @@ def parse_pipeline(path: str, data: bytes) -> Description:
         inputs = mapping_of(top.get("inputs"), "`inputs`")
         declared = {_name(name, node): _declared(node) for name, node in inputs.items()}
         stages = _named_apart(list(map(reader.read, listed.value)))
-        return Description(path, data, declared, stages, _outputs(top.get("outputs")))
+        outputs = top.get("outputs")
+        typed = outputs.value if outputs and isinstance(outputs.value, dict) else {}
+        output_types = {name: _declared(node) for name, node in typed.items()}
+        return Description(path, data, declared, stages, _outputs(outputs), output_types)
 
 
 class _StageReader:
@@ -177,6 +180,8 @@ def _declared(node: Node) -> Declared:
 def _outputs(node: Node | None) -> dict[str, int]:
     if node and not node.value:
         raise LineError("`outputs` lists nothing", "Name a tensor, or remove it.", node.line)
+    if node and isinstance(node.value, dict):
+        return {name: item.line for name, item in node.value.items()}
     outputs = {}
     for item in _items(node):
         if (name := value_of(item)) in outputs:

@@ -13,7 +13,7 @@ from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.model import Model, parse_model
 from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
 from dlatool.runtime.pipeline.description import Description, ModelEntry
-from dlatool.runtime.select import blueprint_of
+from dlatool.runtime.select import blueprint_of, has_dla_software
 from dlatool.runtime.stages.stage import Blueprint, Target
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
@@ -118,6 +118,11 @@ def _backend(
     asked_for = where.backend or where.default_backend
     if description.models and not models:
         refuse_as_dla(subject, f"{description.path} has no loadable")
+        if has_dla_software() and not subject.is_reference:
+            messages.warn(
+                f"nothing runs on the DLA: {description.path} has no loadable. "
+                "`dlatool build DIR` compiles a prepared folder"
+            )
     if not description.kernels:
         return backend_for(models, asked_for, for_any_board) if models else "onnx"
     with description.at(description.kernels[0].line):

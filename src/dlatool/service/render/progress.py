@@ -5,6 +5,7 @@ take their times. This takes microseconds.
 """
 
 import contextlib
+import shutil
 import time
 from collections.abc import Iterator
 
@@ -13,6 +14,13 @@ from dlatool.reports import Progress, no_progress
 
 _SECONDS_BETWEEN_DRAWS = 0.2
 _WIDTH = 30
+
+
+def show_activity(seconds: float, line: str) -> None:
+    """For a program that cannot tell how far it is."""
+    if messages.has_terminal():
+        status = f"{seconds:.0f} s: {messages.printable(line.rpartition('] ')[2])}"
+        messages.show_status(status[: shutil.get_terminal_size().columns - 1])
 
 
 @contextlib.contextmanager

@@ -77,7 +77,7 @@ def plan_run(
     request: RunRequest, stack: contextlib.ExitStack, rehearsal: Rehearsal | None = None
 ) -> Plan[RunFiles]:
     blueprint = choose_blueprint(request.subject, for_any_board=bool(rehearsal))
-    if not (blueprint.is_on_host and blueprint.simulated):
+    if not (blueprint.is_on_host and request.subject.inputs.calib):
         request.subject.refuse(["layers"], "it ranks the tensors of an ONNX model with --calib")
     made = rehearsal.folders if rehearsal else ()
     ports = None if blueprint.is_provisional else blueprint.ports()

@@ -53,7 +53,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
             )
             verdict = _with_trials(verdict, crew, files)
         unscaled = layers = None
-        if blueprint.is_on_host and blueprint.simulated:
+        if blueprint.is_on_host and request.subject.inputs.calib:
             from dlatool.service.run.simulation import simulation_facts
 
             unscaled, layers = simulation_facts(blueprint, workload, request.layers, progress)

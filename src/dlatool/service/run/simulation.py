@@ -1,10 +1,7 @@
 """What `run` adds for an ONNX model that simulates int8."""
 
-import contextlib
-import itertools
-
 from dlatool.networks.harm import MOST_RUNS, TensorHarm, ranked_by_harm
-from dlatool.networks.samples import runs_of
+from dlatool.networks.samples import runs_spread_over
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Stepper
 from dlatool.reports import Progress
@@ -20,7 +17,6 @@ def simulation_facts(
     simulation = blueprint.simulation
     if not ranks:
         return simulation.unscaled, None
-    with contextlib.closing(runs_of(blueprint, workload)) as runs:
-        samples = [run.inputs for run in itertools.islice(runs, MOST_RUNS)]
+    samples = runs_spread_over(blueprint, workload, MOST_RUNS)
     stepper = Stepper(blueprint.path, simulation.graph)
     return simulation.unscaled, ranked_by_harm(stepper, simulation.scales, samples, progress)

@@ -1,0 +1,98 @@
+"""Finding and running TensorRT's trtexec."""
+
+import contextlib
+import math
+import os
+import re
+import select
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dlatool import messages
+from dlatool.errors import UnavailableError, reporting
+
+_ON_A_JETSON = "/usr/src/tensorrt/bin/trtexec"
+_SECONDS_FOR_HELP = 60
+_SECONDS_BETWEEN_LOOKS = 0.5
+_LAST_WITH_A_DLA, _FIRST_WITH_ONE_AGAIN = (10, 7), (11, 4)
+_OLDEST = (8, 5)
+
+
+class Trtexec(NamedTuple):
+    path: str
+    number: int  # as its banner has it: 8502, or 100300
+    flags: frozenset[str]  # that its help offers
+
+    @property
+    def release(self) -> tuple[int, int]:
+        if self.number < 10_000:
+            return self.number // 1000, self.number // 100 % 10
+        return self.number // 10_000, self.number // 100 % 100
+
+    @property
+    def jetpack(self) -> int:
+        return 5 if self.release < (8, 6) else 6 if self.release < (11, 0) else 7
+
+    def __str__(self) -> str:
+        return "TensorRT {}.{}".format(*self.release)
+
+
+def find_trtexec(chosen: str | None) -> Trtexec | None:
+    """None if there is none, and none was chosen."""
+    candidates = [chosen] if chosen else [_ON_A_JETSON, "trtexec"]
+    path = next(filter(None, map(shutil.which, candidates)), None)
+    if path is None and chosen:
+        raise UnavailableError(f"{chosen} is not a program", "Correct --trtexec, or leave it out.")
+    if path is None:
+        return None
+    _, printed = run_trtexec([path, "--help"], lambda *_: None, _SECONDS_FOR_HELP)
+    if (banner := re.search(r"\[TensorRT v(\d{4,6})\]", printed)) is None:
+        raise UnavailableError(
+            f"{path} does not tell its version: {printed.strip()[-300:] or 'it printed nothing'}",
+            "Install JetPack's TensorRT (apt install tensorrt), or name another with --trtexec.",
+        )
+    found = Trtexec(path, int(banner[1]), frozenset(re.findall(r"--\w+", printed)))
+    if found.release < _OLDEST or _LAST_WITH_A_DLA < found.release < _FIRST_WITH_ONE_AGAIN:
+        raise UnavailableError(
+            f"{path} is {found}, which cannot build a loadable",
+            "That takes JetPack 5.1, 6, or 7.2.2 and later. To only prepare, add --no-compile.",
+        )
+    return found
+
+
+def run_trtexec(
+    command: Sequence[str], watch: Callable[[float, str], None], timeout: float = math.inf
+) -> tuple[int, str]:
+    """Its exit status and its output. `watch` gets the seconds so far and its last line."""
+    messages.log(shlex.join(command))
+    with reporting("run", command[0]):
+        program = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    assert program.stdout is not None
+    printed, started = bytearray(), time.monotonic()
+    with program:
+        try:
+            while (seconds := time.monotonic() - started) < timeout:
+                if select.select([program.stdout], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+                    if not (block := os.read(program.stdout.fileno(), 1 << 16)):
+                        program.wait()
+                        break
+                    printed += block
+                last_line = printed[-500:].strip().rpartition(b"\n")[2]
+                watch(seconds, last_line.decode(errors="replace"))
+        finally:
+            # With whatever it has started, as a wrapper script would have.
+            if program.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(program.pid, signal.SIGKILL)
+    return program.returncode, printed.decode(errors="replace")

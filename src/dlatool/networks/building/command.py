@@ -1,0 +1,68 @@
+"""trtexec's command line, for each release's spelling."""
+
+from collections.abc import Sequence
+
+from dlatool.errors import UnavailableError, UsageError
+from dlatool.native.toolchain.trtexec import Trtexec
+from dlatool.networks.building.io_formats import IoFormat, Precisions
+
+_STANDALONE = "--buildDLAStandalone"
+_FORBIDDEN = {
+    "--allowGPUFallback": "a loadable has no layer on the GPU",
+    **dict.fromkeys(("--int8", "--best"), "without a cache it invents ranges; use our own --int8"),
+    "--calib": "use our own --calib",
+    **dict.fromkeys(("--onnx", "--saveEngine", "--loadEngine"), "the files are dlatool's to name"),
+    **dict.fromkeys(("--layerPrecisions", "--precisionConstraints"), "use --fp16-nodes"),
+}
+
+
+def check_extra_options(options: Sequence[str]) -> None:
+    for option in options:
+        if reason := _FORBIDDEN.get(option.partition("=")[0]):
+            raise UsageError(f"-Xtrtexec {option} is not allowed: {reason}", "Remove it.")
+
+
+def command_for(
+    trtexec: Trtexec,
+    files: tuple[str, str | None, str],
+    precisions: Precisions,
+    extra: Sequence[str],
+) -> list[str]:
+    """`files` are the model, its cache if it is for int8, and the loadable."""
+    model, cache, loadable = files
+    options = [
+        f"--onnx={model}",
+        f"--saveEngine={loadable}",
+        "--useDLACore=0",
+        *_for_a_loadable(trtexec),
+    ]
+    if trtexec.jetpack < 7:
+        options += ["--int8", "--fp16", f"--calib={cache}"] if cache else ["--fp16"]
+    for flag, formats in (("input", precisions.inputs), ("output", precisions.outputs)):
+        options.append(f"--{flag}IOFormats={','.join(_spelled(each, trtexec) for each in formats)}")
+    if pinned := [*precisions.fp16, *precisions.fp16_for_io]:
+        listed = ",".join(f"{node.name}:fp16" for node in pinned)
+        options += ["--precisionConstraints=prefer", f"--layerPrecisions={listed}"]
+    replaced = {each.partition("=")[0] for each in extra}
+    return [
+        trtexec.path,
+        *(each for each in options if each.partition("=")[0] not in replaced),
+        *extra,
+    ]
+
+
+def _for_a_loadable(trtexec: Trtexec) -> list[str]:
+    if _STANDALONE in trtexec.flags:
+        return [_STANDALONE]
+    if {"--safe", "--buildOnly"} <= trtexec.flags:
+        return ["--safe", "--buildOnly"]
+    raise UnavailableError(
+        f"{trtexec.path} has no {_STANDALONE}", "Use JetPack's own, or name another with --trtexec."
+    )
+
+
+def _spelled(io: IoFormat, trtexec: Trtexec) -> str:
+    if trtexec.jetpack == 7:
+        return io.layout
+    is_stock_8_5 = _STANDALONE not in trtexec.flags
+    return f"{io.precision}:{'chw4' if is_stock_8_5 and io.layout == 'dla_hwc4' else io.layout}"

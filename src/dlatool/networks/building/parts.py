@@ -1,0 +1,97 @@
+"""A partition as two models: one for the DLA, and the tail."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
+from dlatool.networks.partition import Partition
+from dlatool.networks.rewrites.site import fresh_name, original_name
+
+
+class Parts(NamedTuple):
+    dla: onnx.ModelProto
+    tail: onnx.ModelProto | None
+    # For each tensor of the original that the DLA's part has too, its name there.
+    twins: dict[str, str]
+
+
+def parts_of(divided: Partition) -> Parts:
+    graph, carriers = divided.graph, divided.rewriting.carriers
+    nodes = [*_weights_quantisers(divided), *divided.on_dla]
+    read = {name for node in nodes for name in node.reads}
+    inputs = [name for name in graph.inputs if carriers.get(name) in read]
+    names = {carriers[name]: name for name in inputs}
+    outputs = []
+    for name in _in_order_of_outputs(divided):
+        carrier = carriers[name]
+        if carrier in names:
+            nodes.append(_copy_of(graph, carrier))
+            carrier = nodes[-1].output
+        names[carrier] = name
+        outputs.append(carrier)
+    written = {name for node in nodes for name in node.writes} | set(names)
+    # A new tensor that is just one of the original's takes that name.
+    for name, carrier in carriers.items():
+        is_own = name in graph.producers and name not in written and name not in divided.exports
+        if is_own and carrier in written and carrier not in graph.producers:
+            names.setdefault(carrier, name)
+    model = graph.model_of(nodes, [carriers[name] for name in inputs], outputs)
+    _rename(model.graph, names)
+    own = (name for name in (*graph.inputs, *graph.producers) if carriers.get(name) in written)
+    twins = {name: names.get(carriers[name], carriers[name]) for name in own}
+    return Parts(model, _tail_of(divided), twins)
+
+
+def _in_order_of_outputs(divided: Partition) -> list[str]:
+    finals = [name for name in divided.graph.outputs if name in divided.exports]
+    return list(dict.fromkeys((*finals, *divided.exports)))
+
+
+def _weights_quantisers(divided: Partition) -> list[Node]:
+    """JetPack 7 takes the Q/DQ nodes of weights as they are."""
+    if divided.target.jetpack < 7:
+        return []
+    graph = divided.graph
+    folded = [node for node in graph.nodes if node.op in QUANTISERS and graph.is_folded(node)]
+    return needed_for((name for node in divided.on_dla for name in node.reads), folded)
+
+
+def _copy_of(graph: Graph, name: str) -> Node:
+    """For an output that has the very elements of another."""
+    one, copy = fresh_name(graph, name), fresh_name(graph, name)
+    graph.set_constant(one, np.ones((), graph.dtype(name)))
+    graph.set_type(copy, graph.types[name])
+    return Node.of(helper.make_node("Mul", [name, one], [copy], copy))
+
+
+def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
+    """Nodes get names that trtexec's lists can hold. Each keeps its user's in `doc_string`."""
+    for value in (*graph.input, *graph.output):
+        value.name = names.get(value.name, value.name)
+    taken: set[str] = set()
+    for node in graph.node:
+        name = node.name or node.output[0]
+        node.doc_string, name = original_name(name), re.sub(r"""[^!-~]|[,'"*]""", "_", name)
+        node.name = name if name not in taken else f"{name}_{len(taken)}"
+        taken.add(node.name)
+        for side in (node.input, node.output):
+            side[:] = [names.get(each, each) for each in side]
+
+
+def _tail_of(divided: Partition) -> onnx.ModelProto | None:
+    graph, tail = divided.graph, divided.tail
+    if not tail:
+        return None
+    written = {name for node in tail for name in node.writes}
+    read = dict.fromkeys(name for node in tail for name in graph.computed(node.reads))
+    outputs = [name for name in dict.fromkeys(graph.outputs) if name in written]
+    return graph.model_of(tail, [name for name in read if name not in written], outputs)
+
+
+def users_name(node: Node) -> str:
+    """For a node of the DLA's part."""
+    return node.proto.doc_string or node.name

@@ -1,0 +1,63 @@
+"""Which of the DLA's layers stay in fp16 in an int8 build."""
+
+import bisect
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.simulation import Simulation, after_normalising
+
+Scales = Mapping[str, float]
+
+_MOST_TRIED_AGAIN = 24
+_FUSED_WITH_A_CONV = (
+    "Concat",
+    "Split",
+    "Sigmoid",
+    "Relu",
+    "Softmax",
+    "BatchNormalization",
+    "Reshape",
+    "Transpose",
+)
+
+
+def fp16_nodes(graph: Graph, scales: Scales, pinned: Collection[Node]) -> list[Node]:
+    simulation = Simulation(graph, scales, pinned)
+    return [node for node in graph.working_nodes if not simulation.is_int8(node)]
+
+
+def without_idle_scales(graph: Graph, scales: Scales, pinned: Collection[Node]) -> dict[str, float]:
+    """A tensor that only fp16 layers touch is never quantised."""
+    wide = set(fp16_nodes(graph, scales, pinned))
+
+    def is_used(name: str) -> bool:
+        name = after_normalising(graph, name)
+        touching = (graph.producers.get(name), *graph.consumers.get(name, ()))
+        return any(node and node not in wide for node in touching)
+
+    return {name: scale for name, scale in scales.items() if is_used(name)}
+
+
+def fewest_in_fp16(
+    ranked: Sequence[str], is_enough: Callable[[Collection[str]], bool]
+) -> list[str]:
+    """The most harmful tensors, as many as it takes, less any that the others make needless."""
+    count = bisect.bisect_left(range(len(ranked)), True, key=lambda at: is_enough(ranked[:at]))
+    chosen = list(ranked[:count])
+    for name in chosen[:-1][::-1][:_MOST_TRIED_AGAIN]:
+        if is_enough(others := [each for each in chosen if each != name]):
+            chosen = others
+    return chosen
+
+
+def last_layers(graph: Graph, output: str) -> list[Node]:
+    """Those that must be in fp16 for this output to be: back to the convolutions that feed it."""
+    found: list[Node] = []
+    waiting = [output]
+    while waiting:
+        node = graph.producers.get(waiting.pop())
+        if node and node not in found:
+            found.append(node)
+            inputs = graph.computed(node.inputs) if node.op in _FUSED_WITH_A_CONV else ()
+            waiting += [name for name in inputs if len(graph.consumers[name]) == 1]
+    return found

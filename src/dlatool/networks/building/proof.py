@@ -1,0 +1,106 @@
+"""Showing that the parts compute what the original does."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from onnx import helper
+
+from dlatool.errors import LinkError
+from dlatool.networks.graph import QUANTISERS, Graph, Node
+from dlatool.networks.samples import as_inputs_of
+from dlatool.networks.stepping import Stepper, Values
+from dlatool.tensors.placement import Array
+
+# Of a tensor's peak. Adding in another order is far below this, and a wrong element far above.
+_ROUNDING = {"float32": 1e-3, "float16": 3e-2}
+_RANDOM_SPANS = (1, 100)
+
+
+def random_runs(graph: Graph) -> list[Values]:
+    """Small and large, so that both sides of each activation's bends are reached."""
+    random = np.random.default_rng(0)
+
+    def drawn(name: str, span: float) -> Array:
+        shape, dtype = graph.known_shape(name), graph.dtype(name)
+        values = random.uniform(-span, span, shape) if graph.is_float(name) else np.zeros(shape)
+        return np.asarray(values, dtype)
+
+    return [{name: drawn(name, span) for name in graph.inputs} for span in _RANDOM_SPANS]
+
+
+def prove(
+    path: str,
+    original: Graph,
+    parts: Sequence[Graph],
+    twins: Mapping[str, str],
+    runs: Iterable[Values],
+) -> float:
+    """The largest difference in an output, as a share of its peak.
+
+    Every tensor that both have is compared, since an output alone may hide a fault or be constant.
+    Q/DQ pairs are passed by, or rounding would move a value by a whole step.
+    """
+    theirs, *ours = (Stepper(path, _without_pairs(each)) for each in (original, *parts))
+    worst = 0.0
+    for inputs in runs:
+        made = dict(inputs)
+        inner: dict[str, Array] = {}
+        for stepper in ours:
+            values = dict(stepper.tensors(as_inputs_of(stepper.graph, made)))
+            inner = inner or values
+            made |= {name: values[name] for name in stepper.graph.outputs}
+        for name, expected in theirs.tensors(inputs):
+            is_output, producer = name in original.outputs, original.producers.get(name)
+            found = made[name] if is_output else inner.get(twins.get(name, ""))
+            # A tail's choices, such as the order of equal scores, may turn on the last bit.
+            if (
+                found is None
+                or producer is None
+                or np.asarray(expected).dtype.name not in _ROUNDING
+            ):
+                continue
+            difference = _difference(found, expected)
+            if not difference <= _ROUNDING[expected.dtype.name]:
+                raise LinkError(
+                    f"the prepared model differs from {path}: '{name}', of node '{producer.name}', "
+                    f"is off by {difference:.2g} of its peak",
+                    "Give real samples with -i, since random ones can overflow. If it persists, "
+                    "report it, and meanwhile --cut before that node.",
+                )
+            worst = max(worst, difference) if is_output else worst
+    return worst
+
+
+def _difference(found: Array, expected: Array) -> float:
+    if found.size != expected.size:
+        return np.inf
+    found = found.reshape(expected.shape)
+    with np.errstate(all="ignore"):
+        # Where the original itself overflows, there is nothing to be held to.
+        is_finite = np.isfinite(expected)
+        errors = np.abs(np.subtract(found, expected, dtype=np.float64))
+        peak = np.abs(expected).max(initial=0, where=is_finite)
+        return float(errors.max(initial=0, where=is_finite) / max(float(peak), 1e-3))
+
+
+def _without_pairs(graph: Graph) -> Graph:
+    if not graph.is_quantised:
+        return graph
+    plain = Graph(graph.opsets, graph.inputs, graph.outputs)
+    for name, kind in graph.types.items():
+        plain.set_type(name, kind)
+    plain.constants = graph.constants
+    for node in graph.nodes:
+        if _is_of_a_pair(graph, node):
+            plain.set_type(node.output, plain.types[node.inputs[0]])
+            node = Node.of(helper.make_node("Identity", node.inputs[:1], node.outputs, node.name))
+        plain.add(node)
+    return plain
+
+
+def _is_of_a_pair(graph: Graph, node: Node) -> bool:
+    if node.op not in QUANTISERS or graph.is_folded(node):
+        return False
+    first = node if node.op == "QuantizeLinear" else graph.producers.get(node.inputs[0])
+    readers = {each.op for each in graph.consumers.get(first.output, ())} if first else set()
+    return first is not None and first.op == "QuantizeLinear" and readers == {"DequantizeLinear"}
