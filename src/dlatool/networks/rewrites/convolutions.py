@@ -109,8 +109,9 @@ def _in_parts(site: Site) -> str | None:
         most = -(-units // count)
         return banks_at_worst(most * unit, width, window, most if groups > 1 else 1) <= BANKS
 
-    count = next(filter(fits, range(1, min(units, _MOST_PARTS) + 1)), 1)
-    if count == 1:
+    # A group that overflows even alone is divided in its turn.
+    count = next(filter(fits, range(1, min(units, _MOST_PARTS) + 1)), groups)
+    if not 1 < count <= _MOST_PARTS:
         return None
     shares = np.array_split(np.arange(units), count)
     parts = site.split(source, 1, [len(share) * unit for share in shares])
