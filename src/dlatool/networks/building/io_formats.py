@@ -3,7 +3,14 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dlatool.networks.building.precision import Scales, fp16_nodes, last_layers
+from dlatool.networks.building.precision import (
+    Scales,
+    as_read_by,
+    fp16_nodes,
+    last_layers,
+    only_in_fp16,
+    without_idle_scales,
+)
 from dlatool.networks.graph import Graph, Node
 
 _IMAGE_CHANNELS = (1, 3, 4)
@@ -29,28 +36,50 @@ class Precisions(NamedTuple):
     fp16_for_io: list[Node]  # and those that are only beside an fp16 input or output
 
 
+class Int8Plan(NamedTuple):
+    scales: dict[str, float]
+    precisions: Precisions
+
+    @property
+    def pinned(self) -> list[Node]:
+        return [*self.precisions.fp16, *self.precisions.fp16_for_io]
+
+
 def all_in_fp16(graph: Graph) -> Precisions:
     return Precisions([FP16] * len(graph.inputs), [FP16] * len(graph.outputs), [], [])
 
 
-def precisions_for(graph: Graph, scales: Scales, pinned: Collection[Node]) -> Precisions:
-    wide = fp16_nodes(graph, scales, pinned)
-    first = {node for name in graph.inputs for node in graph.consumers[name]}
-    inputs, outputs = [], []
-    more: set[Node] = set()
-    for name in graph.outputs:
-        # As in NVIDIA's samples, outputs are fp16, unless that would leave no layer in int8.
-        last = last_layers(graph, name)
-        stays_int8 = not first.isdisjoint(last) and set(wide).isdisjoint(last)
-        outputs.append(INT8 if stays_int8 else FP16)
-        more.update(() if stays_int8 else last)
-    for name in graph.inputs:
-        readers = graph.consumers[name]
-        is_int8 = more.union(wide).isdisjoint(readers)
-        inputs.append((INT8_IMAGE if _suits_an_image(graph, name) else INT8) if is_int8 else FP16)
-        more.update(() if is_int8 else readers)
+def int8_plan(graph: Graph, scales: Scales, pinned: Collection[Node], jetpack: int) -> Int8Plan:
+    scales = as_read_by(jetpack, graph, scales)
+    pinned = {*pinned, *only_in_fp16(graph, jetpack)}
+    if jetpack == 7:
+        # Its Q/DQ nodes are inside the model, whose inputs and outputs are all fp16.
+        precisions = all_in_fp16(graph)._replace(fp16=fp16_nodes(graph, scales, pinned))
+    else:
+        precisions = _precisions_for(graph, scales, pinned)
+    wide = [*precisions.fp16, *precisions.fp16_for_io]
+    return Int8Plan(without_idle_scales(graph, scales, wide), precisions)
+
+
+def _precisions_for(graph: Graph, scales: Scales, pinned: Collection[Node]) -> Precisions:
+    kept = fp16_nodes(graph, scales, pinned)
+    readers = {name: set(graph.consumers[name]) for name in graph.inputs}
+    writers = {name: set(last_layers(graph, name)) for name in graph.outputs}
+    # As in NVIDIA's samples, outputs are fp16, unless that would leave no layer in int8.
+    first = set().union(*readers.values())
+    wide = set(kept).union(*(last for last in writers.values() if first.isdisjoint(last)))
+    # A tensor has one type, so all the layers beside it are fp16 if one is.
+    groups = [*readers.values(), *writers.values()]
+    while mixed := [group for group in groups if group & wide and group - wide]:
+        wide.update(*mixed)
     return Precisions(
-        inputs, outputs, wide, [node for node in graph.nodes if node in more and node not in wide]
+        [
+            FP16 if nodes & wide else INT8_IMAGE if _suits_an_image(graph, name) else INT8
+            for name, nodes in readers.items()
+        ],
+        [FP16 if nodes & wide else INT8 for nodes in writers.values()],
+        kept,
+        sorted(wide.difference(kept), key=graph.positions.__getitem__),
     )
 
 

@@ -4,7 +4,8 @@ import bisect
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.simulation import Simulation, after_normalising
+from dlatool.networks.operators import multiply_adds
+from dlatool.networks.simulation import FUSED, Simulation, after_normalising, can_fuse
 
 Scales = Mapping[str, float]
 
@@ -24,6 +25,22 @@ _FUSED_WITH_A_CONV = (
 def fp16_nodes(graph: Graph, scales: Scales, pinned: Collection[Node]) -> list[Node]:
     simulation = Simulation(graph, scales, pinned)
     return [node for node in graph.working_nodes if not simulation.is_int8(node)]
+
+
+def only_in_fp16(graph: Graph, jetpack: int) -> list[Node]:
+    ops = ("Softmax", "Slice", "Split") if jetpack == 5 else ("Softmax",)
+    return [node for node in graph.working_nodes if node.op in ops]
+
+
+def as_read_by(jetpack: int, graph: Graph, scales: Scales) -> Scales:
+    """Only JetPack 6 reads a scale of one as a request to fuse. Others would round to integers."""
+    fused = {name for name in scales if scales[name] == FUSED and can_fuse(graph, name)}
+    return {name: scales[name] for name in scales if jetpack == 6 or name not in fused}
+
+
+def share_of_work(graph: Graph, nodes: Collection[Node]) -> float:
+    work = {node: multiply_adds(graph, node) or 0 for node in graph.working_nodes}
+    return sum(work[node] for node in nodes) / (sum(work.values()) or 1)
 
 
 def without_idle_scales(graph: Graph, scales: Scales, pinned: Collection[Node]) -> dict[str, float]:

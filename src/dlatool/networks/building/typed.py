@@ -9,6 +9,7 @@ import onnx.version_converter
 from onnx import helper, numpy_helper
 
 from dlatool.errors import LinkError
+from dlatool.networks.building.io_formats import Int8Plan
 from dlatool.networks.building.precision import Scales
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import WEIGHTED
@@ -22,11 +23,15 @@ _SMALLEST_FP16 = 2.0**-24
 _RESIZES = ("Resize", "Upsample")
 
 
-def in_fp16(graph: Graph) -> onnx.ModelProto:
-    return _narrowed(graph.model_of(graph.working_nodes, graph.inputs, graph.outputs))
+def for_tensorrt_11(graph: Graph, plan: Int8Plan | None) -> onnx.ModelProto:
+    """A model that has Q/DQ nodes of its own goes in as it is."""
+    if plan:
+        return _with_quantisers(graph, plan.scales, plan.pinned)
+    model = graph.model_of(graph.nodes, graph.inputs, graph.outputs)
+    return model if graph.is_quantised else _narrowed(model)
 
 
-def with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> onnx.ModelProto:
+def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> onnx.ModelProto:
     """In fp16, with a Q/DQ pair on each input and weight of every layer that is to be int8."""
     simulation = Simulation(graph, scales, pinned)
     narrow = {node.output for node in graph.working_nodes if simulation.is_int8(node)}

@@ -26,10 +26,9 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
         yield "" if at else "Rewritten", f"{count:,} {op}: {into}"
     yield "Cut at", quoted(report.cut, _MOST_NAMES) if report.cut else None
     if report.max_error_share is not None:
-        yield (
-            "Proved",
-            f"in float, it is the original to {report.max_error_share:.1g} of each output's peak",
-        )
+        error = report.max_error_share
+        closeness = f"to {error:.1g} of each output's peak" if error else "exactly"
+        yield "Proved", f"in float, it is the original {closeness}"
     if report.precision == "int8":
         yield from _int8(report)
 

@@ -1,0 +1,124 @@
+"""The half of a build that needs the board: running trtexec, and checking what it wrote."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from dlatool import messages
+from dlatool.errors import FileError, LinkError, UnavailableError, reporting
+from dlatool.files.reading import read_bytes
+from dlatool.files.writing import write_bytes
+from dlatool.formats import loadable
+from dlatool.formats.calibration import cache_text
+from dlatool.native.toolchain.trtexec import Trtexec, run_trtexec
+from dlatool.networks.building import failures, typed
+from dlatool.networks.building.command import command_for
+from dlatool.networks.building.io_formats import Int8Plan, Precisions, all_in_fp16, int8_plan
+from dlatool.networks.building.parts import users_name
+from dlatool.networks.graph import Graph
+from dlatool.networks.rules.judging import judge
+from dlatool.networks.rules.rule import REFUSED
+from dlatool.networks.target import choose_target
+from dlatool.service.build.folder import CACHE, DLA, LOADABLE, LOG, Folder
+from dlatool.service.build.tensors import check_tensors
+
+Watcher = Callable[[float, str], None]
+
+
+class Compiled(NamedTuple):
+    folder: Folder
+    command: str
+
+
+class Compiler:
+    """`log` is what trtexec has printed, whether or not it then failed."""
+
+    def __init__(self, trtexec: Trtexec, options: Sequence[str], log_path: str) -> None:
+        self._trtexec, self._options, self._log_path = trtexec, options, log_path
+        self.log: bytes | None = None
+
+    def compile(
+        self, folder: Folder, dla: Graph, scales: dict[str, float], watch: Watcher
+    ) -> Compiled:
+        trtexec, record = self._trtexec, folder.record
+        self._check_suits_this_board(folder, dla)
+        model, plan = folder.files[DLA], None
+        if scales:
+            kept = {*record.fp16_nodes, *record.fp16_io_nodes}
+            pinned = [node for node in dla.working_nodes if node.name in kept]
+            plan = int8_plan(dla, scales, pinned, trtexec.jetpack)
+        if trtexec.jetpack == 7 and record.jetpack < 7:
+            messages.note(f"{trtexec} takes its types from the model, so it gets a typed copy")
+            model, plan = typed.for_tensorrt_11(dla, plan).SerializeToString(), None
+        precisions = plan.precisions if plan else all_in_fp16(dla)
+        command, data = self._run(model, plan, precisions, dla, watch)
+        try:
+            has_int8 = check_tensors(
+                data, dla, precisions, self._options, plan.scales if plan else ()
+            )
+        except (FileError, LinkError) as error:
+            raise LinkError(
+                f"trtexec passed, but {error.message}",
+                f"Check any -Xtrtexec, or report it. The log is {self._log_path}.",
+            ) from error
+        compiled = folder.with_dla_stage(
+            {"model": LOADABLE} | ({"calib": CACHE} if has_int8 else {})
+        )
+        files = compiled.files | {LOADABLE: data, LOG: self.log or b""}
+        return Compiled(replace(compiled, files=files), shlex.join(command))
+
+    def _check_suits_this_board(self, folder: Folder, dla: Graph) -> None:
+        trtexec, record = self._trtexec, folder.record
+        if trtexec.jetpack == record.jetpack:
+            return
+        mismatch = f"it is prepared for JetPack {record.jetpack}, and this is {trtexec}"
+        again = f"Build again from the model, with --jetpack {trtexec.jetpack}."
+        if record.jetpack == 7:
+            raise UnavailableError(mismatch, again)
+        board = choose_target(None, trtexec.jetpack)
+        for node in dla.working_nodes:
+            if (finding := judge(dla, node, board)) and finding.verdict == REFUSED:
+                raise LinkError(f"{mismatch}: node '{users_name(node)}': {finding.reason}", again)
+        messages.note(mismatch)
+
+    def _run(
+        self,
+        model: bytes,
+        plan: Int8Plan | None,
+        precisions: Precisions,
+        dla: Graph,
+        watch: Watcher,
+    ) -> tuple[list[str], bytes]:
+        """On copies, so that a failure or a Ctrl-C leaves nothing in the user's folder."""
+        with reporting("make", "a temporary folder"):
+            scratch = tempfile.TemporaryDirectory(prefix="dlatool-")
+        with scratch:
+            source, cache, result = (
+                os.path.join(scratch.name, it) for it in (DLA, CACHE, LOADABLE)
+            )
+            write_bytes(source, model)
+            if plan:
+                write_bytes(cache, cache_text(plan.scales, self._trtexec.number).encode())
+            files = (source, cache if plan else None, result)
+            command = command_for(self._trtexec, files, precisions, self._options)
+            status, log = run_trtexec(command, watch)
+            self.log = log.encode()
+            self._check_log(status, log, dla, plan)
+            if not os.path.exists(result):
+                raise LinkError(
+                    "trtexec passed, but wrote no loadable",
+                    f"Check the free space for temporary files. The log is {self._log_path}.",
+                )
+            return command, read_bytes(result, loadable.MAX_FILE_BYTES)
+
+    def _check_log(self, status: int, log: str, dla: Graph, plan: Int8Plan | None) -> None:
+        if not failures.has_passed(status, log):
+            raise failures.failure_in(status, log, dla, self._log_path)
+        if missed := failures.unexpected_fp16(log, plan.scales if plan else ()):
+            messages.warn(
+                f"trtexec found no scale for {messages.quoted(missed, 6)}, so their layers are "
+                "in fp16, unlike the simulation's"
+            )

@@ -1,0 +1,84 @@
+"""Models, cuts and options that cannot make a useful loadable."""
+
+import difflib
+import shlex
+from collections.abc import Sequence
+
+from dlatool import messages
+from dlatool.errors import LinkError, UsageError
+from dlatool.networks.graph import Graph
+from dlatool.networks.partition import Partition
+from dlatool.networks.reading import Network
+from dlatool.networks.rules.rule import REFUSED
+from dlatool.service.build.request import BuildRequest
+from dlatool.service.inspect_module.network import problems_of, verdicts_of
+from dlatool.units import format_share
+
+_FOR_INT8 = ("calib", "method", "percentile", "min_cosine", "fp16_nodes")
+
+
+def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
+    subject = request.subject
+    if graph.is_quantised:
+        reason = f"{subject.model} has Q/DQ nodes, and so its own scales"
+        subject.refuse(["calib", "method", "percentile"], reason)
+        subject.refuse(["fp16_nodes"] if jetpack == 7 else [], reason)
+        if not request.int8:
+            messages.note(f"{reason}; building for int8")
+    elif not request.int8:
+        for name in (name for name in _FOR_INT8 if name in subject.given):
+            flag = f"--{name.replace('_', '-')}"
+            raise UsageError(f"{flag} is for an int8 build", f"Add --int8, or remove {flag}.")
+    elif not subject.given & {"input", "calib"}:
+        raise UsageError(
+            "int8 needs a scale for each tensor",
+            "Give -i DATA to calibrate on, or --calib CACHE.",
+        )
+
+
+def hint_for(name: str, known: Sequence[str]) -> str:
+    """A model has too many names to list."""
+    close = difflib.get_close_matches(name[:200], known, 1)
+    listing = "`dlatool inspect-module MODEL.onnx --layers` lists the nodes."
+    return f"Did you mean '{close[0]}'?" if close else listing
+
+
+def tensors_to_cut(request: BuildRequest, graph: Graph) -> list[str]:
+    names = [name for name in request.cut if name != "auto" or name in graph.producers]
+    computed = graph.computed(graph.producers)
+    for name in (name for name in names if name not in computed):
+        written = [node.output for node in graph.nodes if node.name == name]
+        raise UsageError(
+            f"--cut: {request.subject.model} computes no tensor '{name}'",
+            f"That is a node, which writes '{written[0]}'."
+            if written
+            else hint_for(name, computed),
+        )
+    return names
+
+
+def check_is_worthwhile(network: Network, divided: Partition, was_cut_by_hand: bool) -> None:
+    """One who names the cut may leave as much to the tail as they like."""
+    is_too_large = any(each.verdict == REFUSED for each in divided.shortages)
+    is_possible = divided.on_dla and not is_too_large and not divided.untranslatable
+    if not divided.is_hopeless or (was_cut_by_hand and is_possible):
+        return
+    subject = f"{network.path} does not fit {divided.target}"
+    listing = f"`dlatool inspect-module {shlex.quote(network.path)} --layers` lists every node."
+    problems = problems_of(verdicts_of(network, divided), divided)
+    refused = [each for each in problems if each.verdict == REFUSED and not each.remedy]
+    first = next(iter(refused or problems), None)
+    if first is None:
+        raise LinkError(f"{subject}: nothing is left for the DLA to do", listing)
+    if not first.nodes or divided.untranslatable:
+        place = f"node '{first.nodes[0]}': " if first.nodes else ""
+        raise LinkError(f"{subject}: {place}{first.reason}", first.advice)
+    share = divided.dla_share
+    rest = f"; only {format_share(share)} of the work comes before it" if share else ""
+    cut = shlex.quote(",".join(divided.cut))
+    option = f" Or keep that part alone on the DLA, with --cut {cut}." if divided.cut else ""
+    raise LinkError(
+        f"{subject}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): "
+        f"{first.reason}{rest}",
+        f"{first.advice}{option} {listing}",
+    )

@@ -1,0 +1,35 @@
+"""What `dlatool build` reports. For a folder that was prepared earlier, some of it is unknown."""
+
+from dataclasses import dataclass
+
+from dlatool.reports import optional
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    node: str
+    op: str
+    into: str
+
+
+@dataclass(frozen=True, slots=True)
+class BuildReport:
+    model: str
+    sha256: str | None
+    output: str
+    target: str
+    jetpack: int
+    precision: str
+    fits: str
+    dla_share: float | None
+    rewrites: list[Rewrite] | None
+    cut: list[str]
+    max_error_share: float | None  # in float, of the worst output's peak
+    fp16_nodes: list[str]
+    fp16_io_nodes: list[str]  # in fp16 only because an input or output beside them is
+    fp16_share: float  # of the DLA's multiply-adds
+    cosine: float | None
+    command: str | None
+    files: list[str]
+    min_cosine: float | None = optional()
+    passed: bool | None = optional()
