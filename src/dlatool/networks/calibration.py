@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlatool import messages
-from dlatool.errors import FileError
+from dlatool.errors import FileError, UnavailableError
 from dlatool.networks import histograms
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
@@ -17,16 +17,18 @@ from dlatool.networks.simulation import activations_of
 from dlatool.networks.stepping import Stepper, Values
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array
+from dlatool.units import format_share
 
 DEFAULT_PERCENTILE = 99.99
 _KEEP_THEIR_SCALE = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose")
 # Anything smaller is taken for zero, since its scale would not be a normal float.
 _LEAST_RANGE = 1e-25
+_NOTABLY_CLIPPED = 0.5
 
 
 class Run(NamedTuple):
     inputs: Values
-    rows: int  # of its batch that are samples, and not padding
+    rows: int  # of its batch that are new samples; the rest repeat them
     batch: int
 
 
@@ -34,6 +36,12 @@ def calibrated(
     stepper: Stepper, runs: Callable[[], Iterable[Run]], method: str, percentile: float
 ) -> dict[str, float]:
     """`runs` gives the samples anew for each pass. With two, their order makes no difference."""
+    stepper.learn_types()
+    if not activations_of(stepper.graph):
+        raise UnavailableError(
+            "the model has no float32 or float16 tensor to find a scale for",
+            "Export it in float32.",
+        )
     largest = _largest_magnitudes(stepper, runs())
     if method == "minmax":
         return _as_scales(stepper.graph, largest)
@@ -41,9 +49,10 @@ def calibrated(
     counts = {name: np.zeros(bins, np.int64) for name in largest if largest[name] > _LEAST_RANGE}
     adding = threading.Lock()
 
-    def count(name: str, magnitudes: Array) -> None:
+    def count(name: str, magnitudes: Array, run: Run) -> None:
         if name in counts:
-            found = histograms.histogram_of(magnitudes, largest[name], bins)
+            own = magnitudes[: run.rows] if magnitudes.shape[:1] == (run.batch,) else magnitudes
+            found = histograms.histogram_of(own, largest[name], bins)
             with adding:
                 counts[name] += found
 
@@ -52,14 +61,29 @@ def calibrated(
     if method == "percentile":
         cut = partial(histograms.percentile_cut, percentile=percentile)
     ranges = {name: largest[name] * cut(each) / bins for name, each in counts.items()}
-    return _as_scales(stepper.graph, largest | ranges)
+    scales = _as_scales(stepper.graph, largest | ranges)
+    _warn_of_clipped_outputs(stepper.graph, largest, scales, method)
+    return scales
+
+
+def _warn_of_clipped_outputs(
+    graph: Graph, largest: Mapping[str, float], scales: Mapping[str, float], method: str
+) -> None:
+    """A detector's few high scores look like outliers, and are all that matters."""
+    kept = {name: 127 * scales[name] / largest[name] for name in graph.outputs if largest.get(name)}
+    if clipped := [name for name in kept if kept[name] < _NOTABLY_CLIPPED]:
+        messages.warn(
+            f"{method} clips the output {messages.quoted(clipped, 6)} to as little as "
+            f"{format_share(min(kept.values()))} of the largest value seen; if rare large values "
+            "matter, as a detector's scores do, use --method minmax"
+        )
 
 
 def _largest_magnitudes(stepper: Stepper, runs: Iterable[Run]) -> dict[str, float]:
     largest = dict.fromkeys(activations_of(stepper.graph), 0.0)
     comparing = threading.Lock()
 
-    def compare(name: str, magnitudes: Array) -> None:
+    def compare(name: str, magnitudes: Array, _: Run) -> None:
         found = float(magnitudes.max(initial=0))
         if not np.isfinite(found):
             raise FileError(
@@ -67,17 +91,19 @@ def _largest_magnitudes(stepper: Stepper, runs: Iterable[Run]) -> dict[str, floa
                 "Check the samples, and their --mean and --std.",
             )
         with comparing:
-            largest[name] = max(largest.get(name, 0), found)
+            largest[name] = max(largest[name], found)
 
     _pass_over(stepper, runs, compare)
     return largest
 
 
-def _pass_over(stepper: Stepper, runs: Iterable[Run], see: Callable[[str, Array], None]) -> None:
+def _pass_over(
+    stepper: Stepper, runs: Iterable[Run], see: Callable[[str, Array, Run], None]
+) -> None:
     def look_at(run: Run) -> None:
         for name, value in stepper.tensors(run.inputs):
-            if isinstance(value, np.ndarray) and value.dtype.name in ("float32", "float16"):
-                see(name, np.abs(value[: run.rows] if value.shape[:1] == (run.batch,) else value))
+            if stepper.graph.is_float(name):
+                see(name, np.abs(value), run)
 
     with contextlib.closing(
         ahead((partial(look_at, run) for run in runs), READING_THREADS)

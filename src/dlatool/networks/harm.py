@@ -8,14 +8,16 @@ from functools import partial
 
 import numpy as np
 
+from dlatool.networks.graph import Graph
 from dlatool.networks.simulation import fake_quantised
 from dlatool.networks.stepping import Stepper, Values
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array
 
-# Each costs a run of half the network for every tensor.
-MOST_RUNS = 4
+_FEWEST_RUNS, _MOST_RUNS = 4, 256
+# In elements computed: a few seconds' worth, and what it costs just to start a node.
+_BUDGET, _COST_OF_A_NODE = 10**9, 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,12 @@ class _Tally:
         self.errors: dict[str, float] = {}  # by output
         self.signal = self.noise = 0.0
         self.saturated = self.count = 0
+
+
+def affordable_runs(graph: Graph, tensors: int) -> int:
+    """Each costs a pass over half the network for every tensor."""
+    one_pass = sum(_COST_OF_A_NODE + graph.elements(node.output) for node in graph.working_nodes)
+    return min(_MOST_RUNS, max(_FEWEST_RUNS, _BUDGET // max(1, tensors * one_pass)))
 
 
 def ranked_by_harm(

@@ -1,7 +1,7 @@
 """A workload's samples as an ONNX model's inputs."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from dlatool.networks.graph import Graph
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Values
 from dlatool.runtime.workloads import Workload
+from dlatool.tensors.placement import Buffers
 
 
 def as_inputs_of(graph: Graph, inputs: Values) -> Values:
@@ -20,11 +21,23 @@ def as_inputs_of(graph: Graph, inputs: Values) -> Values:
     }
 
 
+def _inputs_in(
+    buffers: Sequence[Buffers], blueprint: OnnxBlueprint, workload: Workload, run: int
+) -> Values:
+    """A short last batch repeats its samples, since padding would count as a sample of zeros."""
+    filled = []
+    for feed, buffer in zip(workload.feeds, buffers, strict=True):
+        batch = feed.tensor.batch
+        rows = np.arange(batch) % (feed.count - run * batch)
+        filled.append(buffer.reshape(batch, -1)[rows].ravel())
+    return blueprint.arrays_in(filled)
+
+
 def _run_at(blueprint: OnnxBlueprint, workload: Workload, run: int) -> Values:
     buffers = [np.zeros((1, feed.tensor.size_bytes), np.uint8) for feed in workload.feeds]
     for feed, buffer in zip(workload.feeds, buffers, strict=True):
         feed.fill(buffer, feed.read(range(run, run + 1)))
-    return blueprint.arrays_in([buffer[0] for buffer in buffers])
+    return _inputs_in(buffers, blueprint, workload, run)
 
 
 def runs_spread_over(blueprint: OnnxBlueprint, workload: Workload, most: int) -> list[Values]:
@@ -36,6 +49,6 @@ def runs_spread_over(blueprint: OnnxBlueprint, workload: Workload, most: int) ->
 def runs_of(blueprint: OnnxBlueprint, workload: Workload) -> Generator[Run, None, None]:
     with contextlib.closing(workload.batches(1, 1)) as batches:
         for batch in batches:
-            inputs = blueprint.arrays_in([buffer[0].copy() for buffer in batch.buffers])
+            inputs = _inputs_in(batch.buffers, blueprint, workload, batch.first_run)
             rows = min(workload.batch, workload.samples - batch.first_run * workload.batch)
             yield Run(inputs, rows, workload.batch)

@@ -1,5 +1,6 @@
 """int8 in float arithmetic: each tensor that has a scale is rounded and clipped to it."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
@@ -12,8 +13,9 @@ from dlatool.errors import FileError, UsageError
 from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.reading import Network
+from dlatool.networks.stepping import Stepper
 from dlatool.tensors.placement import Array
-from dlatool.tensors.scales import scales_in_file
+from dlatool.tensors.scales import read_cache, scales_among
 
 # ONNX Runtime's own Q and DQ work in any opset. The standard ones begin with 10.
 _RUNTIME_DOMAIN = "com.microsoft"
@@ -56,8 +58,7 @@ def can_fuse(graph: Graph, name: str) -> bool:
 
 def fake_quantised(values: Array, scale: float | Array) -> Array:
     steps = np.clip(np.rint(values / np.asarray(scale, np.float32)), -128, 127)
-    rounded: Array = (steps * np.asarray(scale, np.float32)).astype(values.dtype)
-    return rounded
+    return np.asarray(steps * np.asarray(scale, np.float32), values.dtype)
 
 
 def weight_axis(node: Node, weights: Array) -> int:
@@ -140,7 +141,10 @@ def simulation_from(network: Network, calib: str) -> Simulation:
     graph = network.graph
     if graph.is_quantised:
         raise UsageError(f"{network.path} has Q/DQ nodes, and so its own scales", "Remove --calib.")
-    simulation = Simulation(graph, scales_in_file(calib, stored_activations(graph)))
+    # A tensor that was all zeros, or overflowed, has no range to take a scale from.
+    entries = {name: each for name, each in read_cache(calib).items() if each not in (0, math.inf)}
+    Stepper(network.path, graph).learn_types()
+    simulation = Simulation(graph, scales_among(calib, entries, stored_activations(graph)))
     if not simulation.scales:
         raise FileError(
             f"{calib} has no scale for any tensor of {network.path}",

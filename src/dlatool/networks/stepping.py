@@ -32,6 +32,16 @@ class Stepper:
             values |= results
             self._forget(node, values)
 
+    def learn_types(self) -> None:
+        """Inference stops at an operator that only ONNX Runtime knows. A run does not."""
+        graph = self.graph
+        if any(name not in graph.types for node in self.nodes for name in node.writes):
+            zeros = {
+                name: np.zeros(graph.known_shape(name), graph.dtype(name)) for name in graph.inputs
+            }
+            for name, value in self.tensors(zeros):
+                self._learn_type(name, value)
+
     def outputs_after(self, changed: Values, unchanged: Values) -> Values:
         """Those that depend on what has changed. Only the nodes between are run again."""
         values = dict(changed)
@@ -55,8 +65,12 @@ class Stepper:
         return dict(zip(node.writes, self._sessions[node].run(inputs), strict=True))
 
     def _open(self, node: Node, inputs: Values) -> Session:
-        for name in inputs.keys() - self.graph.types.keys():
-            element = helper.np_dtype_to_tensor_dtype(np.asarray(inputs[name]).dtype)
-            self.graph.set_type(name, helper.make_tensor_type_proto(element, None))
+        for name, value in inputs.items():
+            self._learn_type(name, value)
         model = self.graph.model_of([node], inputs, node.writes)
         return Session(self._path, model, threads=1, optimises=False)
+
+    def _learn_type(self, name: str, value: Any) -> None:
+        if name not in self.graph.types and isinstance(value, np.ndarray):
+            element = helper.np_dtype_to_tensor_dtype(value.dtype)
+            self.graph.set_type(name, helper.make_tensor_type_proto(element, None))

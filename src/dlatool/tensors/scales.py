@@ -61,11 +61,13 @@ def parse_cache(path: str, data: bytes) -> dict[str, float]:
         return calibration.parse_calibration(decode_text(data))
 
 
+def read_cache(path: str) -> dict[str, float]:
+    return parse_cache(path, read_bytes(path, calibration.MAX_FILE_BYTES))
+
+
 def scales_in_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
     """Of those that it has."""
-    return scales_among(
-        path, parse_cache(path, read_bytes(path, calibration.MAX_FILE_BYTES)), wanted
-    )
+    return scales_among(path, read_cache(path), wanted)
 
 
 def scales_among(path: str, entries: dict[str, float], wanted: Sequence[str]) -> dict[str, float]:
@@ -76,7 +78,7 @@ def scales_among(path: str, entries: dict[str, float], wanted: Sequence[str]) ->
             raise FileError(
                 f"{path}: the entry for '{name}' is not a positive scale without an offset "
                 f"(it reads as {scale:g})",
-                "The file may be cut short. Calibrate again, or override it with --scale.",
+                "The file may be cut short. Calibrate again. For a loadable, --scale overrides it.",
             )
     return scales
 

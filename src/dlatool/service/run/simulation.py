@@ -1,6 +1,7 @@
 """What `run` adds for an ONNX model that simulates int8."""
 
-from dlatool.networks.harm import MOST_RUNS, TensorHarm, ranked_by_harm
+from dlatool import messages
+from dlatool.networks.harm import TensorHarm, affordable_runs, ranked_by_harm
 from dlatool.networks.samples import runs_spread_over
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Stepper
@@ -17,6 +18,12 @@ def simulation_facts(
     simulation = blueprint.simulation
     if not ranks:
         return simulation.unscaled, None
-    samples = runs_spread_over(blueprint, workload, MOST_RUNS)
+    most = affordable_runs(simulation.graph, len(simulation.scales))
+    samples = runs_spread_over(blueprint, workload, most)
+    if len(samples) < workload.runs:
+        messages.note(
+            f"--layers ranks on {len(samples) * workload.batch:,} of the {workload.samples:,} "
+            "samples, spread evenly"
+        )
     stepper = Stepper(blueprint.path, simulation.graph)
     return simulation.unscaled, ranked_by_harm(stepper, simulation.scales, samples, progress)
