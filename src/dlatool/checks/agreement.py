@@ -1,5 +1,6 @@
 """Whether an output and its reference choose the same classes, and how the reference scores."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ class Agreement:
         self.name, self._output, self._scorer = output.tensor.name, output, scorer
         self._options = options
         self._same = self._count = 0
+        self._chosen: Counter[float] = Counter()  # by the reference
 
     def add(self, values: Array, reference: Array) -> None:
         if self._scorer:
@@ -36,6 +38,9 @@ class Agreement:
         ours, theirs = self._best(values), self._best(reference)
         self._same += int(np.count_nonzero(ours == theirs))
         self._count += ours.size
+        if self._options.min_agreement:
+            classes, times = np.unique(theirs, return_counts=True)
+            self._chosen.update(dict(zip(classes.tolist(), times.tolist(), strict=True)))
 
     def added_to(self, accuracy: Accuracy | None) -> Accuracy:
         options, scorer = self._options, self._scorer
@@ -53,6 +58,29 @@ class Agreement:
             max_accuracy_drop=options.max_accuracy_drop,
         )
         return replace(accuracy, passed=not accuracy.failures())
+
+    def doubts(self, accuracy: Accuracy) -> list[str]:
+        """Whether an output that is always one class would meet the gates too."""
+        least, drop, theirs = (
+            accuracy.min_agreement,
+            accuracy.max_accuracy_drop,
+            accuracy.reference_top1,
+        )
+        doubts = []
+        commonest = max(self._chosen.values(), default=0) / self._count
+        if least and commonest >= least:
+            doubts.append(
+                f"the reference chooses one class {commonest:.1%} of the time, so an output that "
+                "is constant would meet --min-agreement; check the inputs and their preprocessing"
+            )
+        if drop is not None and theirs is not None and accuracy.miou is None:
+            by_chance = max(each.samples for each in accuracy.classes) / accuracy.samples
+            if by_chance >= theirs - drop:
+                doubts.append(
+                    f"the reference gets {theirs:.1%} right, so an output that is constant would "
+                    "meet --max-accuracy-drop; check the labels and the preprocessing"
+                )
+        return doubts if self._count > 1 else []
 
     def _best(self, scores: Array) -> Array:
         """NaN where the scores have one, so that it agrees with nothing."""

@@ -109,6 +109,7 @@ class Checker:
             doubts += self._classification.doubts()
         if self._agreement and self._agreement.name in self.comparers:
             accuracy = self._agreement.added_to(accuracy)
+            doubts += self._agreement.doubts(accuracy)
         results = [each.passed for each in (*(comparisons or ()), *filter(None, [accuracy]))]
         doubts += [
             f"'{each.name}': {each.least_similar} has a cosine of {each.least_similar.cosine:.3g}; "

@@ -19,7 +19,12 @@ from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.pipeline_file import parse_pipeline
 from dlatool.service.planning.subject import Subject
-from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
+from dlatool.service.planning.targets import (
+    backend_for,
+    refuse_as_dla,
+    refuse_calib_for_onnx_stages,
+    target_for,
+)
 
 
 def pipeline_blueprint(
@@ -43,6 +48,8 @@ def pipeline_blueprint(
     _check_cores(subject, description, list(loadables), backend)
     # --calib is for the loadables that have no cache of their own.
     bare = {each: replace(each, calib=subject.inputs.calib) for each in loadables if not each.calib}
+    if description.models and not loadables and "expect" not in subject.given:
+        refuse_calib_for_onnx_stages(subject)
     if not bare:
         subject.warn_of(["calib"], "no loadable is without a `calib:` of its own")
     stages = tuple(

@@ -56,12 +56,27 @@ def refuse_as_dla(subject: Subject, problem: str) -> None:
         )
 
 
+def refuse_calib_for_onnx_stages(subject: Subject) -> None:
+    """Passed over, it would leave float results to be taken for a simulation's."""
+    if "calib" in subject.given - subject.inherited:
+        raise UsageError(
+            f"--calib is for loadables, and {subject.model} has none",
+            "To simulate int8, give its ONNX stage a `calib:` instead.",
+        )
+
+
+def warn_of_idle(subject: Subject, backend: str) -> None:
+    idle = [name for name in _IDLE[backend] if name != "backend" or subject.where.backend != "auto"]
+    subject.warn_of(idle, f"it runs on the {backend} backend")
+
+
 def target_for(subject: Subject, backend: str) -> Target:
     where = subject.where
     for name, reason in _REFUSED[backend].items():
         subject.refuse([name], reason)
-    idle = [name for name in _IDLE[backend] if name != "backend" or where.backend != "auto"]
-    subject.warn_of(idle, f"it runs on the {backend} backend")
+    # Beside an ONNX model, they may yet serve a loadable that is its reference.
+    if not (backend == "onnx" and "expect" in subject.given):
+        warn_of_idle(subject, backend)
     if where.core == ALL_CORES and backend in ("cpu", "gpu"):
         subject.warn_of(["core"], "an emulator has one core")
     mode = where.mode if backend == "dla" else None

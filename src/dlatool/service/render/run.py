@@ -21,6 +21,7 @@ _WORST_SHOWN = 5
 def render(report: RunReport) -> str:
     parts: list[RenderableType | None] = [
         text(_headline(report)),
+        text(_reference_line(report.reference)) if report.reference else None,
         stage_table(report.stages, report.cores),
         table(
             ["Input", "Shape", "Type", ">Scale", "From"],
@@ -53,6 +54,18 @@ def _headline(report: RunReport) -> str:
         report.simulated
     )
     return f"Ran {counted(report.samples, 'sample')} {place}.{simulation}"
+
+
+def _reference_line(reference: ReferenceFacts) -> str:
+    place = (
+        f"the {reference.backend} emulator"
+        if reference.emulated
+        else f"the {reference.backend.upper()}"
+    )
+    if reference.backend == "onnx":
+        place = "the processor, with ONNX Runtime"
+    simulation = f", simulating {reference.simulated}" if reference.simulated else ""
+    return f"The reference, {reference.path}, ran on {place}{simulation}."
 
 
 def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:

@@ -21,6 +21,7 @@ from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
 from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_of_idle
 from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import Ports
@@ -102,6 +103,18 @@ def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
     return files.checker.misfits
 
 
+def _name_unused_options(subject: Subject, ours: Blueprint, theirs: Blueprint) -> None:
+    """With --expect, options that one model has no use for may be the other's."""
+    unused = [] if ours.is_on_host or theirs.is_on_host else ["shape"]
+    if ours.is_on_host and theirs.kind != Blueprint.kind:
+        unused.append("scale")
+    subject.refuse(unused, f"neither {ours.path} nor its reference takes it")
+    if ours.target.backend == "onnx" and "expect" in subject.given:
+        warn_of_idle(subject, theirs.target.backend)
+        if theirs.target.backend == "onnx" and not ours.is_on_host:
+            refuse_calib_for_onnx_stages(subject)
+
+
 def _open_files(
     request: RunRequest,
     blueprint: Blueprint,
@@ -121,9 +134,9 @@ def _open_files(
     reference = plan_reference(request.checks.expect, request.subject, blueprint, workload, planned)
     live = reference.outputs if reference else None
     checker = Checker(request.checks, planned, workload.named, preprocessing, stack, live)
-    if not reference:
-        unused = ["scale"] if blueprint.is_on_host else ["shape"]
-        request.subject.refuse(unused, f"neither {blueprint.path} nor its reference takes it")
+    _name_unused_options(
+        request.subject, blueprint, reference.blueprint if reference else blueprint
+    )
     # Neither the files in folders nor, on a DLA, the outputs' names were known before.
     listings = (feed.dataset.listing for feed in workload.feeds if feed.dataset)
     listed = [*(path for each in listings if each for path in each.paths), *checker.paths]

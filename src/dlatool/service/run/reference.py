@@ -15,6 +15,7 @@ from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.messages import quoted
 from dlatool.runtime.model import parse_model
 from dlatool.runtime.relay import Relay
+from dlatool.runtime.select import resolve_backend
 from dlatool.runtime.stages.stage import Blueprint, Target
 from dlatool.runtime.workloads import Workload
 from dlatool.service.planning.blueprints import choose_blueprint
@@ -55,7 +56,7 @@ def plan_reference(
         raise unknown_name(unknown[0], "output", list(planned))
     ports = Ports(tuple(feed.tensor for feed in workload.feeds), tuple(workload.outputs))
     blueprint, uncompared = _blueprint_for(model_file(named[0][1]), subject, ours, ports)
-    scales = _scales_for(blueprint, subject)
+    scales = _scales_for(blueprint, subject, ours)
     relay = Relay(workload, blueprint.path, blueprint.ports(), scales)
     theirs, outputs = _join_outputs(relay, planned, chosen, blueprint.path)
     if uncompared:
@@ -63,7 +64,16 @@ def plan_reference(
             f"the outputs are compared with tensors inside {blueprint.path}, so nothing checks "
             f"its own {quoted(uncompared)}"
         )
+    if _is_itself(blueprint, ours):
+        outputs.doubts.append(
+            f"{blueprint.path} is its own reference, so this shows only that it is repeatable"
+        )
     return LiveReference(blueprint, relay, theirs, outputs)
+
+
+def _is_itself(theirs: Blueprint, ours: Blueprint) -> bool:
+    runs_alike = (theirs.target.backend, theirs.simulated) == (ours.target.backend, ours.simulated)
+    return runs_alike and os.path.exists(ours.path) and os.path.samefile(theirs.path, ours.path)
 
 
 def _is_model(path: str, buffer_sizes: set[int]) -> bool:
@@ -86,12 +96,21 @@ def _blueprint_for(
     data = read_bytes(path, MAX_FILE_BYTES)
     kind, where = detect.identify(data, path), subject.where
     if kind == detect.ONNX:
-        return _onnx_reference(path, data, subject, ports)
-    backend = "auto" if ours.target.backend == "onnx" else ours.target.backend
-    if kind == detect.LOADABLE and backend == "dla" and parse_model(path, data).is_open_format:
+        return _onnx_reference(path, data, subject, ours, ports)
+    backend, config = ours.target.backend, None
+    if backend == "onnx":
+        backend, config = where.backend or where.default_backend, where.nvdla_config
+    is_open = kind == detect.LOADABLE and parse_model(path, data).is_open_format
+    if is_open and resolve_backend(backend) == "dla":
         backend = "cpu"
     own = BackendOptions(
-        None, backend, ours.target.core, where.mode, device=where.device, timeout=where.timeout
+        None,
+        backend,
+        ours.target.core,
+        where.mode,
+        device=where.device,
+        timeout=where.timeout,
+        nvdla_config=config,
     )
     calib = InputOptions(calib=subject.inputs.calib)
     return choose_blueprint(
@@ -100,13 +119,19 @@ def _blueprint_for(
 
 
 def _onnx_reference(
-    path: str, data: bytes, subject: Subject, ports: Ports
+    path: str, data: bytes, subject: Subject, ours: Blueprint, ports: Ports
 ) -> tuple[Blueprint, list[str]]:
     from dlatool.networks.reading import read_network
     from dlatool.networks.stage import OnnxBlueprint
 
     likely = {each.name: each.shape for each in ports.inputs}
-    network = read_network(path, data, subject.inputs.shape, likely)
+    try:
+        network = read_network(path, data, subject.inputs.shape, likely)
+    except UsageError:
+        if not (ours.is_on_host and subject.inputs.shape):
+            raise
+        # --shape has served the model under test, and this one has other names or a fixed batch.
+        network = read_network(path, data, (), likely)
     graph, names = network.graph, [each.name for each in ports.outputs]
     # A loadable is often a model without its end.
     is_cut = all(name in graph.producers for name in names) and not set(names) <= set(graph.outputs)
@@ -115,11 +140,14 @@ def _onnx_reference(
     return OnnxBlueprint(network, target, outputs=names if is_cut else ()), uncompared
 
 
-def _scales_for(blueprint: Blueprint, subject: Subject) -> dict[str, float]:
+def _scales_for(blueprint: Blueprint, subject: Subject, ours: Blueprint) -> dict[str, float]:
     """--calib and --scale serve both models, as far as they apply."""
     ports, options = blueprint.ports(), subject.inputs
     integers = [each.name for side in ports for each in side if each.is_integer]
     given = [each for each in options.scale if integers and each.name in (None, *integers)]
+    if ours.is_on_host:
+        # It takes none, so one that fits nothing here is a mistake.
+        given = list(options.scale)
     needs_cache = set(integers) - {each.name for each in given}
     return blueprint.scales(ports, options.calib if needs_cache else None, given)
 
@@ -162,5 +190,6 @@ def _check_is_unscaled_too(ours: Planned, name: str, path: str) -> None:
     if ours.stored.step != 1 or ours.stored.scale:
         raise FileError(
             f"'{name}' of {path} is an integer with no scale, and ours has real values",
-            "Give --calib FILE, or make the reference a pipeline whose stage has `scale:`.",
+            "Give --scale NAME=VALUE for its inputs and outputs, or make the reference a pipeline "
+            "whose stage has `calib:`.",
         )
