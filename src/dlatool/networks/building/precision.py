@@ -55,6 +55,18 @@ def without_idle_scales(graph: Graph, scales: Scales, pinned: Collection[Node]) 
     return {name: scale for name, scale in scales.items() if is_used(name)}
 
 
+def by_harm_for_cost(graph: Graph, harms: Mapping[str, float]) -> list[str]:
+    """Leaving a tensor in fp16 costs the work of the layers beside it, and one more such layer."""
+    work = {node: multiply_adds(graph, node) or 0 for node in graph.working_nodes}
+    of_a_layer = max(1, sum(work.values()) / len(work))
+
+    def worth(name: str) -> float:
+        beside = (graph.producers.get(name), *graph.consumers.get(name, ()))
+        return harms[name] / (of_a_layer + sum(work[node] for node in beside if node))
+
+    return sorted(harms, key=worth, reverse=True)
+
+
 def fewest_in_fp16(
     ranked: Sequence[str], is_enough: Callable[[Collection[str]], bool]
 ) -> list[str]:

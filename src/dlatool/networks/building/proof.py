@@ -35,40 +35,38 @@ def prove(
     twins: Mapping[str, str],
     runs: Iterable[Values],
 ) -> float:
-    """The largest difference in an output, as a share of its peak.
+    """The largest difference in a tensor, as a share of its peak.
 
     Every tensor that both have is compared, since an output alone may hide a fault or be constant.
+    Each then takes the original's values, so that rounding cannot build up or tip a later choice.
     Q/DQ pairs are passed by, or rounding would move a value by a whole step.
     """
     theirs, *ours = (Stepper(path, _without_pairs(each)) for each in (original, *parts))
+    # Of several that have one twin, the last has had the most done to it.
+    originals = {twin: name for name, twin in twins.items() if name not in original.inputs}
+    originals |= {name: name for part in parts for name in part.outputs}
     worst = 0.0
     for inputs in runs:
-        made = dict(inputs)
-        inner: dict[str, Array] = {}
+        expected = dict(theirs.tensors(inputs))
         for stepper in ours:
-            values = dict(stepper.tensors(as_inputs_of(stepper.graph, made)))
-            inner = inner or values
-            made |= {name: values[name] for name in stepper.graph.outputs}
-        for name, expected in theirs.tensors(inputs):
-            is_output, producer = name in original.outputs, original.producers.get(name)
-            found = made[name] if is_output else inner.get(twins.get(name, ""))
-            # A tail's choices, such as the order of equal scores, may turn on the last bit.
-            if (
-                found is None
-                or producer is None
-                or np.asarray(expected).dtype.name not in _ROUNDING
-            ):
-                continue
-            difference = _difference(found, expected)
-            if not difference <= _ROUNDING[expected.dtype.name]:
-                raise LinkError(
-                    f"the prepared model differs from {path}: '{name}', of node '{producer.name}', "
-                    f"is off by {difference:.2g} of its peak",
-                    "Give real samples with -i, since random ones can overflow. If it persists, "
-                    "report it, and meanwhile --cut before that node.",
-                )
-            worst = max(worst, difference) if is_output else worst
+            for twin, found in stepper.tensors(as_inputs_of(stepper.graph, expected)):
+                name = originals.get(twin)
+                if name and twin not in stepper.graph.inputs and isinstance(found, np.ndarray):
+                    worst = max(worst, _checked(path, original, name, found, expected[name]))
+                    found[...] = expected[name].reshape(found.shape)
     return worst
+
+
+def _checked(path: str, original: Graph, name: str, found: Array, expected: Array) -> float:
+    difference = _difference(found, expected)
+    if not difference <= _ROUNDING.get(expected.dtype.name, 0):
+        raise LinkError(
+            f"the prepared model differs from {path}: '{name}', of node "
+            f"'{original.producers[name].name}', is off by {difference:.2g} of its peak",
+            "Give real samples with -i, since random ones can overflow. If it persists, "
+            "report it, and meanwhile --cut before that node.",
+        )
+    return difference
 
 
 def _difference(found: Array, expected: Array) -> float:
@@ -79,7 +77,7 @@ def _difference(found: Array, expected: Array) -> float:
         # Where the original itself overflows, there is nothing to be held to.
         is_finite = np.isfinite(expected)
         errors = np.abs(np.subtract(found, expected, dtype=np.float64))
-        peak = np.abs(expected).max(initial=0, where=is_finite)
+        peak = np.abs(expected, dtype=np.float64).max(initial=0, where=is_finite)
         return float(errors.max(initial=0, where=is_finite) / max(float(peak), 1e-3))
 
 

@@ -8,9 +8,9 @@ from dlatool.networks.building.carrying import carried_over
 from dlatool.networks.building.fidelity import Fidelity
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
 from dlatool.networks.building.parts import users_name
-from dlatool.networks.building.precision import fewest_in_fp16
+from dlatool.networks.building.precision import by_harm_for_cost, fewest_in_fp16
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.harm import MOST_RUNS, ranked_by_harm
+from dlatool.networks.harm import affordable_runs, ranked_by_harm
 from dlatool.networks.rewrites.quantisers import scales_of_pairs
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import Simulation, activations_of
@@ -79,7 +79,8 @@ def close_enough(
 
     if is_enough(()):
         return without(())
-    samples = [as_inputs_of(dla, each) for each in runs[:: -(-len(runs) // MOST_RUNS)]]
     quantised = Simulation(dla, without(()).scales).scales
-    ranked = [each.name for each in ranked_by_harm(stepper, quantised, samples)]
+    step = -(-len(runs) // affordable_runs(dla, len(quantised)))
+    harms = ranked_by_harm(stepper, quantised, [as_inputs_of(dla, each) for each in runs[::step]])
+    ranked = by_harm_for_cost(dla, {each.name: each.harm for each in harms})
     return without(fewest_in_fp16(ranked, is_enough))
