@@ -4,7 +4,6 @@ ONNX's own inference and evaluator do the work, a node at a time. An optimiser w
 but would not tell what became of each node, nor open a model that has an operator of its own.
 """
 
-import contextlib
 import math
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +14,7 @@ from onnx import helper, numpy_helper
 from dlatool.errors import FileError
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.rules.validity import flaw_in
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
@@ -34,15 +34,15 @@ def fold_and_infer(
         graph.add(node)
         _infer(graph, node)
         if _is_foldable(graph, node):
-            folded_bytes += _BYTES_PER_ELEMENT * sum(map(graph.elements, node.writes))
+            folded_bytes += (size := _BYTES_PER_ELEMENT * sum(map(graph.elements, node.writes)))
             # A weight that is transposed or reshaped is counted again.
-            if folded_bytes > 2 * MAX_FILE_BYTES:
+            if size > MAX_FILE_BYTES or folded_bytes > 2 * MAX_FILE_BYTES:
                 raise FileError(
-                    f"its constants would take over {format_bytes(2 * MAX_FILE_BYTES)}, by node "
+                    f"its constants would take over {format_bytes(MAX_FILE_BYTES)}, by node "
                     f"'{node.name}'",
                     "Check that node's shape.",
                 )
-            for name, value in zip(node.outputs, _values_of(graph, node), strict=False):
+            for name, value in zip(node.writes, _values_of(graph, node), strict=False):
                 graph.set_constant(name, value)
         for name in node.writes:
             if graph.shape(name) is None and name in declared:
@@ -67,10 +67,16 @@ def _infer(graph: Graph, node: Node) -> None:
     try:
         graph.infer(node)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise FileError(
-            f"node '{node.name}' ({node.op}) is not valid: {str(error).strip().splitlines()[0]}",
-            "Check any --shape, or export the model again.",
-        ) from error
+        raise _invalid(node, str(error).strip().partition("\n")[0]) from error
+    if flaw := flaw_in(graph, node):
+        raise _invalid(node, flaw)
+
+
+def _invalid(node: Node, flaw: str) -> FileError:
+    return FileError(
+        f"node '{node.name}' ({node.op}) is not valid: {flaw}",
+        "Check any --shape, or export the model again.",
+    )
 
 
 def _is_foldable(graph: Graph, node: Node) -> bool:
@@ -81,10 +87,9 @@ def _is_foldable(graph: Graph, node: Node) -> bool:
 
 
 def _values_of(graph: Graph, node: Node) -> list[Array]:
-    """None, if it cannot be evaluated. It is then judged as any other node is."""
+    """Empty, if it cannot be evaluated. It is then judged as any other node is."""
     attributes = node.attributes
-    # The evaluator raises anything at all for an operator or a type that it lacks.
-    with contextlib.suppress(Exception):
+    try:
         if node.op == "Constant" and "value" in attributes:
             return [numpy_helper.to_array(attributes["value"])]
         if node.op == "Shape":
@@ -101,9 +106,12 @@ def _values_of(graph: Graph, node: Node) -> list[Array]:
             )
             return [np.broadcast_to(value.reshape(()), graph.known_shape(node.output))]
         values = evaluate(graph, node, {name: graph.constants[name] for name in node.reads})
-        dtypes = map(graph.dtype, node.outputs)
+        dtypes = map(graph.dtype, node.writes)
         return [each.astype(dtype, copy=False) for each, dtype in zip(values, dtypes, strict=False)]
-    return []
+    except MemoryError:
+        raise
+    except Exception:  # the evaluator raises anything at all for an operator or type that it lacks
+        return []
 
 
 def _take_declared(
@@ -115,6 +123,8 @@ def _take_declared(
     for axis in axes:
         if axis.dim_param in symbols:
             axis.dim_value = symbols[axis.dim_param]
+        elif axis.dim_value < 0:  # for an open axis, which inference would take as a length
+            axis.ClearField("dim_value")
     is_static = bool(axes) and all(axis.dim_value > 0 for axis in axes)
     if kind.tensor_type.elem_type and (is_static or name not in graph.types):
         graph.set_type(name, kind)

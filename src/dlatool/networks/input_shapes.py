@@ -16,7 +16,10 @@ GivenShape = tuple[str | None, Shape]
 # Each axis is its length or its name.
 _Axes = list[int | str]
 
-_USUAL_SIZE = 640
+_USUAL_SIZE, _USUAL_CHANNELS = 640, 3
+_UNNAMED = "?"
+# What exporters write for an axis that has no name. Two such axes need not be equal.
+_PLACEHOLDERS = ("", "None", "-1")
 
 
 def fix_inputs(
@@ -26,6 +29,7 @@ def fix_inputs(
     given = _by_name(shapes, graph.inputs)
     symbols: dict[str, int] = {}
     dynamic_batches = []
+    chosen: set[int | str] = set()  # the axes that --shape has settled
     # What is given comes first, since it settles the axes of that name in the other inputs too.
     for name in sorted(graph.inputs, key=lambda name: name not in given):
         if graph.dtype(name) is None:
@@ -34,9 +38,10 @@ def fix_inputs(
         lone = next(iter(likely.values())) if len(graph.inputs) == len(likely) == 1 else None
         if name in given:
             shape = _checked(given[name], axes, name)
+            chosen.update(each for each in axes or () if each != _UNNAMED)
         else:
             shape = _completed(axes, symbols, likely.get(name, lone), name)
-            if axes and isinstance(axes[0], str) and axes[0] not in symbols:
+            if axes and isinstance(axes[0], str) and axes[0] not in chosen:
                 dynamic_batches.append(name)
         if 0 in shape or math.prod(shape) > MAX_TENSOR_BYTES:
             raise FileError(
@@ -45,7 +50,9 @@ def fix_inputs(
                 "Check its shape.",
             )
         named = zip(axes or (), shape, strict=False)
-        symbols |= {axis: length for axis, length in named if isinstance(axis, str) and axis != "?"}
+        symbols |= {
+            axis: length for axis, length in named if isinstance(axis, str) and axis != _UNNAMED
+        }
         graph.set_shape(name, graph.dtype(name), shape)
     if dynamic_batches:
         messages.note(
@@ -73,10 +80,10 @@ def _axes_of(graph: Graph, name: str) -> _Axes | None:
     tensor = graph.types[name].tensor_type
     if not tensor.HasField("shape"):
         return None
-    return [
-        each.dim_value if each.dim_value > 0 else str(each.dim_param) or "?"
-        for each in tensor.shape.dim
+    axes: _Axes = [
+        each.dim_value if each.dim_value > 0 else str(each.dim_param) for each in tensor.shape.dim
     ]
+    return [_UNNAMED if each in _PLACEHOLDERS else each for each in axes]
 
 
 def _checked(shape: Shape, axes: _Axes | None, name: str) -> Shape:
@@ -100,13 +107,21 @@ def _completed(
     if likely and len(likely) == len(lengths):
         lengths = [own or other for own, other in zip(lengths, likely, strict=True)]
     if axes is None or 0 in lengths:
-        example = [each or _USUAL_SIZE for each in lengths] or [1, 3, _USUAL_SIZE, _USUAL_SIZE]
+        example = _example(lengths or [1, 0, 0, 0])
         raise UsageError(
             f"the shape of '{name}' is {'not stated' if axes is None else _spelled(axes)}, "
             "and has to be fixed",
             f"Give it, as in --shape {shlex.quote(f'{name}={format_shape(example)}')}.",
         )
     return tuple(lengths)
+
+
+def _example(lengths: list[int]) -> list[int]:
+    """For those that are 0. An image has its channels first, unless its last axis is short."""
+    example = [each or _USUAL_SIZE for each in lengths]
+    if len(lengths) == 4 and not lengths[1] and example[-1] > _USUAL_CHANNELS + 1:
+        example[1] = _USUAL_CHANNELS
+    return example
 
 
 def _spelled(axes: _Axes) -> str:

@@ -1,6 +1,7 @@
 """What operators' attributes and inputs mean, across opsets."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,7 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 POOLS = ("MaxPool", "AveragePool")
 GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool")
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_OTHER_PRODUCTS = (
-    *("QLinearConv", "ConvInteger", "QLinearMatMul", "MatMulInteger", "DeformConv"),
-    *("Einsum", "LSTM", "GRU", "RNN", "Attention"),
-)
+_RECURRENT = ("LSTM", "GRU", "RNN")
 
 
 class Window(NamedTuple):
@@ -69,11 +67,11 @@ def overhang_of(graph: Graph, node: Node) -> tuple[int, ...]:
 
 
 def setting(graph: Graph, node: Node, name: str, position: int, default: Any = None) -> Any:
-    """An attribute that later opsets made an input, which must then be constant."""
+    """An attribute that later opsets made an input, which must then be constant, as a list."""
     if name in node.attributes:
         return node.attributes[name]
     value = graph.constants.get(node.input(position))
-    return default if value is None or not value.size else value.tolist()
+    return default if value is None or not value.size else value.ravel().tolist()
 
 
 def clip_bounds(graph: Graph, node: Node) -> tuple[float, float]:
@@ -116,22 +114,55 @@ def does_nothing(graph: Graph, node: Node) -> bool:
         uses_mask = any(
             name in graph.consumers or name in graph.outputs for name in node.writes[1:]
         )
-        return not uses_mask and not setting(graph, node, "training_mode", 2)
+        return not uses_mask and not any(setting(graph, node, "training_mode", 2, ()))
     return node.op == "Identity"
 
 
 def multiply_adds(graph: Graph, node: Node) -> int | None:
     """None if it has some, and they cannot be counted."""
     inner = (each.op_type for body in subgraphs_of(node.proto) for each in every_node(body))
-    if node.op in _OTHER_PRODUCTS or any(op in (*WEIGHTED, *_OTHER_PRODUCTS) for op in inner):
+    if any(map(_multiplies, inner)):
         return None
-    if node.op not in WEIGHTED or graph.is_folded(node):
+    if not _multiplies(node.op) or graph.is_folded(node):
         return 0
-    given, weights, made = map(graph.shape, (node.input(0), node.input(1), node.output))
-    if given is None or weights is None or made is None:
+    if node.op == "Einsum":
+        return _einsum_products(graph, node)
+    second = node.input(3 if node.op.startswith("QLinear") else 1)
+    given, weights, made = map(graph.shape, (node.input(0), second, node.writes[0]))
+    if not given or not weights or made is None:
         return None
-    if node.op == "Conv":
+    if node.op in ("Conv", "DeformConv", "ConvInteger", "QLinearConv"):
         return math.prod(made) * math.prod(weights[1:])
     if node.op == "ConvTranspose":
         return math.prod(given) * math.prod(weights[1:])
-    return math.prod(made) * given[0 if node.attributes.get("transA") else -1]
+    if node.op in ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"):
+        return math.prod(made) * given[0 if node.attributes.get("transA") else -1]
+    if node.op in _RECURRENT:
+        return math.prod(given[:2]) * (math.prod(weights) + graph.elements(node.input(2)))
+    # Each query meets each key, and then each value.
+    is_attention = node.op == "Attention" and len(weights) > 2
+    return (math.prod(given) + math.prod(made)) * weights[-2] if is_attention else None
+
+
+def _multiplies(op: str) -> bool:
+    """By its name, which tells of other domains' operators too, such as FusedConv."""
+    return (
+        re.search(r"Conv(?![a-z])|Convolution|Gemm|MatMul|Einsum|Attention|LSTM|GRU|RNN", op)
+        is not None
+    )
+
+
+def _einsum_products(graph: Graph, node: Node) -> int | None:
+    """One for each element of the result, and each value of the indices that are summed."""
+    terms, arrow, result = node.attributes.get("equation", "").replace(" ", "").partition("->")
+    shapes = [graph.shape(name) for name in node.inputs]
+    if None in shapes or graph.shape(node.output) is None:
+        return None
+    lengths: dict[str, int] = {}
+    for term, shape in zip(terms.split(","), shapes, strict=False):
+        before, _, after = term.partition("...")
+        lengths.update(zip(before, shape or (), strict=False))
+        lengths.update(zip(reversed(after), reversed(shape or ()), strict=False))
+    kept = result if arrow else [index for index in lengths if terms.count(index) == 1]
+    summed = math.prod(length for index, length in lengths.items() if index not in kept)
+    return graph.elements(node.output) * summed if len(shapes) > 1 else 0

@@ -73,16 +73,37 @@ def _parse(data: bytes) -> onnx.ModelProto:
         raise FileError("it is truncated: it has no opset, or no output")
     for graph in (model.graph, *model.functions):
         _check_node_count(len(graph.node))
+    if model.functions:
+        _check_node_count(_inlined_count(model))
     return model
+
+
+def _inlined_count(model: onnx.ModelProto) -> int:
+    """Counted first, since a few functions that call each other can make any number of nodes."""
+
+    def calls(body: onnx.GraphProto | onnx.FunctionProto) -> list[tuple[str, str, str]]:
+        return [(node.domain, node.op_type, node.overload) for node in every_node(body)]
+
+    bodies = {(each.domain, each.name, each.overload): calls(each) for each in model.functions}
+    counts: dict[tuple[str, str, str], int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(bodies).static_order():
+            inner = sum(counts[each] for each in bodies.get(key, ()))
+            counts[key] = min(max(1, inner), MAX_NODES + 1)
+    except graphlib.CycleError as error:
+        raise FileError(f"its function '{error.args[1][0][1]}' calls itself") from error
+    return sum(counts.get(each, 1) for each in calls(model.graph))
 
 
 def _check_node_count(count: int) -> None:
     if count > MAX_NODES:
-        raise FileError(f"it has {count:,} nodes; the limit is {MAX_NODES:,}", "Split the model.")
+        raise FileError(
+            f"it has {count:,} nodes or more; the limit is {MAX_NODES:,}", "Split the model."
+        )
 
 
 def _load_weights(model: onnx.ModelProto, folder: str, size: int) -> list[str]:
-    nodes = list(every_node(model.graph))
+    nodes = [node for body in (model.graph, *model.functions) for node in every_node(body)]
     _check_node_count(len(nodes))
     graphs = (model.graph, *(each for node in nodes for each in subgraphs_of(node)))
     tensors = [tensor for graph in graphs for tensor in graph.initializer]
@@ -136,9 +157,12 @@ def _graph_of(model: onnx.ModelProto) -> tuple[Graph, list[Node]]:
     _check_node_count(len(proto.node))
     weights = {each.name: each for each in proto.initializer}
     inputs = [each for each in proto.input if each.name not in weights]
+    if len({each.name for each in inputs}) < len(inputs):
+        raise FileError("two of its inputs have one name")
     graph = Graph(opsets, [each.name for each in inputs], [each.name for each in proto.output])
     nodes = list(map(Node.of, proto.node))
-    names = (name for node in nodes for name in (node.name, node.op, *node.reads, *node.outputs))
+    names = [name for node in nodes for name in (node.name, *node.reads, *node.outputs)]
+    names += [name for node in every_node(proto) for name in (node.op_type, node.domain)]
     if not all(isinstance(name, str) for name in (*names, *weights, *graph.inputs, *graph.outputs)):
         raise FileError("it has a name that is not UTF-8")
     for name, tensor in weights.items():

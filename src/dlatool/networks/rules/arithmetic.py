@@ -77,15 +77,18 @@ def _odd_clip(it: Subject) -> str | None:
 def _is_unconfirmed(it: Subject) -> str | None:
     op = it.node.op
     if it.target.jetpack == 6:
-        return f"{op} is listed from TensorRT 8.6.12: absent on JetPack 6.0, unconfirmed on 10.3"
+        return f"{op} is listed from TensorRT 8.6.12: absent on JetPack 6.0, unconfirmed later"
     return f"the guide lists {op}, and TensorRT's headers do not" if op in ("Div", "Pow") else None
 
 
 def _lacks_cast(it: Subject) -> str | None:
-    consumers = [each.op for each in it.graph.consumers.get(it.node.output, ())]
-    if consumers == ["Cast"] and it.node.output not in it.graph.outputs:
-        return None
-    return "its result must go to one Cast alone"
+    graph, result = it.graph, it.node.output
+    consumers = graph.consumers.get(result, [])
+    if [each.op for each in consumers] != ["Cast"] or result in graph.outputs:
+        return "its result must go to one Cast alone"
+    dtype = graph.dtype(consumers[0].output)
+    is_taken = graph.is_float(consumers[0].output) or dtype == "int8"
+    return None if is_taken else f"its result is cast to {dtype}; only to a float or int8"
 
 
 def _softmax_length(it: Subject) -> str | None:

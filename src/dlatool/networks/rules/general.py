@@ -17,6 +17,7 @@ from dlatool.units import format_shape
 LONGEST_AXIS = 8192
 _QUANTISED_FORMAT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear")
 _LARGEST_BATCH = 4096
+_TENSORRT_8_6_12 = 8612
 
 ARITHMETIC = ("Add", "Sum", "Sub", "Mul", "Max", "Min", "Div", "Pow")
 COMPARISONS = ("Equal", "Greater", "Less")
@@ -28,6 +29,7 @@ _TAKEN = {
     *ARITHMETIC,
     *COMPARISONS,
     *SINCE_8_6_12,
+    *QUANTISERS,
 }
 _TAKE_SEVERAL = (*ARITHMETIC, *COMPARISONS, "Concat")
 _MOVE_IT = "Replace it in the network, or leave it to a tail after the DLA."
@@ -46,16 +48,22 @@ def _foreign(subject: Subject) -> str | None:
 
 
 def _not_taken(subject: Subject) -> str | None:
-    op, jetpack = subject.node.op, subject.target.jetpack
-    if op in SINCE_8_6_12 and jetpack == 5:
-        return f"{op} needs TensorRT 8.6.12, and JetPack 5 has 8.5"
-    if op.startswith(_QUANTISED_FORMAT):
-        return f"{op} is of ONNX's integer format; only float and Q/DQ models can be built"
-    if op in QUANTISERS:
-        return (
-            f"{op} needs JetPack 7; before that, scales come from a cache" if jetpack < 7 else None
-        )
+    op, target = subject.node.op, subject.target
+    if op in SINCE_8_6_12 and target.tensorrt < _TENSORRT_8_6_12:
+        own = "5 has 8.5" if target.jetpack == 5 else "6.0 has 8.6.2"
+        return f"{op} needs TensorRT 8.6.12, and JetPack {own}"
     return None if op in _TAKEN or _is_cast_of_comparison(subject) else f"the DLA has no {op}"
+
+
+def _integer_format(subject: Subject) -> str | None:
+    op = subject.node.op
+    return f"{op} is of ONNX's integer format" if op.startswith(_QUANTISED_FORMAT) else None
+
+
+def _early_quantiser(subject: Subject) -> str | None:
+    if subject.target.jetpack >= 7:
+        return None
+    return f"{subject.node.op} needs JetPack 7; before that, scales come from a cache"
 
 
 def _unknown_shape(subject: Subject) -> str | None:
@@ -72,12 +80,19 @@ def _computed_parameter(subject: Subject) -> str | None:
 def _wrong_type(subject: Subject) -> str | None:
     graph, node = subject.graph, subject.node
     allowed = {"float32", "float16"}
-    allowed |= {"int8"} if node.op in QUANTISERS else set()
+    allowed |= {"int8"} if node.op in (*QUANTISERS, "Cast") else set()
     allowed |= {"bool"} if node.op in (*COMPARISONS, "Cast") else set()
     # A pool's indices have a rule of their own.
     names = [*graph.computed(node.reads), node.output]
     wrong = [name for name in names if graph.dtype(name) not in allowed]
-    return f"'{wrong[0]}' is {graph.dtype(wrong[0])}; only fp16 and int8" if wrong else None
+    if not wrong:
+        return None
+    return f"'{wrong[0]}' is {graph.dtype(wrong[0])}; only floats, which run in fp16 or int8"
+
+
+def _empty(subject: Subject) -> str | None:
+    shapes = [each for each in map(subject.graph.known_shape, subject.tensors) if 0 in each]
+    return f"{format_shape(shapes[0])} is empty" if shapes else None
 
 
 def _wrong_rank(subject: Subject) -> str | None:
@@ -92,12 +107,28 @@ def _lengths(subject: Subject, axes: slice) -> list[int]:
 def _other_batch(subject: Subject) -> str | None:
     graph = subject.graph
     shapes = (graph.known_shape(name) for name in graph.inputs)
-    batch = next((shape[0] for shape in shapes if len(shape) == 4), None)
-    others = [each for each in _lengths(subject, slice(1)) if batch not in (None, each)]
+    own = _lengths(subject, slice(1))
+    batch = next((shape[0] for shape in shapes if len(shape) == 4), own[0])
+    others = [each for each in own if each != batch]
     return f"batch {others[0]}; the input's is {batch}" if others else None
 
 
-OPERATOR = Rule((), "operator", REFUSED, OPERATOR_LIST, _MOVE_IT, _not_taken)
+def _missing(advice: str, *ops: str) -> Rule:
+    return Rule(ops, "operator", REFUSED, OPERATOR_LIST, advice, _not_taken)
+
+
+OPERATORS = (
+    _missing("Export it with float32 inputs and weights; building chooses fp16 or int8.", "Cast"),
+    _missing(
+        "Train it with Relu, LeakyRelu or SiLU.",
+        *("Elu", "Selu", "Celu", "Gelu", "Erf", "Mish", "Softplus", "Softsign"),
+    ),
+    _missing(
+        "Train it with BatchNormalization.",
+        *("InstanceNormalization", "GroupNormalization", "LayerNormalization", "RMSNormalization"),
+    ),
+    _missing(_MOVE_IT),
+)
 COMPUTED = Rule(
     (),
     "computed operand",
@@ -106,20 +137,36 @@ COMPUTED = Rule(
     "Export it with constant weights and parameters.",
     _computed_parameter,
 )
-UNKNOWN_SHAPE = Rule(
+_UNKNOWN_SHAPE = Rule(
     (),
     "unknown shape",
     RISKY,
     GUIDE,
-    "Shapes must be static. Mend the node that makes it.",
+    "Replace the node that makes it, or leave both to a tail after the DLA.",
     _unknown_shape,
 )
 # The first that is broken decides.
 GENERAL = (
     Rule((), "control flow or custom operator", REFUSED, GUIDE, _MOVE_IT, _foreign),
-    OPERATOR,
+    Rule(
+        (),
+        "integer format",
+        REFUSED,
+        OPERATOR_LIST,
+        "Give the float model, or one with Q/DQ nodes.",
+        _integer_format,
+    ),
+    Rule(
+        QUANTISERS,
+        "Q/DQ",
+        REFUSED,
+        LOGS,
+        "Let `dlatool build` turn it into a cache.",
+        _early_quantiser,
+    ),
+    *OPERATORS,
     COMPUTED,
-    UNKNOWN_SHAPE,
+    _UNKNOWN_SHAPE,
     Rule((), "type", REFUSED, GUIDE, "Keep integers and doubles out of the network.", _wrong_type),
     Rule(
         (),
@@ -129,6 +176,7 @@ GENERAL = (
         "Keep tensors as NCHW. Any other rank leaves a reshape on the GPU.",
         _wrong_rank,
     ),
+    Rule((), "empty tensor", REFUSED, GUIDE, "Remove that node, or check any --shape.", _empty),
     Rule(
         (),
         "batch size",

@@ -3,7 +3,7 @@
 from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.operators import does_nothing
 from dlatool.networks.rules.arithmetic import ARITHMETIC_RULES
-from dlatool.networks.rules.general import COMPUTED, GENERAL, OPERATOR
+from dlatool.networks.rules.general import COMPUTED, GENERAL, OPERATORS
 from dlatool.networks.rules.movement import MOVEMENT
 from dlatool.networks.rules.rule import INFERRED, LOGS, REFUSED, RISKY, Finding, Rule, Subject
 from dlatool.networks.rules.windows import WINDOWS
@@ -66,8 +66,11 @@ def judge(graph: Graph, node: Node, target: DlaTarget) -> Finding | None:
 
 def as_reported(finding: Finding, node: Node, target: DlaTarget) -> Finding:
     """A build of TensorRT 11 has taken attention and RMSNorm, so its operators are not known."""
-    is_about_operator = finding.rule is OPERATOR or (
-        finding.rule is COMPUTED and node.op == "MatMul"
+    is_about_operator = (
+        finding.rule in OPERATORS
+        or (finding.rule is COMPUTED and node.op == "MatMul")
+        # An RMSNorm that is written out divides every channel by one plane.
+        or finding.rule.cause == "broadcast"
     )
     if target.jetpack < 7 or not is_about_operator:
         return finding

@@ -68,7 +68,14 @@ def _batch_moves(it: Subject) -> str | None:
 
 MOVEMENT = (
     Rule(_RESIZES, "scales", REFUSED, GUIDE, "Enlarge by whole factors.", _factors),
-    Rule(_RESIZES, "coordinates", REFUSED, GUIDE, "Export it without align_corners.", _coordinates),
+    Rule(
+        _RESIZES,
+        "coordinates",
+        REFUSED,
+        GUIDE,
+        "Export it with opset 11 or later, as nearest or as linear without align_corners.",
+        _coordinates,
+    ),
     Rule(
         _RESIZES,
         "sizes",

@@ -70,6 +70,14 @@ def _disabled_square(it: Subject) -> str | None:
     return f"kernel {height}x{width}; squares from 23 to 32 are disabled" if is_disabled else None
 
 
+def _output_padding(it: Subject) -> str | None:
+    """Stated, or implied by an output_shape or auto_pad that the kernel does not reach."""
+    window = it.window
+    reached = [(it.given[2 + at] - 1) * window.strides[at] + window.reach(at) for at in (0, 1)]
+    implied = [it.made[2 + at] - reached[at] for at in (0, 1)]
+    return above("output_padding", [*implied, *it.attribute("output_padding", ())], 0)
+
+
 def _leaves_padding_out(it: Subject) -> str | None:
     if it.target.is_xavier and any(it.window.pads) and not it.attribute("count_include_pad"):
         return f"padding {max(it.window.pads)} with count_include_pad 0; Xavier needs 1"
@@ -82,7 +90,7 @@ def _limit(ops: tuple[str, ...], what: str, field: str, most: int, source: str =
         what,
         REFUSED,
         source,
-        _SMALLER_LAYERS if most > 1 else f"Export it without {what}.",
+        _SMALLER_LAYERS if most > 1 else f"Train it without {what}.",
         lambda it: above(what, getattr(it.window, field), most),
     )
 
@@ -92,7 +100,7 @@ WINDOWS = (
     _limit(_CONV, "stride", "strides", LONGEST_STRIDE),
     _limit(_CONV, "dilation", "dilations", 32),
     _limit(_CONV, "padding", "pads", 31),
-    Rule(_CONV, "padding", REFUSED, GUIDE, "Pad less.", _padding_past_kernel),
+    Rule(_CONV, "padding", REFUSED, GUIDE, "Pad less, or dilate less.", _padding_past_kernel),
     Rule(_CONV, "convolution buffer", REFUSED, GUIDE, _LESS_IN_THE_BUFFER, _overflows),
     Rule(_CONV, "convolution buffer", RISKY, LOGS, _LESS_IN_THE_BUFFER, _may_overflow),
     _limit(_DECONV, "padding", "pads", 0),
@@ -102,7 +110,7 @@ WINDOWS = (
         "groups",
         REFUSED,
         GUIDE,
-        "Export it without groups.",
+        "Train it without groups.",
         lambda it: above("groups", [it.attribute("group", 1)], 1),
     ),
     Rule(
@@ -123,7 +131,7 @@ WINDOWS = (
         REFUSED,
         INFERRED,
         "Train it with a kernel equal to its stride.",
-        lambda it: above("output_padding", it.attribute("output_padding", [0]), 0),
+        _output_padding,
     ),
     _limit(POOLS, "window", "kernel", WIDEST_POOL),
     _limit(POOLS, "stride", "strides", LONGEST_POOL_STRIDE),

@@ -13,7 +13,7 @@ from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.rules import memory
 from dlatool.networks.rules.judging import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
-from dlatool.networks.rules.rule import DLA, REFUSED, Finding
+from dlatool.networks.rules.rule import DLA, REFUSED, RISKY, Finding
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import optional
 from dlatool.units import format_shape
@@ -51,6 +51,9 @@ class Problem:
     reason: str  # the first node's
     advice: str
     source: str
+    ops: list[str]
+    other_reasons: list[str]
+    rewritten_as: str | None  # the first node
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,7 @@ class NetworkReport:
     target: str
     jetpack: int
     fits: str
+    risks_left: int  # in what trtexec would be given
     multiply_adds: int | None
     dla_share: float | None
     cut: list[str]
@@ -89,6 +93,7 @@ def inspect_network(
         target=target.chip,
         jetpack=target.jetpack,
         fits=fits,
+        risks_left=_risks_left(divided),
         multiply_adds=divided.multiply_adds,
         dla_share=divided.dla_share,
         cut=[] if fits == "no" else divided.cut,
@@ -132,18 +137,50 @@ def problems_of(nodes: Sequence[NodeVerdict], divided: Partition) -> list[Proble
     """Those that nothing mends come first."""
     groups: dict[tuple[str, str, str | None], list[NodeVerdict]] = {}
     for node in (each for each in nodes if each.cause):
-        cause = node.cause if node.remedy == "fold" else f"{node.op}: {node.cause}"
+        # What is folded or cut off needs no attention, whichever its operator.
+        cause = node.cause if node.remedy in ("fold", "cut") else f"{node.op}: {node.cause}"
         groups.setdefault((cause or "", node.verdict, node.remedy), []).append(node)
     problems = [
-        Problem(each.cause, each.verdict, None, [], each.reason, each.advice, memory.SOURCE)
+        Problem(
+            each.cause,
+            each.verdict,
+            None,
+            [],
+            each.reason,
+            each.advice,
+            memory.SOURCE,
+            [],
+            [],
+            None,
+        )
         for each in divided.shortages
     ]
-    for (cause, verdict, remedy), members in groups.items():
-        first, names = members[0], [each.name for each in members]
-        reason, advice, source = first.reason or "", first.advice or "", first.source or ""
-        problems.append(Problem(cause, verdict, remedy, names, reason, advice, source))
+    problems += [_problem(cause, members) for (cause, _, _), members in groups.items()]
     order = (None, "cut", "rewrite", "fold")
     return sorted(problems, key=lambda each: (order.index(each.remedy), each.verdict != REFUSED))
+
+
+def _problem(cause: str, members: Sequence[NodeVerdict]) -> Problem:
+    first = members[0]
+    reason, *other_reasons = dict.fromkeys(each.reason or "" for each in members)
+    return Problem(
+        cause=cause,
+        verdict=first.verdict,
+        remedy=first.remedy,
+        nodes=[each.name for each in members],
+        reason=reason,
+        advice=first.advice or "",
+        source=first.source or "",
+        ops=list(dict.fromkeys(each.op for each in members)),
+        other_reasons=other_reasons,
+        rewritten_as=first.rewritten_as,
+    )
+
+
+def _risks_left(divided: Partition) -> int:
+    findings = filter(None, (judge(divided.graph, node, divided.target) for node in divided.on_dla))
+    verdicts = [each.verdict for each in findings] + [each.verdict for each in divided.shortages]
+    return verdicts.count(RISKY)
 
 
 def _tensors(graph: Graph, names: Sequence[str]) -> list[NetworkTensor]:

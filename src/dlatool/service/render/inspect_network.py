@@ -23,18 +23,17 @@ _MOST_NAMES = 3
 
 
 def render(report: NetworkReport, with_layers: bool) -> str:
-    words, colour = _ANSWERS[report.fits]
     verdicts = [each.verdict for each in report.nodes]
     counts = ", ".join(f"{verdicts.count(each):,} {each}" for each in _COLOURS if each in verdicts)
     answer: list[tuple[str, Cell]] = [
         ("Model", f"{report.path}, opset {report.opset}: {_brief(report.inputs)}"),
-        (f"Fits {report.target.title()}", text(f"{words} (JetPack {report.jetpack})", colour)),
+        (f"Fits {report.target.title()}", _answer(report)),
         ("On the DLA", _share(report)),
-        ("Nodes", counts),
+        ("Nodes", counts or "none"),
         ("Cut at", quoted(report.cut, 2 * _MOST_NAMES) if report.cut else None),
     ]
     closing: list[tuple[str, Cell]] = [
-        ("Next", report.next_command or "Mend the first problem above; --layers lists every node."),
+        ("Next", report.next_command or _way_forward(report)),
         ("", text("This is a prediction. trtexec has the last word.", "dim")),
         ("FAILED", text("--require-fit is not met", "red") if report.passed is False else None),
     ]
@@ -49,9 +48,42 @@ def render(report: NetworkReport, with_layers: bool) -> str:
     )
 
 
+def _answer(report: NetworkReport) -> Cell:
+    words, colour = _ANSWERS[report.fits]
+    if report.risks_left and report.fits != "no":
+        words, colour = f"{words}, with {counted(report.risks_left, 'risk')} left", "yellow"
+    return text(f"{words} (JetPack {report.jetpack})", colour)
+
+
+def _way_forward(report: NetworkReport) -> str:
+    if any(each.remedy is None for each in report.problems):
+        return "Mend the first problem above; --layers lists every node."
+    return "Check the export: the model has no layer for a DLA to run."
+
+
 def _brief(tensors: list[NetworkTensor]) -> str:
-    return ", ".join(
-        f"{each.name} {format_shape(each.shape or ())}" for each in tensors[:_MOST_NAMES]
+    return _first_few([f"{each.name} {format_shape(each.shape or ())}" for each in tensors])
+
+
+def _first_few(words: list[str]) -> str:
+    more = len(words) - _MOST_NAMES
+    return ", ".join(words[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _described(problem: Problem) -> str:
+    count, reasons = len(problem.nodes), problem.reason
+    if not count:
+        return reasons
+    if len(problem.other_reasons) == 1:
+        reasons += f" / {problem.other_reasons[0]}"
+    elif problem.other_reasons:
+        reasons += ", and the like"
+    if len(problem.ops) == 1:
+        whose = f"{count:,} {problem.ops[0]}"
+    else:
+        whose = f"{count:,} nodes ({_first_few(problem.ops)})"
+    return f"{whose}: {reasons}" + (
+        f" (fix: {problem.rewritten_as})" if problem.rewritten_as else ""
     )
 
 
@@ -67,11 +99,7 @@ def _share(report: NetworkReport) -> str | None:
 
 def _problems(problems: list[Problem], most: int | None) -> Iterator[tuple[str, Cell]]:
     for problem in problems[:most]:
-        op = problem.cause.rpartition(": ")[0]
-        whose = (
-            f"{len(problem.nodes):,} {op}: " if op else f"{counted(len(problem.nodes), 'node')}: "
-        )
-        line = text(f"{whose if problem.nodes else ''}{problem.reason}")
+        line = text(_described(problem))
         if problem.remedy:
             yield _REMEDIES[problem.remedy], line
             continue
