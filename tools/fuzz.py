@@ -1,10 +1,13 @@
 """A coverage-guided fuzzer for each parser. Anything but one of dlatool's own errors is a fault.
 
+It needs `pip install atheris`.
+
 PYTHONPATH=.:tools python tools/fuzz.py TARGET [libFuzzer's options]
 """
 
 import base64
 import contextlib
+import functools
 import importlib
 import io
 import os
@@ -38,10 +41,15 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.linker.host_object import module_ids
     from dlatool.linker.inputs import as_input
     from dlatool.linker.units import units_of, unpacked
+    from dlatool.networks.building import failures
+    from dlatool.networks.graph import Graph
+    from dlatool.networks.reading import read_network
+    from dlatool.networks.target import choose_target
     from dlatool.runtime.pipeline.joining import join
     from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
     from dlatool.service.inspect_module.loadable import inspect_loadable
+    from dlatool.service.inspect_module.network import inspect_network
     from dlatool.service.options import asking, linking, nvcc, running
     from dlatool.service.planning.pipeline_file import parse_pipeline
     from dlatool.service.test.reading import read_suite
@@ -55,6 +63,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
 
 from tests.support import device_code, random_layers
 from tests.support.commands import DIGITS, ROOT
+from tests.support.onnx_models import Net
 
 OPTIONS = [
     option
@@ -127,6 +136,60 @@ def pictures() -> list[bytes]:
         Image.new("RGB", (3, 2)).save("seed", kind)
         seeds.append(Path("seed").read_bytes())
     return seeds
+
+
+DLA_TARGETS = [choose_target("xavier", 5), choose_target("orin", 6), choose_target("orin", 7)]
+
+
+def network(data: bytes) -> None:
+    inspect_network("input", data, (), DLA_TARGETS[len(data) % len(DLA_TARGETS)], False)
+
+
+def networks() -> list[bytes]:
+    """Each is tiny, so that most mutations hit its structure and not its weights."""
+    seeds = []
+    for opset, op, constants, attributes in (
+        (9, "Upsample", [[1.0, 1, 2, 2]], {}),
+        (9, "Slice", [], {"starts": [0], "ends": [1], "axes": [1]}),
+        (11, "Pad", [[0, 0, 1, 1] * 2], {}),
+        (11, "Softmax", [], {"axis": 1}),
+        (13, "ConvTranspose", [[[[[1.0] * 2] * 2]] * 2], {"strides": [2, 2], "pads": [1] * 4}),
+        (13, "MaxPool", [], {"kernel_shape": [9, 9], "pads": [4] * 4, "ceil_mode": 1}),
+        (13, "AveragePool", [], {"kernel_shape": [3, 3], "auto_pad": "SAME_UPPER"}),
+        (13, "Clip", [-1.0, 6.0], {}),
+        (13, "QuantizeLinear", [0.5], {}),
+        (13, "Transpose", [], {"perm": [0, 2, 3, 1]}),
+        (13, "Reshape", [[1, -1]], {}),
+        (13, "Custom", [], {"domain": "own"}),
+        (18, "Resize", ["", "", [8, 8]], {"axes": [2, 3]}),
+        (18, "ReduceMean", [[2, 3]], {}),
+        (18, "Div", [2.0], {}),
+    ):
+        net = Net(opset)
+        result = net.node(op, net.conv(net.input(["N", 1, 4, 4]), 1, 2), *constants, **attributes)
+        seeds.append(net.model(result).SerializeToString())
+    return seeds
+
+
+@functools.cache
+def digits_graph() -> Graph:
+    return read_network("digits.onnx", (DIGITS / "digits.onnx").read_bytes()).graph
+
+
+def trtexec_log(data: bytes) -> None:
+    log, graph = data.decode(errors="replace"), digits_graph()
+    failures.unexpected_fp16(log, graph.types)
+    failures.failure_in(len(data) % 3 - 1, log, graph, "trtexec.log")
+
+
+def trtexec_logs() -> list[bytes]:
+    names = [name for node in digits_graph().nodes for name in (node.name, *node.reads)]
+    return [
+        f"[01/02/2025-10:00:00] [W] [TRT] Missing scale and zero-point for tensor {name}, expect\n"
+        f"[W] [TRT] {name}: DLA only supports 4D\n"
+        f"[E] Error[2]: Layer '{name}' is not supported on DLA\n&&&& FAILED".encode()
+        for name in names
+    ]
 
 
 def words(data: bytes) -> None:
@@ -207,6 +270,8 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
             b"- {model: m, scale: [1, digit=2]}\n- {kernel: k, args: [in=digit, out=b:bool:1]}",
         ],
     ),
+    "onnx": (network, networks),
+    "trtexec-log": (trtexec_log, trtexec_logs),
     "baseline": (
         lambda data: read_baseline(saved(data)),
         lambda: [(ROOT / "tests/stored/baseline-v1.json").read_bytes()],
