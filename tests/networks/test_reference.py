@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.doubles.build import double_model, tensor
 from tests.support.commands import DIGITS
 from tests.support.networks import write_identity
 from tests.support.onnx_models import Net
@@ -159,3 +160,14 @@ def test_on_a_board_an_open_loadable_is_emulated_for_an_onnx_model(board):
     command = ("run", TWIN, "--calib", CACHE, "-i", DIGITS / "seven.npy", "--atol", 0.05)
     reference = board(*command, "--expect", LOADABLE, "--format=json").succeeded().json["reference"]
     assert (reference["backend"], reference["emulated"]) == ("cpu", True)
+
+
+def test_on_a_board_a_padded_fourth_channel_is_no_mismatch(board):
+    shape = (2, 4, 3, 5)
+    ports = [tensor("x", shape, "float16", "dla_hwc4")], [tensor("y", shape, "float16", "chw16")]
+    Path("model").write_bytes(double_model(*ports))
+    np.save("x.npy", np.random.default_rng(0).integers(-99, 99, (5, 3, 3, 5)).astype(np.float32))
+    net = Net()
+    padded = net.node("Pad", net.input([1, 3, 3, 5], "image"), [0, 0, 0, 0, 0, 1, 0, 0])
+    outcome = board("run", "model", "-i", "x.npy", "--expect", net.save(padded), "--exact")
+    assert "on DLA core 0" in outcome.succeeded().stdout and "PASSED" in outcome.stdout
