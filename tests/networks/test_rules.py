@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -192,6 +193,7 @@ RISKY = {
     "Atan": node("Atanh"),
     "only in int8": node("Equal", Computed(), then=cast("int8")),
     "10.3 has refused": node("Slice", [0], [2], [1]),
+    "of 40 columns": node("MatMul", ones(40, 2)),
     "several axes": node("Softmax", shape=(1, 4, 4, 4), opset=11),
     "no Erf, unless": node("Erf", on=JETPACK_7),
     "constant, unless": node("MatMul", Computed(), on=JETPACK_7),
@@ -260,6 +262,12 @@ def test_multiply_adds_are_counted_or_unknown(report, op, shape, constants, sett
     net = Net(23)
     result = net.node(op, net.input(shape), *constants, **settings)
     assert report(net, result)["multiply_adds"] == count
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="Gemm takes only matrices")
+def test_a_gemm_over_a_map_is_judged_as_a_matmul_is():
+    verdict, reason = node("Gemm", ones(2, 40), transB=1, opset=29)()
+    assert (verdict, "of 40 columns" in reason) == ("risky", True)
 
 
 def test_an_answer_that_rests_on_a_risky_node_says_so(dlatool):

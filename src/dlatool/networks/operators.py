@@ -136,7 +136,7 @@ def multiply_adds(graph: Graph, node: Node) -> int | None:
     if node.op == "ConvTranspose":
         return math.prod(given) * math.prod(weights[1:])
     if node.op in ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"):
-        return math.prod(made) * given[0 if node.attributes.get("transA") else -1]
+        return math.prod(made) * given[-2:][0 if node.attributes.get("transA") else -1]
     if node.op in _RECURRENT:
         return math.prod(given[:2]) * (math.prod(weights) + graph.elements(node.input(2)))
     # Each query meets each key, and then each value.

@@ -166,7 +166,7 @@ ARITHMETIC_RULES = (
         lambda it: (len(it.node.writes) > 1 or it.attribute("training_mode")) and "it is training",
     ),
     Rule(
-        ("MatMul",),
+        ("MatMul", "Gemm"),
         "product over the last axis",
         RISKY,
         INFERRED,

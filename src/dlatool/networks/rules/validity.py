@@ -86,6 +86,8 @@ def _slope(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
 
 def _inner_axes(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
     left, right = shapes[:2]
+    if len(left) != 2 or len(right) != 2:  # as only the newest opsets allow, and check
+        return None
     columns = left[0 if node.attributes.get("transA") else 1]
     if columns == right[1 if node.attributes.get("transB") else 0]:
         return None
