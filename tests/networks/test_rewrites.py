@@ -269,5 +269,6 @@ def test_a_rewrite_computes_what_the_original_does(name, data):
 
 def test_no_rewrite_is_left_untested():
     tested = {pattern for _, patterns, _ in CASES.values() for pattern in patterns}
-    # Taking out Q/DQ pairs is tested with the scales that it leaves.
-    assert {each.apply.__name__ for each in PATTERNS} - tested == {"_stripped"}
+    # These two compute nothing, and are tested with the folders that they leave.
+    untested = {each.apply.__name__ for each in PATTERNS} - tested
+    assert untested == {"_stripped", "_cast_of_an_input"}

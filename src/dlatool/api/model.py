@@ -46,19 +46,22 @@ class Port:
 class Model:
     """A loaded model, from `load`. Any thread may use it, and several may at once.
 
-    `inputs` and `outputs` describe its tensors. `backend` and `emulated` say where it runs.
+    `inputs` and `outputs` describe its tensors. `backend`, `emulated` and `simulated` say
+    where and how it runs.
     """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     backend: str
     emulated: bool
+    simulated: str | None
 
     def __init__(self, subject: Subject) -> None:
         blueprint, self._options = choose_blueprint(subject), subject.inputs
         if blueprint.own_inputs is not None:
             raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
         self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
+        self.simulated = blueprint.simulated
         calib, scales = self._options.calib, self._options.scale
         plan = Plan(blueprint, subject.reads, lambda ports: blueprint.scales(ports, calib, scales))
         self._held = contextlib.ExitStack()

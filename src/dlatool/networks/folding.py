@@ -13,13 +13,15 @@ from onnx import helper, numpy_helper
 
 from dlatool.errors import FileError
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.rules.validity import flaw_in
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _BYTES_PER_ELEMENT = 4
+# The evaluator lacks their earlier versions, which compute the same.
+_FIRST_OPSET_WITH_EVALUATED_QUANTISERS = 19
 
 
 def fold_and_infer(
@@ -58,8 +60,11 @@ def evaluate(graph: Graph, node: Node, inputs: Mapping[str, Array]) -> list[Arra
         list(map(helper.make_empty_tensor_value_info, each)) for each in (inputs, node.writes)
     )
     alone = helper.make_graph([node.proto], "one node", given, made)
+    opsets = graph.opsets
+    if node.op in QUANTISERS:
+        opsets = opsets | {"": max(graph.opset, _FIRST_OPSET_WITH_EVALUATED_QUANTISERS)}
     with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(alone, opsets=graph.opsets).run(None, dict(inputs))
+        results = ReferenceEvaluator(alone, opsets=opsets).run(None, dict(inputs))
     return [np.asarray(each) for each in results]
 
 

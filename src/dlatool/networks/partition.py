@@ -38,7 +38,8 @@ class Partition:
     @property
     def is_hopeless(self) -> bool:
         is_too_large = any(each.verdict == REFUSED for each in self.shortages)
-        is_useless = not self.on_dla or (self.dla_share or 0) < _LEAST_SHARE
+        share = self._share_of_layers() if self.dla_share is None else self.dla_share
+        is_useless = not self.on_dla or share < _LEAST_SHARE
         return is_too_large or is_useless or bool(self.untranslatable)
 
     @property
@@ -46,6 +47,13 @@ class Partition:
         if self.is_hopeless or self.tail:
             return "no" if self.is_hopeless else "cut"
         return "rewritten" if any(self.remedies().values()) else "as_is"
+
+    def _share_of_layers(self) -> float:
+        """Of those that multiply. It stands in where their work cannot be counted."""
+        graph, tail = self.graph, set(self.tail)
+        needed = needed_for(graph.outputs, graph.working_nodes)
+        layers = [node for node in needed if multiply_adds(graph, node) != 0]
+        return sum(node not in tail for node in layers) / len(layers)
 
     def remedies(self) -> dict[Node, str | None]:
         graph, rewriting = self.graph, self.rewriting

@@ -85,7 +85,12 @@ class Simulation:
         stored = [name for name in stored_activations(graph) if name not in self._fused]
         self.graph, self._pinned = graph, pinned
         self.scales = {name: scales[name] for name in stored if name in scales}
-        self.unscaled = [name for name in stored if name not in scales]
+        self.unscaled = [name for name in stored if name not in scales and self._is_missed(name)]
+
+    def _is_missed(self, name: str) -> bool:
+        """A tensor between layers that are meant for fp16 needs no scale."""
+        beside = (self.graph.producers.get(name), *self.graph.consumers.get(name, ()))
+        return any(node and node not in self._pinned for node in beside)
 
     def is_int8(self, node: Node) -> bool:
         graph = self.graph
@@ -137,14 +142,17 @@ class Simulation:
         into.node.extend(cast_back)
 
 
-def simulation_from(network: Network, calib: str) -> Simulation:
+def simulation_from(network: Network, calib: str, fp16_nodes: Collection[str] = ()) -> Simulation:
     graph = network.graph
     if graph.is_quantised:
         raise UsageError(f"{network.path} has Q/DQ nodes, and so its own scales", "Remove --calib.")
     # A tensor that was all zeros, or overflowed, has no range to take a scale from.
     entries = {name: each for name, each in read_cache(calib).items() if each not in (0, math.inf)}
     Stepper(network.path, graph).learn_types()
-    simulation = Simulation(graph, scales_among(calib, entries, stored_activations(graph)))
+    pinned = {node for node in graph.nodes if node.name in fp16_nodes}
+    if unknown := sorted(set(fp16_nodes) - {node.name for node in pinned}):
+        raise UsageError(f"{network.path} has no node '{unknown[0]}'", "Correct `fp16-nodes:`.")
+    simulation = Simulation(graph, scales_among(calib, entries, stored_activations(graph)), pinned)
     if not simulation.scales:
         raise FileError(
             f"{calib} has no scale for any tensor of {network.path}",

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dlatool.networks.graph import Graph
 from dlatool.networks.operators import clip_bounds
 from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.rules.arithmetic import is_broadcastable, is_scale_operand
@@ -80,7 +81,21 @@ def _spread_operands(site: Site) -> str | None:
     return None if operands == list(site.node.inputs) else site.emit(site.node.op, *operands)
 
 
+def as_first_used(graph: Graph, name: str) -> str:
+    """An input that is only cast, such as one of uint8 pixels, can be given in its new type."""
+    readers = graph.consumers.get(name, [])
+    is_only_cast = name in graph.inputs and [each.op for each in readers] == ["Cast"]
+    return readers[0].output if is_only_cast else name
+
+
+def _cast_of_an_input(site: Site) -> str | None:
+    given = site.node.inputs[0]
+    is_taken_so = as_first_used(site.graph, given) == site.node.output
+    return site.carriers.get(given) if is_taken_so else None
+
+
 ARITHMETIC_PATTERNS = (
+    Pattern("the input, in that type", ("Cast",), _cast_of_an_input),
     Pattern("a scale, a shift and a Clip", ("HardSigmoid", "HardSwish"), _hard_sigmoid),
     Pattern("a Relu or a Clip from 0", ("Clip",), _clip),
     Pattern("a Mul", ("Neg",), _negation),

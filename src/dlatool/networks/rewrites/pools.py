@@ -81,8 +81,10 @@ def _max_pool(site: Site) -> str | None:
 
 def _tiling_average(site: Site) -> str | None:
     """Windows that do not overlap, as a chain of smaller ones."""
-    source, window = site.source, _with_overhang(site)
-    if not source or any(window.pads) or max(window.dilations) > 1:
+    if not (source := site.source):
+        return None
+    window = _with_overhang(site)
+    if any(window.pads) or max(window.dilations) > 1:
         return None
     if window.kernel == site.shape(source)[2:]:
         is_wide = max(window.kernel) > WIDEST_POOL or window.strides != (1, 1)
@@ -100,8 +102,10 @@ def _tiling_average(site: Site) -> str | None:
 
 def _average_as_conv(site: Site) -> str | None:
     """A sum, and for each place a factor that leaves out the padding that does not count."""
-    source, window = site.source, _with_overhang(site)
-    if not source or max(window.dilations) > 1 or max(window.kernel) > WIDEST_KERNEL:
+    if not (source := site.source):
+        return None
+    window = _with_overhang(site)
+    if max(window.dilations) > 1 or max(window.kernel) > WIDEST_KERNEL:
         return None
     area = int(np.prod(window.kernel))
     means = site.depthwise(source, np.full(window.kernel, 1 / area), **window.as_attributes())
@@ -114,6 +118,8 @@ def _average_as_conv(site: Site) -> str | None:
     counts = sliding_window_view(counted, window.kernel)[::down, ::across].sum(axis=(2, 3))
     if (counts == area).all():
         return means
+    if not counts.all():
+        return None
     return site.emit(
         "Mul", means, site.constant(np.broadcast_to(area / counts, (1, *site.made[1:])))
     )

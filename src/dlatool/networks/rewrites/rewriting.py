@@ -3,13 +3,14 @@
 from collections.abc import Collection
 
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.rewrites.arithmetic import ARITHMETIC_PATTERNS
+from dlatool.networks.rewrites.arithmetic import ARITHMETIC_PATTERNS, as_first_used
 from dlatool.networks.rewrites.convolutions import CONVOLUTIONS
 from dlatool.networks.rewrites.heads import HEADS
 from dlatool.networks.rewrites.movement import MOVEMENT
 from dlatool.networks.rewrites.pools import POOLS
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.site import Pattern, Site, fresh_name
+from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import DlaTarget
@@ -59,10 +60,12 @@ class Rewriting:
         """A tensor from outside. Rows of features are taken as channels."""
         graph, shape = self._graph, self._graph.shape(name)
         self.carriers.pop(name, None)
-        if shape is None or len(shape) not in (2, 4) or not graph.is_float(name):
+        taken = as_first_used(graph, name)
+        if shape is None or len(shape) not in (2, 4) or not graph.is_float(taken):
             return None
-        carrier = name if len(shape) == 4 else fresh_name(graph, name)
-        graph.set_shape(carrier, graph.dtype(name), (*shape, 1, 1)[:4])
+        is_same = len(shape) == 4 and graph.dtype(taken) == graph.dtype(name)
+        carrier = name if is_same else fresh_name(graph, name)
+        graph.set_shape(carrier, graph.dtype(taken), (*shape, 1, 1)[:4])
         self.carriers |= {name: carrier, carrier: carrier}
         return carrier
 
@@ -80,7 +83,9 @@ class Rewriting:
         )
         can_stay = all(map(site.direct, computed)) and graph.dtype(node.output) != "bool"
         can_stay = can_stay and not (finding and finding.verdict == REFUSED)
-        for pattern in PATTERNS if depth < _MOST_REWRITES_IN_A_ROW else ():
+        # No rewrite makes a map smaller, and one might well fill the memory in trying.
+        is_too_large = len(site.made) == 4 and max(site.made) > LONGEST_AXIS
+        for pattern in () if is_too_large or depth >= _MOST_REWRITES_IN_A_ROW else PATTERNS:
             is_wanted = pattern.merges or finding or not can_stay
             if node.op in pattern.ops and is_wanted and self._rewrite(node, pattern, depth):
                 self.patterns[node] = pattern

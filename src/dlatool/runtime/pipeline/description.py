@@ -55,6 +55,7 @@ class ModelEntry:
     core: int | None
     nvdla_config: str | None
     shape: tuple[tuple[str | None, tuple[int, ...]], ...]  # of an ONNX model's inputs
+    fp16_nodes: tuple[str, ...]  # that its simulation leaves in float
 
 
 Entry = KernelEntry | ModelEntry

@@ -155,8 +155,9 @@ class _Preparation:
         if plan and self._target.jetpack < 7:
             stage |= {"calib": CACHE} | ({"fp16-nodes": _names(plan.pinned)} if plan.pinned else {})
         read = {name for part in (self._dla, self._tail) if part for name in part.inputs}
+        real = {*self._dla.inputs, *filter(graph.is_float, graph.inputs)}
         inputs = {
-            name: _declared(graph, name, "float32" if graph.is_float(name) else None)
+            name: _declared(graph, name, "float32" if name in real else None)
             for name in graph.inputs
             if name in read
         }

@@ -62,7 +62,8 @@ class Option(NamedTuple):
                 raise UsageError(f"'{self.key}' takes one value", "Keep one.")
             assert self.value is not None
             return [f"{name}={self.value.escape(text)}" for name, text in written.items()]
-        if self.many:
+        is_numbers = written and all(str(item).isdecimal() for item in written)
+        if self.many and not (is_numbers and self.value and self.value.joins_numbers):
             return [text for item in written for text in self.texts_of(item)]
         if not all(isinstance(item, str) for item in written):
             raise UsageError(f"'{self.key}' takes plain values", "Give one list.")

@@ -15,6 +15,9 @@ def onnx_blueprint(
     target: Target,
     shapes: Sequence[GivenShape] = (),
     calib: str | None = None,
+    fp16_nodes: Sequence[str] = (),
 ) -> OnnxBlueprint:
     network = read_network(path, data, shapes)
-    return OnnxBlueprint(network, target, simulation_from(network, calib) if calib else None)
+    return OnnxBlueprint(
+        network, target, simulation_from(network, calib, fp16_nodes) if calib else None
+    )

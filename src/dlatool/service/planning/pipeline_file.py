@@ -51,6 +51,7 @@ _MODEL = {
         Option("--core", count(0, 1023), ""),
         running.NVDLA_CONFIG,
         running.SHAPE,
+        Option("--fp16-nodes", Value("NAME", str), "", many=True),
     )
 }
 
@@ -121,6 +122,7 @@ class _StageReader:
             core=given.get("core"),
             nvdla_config=given.get("nvdla-config"),
             shape=given.get("shape", ()),
+            fp16_nodes=given.get("fp16-nodes", ()),
         )
 
     def _given(self, options: dict[str, Option], keys: Keys) -> dict[str, Any]:

@@ -78,6 +78,8 @@ def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
                     f"{entry.path} is an ONNX model",
                     "Remove `scale:`, `core:` and `nvdla-config:`.",
                 )
+            if entry.fp16_nodes and not (is_onnx and entry.calib):
+                raise UsageError("`fp16-nodes:` is for an ONNX model with `calib:`", "Remove it.")
             if entry.shape and not is_onnx:
                 raise UsageError(
                     f"{entry.path} is a loadable, whose shapes are fixed", "Remove `shape:`."
@@ -115,7 +117,7 @@ def _onnx_stage(entry: ModelEntry, data: bytes, target: Target) -> Blueprint:
     # Beside a device it needs a deadline, or the whole pipeline would have none.
     usual = DEFAULT_TIMEOUT_SECONDS if target.backend in ("dla", "gpu") else None
     own = Target("onnx", timeout=target.timeout or usual)
-    return onnx_blueprint(entry.path, data, own, entry.shape, entry.calib)
+    return onnx_blueprint(entry.path, data, own, entry.shape, entry.calib, entry.fp16_nodes)
 
 
 def _backend(

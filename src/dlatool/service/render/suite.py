@@ -58,7 +58,9 @@ def _row(case: CaseResult) -> list[Cell]:
         text(case.status, _STYLES[case.status]),
         either.backend if either else None,
         number(max(errors, default=None), 3),
-        f"{accuracy.top1:.2%}" if accuracy and accuracy.miou is None else None,
+        f"{accuracy.top1:.2%}"
+        if accuracy and accuracy.top1 is not None and accuracy.miou is None
+        else None,
         f"{accuracy.miou:.2%}" if accuracy and accuracy.miou is not None else None,
         _timing(timed) if timed else None,
         f"{case.duration_s:.1f}",
