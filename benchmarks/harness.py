@@ -6,6 +6,7 @@ PYTHONPATH=.:tools python benchmarks/harness.py
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any
 
 from dlatool.service.bench.recorder import Recorder
 from tests.doubles import build
+from tests.support.boards import board_tree
 
 TASK_MS = 2
 AN_HOUR_OF_FAST_KERNELS = 7_200_000
@@ -52,6 +54,17 @@ def report(folder: Path, mode: str) -> None:
     print(f"  a no-op: {1000 * empty['latency_ms']['median']:.1f} us")
 
 
+def report_sampling(folder: Path) -> None:
+    """In turns, so that a drift of the machine falls on both."""
+    same = ("--warmup=2s", "--duration=5s", f"--sysroot={board_tree('agx-orin', folder / 'root')}")
+    medians = [
+        [bench(folder, *same, *more)["latency_ms"]["median"] for more in ([], ["--power"])]
+        for _ in range(3)
+    ]
+    slowing = statistics.median(sampled / plain - 1 for plain, sampled in medians)
+    print(f"--power moves the median by {slowing:+.2%} (target within 1%)")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, entry = Path(name), build.tensor("t", (1, 3, 2, 2), "int8", "chw32")
@@ -60,6 +73,7 @@ def main() -> None:
         (folder / "model").write_bytes(build.double_model([entry], [entry]))
         for mode in ("hybrid", "standalone"):
             report(folder, mode)
+        report_sampling(folder)
     print(
         f"keeping {AN_HOUR_OF_FAST_KERNELS:,} times: "
         f"{memory_growth_mb(AN_HOUR_OF_FAST_KERNELS):.0f} MB"

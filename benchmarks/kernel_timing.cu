@@ -1,4 +1,11 @@
-// The kernels that benchmarks/gpu_timing.py times, and a C program that times them with events.
+/// A steady load, for 2^20 threads.
+extern "C" __global__ void burn(float *out) {
+  float value = threadIdx.x;
+  for (int step = 0; step < 20000; step++) value = fmaf(value, 0.999f, 1.0f);
+  out[blockIdx.x * blockDim.x + threadIdx.x] = value;
+}
+
+/ The kernels that benchmarks/gpu_timing.py times, and a C program that times them with events.
 extern "C" __global__ void spin(long long nanoseconds) {
   long long start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));

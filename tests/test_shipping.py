@@ -64,7 +64,12 @@ def test_the_wheel_has_the_kernels_and_the_manual(wheel):
 
 @pytest.mark.parametrize(
     ("kernel", "gets_wheels"),
-    [("5.15.148-tegra", False), ("6.8.12-1021-tegra", False), ("6.8.0-generic", True)],
+    [
+        ("5.15.148-tegra", False),
+        ("6.8.12-1021-tegra", False),
+        ("5.15.148-l4t-r36.4.3", False),
+        ("6.8.0-generic", True),
+    ],
 )
 def test_a_jetson_gets_none_of_nvidias_library_wheels(wheel, kernel, gets_wheels):
     metadata = email.message_from_bytes(

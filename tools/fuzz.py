@@ -194,7 +194,12 @@ def trtexec_logs() -> list[bytes]:
 
 def words(data: bytes) -> None:
     text = data.decode(errors="replace").replace("\0", "")
-    for parse in (units.parse_duration, units.parse_share, layer_statistics.parse_layer_statistics):
+    for parse in (
+        units.parse_duration,
+        units.parse_share,
+        units.parse_watts,
+        layer_statistics.parse_layer_statistics,
+    ):
         with contextlib.suppress(DlatoolError):
             parse(text)
     list(names_in(data))

@@ -31,6 +31,13 @@ def parse_share(text: str) -> float:
     return float(f"{float(match[1]) / 100:.12g}") if match[2] else float(match[1])
 
 
+def parse_watts(text: str) -> float:
+    match = re.fullmatch(_NUMBER + r"\s*(mW|[Ww]?)", text.strip())
+    if not match or not float(match[1]):
+        raise UsageError(f"'{text}' is not a power, such as 15W or 7500mW")
+    return float(match[1]) / (1000 if match[2] == "mW" else 1)
+
+
 def format_milliseconds(value: float) -> str:
     if value < 0.1:
         return f"{value * 1000:.3g} us"

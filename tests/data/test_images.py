@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.doubles.build import double_model, tensor
+from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.networks import write_identity
 
 PIXELS = (np.arange(60) * 4).astype(np.uint8).reshape(4, 5, 3)
@@ -82,6 +83,26 @@ def test_a_grey_photo_among_colour_ones_is_not_red(board):
     Image.new("RGBA", (5, 4), (1, 2, 3, 255)).save("set/b.png")
     board("run", "model", "-i", "set", "-o", "y.npy").succeeded()
     assert np.load("y.npy")[:, :, 0, 0].tolist() == [[7, 7, 7, 0], [1, 2, 3, 0]]
+
+
+def test_four_lanes_mean_colour_even_for_a_grey_image_alone(board):
+    entry = tensor("t", (1, 4, 4, 5), "float16", "dla_hwc4")
+    Path("model").write_bytes(double_model([entry], [tensor("y", entry.shape, "float16", "chw16")]))
+    Image.new("L", (5, 4), 100).save("grey.png")
+    board("run", "model", "-i", "grey.png", "-o", "y.npy").succeeded()
+    assert np.load("y.npy")[0, :, 0, 0].tolist() == [100, 100, 100, 0]
+    np.save("grey.npy", np.ones((1, 1, 4, 5), np.float32))
+    board("run", "model", "-i", "grey.npy").failed(3, "the network takes colour")
+
+
+@needs_corpus
+@pytest.mark.parametrize(("mode", "pixel"), [("L", 76), ("RGB", (255, 0, 0))])
+def test_the_open_compilers_grey_network_gets_one_channel(dlatool, mode, pixel):
+    Image.new(mode, (12, 12), pixel).save("a.png")
+    model = CORPUS / "compiled" / "image_in_gray-fp16-nv_full.nvdla"
+    dlatool("run", model, "-i", "a.png", "--save-inputs", "x.npy").succeeded()
+    # Pure red has 0.299 of white's luma.
+    np.testing.assert_array_equal(np.load("x.npy"), np.full((1, 1, 12, 12), 76))
 
 
 def test_a_huge_image_is_refused_before_it_is_decoded(dlatool):

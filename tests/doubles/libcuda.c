@@ -169,11 +169,16 @@ int cuDeviceGetName(char *name, int length, int device) {
   return 0;
 }
 
+int cuDeviceGetPCIBusId(char *address, int length, int device) {
+  snprintf(address, length, "0000:3B:00.0");
+  return 0;
+}
+
 /* An AGX Orin's. */
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   static const int attributes[130] = {[1] = 1024, [2] = 1024, [3] = 1024, [4] = 64, [5] = 0x7FFFFFFF,
                                       [6] = 65535, [7] = 65535, [39] = 1536, [97] = 166912,
-                                      [13] = 1300000, [16] = 16, [18] = 1, [36] = 3200000,
+                                      [13] = 1300000, [16] = 16, [18] = 1, [36] = 612000,
                                       [37] = 256, [75] = 8, [76] = 7, [115] = 1};
   ENTER("cuDeviceGetAttribute");
   REQUIRE(started, NOT_INITIALIZED, "cuDeviceGetAttribute before cuInit");

@@ -15,6 +15,7 @@ import pytest
 from dlatool.checks import gates
 from dlatool.checks.gates import Latency
 from dlatool.errors import DeviceError
+from dlatool.formats.layer_statistics import parse_layer_statistics
 from dlatool.process.workers import Worker
 from dlatool.service.bench import recorder, statistics, timing
 from tests.doubles.build import double_model, tensor
@@ -116,6 +117,14 @@ def test_layer_statistics_and_conditions(on_dla, board):
     on_dla("--layers", "--dla-clock", 500, libraries=("driver", "cudla-jetpack5")).failed(
         4, "no layer statistics"
     )
+
+
+def test_a_layers_time_is_that_of_its_engines_where_they_are_told():
+    table = (
+        "layer_name,start_ms,end_ms,net_duration_cpipes_ms,net_duration_rubik_ms,"
+        "net_duration_bdma_ms\n'conv',0,9,1.5,0.25,0.5\n'pool',9,10,,,\n"
+    )
+    assert parse_layer_statistics(table) == [("conv", 0, 2.25), ("pool", 9, 1)]
 
 
 def test_the_core_that_faulted_is_heard_even_if_another_fails_first():

@@ -2,12 +2,18 @@ import json
 import os
 import pty
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from dlatool.native.board.facts import device_nodes, read_board
+from dlatool.native.board.models import jetpack_of
+from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.board.tegra import sign_of_tegra
 from dlatool.service.info import probes
+from dlatool.service.info.diagnosis import missing_permission
+from tests.doubles import trtexec
 from tests.doubles.build import compile_library
 from tests.support import faulty
 from tests.support.boards import board_tree, container_tree, write
@@ -59,7 +65,8 @@ def test_gpus(info):
     (gpu,) = info(board_tree("agx-orin"), "--all")["gpus"]
     assert (gpu["name"], gpu["compute_capability"], gpu["integrated"]) == ("Orin", "8.7", True)
     assert (gpu["memory_bytes"], gpu["free_memory_bytes"]) == (32 << 30, 20 << 30)
-    assert gpu["memory_bandwidth_bytes_per_s"] == 204.8e9  # as on the data sheet
+    # What a Tegra reports would give 39 GB/s, where its data sheet has 204.8.
+    assert (gpu["memory_clock_hz"], gpu["memory_bandwidth_bytes_per_s"]) == (612e6, None)
     assert gpu["attributes"]["max_threads_per_block"] == 1024
 
 
@@ -130,6 +137,67 @@ def test_no_permission(dlatool, monkeypatch):
     assert_diagnosis(report, "no permission for /dev/nvhost-ctrl-nvdla0", "usermod -aG video")
 
 
+@pytest.mark.parametrize(
+    ("name", "container", "fix"),
+    [
+        ("agx-orin", False, "usermod -aG video,render $USER"),
+        ("agx-orin", True, "--group-add 44 --group-add 104"),
+        ("agx-xavier", False, None),
+    ],
+)
+def test_jetpack_6_needs_the_render_group_and_only_reads_nvmap(monkeypatch, name, container, fix):
+    root = Sysroot(board_tree(name))
+    write("root", "etc/group", "video:x:44:\nrender:x:104:\n")
+    write("root", "dev/dri/renderD128")
+    board, stat = replace(read_board(root), container=container), os.stat
+    allowed = {"renderD128": 0, "nvmap": os.R_OK}
+
+    def in_its_group(path, **options):
+        fields = list(stat(path, **options))
+        fields[5] = 104 if "renderD" in str(path) else 44
+        return os.stat_result(fields)
+
+    monkeypatch.setattr(os, "stat", in_its_group)
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: not mode & ~allowed.get(Path(path).name, 7)
+    )
+    lack = missing_permission(board, device_nodes(root))
+    assert lack is None if fix is None else "renderD128" in lack[0] and fix in lack[1]
+
+
+def test_not_supported_from_cuinit_is_a_matter_of_groups(info):
+    assert_diagnosis(info(board_tree("agx-orin"), fail="cuInit:801"), "801", "video,render")
+
+
+@pytest.mark.parametrize(
+    ("l4t", "jetpack"),
+    [
+        ("36.5.1", "6.2.2"),
+        ("36.4.10", "6.2.1"),
+        ("36.1.0", "6"),
+        ("32.7.1", "4"),
+        ("40.1", "7.2.2"),
+    ],
+)
+def test_a_release_that_the_table_lacks(l4t, jetpack):
+    assert jetpack_of(l4t) == jetpack
+
+
+def test_a_yocto_kernel_is_a_jetsons():
+    write("root", "proc/sys/kernel/osrelease", "5.15.148-l4t-r36.4.3-1012.12+g8dc079d5c8c4\n")
+    assert sign_of_tegra(Sysroot("root"))
+
+
+def test_what_building_needs_is_looked_for(info, tmp_path, monkeypatch):
+    absent = info(board_tree("agx-orin"))["libraries"]
+    assert "apt install tensorrt" in absent["trtexec"]["error"]
+    assert "apt install nvidia-l4t-dla-compiler" in absent["nvdla_compiler"]["error"]
+    compile_library("libnvml.c", tmp_path / "lib" / "libnvdla_compiler.so")
+    monkeypatch.setenv("PATH", f"{trtexec.install('bin').parent}:{os.environ['PATH']}")
+    found = info("root", libraries=("driver", tmp_path / "lib"))["libraries"]
+    assert (found["trtexec"]["version"], found["nvdla_compiler"]["error"]) == ("10.3", None)
+
+
 @off_a_jetson
 @pytest.mark.parametrize(
     ("name", "package"),
@@ -177,6 +245,9 @@ def test_bad_mixes(info):
     assert "shadow JetPack's" in report["warnings"][0]
     assert "newer than the CUDA 12 driver" in report["warnings"][1]
     assert "cudaErrorInsufficientDriver" in report["libraries"]["runtime"]["error"]
+    assert "link" not in report["commands"]
+    assert "link" in info("root", driver_version=13020)["commands"]
+    assert "gpu" not in info("root", driver_version=11040)["backends"]
 
 
 def test_odd_files_are_unknown_and_not_a_failure(info):
@@ -212,6 +283,6 @@ def test_it_fits_one_screen(board, libraries):
         check=True,
     )
     lines = os.read(terminal, 1 << 16).decode().splitlines()
-    # The doubles' own paths are long, and take one more line each.
-    assert len(lines) <= 24 + 2
+    # The doubles' own paths are long, and take one more line each. A sound board has no warning.
+    assert len([each for each in lines if not each.startswith("Warning")]) <= 24 + 3
     assert max(map(len, lines)) <= 80

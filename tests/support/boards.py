@@ -35,6 +35,37 @@ _BOARDS = {
         0,
     ),
 }
+# For each monitor, its channels: the label, millivolts, and milliamps when idle and under load.
+MONITORS = {
+    "agx-orin": [
+        [
+            ("VDD_GPU_SOC", 19912, 120, 180),
+            ("VDD_CPU_CV", 19912, 20, 220),
+            ("VIN_SYS_5V0", 5032, 700, 940),
+        ],
+        [None, ("VDDQ_VDD2_1V8AO", 5024, 60, 180), ("NC", 0, 0, 0)],
+    ],
+    "orin-nx-8gb": [
+        [
+            ("VDD_IN", 5000, 952, 1800),
+            ("VDD_CPU_GPU_CV", 5000, 104, 704),
+            ("VDD_SOC", 5000, 288, 400),
+        ]
+    ],
+    "agx-xavier": [
+        [("GPU", 19256, 60, 60), ("CPU", 19256, 20, 40), ("SOC", 19256, 130, 160)],
+        [("CV", 19256, 0, 100), ("VDDRQ", 19256, 10, 30), ("SYS5V", 5008, 538, 600)],
+    ],
+    "thor": [
+        [
+            ("VDD_GPU", 19704, 280, 280),
+            ("VDD_CPU_SOC_MSS", 19704, 380, 380),
+            ("VIN_SYS_5V0", 5008, 1260, 1260),
+        ]
+    ],
+}
+_MONITORS_OF = {"orin-7.2": "agx-orin", "orin-nano": "orin-nx-8gb"}
+HWMON = "sys/class/hwmon"
 
 
 def write(root, path, text=""):
@@ -70,12 +101,26 @@ def board_tree(name, root="root"):
     write(root, "etc/nvpmodel.conf", modes)
     group = write(root, "dev/nvmap").stat().st_gid
     write(root, "etc/group", f"video:x:{group}:\n")
+    add_monitors(root, MONITORS[_MONITORS_OF.get(name, name)])
     for zone, (kind, reading) in enumerate([("cpu-thermal", "47531"), ("cv0-thermal", "-256000")]):
         write(root, f"sys/class/thermal/thermal_zone{zone}/type", f"{kind}\n")
         write(root, f"sys/class/thermal/thermal_zone{zone}/temp", f"{reading}\n")
     for core in range(cores):
         _add_core(root, core, is_xavier=major == 35)
     return root
+
+
+def add_monitors(root, monitors, first=1):
+    write(root, f"{HWMON}/hwmon0/name", "pwmfan\n")
+    for number, channels in enumerate(monitors, first):
+        files = {"name": "ina3221", "in7_label": "sum of shunt voltages", "in7_input": 280}
+        files |= {"in4_input": 240, "curr4_input": 140}
+        for at, channel in enumerate(channels, 1):
+            label, millivolts, milliamps, _ = channel or (None, "", "", "")
+            files |= {f"in{at}_input": millivolts, f"curr{at}_input": milliamps}
+            files |= {f"shunt{at}_resistor": 2000} | ({f"in{at}_label": label} if label else {})
+        for name, value in files.items():
+            write(root, f"{HWMON}/hwmon{number}/{name}", f"{value}\n")
 
 
 def _add_core(root, core, is_xavier):

@@ -33,6 +33,17 @@ def test_real_descriptors(fields, layout, dtype):
     assert (tensor.name, tensor.layout, tensor.dtype) == ("input", layout, dtype)
 
 
+def test_a_real_batched_descriptor_has_its_samples_a_share_of_its_size_apart():
+    """As cuDLA printed it in HendrikLambert/nvdla-ppf."""
+    tensor = describe((512, 512, 1, 1), 524288, 2, 2, 36, (2, 32, 32, 0, 1024), name="input'")
+    assert (tensor.name, tensor.layout, tensor.dtype) == ("input", "chw16", "float16")
+    values = np.random.default_rng(0).normal(size=tensor.shape).astype(np.float16)
+    buffer = np.zeros((1, tensor.size_bytes), np.uint8)
+    pack(tensor, values, buffer)
+    # With one pixel and whole groups of channels, there is no padding at all.
+    assert buffer.tobytes() == values.tobytes()
+
+
 def test_a_layout_that_overruns_its_size_is_refused():
     with pytest.raises(FileError, match="does not fit"):
         describe((1, 64, 32, 60), 131000, 4, 3, 0, (1, 64, 2048, 2048))

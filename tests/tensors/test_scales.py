@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.commands import DIGITS
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.networks import write_identity
 
@@ -78,3 +79,19 @@ def test_a_real_cache(dlatool):
     model = write_identity((1, 1, 1), names=["images"])
     report = dlatool("inspect-module", model, "--calib", cache, "--format", "json").json
     assert report["inputs"][0]["scale"] == pytest.approx(0.00787209)
+
+
+def test_a_header_whose_version_has_letters(dlatool):
+    entries = (DIGITS / "digits.cache").read_text().partition("\n")[2]
+    Path("x.cache").write_text(f"TRT-8XXX-EntropyCalibration2\n{entries}")
+    report = dlatool("inspect-module", "x.cache", "--format=json").succeeded().json
+    assert (report["header"], len(report["scales"])) == (
+        "TRT-8XXX-EntropyCalibration2",
+        entries.count("\n"),
+    )
+
+
+def test_an_integer_output_with_no_scale_gets_a_note(dlatool):
+    command = ("run", DIGITS / "digits.loadable", "-i", DIGITS / "seven.npy")
+    assert "'digit' has no scale" in dlatool(*command, "--scale=image=0.008").succeeded().stderr
+    assert "no scale" not in dlatool(*command, "--calib", DIGITS / "digits.cache").stderr

@@ -17,7 +17,7 @@ Numbers = SupportsFloat | Iterable[SupportsFloat]
 Scales = SupportsFloat | Mapping[str, SupportsFloat] | Texts
 Seconds = float | str  # text is read as on the command line, as in "5ms"
 Share = float | str
-Shapes = Mapping[str, Sequence[int] | str] | Texts
+Shapes = Mapping[str, Sequence[int] | str] | Sequence[int] | Texts
 
 
 class _Preprocessing(TypedDict, total=False):
@@ -106,6 +106,8 @@ class Bench(_Conversion, _Backend, _Kernel, total=False):
     layers: bool
     dla_clock: int | None
     max_latency: Mapping[str, Seconds] | Texts | None
+    power: bool
+    max_power: float | str | None
     min_throughput: float | None
     baseline: Path | None
     max_regression: Share | None

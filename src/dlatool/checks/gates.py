@@ -1,4 +1,4 @@
-"""Holding times to --max-latency, --min-throughput and --baseline."""
+"""Holding a benchmark to --max-latency, --min-throughput, --max-power and --baseline."""
 
 import math
 from collections.abc import Mapping
@@ -19,6 +19,7 @@ _SAME_CLOCK = 0.01
 class GateOptions:
     max_latency: tuple[tuple[str, float], ...] = ()  # a statistic, and seconds
     min_throughput: float | None = None
+    max_power: float | None = None
     baseline: str | None = None
     max_regression: float | None = None
 
@@ -40,7 +41,7 @@ class Latency:
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    kind: str  # "max-latency", "baseline", "min-throughput" or "rate"
+    kind: str  # "max-latency", "baseline", "min-throughput", "rate" or "max-power"
     statistic: str
     value_ms: float | None
     limit_ms: float | None
@@ -50,11 +51,15 @@ class Gate:
     core: int | None = optional()  # None for all together
     value_per_s: float | None = optional()
     limit_per_s: float | None = optional()
+    value_w: float | None = optional()
+    limit_w: float | None = optional()
     remarks: list[str] | None = optional()
 
     @property
     def figure(self) -> str:
         place = "" if self.core is None else f"core {self.core}'s "
+        if self.value_w is not None:
+            return f"{self.statistic} is {self.value_w:.2f} W"
         if self.value_ms is None:
             return f"{self.statistic} is {self.value_per_s:,.5g} a second"
         return f"{place}{self.statistic} is {format_milliseconds(self.value_ms)}"
@@ -63,12 +68,13 @@ class Gate:
         words = self.figure
         if self.baseline_ms and self.value_ms is not None:
             words += f", {self.value_ms / self.baseline_ms - 1:+.1%} on the baseline"
-        limit = (
-            f"{self.limit_per_s:,g}"
-            if self.limit_ms is None
-            else format_milliseconds(self.limit_ms)
-        )
-        return "; ".join([words, f"the limit is {limit}", *(self.remarks or ())])
+        return "; ".join([words, f"the limit is {self._limit}", *(self.remarks or ())])
+
+    @property
+    def _limit(self) -> str:
+        if self.limit_ms is not None:
+            return format_milliseconds(self.limit_ms)
+        return f"{self.limit_per_s:,g}" if self.limit_w is None else f"{self.limit_w:g} W"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +86,8 @@ class Baseline:
     core_medians_ms: dict[int, float] = field(default_factory=dict)
     context: dict[str, str | None] = field(default_factory=dict)  # what may differ
     clocks_hz: dict[str, int] = field(default_factory=dict)
+    module_w: float | None = None
+    energy_per_sample_mj: float | None = None
 
     def check_comparable(self, here: Mapping[str, Any]) -> None:
         """`here` has as many of the conditions as are known so far."""
@@ -156,3 +164,10 @@ def judge_throughput(options: GateOptions, per_second: float) -> list[Gate]:
             limit_per_s=least,
         )
     ]
+
+
+def judge_power(options: GateOptions, watts: float | None) -> list[Gate]:
+    if (most := options.max_power) is None:
+        return []
+    assert watts is not None
+    return [Gate("max-power", "power", None, None, watts <= most, value_w=watts, limit_w=most)]

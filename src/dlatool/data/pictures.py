@@ -76,20 +76,8 @@ class Pictures(Dataset, ABC):
                 f"{self.label}: '{self._wanted.name}' has {accepted[0]} channels, unlike any image",
                 "Give it a .npy array.",
             )
-        if len(accepted) == 1:
-            return accepted[0]
-        # A padded input hides its network's channel count, so go by what the user gave.
-        stated = max(len(options.mean), len(options.std))
-        if stated in (3, 4):
-            return stated
-        return 3 if options.bgr or self._has_colour() else 1
-
-    def _has_colour(self) -> bool:
-        for index in range(self.count):
-            with self.picture(index) as (image, _):
-                if not images.is_grey(image):
-                    return True
-        return False
+        # A fourth channel is taken for padding, unless it has a mean or a deviation of its own.
+        return accepted[0] if max(len(options.mean), len(options.std)) == 4 else accepted[-1]
 
     def _check_count(self, flag: str, numbers: tuple[float, ...]) -> None:
         if len(numbers) not in (0, 1, self.channels):
@@ -208,9 +196,6 @@ class Frames(Pictures):
     @property
     def files(self) -> Sequence[str]:
         return self._frames.files
-
-    def _has_colour(self) -> bool:
-        return self._frames.channels > 1
 
 
 def as_flags(mean: Sequence[float], std: Sequence[float]) -> str:

@@ -135,7 +135,7 @@ def choose_frame_reading(
     excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
     wanted, _ = wanted.as_picture(label)
     # For a grey network, three planes are three frames.
-    skipped = ("", "c", "n", "nc", *excluded, *["chw"] * (wanted.channels == (1,)))
+    skipped = ("", "c", "n", "nc", *excluded, *["chw"] * (wanted.channels[-1] == 1))
     readings = [
         _read_as(axes, shape) for axes in _READINGS.get(len(shape), ()) if axes not in skipped
     ]
@@ -170,6 +170,8 @@ def _same(one: Reading, other: Reading) -> bool:
 def _hint(shape: tuple[int, ...], wanted: Wanted) -> str:
     height, width = wanted.shape[2:]
     for axes in _READINGS.get(len(shape), ()):
+        if 3 in wanted.channels and _read_as(axes, shape).shape[1:] == (1, height, width):
+            return "It is grey, and the network takes colour. Repeat it in three channels."
         if height != width and _read_as(axes, shape).shape[2:] == (width, height):
             return "Its height and width seem to be swapped. Transpose it when saving."
     return (

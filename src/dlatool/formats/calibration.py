@@ -10,9 +10,11 @@ from dlatool.formats.binary import FormatError
 
 MAX_FILE_BYTES = 16 << 20
 
-_HEADER = re.compile(r"TRT-\d+-\w+|\d+")
+# Some exporters write a version such as 8XXX.
+_TENSORRT = r"TRT-[\w.]+-\w+"
+_HEADER = re.compile(rf"{_TENSORRT}|\d+")
 _HEX = re.compile(r"(0x)?[0-9a-f]{1,8}", re.IGNORECASE)
-_HINT = "Give the cache that TensorRT wrote when calibrating, or use --scale."
+_HINT = "Give the cache that TensorRT wrote, or make one with `dlatool calibrate`."
 
 
 def parse_calibration(text: str) -> dict[str, float]:
@@ -31,9 +33,8 @@ def header_of(text: str) -> str | None:
 
 def is_calibration(text: str) -> bool:
     """By its start: TensorRT's header, an entry, or the JSON table's first."""
-    return bool(
-        re.match(r'\s*(TRT-\d+-\w+|(\d+\s+)?.+: ?[0-9a-f]{8}\s|\{[^}]*"(scale|max)")', text, re.I)
-    )
+    entry, table = r"(\d+\s+)?.+: ?[0-9a-f]{8}\s", r'\{[^}]*"(scale|max)"'
+    return bool(re.match(rf"\s*({_TENSORRT}|{entry}|{table})", text, re.IGNORECASE))
 
 
 def cache_text(scales: Mapping[str, float], tensorrt: int) -> str:

@@ -57,6 +57,11 @@ def load_nvsci(family: str) -> Library:
     return _logged(_search(f"lib{family.lower()}.so.1", hint))
 
 
+def load_dla_compiler() -> Library:
+    """TensorRT needs it to build a loadable, and JetPack 6 does not always install it."""
+    return _logged(_search("libnvdla_compiler.so", "apt install nvidia-l4t-dla-compiler"))
+
+
 def cudla_is_chosen() -> bool:
     return bool(os.environ.get("DLATOOL_LIBCUDLA"))
 

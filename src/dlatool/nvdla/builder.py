@@ -38,6 +38,10 @@ class GraphBuilder:
         self.labels: dict[Value, str] = {}
         self.label = ""
         self.caveats: dict[str, None] = {}
+        # For each memory that is read as an image, the lanes that any weight is not zero for.
+        self.image_lanes: dict[int, set[int]] = {
+            memory_id: set() for memory_id in loadable.memories
+        }
         self._trackers = {
             memory.id: MemoryTracker(memory, self.emit) for memory in loadable.memories.values()
         }

@@ -1,5 +1,7 @@
 """From a loadable to the graph that the emulators run."""
 
+from dataclasses import replace
+
 from dlatool.errors import UnavailableError, about
 from dlatool.formats.binary import FormatError
 from dlatool.formats.loadable import Binding, Loadable
@@ -48,7 +50,10 @@ def lower(loadable: Loadable, configuration: str | None = None, every_layer: boo
     builder.label = "output"
     output_values = tuple(_read_output(builder, binding) for binding in loadable.outputs)
     graph = Graph(
-        inputs=inputs,
+        inputs=tuple(
+            replace(tensor, is_padded_grey=builder.image_lanes[binding.address.memory_id] == {0})
+            for tensor, binding in zip(inputs, loadable.inputs, strict=True)
+        ),
         outputs=outputs,
         input_values=input_values,
         output_values=output_values,

@@ -32,6 +32,9 @@ def lower_conv(builder: GraphBuilder, operation: Operation, conv: Conv) -> Value
     _check_supported(conv)
     source = _converted_source(builder, operation, conv)
     weights = _weights(builder, operation, conv)
+    if conv.input_format != FEATURE_FORMAT:
+        image = operation.addresses.resolve(conv.source.address).memory_id
+        builder.image_lanes[image].update(np.flatnonzero(weights.any(axis=(0, 1, 2))).tolist())
     kernels, height, width = conv.destination.shape
     if conv.winograd:
         tiles_shape = (4 * kernels, -(-height // 2), -(-width // 2))

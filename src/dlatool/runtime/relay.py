@@ -101,11 +101,8 @@ def _fitted(feed: Feed, wanted: Tensor, path: str) -> tuple[int | None, tuple[in
         for shape in shapes if feed.tensor.placement and wanted.placement else ():
             if without_unit_axes((kept, *given[1:]) if kept else given) == without_unit_axes(shape):
                 return kept, shape
-    has_more_colours = given[:1] == (1,) and wanted.shape[1:] == (3, *given[1:])
     raise FileError(
         f"a sample of '{feed.tensor.name}' is {format_shape(given)}, and one of "
         f"'{wanted.name}' in {path} is {format_shape(wanted.shape[1:])}",
-        "To read grey images as colour, add --mean 0,0,0."
-        if has_more_colours
-        else "Give a reference with the same inputs, or its outputs from `dlatool run -o`.",
+        "Give a reference with the same inputs, or its outputs from `dlatool run -o`.",
     )

@@ -35,6 +35,8 @@ class Tensor:
     integers_are: Literal["numbers", "ambiguous"] | None = None
     # The shape and type that a pipeline declares for it. They differ only in unit axes and width.
     declared: tuple[tuple[int, ...], str] | None = None
+    # TensorRT pads 3 channels to 4, and leaves 1 alone. The open compiler pads 1 to 4 as well.
+    is_padded_grey: bool = False
 
     @property
     def batch(self) -> int:
@@ -46,8 +48,10 @@ class Tensor:
 
     @property
     def channel_counts(self) -> tuple[int, ...]:
-        """Those that will do. A 4-channel image input is often a 1- or 3-channel network's."""
-        return (4, 3, 1) if self.is_image and self.shape[1] == 4 else self.shape[1:2]
+        """Those that will do: its own, and that of a network whose image is padded to it."""
+        if self.is_image and self.shape[1] == 4:
+            return (4, 1) if self.is_padded_grey else (4, 3)
+        return self.shape[1:2]
 
     @property
     def is_integer(self) -> bool:

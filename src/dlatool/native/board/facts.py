@@ -4,15 +4,22 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dlatool.native.board.models import MODULES, jetpack_of
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.board.tegra import DLA_NODES, device_tree, sign_of_tegra
 
+_NVMAP = "/dev/nvmap"
 _NVPMODEL_SECONDS = 3
 # A sensor that is switched off reads far below this.
 _COLDEST_MILLIDEGREES = -60_000
+
+
+@dataclass(frozen=True, slots=True)
+class Rail:
+    name: str
+    power_w: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +33,10 @@ class Board:
     power_mode: str | None
     temperatures_c: dict[str, float]
     container: bool
+    # Only `info` reads these.
+    power_w: float | None = None
+    rails: list[Rail] = field(default_factory=list)
+    power_hint: str | None = None  # why the watts are unknown, and the fix
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,12 +126,12 @@ def device_nodes(root: Sysroot) -> list[Node]:
             r"(?m)^([^:\n]+):[^:\n]*:(\d{1,10}):", root.text("/etc/group")
         )
     }
-    for path in filter(root.exists, (*DLA_NODES, "/dev/nvmap")):
+    for path in filter(root.exists, (*DLA_NODES, _NVMAP, *root.matching("/dev/dri", "renderD*"))):
         located = root.locate(path)
         group = os.stat(located).st_gid
-        nodes.append(
-            Node(path, names.get(group, str(group)), group, os.access(located, os.R_OK | os.W_OK))
-        )
+        # The driver opens nvmap to read alone, and some releases allow no more.
+        is_accessible = os.access(located, os.R_OK if path == _NVMAP else os.R_OK | os.W_OK)
+        nodes.append(Node(path, names.get(group, str(group)), group, is_accessible))
     return nodes
 
 

@@ -3,6 +3,8 @@
 These only explain. Cores are always counted by asking cuDLA.
 """
 
+import re
+
 # The first part number that is in the device tree decides: its name, and its DLA cores.
 MODULES = (
     ("p3767-0000", "Orin NX 16 GB", 2),
@@ -50,7 +52,16 @@ _CUDLA_PACKAGES = (("5", "11-4"), ("6.0", "12-2"), ("6", "12-6"), ("7", "13-2"))
 
 
 def jetpack_of(l4t: str) -> str | None:
-    return _JETPACKS.get(l4t) or _JETPACK_MAJORS.get(l4t.partition(".")[0])
+    """A release that the table lacks counts as the one before it."""
+    major = l4t.partition(".")[0]
+    before = [each for each in _JETPACKS if _numbers(each) <= _numbers(l4t)]
+    if before and (before[-1].startswith(f"{major}.") or major not in _JETPACK_MAJORS):
+        return _JETPACKS[before[-1]]
+    return _JETPACK_MAJORS.get(major)
+
+
+def _numbers(release: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d{1,9}", release)), 0, 0, 0)[:3]
 
 
 def cudla_package(jetpack: str | None) -> str | None:

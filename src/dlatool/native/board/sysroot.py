@@ -50,6 +50,13 @@ class Sysroot:
         except OSError:
             return ""
 
+    def is_forbidden(self, path: str) -> bool:
+        try:
+            open(self.locate(path), "rb").close()
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return False
+
     def number(self, *paths: str) -> int | None:
         """From the first of the files that holds one."""
         texts = (self.text(path) for path in paths)

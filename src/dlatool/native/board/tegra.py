@@ -15,7 +15,8 @@ def sign_of_tegra(root: Sysroot | None = None) -> str | None:
             return f"{path} exists"
     if "nvidia,tegra" in device_tree(root, "compatible"):
         return "the device tree names a Tegra"
-    if "tegra" in (root.text("/proc/sys/kernel/osrelease") if root.folder else os.uname().release):
+    kernel = root.text("/proc/sys/kernel/osrelease") if root.folder else os.uname().release
+    if "tegra" in kernel or "l4t" in kernel:  # as Yocto names it
         return "the kernel is a Tegra's"
     return None
 

@@ -66,6 +66,12 @@ class Driver:
         self._check("cuDeviceGetName", self._symbol("cuDeviceGetName")(name, len(name), device))
         return name.value.decode(errors="replace")
 
+    def pci_address(self, ordinal: int) -> bytes:
+        address, device = ctypes.create_string_buffer(32), self.call("cuDeviceGet", ordinal)
+        get = self._symbol("cuDeviceGetPCIBusId")
+        self._check("cuDeviceGetPCIBusId", get(address, len(address), device))
+        return address.value
+
     def _by_bindings(self, name: str, arguments: tuple[Any, ...]) -> Any:
         try:
             return getattr(self._bindings, name)(*arguments)

@@ -3,10 +3,11 @@
 from dlatool.errors import DeviceError, DlatoolError, UnavailableError
 
 OUT_OF_MEMORY = 2
+_NOT_SUPPORTED = 801
 
 _NO_ACCESS = (
-    "Likely no access to the GPU. On a Jetson, join the video group (sudo usermod -aG video "
-    "$USER); in a container, use --runtime nvidia."
+    "Likely no access to the GPU. On a Jetson, join the video and render groups (sudo usermod -aG "
+    "video,render $USER) and log in again; in a container, use --runtime nvidia."
 )
 _REINSTALL = (
     "The driver's library and kernel module likely do not match. Reboot, or reinstall them."
@@ -32,7 +33,7 @@ _UNAVAILABLE = {
     222: ("UNSUPPORTED_PTX_VERSION", _TOO_NEW),
     300: ("INVALID_SOURCE", _TOO_NEW),
     800: ("NOT_PERMITTED", _NO_ACCESS),
-    801: ("NOT_SUPPORTED", "This driver or GPU lacks that feature."),
+    _NOT_SUPPORTED: ("NOT_SUPPORTED", "This driver or GPU lacks that feature."),
     803: ("SYSTEM_DRIVER_MISMATCH", _REINSTALL),
     804: ("COMPAT_NOT_SUPPORTED_ON_DEVICE", _REINSTALL),
 }
@@ -65,10 +66,11 @@ def cuda_failure(call: str, status: int, name: str | None, text: str | None) -> 
     name = name or (f"CUDA_ERROR_{known_name}" if known_name else "an unknown status")
     message = f"{call} failed with {name} ({status})" + (f": {text}" if text else "")
     failure: CudaFailure
-    if status in _UNAVAILABLE:
-        failure = CudaUnavailable(message, hint)
-    elif call in _STARTING_CALLS:
+    # JetPack 6 answers "not supported" to one who cannot open the GPU's render node.
+    if call in _STARTING_CALLS and (status not in _UNAVAILABLE or status == _NOT_SUPPORTED):
         failure = CudaUnavailable(message, _NO_ACCESS)
+    elif status in _UNAVAILABLE:
+        failure = CudaUnavailable(message, hint)
     else:
         failure = CudaFault(message, hint)
     failure.status = status

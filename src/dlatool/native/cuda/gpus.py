@@ -42,7 +42,9 @@ def read_gpu(index: int, with_attributes: bool = False) -> Gpu:
     device, arch = driver.call("cuDeviceGet", index), arch_of(index)
     clock = _known(device, attributes.CLOCK_KHZ)
     memory_clock = _known(device, attributes.MEMORY_CLOCK_KHZ)
-    bus_bits = _known(device, attributes.BUS_BITS)
+    is_integrated = bool(_known(device, attributes.INTEGRATED))
+    # A Tegra's clock and width are not its memory's: they give 40 GB/s for a 204.8 GB/s module.
+    bus_bits = None if is_integrated else _known(device, attributes.BUS_BITS)
     return Gpu(
         index=index,
         name=driver.device_name(device),
@@ -56,7 +58,7 @@ def read_gpu(index: int, with_attributes: bool = False) -> Gpu:
         memory_bandwidth_bytes_per_s=2 * memory_clock * 1000 * bus_bits // 8
         if memory_clock and bus_bits
         else None,
-        integrated=bool(_known(device, attributes.INTEGRATED)),
+        integrated=is_integrated,
         memory_pools=bool(_known(device, attributes.MEMORY_POOLS)),
         attributes=_every_attribute(device) if with_attributes else None,
     )

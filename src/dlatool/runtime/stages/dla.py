@@ -144,8 +144,7 @@ class DlaStage(Stage):
             self._core.statistics_as_csv(raw.tobytes(), index, dla_megahertz)
             for index, (_, _, raw) in enumerate(self._statistics)
         ]
-        layers = (layer for table in tables for layer in parse_layer_statistics(table))
-        return [LayerTime(name, start, end - start) for name, start, end in layers]
+        return [LayerTime(*layer) for table in tables for layer in parse_layer_statistics(table)]
 
     def _statistics_buffers(self) -> list[tuple[Any, int, Buffers]]:
         """Each with its registered pointer and its copy on the host."""

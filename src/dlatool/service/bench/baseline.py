@@ -88,9 +88,18 @@ def _parse(path: str, document: Any) -> Baseline:
     if conditions["module"]:
         # The module decides the speed, on whichever carrier board it sits.
         del conditions["board"]
-    clocks = highest_clocks(stored)
+    power = document.get("power") or {}
+    watts, energy = (power.get(key) for key in ("module_w", "energy_per_sample_mj"))
     return Baseline(
-        path, float(median), float(noise), conditions, cores, software_and_board(stored), clocks
+        path,
+        float(median),
+        float(noise),
+        conditions,
+        cores,
+        software_and_board(stored),
+        highest_clocks(stored),
+        None if watts is None else float(watts),
+        None if energy is None else float(energy),
     )
 
 

@@ -22,9 +22,10 @@ from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
 from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
-from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Readings
+from dlatool.service.bench.power import PowerMeter, per_sample, power_meter
+from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Power, Readings
 from dlatool.service.bench.stages import time_stages
-from dlatool.service.bench.timing import Measurement, measure
+from dlatool.service.bench.timing import Measurement, measure, warm_up
 from dlatool.service.bench.verdict import judged
 from dlatool.service.options.option import Given
 from dlatool.service.render.documents import plain, report_document
@@ -56,6 +57,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
         log = SampleLog(scratch.enter_context(scratch_file())) if request.export_samples else None
         with contextlib.ExitStack() as device:
             lanes = open_lanes(request, plan, device)
+            meter = device.enter_context(power_meter(request, blueprint, root))
             conditions = _conditions(request, lanes, root)
             if baseline:
                 subject = what_is_launched(plain(lanes.runner.stage.launch))
@@ -63,7 +65,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             clock = _dla_clock(request, blueprint, conditions.before)
             if request.layers:
                 _time_layers(lanes.runner, clock, 1)  # to find out now if it cannot be done
-            measurement = measure(lanes.lanes, request.timing, log, progress)
+            measurement, power, doubts = _measure(request, meter, lanes, log, progress)
             conditions = replace(conditions, after=_readings(root, read_board(root)))
             layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
             stages = time_stages(lanes.runner, request.timing)
@@ -71,11 +73,33 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             log.save(request.export_samples)
     report = _report(blueprint, lanes, measurement, conditions)
     report = replace(report, stages=stages or None, layers=layers, dla_clock_mhz=clock)
+    if power:
+        power = per_sample(power, report.throughput_per_s, baseline)
+        report = replace(report, power=power, warnings=report.warnings + doubts)
     report = judged(report, measurement, request, baseline)
     for warning in report.warnings:
         messages.warn(warning)
     _save_baselines(request, report)
     return report
+
+
+def _measure(
+    request: BenchRequest,
+    meter: PowerMeter | None,
+    lanes: Lanes,
+    log: SampleLog | None,
+    progress: Progress,
+) -> tuple[Measurement, Power | None, list[str]]:
+    timing = request.timing
+    if meter is None:
+        warm_up(lanes.lanes, timing.warmup)
+        return measure(lanes.lanes, timing, log, progress), None, []
+    meter.measure_idle()
+    # At its own rate, or the readings would still be falling from a heavier load.
+    warm_up(lanes.lanes, timing.warmup, timing.rate)
+    with meter.under_load():
+        measurement = measure(lanes.lanes, timing, log, progress)
+    return measurement, *meter.result()
 
 
 def _save_baselines(request: BenchRequest, report: BenchReport) -> None:

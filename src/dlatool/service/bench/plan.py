@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from dlatool import messages
 from dlatool.checks.gates import Baseline, GateOptions
 from dlatool.errors import UsageError
 from dlatool.files.footprint import Footprint
@@ -14,6 +15,7 @@ from dlatool.native.board.sysroot import Sysroot
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
+from dlatool.service.bench.sampling import SETTLING_SECONDS, WINDOW_SECONDS
 from dlatool.service.bench.timing import TimingOptions
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import INPUTS
@@ -34,6 +36,7 @@ class BenchRequest:
     timing: TimingOptions
     gates: GateOptions
     layers: bool = False
+    power: bool = False
     dla_clock: int | None = None
     sysroot: str | None = None
     save_baseline: str | None = None
@@ -66,7 +69,15 @@ def bench_request(model: str, given: Given) -> BenchRequest:
     else:
         subject.refuse(["noop"], "--layers times the very network that it skips")
     timing, gates = record(TimingOptions, given), record(GateOptions, given)
-    return record(BenchRequest, given, subject=subject, timing=timing, gates=gates)
+    if has_power := bool(given.get("power")) or gates.max_power is not None:
+        if given.get("warmup", SETTLING_SECONDS) < SETTLING_SECONDS:
+            messages.note(f"warming up for {SETTLING_SECONDS:g} s, since power readings lag")
+        timing = replace(
+            timing,
+            warmup=max(timing.warmup, SETTLING_SECONDS),
+            duration=given.get("duration", WINDOW_SECONDS),
+        )
+    return record(BenchRequest, given, subject=subject, timing=timing, gates=gates, power=has_power)
 
 
 @dataclass(frozen=True, slots=True)

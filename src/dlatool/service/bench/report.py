@@ -1,6 +1,6 @@
 """The report of `dlatool bench`. Saved as JSON, it is also a baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dlatool.checks.gates import Gate, Latency
 from dlatool.reports import optional
@@ -48,6 +48,31 @@ class Conditions:
 
 
 @dataclass(frozen=True, slots=True)
+class RailPower:
+    name: str
+    mean_w: float | None
+    idle_w: float | None
+    in_total: bool
+    has_dla: bool  # among others
+
+
+@dataclass(frozen=True, slots=True)
+class Power:
+    of: str | None = None  # the Jetson's "module", or a PC's "gpu"
+    module_w: float | None = None
+    idle_w: float | None = None
+    energy_per_sample_mj: float | None = None
+    net_energy_per_sample_mj: float | None = None
+    rails: list[RailPower] = field(default_factory=list)
+    window_s: float | None = None
+    readings: int = 0
+    reason: str | None = None  # that `module_w` is unknown
+    hint: str | None = None
+    baseline_module_w: float | None = optional()
+    baseline_energy_per_sample_mj: float | None = optional()
+
+
+@dataclass(frozen=True, slots=True)
 class BenchReport:
     model: str
     sha256: str
@@ -72,5 +97,6 @@ class BenchReport:
     bandwidth_bytes_per_s: float | None = optional()
     layers: list[LayerTime] | None = optional()
     dla_clock_mhz: int | None = optional()
+    power: Power | None = optional()
     passed: bool | None = optional()
     gates: list[Gate] | None = optional()

@@ -17,7 +17,9 @@ _SHARE_OF_DURATION = 0.1
 
 def time_stages(runner: Runner, timing: TimingOptions) -> list[StageFacts]:
     """After whole runs, which have left each stage its real inputs."""
-    brief = TimingOptions(0, timing.duration * _SHARE_OF_DURATION, timing.iterations)
+    brief = TimingOptions(
+        duration=timing.duration * _SHARE_OF_DURATION, iterations=timing.iterations
+    )
     timed = []
     for part in runner.stage.parts:
         latency = _time(runner, part.enqueue, part.launch is not None, brief)

@@ -155,11 +155,14 @@ def _as_one(failures: Sequence[BaseException]) -> BaseException:
     return DeviceError("; ".join(clauses), " ".join(hints))
 
 
+def warm_up(lanes: Sequence[Lane], seconds: float, rate: float | None = None) -> None:
+    if seconds:
+        Measurement(lanes, seconds, len(lanes), rate, None).run(no_progress)
+
+
 def measure(
     lanes: Sequence[Lane], options: TimingOptions, log: SampleLog | None, progress: Progress
 ) -> Measurement:
-    if options.warmup:
-        Measurement(lanes, options.warmup, len(lanes), None, None).run(no_progress)
     seconds = 0 if options.iterations else options.duration
     measurement = Measurement(
         lanes, seconds, options.iterations or FEWEST_ITERATIONS, options.rate, log

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dlatool.checks.gates import Baseline, Gate, judge, judge_throughput
+from dlatool.checks.gates import Baseline, Gate, judge, judge_power, judge_throughput
 from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import highest_clocks, software_and_board
 from dlatool.service.bench.plan import BenchRequest
@@ -49,5 +49,6 @@ def judged(
         # Measured, it is a little less, for the time that the last iteration takes.
         throughput = rate * report.conditions.samples_per_iteration
     gates += judge_throughput(options, throughput)
+    gates += judge_power(options, report.power.module_w if report.power else None)
     passed = all(gate.passed for gate in gates) if gates else None
     return replace(report, warnings=report.warnings + doubts, passed=passed, gates=gates or None)

@@ -41,15 +41,23 @@ def _from_board(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
             else "Load the kernel module (sudo modprobe nvhost_nvdla), and read dmesg."
         )
         return "there is no /dev/nvhost-ctrl-nvdla0", fix
-    for node in nodes:
-        if not node.is_accessible:
-            fix = (
-                f"Start the container with --group-add {node.group_id}."
-                if board.container
-                else f"Run sudo usermod -aG {node.group} $USER, then log in again (CI too)."
-            )
-            return f"no permission for {node.path}, which belongs to the group {node.group}", fix
-    return None
+    return missing_permission(board, nodes)
+
+
+def missing_permission(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
+    """The fix names every group at once, so that a CI runner is restarted only once."""
+    is_before_6 = (board.jetpack or "").startswith(("4", "5"))
+    needed = [node for node in nodes if not (is_before_6 and "renderD" in node.path)]
+    first = next((node for node in needed if not node.is_accessible), None)
+    if first is None:
+        return None
+    groups = {node.group_id: node.group for node in needed if node.group_id or node == first}
+    fix = (
+        f"Start the container with {' '.join(f'--group-add {each}' for each in groups)}."
+        if board.container
+        else f"Run sudo usermod -aG {','.join(groups.values())} $USER, then log in again (CI too)."
+    )
+    return f"no permission for {first.path}, which belongs to the group {first.group}", fix
 
 
 def _install_hint(board: Board, error: LibraryError) -> str:
@@ -75,11 +83,11 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
         if libraries[name].found_via == "wheel"
     ]
     if board and wheels:
-        warnings.append(f"pip's wheels shadow JetPack's own {', '.join(wheels)}; uninstall them")
+        warnings.append(f"pip's wheels shadow JetPack's {', '.join(wheels)}; remove them")
     if driver and linker and linker[0] > driver[0]:
         warnings.append(
-            f"nvJitLink {linker[0]} is newer than the CUDA {driver[0]} driver, which will likely "
-            "refuse its output"
+            f"nvJitLink {linker[0]} is newer than the CUDA {driver[0]} driver, "
+            "which refuses its code"
         )
     if linker and linker < OLDEST_LINKER:
         warnings.append("nvJitLink is older than 12.3, so `link` cannot use it")
@@ -88,5 +96,7 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
     return warnings
 
 
-def can_link(libraries: Mapping[str, LibraryFacts]) -> bool:
-    return libraries["nvjitlink"].release >= OLDEST_LINKER
+def can_link(libraries: Mapping[str, LibraryFacts], is_for_this_driver: bool) -> bool:
+    """A driver refuses the code of a later major version. A PC mostly links for another's."""
+    driver, linker = libraries["driver"].release, libraries["nvjitlink"].release
+    return linker >= OLDEST_LINKER and not (is_for_this_driver and driver and linker[0] > driver[0])

@@ -1,5 +1,6 @@
 """Putting the report together."""
 
+import importlib.util
 import os
 import platform
 from collections.abc import Callable, Sequence
@@ -33,6 +34,8 @@ _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
     **{name.lower(): partial(probes.nvsci_library, name) for name in ("NvSciBuf", "NvSciSync")},
     **{name: partial(probes.toolkit_library, name) for name in ("nvjitlink", "nvrtc", "nvfatbin")},
     "ptxas": probes.assembler,
+    "trtexec": probes.trtexec,
+    "nvdla_compiler": probes.dla_compiler,
 }
 _MOST_CORES = 8
 
@@ -52,6 +55,7 @@ def info(request: InfoRequest) -> InfoReport:
         **_LIBRARIES,
         "gpus": partial(read_gpus, request.all),
         "board": partial(probes.board_files, root),
+        "compiles": probes.compiles_for_the_driver,
     }
     answers = ask_all(questions, timeout)
     board, states, nodes = answers["board"].value or (None, {}, [])
@@ -65,8 +69,14 @@ def info(request: InfoRequest) -> InfoReport:
     warnings = diagnosis.bad_mixes(board, libraries)
     if answers["board"].error:
         warnings.append(f"cannot read the board's files: {answers['board'].error}")
-    gpus, can_link = answers["gpus"].value or [], diagnosis.can_link(libraries)
-    can_emulate = bool(gpus) and can_link and libraries["nvrtc"].works
+    gpus = answers["gpus"].value or []
+    # With no CUDA, standalone mode may still open the cores, and so hide this.
+    if board and dla.cores and not gpus and (lack := diagnosis.missing_permission(board, nodes)):
+        warnings.append(". ".join(lack))
+    is_a_jetson = bool(board) or any(gpu.integrated for gpu in gpus)
+    can_link = diagnosis.can_link(libraries, is_for_this_driver=is_a_jetson)
+    can_emulate = bool(gpus and answers["compiles"].value)
+    has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
     report = InfoReport(
         machine=Machine(
             __version__,
@@ -81,7 +91,15 @@ def info(request: InfoRequest) -> InfoReport:
         gpu_error=str(answers["gpus"].error) if answers["gpus"].error else None,
         libraries=libraries,
         warnings=warnings,
-        commands=["info", *["link"] * can_link, "inspect-module", "run", "bench", "test"],
+        commands=[
+            "info",
+            *["link"] * can_link,
+            "inspect-module",
+            "run",
+            "bench",
+            "test",
+            *["calibrate", "build"] * has_onnx,
+        ],
         backends=[*["dla"] * bool(dla.cores), "cpu", *["gpu"] * can_emulate],
     )
     if not wanted:

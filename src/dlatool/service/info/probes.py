@@ -1,6 +1,7 @@
 """Asking each library about itself, in a child process, so that no answer depends on another."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from dlatool import messages
@@ -9,14 +10,16 @@ from dlatool.native import libraries
 from dlatool.native.board import facts
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.cuda.context import open_device
-from dlatool.native.cuda.devices import driver_version
+from dlatool.native.cuda.devices import driver_version, linker_major
 from dlatool.native.cuda.runtime import query_runtime
 from dlatool.native.cudla import STANDALONE
 from dlatool.native.cudla.core import Core, HybridCore
 from dlatool.native.cudla.library import Cudla
 from dlatool.native.cudla.standalone import StandaloneCore
 from dlatool.native.nvsci.buffers import SharedMemory
+from dlatool.native.power.rails import Rails
 from dlatool.native.toolchain import compilers, toolkit
+from dlatool.native.toolchain.trtexec import find_trtexec
 from dlatool.process.isolated import run_all_isolated
 from dlatool.process.resources import Resources
 from dlatool.service.info.report import LibraryFacts
@@ -50,7 +53,18 @@ def ask_all(probes: Mapping[_Key, Callable[[], Any]], timeout: float) -> dict[_K
 def board_files(
     root: Sysroot,
 ) -> tuple[facts.Board | None, dict[int, facts.CoreState], list[facts.Node]]:
-    return facts.read_board(root), facts.core_states(root), facts.device_nodes(root)
+    board = facts.read_board(root)
+    return board and _with_power(board, root), facts.core_states(root), facts.device_nodes(root)
+
+
+def _with_power(board: facts.Board, root: Sysroot) -> facts.Board:
+    meter = Rails(root)
+    watts = meter.watts()
+    rails = [facts.Rail(name, watts.get(name)) for name in meter.rails]
+    if (total := meter.total(watts)) is not None:
+        return replace(board, power_w=total, rails=rails)
+    cause = meter.why_no_total()
+    return replace(board, rails=rails, power_hint=f"{cause.message}. {cause.hint}")
 
 
 def driver_library() -> LibraryFacts:
@@ -93,6 +107,30 @@ def assembler() -> LibraryFacts:
                 release, tool.path, tool.found_via, f"unused: the linker is {wanted or 'missing'}"
             )
     return unusable
+
+
+def compiles_for_the_driver() -> bool:
+    """Kernels and the gpu emulator take the tools of the driver's own version, if there are any."""
+    driver, linker = driver_version(), toolkit.require_library("nvjitlink", linker_major())
+    compilers.nvrtc_version(toolkit.require_library("nvrtc", linker.major).path)
+    version = compilers.nvjitlink_version(linker.path)
+    return bool(
+        driver and version and version >= compilers.OLDEST_LINKER and version[0] <= driver[0]
+    )
+
+
+def trtexec() -> LibraryFacts:
+    if (found := find_trtexec(None)) is None:
+        return LibraryFacts(error="not found; `build` needs it: apt install tensorrt")
+    return LibraryFacts(_dotted(found.release), found.path, "system-search")
+
+
+def dla_compiler() -> LibraryFacts:
+    try:
+        library = libraries.load_dla_compiler()
+    except libraries.LibraryError as error:
+        return LibraryFacts(error=f"{error.message}; {error.hint}")
+    return LibraryFacts(None, library.path, library.found_via)
 
 
 def cudla_version() -> str:

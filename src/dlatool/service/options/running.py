@@ -236,6 +236,8 @@ BENCH = (
         count(1, 10_000, "MHZ"),
         "The clock that turns the DLA's cycles into layer times. [default: the board's]",
     ),
+    Option("--power", None, "Measure watts and joules too. It takes about 12 seconds."),
+    Option("--max-power", values.WATTS, "Exit 1 if the module or GPU takes more, such as 15W."),
     Option(
         "--max-latency",
         values.LATENCY_LIMIT,

@@ -25,6 +25,7 @@ class Value(NamedTuple):
     unit: str = ""  # of a plain number from Python
     is_list: bool = False  # one text gives several values
     escape: Callable[[str], str] = str  # keeps a mapping's value from being taken for a list
+    joins_numbers: bool = False  # a list of whole numbers is one value, though there may be many
 
 
 def choice(*words: str, convert: Callable[[str], Any] = str, any_case: bool = False) -> Value:
@@ -129,7 +130,7 @@ def _extent(text: str) -> tuple[int, ...]:
 
 def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
     # trtexec writes NAME:SHAPE.
-    found = re.fullmatch(r"(?:(.+)[=:])?\[?(\d+(?:(?:x|, ?)\d+)*)\]?", text, re.DOTALL)
+    found = re.fullmatch(r"(?:(.+)[=:])?[\[(]?(\d+(?:(?:x|, ?)\d+)*),?[\])]?", text, re.DOTALL)
     if found is None:
         raise UsageError("write it as NAME=1x3x224x224")
     return found[1], tuple(_whole(part, 1) for part in re.split("x|, ?", found[2]))
@@ -207,6 +208,7 @@ TOOL_OPTIONS = Value("OPT", _words, is_list=True)
 DURATION = Value("TIME", units.parse_duration, unit="s")
 POSITIVE_DURATION = Value("TIME", _positive_duration, unit="s")
 LATENCY_LIMIT = Value("STATISTIC=TIME", _latency_limit, unit="s")
+WATTS = Value("WATTS", units.parse_watts, unit="W")
 MEANS = Value("M[,M,M]", _numbers)
 DIVISORS = Value("S[,S,S]", _divisors)
 SCALE = Value("[NAME=]VALUE", _scale)
@@ -216,7 +218,7 @@ TOLERANCE = Value("[NAME=]X", _tolerance)
 REGRESSION = Value("SHARE", _regression)
 ARGUMENT = Value("SPEC", _argument)
 EXTENT = Value("X[,Y,Z]", _extent)
-SHAPE = Value("[NAME=]SHAPE", _shape)
+SHAPE = Value("[NAME=]SHAPE", _shape, joins_numbers=True)
 SHARD = Value("I/N", _shard)
 CROP = Value("SHARE", _crop)
 CORE_OR_ALL = Value("N|all", lambda text: text if text == ALL_CORES else _whole(text, 0, 1023))

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchReport, Bin, Conditions
+from dlatool.service.render.power import power_views
 from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.units import format_bytes, format_milliseconds, format_shape
@@ -29,6 +30,11 @@ def render(report: BenchReport | MemoryReport) -> str:
             _histogram(report.histogram),
             stage_table(report.stages, [each.core for each in report.cores]),
             _layers(report),
+            *(
+                power_views(report.power, "launch" if report.kernel else "sample")
+                if report.power
+                else ()
+            ),
             facts(verdicts) if verdicts else None,
         ]
     )

@@ -24,7 +24,11 @@ _TITLES = {
     "nvrtc": "NVRTC",
     "nvfatbin": "nvFatbin",
     "ptxas": "ptxas",
+    "trtexec": "trtexec",
+    "nvdla_compiler": "Compiler",
 }
+_FOR_BUILDING = ("trtexec", "nvdla_compiler")
+_OLDER_DRIVER = "cudaErrorInsufficientDriver"
 _MOST_DIGITS_SHOWN = 48
 _Line = tuple[str, Cell]
 
@@ -48,14 +52,15 @@ def render(report: InfoReport, in_full: bool) -> str:
         )
     verdicts: list[_Line] = [
         *(("Warning", text(warning, "yellow")) for warning in report.warnings),
-        ("Works", f"{', '.join(report.commands)}; backends: {', '.join(report.backends)}"),
+        ("Works", ", ".join(report.commands)),
+        ("Backends", ", ".join(report.backends)),
         *(("FAILED", text(str(each), "red")) for each in report.requirements or () if not each.met),
         ("Required", text("all met", "green") if report.passed else None),
     ]
     return to_text(
         [
             facts(hardware),
-            _libraries(report.libraries if in_full else _nvsci_as_one(report.libraries), in_full),
+            _libraries(report.libraries if in_full else _main_libraries(report), in_full),
             *map(_attributes, report.gpus),
             facts(verdicts),
         ]
@@ -73,7 +78,14 @@ def _board(board: Board | None, in_full: bool) -> Iterator[_Line]:
         : None if in_full else 4
     ]
     heat = ", ".join(f"{name} {degrees:.0f} C" for name, degrees in hottest)
-    yield "Power", f"{board.power_mode or 'unknown mode'}{'; ' if heat else ''}{heat}"
+    watts = "watts unknown" if board.power_w is None else f"module {board.power_w:.1f} W"
+    yield "Power", "; ".join(filter(None, (board.power_mode or "unknown mode", watts, heat)))
+    rails = (
+        f"{each.name} {'unknown' if each.power_w is None else f'{each.power_w:.1f}'}"
+        for each in board.rails
+    )
+    yield "Watts", ", ".join(rails) or None
+    yield "", board.power_hint
 
 
 def _dla(dla: DlaFacts) -> Iterator[_Line]:
@@ -127,9 +139,9 @@ def _gpu(gpu: Gpu) -> Iterator[_Line]:
         ),
     )
     free = "?" if gpu.free_memory_bytes is None else format_bytes(gpu.free_memory_bytes)
-    memory = [f"{free} free of {format_bytes(gpu.memory_bytes)}", _megahertz(gpu.memory_clock_hz)]
-    if gpu.memory_bandwidth_bytes_per_s:
-        memory.append(f"{gpu.memory_bandwidth_bytes_per_s / 1e9:,.0f} GB/s")
+    memory = [f"{free} free of {format_bytes(gpu.memory_bytes)}"]
+    if bandwidth := gpu.memory_bandwidth_bytes_per_s:
+        memory += [_megahertz(gpu.memory_clock_hz), f"{bandwidth / 1e9:,.0f} GB/s"]
     yield "", ", ".join([*memory, "memory pools" if gpu.memory_pools else "no memory pools"])
 
 
@@ -137,11 +149,14 @@ def _megahertz(hertz: int | None) -> str:
     return f"{hertz / 1e6:,.0f} MHz" if hertz else "clock unknown"
 
 
-def _nvsci_as_one(libraries: dict[str, LibraryFacts]) -> dict[str, LibraryFacts]:
-    """They come in one package. One that does not load speaks for both."""
-    others = {name: each for name, each in libraries.items() if not name.startswith("nvsci")}
-    both = libraries["nvscibuf"], libraries["nvscisync"]
-    return others | {"nvsci": min(both, key=lambda each: each.works)}
+def _main_libraries(report: InfoReport) -> dict[str, LibraryFacts]:
+    """NvSci's two come in one package, so one that does not load speaks for both."""
+    libraries = dict(report.libraries)
+    nvsci = libraries.pop("nvscibuf"), libraries.pop("nvscisync")
+    libraries["nvsci"] = min(nvsci, key=lambda each: each.works)
+    if not report.board and not libraries["trtexec"].works:
+        return {name: each for name, each in libraries.items() if name not in _FOR_BUILDING}
+    return libraries
 
 
 def _libraries(libraries: dict[str, LibraryFacts], in_full: bool) -> Table:
@@ -156,14 +171,16 @@ def _libraries(libraries: dict[str, LibraryFacts], in_full: bool) -> Table:
             path = library.path if in_full else library.path.rpartition("site-packages/")[2]
             lines.append(text(f"{path} ({library.found_via})"))
         if library.error:
-            lines.append(text(library.error if in_full else _brief(library.error), "yellow"))
+            # No board before JetPack 7 starts the bindings' runtime, and none needs it.
+            colour = "dim" if library.error.startswith(_OLDER_DRIVER) else "yellow"
+            lines.append(text(library.error if in_full else _brief(library.error), colour))
         grid.add_row(_TITLES[name], text(library.version), Group(*lines))
     return grid
 
 
 def _brief(error: str) -> str:
     """The messages for an absent file and for an older driver are long, and add nothing."""
-    if error.startswith("cudaErrorInsufficientDriver"):
+    if error.startswith(_OLDER_DRIVER):
         return "needs a newer driver; dlatool does without it"
     return re.sub(r"cannot load (\S+): cannot open shared .*? directory", r"\1 not found", error)
 

@@ -101,4 +101,8 @@ def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
     if timed := case.bench:
         found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
         found["throughput_per_s"] = timed.throughput_per_s
+    if power := case.bench and case.bench.power:
+        found |= {"power_module_w": power.module_w, "power_idle_w": power.idle_w}
+        found["energy_per_sample_mj"] = power.energy_per_sample_mj
+        found["net_energy_per_sample_mj"] = power.net_energy_per_sample_mj
     return found

@@ -1,0 +1,51 @@
+"""What a benchmark needs of either kind of sensor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from dlatool.errors import UnavailableError
+
+
+class Meter(ABC):
+    subject: str | None  # what its total is of: "module" or "gpu"
+    rails: Sequence[str]
+    summed: Sequence[str]  # the rails that make up the total; none if they are not known
+    dla_rail: str | None = None  # which the DLA shares with others
+
+    @abstractmethod
+    def watts(self) -> dict[str, float]:
+        """Of each rail that can be read."""
+
+    @abstractmethod
+    def why_no_total(self) -> UnavailableError: ...
+
+    def watch_throttling(self) -> Callable[[], set[str]]:
+        """A function that gives the signs of it from now on."""
+        return set
+
+    def joules(self) -> float | None:
+        """The total so far, if the sensor counts it."""
+        return None
+
+    def step_w(self) -> float:
+        """The least change in the total that is sure to show."""
+        return 0.0
+
+    def total(self, watts: Mapping[str, float]) -> float | None:
+        """Only if every rail in it was read. Nothing that runs takes no power."""
+        is_whole = all(name in watts for name in self.summed)
+        total = sum(watts.get(name, 0) for name in self.summed)
+        return total if is_whole and total > 0 else None
+
+
+class NoMeter(Meter):
+    subject, rails, summed = None, (), ()
+
+    def __init__(self, cause: UnavailableError) -> None:
+        self._cause = cause
+
+    def watts(self) -> dict[str, float]:
+        return {}
+
+    def why_no_total(self) -> UnavailableError:
+        return self._cause

@@ -1,0 +1,76 @@
+"""Reading a power meter through a stretch of time."""
+
+import contextlib
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from dlatool.native.power.meter import Meter
+
+# A Jetson's readings follow a step with a time constant of 0.43 s, and NVML's are a second's mean.
+SETTLING_SECONDS = 2.0
+WINDOW_SECONDS = 5.0
+# Each read is an I2C transfer, and the processor's own work shows on the DLA's rail.
+_SECONDS_BETWEEN_READINGS = 0.1
+# Throttling lasts, or is counted, and its files are many.
+_READINGS_BETWEEN_SIGNS = 5
+# An energy counter moves in steps of up to a tenth of a second.
+_SHORTEST_COUNTED_SECONDS = 1.9
+
+
+class Window:
+    """The mean of each rail, by trapezoids. A reading that fails is bridged."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self.seconds, self.readings = 0.0, 0
+        self.throttling: set[str] = set()
+        self._counted_w: float | None = None
+        self._last: dict[str, tuple[float, float]] = {}  # its time and its watts
+        self._joules: dict[str, float] = defaultdict(float)
+        self._spans: dict[str, float] = defaultdict(float)
+        self._successes: Counter[str] = Counter()
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        has_ended, signs = threading.Event(), self._meter.watch_throttling()
+        sampler = threading.Thread(target=self._sample, args=[has_ended, signs], daemon=True)
+        self._read()
+        before, began = self._meter.joules(), time.monotonic()
+        sampler.start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            sampler.join()
+        after, self.seconds = self._meter.joules(), time.monotonic() - began
+        self._read()
+        self.throttling |= signs()
+        if before and after and after > before and self.seconds >= _SHORTEST_COUNTED_SECONDS:
+            self._counted_w = (after - before) / self.seconds
+
+    def mean_watts(self) -> dict[str, float]:
+        """Of the rails that could be read nearly all the time."""
+        if self._counted_w is not None:
+            return dict.fromkeys(self._meter.summed, self._counted_w)
+        steady = (name for name in self._spans if self._successes[name] >= 0.9 * self.readings)
+        # To microwatts, so that two steady readings are equal.
+        return {name: round(self._joules[name] / self._spans[name], 6) for name in steady}
+
+    def _sample(self, has_ended: threading.Event, signs: Callable[[], set[str]]) -> None:
+        while not has_ended.wait(_SECONDS_BETWEEN_READINGS):
+            self._read()
+            if self.readings % _READINGS_BETWEEN_SIGNS == 0:
+                self.throttling |= signs()
+
+    def _read(self) -> None:
+        found, now = self._meter.watts(), time.monotonic()
+        self.readings += 1
+        self._successes.update(found.keys())
+        for name, watts in found.items():
+            if name in self._last:
+                then, earlier_watts = self._last[name]
+                self._joules[name] += (now - then) * (watts + earlier_watts) / 2
+                self._spans[name] += now - then
+            self._last[name] = now, watts

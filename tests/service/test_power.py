@@ -1,0 +1,246 @@
+"""Watts and joules. The trees' readings, and their sums, are those of published logs."""
+
+import ast
+import contextlib
+import json
+import math
+import os
+import subprocess
+import threading
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from dlatool.native.board.sysroot import Sysroot
+from dlatool.native.power import rails
+from dlatool.service.bench import plan, power
+from dlatool.service.info.probes import board_files
+from tests.doubles.build import compile_library, double_model, tensor
+from tests.support.boards import HWMON, MONITORS, add_monitors, board_tree, write
+from tests.support.commands import DIGITS, ROOT
+
+IDLE_W, LOADED_W = 6.310, 12.695
+TIME_CONSTANT_S, STEP_MA = 0.43, 20
+
+
+def board_of(root):
+    return board_files(Sysroot(root))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "watts", "count"),
+    [
+        ("agx-orin", 6.310, 4),
+        ("orin-nx-8gb", 4.760, 3),
+        ("agx-xavier", 6.931, 6),
+        ("thor", 19.315, 3),
+    ],
+)
+def test_each_modules_sum(name, watts, count):
+    found = board_of(board_tree(name))
+    assert (found.power_w, len(found.rails)) == (pytest.approx(watts, abs=0.001), count)
+
+
+def test_a_carrier_boards_rails_are_listed_and_not_added():
+    root = board_tree("agx-orin")
+    add_monitors(root, [[("CVB_ATX_12V", 12000, 500, 0), ("VDD_IN", 12000, 900, 0)]], first=7)
+    for name, text in {"name": "ina238", "label": "VIN", "power1_input": "28548000"}.items():
+        write(root, f"{HWMON}/hwmon8/{name}", text)
+    found = board_of(root)
+    assert found.power_w == pytest.approx(IDLE_W, abs=0.001)
+    listed = {each.name: each.power_w for each in found.rails[4:]}
+    assert listed == {"CVB_ATX_12V": 6, "VDD_IN": 10.8, "VIN": 28.548}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "hint"),
+    [
+        ("hwmon1/curr3_input", "", "cannot read VIN_SYS_5V0"),
+        ("hwmon1/in2_label", "VDD_NEW", "no known module"),
+        ("hwmon2/in2_label", "VDD_GPU_SOC", "cannot read VDD_GPU_SOC"),
+    ],
+)
+def test_part_of_a_sum_is_no_total(file, text, hint):
+    write(board_tree("agx-orin"), f"{HWMON}/{file}", text)
+    found = board_of("root")
+    assert (found.power_w, len(found.rails)) == (None, 4)
+    assert hint in found.power_hint
+
+
+@pytest.fixture
+def brief(dlatool, monkeypatch):
+    """On the emulator, in a board's tree, and with no time for a sensor to lag."""
+    monkeypatch.setattr(plan, "SETTLING_SECONDS", 0.01)
+    for name in ("RESTING_SECONDS", "IDLE_SECONDS"):
+        monkeypatch.setattr(power, name, 0.01)
+    command = ("bench", DIGITS / "digits.loadable", "--warmup=10ms", "--iterations=20")
+    board_tree("agx-orin")
+    return lambda *flags: dlatool(*command, "--sysroot=root", "--format=json", *flags)
+
+
+def test_the_gate_and_the_doubts(brief):
+    report = brief("--max-power", "6400mW").succeeded().json
+    assert [(it["kind"], it["limit_w"], it["passed"]) for it in report["gates"]] == [
+        ("max-power", 6.4, True)
+    ]
+    assert "window is short" in report["warnings"][-2]
+    assert "steps of 0.4 W" in report["warnings"][-1]
+    assert brief("--max-power", "6.3W").failed(1).json["passed"] is False
+    brief("--max-power", "15V").failed(2, "15W")
+
+
+def test_rails_that_only_root_may_read(brief, monkeypatch):
+    real_open = open
+
+    def guarded(path, *arguments, **keywords):
+        if str(path).endswith(("_label", "_input")):
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments, **keywords)
+
+    monkeypatch.setattr("builtins.open", guarded)
+    unknown = brief("--power").succeeded().json["power"]
+    assert (unknown["module_w"], unknown["energy_per_sample_mj"]) == (None, None)
+    assert "only root" in unknown["reason"]
+    brief("--max-power", "99W").failed(4, "only root", "chmod")
+
+
+def test_no_sensor_passes_no_gate(brief):
+    os.rename(f"root/{HWMON}", "elsewhere")
+    brief("--max-power", "99W").failed(4, "no ina3221")
+    brief("--max-power", "99W", "--sysroot", "elsewhere").failed(4, "PC's processor")
+
+
+def test_a_sensor_that_fails_under_load_passes_no_gate(brief, monkeypatch):
+    measure_idle = power.PowerMeter.measure_idle
+
+    def and_then_fail(meter):
+        measure_idle(meter)
+        write("root", f"{HWMON}/hwmon1/curr2_input", "")
+
+    monkeypatch.setattr(power.PowerMeter, "measure_idle", and_then_fail)
+    brief("--max-power", "99W").failed(4, "cannot read VDD_CPU_CV")
+
+
+@pytest.mark.parametrize(
+    ("file", "signs"),
+    [
+        ("sys/class/thermal/cooling_device2/cur_state", set()),
+        ("sys/class/thermal/cooling_device5/cur_state", {"cv0 was too hot"}),
+        (f"{HWMON}/hwmon3/oc3_event_cnt", {"it drew too much current"}),
+        (
+            "sys/bus/platform/devices/15880000.nvdla0/clk_cap/dla0_core",
+            {"a DLA's clock cap changed"},
+        ),
+    ],
+)
+def test_the_signs_of_throttling(file, signs):
+    root = board_tree("agx-orin")
+    for number, kind in ((2, "pwm-fan"), (5, "cv0-throttle-alert")):
+        write(root, f"sys/class/thermal/cooling_device{number}/type", kind)
+    write(root, f"{HWMON}/hwmon3/name", "soctherm_oc")
+    write(root, f"{HWMON}/hwmon3/oc3_event_cnt", "194")
+    look = rails.Rails(Sysroot(root)).watch_throttling()
+    assert look() == set()
+    write(root, file, "195")
+    assert look() == signs
+
+
+def test_a_baseline_keeps_the_power(brief):
+    saved = brief("--power", "--save-baseline", "base.json").succeeded().json["power"]
+    assert json.loads(Path("base.json").read_text())["power"] == saved
+    write("root", f"{HWMON}/hwmon1/curr2_input", "120")
+    now = brief("--power", "--baseline", "base.json", "--max-regression", "900%").json["power"]
+    assert now["baseline_module_w"] == pytest.approx(IDLE_W, abs=0.001)
+    assert now["module_w"] == pytest.approx(IDLE_W + 1.991, abs=0.001)
+
+
+@contextlib.contextmanager
+def following(ledger, root):
+    """An AGX Orin's monitors, which filter a load that is on while the double takes tasks."""
+    has_ended = threading.Event()
+
+    def follow():
+        share, seen, then, busy_at = 0.0, 0, time.monotonic(), -math.inf
+        while not has_ended.wait(0.02):
+            now, size = time.monotonic(), ledger.stat().st_size if ledger.exists() else 0
+            busy_at, seen = now if size != seen else busy_at, size
+            share += ((now - busy_at < 0.2) - share) * (
+                1 - math.exp((then - now) / TIME_CONSTANT_S)
+            )
+            then = now
+            for number, channels in enumerate(MONITORS["agx-orin"], 1):
+                for at, (_, _, idle, loaded) in (
+                    (at, it) for at, it in enumerate(channels, 1) if it
+                ):
+                    steps = round((idle + share * (loaded - idle)) / STEP_MA)
+                    draft = write(root, "draft", f"{steps * STEP_MA}\n")
+                    draft.replace(f"{root}/{HWMON}/hwmon{number}/curr{at}_input")
+
+    follower = threading.Thread(target=follow)
+    follower.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        follower.join()
+
+
+def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
+    entry = tensor("t", (2, 3, 2, 2), "int8", "chw32")
+    Path("model").write_bytes(double_model([entry], [entry]))
+    case = {"name": "watts", "model": "model", "bench": {"max-power": "15W", "duration": "1s"}}
+    case["bench"]["sysroot"] = board_tree("agx-orin")
+    Path("suite.yaml").write_text(json.dumps({"version": 1, "cases": [case]}))
+    with following(tmp_path / "ledger.txt", "root"):
+        outcome = board("test", "suite.yaml", "--junit=out.xml", "--format=json", task_us=5000)
+    report = outcome.succeeded().json["cases"][0]["bench"]
+    found, seconds_each = report["power"], report["duration_s"] / (2 * report["iterations"])
+    assert (found["idle_w"], found["module_w"]) == pytest.approx((IDLE_W, LOADED_W), rel=0.02)
+    energies = found["energy_per_sample_mj"], found["net_energy_per_sample_mj"]
+    expected = [1000 * watts * seconds_each for watts in (LOADED_W, LOADED_W - IDLE_W)]
+    assert energies == pytest.approx(expected, rel=0.04)
+    (shared,) = (each for each in found["rails"] if each["has_dla"])
+    assert (shared["name"], shared["mean_w"]) == ("VDD_CPU_CV", pytest.approx(4.381, rel=0.02))
+    listed = {
+        it.get("name"): it.get("value") for it in ElementTree.parse("out.xml").iter("property")
+    }
+    assert float(listed["power_module_w"]) == found["module_w"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "watts", "doubt"),
+    [
+        ({}, 250, None),
+        ({"fail": "nvmlDeviceGetTotalEnergyConsumption:3", "throttle": 0x24}, 200, "too hot"),
+        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not tell"),
+    ],
+)
+def test_a_pcs_gpu(board, tmp_path, settings, watts, doubt):
+    compile_library("libnvml.c", tmp_path / "nvml" / "libnvidia-ml.so.1")
+    script = f"""
+        import dlatool
+        from dlatool.service.bench import plan, power, sampling
+        plan.SETTLING_SECONDS = power.RESTING_SECONDS = power.IDLE_SECONDS = 0.01
+        sampling._SHORTEST_COUNTED_SECONDS = 0.1
+        report = dlatool.bench("{DIGITS}/digits.loadable", backend="gpu", power=True, duration=0.5)
+        print((report.power.module_w, report.warnings))
+    """
+    printed = board.python(script, libraries=("driver", tmp_path / "nvml"), **settings).stdout
+    found, warnings = ast.literal_eval(printed)
+    assert found == (watts and pytest.approx(watts, rel=0.1))
+    assert [doubt in each for each in warnings if "throttled" in each or "unknown" in each] == (
+        [True] if doubt else []
+    )
+    assert board.entries("violation") + board.entries("leak") == []
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_is_within_its_limits(dlatool):
+    query = ["nvidia-smi", "--query-gpu=power.max_limit", "--format=csv,noheader,nounits", "--id=0"]
+    kernels = ROOT / "benchmarks" / "kernel_timing.cu"
+    flags = ("--kernel=burn", "--arg=out=float32:1048576", "--power", "--duration=2s")
+    found = dlatool("bench", kernels, *flags, "--format=json").succeeded().json["power"]
+    assert found["of"] == "gpu"
+    assert 0 < found["idle_w"] < found["module_w"] < 1.1 * float(subprocess.check_output(query))
