@@ -11,11 +11,14 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import UnavailableError, reporting
+from dlatool.process import libc
 
+INSTALL_THE_COMPILER = "Run `sudo apt install nvidia-l4t-dla-compiler`."
 _ON_A_JETSON = "/usr/src/tensorrt/bin/trtexec"
 _SECONDS_FOR_HELP = 60
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -52,9 +55,10 @@ def find_trtexec(chosen: str | None) -> Trtexec | None:
         return None
     _, printed = run_trtexec([path, "--help"], lambda *_: None, _SECONDS_FOR_HELP)
     if (banner := re.search(r"\[TensorRT v(\d{4,6})\]", printed)) is None:
+        hint = "Install JetPack's TensorRT (apt install tensorrt), or name another with --trtexec."
         raise UnavailableError(
             f"{path} does not tell its version: {printed.strip()[-300:] or 'it printed nothing'}",
-            "Install JetPack's TensorRT (apt install tensorrt), or name another with --trtexec.",
+            INSTALL_THE_COMPILER if "libnvdla_compiler.so" in printed else hint,
         )
     found = Trtexec(path, int(banner[1]), frozenset(re.findall(r"--\w+", printed)))
     if found.release < _OLDEST or _LAST_WITH_A_DLA < found.release < _FIRST_WITH_ONE_AGAIN:
@@ -77,6 +81,7 @@ def run_trtexec(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+            preexec_fn=partial(libc.end_with_parent, os.getpid()),
         )
     assert program.stdout is not None
     printed, started = bytearray(), time.monotonic()
@@ -92,7 +97,7 @@ def run_trtexec(
                 watch(seconds, last_line.decode(errors="replace"))
         finally:
             # With whatever it has started, as a wrapper script would have.
-            if program.poll() is None:
+            if program.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(program.pid, signal.SIGKILL)
     return program.returncode, printed.decode(errors="replace")

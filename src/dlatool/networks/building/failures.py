@@ -2,17 +2,24 @@
 
 import re
 import shlex
-from collections.abc import Collection
+import signal
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dlatool.errors import DlatoolError, LinkError, UnavailableError
+from dlatool.native.toolchain.trtexec import INSTALL_THE_COMPILER
 from dlatool.networks.building.parts import users_name
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.rewrites.site import MARK
 
-_HARMLESS = ("kPREFER_PRECISION_CONSTRAINTS cannot be set", "Cannot deserialize serialized engine")
+_FATAL = ("[E]", "[GpuLayer]", "[libprotobuf ERROR", "error while loading")
+_HARMLESS = "kPREFER_PRECISION_CONSTRAINTS cannot be set"
 _WARNINGS_BEFORE = 8
-_AROUND_IT = "Replace that node in the network, or leave it to the tail with --cut {tensor}."
+_TIME = re.compile(r"^\[[\d/:-]+\] ")
+# Their numbers would pass for the names of tensors.
+_ERROR_CODES = re.compile(r"Error\[\d+\]|Error Code \d+")
+_SUBGRAPH = re.compile(r"ForeignNode\[(.+?)\.\.\.(.+?)\]\}")
+_AROUND_IT = "{way_around}"
 _REPORT_IT = "Please report it, with the log."
 
 
@@ -33,16 +40,17 @@ _CAUSES = (
         "cuDLA-samples. Apply it, rebuild trtexec, and name that with --trtexec.",
         UnavailableError,
     ),
-    _Cause(
-        ("libnvdla_compiler.so",), "Run sudo apt install nvidia-l4t-dla-compiler.", UnavailableError
-    ),
+    _Cause(("libnvdla_compiler.so",), INSTALL_THE_COMPILER, UnavailableError),
     _Cause(
         ("Cannot create DLA engine",),
         "TensorRT finds no DLA here; `dlatool info` tells why. Compile on the board itself.",
         UnavailableError,
     ),
     _Cause(('no field named "version"',), "dla.onnx is a Git LFS pointer. Run `git lfs pull`."),
-    _Cause(("Calibration table does not match",), f"It refused the cache's header. {_REPORT_IT}"),
+    _Cause(
+        ("Calibration table does not match",),
+        f"It refused the cache's header, which had its own version. {_REPORT_IT}",
+    ),
     _Cause(
         ("impossible to read tensor scales",),
         "An int8 input or output has no scale. Build again from the model, with -i DATA.",
@@ -53,26 +61,28 @@ _CAUSES = (
     _Cause(("I/O formats for safe DLA capability",), "Remove any I/O format given with -Xtrtexec."),
     _Cause(
         ("no conformant implementation",),
-        "An input or output has another precision than its layer. Add --fp16-nodes {node}.",
+        "An input or output has another type or format than its layer. For int8, build again "
+        "from the model with --fp16-nodes {nodes}. Remove any I/O format given with -Xtrtexec.",
     ),
     _Cause(("exceeds maximum allowed size for DLA",), f"An axis is above 8192. {_AROUND_IT}"),
     _Cause(("less than 4 dimensions",), f"A tensor is not NCHW. {_AROUND_IT}"),
     _Cause(("directly connected to Slice or Concat",), f"A Reshape is beside one. {_AROUND_IT}"),
     _Cause(
         ("DLA Compile exception",),
-        "Likely a convolution overflows the DLA's buffer. Use fewer channels, a narrower input "
-        "or --int8; or --cut {tensor}.",
+        "Likely a convolution overflows the DLA's buffer, which fewer channels, a narrower input "
+        f"or --int8 would relieve. {_AROUND_IT}",
     ),
-    _Cause(
-        (
-            *("DLA cores do not support", "DLA only supports", "is not supported on DLA"),
-            *("Unsupported on DLA", "DLA validation failed", "not all layers are running on DLA"),
-        ),
-        _AROUND_IT,
-    ),
+    _Cause(("DLA cores do not support", "DLA only supports"), _AROUND_IT),
+    _Cause(("is not supported on DLA", "Unsupported on DLA", "[GpuLayer]"), _AROUND_IT),
+    _Cause(("DLA validation failed", "not all layers are running on DLA"), _AROUND_IT),
     _Cause(
         ("Failed to parse onnx file",),
         "This TensorRT cannot read it. Export the model with an older opset, such as 13.",
+    ),
+    _Cause(
+        ("Cannot deserialize serialized engine",),
+        "It went on to run the loadable as an engine. Add -Xtrtexec --skipInference, "
+        "or on JetPack 5 -Xtrtexec --buildOnly.",
     ),
 )
 
@@ -83,49 +93,88 @@ def has_passed(status: int, log: str) -> bool:
 
 def failure_in(status: int, log: str, graph: Graph, log_path: str) -> DlatoolError:
     """By the first fatal error, with the warnings just before it."""
-    lines = [re.sub(r"^\[[\d/:-]+\] ", "", line) for line in log.splitlines()]
-    errors = [at for at, line in enumerate(lines) if _is_fatal(line)]
-    first = errors[0] if errors else len(lines)
-    warnings = [line for line in lines[:first] if "[W]" in line][-_WARNINGS_BEFORE:]
-    evidence = [*lines[first : first + 1], *reversed(warnings), *(lines[at] for at in errors[1:])]
-    matches = (
-        (each, line)
-        for each in _CAUSES
-        for line in evidence
-        if any(map(line.__contains__, each.fragments))
-    )
-    cause, telling = next(matches, (_Cause((), "Read the log."), ""))
-    ending = (
-        f"it was ended by signal {-status}" if status < 0 else (lines or ["it printed nothing"])[-1]
-    )
-    said = list(dict.fromkeys(filter(None, (telling, *lines[first : first + 1])))) or [ending]
-    node = next(filter(None, (_node_in(line, graph) for line in (*said, *evidence))), None)
-    node = node if cause.kind is LinkError else None
-    place = f" at node '{users_name(node)}'" if node else ""
-    tensor = _users_tensor_before(node, graph) if node else "TENSOR"
+    lines = [_TIME.sub("", line) for line in log.splitlines() if line.strip()]
+    errors = list(filter(_is_fatal, lines))
+    before = lines[: lines.index(errors[0])] if errors else lines
+    # Other warnings name innocent nodes.
+    warnings = [line for line in before if "[W]" in line and _cause_in([line])]
+    evidence = [*errors[:1], *reversed(warnings[-_WARNINGS_BEFORE:]), *errors[1:]]
+    cause, telling = _cause_in(evidence) or (_Cause((), _hint_for_no_cause(status)), "")
+    said = list(dict.fromkeys(filter(None, (telling, *errors[:1]))))
+    if status < 0:
+        said.append(f"it was ended by signal {-status} ({signal.strsignal(-status)})")
+    said = said or lines[-1:] or ["it printed nothing"]
+    nodes = _blamed([telling, *evidence], graph) if cause.kind is LinkError else []
+    names = list(map(users_name, nodes))
     hint = cause.hint.format(
-        node=shlex.quote(users_name(node)) if node else "NODE", tensor=shlex.quote(tensor)
+        nodes=shlex.quote(",".join(names) or "NODE"), way_around=_way_around(nodes, graph)
     )
     return cause.kind(
-        "\n  ".join([f"trtexec failed{place}:", *said]), f"{hint} The log is {log_path}."
+        "\n  ".join([f"trtexec failed{_place(names)}:", *said]), f"{hint} The log is {log_path}."
     )
 
 
 def unexpected_fp16(log: str, scales: Collection[str]) -> list[str]:
     """The tensors that trtexec says lack a scale, though the cache has one."""
-    named = re.findall(r"Missing scale and zero-point for tensor (.+?), expect", log)
-    return [name for name in named if name in scales]
+    named = re.findall(r"Missing scale and zero-point for tensor (.+?)(?:, |$)", log, re.MULTILINE)
+    return [name for name in dict.fromkeys(named) if name in scales]
 
 
 def _is_fatal(line: str) -> bool:
-    is_error = "[E]" in line or "[GpuLayer]" in line or "error while loading" in line
-    return is_error and not any(each in line for each in _HARMLESS)
+    return any(each in line for each in _FATAL) and _HARMLESS not in line
+
+
+def _cause_in(lines: Sequence[str]) -> tuple[_Cause, str] | None:
+    """And the line that tells of it."""
+    for cause in _CAUSES:
+        for line in lines:
+            if any(fragment in line for fragment in cause.fragments):
+                return cause, line
+    return None
+
+
+def _hint_for_no_cause(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "The board may have run out of memory: read dmesg, and free some or add swap."
+    return "Read the log; -Xtrtexec --verbose makes it tell more."
+
+
+def _blamed(lines: Sequence[str], graph: Graph) -> list[Node]:
+    """One node; or failing that the first and last of a subgraph, which may be all the network."""
+    for line in lines:
+        if node := _node_in(_ERROR_CODES.sub("", _SUBGRAPH.sub("", line)), graph):
+            return [node]
+    for subgraph in filter(None, map(_SUBGRAPH.search, lines)):
+        ends = (_node_in(f"'{name}'", graph) for name in subgraph.groups())
+        return list(dict.fromkeys(filter(None, ends)))
+    return []
+
+
+def _place(names: Sequence[str]) -> str:
+    if len(names) > 1:
+        return f" somewhere from node '{names[0]}' to '{names[-1]}'"
+    return f" at node '{names[0]}'" if names else ""
+
+
+def _way_around(nodes: Sequence[Node], graph: Graph) -> str:
+    if len(nodes) != 1:
+        return (
+            "Find the node with -Xtrtexec --verbose, or `dlatool inspect-module --layers`. "
+            "Replace it, or build again from the model with --cut at its input."
+        )
+    tensor = _users_tensor_before(nodes[0], graph)
+    if tensor is None:
+        return "Replace that node in the network; a --cut before it would leave the DLA nothing."
+    return (
+        "Replace that node in the network, or leave it to the tail: build again from the model "
+        f"with --cut {shlex.quote(tensor)}."
+    )
 
 
 def _node_in(line: str, graph: Graph) -> Node | None:
     """By its own name or a tensor's. The longest wins, since one name may be part of another."""
-    named = {name: node for node in graph.nodes for name in (*node.writes, node.name)}
-    named = {name: readers[0] for name, readers in graph.consumers.items()} | named
+    named = {name: readers[0] for name, readers in graph.consumers.items() if readers}
+    named |= graph.producers | {node.name: node for node in graph.nodes if node.name}
     # A bare number or a word could be anything in a sentence, so it must be set off to count.
     for name in sorted((each for each in named if each in line), key=len, reverse=True):
         is_distinct = re.search(r"[_/.]|\D\d", name)
@@ -139,8 +188,9 @@ def _node_in(line: str, graph: Graph) -> Node | None:
     return None
 
 
-def _users_tensor_before(node: Node, graph: Graph) -> str:
-    name = graph.computed(node.reads)[0]
-    while MARK in name and name in graph.producers:
-        name = graph.computed(graph.producers[name].reads)[0]
-    return name
+def _users_tensor_before(node: Node, graph: Graph) -> str | None:
+    """None if only an input comes before it."""
+    for name in graph.computed(node.reads):
+        if name in graph.producers:
+            return _users_tensor_before(graph.producers[name], graph) if MARK in name else name
+    return None

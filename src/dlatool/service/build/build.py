@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 
 from dlatool import messages
-from dlatool.errors import DlatoolError, FileError, UnavailableError
+from dlatool.errors import DlatoolError, FileError, UnavailableError, UsageError
 from dlatool.files.writing import write_bytes
 from dlatool.native.toolchain.trtexec import Trtexec, find_trtexec
 from dlatool.networks.building.parts import users_name
@@ -17,11 +17,13 @@ from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Progress, no_progress
 from dlatool.service.build import folder as folders
 from dlatool.service.build.compiling import Compiler, Watcher
-from dlatool.service.build.folder import CACHE, DLA, LOG, Folder
+from dlatool.service.build.folder import CACHE, DLA, LOADABLE, LOG, TAIL, Folder, Record
 from dlatool.service.build.preparing import prepare
 from dlatool.service.build.report import BuildReport
 from dlatool.service.build.request import BuildRequest
 from dlatool.tensors.scales import parse_cache, scales_among
+
+_BUILD_AGAIN = "Build again from the model."
 
 
 def build(
@@ -37,9 +39,11 @@ def build(
     folder, dla, least = prepared.folder, prepared.dla, request.min_cosine
     passed = None if least is None else (folder.record.cosine or 0) >= least
     if passed is False:
-        report = _report(request, folder, dla, None, [])
+        report = _report(request, folder.record, dla, None, [])
     elif request.no_compile:
-        report = _report(request, folder, dla, None, folders.write_folder(request.output, folder))
+        report = _report(
+            request, folder.record, dla, None, _left_uncompiled(request.output, folder)
+        )
     else:
         report = _compiled(request, folder, dla, trtexec, watch)
     return replace(
@@ -62,7 +66,10 @@ def _target(request: BuildRequest, trtexec: Trtexec | None) -> DlaTarget:
 
 def _prepared_earlier(path: str) -> tuple[Folder, Graph]:
     folder = folders.read_folder(path)
-    dla = read_network(os.path.join(path, DLA), folder.files[DLA]).graph
+    dla = _graph_in(path, folder, DLA)
+    if TAIL in folder.files:
+        _graph_in(path, folder, TAIL)
+    _check_is_prepared(path, folder.record, dla)
     if folder.record.digest != folders.digest_of(folder.files[DLA], _scales_in(path, folder, dla)):
         messages.warn(
             f"{DLA} or {CACHE} has changed since {path} was prepared, so it is no longer proved"
@@ -71,14 +78,38 @@ def _prepared_earlier(path: str) -> tuple[Folder, Graph]:
     return folder, dla
 
 
+def _graph_in(path: str, folder: Folder, name: str) -> Graph:
+    try:
+        return read_network(os.path.join(path, name), folder.files[name]).graph
+    except UsageError as error:
+        # Its hint is of an option, which a folder does not take.
+        raise FileError(error.message, _BUILD_AGAIN) from error
+
+
+def _check_is_prepared(path: str, record: Record, dla: Graph) -> None:
+    file = os.path.join(path, DLA)
+    for name in (*dla.inputs, *dla.outputs):
+        if len(dla.shape(name) or ()) != 4:
+            raise FileError(f"{file} is not as prepared: '{name}' is not NCHW", _BUILD_AGAIN)
+    if unknown := sorted(set(record.pinned) - {node.name for node in dla.nodes}):
+        raise FileError(
+            f"{file} has no node {messages.quoted(unknown, 6)} to keep in fp16", _BUILD_AGAIN
+        )
+
+
+def _left_uncompiled(output: str, folder: Folder) -> list[str]:
+    if os.path.exists(earlier := os.path.join(output, LOADABLE)):
+        messages.note(f"removing {earlier}, which is of the earlier build")
+    return folders.write_folder(output, folder)
+
+
 def _scales_in(path: str, folder: Folder, dla: Graph) -> dict[str, float]:
-    """For JetPack 7 they are in the model."""
-    if CACHE not in folder.files or folder.record.jetpack == 7:
+    if not folder.record.needs_cache:
         return {}
     file = os.path.join(path, CACHE)
     scales = scales_among(file, parse_cache(file, folder.files[CACHE]), activations_of(dla))
     if not scales:
-        raise FileError(f"{file} has no scale for {DLA}", "Build again from the model.")
+        raise FileError(f"{file} has no scale for {DLA}", _BUILD_AGAIN)
     return scales
 
 
@@ -87,16 +118,18 @@ def _compiled(
 ) -> BuildReport:
     output = request.output
     had_a_build = folders.holds_a_build(output)
+    is_in_place = had_a_build and os.path.samefile(request.subject.model, output)
     if trtexec is None:
-        if not (request.is_for_a_folder and had_a_build):
-            folders.write_folder(output, folder)
+        if not is_in_place:
+            _left_uncompiled(output, folder)
         raise UnavailableError(
             f"{output} is prepared, but there is no trtexec here to compile it",
             f"Copy the folder to the board, and run: dlatool build {shlex.quote(output)}\n"
             "On a Jetson, run `sudo apt install tensorrt`, or name it with --trtexec. "
             "--no-compile stops here without an error.",
         )
-    log_path = _beside(output) if had_a_build else os.path.join(output, LOG)
+    is_rebuild = os.path.exists(os.path.join(output, LOADABLE)) if is_in_place else had_a_build
+    log_path = _beside(output) if is_rebuild else os.path.join(output, LOG)
     compiler = Compiler(trtexec, request.trtexec_options, log_path)
     try:
         compiled = compiler.compile(folder, dla, _scales_in(output, folder, dla), watch)
@@ -109,7 +142,7 @@ def _compiled(
     finally:
         messages.show_status("")
     files = folders.write_folder(output, compiled.folder)
-    return _report(request, folder, dla, compiled.command, files)
+    return _report(request, compiled.as_built, dla, compiled.command, files)
 
 
 def _beside(folder: str) -> str:
@@ -122,9 +155,8 @@ def _beside(folder: str) -> str:
 
 
 def _report(
-    request: BuildRequest, folder: Folder, dla: Graph, command: str | None, files: list[str]
+    request: BuildRequest, record: Record, dla: Graph, command: str | None, files: list[str]
 ) -> BuildReport:
-    record = folder.record
     kept, for_io = (
         [node for node in dla.working_nodes if node.name in names]
         for names in (set(record.fp16_nodes), set(record.fp16_io_nodes))

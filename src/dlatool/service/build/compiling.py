@@ -22,7 +22,8 @@ from dlatool.networks.graph import Graph
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import choose_target
-from dlatool.service.build.folder import CACHE, DLA, LOADABLE, LOG, Folder
+from dlatool.process.endings import limit_behind
+from dlatool.service.build.folder import CACHE, DLA, LOADABLE, LOG, Folder, Record
 from dlatool.service.build.tensors import check_tensors
 
 Watcher = Callable[[float, str], None]
@@ -31,6 +32,7 @@ Watcher = Callable[[float, str], None]
 class Compiled(NamedTuple):
     folder: Folder
     command: str
+    as_built: Record  # the folder's own stays as prepared, for the next board
 
 
 class Compiler:
@@ -44,12 +46,13 @@ class Compiler:
         self, folder: Folder, dla: Graph, scales: dict[str, float], watch: Watcher
     ) -> Compiled:
         trtexec, record = self._trtexec, folder.record
-        self._check_suits_this_board(folder, dla)
+        as_built = self._for_this_board(record, dla)
         model, plan = folder.files[DLA], None
         if scales:
-            kept = {*record.fp16_nodes, *record.fp16_io_nodes}
+            kept = set(record.pinned)
             pinned = [node for node in dla.working_nodes if node.name in kept]
             plan = int8_plan(dla, scales, pinned, trtexec.jetpack)
+            as_built = _with_plan(as_built, plan, scales)
         if trtexec.jetpack == 7 and record.jetpack < 7:
             messages.note(f"{trtexec} takes its types from the model, so it gets a typed copy")
             model, plan = typed.for_tensorrt_11(dla, plan).SerializeToString(), None
@@ -68,21 +71,22 @@ class Compiler:
             {"model": LOADABLE} | ({"calib": CACHE} if has_int8 else {})
         )
         files = compiled.files | {LOADABLE: data, LOG: self.log or b""}
-        return Compiled(replace(compiled, files=files), shlex.join(command))
+        return Compiled(replace(compiled, files=files), shlex.join(command), as_built)
 
-    def _check_suits_this_board(self, folder: Folder, dla: Graph) -> None:
-        trtexec, record = self._trtexec, folder.record
+    def _for_this_board(self, record: Record, dla: Graph) -> Record:
+        trtexec = self._trtexec
         if trtexec.jetpack == record.jetpack:
-            return
+            return record
         mismatch = f"it is prepared for JetPack {record.jetpack}, and this is {trtexec}"
         again = f"Build again from the model, with --jetpack {trtexec.jetpack}."
         if record.jetpack == 7:
-            raise UnavailableError(mismatch, again)
+            raise UnavailableError(mismatch, f"{again} To only prepare, add --no-compile.")
         board = choose_target(None, trtexec.jetpack)
         for node in dla.working_nodes:
             if (finding := judge(dla, node, board)) and finding.verdict == REFUSED:
                 raise LinkError(f"{mismatch}: node '{users_name(node)}': {finding.reason}", again)
         messages.note(mismatch)
+        return replace(record, target=board.chip, jetpack=board.jetpack)
 
     def _run(
         self,
@@ -104,6 +108,7 @@ class Compiler:
                 write_bytes(cache, cache_text(plan.scales, self._trtexec.number).encode())
             files = (source, cache if plan else None, result)
             command = command_for(self._trtexec, files, precisions, self._options)
+            messages.note(f"compiling with {self._trtexec}, which can take minutes")
             status, log = run_trtexec(command, watch)
             self.log = log.encode()
             self._check_log(status, log, dla, plan)
@@ -115,6 +120,8 @@ class Compiler:
             return command, read_bytes(result, loadable.MAX_FILE_BYTES)
 
     def _check_log(self, status: int, log: str, dla: Graph, plan: Int8Plan | None) -> None:
+        if limit := limit_behind(status):
+            raise limit
         if not failures.has_passed(status, log):
             raise failures.failure_in(status, log, dla, self._log_path)
         if missed := failures.unexpected_fp16(log, plan.scales if plan else ()):
@@ -122,3 +129,24 @@ class Compiler:
                 f"trtexec found no scale for {messages.quoted(missed, 6)}, so their layers are "
                 "in fp16, unlike the simulation's"
             )
+
+
+def _with_plan(record: Record, plan: Int8Plan, scales: dict[str, float]) -> Record:
+    """Another JetPack, or a cache that has lost entries, may leave more layers in fp16."""
+    if not plan.scales:
+        raise FileError(
+            f"with this {CACHE} no layer is left in int8", "Build again from the model."
+        )
+    prepared = set(record.pinned)
+    added = [node for node in plan.pinned if node.name not in prepared]
+    if added:
+        messages.warn(
+            f"unlike when it was prepared, {messages.quoted(map(users_name, added), 6)} "
+            "must be in fp16"
+        )
+    is_as_measured = not added and plan.scales == scales
+    return replace(
+        record,
+        fp16_nodes=[*record.fp16_nodes, *(node.name for node in added)],
+        cosine=record.cosine if is_as_measured else None,
+    )

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from dlatool.errors import UsageError
+from dlatool.errors import UsageError, reporting
 from dlatool.networks.building.command import check_extra_options
 from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.options.networks import PREPARING
@@ -38,7 +38,12 @@ def build_request(model: str, given: Given) -> BuildRequest:
         preparing = [*(option.name for option in PREPARING), "no_compile"]
         subject.refuse(preparing, f"{model} is prepared already, and is only to be compiled")
     elif "output" not in given:
-        raise UsageError("there is no folder to write", "Give -o DIR.")
+        # A mistyped folder is the likelier mistake.
+        with reporting("read", model):
+            os.stat(model)
+        raise UsageError(
+            "there is no folder to write", "Give -o DIR; or to compile a prepared folder, name it."
+        )
     if "input" not in given:
         subject.refuse((each.name for each in (*PREPROCESSING, LIMIT)), "there is no -i DATA")
     if "calib" in given:

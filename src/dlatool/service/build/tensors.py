@@ -36,7 +36,9 @@ def check_tensors(
 
 
 def _check_shape(tensor: TensorFacts, shape: tuple[int, ...]) -> None:
-    padded = (shape[0], 4, *shape[2:]) if tensor.layout == "dla_hwc4" else shape
+    # It is not known whether a colour image is described with its fourth, padding channel.
+    may_be_padded = tensor.layout == "dla_hwc4" and shape[1] == 3
+    padded = (shape[0], 4, *shape[2:]) if may_be_padded else shape
     if tensor.shape not in (shape, padded):
         raise LinkError(
             f"'{tensor.name}' is {format_shape(tensor.shape)} in the loadable, "

@@ -41,7 +41,7 @@ def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     if report.fp16_io_nodes:
         yield "", f"{len(report.fp16_io_nodes):,} for an input's or output's sake"
     if report.cosine is None:
-        yield "Cosine", "unknown; -i DATA would measure it"
+        yield "Cosine", "unknown; a build from the model with -i DATA would measure it"
     else:
         yield "Cosine", f"{report.cosine:.4f}, simulated, against the original"
 
