@@ -1,6 +1,7 @@
 """What only a Jetson can settle. Run it with `make test-board LOADABLE=FILE`.
 
-It stands alone, needing only dlatool and pytest, and prints what it finds for a report.
+It stands alone, needing only dlatool and pytest, and prints what it finds for a report. Building
+also takes trtexec and the onnx extra.
 """
 
 import json
@@ -15,6 +16,7 @@ import pytest
 
 from dlatool.native.cudla import MODES
 from dlatool.native.cudla.core import NO_OP
+from dlatool.native.toolchain.trtexec import find_trtexec
 from dlatool.runtime.model import parse_model
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import blueprint_of
@@ -197,6 +199,47 @@ def test_layer_statistics(cores, mode):
         pytest.skip(report["error"]["message"])
     span = max(layer["start_ms"] + layer["duration_ms"] for layer in report["layers"])
     assert 0 < span <= report["latency_ms"]["max"]
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    """A small model whose head has to be rewritten, with samples beside it in x.npy."""
+    if find_trtexec(None) is None:
+        pytest.skip("this board has no trtexec")
+    reason = "the onnx extra is not installed"
+    pytest.importorskip("onnxruntime", reason=reason)
+    onnx, random = pytest.importorskip("onnx", reason=reason), np.random.default_rng(0)
+    model = onnx.parser.parse_model("""
+        <ir_version: 7, opset_import: ["" : 13]>
+        classifier (float[1, 3, 32, 32] image) => (float[1, 10] scores) {
+            first = Conv <kernel_shape = [3, 3], strides = [2, 2]> (image, first_weights)
+            positive = Relu (first)
+            second = Conv <kernel_shape = [3, 3], strides = [2, 2]> (positive, second_weights)
+            pooled = GlobalAveragePool (second)
+            flat = Flatten (pooled)
+            scores = Gemm (flat, last_weights)
+        }
+    """)
+    shapes = {"first": (16, 3, 3, 3), "second": (32, 16, 3, 3), "last": (32, 10)}
+    for name, shape in shapes.items():
+        weights = random.normal(scale=0.2, size=shape).astype("f4")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"{name}_weights"))
+    onnx.save(model, tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", random.normal(size=(32, 3, 32, 32)).astype("f4"))
+    return tmp_path / "model.onnx"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_build_agrees_with_its_model(classifier, cores, precision):
+    out, samples = classifier.with_name("out"), ("-i", classifier.with_name("x.npy"))
+    options = ("--int8", *samples) if precision == "int8" else ()
+    code, report = dlatool("build", classifier, "-o", out, *options)
+    log = out / "trtexec.log"
+    print(report, log.read_text()[-3000:] if log.exists() else "", sep="\n")
+    assert code == 0
+    code, report = dlatool("run", out, *samples, "--expect", classifier, "--min-cosine=0.98")
+    print(report)
+    assert code == 0
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,0 +1,470 @@
+"""The half of `dlatool build` that runs trtexec, against a stand-in for each release."""
+
+import os
+import select
+import shlex
+import shutil
+import signal
+import subprocess
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from dlatool.errors import LinkError, UnavailableError
+from dlatool.native.toolchain import trtexec as toolchain
+from dlatool.networks.building import failures
+from dlatool.networks.reading import graph_of
+from dlatool.service.build import compiling
+from dlatool.service.build.folder import read_folder
+from tests.doubles import trtexec as double
+from tests.support.commands import DLATOOL, ROOT, environment
+from tests.support.onnx_models import Net
+
+INT8 = ("--int8", "-i", "x.npy", "--method", "minmax")
+PIPELINE = Path("out/pipeline.yaml")
+
+
+@pytest.fixture(autouse=True)
+def no_real_trtexec(monkeypatch, tmp_path):
+    """The one that `install` writes is found in its place, even on a Jetson."""
+    monkeypatch.setattr(toolchain, "_ON_A_JETSON", str(tmp_path / "bin" / "trtexec"))
+    folders = os.environ["PATH"].split(os.pathsep)
+    others = [each for each in folders if not shutil.which("trtexec", path=each)]
+    monkeypatch.setenv("PATH", os.pathsep.join(others))
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Its help comes from a process of its own, and its builds run in this one."""
+
+    def install(release="10.3"):
+        def run(command, _watch):
+            return double.run_in_this_process(release, command[1:])
+
+        monkeypatch.setattr(compiling, "run_trtexec", run)
+        return double.install("bin", release)
+
+    return install
+
+
+@pytest.fixture
+def model():
+    """Its Split has no int8 on JetPack 5, and its Exp is left to the tail."""
+    net = Net()
+    halves = net.node("Split", net.conv(net.input([1, 3, 8, 8]), 3, 8, 3), count=2, axis=1)
+    hidden = net.conv(net.node("Add", *halves), 4, 8, name="head, it's")
+    np.save("x.npy", net.random.normal(size=(4, 3, 8, 8)).astype("f4"))
+    return net.save(net.node("Exp", net.conv(hidden, 8, 4, name="last"), output="y"))
+
+
+@pytest.fixture
+def prepare(dlatool, model):
+    return lambda *options: (
+        dlatool("build", model, "-o", "out", "--no-compile", "--format=json", *options)
+        .succeeded()
+        .json
+    )
+
+
+@pytest.fixture
+def build(dlatool):
+    return lambda *arguments: dlatool("build", *arguments, "--format=json")
+
+
+def contents(folder="out"):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def options_in(report):
+    """Less the program, and the paths of its temporary files."""
+    words = shlex.split(report["command"])[1:]
+    return " ".join(word.partition("=")[0] if "/" in word else word for word in words)
+
+
+def stages(folder="out"):
+    return yaml.safe_load(Path(folder, "pipeline.yaml").read_text())["stages"]
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new, 1))
+
+
+FP16_FLAGS = "--fp16 --inputIOFormats=fp16:chw16 --outputIOFormats=fp16:chw16"
+INT8_FLAGS = (
+    "--int8 --fp16 --calib --inputIOFormats=int8:{} --outputIOFormats=fp16:chw16 "
+    "--precisionConstraints=prefer --layerPrecisions={}last:fp16"
+)
+TYPED_FLAGS = "--inputIOFormats=chw16 --outputIOFormats=chw16"
+STANDALONE, SAFE = "--buildDLAStandalone", "--safe --buildOnly"
+
+
+@pytest.mark.parametrize(
+    ("release", "options", "flags"),
+    [
+        ("8.5", (), f"{SAFE} {FP16_FLAGS}"),
+        ("8.5", INT8, f"{SAFE} {INT8_FLAGS.format('chw4', 'Split_1:fp16,')}"),
+        ("8.5-patched", INT8, f"{STANDALONE} {INT8_FLAGS.format('dla_hwc4', 'Split_1:fp16,')}"),
+        ("8.6", INT8, f"{STANDALONE} {INT8_FLAGS.format('dla_hwc4', '')}"),
+        ("10.3", (), f"{STANDALONE} {FP16_FLAGS}"),
+        ("11.4", (), f"{STANDALONE} {TYPED_FLAGS}"),
+        ("11.4", INT8, f"{STANDALONE} {TYPED_FLAGS}"),
+    ],
+)
+def test_each_release_gets_its_own_flags(
+    install, build, model, monkeypatch, release, options, flags
+):
+    install(release)
+    monkeypatch.setenv("DOUBLE_TRTEXEC_SAFETY", "1")
+    report = build(model, "-o", "out", *options).succeeded().json
+    assert options_in(report) == f"--onnx --saveEngine --useDLACore=0 {flags}"
+    assert sorted(report["files"]) == sorted(f"out/{name}" for name in contents())
+    assert b"&&&& PASSED" in contents()["trtexec.log"]
+    assert stages()[0]["model"] == "model.loadable"
+
+
+@pytest.mark.parametrize("flaw", ["", "padded"])
+def test_a_folder_runs_on_the_dla_once_compiled(prepare, build, board, monkeypatch, flaw):
+    prepare(*INT8)
+    double.install("bin")
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
+    build("out").succeeded()
+    assert stages() == [
+        {"model": "model.loadable", "calib": "scales.cache"},
+        {"model": "tail.onnx"},
+    ]
+    report = board("run", "out", "-i", "x.npy", "--format=json").succeeded().json
+    assert [each["backend"] for each in report["stages"]] == ["dla", "onnx"]
+    assert [(each["name"], each["shape"]) for each in report["outputs"]] == [("y", [4, 4, 8, 8])]
+
+
+def test_an_uncompiled_folder_never_passes_for_a_run_on_the_dla(prepare, dlatool):
+    assert prepare()["command"] is None
+    dlatool("run", "out", "-i", "x.npy", "--backend=dla").failed(2, "has no loadable")
+
+
+def test_a_model_with_its_own_quantisers_goes_to_jetpack_7_as_it_is(install, build):
+    net = Net()
+
+    def rounded(name):
+        step = (net.constant(0.05), net.constant(0, "int8"))
+        return net.node("DequantizeLinear", net.node("QuantizeLinear", name, *step), *step)
+
+    model = net.save(
+        net.node("Conv", rounded(net.input([1, 4, 8, 8])), rounded(net.weights(4, 4, 1, 1)))
+    )
+    install("11.4")
+    report = build(model, "-o", "out").succeeded().json
+    assert (report["precision"], stages()) == ("int8", [{"model": "model.loadable"}])
+
+
+def test_each_input_has_its_own_format_in_whatever_order_it_comes_back(install, build, monkeypatch):
+    net = Net()
+    shapes = {"image": (1, 3, 8, 8), "features": (1, 8, 8, 8), "exact": (1, 8, 8, 8)}
+    branches = [
+        net.conv(net.input(shape, name), shape[1], 8, name=f"{name}_conv")
+        for name, shape in shapes.items()
+    ]
+    model = net.save(net.conv(net.node("Concat", *branches, axis=1), 24, 4))
+    np.savez("x.npz", **{name: net.random.random(shape, "f4") for name, shape in shapes.items()})
+    install()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", "order")
+    outcome = build(model, "-o", "out", "--int8", "-i", "x.npz", "--fp16-nodes=exact_conv")
+    formats = "--inputIOFormats=int8:dla_hwc4,int8:chw32,fp16:chw16"
+    assert formats in outcome.succeeded().json["command"]
+
+
+def test_the_report_is_of_what_was_compiled_on_another_jetpack(install, prepare, build):
+    cosine = prepare(*INT8, "--jetpack=6")["cosine"]
+    prepared = contents()
+    for release, expected in (("8.5-patched", (5, ["Split_1"], None)), ("11.4", (7, [], cosine))):
+        install(release)
+        outcome = build("out").succeeded()
+        assert "prepared for JetPack 6" in outcome.stderr
+        assert tuple(map(outcome.json.get, ("jetpack", "fp16_nodes", "cosine"))) == expected
+    assert all(contents()[name] == prepared[name] for name in ("dla.onnx", "scales.cache"))
+
+
+def test_a_folder_for_jetpack_7_compiles_only_there_and_keeps_its_files(install, prepare, build):
+    prepare(*INT8, "--jetpack=7")
+    prepared = contents()
+    install("10.3")
+    build("out").failed(4, "prepared for JetPack 7", "--jetpack 6")
+    assert contents() == prepared
+    install("11.4")
+    build("out").succeeded()
+    assert contents().keys() == {*prepared, "model.loadable", "trtexec.log"}
+
+
+def test_with_no_trtexec_the_folder_is_prepared(build, model):
+    build(model, "-o", "out").failed(4, "out is prepared", "dlatool build out")
+    assert contents().keys() == {"dla.onnx", "tail.onnx", "pipeline.yaml"}
+
+
+def test_with_no_trtexec_a_loadable_stays_only_with_its_own_model(install, build, model):
+    program = install()
+    build(model, "-o", "out").succeeded()
+    compiled = contents()
+    shutil.copytree("out", "other")
+    program.unlink()
+    build("out").failed(4, "no trtexec")
+    assert contents() == compiled
+    build("out", "-o", "other").failed(4, "other is prepared", "removing other/model.loadable")
+    assert "model.loadable" not in contents("other")
+    assert stages("other")[0] == {"model": "dla.onnx"}
+
+
+@pytest.mark.parametrize(
+    ("printed", "phrase"),
+    [
+        ("error while loading shared libraries: libnvdla_compiler.so", "nvidia-l4t-dla-compiler"),
+        ("", "printed nothing"),
+        ("[TensorRT v8201]", "TensorRT 8.2, which cannot"),
+        ("[TensorRT v101600]", "TensorRT 10.16, which cannot"),
+        ("[TensorRT v100300]", "has no --buildDLAStandalone"),
+    ],
+)
+def test_a_trtexec_that_cannot_build_a_loadable(prepare, build, printed, phrase):
+    prepare()
+    double.install("bin").write_text(f"#!/bin/sh\necho '{printed}'\n")
+    build("out").failed(4, phrase)
+
+
+@pytest.mark.parametrize("option", ["--allowGPUFallback", "--int8", "--best", "--calib=x"])
+def test_no_option_brings_in_the_gpu_or_invented_ranges(build, model, option):
+    build(model, "-o", "out", "-Xtrtexec", option).failed(2, f"{option} is not allowed")
+
+
+def test_a_failure_keeps_its_log_and_the_earlier_build(install, build, model, monkeypatch):
+    install()
+    with monkeypatch.context() as failing:
+        failing.setenv("DOUBLE_TRTEXEC_FAIL", "not supported:head__it_s")
+        for arguments in ((model, "-o", "out"), ("out",)):
+            build(*arguments).failed(5, "at node 'head, it's'", "The log is out/trtexec.log")
+            assert b"&&&& FAILED" in contents()["trtexec.log"]
+    build("out").succeeded()
+    compiled = contents()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_FAIL", "no core")
+    for arguments in ((model, "-o", "out/", *INT8), ("out",)):
+        build(*arguments).failed(4, "The log is out.failed.log")
+        assert contents() == compiled
+    assert "&&&& FAILED" in Path("out.failed.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flaw", "phrase"),
+    [
+        ("shape", "1x4x8x9 in the loadable"),
+        ("name", "'stranger'"),
+        ("extra", "'extra'"),
+        ("type", "is int8, where fp16"),
+        ("junk", "TensorRT engine"),
+        ("half", "truncated"),
+        ("nothing", "wrote no loadable"),
+    ],
+)
+def test_a_wrong_loadable_is_caught(install, build, model, monkeypatch, flaw, phrase):
+    install()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
+    build(model, "-o", "out").failed(5, "trtexec passed, but", phrase)
+    assert "model.loadable" not in contents()
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_trtexec_ends_with_the_build(prepare, tmp_path, number, code):
+    prepare()
+    prepared = contents()
+    os.mkfifo("alive")
+    os.mkdir("scratch")
+    alive = os.open("alive", os.O_RDONLY | os.O_NONBLOCK)
+    command = [*DLATOOL, "build", "out", "--trtexec", double.install("bin")]
+    settings = environment(DOUBLE_TRTEXEC_HANG=tmp_path / "alive", TMPDIR=tmp_path / "scratch")
+    with subprocess.Popen(command, env=settings) as process:
+        try:
+            assert next_from(alive) == b"waiting"
+        finally:
+            process.send_signal(number)
+        assert process.wait(60) == code
+    assert next_from(alive) == b""
+    os.close(alive)
+    assert contents() == prepared
+    assert number == signal.SIGKILL or not list(Path("scratch").glob("dlatool-*"))
+
+
+def next_from(pipe):
+    """Nothing, once its writer has ended."""
+    assert select.select([pipe], [], [], 60)[0]
+    return os.read(pipe, 100)
+
+
+def test_progress_has_the_latest_line():
+    seen = []
+    script = "echo one; echo two"
+    assert toolchain.run_trtexec(["sh", "-c", script], lambda _, line: seen.append(line)) == (
+        0,
+        "one\ntwo\n",
+    )
+    assert seen[-1] == "two"
+
+
+@pytest.fixture(scope="module")
+def graph():
+    """Its tensors are numbered, as old exporters leave them, like trtexec's error codes."""
+    net = Net()
+    first = net.conv(net.input([1, 3, 8, 8]), 3, 4, name="stem", output="2")
+    second = net.conv(net.node("Relu", first, output="4"), 4, 4, name="conv1__dla0", output="10")
+    net.nodes[-1].doc_string = "conv1"
+    return graph_of("dla.onnx", net.model(net.conv(second, 4, 4, name="conv11")))
+
+
+def failure_of(graph, lines, status=1):
+    log = "\n".join(map(double.stamped, lines))
+    return failures.failure_in(status, log, graph, "the.log")
+
+
+AT_THE_NODE = {
+    "not supported": "--cut 4.",
+    "unsupported": "--cut 4.",
+    "operator": "--cut 4.",
+    "limit": "--cut 4.",
+    "too large": "above 8192",
+    "rank": "not NCHW",
+    "reshape": "A Reshape",
+    "conformant": "--fp16-nodes conv1.",
+    "compiler": "overflows",
+}
+OF_THE_BUILD = {
+    "bad model": "older opset",
+    "lfs pointer": "git lfs pull",
+    "formats": "Remove any I/O format",
+    "shapes": "use --shape",
+    "gpu layer": "--verbose",
+    "header": "header",
+    "no scale": "-i DATA",
+    "deserialize": "--skipInference",
+}
+OF_THE_BOARD = {
+    "unknown option": "lacks that flag",
+    "safety": "trtexec-dla-standalone-trtv8.5.patch",
+    "no core": "dlatool info",
+    "no compiler": "nvidia-l4t-dla-compiler",
+}
+
+
+@pytest.mark.parametrize("kind", double.FAILURES)
+def test_each_failure_has_the_users_node_and_a_fix(graph, kind):
+    noise = [double.HARMLESS, *[double.MISSING_SCALE.format(tensor="'2'")] * 10]
+    *warnings, last = lines = double.failure_lines(kind, "conv1__dla0")
+    error = failure_of(graph, [*warnings, *noise, last, *double.ENDING, "&&&& FAILED"])
+    assert type(error) is (UnavailableError if kind in OF_THE_BOARD else LinkError)
+    assert (AT_THE_NODE | OF_THE_BUILD | OF_THE_BOARD)[kind] in error.hint
+    assert error.hint.endswith("The log is the.log.")
+    place = " at node 'conv1'" if kind in AT_THE_NODE else ""
+    assert error.message.startswith(f"trtexec failed{place}:")
+    assert lines[0] in error.message
+
+
+def test_no_one_node_is_blamed_for_a_whole_subgraph(graph):
+    line = "[E] {ForeignNode[stem...conv11]}: no conformant implementation"
+    error = failure_of(graph, [line])
+    assert "somewhere from node 'stem' to 'conv11'" in error.message
+    assert "--fp16-nodes stem,conv11" in error.hint
+
+
+def test_no_cut_is_offered_before_the_first_node(graph):
+    error = failure_of(graph, double.failure_lines("not supported", "stem"))
+    assert "would leave the DLA nothing" in error.hint
+
+
+def test_a_killed_trtexec_may_have_run_out_of_memory(graph):
+    error = failure_of(graph, ["[I] Building"], -signal.SIGKILL)
+    assert "signal 9" in error.message
+    assert "out of memory" in error.hint
+
+
+def test_a_pass_with_a_layer_on_the_gpu_is_a_failure(graph):
+    lines = ["[I] [TRT] [GpuLayer] CONVOLUTION: conv11", "&&&& PASSED"]
+    assert not failures.has_passed(0, "\n".join(lines))
+    assert "at node 'conv11'" in failure_of(graph, lines, 0).message
+
+
+def test_only_a_scale_that_the_cache_has_is_missed():
+    log = "\n".join(double.MISSING_SCALE.format(tensor=name) for name in ("a", "b", "a"))
+    assert failures.unexpected_fp16(log, {"a"}) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "phrase"),
+    [
+        ("x-build:", "x-other:", "not written by"),
+        ("jetpack: 6", "jetpack: six", "`jetpack` under `x-build`"),
+        ("digest:", "digested:", "`digest` under `x-build`"),
+        ("precision: int8", "precision: fp16", "`calib` of dla.onnx"),
+        ("calib: scales.cache", "calib: better.cache", "with the --calib"),
+        ("- last", "- Conv_0", "with the --fp16-nodes"),
+        ("model: dla.onnx", "model: other.onnx", "no stage for dla.onnx"),
+    ],
+)
+def test_an_edit_that_compiling_would_ignore_is_refused(prepare, build, old, new, phrase):
+    prepare(*INT8)
+    edit(PIPELINE, old, new)
+    build("out").failed(3, phrase)
+
+
+@pytest.mark.parametrize("name", ["dla.onnx", "tail.onnx", "scales.cache"])
+def test_a_file_that_did_not_arrive_whole(prepare, build, name):
+    prepare(*INT8)
+    path = Path("out", name)
+    path.write_bytes(path.read_bytes()[:-4])
+    build("out").failed(3, name)
+    path.unlink()
+    build("out").failed(3, name)
+
+
+def test_a_cache_that_has_lost_entries(install, prepare, build):
+    prepare(*INT8)
+    install()
+    cache = Path("out/scales.cache")
+    header, first, _, *others = cache.read_text().splitlines(keepends=True)
+    cache.write_text("".join((header, first, *others)))
+    outcome = build("out").succeeded()
+    assert "no longer proved" in outcome.stderr
+    assert (outcome.json["fp16_nodes"], outcome.json["cosine"]) == (["Conv_0", "Split_1"], None)
+    cache.write_text(header + first)
+    build("out").failed(3, "no layer is left in int8")
+
+
+def test_what_a_user_wrote_survives_compiling(install, prepare, build):
+    cosine = prepare(*INT8)["cosine"]
+    edit(PIPELINE, "- model: tail.onnx", "- model: ./tail.onnx\n  name: 010")
+    for path in (PIPELINE, Path("out/scales.cache")):
+        path.write_text(path.read_text(), encoding="utf-16", newline="\r\n")
+    install()
+    assert build("out").succeeded().json["cosine"] == cosine
+    assert stages()[1] == {"model": "./tail.onnx", "name": "010"}
+    assert "tail.onnx" in contents()
+
+
+def test_a_folder_of_other_files_is_not_overwritten(build, model):
+    os.mkdir("out")
+    Path("out/model.loadable").write_text("theirs")
+    build(model, "-o", "out").failed(2, "did not write")
+    build("out").failed(3, "not a prepared folder")
+    build("mistyped").failed(3, "No such file")
+    assert contents() == {"model.loadable": b"theirs"}
+
+
+def test_the_stored_pipeline_is_read_whole(prepare):
+    prepare(*INT8)
+    stored = yaml.safe_load(
+        Path(shutil.copy(ROOT / "tests/stored/build-v1.yaml", PIPELINE)).read_text()
+    )
+    folder = read_folder("out")
+    assert yaml.safe_load(folder.pipeline_text()) == stored
+    assert asdict(folder.record) == stored["x-build"]
