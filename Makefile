@@ -1,13 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+DLATOOL := $(BIN)/dlatool
 DIGITS := examples/digits
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 10))'
 
 .PHONY: demo test lint manual test-qemu test-board
 
+# The digits' loadable is for the open NVDLA, so it is emulated even on a Jetson.
 demo: $(VENV)/.installed
-	$(BIN)/dlatool run $(DIGITS)/digits.loadable --input $(DIGITS)/seven.npy \
+	$(DLATOOL) inspect-module $(DIGITS)/digits.onnx
+	$(DLATOOL) build $(DIGITS)/digits.onnx -o build/digits --int8 -i $(DIGITS)/images.npy --no-compile
+	$(DLATOOL) run build/digits -i $(DIGITS)/images.npy --labels $(DIGITS)/labels.txt \
+		--expect $(DIGITS)/digits.onnx --min-agreement 99% --backend auto
+	$(DLATOOL) run $(DIGITS)/digits.loadable -i $(DIGITS)/seven.npy \
 		--calib $(DIGITS)/digits.cache --backend cpu --top 3
+	$(DLATOOL) bench $(DIGITS)/digits.loadable --backend cpu --duration 1s
+	if $(DLATOOL) info --format yaml | grep -qx -e '- link'; then \
+		$(DLATOOL) link examples/link/a.cu examples/link/b.cu --arch orin -o build/kernels.cubin --summary; \
+	else echo "This machine has no linker for its driver; see docs/installing.md."; fi
 
 # Many tests start a new Python, which may be set never to cache bytecode.
 test: $(VENV)/.installed-dev
@@ -35,13 +46,22 @@ test-qemu: $(VENV)/.installed-dev
 	PYTHON=$(BIN)/python tools/prepare-aarch64.sh build/aarch64
 	DLATOOL_TEST_AARCH64=$(CURDIR)/build/aarch64 $(BIN)/pytest -q tests/runtime/test_aarch64.py
 
-$(BIN)/python:
+# An environment that is half made, or of too old a Python, is made again.
+ifneq ($(shell test -x $(BIN)/pip && $(BIN)/python $(IS_RECENT) 2>/dev/null && echo sound),sound)
+.PHONY: $(VENV)/pyvenv.cfg
+endif
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) $(IS_RECENT) || { \
+		echo "dlatool needs Python 3.10 or later, and $(PYTHON) is not. Install one, as with" \
+			"'uv python install 3.12', and run: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 2; }
+	rm -f $(BIN)/python $(BIN)/python3
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
+$(VENV)/.installed: pyproject.toml $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install -q -e '.[onnx]'
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-dev: pyproject.toml $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	touch $@ $(VENV)/.installed

@@ -242,6 +242,16 @@ def test_a_build_agrees_with_its_model(classifier, cores, precision):
     assert code == 0
 
 
+def test_the_rails_rise_under_load(cores):
+    board = dlatool("info")[1]["board"]
+    if not board or board["power_w"] is None:
+        pytest.skip(board["power_hint"] if board else "this is not a Jetson")
+    code, report = dlatool("bench", LOADABLE, "--core=all", "--power")
+    print(report["power"], report["warnings"], sep="\n")
+    assert code == 0
+    assert report["power"]["module_w"] > report["power"]["idle_w"]
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_forced_timeout(cores, mode):
     """Last, in case the core does not recover."""

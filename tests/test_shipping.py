@@ -2,6 +2,7 @@
 
 import email
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,7 +11,6 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from dlatool.native.board.tegra import sign_of_tegra
 from tests.doubles.build import double_model, tensor
 from tests.support.commands import DLATOOL, ROOT, environment
 
@@ -29,19 +29,34 @@ def wheel(tmp_path_factory):
         yield archive
 
 
-@pytest.mark.skipif(bool(sign_of_tegra()), reason="the README shows a PC")
-def test_the_readmes_commands():
-    Path("examples").symlink_to(ROOT / "examples")
+@pytest.mark.parametrize("libraries", [(), ("driver", "cudla")], ids=["a PC", "a board"])
+def test_the_readmes_commands(board, libraries):
+    shutil.copytree(ROOT / "examples", "examples")
     transcript = "".join(re.findall(r"```console\n(.*?)```", README, re.DOTALL))
     steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
-    assert [command.split()[1] for command, _ in steps] == ["run", "link", "info"]
+    commands = [command.split()[1] for command, _ in steps]
+    assert commands == ["inspect-module", "build", "run", "bench", "link"]
+    settings = environment(**board.settings(libraries), CUDA_VISIBLE_DEVICES="")
     for command, shown in steps:
-        script = f'dlatool() {{ {" ".join(DLATOOL)} "$@"; }}; {command}'
-        settings = environment(DLATOOL_BACKEND="cpu", CUDA_VISIBLE_DEVICES="")
+        script = f'dlatool() {{ {" ".join(DLATOOL)} "$@"; }}; cd examples/digits; {command}'
         printed = subprocess.check_output(["bash", "-c", script], env=settings, text=True)
         lines = shown.splitlines(keepends=True)
         pattern = "".join("(?:.*\n)*" if line == "...\n" else re.escape(line) for line in lines)
         assert re.fullmatch(pattern, printed), printed
+
+
+def test_make_tells_of_an_old_python_and_then_replaces_its_environment():
+    old = Path("old/bin/python")
+    old.parent.mkdir(parents=True)
+    for program, status in ((old, 1), (old.with_name("pip"), 0)):
+        program.write_text(f"#!/bin/sh\nexit {status}\n")
+        program.chmod(0o755)
+    Path("old/pyvenv.cfg").touch()
+    make = ["make", "-f", ROOT / "Makefile", "VENV=old", "old/pyvenv.cfg"]
+    refusal = subprocess.run([*make, f"PYTHON={old}"], capture_output=True, text=True)
+    assert (refusal.returncode, "Python 3.10 or later" in refusal.stderr) == (2, True)
+    planned = subprocess.check_output([*make, "-n", f"PYTHON={sys.executable}"], text=True)
+    assert f"{sys.executable} -m venv old" in planned
 
 
 def test_links_lead_somewhere_and_every_page_is_listed():

@@ -204,6 +204,16 @@ def test_jetpack_7_gets_its_types_in_the_model(prepare, dlatool, flags):
     dlatool("run", "out", "-i", "x.npy", "--expect", "model.onnx", "--min-cosine", 0.99).succeeded()
 
 
+def test_jetpack_7_takes_a_variance_that_fp16_cannot_hold(prepare):
+    net, x = Net(), samples(1)
+    statistics = ([2.0, 3.0], [0.5, -1.0], [100.0, -50.0], [4.8e7, 9e6])
+    sums = net.node("Conv", net.input(SHAPE), np.full((2, 3, 1, 1), 2000.0))
+    net.save(net.node("BatchNormalization", sums, *statistics, output="y"))
+    prepare("--jetpack", 7).succeeded()
+    found = by_onnx_runtime("out/dla.onnx", x=x.astype(np.float16))["y"]
+    np.testing.assert_allclose(found, of_the_original(x, "y"), atol=0.02)
+
+
 def trained_with_quantisers():
     """A residual block as NVIDIA's toolkit exports it: pairs on each Conv's input and weights."""
     net = Net()

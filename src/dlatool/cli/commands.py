@@ -65,7 +65,9 @@ class _LikeNvcc(FromTable):
 )
 @file_argument("inputs", nargs=-1, metavar="INPUT... [@FILE]")
 def link() -> None:
-    """Link device code into a cubin, PTX, a fatbin, a C header, or the object of nvcc -dlink.
+    """Link CUDA device code.
+
+    It writes a cubin, PTX, a fatbin, a C header, or the object of nvcc -dlink.
 
     Inputs are PTX, LTO-IR, cubins, fatbins, host objects, archives and CUDA source (*.cu), in any
     mix. @FILE reads more arguments from a file. It needs no GPU, and is silent on success.
@@ -87,7 +89,7 @@ def link() -> None:
 )
 @file_argument("file")
 def inspect_module(file: str, given: Given, output_format: str | None) -> int:
-    """Show what is in a file, and whether an ONNX model fits the DLA.
+    """Show what is in a file, and whether a model fits the DLA.
 
     FILE is an ONNX model, loadable, pipeline or calibration cache, or a cubin, PTX, LTO-IR, fatbin,
     host object or archive. No device is needed.
@@ -126,7 +128,7 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
 )
 @file_argument("model", metavar="MODEL|MODULE")
 def run(model: str, given: Given, output_format: str | None) -> int:
-    """Run a model, a pipeline or a CUDA kernel, and check its outputs.
+    """Run a model, a pipeline or a kernel, and check its outputs.
 
     A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
     device's layout, outputs come back as NCHW arrays, and any number of samples stream through
@@ -157,6 +159,8 @@ def run(model: str, given: Given, output_format: str | None) -> int:
     dlatool bench model.loadable --baseline base.json --max-latency p99=5ms
     # What submitting alone costs, with no CUDA
     dlatool bench model.loadable --mode standalone --noop
+    # Watts and joules, with a limit
+    dlatool bench model.loadable --power --max-power 15W
     # Time a kernel
     dlatool bench k.cubin --arg inout=x.npy --arg int32=1024
     # Measure the GPU's memory system
@@ -215,9 +219,10 @@ def test(suite: str, given: Given, output_format: str | None) -> int:
 )
 @file_argument("model", metavar="MODEL.onnx")
 def calibrate(model: str, given: Given, output_format: str | None) -> int:
-    """Choose an ONNX model's int8 scales, and write TensorRT's cache.
+    """Choose an ONNX model's int8 scales.
 
-    It needs no GPU. The samples are anything that run takes; about 500 are usual.
+    It writes TensorRT's cache, and needs no GPU. The samples are anything that run takes; about 500
+    are usual.
     """
     from dlatool.service.calibrate.calibrate import calibrate
     from dlatool.service.render.progress import progress_bar

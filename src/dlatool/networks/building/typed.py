@@ -70,8 +70,26 @@ def _add_pair(graph: onnx.GraphProto, name: str, scale: Array, axis: dict[str, A
     return result
 
 
+def _without_statistics(graph: onnx.GraphProto) -> None:
+    """A BatchNormalization's variance can be far beyond fp16, though what it does is not."""
+    stored = {each.name: each for each in graph.initializer}
+    for node in (each for each in graph.node if each.op_type == "BatchNormalization"):
+        gain, bias, mean, variance = (numpy_helper.to_array(stored[it]) for it in node.input[1:])
+        epsilon = Node.of(node).attributes.get("epsilon", 1e-5)
+        factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
+        plain = (factor * np.sqrt(1 + epsilon), bias - mean * factor, 0 * factor, 0 * factor + 1)
+        for at, values in enumerate(plain, 1):
+            node.input[at] = f"{node.output[0]}{MARK}_{at}"
+            graph.initializer.append(numpy_helper.from_array(values.astype("f4"), node.input[at]))
+    read = {name for node in graph.node for name in node.input}
+    for at in reversed(range(len(graph.initializer))):
+        if graph.initializer[at].name not in read:
+            del graph.initializer[at]
+
+
 def _narrowed(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = model.graph
+    _without_statistics(graph)
     geometry = {name for node in graph.node if node.op_type in _RESIZES for name in node.input[1:]}
     del graph.value_info[:]
     for value in (*graph.input, *graph.output):

@@ -70,9 +70,10 @@ def _prepared_earlier(path: str) -> tuple[Folder, Graph]:
     if TAIL in folder.files:
         _graph_in(path, folder, TAIL)
     _check_is_prepared(path, folder.record, dla)
-    if folder.record.digest != folders.digest_of(folder.files[DLA], _scales_in(path, folder, dla)):
+    if folder.record.digest != folders.digest_of(folder.files, _scales_in(path, folder, dla)):
         messages.warn(
-            f"{DLA} or {CACHE} has changed since {path} was prepared, so it is no longer proved"
+            f"a model or the scales in {path} have changed since it was prepared, so it is no "
+            "longer proved"
         )
         folder = replace(folder, record=replace(folder.record, cosine=None))
     return folder, dla

@@ -73,10 +73,10 @@ class Folder:
         return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=100).encode()
 
 
-def digest_of(dla: bytes, scales: Mapping[str, float]) -> str:
+def digest_of(files: Mapping[str, bytes], scales: Mapping[str, float]) -> str:
     """Of the scales and not their file, whose line ends may change on its way to a board."""
     listed = repr(sorted((name, f"{scale:.5g}") for name, scale in scales.items()))
-    return hashlib.sha256(dla + listed.encode()).hexdigest()
+    return hashlib.sha256(files[DLA] + files.get(TAIL, b"") + listed.encode()).hexdigest()
 
 
 def footprint_of(path: str) -> Footprint:

@@ -100,7 +100,7 @@ class _Preparation:
             fp16_io_nodes=_names(plan.precisions.fp16_for_io) if plan else [],
             dla_share=self._divided.dla_share,
             cosine=cosine,
-            digest=digest_of(files[DLA], scales if self._target.jetpack < 7 else {}),
+            digest=digest_of(files, scales if self._target.jetpack < 7 else {}),
         )
         folder = Folder(record, self._pipeline(plan), files)
         sha256 = hashlib.sha256(self._blueprint.data).hexdigest()

@@ -42,6 +42,11 @@ def given_scales(
 def pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node]:
     """Those that the user's nodes have become."""
     known = [node.name for node in original.nodes]
+    # The option was split at commas, which a name may have of its own.
+    listed = f",{','.join(names)},"
+    whole = [name for name in known if "," in name and f",{name}," in listed]
+    parts = {part for name in whole for part in name.split(",")}
+    names = [*whole, *(name for name in names if name not in parts)]
     for name in (name for name in names if name not in known):
         raise UsageError(f"--fp16-nodes: the model has no node '{name}'", hint_for(name, known))
     pinned = [node for node in dla.working_nodes if users_name(node) in names]

@@ -24,7 +24,7 @@ class BuildReport:
     dla_share: float | None
     rewrites: list[Rewrite] | None
     cut: list[str]
-    max_error_share: float | None  # in float, of the worst output's peak
+    max_error_share: float | None  # in float, of the worst tensor's peak
     fp16_nodes: list[str]
     fp16_io_nodes: list[str]  # in fp16 only because an input or output beside them is
     fp16_share: float  # of the DLA's multiply-adds

@@ -27,7 +27,7 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     yield "Cut at", quoted(report.cut, _MOST_NAMES) if report.cut else None
     if report.max_error_share is not None:
         error = report.max_error_share
-        closeness = f"to {error:.1g} of each output's peak" if error else "exactly"
+        closeness = f"to {error:.1g} of each tensor's peak" if error else "exactly"
         yield "Proved", f"in float, it is the original {closeness}"
     if report.precision == "int8":
         yield from _int8(report)
