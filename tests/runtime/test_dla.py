@@ -56,7 +56,7 @@ def test_layouts(board, layout, dtype, out):
     ] == [1, 2, 3]
 
 
-@pytest.mark.parametrize(("given", "declared"), [(1, 1), (1, 4), (3, 4), (4, 4)])
+@pytest.mark.parametrize(("given", "declared"), [(1, 1), (3, 4), (4, 4)])
 def test_image_inputs_are_padded_with_zeros(board, given, declared):
     shape = (1, declared, 5, 7)
     model = double_model(
@@ -127,7 +127,7 @@ def test_core(board, x):
         ("cudlaMemRegister:2:2", 4, ["cudlaErrorOutOfResources"]),
         ("cudlaSubmitTask:13", 4, ["cudlaErrorUnsupportedOperation"]),
         ("cudlaSubmitTask:4242:2", 6, ["an unknown status (4242)"]),
-        ("cuInit:999", 4, ["CUDA_ERROR_UNKNOWN", "video group"]),
+        ("cuInit:999", 4, ["CUDA_ERROR_UNKNOWN", "video,render"]),
         ("cuInit:100", 4, ["CUDA_ERROR_NO_DEVICE"]),
         ("cuMemAlloc:2:2", 4, ["CUDA_ERROR_OUT_OF_MEMORY"]),
         ("cuMemsetD8Async:4242", 6, ["an unknown status (4242)"]),

@@ -70,7 +70,7 @@ def _parse(data: bytes) -> onnx.ModelProto:
         raise FileError("it is truncated or damaged") from error
     # A file that is cut between two fields still parses. The opsets come last.
     if not model.opset_import or not model.graph.output:
-        raise FileError("it is truncated: it has no opset, or no output")
+        raise FileError("it is a truncated ONNX model: it has no opset, or no output")
     for graph in (model.graph, *model.functions):
         _check_node_count(len(graph.node))
     if model.functions:
