@@ -1,11 +1,4 @@
-/// A steady load, for 2^20 threads.
-extern "C" __global__ void burn(float *out) {
-  float value = threadIdx.x;
-  for (int step = 0; step < 20000; step++) value = fmaf(value, 0.999f, 1.0f);
-  out[blockIdx.x * blockDim.x + threadIdx.x] = value;
-}
-
-/ The kernels that benchmarks/gpu_timing.py times, and a C program that times them with events.
+// The kernels that benchmarks/gpu_timing.py times, and a C program that times them with events.
 extern "C" __global__ void spin(long long nanoseconds) {
   long long start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
@@ -16,6 +9,13 @@ extern "C" __global__ void spin(long long nanoseconds) {
 extern "C" __global__ void ramp(float *p, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) p[i] = i;
+}
+
+// A steady load for benchmarks/gpu_power.py. It needs exactly one thread for each element.
+extern "C" __global__ void burn(float *out) {
+  float value = threadIdx.x;
+  for (int step = 0; step < 20000; step++) value = fmaf(value, 0.999f, 1.0f);
+  out[blockIdx.x * blockDim.x + threadIdx.x] = value;
 }
 
 #ifndef __CUDACC_RTC__
