@@ -1,6 +1,7 @@
 """A stage on its queue, over buffers that the runner owns, on a thread of its own."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -76,9 +77,9 @@ class Runner:
         """For work that takes resources, and may take longer than a run."""
         return self.worker.within(setup_limit(self._timeout, activity), work)
 
-    def perform(self, *steps: Callable[[], object]) -> None:
-        """Let the steps enqueue their work, and wait for it."""
-        self.worker.within(self._limit, partial(self._perform, steps))
+    def perform(self, *steps: Callable[[], object]) -> float:
+        """Let the steps enqueue their work, and wait for it. It returns the seconds that took."""
+        return self.worker.within(self._limit, partial(self._perform, steps))
 
     def upload(self, buffers: Sequence[Buffers]) -> None:
         if buffers is not self._uploaded:
@@ -139,11 +140,12 @@ class Runner:
             layers.append(self.run_into(piece, [each[part] for each in outputs]))
         return batch._replace(buffers=outputs, layers=layers)
 
-    def _perform(self, steps: Sequence[Callable[[], object]]) -> None:
+    def _perform(self, steps: Sequence[Callable[[], object]]) -> float:
         try:
+            started = time.perf_counter()
             for step in steps:
                 step()
-            self._wait()
+            return self._wait() - started
         except CudaFailure as failure:
             # CUDA knows only that the DLA faulted. The stage knows why.
             try:
@@ -159,10 +161,13 @@ class Runner:
         finally:
             self._wait()
 
-    def _wait(self) -> None:
+    def _wait(self) -> float:
+        """It returns when the work ended: asking after faults is no part of its time."""
         self.queue.wait()
+        ended = time.perf_counter()
         self._in_use.clear()
         self.stage.check()
+        return ended
 
     def _make_room(self, runs: int) -> None:
         """Others may have taken memory since it was counted, so the stage may have to yield."""

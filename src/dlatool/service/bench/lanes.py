@@ -71,9 +71,7 @@ class _Timer:
         if self.timing.include_transfers:
             runner.prepare("allocating", self._stage_transfers)
         runner.perform(partial(runner.upload, self._load.buffers))
-        started = time.perf_counter()
-        runner.perform(runner.enqueue)
-        milliseconds = 1000 * (time.perf_counter() - started)
+        milliseconds = 1000 * runner.perform(runner.enqueue)
         runner.perform(partial(runner.collect, {}), runner.stage.audit)
         return milliseconds
 
@@ -82,7 +80,7 @@ class _Timer:
             return 1
         return repeats_for(self.runner, self.runner.enqueue)
 
-    def ready(self, repeats: int) -> Callable[[], float | None]:
+    def ready(self, repeats: int) -> Callable[[], float]:
         runner = self.runner
         steps = [*self._before, *[runner.enqueue] * repeats, *self._after]
         if self.is_kernel:

@@ -35,7 +35,7 @@ def _time(
 ) -> Latency:
     work = partial(enqueue, runner.runs)
 
-    def on_gpu() -> Callable[[], float | None]:
+    def on_gpu() -> Callable[[], float]:
         repeats = repeats_for(runner, work)
         return by_events(runner, [work] * repeats, repeats)
 

@@ -42,8 +42,7 @@ class TimingOptions:
 class Lane(NamedTuple):
     core: int
     worker: Worker
-    # Does the work once. It returns seconds if the device has a better clock than the host.
-    once: Callable[[], float | None]
+    once: Callable[[], float]  # does the work, and returns its seconds
 
 
 class Measurement:
@@ -130,13 +129,13 @@ class Measurement:
             return
         while (start := time.perf_counter()) < due:
             os.sched_yield()
-        on_device = lane.once()
+        seconds = lane.once()
         end = time.perf_counter()
         if self._rate:
             self._last.append((start - due, end - due))
             # From when it was due: an iteration that had to wait is late for whoever asked.
-            start, on_device = due, None
-        milliseconds = 1000 * (end - start if on_device is None else on_device)
+            start, seconds = due, end - due
+        milliseconds = 1000 * seconds
         with self._lock:
             self.overall.add(milliseconds)
             self.by_core[lane.core].add(milliseconds)
