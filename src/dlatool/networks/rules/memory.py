@@ -49,6 +49,6 @@ def shortages(graph: Graph, nodes: Sequence[Node]) -> list[Shortage]:
             f"its weights take {format_bytes(weights)}; the default pool has "
             f"{format_bytes(_DEFAULT_WEIGHT_POOL_BYTES)}"
         )
-        advice = "Use int8, or give trtexec a larger --memPoolSize=dlaGlobalDRAM:MIB."
+        advice = "Use --int8, or give `dlatool build` -Xtrtexec --memPoolSize=dlaGlobalDRAM:MIB."
         found.append(Shortage(RISKY, "weights", reason, advice))
     return found
