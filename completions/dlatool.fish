@@ -119,7 +119,7 @@ complete -c dlatool -n '__fish_seen_subcommand_from build' -o Xtrtexec -x -d 'Gi
 complete -c dlatool -n '__fish_seen_subcommand_from build' -l format -x -a 'table json yaml' -d 'How to print the report'
 complete -c dlatool -n '__fish_seen_subcommand_from build' -s v -l verbose -d 'Log library paths and native calls'
 complete -c dlatool -n '__fish_seen_subcommand_from build' -s h -l help -d 'Show this message and exit'
-complete -c dlatool -n __fish_use_subcommand -f -a run -d 'Run a model, a pipeline or a kernel, and check its outputs'
+complete -c dlatool -n __fish_use_subcommand -f -a run -d 'Run a model, a pipeline or a kernel, and check it'
 complete -c dlatool -n '__fish_seen_subcommand_from run' -s i -l input -r -F -d 'An array, image, raw buffer, folder or quoted pattern'
 complete -c dlatool -n '__fish_seen_subcommand_from run' -l calib -r -F -d 'Take int8 scales from this cache'
 complete -c dlatool -n '__fish_seen_subcommand_from run' -l scale -x -d 'An int8 tensor'"'"'s scale; without NAME, the input'"'"'s'

@@ -94,3 +94,10 @@ def test_pressing_tab(shell):
     assert [re.split("[ =]", line)[-1] for line in completed] == [
         expected for _, expected in COMPLETIONS
     ]
+
+
+def test_no_summary_is_cut_short_at_80_columns():
+    context = cli.make_context("dlatool", [], resilient_parsing=True, terminal_width=78)
+    summaries = cli.get_help(context).split("Commands:")[1].split("Examples:")[0]
+    assert "run " in summaries
+    assert "..." not in summaries

@@ -128,7 +128,7 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
 )
 @file_argument("model", metavar="MODEL|MODULE")
 def run(model: str, given: Given, output_format: str | None) -> int:
-    """Run a model, a pipeline or a kernel, and check its outputs.
+    """Run a model, a pipeline or a kernel, and check it.
 
     A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
     device's layout, outputs come back as NCHW arrays, and any number of samples stream through

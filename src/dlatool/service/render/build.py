@@ -14,7 +14,7 @@ _MOST_NAMES = 6
 
 
 def render(report: BuildReport) -> str:
-    return to_text([facts(_overview(report)), facts(_outcome(report))])
+    return to_text([facts([*_overview(report), ("", ""), *_outcome(report)])])
 
 
 def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
@@ -37,9 +37,9 @@ def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     nodes = counted(len(report.fp16_nodes) + len(report.fp16_io_nodes), "node")
     yield "In fp16", f"{nodes}, {format_share(report.fp16_share)} of the multiply-adds"
     if report.fp16_nodes:
-        yield "", f"kept so: {quoted(report.fp16_nodes, _MOST_NAMES)}"
+        yield "", quoted(report.fp16_nodes, _MOST_NAMES)
     if report.fp16_io_nodes:
-        yield "", f"{len(report.fp16_io_nodes):,} for an input's or output's sake"
+        yield "", f"{len(report.fp16_io_nodes):,} next to an input or output that is fp16"
     if report.cosine is None:
         yield "Cosine", "unknown; a build from the model with -i DATA would measure it"
     else:
