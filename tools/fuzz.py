@@ -48,6 +48,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.runtime.pipeline.joining import join
     from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
+    from dlatool.service.build import folder
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.inspect_module.network import inspect_network
     from dlatool.service.options import asking, linking, nvcc, running
@@ -117,6 +118,13 @@ def pipeline(data: bytes) -> None:
     description = parse_pipeline("input", data.translate(None, b"/~"))
     for step in join(description, dict.fromkeys(description.models, DIGITS_PORTS), True).steps:
         macros_for(step.reads)
+
+
+def build_folder(data: bytes) -> None:
+    for name in (folder.DLA, folder.TAIL, folder.CACHE):
+        Path(name).write_bytes(b"unread")
+    Path(folder.PIPELINE).write_bytes(data)
+    folder.read_folder(".").pipeline_text()
 
 
 def tensor_json(data: bytes) -> None:
@@ -275,6 +283,7 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
             b"- {model: m, scale: [1, digit=2]}\n- {kernel: k, args: [in=digit, out=b:bool:1]}",
         ],
     ),
+    "build": (build_folder, lambda: [(ROOT / "tests/stored/build-v1.yaml").read_bytes()]),
     "onnx": (network, networks),
     "trtexec-log": (trtexec_log, trtexec_logs),
     "baseline": (
