@@ -131,6 +131,15 @@ def test_shapes_that_do_not_join_are_an_error(inspect, op, shape, constants, set
     inspect(model).failed(3, f"node 'odd' ({op}) is not valid", words, "--shape")
 
 
+@pytest.mark.parametrize(
+    ("op", "settings"), [("Slice", {"starts": [0], "ends": [1]}), ("ReduceMean", {})]
+)
+def test_an_early_opsets_axis_must_exist(inspect, op, settings):
+    net = Net(9)
+    model = net.model(net.node(op, net.input(MAP), name="odd", axes=[6], **settings))
+    inspect(model).failed(3, f"node 'odd' ({op}) is not valid")
+
+
 def save_with_weights_in(location):
     """The model is in a folder. The weights are left for the test to place."""
     model = two_layers()

@@ -67,6 +67,12 @@ def _early_negative_axis(graph: Graph, node: Node, shapes: list[Shape]) -> str |
     return "a negative axis needs opset 11" if is_negative and graph.opset < 11 else None
 
 
+def _missing_axis(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
+    rank = len(shapes[0])
+    missing = [axis for axis in node.attributes.get("axes", ()) if not -rank <= axis < rank]
+    return f"{format_shape(shapes[0])} has no axis {missing[0]}" if missing else None
+
+
 def _statistics(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
     given, *statistics = shapes
     wanted = given[1:2] if node.attributes.get("spatial", 1) else given[1:]
@@ -100,6 +106,7 @@ _CHECKS: tuple[tuple[tuple[str, ...], Callable[[Graph, Node, list[Shape]], str |
     (("Pad",), _overcropped),
     (("Reshape",), _other_count),
     (("Squeeze", "Unsqueeze"), _early_negative_axis),
+    (("Slice", "Squeeze", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum"), _missing_axis),
     (("BatchNormalization",), _statistics),
     (("PRelu",), _slope),
     (("Gemm",), _inner_axes),
