@@ -58,14 +58,38 @@ def test_a_carrier_boards_rails_are_listed_and_not_added():
     ("file", "text", "hint"),
     [
         ("hwmon1/curr3_input", "", "cannot read VIN_SYS_5V0"),
-        ("hwmon1/in2_label", "VDD_NEW", "no known module"),
-        ("hwmon2/in2_label", "VDD_GPU_SOC", "cannot read VDD_GPU_SOC"),
+        ("hwmon1/curr3_input", "9" * 18, "cannot read VIN_SYS_5V0"),
+        ("hwmon1/in2_label", "VDD_NEW", "cannot find the module's VDD_CPU_CV"),
+        ("hwmon1/in2_label", "VDD_IN", "cannot find the module's VDD_CPU_CV"),
+        ("hwmon1/in2_label", "VDD_GPU_SOC", "cannot find the module's VDD_GPU_SOC, VDD_CPU_CV"),
     ],
 )
 def test_part_of_a_sum_is_no_total(file, text, hint):
     write(board_tree("agx-orin"), f"{HWMON}/{file}", text)
     found = board_of("root")
     assert (found.power_w, len(found.rails)) == (None, 4)
+    assert hint in found.power_hint
+
+
+def test_a_carrier_boards_input_is_told_from_the_modules():
+    add_monitors(board_tree("orin-nx-8gb"), [[("VDD_IN", 12000, 900, 0)]], first=7)
+    found = board_of("root")
+    assert found.power_w == pytest.approx(4.760)
+    assert [each.power_w for each in found.rails] == [4.76, 0.52, 1.44, 10.8]
+
+
+@pytest.mark.parametrize(
+    ("monitor", "hint"),
+    [
+        (MONITORS["agx-xavier"][0], "cannot find the module's CV, VDDRQ, SYS5V"),
+        ([("VDD_NEW", 5000, 100, 0)], "no known module"),
+    ],
+)
+def test_a_lone_monitor_that_makes_no_total(monitor, hint):
+    write("root", "dev/nvmap")
+    add_monitors("root", [monitor])
+    found = board_of("root")
+    assert (found.power_w, len(found.rails)) == (None, len(monitor))
     assert hint in found.power_hint
 
 

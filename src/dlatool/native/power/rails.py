@@ -1,8 +1,7 @@
 """A Jetson's power monitors, as hwmon shows them."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dlatool.errors import UnavailableError
@@ -15,26 +14,36 @@ _CHANNELS = (1, 2, 3)
 _UNUSED = "NC"
 _SHUNT_STEP_MICROVOLTS = 40
 _COARSEST_SHUNT_MICROOHMS = 2000
+# No Jetson comes near it, so a larger reading is a garbled one.
+_MOST_WATTS = 1000
+_READ_DMESG = "Read dmesg for ina3221."
+_REPORT_IT = "Please report the module, with what `dlatool info --format json` prints."
 
 
 class _Module(NamedTuple):
-    known_by: str
-    summed: tuple[str, ...]
-    dla_rail: str | None
+    summed: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # its other rails, which those include
+    dla_rail: str | None = None
+
+    def count_own(self, rails: Iterable["_Rail"]) -> int:
+        return len({rail.name for rail in rails} & {*self.summed, *self.parts})
 
 
-# Other rails are parts of these, or the carrier board's. That may have a VDD_IN, which comes last.
 _MODULES = (
-    _Module("VDD_CPU_CV", ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"), "VDD_CPU_CV"),  # AGX Orin
-    _Module("VDD_CPU_SOC_MSS", ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"), None),  # Thor
-    _Module("CV", ("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), "CV"),  # AGX Xavier
-    _Module("VDD_CPU_GPU_CV", ("VDD_IN",), "VDD_CPU_GPU_CV"),  # Orin NX and Nano, Xavier NX
-    _Module("VDD_IN", ("VDD_IN",), None),
+    # AGX Orin
+    _Module(("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"), ("VDDQ_VDD2_1V8AO",), "VDD_CPU_CV"),
+    # Thor
+    _Module(("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")),
+    # AGX Xavier
+    _Module(("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), (), "CV"),
+    # Orin NX and Nano, and Xavier NX. It loses a tie, since a carrier board may have a VDD_IN too.
+    _Module(("VDD_IN",), ("VDD_CPU_GPU_CV", "VDD_SOC"), "VDD_CPU_GPU_CV"),
 )
 
 
 class _Rail(NamedTuple):
     name: str
+    monitor: str
     factors: tuple[str, ...]  # the files whose numbers multiply to microwatts
     shunt: str | None
 
@@ -44,14 +53,13 @@ class Rails(Meter):
 
     def __init__(self, root: Sysroot, has_a_dla: bool = True) -> None:
         self._root, found = root, list(_find_rails(root))
-        uses = Counter(rail.name for rail in found)
-        # Of two with one label, neither is known to be the module's.
+        # By all of its labels, so that it is still known when one is missing.
+        module = max(_Module(), *_MODULES, key=lambda each: each.count_own(found))
         self._rails = {
-            rail.name if uses[rail.name] == 1 else f"{rail.name} #{at}": rail
+            rail.name if _keeps_its_label(rail, found, module) else f"{rail.name} #{at}": rail
             for at, rail in enumerate(found)
         }
         self.rails = list(self._rails)
-        module = next((each for each in _MODULES if each.known_by in uses), _Module("", (), None))
         self.summed, self.dla_rail = module.summed, module.dla_rail if has_a_dla else None
         # Following each link anew would take longer than reading.
         self._files = {
@@ -66,7 +74,8 @@ class Rails(Meter):
                 for path in files:
                     with open(path, "rb", buffering=0) as file:
                         microwatts *= int(file.read(20) or b"")
-                readings[name] = microwatts / 1e6
+                if abs(watts := microwatts / 1e6) < _MOST_WATTS:
+                    readings[name] = watts
         return readings
 
     def watch_throttling(self) -> Callable[[], set[str]]:
@@ -74,7 +83,7 @@ class Rails(Meter):
 
     def step_w(self) -> float:
         steps = [0.0]
-        for rail in (each for each in self._rails.values() if each.name in self.summed):
+        for rail in (each for name, each in self._rails.items() if name in self.summed):
             shunt = self._root.number(rail.shunt or "") or _COARSEST_SHUNT_MICROOHMS
             volts = (self._root.number(rail.factors[0]) or 0) / 1000
             steps.append(volts * _SHUNT_STEP_MICROVOLTS / shunt)
@@ -95,14 +104,26 @@ class Rails(Meter):
                 f"there is no ina3221 under {HWMON}",
                 "Run sudo modprobe ina3221. In a container, name the host's root with --sysroot.",
             )
-        if missing := [name for name in self.summed if name not in self.watts()]:
-            return UnavailableError(f"cannot read {', '.join(missing)}", "Read dmesg for ina3221.")
-        return UnavailableError(
-            "the rails give no steady reading"
-            if self.summed
-            else "no known module has these rails",
-            "Please report the module, with what `dlatool info --format json` prints.",
-        )
+        if not self.summed:
+            return UnavailableError("no known module has these rails", _REPORT_IT)
+        if absent := [name for name in self.summed if name not in self._rails]:
+            return UnavailableError(
+                f"cannot find the module's {', '.join(absent)}", f"{_READ_DMESG} {_REPORT_IT}"
+            )
+        watts = self.watts()
+        if unread := [name for name in self.summed if name not in watts]:
+            return UnavailableError(f"cannot read {', '.join(unread)}", _READ_DMESG)
+        return UnavailableError("the rails give no steady reading", _READ_DMESG)
+
+
+def _keeps_its_label(rail: _Rail, found: Sequence[_Rail], module: _Module) -> bool:
+    """Of two with one label, the module's is on the monitor that has more of its rails."""
+
+    def company(of: _Rail) -> int:
+        return module.count_own(each for each in found if each.monitor == of.monitor)
+
+    namesakes = (each for each in found if each.name == rail.name and each != rail)
+    return all(company(each) < company(rail) for each in namesakes)
 
 
 def _monitors(root: Sysroot) -> Iterator[str]:
@@ -113,9 +134,9 @@ def _monitors(root: Sysroot) -> Iterator[str]:
 def _find_rails(root: Sysroot) -> Iterator[_Rail]:
     for folder in _monitors(root):
         if root.exists(power := f"{folder}/power1_input"):
-            yield _Rail(root.text(f"{folder}/label") or "ina238", (power,), None)
+            yield _Rail(root.text(f"{folder}/label") or "ina238", folder, (power,), None)
             continue
         for at in _CHANNELS:
             if (label := root.text(f"{folder}/in{at}_label")) not in ("", _UNUSED):
                 factors = (f"{folder}/in{at}_input", f"{folder}/curr{at}_input")
-                yield _Rail(label, factors, f"{folder}/shunt{at}_resistor")
+                yield _Rail(label, folder, factors, f"{folder}/shunt{at}_resistor")
