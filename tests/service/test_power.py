@@ -16,7 +16,10 @@ import pytest
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power import rails
 from dlatool.service.bench import plan, power
+from dlatool.service.bench.report import Power
 from dlatool.service.info.probes import board_files
+from dlatool.service.render.power import power_views
+from dlatool.service.render.tables import to_text
 from tests.doubles.build import compile_library, double_model, tensor
 from tests.support.boards import HWMON, MONITORS, add_monitors, board_tree, write
 from tests.support.commands import DIGITS, ROOT
@@ -137,14 +140,60 @@ def test_no_sensor_passes_no_gate(brief):
 
 
 def test_a_sensor_that_fails_under_load_passes_no_gate(brief, monkeypatch):
-    measure_idle = power.PowerMeter.measure_idle
-
-    def and_then_fail(meter):
-        measure_idle(meter)
-        write("root", f"{HWMON}/hwmon1/curr2_input", "")
-
-    monkeypatch.setattr(power.PowerMeter, "measure_idle", and_then_fail)
+    before_the_load(monkeypatch, f"{HWMON}/hwmon1/curr2_input", "")
     brief("--max-power", "99W").failed(4, "cannot read VDD_CPU_CV")
+
+
+def before_the_load(monkeypatch, path, text):
+    under_load = power.PowerMeter.under_load
+
+    def changing(meter):
+        write("root", path, text)
+        return under_load(meter)
+
+    monkeypatch.setattr(power.PowerMeter, "under_load", changing)
+
+
+def test_one_failed_transfer_costs_no_total(brief, monkeypatch):
+    watts, failures = rails.Rails.watts, []
+    monkeypatch.setattr(rails.Rails, "watts", lambda it: failures.pop() if failures else watts(it))
+    failures.append({})
+    assert board_of("root").power_w == pytest.approx(IDLE_W, abs=0.001)
+    failures.append({})
+    brief("--max-power", "99W").succeeded()
+
+
+def test_a_sensor_that_wakes_late_gives_no_net_energy(brief, monkeypatch):
+    write("root", f"{HWMON}/hwmon1/name", "other")
+    write("root", f"{HWMON}/hwmon2/in2_label", "VDD_IN")
+    write("root", f"{HWMON}/hwmon2/curr2_input", "")
+    before_the_load(monkeypatch, f"{HWMON}/hwmon2/curr2_input", "1000")
+    outcome = brief("--power", "--format=table").succeeded()
+    assert "5.02 W; the whole module" in outcome.stdout
+    assert "the net energy is unknown" in outcome.stderr
+
+
+def test_a_fall_from_idle_is_not_blamed_on_the_sensor(brief, monkeypatch):
+    before_the_load(monkeypatch, f"{HWMON}/hwmon1/curr1_input", "20")
+    # That is 100 mA less, at 19.912 V.
+    assert "idle took 1.99 W more" in brief("--power").succeeded().json["warnings"][-1]
+
+
+def test_throttling_is_told_without_the_watts(brief):
+    os.rename(f"root/{HWMON}", "elsewhere")
+    write("root", "sys/class/thermal/cooling_device5/type", "cv0-throttle-alert")
+    write("root", "sys/class/thermal/cooling_device5/cur_state", "1")
+    assert "the board throttled" in brief("--power").succeeded().json["warnings"][-1]
+
+
+def test_at_a_rate_the_window_has_a_whole_period_for_each_iteration(brief):
+    found = brief("--power", "--rate=2", "--iterations=2").succeeded().json["power"]
+    assert found["window_s"] == pytest.approx(1, abs=0.2)
+
+
+def test_a_long_window_is_shown_in_plain_digits():
+    found = Power("module", 12.7, 6.3, 25.4, 12.8, window_s=120.02)
+    assert "over 120.0 s" in to_text(power_views(found, "sample"))
 
 
 @pytest.mark.parametrize(
@@ -178,6 +227,9 @@ def test_a_baseline_keeps_the_power(brief):
     now = brief("--power", "--baseline", "base.json", "--max-regression", "900%").json["power"]
     assert now["baseline_module_w"] == pytest.approx(IDLE_W, abs=0.001)
     assert now["module_w"] == pytest.approx(IDLE_W + 1.991, abs=0.001)
+    damaged = json.loads(Path("base.json").read_text()) | {"power": {"module_w": math.nan}}
+    Path("base.json").write_text(json.dumps(damaged))
+    brief("--power", "--baseline", "base.json").failed(3, "its power")
 
 
 @contextlib.contextmanager

@@ -1,9 +1,13 @@
 """What a benchmark needs of either kind of sensor."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
 from dlatool.errors import UnavailableError
+
+_RETRIES = 2
+_SECONDS_BEFORE_RETRYING = 0.05
 
 
 class Meter(ABC):
@@ -18,6 +22,15 @@ class Meter(ABC):
 
     @abstractmethod
     def why_no_total(self) -> UnavailableError: ...
+
+    def watts_patiently(self) -> dict[str, float]:
+        """For a lone reading, which one failed transfer must not make unknown."""
+        watts = self.watts()
+        for _ in range(_RETRIES):
+            if watts.keys() < set(self.rails):
+                time.sleep(_SECONDS_BEFORE_RETRYING)
+                watts |= self.watts()
+        return watts
 
     def watch_throttling(self) -> Callable[[], set[str]]:
         """A function that gives the signs of it from now on."""

@@ -90,6 +90,8 @@ def _parse(path: str, document: Any) -> Baseline:
         del conditions["board"]
     power = document.get("power") or {}
     watts, energy = (power.get(key) for key in ("module_w", "energy_per_sample_mj"))
+    if not all(each is None or 0 < each < math.inf for each in (watts, energy)):
+        raise ValueError("its power or its energy is not a positive number")
     return Baseline(
         path,
         float(median),

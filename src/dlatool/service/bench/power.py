@@ -27,23 +27,31 @@ _FEWEST_STEPS = 2
 
 
 class PowerMeter:
-    def __init__(self, meter: Meter, is_gated: bool) -> None:
-        self._meter, self._is_gated = meter, is_gated
+    def __init__(self, meter: Meter, is_gated: bool, rate: float | None) -> None:
+        self._meter, self._is_gated, self._rate = meter, is_gated, rate
         self._idle, self._loaded = Window(meter), Window(meter)
-        watts = meter.watts()
+        self._warming_since = 0.0
+        watts = meter.watts_patiently()
         self._has_rails = bool(watts)
         if meter.total(watts) is None:
             self._why_unknown()
 
     def measure_idle(self) -> None:
+        """The warm-up follows at once."""
         if self._has_rails:
             messages.note(f"resting for {RESTING_SECONDS + IDLE_SECONDS:g} s, to read idle power")
             time.sleep(RESTING_SECONDS)
             with self._idle.open():
                 time.sleep(IDLE_SECONDS)
+        self._warming_since = time.monotonic()
 
-    def under_load(self) -> contextlib.AbstractContextManager[None]:
-        return self._loaded.open()
+    @contextlib.contextmanager
+    def under_load(self) -> Iterator[None]:
+        self._finish_the_period(self._warming_since)
+        with self._loaded.open():
+            began = time.monotonic()
+            yield
+            self._finish_the_period(began)
 
     def result(self) -> tuple[Power, list[str]]:
         """With any doubts about it."""
@@ -54,13 +62,24 @@ class PowerMeter:
             for it in meter.rails
         ]
         power = Power(meter.subject, meter.total(loaded), meter.total(idle), rails=rails)
-        if self._has_rails:
+        if loaded:
             power = replace(power, window_s=window.seconds, readings=window.readings)
         if power.module_w is None:
             cause = self._why_unknown()
             power = replace(power, reason=cause.message, hint=cause.hint)
-            return power, [f"power is unknown: {cause.message}. {cause.hint}"]
-        return power, list(self._doubts(power.module_w, power.idle_w))
+            doubts = [f"power is unknown: {cause.message}. {cause.hint}"]
+        else:
+            doubts = list(self._doubts(power.module_w, power.idle_w))
+        # Its signs need no root, and it slows the run whatever the watts.
+        if signs := window.throttling:
+            whose = "GPU" if meter.subject == "gpu" else "board"
+            doubts.append(f"the {whose} throttled: {', and '.join(sorted(signs))}")
+        return power, doubts
+
+    def _finish_the_period(self, began: float) -> None:
+        """At a rate, the pause after the last iteration is part of the load, and of its mean."""
+        if self._rate:
+            time.sleep((began - time.monotonic()) % (1 / self._rate))
 
     def _why_unknown(self) -> UnavailableError:
         """Raised, if a gate depends on the answer."""
@@ -72,24 +91,32 @@ class PowerMeter:
     def _doubts(self, loaded_w: float, idle_w: float | None) -> Iterator[str]:
         if (seconds := self._loaded.seconds) < _SHORT_WINDOW:
             yield f"the power window is short: {seconds:.2g} s, where {WINDOW_SECONDS:g} s is sound"
-        step = self._meter.step_w()
-        if idle_w is not None and loaded_w - idle_w < _FEWEST_STEPS * step:
+        if idle_w is None:
+            yield "idle power could not be read, so the net energy is unknown"
+            return
+        rise, step = loaded_w - idle_w, self._meter.step_w()
+        if abs(rise) < _FEWEST_STEPS * step:
             yield (
-                f"the rise over idle, {loaded_w - idle_w:.2f} W, is within two of the sensor's "
+                f"the rise over idle, {rise:.2f} W, is within two of the sensor's "
                 f"steps of {step:.2g} W, so the net energy means little"
             )
-        if signs := self._loaded.throttling:
-            whose = "GPU" if self._meter.subject == "gpu" else "board"
-            yield f"the {whose} throttled: {', and '.join(sorted(signs))}"
+        elif rise < 0:
+            yield (
+                f"idle took {-rise:.2f} W more than the load, so the net energy means little; "
+                "was something else running?"
+            )
 
 
 @contextlib.contextmanager
 def power_meter(
     request: BenchRequest, blueprint: Blueprint, root: Sysroot
 ) -> Iterator[PowerMeter | None]:
+    if not request.power:
+        yield None
+        return
     with Resources() as resources:
         is_gated = request.gates.max_power is not None
-        yield PowerMeter(_meter(blueprint, root, resources), is_gated) if request.power else None
+        yield PowerMeter(_meter(blueprint, root, resources), is_gated, request.timing.rate)
 
 
 def per_sample(power: Power, per_second: float, baseline: Baseline | None) -> Power:

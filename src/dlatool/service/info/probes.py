@@ -59,7 +59,7 @@ def board_files(
 
 def _with_power(board: facts.Board, root: Sysroot) -> facts.Board:
     meter = Rails(root)
-    watts = meter.watts()
+    watts = meter.watts_patiently()
     rails = [facts.Rail(name, watts.get(name)) for name in meter.rails]
     if (total := meter.total(watts)) is not None:
         return replace(board, power_w=total, rails=rails)

@@ -19,7 +19,7 @@ def _totals(power: Power, unit: str) -> Iterator[tuple[str, Cell]]:
         return
     whose = "the whole module" if power.of == "module" else "the whole GPU"
     idle = "" if power.idle_w is None else f", {power.idle_w:.2f} W idle"
-    yield "Power", f"{power.module_w:.2f} W{idle}; {whose}, over {power.window_s:.2g} s"
+    yield "Power", f"{power.module_w:.2f} W{idle}; {whose}, over {power.window_s:,.1f} s"
     net = power.net_energy_per_sample_mj
     above = "" if net is None else f", {number(net)} mJ net of idle"
     yield "Energy", f"{number(power.energy_per_sample_mj)} mJ a {unit}{above}"
