@@ -15,7 +15,7 @@ import pytest
 
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power import rails
-from dlatool.service.bench import plan, power
+from dlatool.service.bench import plan, power, sampling
 from dlatool.service.bench.report import Power
 from dlatool.service.info.probes import board_files
 from dlatool.service.render.power import power_views
@@ -161,6 +161,18 @@ def test_one_failed_transfer_costs_no_total(brief, monkeypatch):
     assert board_of("root").power_w == pytest.approx(IDLE_W, abs=0.001)
     failures.append({})
     brief("--max-power", "99W").succeeded()
+
+
+@pytest.mark.parametrize(
+    ("failing", "watts"),
+    [(range(0, 50, 4), 4.76), (range(20, 25), 4.76), (range(20, 30), None), (range(40, 50), None)],
+)
+def test_short_gaps_are_bridged_however_many(failing, watts):
+    window = sampling.Window(rails.Rails(Sysroot(board_tree("orin-nx-8gb"))))
+    for reading in range(50):
+        write("root", f"{HWMON}/hwmon1/curr1_input", "" if reading in failing else "952")
+        window._read()
+    assert window.mean_watts().get("VDD_IN") == watts
 
 
 def test_a_sensor_that_wakes_late_gives_no_net_energy(brief, monkeypatch):

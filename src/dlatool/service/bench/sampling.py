@@ -17,6 +17,9 @@ _SECONDS_BETWEEN_READINGS = 0.1
 _READINGS_BETWEEN_SIGNS = 5
 # An energy counter moves in steps of up to a tenth of a second.
 _SHORTEST_COUNTED_SECONDS = 1.9
+# A gap as short as the sensor's own lag hides nothing, and a tenth of the window hides little.
+_READINGS_ALWAYS_BRIDGED = 5
+_SHARE_BRIDGED = 0.1
 
 
 class Window:
@@ -31,6 +34,9 @@ class Window:
         self._joules: dict[str, float] = defaultdict(float)
         self._spans: dict[str, float] = defaultdict(float)
         self._successes: Counter[str] = Counter()
+        # In readings that failed in a row.
+        self._gaps: Counter[str] = Counter()
+        self._longest_gaps: Counter[str] = Counter()
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
@@ -51,10 +57,15 @@ class Window:
             self._counted_w = (after - before) / self.seconds
 
     def mean_watts(self) -> dict[str, float]:
-        """Of the rails that could be read nearly all the time."""
+        """Of the rails that could mostly be read, and with no long gap."""
         if self._counted_w is not None:
             return dict.fromkeys(self._meter.summed, self._counted_w)
-        steady = (name for name in self._spans if self._successes[name] >= 0.9 * self.readings)
+        bridged = max(_READINGS_ALWAYS_BRIDGED, _SHARE_BRIDGED * self.readings)
+        steady = (
+            name
+            for name in self._spans
+            if 2 * self._successes[name] > self.readings and self._longest_gaps[name] <= bridged
+        )
         # To microwatts, so that two steady readings are equal.
         return {name: round(self._joules[name] / self._spans[name], 6) for name in steady}
 
@@ -68,6 +79,9 @@ class Window:
         found, now = self._meter.watts(), time.monotonic()
         self.readings += 1
         self._successes.update(found.keys())
+        failed = (name for name in self._meter.rails if name not in found)
+        self._gaps = Counter({name: self._gaps[name] + 1 for name in failed})
+        self._longest_gaps |= self._gaps
         for name, watts in found.items():
             if name in self._last:
                 then, earlier_watts = self._last[name]
