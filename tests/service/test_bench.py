@@ -125,6 +125,10 @@ def test_a_layers_time_is_that_of_its_engines_where_they_are_told():
         "net_duration_bdma_ms\n'conv',0,9,1.5,0.25,0.5\n'pool',9,10,,,\n"
     )
     assert parse_layer_statistics(table) == [("conv", 0, 2.25), ("pool", 9, 1)]
+    # A layer that only waited took no time, unless no layer has a figure.
+    assert parse_layer_statistics(f"{table}'wait',10,14,0,0,0\n")[-1] == ("wait", 10, 0)
+    header = table.partition("\n")[0]
+    assert parse_layer_statistics(f"{header}\n'old',10,14,0,0,0\n") == [("old", 10, 4)]
 
 
 def test_the_core_that_faulted_is_heard_even_if_another_fails_first():

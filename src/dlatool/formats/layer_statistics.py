@@ -12,15 +12,24 @@ _ENGINES = ("net_duration_cpipes_ms", "net_duration_rubik_ms", "net_duration_bdm
 
 def parse_layer_statistics(text: str) -> list[tuple[str, float, float]]:
     """Each layer's name, start and duration in milliseconds. Newer compilers add columns."""
-    rows = csv.DictReader(text.splitlines(), quotechar="'", skipinitialspace=True)
     try:
-        layers = [(row["layer_name"], float(row["start_ms"]), _duration(row)) for row in rows]
+        rows = list(csv.DictReader(text.splitlines(), quotechar="'", skipinitialspace=True))
+        nets = list(map(_net_duration, rows))
+        # A compiler that is too old for those columns may leave them all zero.
+        nets = nets if any(nets) else [None] * len(rows)
+        layers = [
+            (row["layer_name"], float(row["start_ms"]), _span(row) if net is None else net)
+            for row, net in zip(rows, nets, strict=True)
+        ]
     except (csv.Error, KeyError, TypeError, ValueError) as error:
         raise FormatError(f"cuDLA's layer statistics have an unknown form: {text[:80]}") from error
     return [layer for layer in layers if math.isfinite(layer[1] + layer[2])]
 
 
-def _duration(row: Mapping[str, str]) -> float:
-    """A compiler that is too old for those columns may still leave them empty, or zero."""
-    net = sum(float(row.get(engine) or 0) for engine in _ENGINES)
-    return net if net > 0 else float(row["end_ms"]) - float(row["start_ms"])
+def _net_duration(row: Mapping[str, str]) -> float | None:
+    figures = [float(cell) for engine in _ENGINES if (cell := row.get(engine))]
+    return sum(figures) if figures and 0 <= sum(figures) < math.inf else None
+
+
+def _span(row: Mapping[str, str]) -> float:
+    return float(row["end_ms"]) - float(row["start_ms"])
