@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.native.board.facts import device_nodes, read_board
+from dlatool.native.board.facts import Node, device_nodes, read_board
 from dlatool.native.board.models import jetpack_of
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.board.tegra import sign_of_tegra
@@ -165,6 +165,23 @@ def test_jetpack_6_needs_the_render_group_and_only_reads_nvmap(monkeypatch, name
     assert lack is None if fix is None else "renderD128" in lack[0] and fix in lack[1]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "fix"),
+    [
+        ([("/dev/nvmap", "video", 44, False)], "Run sudo usermod -aG video,render $USER,"),
+        ([("/dev/nvmap", "44", 44, False)], "Run sudo usermod -aG video,render $USER,"),
+        (
+            [("/dev/nvmap", "video", 44, True), ("/dev/dri/renderD128", "root", 0, False)],
+            "Run sudo chgrp render /dev/dri/renderD128; sudo chmod g+rw /dev/dri/renderD128; "
+            "sudo usermod -aG video,render $USER,",
+        ),
+    ],
+)
+def test_both_groups_are_named_and_never_roots(nodes, fix):
+    board = read_board(Sysroot(board_tree("agx-orin")))
+    assert missing_permission(board, [Node(*each) for each in nodes])[1].startswith(fix)
+
+
 def test_not_supported_from_cuinit_is_a_matter_of_groups(info):
     assert_diagnosis(info(board_tree("agx-orin"), fail="cuInit:801"), "801", "video,render")
 
@@ -270,6 +287,16 @@ def test_require(board):
     assert "dla=3 is required, and this machine has 2" in shortfall
     assert shortfall.count("FAILED") == 3
     require("dla=two").failed(2, "dla=2")
+
+
+@pytest.mark.parametrize(("name", "driver"), [("agx-orin", 12060), ("orin-7.2", 13020)])
+def test_a_sound_boards_runtime_is_no_warning(board, name, driver):
+    terminal, its_end = pty.openpty()
+    settings = environment(**board.settings(("driver",), driver_version=driver), TERM="xterm")
+    command = [*DLATOOL, "info", "--sysroot", board_tree(name)]
+    subprocess.run(command, env=settings, stdout=its_end, check=True)
+    (line,) = (each for each in os.read(terminal, 1 << 16).splitlines() if b"Runtime" in each)
+    assert b"\x1b[2mneeds a newer driver" in line
 
 
 @pytest.mark.parametrize("libraries", [("driver", "cudla"), ()])

@@ -51,13 +51,27 @@ def missing_permission(board: Board, nodes: Sequence[Node]) -> tuple[str, str] |
     first = next((node for node in needed if not node.is_accessible), None)
     if first is None:
         return None
-    groups = {node.group_id: node.group for node in needed if node.group_id or node == first}
-    fix = (
-        f"Start the container with {' '.join(f'--group-add {each}' for each in groups)}."
-        if board.container
-        else f"Run sudo usermod -aG {','.join(groups.values())} $USER, then log in again (CI too)."
-    )
-    return f"no permission for {first.path}, which belongs to the group {first.group}", fix
+    problem = f"no permission for {first.path}, which belongs to the group {first.group}"
+    if board.container:
+        numbers = dict.fromkeys(each.group_id for each in needed if each.group_id or each == first)
+        adding = " ".join(f"--group-add {each}" for each in numbers)
+        return problem, f"Start the container with {adding}."
+    # The render node may appear only later, when its module is loaded.
+    groups = dict.fromkeys([*map(_group_to_join, needed), *["render"] * (not is_before_6)])
+    steps = [
+        f"sudo chgrp {_group_to_join(each)} {each.path}; sudo chmod g+rw {each.path}"
+        for each in needed
+        if each.group == "root" and not each.is_accessible
+    ]
+    steps.append(f"sudo usermod -aG {','.join(groups)} $USER")
+    return problem, f"Run {'; '.join(steps)}, then log in again (CI too)."
+
+
+def _group_to_join(node: Node) -> str:
+    """Never root's, which a node keeps when no udev rule has run."""
+    if node.group == "root" or node.group.isdecimal():
+        return "render" if "renderD" in node.path else "video"
+    return node.group
 
 
 def _install_hint(board: Board, error: LibraryError) -> str:

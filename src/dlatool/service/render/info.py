@@ -28,7 +28,7 @@ _TITLES = {
     "nvdla_compiler": "Compiler",
 }
 _FOR_BUILDING = ("trtexec", "nvdla_compiler")
-_OLDER_DRIVER = "cudaErrorInsufficientDriver"
+_OLDER_DRIVER = ("cudaErrorInsufficientDriver", "cudaErrorCallRequiresNewerDriver")
 _MOST_DIGITS_SHOWN = 48
 _Line = tuple[str, Cell]
 
@@ -171,8 +171,8 @@ def _libraries(libraries: dict[str, LibraryFacts], in_full: bool) -> Table:
             path = library.path if in_full else library.path.rpartition("site-packages/")[2]
             lines.append(text(f"{path} ({library.found_via})"))
         if library.error:
-            # No board before JetPack 7 starts the bindings' runtime, and none needs it.
-            colour = "dim" if library.error.startswith(_OLDER_DRIVER) else "yellow"
+            # The bindings' runtime is newer than most boards' drivers, and none needs it.
+            colour = "dim" if name == "runtime" else "yellow"
             lines.append(text(library.error if in_full else _brief(library.error), colour))
         grid.add_row(_TITLES[name], text(library.version), Group(*lines))
     return grid
