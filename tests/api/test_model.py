@@ -94,6 +94,13 @@ def test_the_callers_own_error_passes_through_map(digits):
         list(digits.map(camera()))
 
 
+@pytest.mark.parametrize(("scale", "notes"), [({"image": 1}, 1), ({"image": 1, "digit": 1}, 0)])
+def test_an_integer_output_with_no_scale_gets_a_note(caplog, scale, notes):
+    caplog.set_level(logging.INFO, "dlatool")
+    library.load(MODEL, scale=scale, backend="cpu").close()
+    assert caplog.text.count("'digit' has no scale") == notes
+
+
 def test_repeated_runs_still_refuse_and_warn(digits, caplog):
     for _ in range(3):
         digits.run(IMAGES[0])

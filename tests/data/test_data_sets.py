@@ -203,6 +203,8 @@ def test_raw_files(given, dlatool):
     np.testing.assert_array_equal(given("set", "--raw=float32"), X)
     np.testing.assert_array_equal(given("nhwc.bin", "--raw=int8", "--layout=nhwc"), X)
     dlatool("run", "model", "-i", "set/1.bin").failed(3, "--raw float32")
+    np.zeros(X[0].size + 1, np.int8).tofile("odd.bin")
+    assert "--raw int8" not in dlatool("run", "model", "-i", "odd.bin").failed(3).stderr
     dlatool("run", "model", "-i", "set/1.bin", "--raw=float32", "--expect=set/1.bin").succeeded()
     dlatool("run", "model", "-i", "set/1.bin", "--raw=float64").failed(3, "240 bytes", "480")
 

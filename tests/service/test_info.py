@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -259,7 +261,9 @@ def test_a_probe_that_crashes_or_hangs_costs_only_itself(info):
 
 def test_bad_mixes(info):
     report = info(board_tree("agx-orin"))
-    assert "shadow JetPack's" in report["warnings"][0]
+    shadowing, wheels = report["warnings"][0].split(" -m pip uninstall ")
+    assert "shadow JetPack's" in shadowing
+    assert [metadata.version(each)[:3] for each in wheels.split()] == ["13."] * 3
     assert "newer than the CUDA 12 driver" in report["warnings"][1]
     assert "cudaErrorInsufficientDriver" in report["libraries"]["runtime"]["error"]
     assert "link" not in report["commands"]
@@ -309,7 +313,7 @@ def test_it_fits_one_screen(board, libraries):
         stdout=its_end,
         check=True,
     )
-    lines = os.read(terminal, 1 << 16).decode().splitlines()
+    screen = os.read(terminal, 1 << 16).decode()
     # The doubles' own paths are long, and take one more line each. A sound board has no warning.
-    assert len([each for each in lines if not each.startswith("Warning")]) <= 24 + 3
-    assert max(map(len, lines)) <= 80
+    assert len(re.sub(r"(?m)^Warning.*\n( .*\n)*", "", screen).splitlines()) <= 24 + 3
+    assert max(map(len, screen.splitlines())) <= 80

@@ -19,7 +19,7 @@ from dlatool.process.locks import DeviceLock
 from dlatool.runtime.runner import ANY_TIME, Turn
 from dlatool.runtime.shortcut import Shortcut, has_shortcut
 from dlatool.runtime.stages.stage import Blueprint
-from dlatool.runtime.workloads import Workload, stream, warn_of_raw_outputs
+from dlatool.runtime.workloads import Workload, note_unscaled_outputs, stream, warn_of_raw_outputs
 from dlatool.service.options.running import BACKEND, CONVERSION, CORE
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.blueprints import choose_blueprint
@@ -73,6 +73,7 @@ class Model:
             )
             self.inputs, self.outputs = (tuple(map(self._port, side)) for side in self._crew.ports)
             warn_of_raw_outputs(self._crew.ports.outputs)
+            note_unscaled_outputs(self._crew.ports.outputs, self._scales)
             unless_loaded.pop_all()
         # Left to the interpreter's very end, it would wait for a thread that no longer runs.
         weakref.finalize(self, _close_forgotten, self._held)

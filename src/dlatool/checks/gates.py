@@ -59,7 +59,7 @@ class Gate:
     def figure(self) -> str:
         place = "" if self.core is None else f"core {self.core}'s "
         if self.value_w is not None:
-            return f"{self.statistic} is {self.value_w:.2f} W"
+            return f"{self.statistic} is {self.value_w:.5g} W"
         if self.value_ms is None:
             return f"{self.statistic} is {self.value_per_s:,.5g} a second"
         return f"{place}{self.statistic} is {format_milliseconds(self.value_ms)}"

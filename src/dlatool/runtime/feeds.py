@@ -128,8 +128,8 @@ def _unusable(source: OtherFile, tensor: Tensor) -> FileError:
     )
     if tensor.layout == PLAIN:
         return FileError(problem, f"For many samples end to end, add --raw {tensor.dtype}.")
-    by_width = {4: "float32", 2: "float16", 1: "int8"}
-    dtype = by_width.get(source.size // math.prod(tensor.shape), "float32")
+    by_width: dict[float, str] = {4: "float32", 2: "float16", 1: "int8"}
+    dtype = by_width.get(source.size / math.prod(tensor.shape), "float32")
     return FileError(
         problem,
         "That size includes the device's padding. "

@@ -17,7 +17,7 @@ from dlatool.runtime.runner import Batch
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array, Buffers
-from dlatool.tensors.ports import DENSE, Tensor
+from dlatool.tensors.ports import DENSE, PLAIN, Tensor
 
 # About what a core's cache holds, since packing passes over its buffer once for each channel.
 _BYTES_PACKED_AT_ONCE = 1 << 20
@@ -200,3 +200,12 @@ def warn_of_raw_outputs(outputs: Sequence[Tensor]) -> None:
     for tensor in outputs:
         if tensor.layout is None:
             messages.warn(f"the layout of '{tensor.name}' is unknown, so it is left as raw bytes")
+
+
+def note_unscaled_outputs(outputs: Sequence[Tensor], scales: Mapping[str, float]) -> None:
+    packed = (each for each in outputs if each.layout not in (DENSE, PLAIN))
+    for tensor in (each for each in packed if each.is_integer and each.name not in scales):
+        messages.note(
+            f"'{tensor.name}' has no scale, so it stays {tensor.dtype}, in quantisation steps; "
+            "--calib or --scale gives real values"
+        )

@@ -1,5 +1,7 @@
 """Why no DLA core opened: one reason and one fix, the most basic first. And known bad mixes."""
 
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
 
 from dlatool.errors import DlatoolError
@@ -11,6 +13,12 @@ from dlatool.service.info.report import LibraryFacts
 
 _EMULATE = "Open-NVDLA loadables still run here, with --backend cpu."
 _DRIVER_LIBRARIES = ("libnvcudla", "libnvdla_runtime")
+_WHEELS = {
+    "cudla": "nvidia-cudla",
+    "nvjitlink": "nvidia-nvjitlink",
+    "nvrtc": "nvidia-cuda-nvrtc",
+    "nvfatbin": "nvidia-nvfatbin",
+}
 
 
 def why_no_dla(
@@ -92,12 +100,15 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
     warnings = []
     driver, linker, nvrtc = (libraries[name].release for name in ("driver", "nvjitlink", "nvrtc"))
     wheels = [
-        name
-        for name in ("cudla", "nvjitlink", "nvrtc", "nvfatbin")
+        f"{wheel}-cu12" if libraries[name].release[:1] == (12,) else wheel
+        for name, wheel in _WHEELS.items()
         if libraries[name].found_via == "wheel"
     ]
     if board and wheels:
-        warnings.append(f"pip's wheels shadow JetPack's {', '.join(wheels)}; remove them")
+        warnings.append(
+            "pip's wheels shadow JetPack's libraries; "
+            f"run: {shlex.quote(sys.executable)} -m pip uninstall {' '.join(wheels)}"
+        )
     if driver and linker and linker[0] > driver[0]:
         warnings.append(
             f"nvJitLink {linker[0]} is newer than the CUDA {driver[0]} driver, "

@@ -16,7 +16,7 @@ from dlatool.runtime.crew import Crew
 from dlatool.runtime.feeds import Feed
 from dlatool.runtime.runner import ANY_TIME, Batch, Turn
 from dlatool.runtime.stages.stage import Blueprint
-from dlatool.runtime.workloads import Workload
+from dlatool.runtime.workloads import Workload, note_unscaled_outputs
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
 from dlatool.service.run.plan import RunFiles, RunRequest, plan_run
@@ -24,7 +24,6 @@ from dlatool.service.run.reference import LiveReference
 from dlatool.service.run.report import InputSummary, ReferenceFacts, RunReport
 from dlatool.service.run.summaries import Summariser
 from dlatool.service.stages import stage_facts
-from dlatool.tensors.ports import DENSE, PLAIN
 from dlatool.units import format_share
 
 _NOTABLY_CLIPPED = 0.01
@@ -42,7 +41,7 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
 
             crew, files = plan.open_crew(device, request.subject.where.core == ALL_CORES, hold)
             workload, results = files.workload, _Results(request, blueprint, files, drafts)
-            _note_unscaled_outputs(workload)
+            note_unscaled_outputs(workload.outputs, workload.scales)
             passing = device.enter_context(
                 contextlib.closing(_passing(crew, workload, results, progress))
             )
@@ -232,15 +231,6 @@ def _with_trials(verdict: Verdict, crew: Crew, files: RunFiles) -> Verdict:
     if hint := hint_on_preprocessing(crew.first, files.workload, comparer, sample):
         comparisons[comparisons.index(failed)] = replace(failed, hints=[*failed.hints, hint])
     return replace(verdict, comparisons=comparisons)
-
-
-def _note_unscaled_outputs(workload: Workload) -> None:
-    packed = (each for each in workload.outputs if each.layout not in (DENSE, PLAIN))
-    for tensor in (each for each in packed if each.is_integer and each.name not in workload.scales):
-        messages.note(
-            f"'{tensor.name}' has no scale, so it stays {tensor.dtype}, in quantisation steps; "
-            "--calib or --scale gives real values"
-        )
 
 
 def _input_hints(feeds: Sequence[Feed]) -> list[str]:
