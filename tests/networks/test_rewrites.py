@@ -63,7 +63,7 @@ def global_pool(net, d):
 def reduction(net, d):
     x, _ = features(net, d, sides=d.ints(2, 2, 20))
     op = d.one("ReduceMean", "ReduceSum", "ReduceMax")
-    axes = d.one([2, 3], [-1, -2], [2], [3], *[[1], [1, 2, 3]] * (op != "ReduceMax"))
+    axes = d.one([2, 3], [-1, -2], [2], [3], [1], [1, 2, 3])
     return with_axes(net, op, x, axes, 13 if op == "ReduceSum" else 18, keepdims=1)
 
 
@@ -209,9 +209,8 @@ def resize_by_sizes(net, d):
     x, shape = features(net, d)
     sizes = [*shape[:2], *(side * d.int(2, 4) for side in shape[2:])]
     modes = d.one(("nearest", "half_pixel"), ("linear", "half_pixel"), ("linear", "half_pixel"))
-    nothing = net.constant([], "float32") if net.opset < 13 else ""
     attributes = dict(zip(("mode", "coordinate_transformation_mode"), modes, strict=True))
-    return net.node("Resize", x, nothing, nothing, sizes, **attributes)
+    return resized(net, x, sizes, **attributes)
 
 
 @case("_as_one_hot")
@@ -241,6 +240,156 @@ def channel_shuffle(net, d):
     return net.node("Reshape", net.node("Transpose", x, perm=[0, 2, 1, 3, 4]), shape)
 
 
+def resized(net, x, sizes, **attributes):
+    nothing = net.constant([], "float32") if net.opset < 13 else ""
+    return net.node("Resize", x, nothing, nothing, sizes, **attributes)
+
+
+@case("_resize", opsets=(11, 12))
+def resize_as_tensorflow_does(net, d):
+    x, shape = features(net, d)
+    sizes = [*shape[:2], *(side * d.int(2, 4) for side in shape[2:])]
+    manner = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
+    return resized(net, x, sizes, **manner)
+
+
+@case("_resize")
+def resize_of_one_pixel(net, d):
+    x, shape = features(net, d, sides=[1, 1])
+    manner = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    return resized(net, x, [*shape[:2], *d.ints(2, 1, 32)], **manner)
+
+
+@case("_axis_by_axis")
+def resize_of_any_kind(net, d):
+    x, shape = features(net, d)
+    where = d.one("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel")
+    manner = {"mode": d.one("nearest", "linear", "cubic"), "coordinate_transformation_mode": where}
+    sizes = [*shape[:2], shape[2] * d.int(1, 8) - 1, d.int(2, 20)]
+    return net.conv(resized(net, x, sizes, **manner), shape[1], 4)
+
+
+@case("_axis_by_axis", opsets=(7, 9, 10))
+def old_linear_upsampling(net, d):
+    (x, shape), scales = features(net, d), [1.0, 1.0, d.one(2.0, 2.5), d.one(1.0, 3.0)]
+    if net.opset == 7:
+        x = net.node("Upsample", x, scales=scales, mode="linear")
+    else:
+        x = net.node("Upsample" if net.opset == 9 else "Resize", x, scales, mode="linear")
+    return net.conv(x, shape[1], 4)
+
+
+@case("_axis_by_axis")
+def mirrored_or_strided(net, d):
+    x, shape = features(net, d, sides=[d.one(5, 7), d.int(3, 9)])
+    if mode := d.one("reflect", "edge", None):
+        x = net.node("Pad", x, [0, 0, d.int(1, 2), d.int(0, 2), 0, 0, *d.ints(2, 0, 2)], mode=mode)
+    else:
+        x = net.node("Slice", x, [0, -1], [99, -99], [2, 3], [2, -1])
+    return net.conv(x, shape[1], 4)
+
+
+@case("_axis_by_axis")
+def average_wider_than_a_kernel(net, d):
+    x, shape = features(net, d, sides=d.ints(2, 50, 60))
+    window = {"kernel_shape": [49, d.int(2, 49)], "strides": d.ints(2, 1, 20)}
+    x = net.node("AveragePool", x, pads=d.ints(4, 0, 1), count_include_pad=d.int(0, 1), **window)
+    return net.conv(x, shape[1], 500)
+
+
+@case(opsets=(11, 19, 22))
+def pool_whose_last_window_would_be_padding(net, d):
+    x, _ = features(net, d, sides=[d.one(5, 7), d.int(4, 7)])
+    window = {"kernel_shape": [2, d.int(2, 3)], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
+    return net.node("GlobalAveragePool", net.node(d.one("MaxPool", "AveragePool"), x, **window))
+
+
+@case("_merged_pad")
+def lowest_float_before_a_max_pool(net, d):
+    x = net.node("Pad", features(net, d)[0], [0] * 6 + [1, 1], np.finfo(np.float32).min)
+    return net.node("MaxPool", x, kernel_shape=[2, 2])
+
+
+@case("_reduction")
+def mean_of_other_ranks(net, d):
+    x, shape = features(net, d)
+    if d.one("twice", "flattened") == "twice":
+        x = with_axes(net, "ReduceMean", x, [3], keepdims=0)
+    else:
+        x = net.node("Reshape", x, [*shape[:2], -1])
+    return with_axes(net, "ReduceMean", x, [d.one(2, -1)], keepdims=0)
+
+
+@case("_dense_as_conv")
+def dense_head_with_channels_last(net, d):
+    x, (_, *sample) = features(net, d, channels=d.one(5, 40))
+    x = net.node("Flatten", net.node("Transpose", x, perm=[0, 2, 3, 1]))
+    return net.node("MatMul", x, net.weights(int(np.prod(sample)), 3))
+
+
+@case("_in_tiles")
+def dense_head_on_a_wide_map(net, d):
+    x, (_, *sample) = features(net, d, sides=[d.int(33, 70), d.int(2, 40)])
+    weights = net.weights(3, int(np.prod(sample)))
+    return net.node("Gemm", net.node("Flatten", x), weights, net.weights(3), transB=1)
+
+
+@case("_padded_apart")
+def atrous_convolution(net, d):
+    (x, shape), rate = features(net, d), d.one(12, 18, 24)
+    return net.conv(x, shape[1], 4, 3, dilations=[rate] * 2, pads=[rate] * 4)
+
+
+@case("_less_dilated")
+def dilation_beyond_the_limit(net, d):
+    (x, shape), rates = features(net, d, sides=[40, 9]), [36, d.one(2, 36)]
+    return net.conv(x, shape[1], 4, 3, dilations=rates, pads=rates * 2)
+
+
+@case("_in_two_dimensions")
+def signal(net, d):
+    x, pads = net.input([d.int(1, 2), 4, d.int(20, 30)]), d.ints(2, 0, 2)
+    x = net.node("Conv", x, net.weights(6, 2, 3), pads=pads, group=2, dilations=[d.int(1, 2)])
+    x = net.node("BatchNormalization", x, *(net.weights(6) for _ in range(3)), np.full(6, 2.0))
+    x = net.node(d.one("MaxPool", "AveragePool"), x, kernel_shape=[3], strides=[d.int(1, 3)])
+    return net.node("Flatten", net.node("GlobalAveragePool", net.node("Relu", x)))
+
+
+@case("_in_two_dimensions", "_same_elements")
+def efficient_channel_attention(net, d):
+    x, _ = features(net, d)
+    gate = with_axes(net, "Squeeze", net.node("GlobalAveragePool", x), [-1], 13)
+    gate = net.node("Transpose", gate, perm=[0, 2, 1])
+    gate = net.node("Conv", gate, net.weights(1, 1, 3), pads=[1, 1])
+    gate = with_axes(net, "Unsqueeze", net.node("Transpose", gate, perm=[0, 2, 1]), [-1], 13)
+    return net.node("Mul", x, net.node("Sigmoid", gate))
+
+
+@case("_joined_as_channels")
+def joined_along_a_side(net, d):
+    x, shape = features(net, d)
+    return net.conv(net.node("Concat", x, net.node("Relu", x), axis=d.one(2, -1)), shape[1], 4)
+
+
+@case("_stretched_operands")
+def row_or_column_as_a_gate(net, d):
+    x, shape = features(net, d)
+    gate = net.node("MaxPool", x, kernel_shape=d.one([shape[2], 1], [1, shape[3]]))
+    return net.conv(net.node("Mul", x, gate), shape[1], 4)
+
+
+@case("_softmax_over_one_axis", opsets=(9, 11))
+def softmax_over_several_axes(net, d):
+    return net.node("Softmax", features(net, d)[0], axis=d.int(1, 2))
+
+
+@case()
+def reshape_that_comes_beside_a_concat(net, d):
+    x, (batch, channels, height, width) = features(net, d)
+    x = net.node("Identity", net.node("Reshape", x, [batch, channels, 1, height * width]))
+    return net.node("Concat", x, net.node("Relu", x), axis=1)
+
+
 @pytest.mark.parametrize("name", CASES)
 @settings(max_examples=12)
 @given(data=st.data())
@@ -262,7 +411,7 @@ def test_a_rewrite_computes_what_the_original_does(name, data):
     shape = [axis.dim_value for axis in net.inputs[0].type.tensor_type.shape.dim]
     x = net.random.normal(scale=3, size=shape).astype(np.float32)
     ((output, expected),) = by_onnx_runtime(original, x=x).items()
-    found = by_onnx_runtime(parts.dla, x=x)[output]
+    found = by_onnx_runtime(parts.dla, x=x.reshape((*shape, 1)[:4]))[output]
     assert found.shape == (*expected.shape, 1, 1)[:4]
     np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=2e-4, rtol=1e-4)
 

@@ -16,6 +16,8 @@ Shape = tuple[int, ...]
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _STANDARD = ("", "ai.onnx")
 _WIDELY_READ_OPSET = 17
+# Earlier inference counts a pool's window that starts in the padding, which runtimes leave out.
+_FIRST_OPSET_WITHOUT_EMPTY_WINDOWS = 22
 # Shapes, axes and the like. Weights say nothing about a shape.
 _MOST_ELEMENTS_FOR_INFERENCE = 4096
 
@@ -175,6 +177,8 @@ class Graph:
             and value.ndim <= 1
             and value.size <= _MOST_ELEMENTS_FOR_INFERENCE
         }
+        if node.attributes.get("ceil_mode") and not domain:
+            version = max(version, _FIRST_OPSET_WITHOUT_EMPTY_WINDOWS)
         schema = onnx.defs.get_schema(node.proto.op_type, version, domain)
         types = {name: self.types[name] for name in node.reads}
         found = onnx.shape_inference.infer_node_outputs(

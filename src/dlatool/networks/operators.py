@@ -87,6 +87,15 @@ def reduced_axes(graph: Graph, node: Node) -> set[int]:
     return {axis % rank for axis in setting(graph, node, "axes", 1, by_default)}
 
 
+def padding_of(graph: Graph, node: Node) -> list[int]:
+    """Of a Pad of rank 4: for each axis the amount before, and then the amounts after."""
+    listed, axes = setting(graph, node, "pads", 1), setting(graph, node, "axes", 3, range(4))
+    amounts = [0] * 8
+    for at, axis in enumerate(axes):
+        amounts[axis % 4], amounts[4 + axis % 4] = listed[at], listed[len(axes) + at]
+    return amounts
+
+
 def slices_of(graph: Graph, node: Node) -> dict[int, range]:
     """What a Slice keeps of each axis that it changes."""
     shape = graph.known_shape(node.inputs[0])
@@ -105,6 +114,11 @@ def softmax_axes(graph: Graph, node: Node) -> range:
     rank, is_old = len(graph.known_shape(node.inputs[0])), graph.opset < 13
     axis = node.attributes.get("axis", 1 if is_old else -1) % rank
     return range(axis, rank if is_old else axis + 1)
+
+
+def spans_several_axes(graph: Graph, softmax: Node) -> bool:
+    given = graph.known_shape(softmax.inputs[0])
+    return sum(given[axis] > 1 for axis in softmax_axes(graph, softmax)) > 1
 
 
 def does_nothing(graph: Graph, node: Node) -> bool:

@@ -28,6 +28,9 @@ def _clip(site: Site) -> str | None:
         return site.source
     if is_open_above or is_open_below:
         sign, bound = (1, low) if is_open_above else (-1, high)
+        # Adding a far bound and taking it away would leave fp16 none of a small value's digits.
+        if abs(bound) > 127:
+            return None
         return site.affine(
             site.emit("Relu", site.affine(site.source, sign, -sign * bound)), sign, bound
         )
@@ -81,6 +84,20 @@ def _spread_operands(site: Site) -> str | None:
     return None if operands == list(site.node.inputs) else site.emit(site.node.op, *operands)
 
 
+def _stretched_operands(site: Site) -> str | None:
+    """A row or a column is repeated across the map."""
+    made, operands = site.made, []
+    for name in site.node.inputs:
+        if source := site.direct(name):
+            shape = site.shape(source)
+            if len(made) != 4 or shape[0] != made[0]:
+                return None
+            short = [axis for axis in (1, 2, 3) if shape[axis] != made[axis]]
+            name = site.blend(source, {axis: np.ones((made[axis], 1)) for axis in short})
+        operands.append(name)
+    return site.emit(site.node.op, *operands) if site.emitted else None
+
+
 def as_first_used(graph: Graph, name: str) -> str:
     """An input that is only cast, such as one of uint8 pixels, can be given in its new type."""
     readers = graph.consumers.get(name, [])
@@ -101,4 +118,10 @@ ARITHMETIC_PATTERNS = (
     Pattern("a Mul", ("Neg",), _negation),
     Pattern("a Mul or an Add", ("Div", "Pow", "Sub"), _with_constant),
     Pattern("the same, with its operand spread out", (*ARITHMETIC, "PRelu"), _spread_operands),
+    Pattern(
+        "the same, with its operand spread out",
+        ARITHMETIC,
+        _stretched_operands,
+        is_last_resort=True,
+    ),
 )

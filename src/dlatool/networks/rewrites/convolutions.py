@@ -5,26 +5,24 @@ from functools import partial, reduce
 import numpy as np
 
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.operators import overhang_of, setting
+from dlatool.networks.operators import overhang_of, padding_of, setting
 from dlatool.networks.rewrites.site import Pattern, Site
-from dlatool.networks.rules.windows import BANKS, WIDEST_KERNEL, banks_at_worst
+from dlatool.networks.rules.windows import BANKS, WIDEST_DILATION, WIDEST_KERNEL, banks_at_worst
 
 _MOST_PARTS = 64
+_MOST_PADDED_AT_ONCE, _MOST_PADDING = 8, 64
+_LARGEST_FP16 = 65_504
 _NEVER_NEGATIVE = ("Relu", "Sigmoid", "Abs", "HardSigmoid")
 
 
 def _padding_of(graph: Graph, pad: Node) -> tuple[list[int], float] | None:
-    """For each axis the amount before, then the amounts after; and the value."""
+    """The amounts and the value."""
     is_constant = pad.attributes.get("mode", "constant") == "constant"
     if pad.op != "Pad" or not is_constant or graph.computed(pad.inputs[1:]):
         return None
-    listed, axes = setting(graph, pad, "pads", 1), setting(graph, pad, "axes", 3, range(4))
     if len(graph.shape(pad.inputs[0]) or ()) != 4:
         return None
-    amounts = [0] * 8
-    for at, axis in enumerate(axes):
-        amounts[axis % 4], amounts[4 + axis % 4] = listed[at], listed[len(axes) + at]
-    return amounts, float(np.ravel(setting(graph, pad, "value", 2, 0))[0])
+    return padding_of(graph, pad), float(np.ravel(setting(graph, pad, "value", 2, 0))[0])
 
 
 def _merged_pad(site: Site) -> str | None:
@@ -38,7 +36,9 @@ def _merged_pad(site: Site) -> str | None:
     attributes = {key: each for key, each in node.attributes.items() if key != "auto_pad"}
     if node.op == "MaxPool":
         before = graph.producers.get(pad.inputs[0])
-        is_exact = value == -np.inf or (value == 0 and before and before.op in _NEVER_NEGATIVE)
+        is_exact = value < -_LARGEST_FP16 or (
+            value == 0 and before and before.op in _NEVER_NEGATIVE
+        )
     else:
         counts_padding = site.attribute("count_include_pad") or not any(site.window.pads)
         is_exact = value == 0 and (node.op == "Conv" or counts_padding)
@@ -54,14 +54,15 @@ def _merged_pad(site: Site) -> str | None:
 
 def _zero_padded(site: Site, source: str, pads: tuple[int, ...]) -> str | None:
     """Unpadded, a kernel with a single 1 would crop. With twice the padding, it pads."""
-    top, left, bottom, right = pads
-    if not any(pads):
-        return source
-    if max(top + bottom, left + right) >= WIDEST_KERNEL:
+    if max(pads) > _MOST_PADDING:
         return None
-    kernel = np.zeros((top + bottom + 1, left + right + 1))
-    kernel[bottom, right] = 1
-    return site.depthwise(source, kernel, pads=[top + bottom, left + right] * 2)
+    while any(pads):
+        top, left, bottom, right = step = [min(each, _MOST_PADDED_AT_ONCE) for each in pads]
+        kernel = np.zeros((top + bottom + 1, left + right + 1))
+        kernel[bottom, right] = 1
+        source = site.depthwise(source, kernel, pads=[top + bottom, left + right] * 2)
+        pads = tuple(each - done for each, done in zip(pads, step, strict=True))
+    return source
 
 
 def _lone_pad(site: Site) -> str | None:
@@ -94,6 +95,45 @@ def _padded_apart(site: Site) -> str | None:
     attributes = window._replace(pads=(0,) * 4).as_attributes()
     group = site.attribute("group", 1)
     return padded and site.emit("Conv", padded, *site.node.inputs[1:], group=group, **attributes)
+
+
+def _less_dilated(site: Site) -> str | None:
+    """Zeros between the weights make up for it."""
+    if not site.source or not _has_constant_weights(site):
+        return None
+    window, weights = site.window, site.graph.constants[site.node.inputs[1]]
+    dilations = tuple(
+        max(part for part in range(1, WIDEST_DILATION + 1) if each % part == 0)
+        for each in window.dilations
+    )
+    down, across = np.floor_divide(window.dilations, dilations)
+    kernel = tuple((window.reach(at) - 1) // dilations[at] + 1 for at in (0, 1))
+    if dilations == window.dilations or max(kernel) > WIDEST_KERNEL:
+        return None
+    sparse = np.zeros((*weights.shape[:2], *kernel), weights.dtype)
+    sparse[..., ::down, ::across] = weights
+    attributes = window._replace(kernel=kernel, dilations=dilations).as_attributes()
+    inputs = site.source, site.constant(sparse), *site.node.inputs[2:]
+    return site.emit("Conv", *inputs, group=site.attribute("group", 1), **attributes)
+
+
+def _in_tiles(site: Site) -> str | None:
+    """A kernel as large as its map, such as a Gemm's, is a sum over pieces of the map."""
+    source, node = site.source, site.node
+    if not source or not _has_constant_weights(site):
+        return None
+    kernel = site.window.kernel
+    if kernel != site.shape(source)[2:] or any(site.window.pads) or max(kernel) <= WIDEST_KERNEL:
+        return None
+    axis, count = 2 + kernel.index(max(kernel)), -(-max(kernel) // WIDEST_KERNEL)
+    pieces = np.array_split(site.graph.constants[node.inputs[1]], count, axis)
+    tiles = site.split(source, axis, [each.shape[axis] for each in pieces])
+    results: list[str] = []
+    for tile, weights in zip(tiles, pieces, strict=True):
+        inputs = tile, site.constant(weights), *(() if results else node.inputs[2:])
+        attributes = {"kernel_shape": weights.shape[2:], "group": site.attribute("group", 1)}
+        results.append(site.emit("Conv", *inputs, **attributes))
+    return reduce(partial(site.emit, "Add"), results)
 
 
 def _in_parts(site: Site) -> str | None:
@@ -165,6 +205,8 @@ def _plain_deconvolution(site: Site) -> str | None:
 CONVOLUTIONS = (
     Pattern("merged with the Pad before it", ("Conv", "MaxPool", "AveragePool"), _merged_pad, True),
     Pattern("a Conv that pads", ("Pad",), _lone_pad),
+    Pattern("a wider kernel, less dilated", ("Conv",), _less_dilated),
+    Pattern("several, over pieces of the map", ("Conv",), _in_tiles),
     Pattern("padded by a Conv before it", ("Conv",), _padded_apart),
     Pattern("several, over fewer input channels", ("Conv",), _in_parts),
     Pattern("a plain one, and cropped", ("ConvTranspose",), _plain_deconvolution),

@@ -5,12 +5,12 @@ whether it picks channels, moves space into depth, or moves depth into space.
 """
 
 import numpy as np
-from onnx import helper
 
 from dlatool.networks.folding import evaluate
-from dlatool.networks.graph import Graph, Node, Shape
+from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.operators import RESHAPES, slices_of
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.quantisers import why_untranslatable
+from dlatool.networks.rewrites.site import Pattern, Site, swapping
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.windows import LONGEST_STRIDE, WIDEST_KERNEL
@@ -21,7 +21,6 @@ MOVERS = (
     *("Transpose", "Gather", "Slice", "Split", "Concat", "Tile", "Expand", "Identity"),
     *("SpaceToDepth", "DepthToSpace"),
 )
-_ABOUT_SIZES = ("axes", "keep_aspect_ratio_policy")
 _LONGEST_CHAIN = 24
 _MOST_ELEMENTS = 1 << 26
 
@@ -37,37 +36,13 @@ def _slice_as_split(site: Site) -> str | None:
     return source
 
 
-def _resize(site: Site) -> str | None:
-    source, node, graph = site.source, site.node, site.graph
-    if not source or graph.opset < 11 or graph.computed(node.inputs[1:]):
+def _joined_as_channels(site: Site) -> str | None:
+    sources = list(filter(None, map(site.direct, site.node.inputs)))
+    if len(sources) < len(site.node.inputs) or (axis := site.attribute("axis") % 4) < 2:
         return None
-    given, mode = site.shape(source), site.attribute("mode", "nearest")
-    factors = np.divide(site.made, given)
-    if (factors % 1).any() or (factors[:2] != 1).any():
-        return None
-    # Opset 11 wants the region of interest, even where it is unused.
-    inputs = source, site.constant([], "float32"), site.constant(factors, "float32")
-    if mode == "nearest" and _repeats_pixels(site, given, factors):
-        coordinates = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return site.emit("Resize", *inputs, mode=mode, **coordinates)
-    kept = {key: value for key, value in node.attributes.items() if key not in _ABOUT_SIZES}
-    return site.emit("Resize", *inputs, **kept) if node.input(3) else None
-
-
-def _repeats_pixels(site: Site, given: Shape, factors: Array) -> bool:
-    """Whether its way of rounding coordinates comes to plain repetition at these factors."""
-    attributes = {
-        key: site.attribute(key) for key in ("coordinate_transformation_mode", "nearest_mode")
-    }
-    probe = Node.of(helper.make_node("Resize", ["x", "", "by"], ["y"], **attributes))
-    for length, factor in zip(given[2:], factors[2:], strict=True):
-        line = np.arange(length, dtype=np.float32)
-        if "crop" in (attributes["coordinate_transformation_mode"] or ""):
-            return False
-        (resized,) = evaluate(site.graph, probe, {"x": line, "by": np.full(1, factor, np.float32)})
-        if not np.array_equal(resized, line.repeat(int(factor))):
-            return False
-    return True
+    swap = swapping(1, axis)
+    joined = site.emit("Concat", *(site.transpose(each, swap) for each in sources), axis=1)
+    return site.transpose(joined, swap)
 
 
 def _chain_to(site: Site) -> tuple[str, list[Node]] | None:
@@ -75,8 +50,13 @@ def _chain_to(site: Site) -> tuple[str, list[Node]] | None:
     graph, chain, found = site.graph, [site.node], None
     frontier = set(graph.computed(site.node.inputs))
     while len(chain) <= _LONGEST_CHAIN:
-        if len(frontier) == 1 and site.direct(*frontier):
-            found = next(iter(frontier)), chain[::-1]
+        # A Q/DQ pair within the chain is passed by. One before it stays.
+        if len(frontier) == 1 and chain[-1].op not in QUANTISERS:
+            (source,) = frontier
+            if site.direct(source) and (
+                site.target.jetpack < 7 or not _rounds(graph, source, chain)
+            ):
+                found = source, chain[::-1]
         movers = {graph.producers[name] for name in frontier if _is_moved(graph, name)}
         if not movers:
             break
@@ -86,8 +66,19 @@ def _chain_to(site: Site) -> tuple[str, list[Node]] | None:
     return found
 
 
+def _rounds(graph: Graph, source: str, chain: list[Node]) -> bool:
+    """Whether a pair in it changes any value. For JetPack 7 the model must go in as it is."""
+    scales = {graph.constants[each.inputs[1]].item() for each in chain if each.op in QUANTISERS}
+    before = graph.producers.get(source)
+    if before and before.op == "DequantizeLinear" and not why_untranslatable(graph, before):
+        scales.discard(graph.constants[before.inputs[1]].item())
+    return bool(scales)
+
+
 def _is_moved(graph: Graph, name: str) -> bool:
     node = graph.producers.get(name)
+    if node is not None and node.op in QUANTISERS:
+        return not why_untranslatable(graph, node)
     return node is not None and _only_moves(graph, node)
 
 
@@ -105,6 +96,9 @@ def _origins(site: Site, source: str, chain: list[Node]) -> Array | None:
     graph, shape = site.graph, site.shape(source)
     numbers = {source: np.arange(graph.elements(source), dtype=np.int32).reshape(shape)}
     for node in chain:
+        if node.op in QUANTISERS:
+            numbers[node.output] = numbers[node.inputs[0]]
+            continue
         inputs = {
             name: (numbers if name in numbers else graph.constants)[name] for name in node.reads
         }
@@ -128,7 +122,7 @@ def _as_one_hot(site: Site) -> str | None:
     if not (found := _chain_to(site)) or not any(
         judge(graph, each, site.target)
         for each in found[1]
-        if each.op != "Slice" or _has_steps(graph, each)
+        if each.op in MOVERS and (each.op != "Slice" or _has_steps(graph, each))
     ):
         return None
     source, given = site.direct(found[0]), site.shape(found[0])
@@ -187,6 +181,6 @@ def _scattering(site: Site, source: str, origins: Array) -> str | None:
 
 MOVEMENT = (
     Pattern("a Split", ("Slice",), _slice_as_split),
-    Pattern("the same, with whole scales", ("Resize",), _resize),
     Pattern("a one-hot convolution, with the moves before it", MOVERS, _as_one_hot, True),
+    Pattern("the same, between Transposes", ("Concat",), _joined_as_channels, is_last_resort=True),
 )

@@ -1,10 +1,14 @@
 """Reductions, and pools that are too wide."""
 
+from itertools import accumulate, pairwise
+from operator import mul
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dlatool.networks.graph import Shape
 from dlatool.networks.operators import GLOBAL_POOLS, Window, overhang_of, reduced_axes
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.site import Pattern, Site, swapping
 from dlatool.networks.rules.windows import WIDEST_KERNEL, WIDEST_POOL
 
 _REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax")
@@ -36,16 +40,33 @@ def _pool_whole(site: Site, source: str, axes: set[int], is_max: bool) -> str:
     return source
 
 
+def _axes_of_carrier(site: Site, carrier: Shape) -> set[int] | None:
+    """Those that are reduced. None if only a part of one is."""
+    given, reduced = site.shape(site.node.inputs[0]), reduced_axes(site.graph, site.node)
+    # In the order of the elements, an axis lies between the products of the lengths up to it.
+    theirs, ours = (list(pairwise(accumulate((1, *each), mul))) for each in (given, carrier))
+    axes = set()
+    for axis, (start, stop) in enumerate(ours):
+        shared = [at for at, span in enumerate(theirs) if max(start, span[0]) < min(stop, span[1])]
+        fates = {at in reduced for at in shared}
+        if len(fates) > 1:
+            return None
+        axes |= {axis} if True in fates else set()
+    return axes
+
+
 def _reduction(site: Site) -> str | None:
-    source, op = site.source, site.node.op
+    source, op = site.carriers.get(site.node.inputs[0]), site.node.op
     if not source or site.graph.computed(site.node.inputs[1:]):
         return None
-    axes, shape = reduced_axes(site.graph, site.node), site.shape(source)
-    is_max = "Max" in op
-    if (0 in axes and shape[0] > 1) or (1 in axes and is_max):
+    shape, is_max = site.shape(source), "Max" in op
+    if (axes := _axes_of_carrier(site, shape)) is None or 0 in axes:
         return None
     source = _pool_whole(site, source, axes, is_max)
-    if 1 in axes:
+    if 1 in axes and is_max:
+        as_rows = site.transpose(source, swapping(1, 2))
+        source = site.transpose(_pool_whole(site, as_rows, {2}, is_max), swapping(1, 2))
+    elif 1 in axes:
         source = site.conv(source, np.full((1, shape[1], 1, 1), 1 / shape[1]))
     count = int(np.prod([shape[axis] for axis in axes]))
     return site.affine(source, count if op == "ReduceSum" else 1, 0)
@@ -65,7 +86,7 @@ def _max_pool(site: Site) -> str | None:
     window = _with_overhang(site)
     # Steps of 4 keep a centred window centred, as in 13 = 5, 5, 5.
     count = 1 if max(window.kernel) <= WIDEST_POOL else -(-(max(window.kernel) - 1) // 4)
-    if count == 1 and window == site.window:
+    if count == 1 and not site.attribute("ceil_mode"):
         return None
     reaches, pads = [each - 1 for each in window.kernel], list(window.pads)
     for left in range(count, 0, -1):

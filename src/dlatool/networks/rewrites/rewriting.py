@@ -2,29 +2,41 @@
 
 from collections.abc import Collection
 
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import Graph, Node, needed_for
+from dlatool.networks.operators import multiply_adds
 from dlatool.networks.rewrites.arithmetic import ARITHMETIC_PATTERNS, as_first_used
 from dlatool.networks.rewrites.convolutions import CONVOLUTIONS
 from dlatool.networks.rewrites.heads import HEADS
 from dlatool.networks.rewrites.movement import MOVEMENT
 from dlatool.networks.rewrites.pools import POOLS
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
-from dlatool.networks.rewrites.site import Pattern, Site, fresh_name
+from dlatool.networks.rewrites.resampling import RESAMPLING
+from dlatool.networks.rewrites.site import Pattern, Site, as_nchw, fresh_name
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
-from dlatool.networks.rules.rule import REFUSED
+from dlatool.networks.rules.movement import CUTS_AND_JOINS
+from dlatool.networks.rules.rule import REFUSED, Finding
 from dlatool.networks.target import DlaTarget
 
 # The first that applies is taken. What it writes may be rewritten in turn.
-PATTERNS = (*QUANTISER_PATTERNS, *MOVEMENT, *HEADS, *CONVOLUTIONS, *POOLS, *ARITHMETIC_PATTERNS)
-_MOST_REWRITES_IN_A_ROW = 4
+PATTERNS = (
+    *QUANTISER_PATTERNS,
+    *MOVEMENT,
+    *HEADS,
+    *CONVOLUTIONS,
+    *POOLS,
+    *RESAMPLING,
+    *ARITHMETIC_PATTERNS,
+)
+_MOST_REWRITES_IN_A_ROW = 5
+_SLIGHT_SHARE = 0.01
 
 
 class Rewriting:
     """It goes on past a node that is stuck, as if that were an input, to find every such node."""
 
     def __init__(self, graph: Graph, target: DlaTarget, cut: Collection[str] = ()) -> None:
-        """No node that reads a tensor in `cut` is placed."""
+        """No node that follows a tensor in `cut` is placed, unless another of them needs it."""
         self._graph, self._target = graph, target
         self.nodes: list[Node] = []  # the DLA's, with some that nothing turns out to need
         self.carriers: dict[str, str] = {}
@@ -32,10 +44,14 @@ class Rewriting:
         self.patterns: dict[Node, Pattern] = {}
         self.stuck: set[Node] = set()
         self._beyond_reach: set[str] = set()  # the carriers that depend on a stuck node
+        # What the DLA refuses in a rewrite that was tried, which says more than the node's own.
+        self.setbacks: dict[Node, Finding] = {}
+        self._makers: dict[str, Node] = {}
         for name in graph.inputs:
             self._admit(name)
+        beyond_cut, leading_to_work = _beyond(graph, cut), _leading_to_work(graph)
         for node in graph.working_nodes:
-            if any(name in cut for name in node.reads) or not self._place(node, 0):
+            if node in beyond_cut or not self._place(node, 0, node in leading_to_work):
                 self.stuck.add(node)
                 self._beyond_reach.update(filter(None, map(self._admit, node.writes)))
 
@@ -61,15 +77,15 @@ class Rewriting:
         graph, shape = self._graph, self._graph.shape(name)
         self.carriers.pop(name, None)
         taken = as_first_used(graph, name)
-        if shape is None or len(shape) not in (2, 4) or not graph.is_float(taken):
+        if shape is None or len(shape) not in (2, 3, 4) or not graph.is_float(taken):
             return None
         is_same = len(shape) == 4 and graph.dtype(taken) == graph.dtype(name)
         carrier = name if is_same else fresh_name(graph, name)
-        graph.set_shape(carrier, graph.dtype(taken), (*shape, 1, 1)[:4])
+        graph.set_shape(carrier, graph.dtype(taken), as_nchw(shape))
         self.carriers |= {name: carrier, carrier: carrier}
         return carrier
 
-    def _place(self, node: Node, depth: int) -> bool:
+    def _place(self, node: Node, depth: int, leads_to_work: bool) -> bool:
         graph = self._graph
         computed = graph.computed(node.reads)
         if any(
@@ -87,18 +103,27 @@ class Rewriting:
         is_too_large = len(site.made) == 4 and max(site.made) > LONGEST_AXIS
         for pattern in () if is_too_large or depth >= _MOST_REWRITES_IN_A_ROW else PATTERNS:
             is_wanted = pattern.merges or finding or not can_stay
-            if node.op in pattern.ops and is_wanted and self._rewrite(node, pattern, depth):
+            if pattern.is_last_resort:
+                is_wanted = leads_to_work and not can_stay
+            applies = node.op in pattern.ops and is_wanted
+            if applies and self._rewrite(node, pattern, depth, leads_to_work):
                 self.patterns[node] = pattern
                 return True
         if can_stay:
             self._keep(node)
+        elif depth and finding:
+            self.setbacks.setdefault(node, finding)
         return can_stay
 
-    def _rewrite(self, node: Node, pattern: Pattern, depth: int) -> bool:
+    def _rewrite(self, node: Node, pattern: Pattern, depth: int, leads_to_work: bool) -> bool:
         site = Site(self._graph, node, self._target, self.carriers)
-        result = pattern.apply(site)
-        if result is None or not all(self._place(each, depth + 1) for each in site.emitted):
+        if (result := pattern.apply(site)) is None:
             return False
+        for each in site.emitted:
+            if not self._place(each, depth + 1, leads_to_work):
+                if each in self.setbacks:
+                    self.setbacks.setdefault(node, self.setbacks[each])
+                return False
         carrier, made = self.carriers[result], site.made
         if len(made) == 4 and site.shape(carrier) != made:
             return False
@@ -106,10 +131,42 @@ class Rewriting:
         return True
 
     def _keep(self, node: Node) -> None:
-        inputs = [self.carriers.get(name, name) for name in node.inputs]
+        inputs = [self._kept_apart(self.carriers.get(name, name), node) for name in node.inputs]
         is_same = inputs == list(node.inputs)
         self.kept[node] = node if is_same else node.with_names(node.name, inputs, node.outputs)
         self.nodes.append(self.kept[node])
         self.carriers |= {name: name for name in node.writes}
         if not self._beyond_reach.isdisjoint(inputs):
             self._beyond_reach.update(node.writes)
+        self._makers |= dict.fromkeys(node.writes, node)
+
+    def _kept_apart(self, carrier: str, reader: Node) -> str:
+        """Rewriting may bring a Reshape beside a Split or a Concat, which the DLA refuses."""
+        ops = {reader.op, self._makers[carrier].op} if carrier in self._makers else set()
+        if "Reshape" not in ops or ops.isdisjoint(CUTS_AND_JOINS):
+            return carrier
+        site = Site(self._graph, reader, self._target, self.carriers)
+        copy = site.copy(carrier)
+        self._keep(*site.emitted)
+        return copy
+
+
+def _beyond(graph: Graph, cut: Collection[str]) -> set[Node]:
+    before, later, beyond = set(needed_for(cut, graph.working_nodes)), set(cut), set()
+    for node in graph.working_nodes:
+        if node not in before and not later.isdisjoint(node.reads):
+            beyond.add(node)
+            later.update(node.writes)
+    return beyond
+
+
+def _leading_to_work(graph: Graph) -> set[Node]:
+    """The nodes that a layer with weights follows, but for a detector's slight decoding."""
+    work = {node: multiply_adds(graph, node) or 0 for node in graph.working_nodes}
+    least = _SLIGHT_SHARE * sum(work.values())
+    # Counted along the heaviest path, since paths that meet again would be counted twice.
+    ahead: dict[Node, int] = {}
+    for node in reversed(work):
+        readers = (each for name in node.writes for each in graph.consumers.get(name, ()))
+        ahead[node] = max((work[each] + ahead[each] for each in readers if each in work), default=0)
+    return {node for node in work if ahead[node] > least}

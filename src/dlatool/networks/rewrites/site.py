@@ -9,7 +9,9 @@ from onnx import helper
 
 from dlatool.networks.graph import Graph, Node, Shape
 from dlatool.networks.operators import Window, window_of
+from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.target import DlaTarget
+from dlatool.tensors.placement import Array
 
 MARK = "__dla"
 
@@ -80,6 +82,10 @@ class Site:
         weights = np.broadcast_to(kernel, (channels, 1, *np.shape(kernel)))
         return self.conv(source, weights, group=channels, **attributes)
 
+    def copy(self, source: str) -> str:
+        """As a Conv, since an Identity is no layer."""
+        return self.depthwise(source, [[1]])
+
     def clip(self, source: str, low: float, high: float) -> str:
         if self.graph.opset < 11:
             return self.emit("Clip", source, min=float(low), max=float(high))
@@ -88,6 +94,26 @@ class Site:
     def affine(self, source: str, factor: float, added: float) -> str:
         source = source if factor == 1 else self.emit("Mul", source, self.constant(factor))
         return self.emit("Add", source, self.constant(added)) if added else source
+
+    def transpose(self, source: str, order: Sequence[int]) -> str:
+        is_same = list(order) == sorted(order)
+        return source if is_same else self.emit("Transpose", source, perm=order)
+
+    def reshape(self, source: str, shape: Shape) -> str:
+        if self.shape(source) == shape:
+            return source
+        before = self.graph.producers.get(source)
+        source = self.copy(source) if before and before.op in CUTS_AND_JOINS else source
+        return self.emit("Reshape", source, self.constant(shape, "int64"))
+
+    def blend(self, source: str, matrices: Mapping[int, Array]) -> str:
+        """Multiply along each of those axes, by making it the channels of a 1x1 Conv."""
+        order = [0, 1, 2, 3]
+        for axis, matrix in matrices.items():
+            swap = swapping(1, order.index(axis))
+            order = [order[at] for at in swap]
+            source = self.conv(self.transpose(source, swap), matrix[..., np.newaxis, np.newaxis])
+        return self.transpose(source, np.argsort(order).tolist())
 
     def split(self, source: str, axis: int, sizes: Sequence[int]) -> list[str]:
         if self.graph.opset < 13:
@@ -106,6 +132,18 @@ class Pattern(NamedTuple):
     # The carrier of the node's output, or None if the pattern does not apply.
     apply: Callable[[Site], str | None]
     merges: bool = False  # with earlier nodes, and so is tried on a node that is fine itself
+    # It costs the DLA much, and so is taken only to keep later convolutions out of the tail.
+    is_last_resort: bool = False
+
+
+def swapping(one: int, other: int) -> list[int]:
+    """The order of a Transpose that exchanges two axes."""
+    return [{one: other, other: one}.get(axis, axis) for axis in range(4)]
+
+
+def as_nchw(shape: Shape) -> Shape:
+    """Of rows of features, or of a signal in one dimension."""
+    return (*shape, 1, 1)[:4]
 
 
 def fresh_name(graph: Graph, origin: str) -> str:

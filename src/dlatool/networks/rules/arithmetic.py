@@ -3,7 +3,7 @@
 import math
 
 from dlatool.networks.graph import Shape
-from dlatool.networks.operators import clip_bounds, reduced_axes, softmax_axes
+from dlatool.networks.operators import clip_bounds, reduced_axes, softmax_axes, spans_several_axes
 from dlatool.networks.rules.general import ARITHMETIC, COMPARISONS, LONGEST_AXIS, SINCE_8_6_12
 from dlatool.networks.rules.rule import (
     GUIDE,
@@ -204,7 +204,7 @@ ARITHMETIC_RULES = (
         INFERRED,
         "Export it with opset 13 or later, over one axis.",
         lambda it: (
-            sum(it.given[axis] > 1 for axis in softmax_axes(it.graph, it.node)) > 1
+            spans_several_axes(it.graph, it.node)
             and "it is over several axes at once, which takes a reshape"
         ),
     ),

@@ -167,6 +167,14 @@ GENERAL = (
     *OPERATORS,
     COMPUTED,
     _UNKNOWN_SHAPE,
+    Rule(
+        QUANTISERS,
+        "type",
+        REFUSED,
+        GUIDE,
+        "Quantise it to symmetric int8, or build the float model with --int8.",
+        _wrong_type,
+    ),
     Rule((), "type", REFUSED, GUIDE, "Keep integers and doubles out of the network.", _wrong_type),
     Rule(
         (),

@@ -11,7 +11,7 @@ _NEAREST_MODES = (
     ("half_pixel", "round_prefer_floor"),
     ("half_pixel", "round_prefer_ceil"),
 )
-_CUTS_AND_JOINS = ("Slice", "Split", "Concat")
+CUTS_AND_JOINS = ("Slice", "Split", "Concat")
 _KEEP_THE_BATCH = "Leave the batch axis alone."
 
 
@@ -57,7 +57,7 @@ def _steps(it: Subject) -> str | None:
 def _beside_cut_or_join(it: Subject) -> str | None:
     graph, node = it.graph, it.node
     neighbours = [graph.producers.get(node.inputs[0]), *graph.consumers.get(node.output, ())]
-    ops = [each.op for each in neighbours if each and each.op in _CUTS_AND_JOINS]
+    ops = [each.op for each in neighbours if each and each.op in CUTS_AND_JOINS]
     return f"it is joined directly to a {ops[0]}" if ops else None
 
 

@@ -1,11 +1,12 @@
 """The rules for convolutions and pools."""
 
-from dlatool.networks.operators import POOLS, Window, overhang_of
+from dlatool.networks.operators import POOLS, Window
 from dlatool.networks.rules.rule import GUIDE, INFERRED, LOGS, REFUSED, RISKY, Rule, Subject, above
 from dlatool.units import format_shape, round_up
 
 WIDEST_POOL, LONGEST_POOL_STRIDE = 8, 16
 WIDEST_KERNEL, LONGEST_STRIDE = 32, 8
+WIDEST_DILATION = 32
 BANKS = 16
 
 _BANK_BYTES, _ENTRIES_IN_A_BANK = 32_768, 256
@@ -84,6 +85,16 @@ def _leaves_padding_out(it: Subject) -> str | None:
     return None
 
 
+def _rounds_up(it: Subject) -> str | None:
+    """Runtimes disagree on whether there is a last window, if it would hold only padding."""
+    window = it.window
+    spans = [it.given[2 + at] + sum(window.pads[at::2]) - window.reach(at) for at in (0, 1)]
+    is_uneven = any(span % stride for span, stride in zip(spans, window.strides, strict=True))
+    if it.attribute("ceil_mode") and is_uneven:
+        return "ceil_mode adds a partial window, of which no source speaks"
+    return None
+
+
 def _limit(ops: tuple[str, ...], what: str, field: str, most: int, source: str = GUIDE) -> Rule:
     return Rule(
         ops,
@@ -98,7 +109,7 @@ def _limit(ops: tuple[str, ...], what: str, field: str, most: int, source: str =
 WINDOWS = (
     _limit(_CONV, "kernel", "kernel", WIDEST_KERNEL),
     _limit(_CONV, "stride", "strides", LONGEST_STRIDE),
-    _limit(_CONV, "dilation", "dilations", 32),
+    _limit(_CONV, "dilation", "dilations", WIDEST_DILATION),
     _limit(_CONV, "padding", "pads", 31),
     Rule(_CONV, "padding", REFUSED, GUIDE, "Pad less, or dilate less.", _padding_past_kernel),
     Rule(_CONV, "convolution buffer", REFUSED, GUIDE, _LESS_IN_THE_BUFFER, _overflows),
@@ -159,9 +170,6 @@ WINDOWS = (
         RISKY,
         INFERRED,
         "Pad it explicitly.",
-        lambda it: (
-            any(overhang_of(it.graph, it.node))
-            and "ceil_mode adds a partial window, of which no source speaks"
-        ),
+        _rounds_up,
     ),
 )
