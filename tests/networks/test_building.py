@@ -89,12 +89,12 @@ def test_an_input_that_is_cast_at_once_is_given_in_that_type(prepare, dlatool, g
     np.testing.assert_array_equal(np.load("y.npy")[:, 0], pixels.sum(axis=1, dtype=np.float32))
 
 
-@pytest.mark.parametrize("ending", ["pool of rows", "vast padding", "unknown work"])
+@pytest.mark.parametrize("ending", ["costly resize", "vast padding", "unknown work"])
 def test_an_odd_ending_goes_to_the_tail(dlatool, ending):
     net = Net()
     x = net.conv(net.conv(net.input(SHAPE), 3, 4), 4, 4, output="body")
-    if ending == "pool of rows":
-        x = net.node("AveragePool", net.node("Reshape", x, [1, 4, 144]), kernel_shape=[9])
+    if ending == "costly resize":
+        x = net.node("Resize", x, "", "", [1, 4, 31, 31], mode="linear")
     elif ending == "vast padding":
         x = net.node("Pad", x, [0, 0, 0, 0, 0, 0, 0, 10**9])
     else:
@@ -118,6 +118,42 @@ def test_a_refused_node_in_the_middle_is_named_with_a_way_out(prepare):
     prepare().failed(5, "node 'gelu'", "--cut before")
     assert not Path("out").exists()
     assert prepare("--cut", "before").succeeded().json["dla_share"] == pytest.approx(12 / 2316)
+
+
+def test_a_cut_keeps_what_comes_before_any_of_its_tensors(prepare):
+    report = prepare("--cut", "early,features", model=classifier()).succeeded().json
+    assert report["cut"] == ["features"]
+    assert operators("out/tail.onnx") == ["GlobalAveragePool", "Flatten", "Gemm"]
+
+
+def test_no_rewrite_reaches_across_a_cut(prepare):
+    net = Net()
+    x = net.node("Pad", net.conv(net.input(SHAPE), 3, 4, output="body"), [0, 0, 1, 1] * 2)
+    prepare("--cut", "body", model=net.save(net.conv(x, 4, 4, 3))).succeeded()
+    assert operators("out/tail.onnx") == ["Pad", "Conv"]
+
+
+def test_a_cut_beyond_a_refused_node_is_no_excuse_for_a_useless_loadable(prepare):
+    net = Net()
+    x = net.node("Erf", net.conv(net.input(SHAPE), 3, 4), name="gelu")
+    net.save(net.node("Relu", net.conv(x, 4, 64, 3, output="late")))
+    prepare("--cut", "late").failed(5, "node 'gelu'")
+
+
+def test_a_rewrite_that_fails_says_why(prepare):
+    net = Net()
+    x = net.node("Flatten", net.conv(net.input(SHAPE), 3, 1))
+    net.save(net.node("MatMul", x, net.weights(144, 9000)))
+    prepare().failed(5, "once rewritten, an axis of 9000")
+
+
+def test_a_far_bound_is_not_added_and_taken_away(prepare):
+    net, x = Net(), samples(1)
+    net.save(net.node("Clip", net.conv(net.input(SHAPE), 3, 4), "", 6e4, output="y"))
+    prepare("--jetpack", 7).succeeded()
+    assert operators() == ["Conv", "Clip"]
+    found = by_onnx_runtime("out/dla.onnx", x=x.astype(np.float16))["y"]
+    np.testing.assert_allclose(found, of_the_original(x, "y"), atol=0.02)
 
 
 def test_the_proof_catches_a_wrong_rewrite(prepare, monkeypatch):
@@ -172,6 +208,24 @@ def test_a_cache_of_the_original_is_carried_across_the_rewrites(prepare, dlatool
     assert [carried[each.output[0]] for each in pools] == [given["features"]] * 2
 
 
+def test_a_scale_is_carried_back_across_a_crop(prepare, dlatool):
+    samples()
+    net = Net()
+    x = net.node("ConvTranspose", net.input(SHAPE), net.weights(3, 4, 4, 4), pads=[1] * 4)
+    net.save(net.conv(net.node("Relu", x), 4, 4))
+    dlatool("calibrate", "model.onnx", "-i", "x.npy", "-o", "given.cache").succeeded()
+    assert prepare("--int8", "--calib", "given.cache").succeeded().json["fp16_nodes"] == []
+    assert set(cache_of("out/scales.cache").values()) <= set(cache_of("given.cache").values())
+
+
+def test_a_cosine_that_int8_cannot_reach_is_a_failed_check(prepare):
+    samples()
+    outcome = prepare("--int8", "-i", "x.npy", "--min-cosine", 1, model=classifier())
+    assert (outcome.code, outcome.json["passed"]) == (1, False)
+    assert "without --int8" in outcome.stderr
+    assert not Path("out").exists()
+
+
 def outlier_model():
     """One channel of `spiky` is ten thousand times the others, and nothing reads it."""
     net = Net()
@@ -212,6 +266,17 @@ def test_jetpack_7_takes_a_variance_that_fp16_cannot_hold(prepare):
     prepare("--jetpack", 7).succeeded()
     found = by_onnx_runtime("out/dla.onnx", x=x.astype(np.float16))["y"]
     np.testing.assert_allclose(found, of_the_original(x, "y"), atol=0.02)
+
+
+@pytest.mark.parametrize("is_pooled", [True, False])
+def test_jetpack_7_gets_nothing_to_fold_from_an_old_opset(prepare, is_pooled):
+    net, x = Net(11), samples(1)
+    half, _ = net.node("Split", net.conv(net.input(SHAPE), 3, 8), axis=1, split=[4, 4], count=2)
+    net.save(net.node("Softmax", net.node("GlobalAveragePool", half) if is_pooled else half))
+    prepare("--jetpack", 7, "--int8", "-i", "x.npy", "--method", "minmax").succeeded()
+    assert {"Shape", "Flatten", "Constant"}.isdisjoint(operators())
+    ((name, found),) = by_onnx_runtime("out/dla.onnx", x=x.astype(np.float16)).items()
+    assert cosine(found, of_the_original(x, name)) > 0.999
 
 
 def trained_with_quantisers():
@@ -275,6 +340,39 @@ def test_onnx_runtimes_quantised_models_are_taken_only_if_symmetric(prepare, is_
         assert outcome.succeeded().json["cosine"] > 0.999
     else:
         outcome.failed(5, "QuantizeLinear", "zero point")
+
+
+def quantised(model, **settings):
+    options = {"ActivationSymmetric": True}
+    quantization.quantize_static(model, "model.onnx", Reader(), extra_options=options, **settings)
+
+
+@pytest.mark.parametrize("jetpack", [6, 7])
+def test_a_channel_shuffle_is_found_among_quantisers(prepare, jetpack):
+    net = Net()
+    x = net.node("Reshape", net.conv(net.input(SHAPE), 3, 6), [1, 2, 3, 12, 12])
+    x = net.node("Reshape", net.node("Transpose", x, perm=[0, 2, 1, 3, 4]), [1, 6, 12, 12])
+    quantised(net.save(net.conv(x, 6, 8, 3, output="y"), path="float.onnx"), per_channel=True)
+    assert prepare("--jetpack", jetpack).succeeded().json["fits"] == "rewritten"
+    x = samples(1)
+    assert cosine(by_onnx_runtime("out/dla.onnx", x=x)["y"], of_the_original(x, "y")) > 0.999
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_jetpack_7_gets_a_rewritten_layers_weights_in_int8(prepare, per_channel):
+    Path(classifier()).rename("float.onnx")
+    quantised("float.onnx", per_channel=per_channel)
+    prepare("--jetpack", 7).succeeded()
+    nodes, x = onnx.load("out/dla.onnx").graph.node, samples(1)
+    dequantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    assert [node.input[1] in dequantised for node in nodes if node.op_type == "Conv"] == [True] * 4
+    found = by_onnx_runtime("out/dla.onnx", x=x)["logits"]
+    np.testing.assert_array_equal(found.reshape(1, 5), of_the_original(x, "logits"))
+
+
+def test_zero_points_for_jetpack_7_get_a_warning(prepare):
+    quantization.quantize_static(classifier(), "qdq.onnx", Reader())
+    assert "zero point" in prepare("--jetpack", 7, model="qdq.onnx").succeeded().stderr
 
 
 @needs_real_models

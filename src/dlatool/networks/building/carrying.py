@@ -16,7 +16,7 @@ from dlatool.networks.simulation import FUSED, activations_of, after_normalising
 # Their results are within the range of their input.
 _WITHIN = (*POOLS, "Relu", "Reshape", "Transpose", "Split", "Resize", "Upsample")
 # What the scale after them clips, the same scale before them clips too, and nothing more.
-_COMMUTING = ("MaxPool", "Relu", "Reshape", "Transpose")
+_COMMUTING = ("MaxPool", "Relu", "Reshape", "Transpose", "Split", "Concat")
 _UNIT_RANGE = 1 / 127
 
 
@@ -75,8 +75,11 @@ def _of_rewritten(graph: Graph, node: Node, scale: float) -> float | None:
 
 
 def _backward(graph: Graph, node: Node, known: dict[str, float]) -> None:
-    if node.output not in known:
+    used = [name for name in node.writes if name in graph.consumers or name in graph.outputs]
+    if len(used) != 1 or (scale := known.get(used[0])) is None:
         return
+    # A Split that only crops has pieces that nothing reads.
+    known |= {name: scale for name in node.writes if name not in known}
     inputs = graph.computed(node.inputs)
     gates = [graph.producers[name] for name in inputs if name in graph.producers]
     is_swish = node.op == "Mul" and any(
@@ -84,5 +87,13 @@ def _backward(graph: Graph, node: Node, known: dict[str, float]) -> None:
     )
     for name in inputs:
         is_its_own = len(graph.consumers[name]) == (2 if is_swish else 1)
-        if (node.op in (*_COMMUTING, "Concat") or is_swish) and is_its_own:
-            known.setdefault(name, known[node.output])
+        if (node.op in _COMMUTING or is_swish or _is_one_hot(graph, node)) and is_its_own:
+            known.setdefault(name, scale)
+
+
+def _is_one_hot(graph: Graph, node: Node) -> bool:
+    """Whether it is a Conv that rewriting wrote only to move elements."""
+    if node.op != "Conv" or MARK not in node.name or node.input(2):
+        return False
+    weights = graph.constants[node.inputs[1]]
+    return bool(np.isin(weights, (0, 1)).all() and weights.sum(axis=(1, 2, 3)).max() == 1)

@@ -10,25 +10,88 @@ from onnx import helper, numpy_helper
 
 from dlatool.errors import LinkError
 from dlatool.networks.building.io_formats import Int8Plan
+from dlatool.networks.building.parts import users_name
 from dlatool.networks.building.precision import Scales
-from dlatool.networks.graph import Graph, Node
-from dlatool.networks.operators import WEIGHTED
+from dlatool.networks.graph import QUANTISERS, Graph, Node
+from dlatool.networks.operators import WEIGHTED, softmax_axes, spans_several_axes
 from dlatool.networks.rewrites.site import MARK
-from dlatool.networks.simulation import Simulation, weight_axis, weight_scales
+from dlatool.networks.simulation import Simulation, fake_quantised, weight_axis, weight_scales
 from dlatool.tensors.placement import Array
 
-_FIRST_OPSET_WITH_FP16_SCALES = 19
+_FIRST_OPSET_WITH_SCALES_BY_CHANNEL, _FIRST_OPSET_WITH_FP16_SCALES = 13, 19
 _SMALLEST_FP16 = 2.0**-24
 # Their further inputs are geometry, which ONNX wants as float32.
 _RESIZES = ("Resize", "Upsample")
 
 
 def for_tensorrt_11(graph: Graph, plan: Int8Plan | None) -> onnx.ModelProto:
-    """A model that has Q/DQ nodes of its own goes in as it is."""
     if plan:
         return _with_quantisers(graph, plan.scales, plan.pinned)
+    return _narrowed(graph.model_of(graph.nodes, graph.inputs, graph.outputs))
+
+
+def with_its_own_quantisers(graph: Graph, original: Graph) -> onnx.ModelProto:
+    """As it is, but that rewritten weights get back the pair without which they are not int8."""
     model = graph.model_of(graph.nodes, graph.inputs, graph.outputs)
-    return model if graph.is_quantised else _narrowed(model)
+    nodes = list(model.graph.node)
+    del model.graph.node[:]
+    for node, proto in zip(graph.nodes, nodes, strict=True):
+        if _lacks_a_pair(graph, node) and (scales := _grid_of(graph, node, original)) is not None:
+            proto.input[1] = _paired_weights(model.graph, graph, node, scales)
+        model.graph.node.append(proto)
+    return model
+
+
+def _lacks_a_pair(graph: Graph, node: Node) -> bool:
+    if node.op not in WEIGHTED or MARK not in node.inputs[1] or node.inputs[1] in graph.producers:
+        return False
+    before = graph.producers.get(node.inputs[0])
+    return before is not None and before.op == "DequantizeLinear"
+
+
+def _grid_of(graph: Graph, node: Node, original: Graph) -> Array | None:
+    """Scales that leave its weights as they are: those of the layer that it was, or new ones."""
+    weights = graph.constants[node.inputs[1]]
+    own = weight_scales(node, weights)
+    layers = (each for each in original.nodes if each.name == users_name(node))
+    makers = filter(None, (original.producers.get(each.input(1)) for each in layers))
+    given = [original.constants[each.inputs[1]] for each in makers if each.op in QUANTISERS]
+    given = [each.reshape(own.shape) if each.size == own.size else each for each in given]
+    for scales in (*given, own):
+        is_allowed = scales.size == 1 or (
+            scales.shape == own.shape and graph.opset >= _FIRST_OPSET_WITH_SCALES_BY_CHANNEL
+        )
+        if is_allowed and np.allclose(fake_quantised(weights, scales), weights, 1e-5, 0):
+            return scales
+    return None
+
+
+def _paired_weights(into: onnx.GraphProto, graph: Graph, node: Node, scales: Array) -> str:
+    name, weights = node.inputs[1], graph.constants[node.inputs[1]]
+    if scales.size == 1:
+        return _add_pair(into, name, scales.reshape(()).astype(weights.dtype), {})
+    axis = {"axis": weight_axis(node, weights)}
+    return _add_pair(into, name, scales.ravel().astype(weights.dtype), axis)
+
+
+def _in_opset(graph: Graph, model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """ONNX's converter would flatten around each Softmax, and leave Constant nodes."""
+    every = (node for node in graph.nodes if node.op == "Softmax")
+    softmaxes = {node.output: node for node in every if not spans_several_axes(graph, node)}
+    for proto in (each for each in model.graph.node if each.output[0] in softmaxes):
+        proto.op_type = "Identity"
+        del proto.attribute[:]
+    model = onnx.version_converter.convert_version(model, opset)
+    for proto in list(model.graph.node):
+        if node := softmaxes.get(proto.output[0]):
+            axis = max(softmax_axes(graph, node), key=graph.known_shape(node.output).__getitem__)
+            proto.op_type = "Softmax"
+            proto.attribute.append(helper.make_attribute("axis", axis))
+        elif proto.op_type == "Constant":
+            value = numpy_helper.to_array(proto.attribute[0].t)
+            model.graph.initializer.append(numpy_helper.from_array(value, proto.output[0]))
+            model.graph.node.remove(proto)
+    return model
 
 
 def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> onnx.ModelProto:
@@ -37,7 +100,7 @@ def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> 
     narrow = {node.output for node in graph.working_nodes if simulation.is_int8(node)}
     model = graph.model_of(graph.working_nodes, graph.inputs, graph.outputs)
     if graph.opset < _FIRST_OPSET_WITH_FP16_SCALES:
-        model = onnx.version_converter.convert_version(model, _FIRST_OPSET_WITH_FP16_SCALES)
+        model = _in_opset(graph, model, _FIRST_OPSET_WITH_FP16_SCALES)
     opset = next(each for each in model.opset_import if not each.domain)
     opset.version = max(opset.version, _FIRST_OPSET_WITH_FP16_SCALES)
     model.ir_version = max(model.ir_version, 9)
@@ -47,13 +110,11 @@ def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> 
     for node in nodes:
         for at, name in enumerate(node.input if node.output[0] in narrow else ()):
             if name in simulation.scales and name not in paired:
-                paired[name] = _add_pair(model.graph, name, np.array(scales[name]), {})
+                paired[name] = _add_pair(model.graph, name, np.array(scales[name], "f4"), {})
             elif at == 1 and node.op_type in WEIGHTED and name not in paired:
-                weights, reader = graph.constants[name], graph.producers[node.output[0]]
-                axis = {"axis": weight_axis(reader, weights)}
-                paired[name] = _add_pair(
-                    model.graph, name, weight_scales(reader, weights).ravel(), axis
-                )
+                reader = graph.producers[node.output[0]]
+                steps = weight_scales(reader, graph.constants[name])
+                paired[name] = _paired_weights(model.graph, graph, reader, steps)
             node.input[at] = paired.get(name, name)
         model.graph.node.append(node)
     return _narrowed(model)
@@ -61,9 +122,8 @@ def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> 
 
 def _add_pair(graph: onnx.GraphProto, name: str, scale: Array, axis: dict[str, Any]) -> str:
     step, zero, steps, result = (f"{name}{MARK}_{part}" for part in ("scale", "zero", "q", "dq"))
-    graph.initializer.append(
-        numpy_helper.from_array(np.asarray(np.maximum(scale, _SMALLEST_FP16), np.float32), step)
-    )
+    scale = np.asarray(np.maximum(scale, _SMALLEST_FP16), scale.dtype)
+    graph.initializer.append(numpy_helper.from_array(scale, step))
     graph.initializer.append(numpy_helper.from_array(np.zeros(scale.shape, np.int8), zero))
     for op, given, made in (("QuantizeLinear", name, steps), ("DequantizeLinear", steps, result)):
         graph.node.append(helper.make_node(op, [given, step, zero], [made], made, **axis))
@@ -94,17 +154,14 @@ def _narrowed(model: onnx.ModelProto) -> onnx.ModelProto:
     del graph.value_info[:]
     for value in (*graph.input, *graph.output):
         value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
-    made = [
-        (node.output[0], node.attribute[0].t) for node in graph.node if node.op_type == "Constant"
-    ]
-    for name, tensor in (*((each.name, each) for each in graph.initializer), *made):
-        if tensor.data_type == onnx.TensorProto.FLOAT and name not in geometry:
+    for tensor in graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and tensor.name not in geometry:
             wide = numpy_helper.to_array(tensor)
             with np.errstate(over="ignore"):
                 narrow = wide.astype(np.float16)
             if (np.isinf(narrow) & np.isfinite(wide)).any():
                 raise LinkError(
-                    f"'{name}' reaches {np.abs(wide).max():g}, which fp16 cannot hold",
+                    f"'{tensor.name}' reaches {np.abs(wide).max():g}, which fp16 cannot hold",
                     "A DLA has no float32. Rescale that layer, or --cut before it.",
                 )
             tensor.CopyFrom(numpy_helper.from_array(narrow, tensor.name))

@@ -50,7 +50,7 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
     refusals.check_precision(request, network.graph, target.jetpack)
     cut = refusals.tensors_to_cut(request, network.graph)
     divided = partition(network.graph, target, cut)
-    refusals.check_is_worthwhile(network, divided, was_cut_by_hand=bool(cut))
+    refusals.check_is_worthwhile(network, divided, cut)
     blueprint = OnnxBlueprint(network, Target("onnx"))
     with contextlib.ExitStack() as files:
         workload = open_samples(request.subject, blueprint, footprint_of(request.output), files)
@@ -80,7 +80,11 @@ class _Preparation:
         plan = self._int8_plan(pinned, progress) if is_int8 and not self._dla.is_quantised else None
         model, scales = self._parts.dla, plan.scales if plan else {}
         if self._target.jetpack == 7:
-            model = typed.for_tensorrt_11(self._dla, plan)
+            model = (
+                typed.with_its_own_quantisers(self._dla, self._original)
+                if self._dla.is_quantised
+                else typed.for_tensorrt_11(self._dla, plan)
+            )
             cosine = self._fidelity.cosine(model) if self._runs else None
         elif plan and self._runs:
             cosine = quantising.simulated_cosine(self._dla, plan, self._fidelity)
@@ -136,7 +140,10 @@ class _Preparation:
         if not plan.scales:
             raise LinkError(
                 f"no layer of {self._path} is left in int8",
-                "Build it for fp16, without --int8; or ask less of --min-cosine and --fp16-nodes.",
+                "Quantise the inputs and outputs of more layers, or build the float model."
+                if self._original.is_quantised
+                else "Build it for fp16, without --int8; or give scales for more of its tensors, "
+                "and fewer --fp16-nodes.",
             )
         return plan
 

@@ -88,4 +88,7 @@ def close_enough(
     step = -(-len(runs) // affordable_runs(dla, len(quantised)))
     harms = ranked_by_harm(stepper, quantised, [as_inputs_of(dla, each) for each in runs[::step]])
     ranked = by_harm_for_cost(dla, {each.name: each.harm for each in harms})
-    return without(fewest_in_fp16(ranked, is_enough))
+    if (plan := without(fewest_in_fp16(ranked, is_enough))).scales:
+        return plan
+    messages.warn(f"no layer can stay in int8 at a cosine of {least:g}; build it without --int8")
+    return without(())

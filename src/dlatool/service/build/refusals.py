@@ -4,9 +4,11 @@ import difflib
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
+
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
-from dlatool.networks.graph import Graph
+from dlatool.networks.graph import QUANTISERS, Graph
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import Network
 from dlatool.networks.rules.rule import REFUSED
@@ -25,6 +27,11 @@ def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
         subject.refuse(["fp16_nodes"] if jetpack == 7 else [], reason)
         if not request.int8:
             messages.note(f"{reason}; building for int8")
+        if jetpack == 7 and (offset := _with_zero_points(graph)):
+            messages.warn(
+                f"{messages.quoted(offset, 3)} have a zero point, and the DLA's int8 has none; "
+                "if trtexec refuses them, quantise it symmetrically"
+            )
     elif not request.int8:
         for name in (name for name in _FOR_INT8 if name in subject.given):
             flag = f"--{name.replace('_', '-')}"
@@ -34,6 +41,11 @@ def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
             "int8 needs a scale for each tensor",
             "Give -i DATA to calibrate on, or --calib CACHE.",
         )
+
+
+def _with_zero_points(graph: Graph) -> list[str]:
+    nodes = (node for node in graph.nodes if node.op in QUANTISERS)
+    return [node.name for node in nodes if np.any(graph.constants.get(node.input(2)))]
 
 
 def hint_for(name: str, known: Sequence[str]) -> str:
@@ -57,11 +69,14 @@ def tensors_to_cut(request: BuildRequest, graph: Graph) -> list[str]:
     return names
 
 
-def check_is_worthwhile(network: Network, divided: Partition, was_cut_by_hand: bool) -> None:
+def check_is_worthwhile(network: Network, divided: Partition, cut: Sequence[str]) -> None:
     """One who names the cut may leave as much to the tail as they like."""
     is_too_large = any(each.verdict == REFUSED for each in divided.shortages)
     is_possible = divided.on_dla and not is_too_large and not divided.untranslatable
-    if not divided.is_hopeless or (was_cut_by_hand and is_possible):
+    unreached = [name for name in cut if not divided.rewriting.is_within_reach(name)]
+    if not divided.is_hopeless or (cut and not unreached and is_possible):
+        if unreached:
+            messages.warn(f"--cut: a refused node ends the DLA before {messages.quoted(unreached)}")
         return
     subject = f"{network.path} does not fit {divided.target}"
     listing = f"`dlatool inspect-module {shlex.quote(network.path)} --layers` lists every node."
@@ -75,10 +90,13 @@ def check_is_worthwhile(network: Network, divided: Partition, was_cut_by_hand: b
         raise LinkError(f"{subject}: {place}{first.reason}", first.advice)
     share = divided.dla_share
     rest = f"; only {format_share(share)} of the work comes before it" if share else ""
-    cut = shlex.quote(",".join(divided.cut))
-    option = f" Or keep that part alone on the DLA, with --cut {cut}." if divided.cut else ""
+    listed = shlex.quote(",".join(divided.cut))
+    option = f" Or keep that part alone on the DLA, with --cut {listed}." if divided.cut else ""
+    reason, advice = first.reason, first.advice
+    setbacks = {node.name: each for node, each in divided.rewriting.setbacks.items()}
+    if setback := setbacks.get(first.nodes[0]):
+        reason, advice = f"{reason}; and once rewritten, {setback.reason}", setback.rule.advice
     raise LinkError(
-        f"{subject}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): "
-        f"{first.reason}{rest}",
-        f"{first.advice}{option} {listing}",
+        f"{subject}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): {reason}{rest}",
+        f"{advice}{option} {listing}",
     )
