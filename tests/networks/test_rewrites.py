@@ -416,6 +416,12 @@ def test_a_rewrite_computes_what_the_original_does(name, data):
     np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=2e-4, rtol=1e-4)
 
 
+def test_deeplabs_widest_convolution_fits():
+    net = Net()
+    y = net.conv(net.input([1, 2048, 65, 65]), 2048, 2, 3, dilations=[36] * 2, pads=[36] * 4)
+    assert partition(graph_of("model", net.model(y)), choose_target("orin", 6)).fits == "rewritten"
+
+
 def test_no_rewrite_is_left_untested():
     tested = {pattern for _, patterns, _ in CASES.values() for pattern in patterns}
     # These two compute nothing, and are tested with the folders that they leave.

@@ -9,7 +9,7 @@ from dlatool.networks.operators import overhang_of, padding_of, setting
 from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.rules.windows import BANKS, WIDEST_DILATION, WIDEST_KERNEL, banks_at_worst
 
-_MOST_PARTS = 64
+_MOST_PARTS = 128  # as DeepLab needs, for 2,048 channels dilated by 36
 _MOST_PADDED_AT_ONCE, _MOST_PADDING = 8, 64
 _LARGEST_FP16 = 65_504
 _NEVER_NEGATIVE = ("Relu", "Sigmoid", "Abs", "HardSigmoid")
