@@ -246,6 +246,14 @@ def test_min_cosine_keeps_just_the_harmful_layers_in_fp16(prepare):
     assert report["fp16_share"] == pytest.approx((64 + 56 + 32) / (216 + 64 + 56 + 504 + 32))
 
 
+@pytest.mark.parametrize("jetpack", [6, 7])
+def test_min_cosine_searches_by_the_figure_that_it_reports(prepare, jetpack):
+    samples()
+    flags = ("--int8", "-i", "x.npy", "--method", "minmax", "--jetpack", jetpack)
+    least = prepare(*flags, model=classifier()).succeeded().json["cosine"] + 1e-12
+    assert prepare(*flags, "--min-cosine", least).succeeded().json["cosine"] >= least
+
+
 @pytest.mark.parametrize("flags", [(), ("--int8", "-i", "x.npy", "--method", "minmax")])
 def test_jetpack_7_gets_its_types_in_the_model(prepare, dlatool, flags):
     x = samples()

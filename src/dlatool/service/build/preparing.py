@@ -18,6 +18,7 @@ from dlatool.networks.graph import Graph, Node
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import graph_of
 from dlatool.networks.samples import runs_spread_over
+from dlatool.networks.simulation import Simulation
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Stepper
 from dlatool.networks.target import DlaTarget
@@ -87,7 +88,7 @@ class _Preparation:
             )
             cosine = self._fidelity.cosine(model) if self._runs else None
         elif plan and self._runs:
-            cosine = quantising.simulated_cosine(self._dla, plan, self._fidelity)
+            cosine = self._cosine_of(plan)
         else:
             cosine = None
         self._warn_of_harm(cosine, is_int8)
@@ -115,6 +116,13 @@ class _Preparation:
     def _fidelity(self) -> Fidelity:
         return Fidelity(self._path, self._original, self._parts.tail, self._runs)
 
+    def _cosine_of(self, plan: Int8Plan) -> float:
+        """Of what the folder would run. For JetPack 7 that rounds to fp16 too."""
+        if self._target.jetpack == 7:
+            return self._fidelity.cosine(typed.for_tensorrt_11(self._dla, plan))
+        simulation = Simulation(self._dla, plan.scales, plan.pinned)
+        return self._fidelity.cosine(simulation.model(self._dla.outputs))
+
     def _prove(self) -> float:
         runs = self._runs[:_MOST_RUNS_PROVED] or random_runs(self._original)
         parts = [self._dla, self._tail] if self._tail else [self._dla]
@@ -135,7 +143,7 @@ class _Preparation:
             plan = planner(scales)
         else:
             plan = quantising.close_enough(
-                Stepper(DLA, dla), scales, planner, self._fidelity, self._runs, request.min_cosine
+                Stepper(DLA, dla), scales, planner, self._cosine_of, self._runs, request.min_cosine
             )
         if not plan.scales:
             raise LinkError(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dlatool import messages
 from dlatool.errors import FileError, UsageError
 from dlatool.networks.building.carrying import carried_over
-from dlatool.networks.building.fidelity import Fidelity
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
 from dlatool.networks.building.parts import users_name
 from dlatool.networks.building.precision import by_harm_for_cost, fewest_in_fp16
@@ -61,15 +60,11 @@ def planner_for(dla: Graph, pinned: Collection[Node], jetpack: int) -> Planner:
     return lambda scales: int8_plan(dla, scales, pinned, jetpack)
 
 
-def simulated_cosine(dla: Graph, plan: Int8Plan, fidelity: Fidelity) -> float:
-    return fidelity.cosine(Simulation(dla, plan.scales, plan.pinned).model(dla.outputs))
-
-
 def close_enough(
     stepper: Stepper,
     scales: Mapping[str, float],
     planner: Planner,
-    fidelity: Fidelity,
+    cosine_of: Callable[[Int8Plan], float],
     runs: Sequence[Values],
     least: float,
 ) -> Int8Plan:
@@ -80,7 +75,7 @@ def close_enough(
         return planner({name: scales[name] for name in scales if name not in dropped})
 
     def is_enough(dropped: Collection[str]) -> bool:
-        return simulated_cosine(dla, without(dropped), fidelity) >= least
+        return cosine_of(without(dropped)) >= least
 
     if is_enough(()):
         return without(())

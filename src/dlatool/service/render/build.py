@@ -1,5 +1,6 @@
 """The view of `dlatool build`."""
 
+import math
 import os
 import shlex
 from collections import Counter
@@ -43,7 +44,9 @@ def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     if report.cosine is None:
         yield "Cosine", "unknown; a build from the model with -i DATA would measure it"
     else:
-        yield "Cosine", f"{report.cosine:.4f}, simulated, against the original"
+        # Rounded down, so that it never seems to reach a limit that it missed.
+        shown = math.floor(report.cosine * 10_000) / 10_000
+        yield "Cosine", f"{shown:.4f}, simulated, against the original"
 
 
 def _outcome(report: BuildReport) -> Iterator[tuple[str, Cell]]:
