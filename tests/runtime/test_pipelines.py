@@ -119,6 +119,16 @@ def test_a_fault_names_its_stage(board, mode):
     assert not Path("y.npy").exists()
 
 
+def test_in_standalone_mode_no_task_follows_a_fault(board):
+    write_copier("a", ("x", "int8", "dla_linear"), ("y", "int8", "chw32"))
+    write_copier("b", ("y", "int8", "chw32"), ("z", "int8", "chw32"))
+    write_pipeline(TWO_MODELS)
+    save_samples((1, 35, 3, 5))
+    outcome = board(*RUN, "--mode=standalone", fault=0x40000003, libraries=WITH_NVSCI)
+    outcome.failed(6, "a: cudlaGetLastError")
+    assert board.entries("call").count("cudlaSubmitTask") == 1
+
+
 @pytest.fixture
 def emulated():
     write_identity((3, 4, 5), path="a")

@@ -52,7 +52,10 @@ class Core(ABC):
 
     @abstractmethod
     def await_task(self, patience: float) -> None:
-        """After each submit. It returns once later work is sure to come after the task."""
+        """After each submit. It returns once later work is sure to come after the task.
+
+        It says nothing of a fault, after which a fence is signalled too.
+        """
 
     @abstractmethod
     def _register(self, buffer: Any, size: int, flags: int) -> int: ...

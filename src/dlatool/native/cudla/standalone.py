@@ -81,8 +81,6 @@ class StandaloneCore(Core):
                 f"timed out: DLA core {self._number} did not signal the end of its task",
                 f"Raise --timeout if the work is really that long. {_REBOOT}",
             )
-        # A fence is signalled after a fault too.
-        self.check_last_error()
 
     def _load(self, data: bytes | int, size: int, flags: int) -> None:
         super()._load(data, size, flags)

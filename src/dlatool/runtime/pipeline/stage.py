@@ -13,7 +13,7 @@ from dlatool.process.workers import Limit
 from dlatool.runtime.pipeline.converting import Converter, HostConverter
 from dlatool.runtime.pipeline.description import Entry
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
-from dlatool.runtime.queues import Queue
+from dlatool.runtime.queues import NvSciQueue, Queue
 from dlatool.runtime.stages.kernel.stage import unwritten
 from dlatool.runtime.stages.stage import Blueprint, LayerTime, Part, Stage
 from dlatool.tensors.placement import Array
@@ -169,6 +169,9 @@ class PipelineStage(Stage):
             self._queue.zero(self._places[buffer], buffer.tensor.size_bytes)
         try:
             self._stages[step].enqueue(runs)
+            # There the work is done already, and no task should follow one that faulted.
+            if isinstance(self._queue, NvSciQueue):
+                self._stages[step].check()
         except DlatoolError:
             with about(step.entry.name):
                 raise
