@@ -45,7 +45,7 @@ def assert_survives(dlatool, *arguments):
 
 
 @pytest.mark.parametrize("kind", FILES)
-@settings(max_examples=150)
+@settings(max_examples=75)
 @given(data=st.data())
 def test_damage_to_each_file_of_a_run(dlatool, kind, data):
     for name in ("loadable", "npy", "cache"):

@@ -54,9 +54,9 @@ class InProcess:
 def environment(**settings):
     # The source folder is named so that a checkout can be tested without installing it.
     paths = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
-    return (
-        os.environ | {"PYTHONPATH": paths} | {name: str(value) for name, value in settings.items()}
-    )
+    # BLAS's threads spin as they start, which is a quarter of a short command's processor time.
+    defaults = {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
+    return os.environ | defaults | {name: str(value) for name, value in settings.items()}
 
 
 def in_python(script, **settings):
