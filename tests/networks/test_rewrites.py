@@ -177,6 +177,12 @@ def clip_from_elsewhere(net, d):
     return net.node("Clip", features(net, d)[0], low, high)
 
 
+@case("_max_or_min")
+def bound_by_a_number(net, d):
+    operands = [features(net, d)[0], d.one(-0.4, 0.0, 0.5)]
+    return net.node(d.one("Max", "Min"), *operands[:: d.one(1, -1)])
+
+
 @case("_negation")
 def negation(net, d):
     return net.node("Neg", features(net, d)[0])

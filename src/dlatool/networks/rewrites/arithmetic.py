@@ -27,19 +27,31 @@ def _clip(site: Site) -> str | None:
     if is_open_below and is_open_above:
         return site.source
     if is_open_above or is_open_below:
-        sign, bound = (1, low) if is_open_above else (-1, high)
-        # Adding a far bound and taking it away would leave fp16 none of a small value's digits.
-        if abs(bound) > 127:
-            return None
-        return site.affine(
-            site.emit("Relu", site.affine(site.source, sign, -sign * bound)), sign, bound
-        )
+        return _bounded(site, site.source, low if is_open_above else high, is_open_above)
     # A wide range would leave too few of fp16's digits for the values within it.
     if not 0 < (span := high - low) <= 127:
         return None
     factor = max(1, 1 / span)
     clipped = site.clip(site.affine(site.source, factor, -low * factor), 0, max(1, span))
     return site.affine(clipped, 1 / factor, low)
+
+
+def _max_or_min(site: Site) -> str | None:
+    """With one number, it is a Clip that is open at the other end."""
+    inputs, constants = site.node.inputs, site.graph.constants
+    bounds = [constants[name] for name in inputs if name in constants]
+    sources = list(filter(None, map(site.direct, site.graph.computed(inputs))))
+    if len(inputs) != 2 or len(sources) != 1 or [each.size for each in bounds] != [1]:
+        return None
+    return _bounded(site, sources[0], bounds[0].item(), site.node.op == "Max")
+
+
+def _bounded(site: Site, source: str, bound: float, is_floor: bool) -> str | None:
+    # Adding a far bound and taking it away would leave fp16 none of a small value's digits.
+    if abs(bound) > 127:
+        return None
+    sign = 1 if is_floor else -1
+    return site.affine(site.emit("Relu", site.affine(source, sign, -sign * bound)), sign, bound)
 
 
 def _negation(site: Site) -> str | None:
@@ -115,6 +127,7 @@ ARITHMETIC_PATTERNS = (
     Pattern("the input, in that type", ("Cast",), _cast_of_an_input),
     Pattern("a scale, a shift and a Clip", ("HardSigmoid", "HardSwish"), _hard_sigmoid),
     Pattern("a Relu or a Clip from 0", ("Clip",), _clip),
+    Pattern("a Relu, shifted", ("Max", "Min"), _max_or_min),
     Pattern("a Mul", ("Neg",), _negation),
     Pattern("a Mul or an Add", ("Div", "Pow", "Sub"), _with_constant),
     Pattern("the same, with its operand spread out", (*ARITHMETIC, "PRelu"), _spread_operands),
