@@ -192,3 +192,13 @@ def test_the_default_method_keeps_a_real_detectors_scores(dlatool):
     dlatool("calibrate", model, *data, "-o", "out.cache").succeeded()
     check = ("--calib", "out.cache", "--expect", model, "--min-cosine", 0.99)
     dlatool("run", model, *data, *check).succeeded()
+
+
+def test_a_cache_never_has_a_scale_that_run_would_refuse(dlatool):
+    net, lowest = Net(), np.finfo(np.float32).min
+    padded = net.node("Pad", net.input([1, 2, 4, 4]), [0, 0, 1, 1] * 2, lowest, output="padded")
+    model = net.save(net.node("MaxPool", padded, kernel_shape=[3, 3]))
+    np.save("x.npy", net.random.random((3, 2, 4, 4), np.float32))
+    outcome = dlatool("calibrate", model, "-i", "x.npy", "--method", "minmax", "-o", "cache")
+    assert "extreme values of 'padded'" in outcome.succeeded().stderr
+    dlatool("run", model, "-i", "x.npy", "--calib", "cache").succeeded()

@@ -16,6 +16,10 @@ from dlatool.tensors.ports import Ports
 _SMALLEST, _LARGEST = 1e-30, 1e30
 
 
+def is_usable(scale: float) -> bool:
+    return _SMALLEST <= scale <= _LARGEST
+
+
 class GivenScale(NamedTuple):
     name: str | None
     value: float
@@ -24,7 +28,7 @@ class GivenScale(NamedTuple):
     def parse(cls, text: str) -> "GivenScale":
         name, equals, number = text.rpartition("=")
         with contextlib.suppress(ValueError):
-            if _SMALLEST <= float(number) <= _LARGEST:
+            if is_usable(float(number)):
                 return cls(name if equals else None, float(number))
         raise UsageError(
             f"'{number}' is not a positive number",
@@ -74,7 +78,7 @@ def scales_among(path: str, entries: dict[str, float], wanted: Sequence[str]) ->
     table = {plain_name(name): scale for name, scale in entries.items()} | entries
     scales = {name: table[name] for name in wanted if name in table}
     for name, scale in scales.items():
-        if not _SMALLEST <= scale <= _LARGEST:
+        if not is_usable(scale):
             raise FileError(
                 f"{path}: the entry for '{name}' is not a positive scale without an offset "
                 f"(it reads as {scale:g})",

@@ -29,6 +29,7 @@ from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import paths_of
 from dlatool.service.planning.subject import Subject
 from dlatool.tensors.ports import Ports
+from dlatool.tensors.scales import is_usable
 
 _ENOUGH_SAMPLES = 500
 _FEW_SAMPLES = 100
@@ -140,4 +141,6 @@ def writable(scales: Mapping[str, float]) -> dict[str, float]:
         messages.warn(
             f"a cache cannot hold, and so lacks, these names: {messages.quoted(map(repr, odd))}"
         )
-    return {name: scale for name, scale in scales.items() if can_hold(name)}
+    if extreme := [name for name, scale in scales.items() if not is_usable(scale)]:
+        messages.warn(f"no scale suits the extreme values of {messages.quoted(extreme)}")
+    return {name: scale for name, scale in scales.items() if can_hold(name) and is_usable(scale)}
