@@ -172,10 +172,17 @@ def networks() -> list[bytes]:
         (18, "Resize", ["", "", [8, 8]], {"axes": [2, 3]}),
         (18, "ReduceMean", [[2, 3]], {}),
         (18, "Div", [2.0], {}),
+        (13, "Max", [0.5], {}),
+        (13, "Concat", ["t0"], {"axis": 2}),
+        (13, "Slice", [[0], [4], [3], [2]], {}),
+        (13, "Pad", [[0, 0, 1, 1] * 2], {"mode": "reflect"}),
+        (13, "Resize", ["", [1, 1, 1.5, 1.5]], {"mode": "linear"}),
     ):
         net = Net(opset)
         result = net.node(op, net.conv(net.input(["N", 1, 4, 4]), 1, 2), *constants, **attributes)
         seeds.append(net.model(result).SerializeToString())
+        # Some rewrites are tried only where work follows.
+        seeds.append(net.model(net.conv(result, 2, 1)).SerializeToString())
     return seeds
 
 

@@ -119,6 +119,7 @@ def test_a_wrong_shape_option_is_refused(inspect, shape, words):
         ("MaxPool", [1, 4, 2, 2], [], {"kernel_shape": [5, 5]}, "too small"),
         ("Pad", MAP, [[0, 0, -9, 0, 0, 0, 0, 0]], {}, ""),
         ("Reshape", MAP, [[1, 4, 4, 4]], {}, ""),
+        ("Slice", MAP, [[0], np.zeros(0, np.int64), [3]], {}, ""),
         ("BatchNormalization", MAP, [ones(3)] * 4, {}, "statistics of 3"),
         ("PRelu", MAP, [ones(4)], {}, "does not broadcast"),
         ("Gemm", [1, 4], [ones(5, 2)], {}, ""),
@@ -138,6 +139,13 @@ def test_an_early_opsets_axis_must_exist(inspect, op, settings):
     net = Net(9)
     model = net.model(net.node(op, net.input(MAP), name="odd", axes=[6], **settings))
     inspect(model).failed(3, f"node 'odd' ({op}) is not valid")
+
+
+def test_a_pad_that_leaves_only_padding_is_refused(inspect):
+    net = Net()
+    model = net.model(net.node("Pad", net.input(MAP), [0, 0, 30, 0, 0, 0, -20, 0]))
+    (node,) = inspect(model).succeeded().json["nodes"]
+    assert (node["verdict"], node["rewritten_as"]) == ("refused", None)
 
 
 def save_with_weights_in(location):

@@ -72,7 +72,9 @@ def _lone_pad(site: Site) -> str | None:
     amounts = padding[0]
     for axis in (1, 2, 3):
         start, cut = max(0, -amounts[axis]), max(0, -amounts[4 + axis])
-        source = site.crop(source, axis, start, site.shape(source)[axis] - cut)
+        if start >= (stop := site.shape(source)[axis] - cut):
+            return None
+        source = site.crop(source, axis, start, stop)
     _, before, top, left, _, after, bottom, right = (max(0, each) for each in amounts)
     if before or after:
         channels = site.shape(source)[1]

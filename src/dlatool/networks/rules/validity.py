@@ -73,6 +73,12 @@ def _missing_axis(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
     return f"{format_shape(shapes[0])} has no axis {missing[0]}" if missing else None
 
 
+def _uneven_bounds(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
+    lengths = {math.prod(shape) for shape in shapes[1:]}
+    is_even = len(lengths) <= 1 and 0 not in lengths
+    return None if is_even else "its starts, ends, axes and steps are empty, or differ in length"
+
+
 def _statistics(graph: Graph, node: Node, shapes: list[Shape]) -> str | None:
     given, *statistics = shapes
     wanted = given[1:2] if node.attributes.get("spatial", 1) else given[1:]
@@ -107,6 +113,7 @@ _CHECKS: tuple[tuple[tuple[str, ...], Callable[[Graph, Node, list[Shape]], str |
     (("Reshape",), _other_count),
     (("Squeeze", "Unsqueeze"), _early_negative_axis),
     (("Slice", "Squeeze", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum"), _missing_axis),
+    (("Slice",), _uneven_bounds),
     (("BatchNormalization",), _statistics),
     (("PRelu",), _slope),
     (("Gemm",), _inner_axes),
