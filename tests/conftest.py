@@ -7,9 +7,10 @@ import pytest
 
 from dlatool.errors import DlatoolError
 from dlatool.native.cuda.driver import started_driver
+from dlatool.process import isolated
 from tests.doubles import build
-from tests.support import device_code
-from tests.support.commands import Board, InProcess
+from tests.support import device_code, warm
+from tests.support.commands import Board, InProcess, ask_warm_interpreter
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -20,8 +21,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+# A background job or nohup ignores these, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +41,7 @@ def own_folder(tmp_path, monkeypatch):
 def dlatool(capfd, monkeypatch):
     """Run a command in this process, on the emulator even if this is a Jetson."""
     monkeypatch.setenv("DLATOOL_BACKEND", "cpu")
+    monkeypatch.setattr(isolated, "_ask_new_interpreter", ask_warm_interpreter)
     return InProcess(capfd)
 
 
@@ -93,6 +96,10 @@ def pytest_collection_modifyitems(items):
     if marked and (reason := why_no_gpu()):
         for item in marked:
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
+
+
+def pytest_sessionfinish():
+    warm.stop_all()
 
 
 def why_no_gpu():

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dlatool.cli.main import run_command
+from dlatool.cli.process import main
+from dlatool.process import isolated
+from tests.support import warm
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
@@ -76,6 +79,19 @@ def in_subprocess(*arguments, **settings):
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
+def in_warm_process(*arguments, **settings):
+    variables = environment(**settings)
+    code, stdout, stderr = warm.python_for(variables).run(main, arguments, variables)
+    return Outcome(code, stdout.decode(), stderr.decode())
+
+
+def ask_warm_interpreter(order):
+    """In place of the new one, which a command in this process starts for each isolated job."""
+    python = warm.python_for(variables := environment())
+    _, answer, printed = python.run(isolated.serve, [python.pid], variables, order)
+    return answer, printed
+
+
 class Board:
     """Keyword arguments are the doubles' settings: fail="cuInit:100" sets DOUBLE_FAIL."""
 
@@ -96,7 +112,7 @@ class Board:
         }
 
     def __call__(self, *arguments, **settings):
-        outcome = in_subprocess(*arguments, **self.settings(**settings))
+        outcome = in_warm_process(*arguments, **self.settings(**settings))
         if "fail" not in settings:
             assert self.entries("violation") == []
         return outcome

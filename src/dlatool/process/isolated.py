@@ -39,19 +39,8 @@ def run_all_isolated(
     """
     if ownership.may_fork() or not jobs:
         return run_forked(jobs, at_once, timeout, grace, activity)
-    import subprocess
-
     order = pickle.dumps((messages.is_verbose(), (jobs, at_once, timeout, grace)))
-    command = [sys.executable, "-c", _SERVE, str(os.getpid()), *map(str, sys.path)]
-    pipe = subprocess.PIPE
-    # In a session of its own, since what Ctrl-C means is for this process to decide.
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-    ) as server:
-        try:
-            answer, printed = server.communicate(order)
-        finally:
-            server.terminate()
+    answer, printed = _ask_new_interpreter(order)
     if _ANSWER not in answer:
         raise DlatoolError(
             f"cannot run {sys.executable}: {printed.decode(errors='replace').strip()}",
@@ -61,6 +50,22 @@ def run_all_isolated(
     if isinstance(outcomes, DlatoolError):
         raise outcomes
     return outcomes
+
+
+def _ask_new_interpreter(order: bytes) -> tuple[bytes, bytes]:
+    """Its stdout and its stderr."""
+    import subprocess
+
+    command = [sys.executable, "-c", _SERVE, str(os.getpid()), *map(str, sys.path)]
+    pipe = subprocess.PIPE
+    # In a session of its own, since what Ctrl-C means is for this process to decide.
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    ) as server:
+        try:
+            return server.communicate(order)
+        finally:
+            server.terminate()
 
 
 def serve() -> None:
