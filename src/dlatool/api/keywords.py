@@ -81,6 +81,7 @@ class Run(Load, _Kernel, Tolerances, total=False):
     dump_layers: Path | None
     expect: NamedPaths | None
     labels: Path | Mapping[str, Path] | None
+    allow_missing: bool
     classes: Path | None
     min_accuracy: Share | None
     min_miou: Share | None

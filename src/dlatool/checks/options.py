@@ -40,6 +40,8 @@ class CheckOptions:
     tolerances: Tolerances
     expect: tuple[NamedFile, ...] = ()
     labels: NamedFile | None = None
+    allow_missing: bool = False
+    limit: int | None = None
     classes: str | None = None
     min_accuracy: float | None = None
     min_miou: float | None = None
@@ -56,6 +58,8 @@ class CheckOptions:
             )
         if self.min_accuracy is not None and self.labels is None:
             raise UsageError("--min-accuracy has no labels to count with", "Add --labels FILE.")
+        if self.allow_missing and self.labels is None:
+            raise UsageError("--allow-missing does not apply without labels", "Add --labels FILE.")
         if self.min_miou is not None and self.labels is None:
             raise UsageError("--min-miou has no masks to count with", "Add --labels DIR.")
         if self.gates_agreement and not self.expect:

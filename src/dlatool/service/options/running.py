@@ -187,6 +187,7 @@ RUN = (
         "Each sample's class, to show accuracy: a file, `folders` for each image's own subfolder, "
         "or a folder of masks.",
     ),
+    Option("--allow-missing", None, "Score the samples that there are, though more have labels."),
     Option("--classes", FILE, "The classes' names, one on each line, or a synset file."),
     Option(
         "--min-accuracy", values.ACCURACY, "Exit 1 if top-1 accuracy is below this: 0.75 or 75%."
