@@ -1,15 +1,15 @@
 """`compare`: one output against its reference, as `run --expect` judges it."""
 
 import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlatool import messages
 from dlatool.api import keywords
-from dlatool.api.calls import explaining, read_keywords
+from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Unpack
 from dlatool.api.samples import Samples, array_of, source_of
 from dlatool.checks import comparison as comparison
@@ -20,11 +20,14 @@ from dlatool.checks.options import Tolerances
 from dlatool.checks.references import Stored, open_array_reference
 from dlatool.data.array_files import HeldArray
 from dlatool.data.shapes import ShapeError
+from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
+from dlatool.files.streams import is_stream
 from dlatool.messages import quoted
 from dlatool.service.options.option import record
 from dlatool.service.options.running import SCALE, TOLERANCES
 from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.names import NamedFile
 from dlatool.tensors.placement import Array
 from dlatool.tensors.scales import GivenScale
 
@@ -47,22 +50,34 @@ def compare(
     limits = record(Tolerances, options)
     name, given = _only(output, "output") if isinstance(output, Mapping) else ("output", output)
     values = HeldArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
+    others: list[str] = []
     if isinstance(reference, Mapping):
-        reference = reference[name] if name in reference else _only(reference, "reference")[1]
+        key = name if name in reference else _only(reference, "reference")[0]
+        reference, others = reference[key], [other for other in reference if other != key]
     values, stored = _as_output(name, values, options.get("scale", ()))
     with explaining, contextlib.ExitStack() as stack:
         source = source_of(reference, name, "the reference", stack)
+        if isinstance(output, Mapping):
+            others = others or _other_arrays(reference, name, stack)
+        if others:
+            hint = f"the output lacks {quoted(others)}; to check '{name}' alone, give its array"
+            return Comparison(name, False, [hint])
         try:
             expected = open_array_reference(source, name, values.shape)
         except ShapeError as error:
             return Comparison(name, False, [f"wrong shape: {error}"])
         check_all_are_used(limits, {name: stored})
-        expectation = expectation_for(name, stored, expected, limits)
-        for doubt in expectation.doubts:
-            messages.warn(doubt)
-        comparer = Comparer(name, stored, expectation)
+        comparer = Comparer(name, stored, expectation_for(name, stored, expected, limits))
         comparer.add(values)
         return comparer.result()
+
+
+def _other_arrays(reference: Samples, name: str, stack: contextlib.ExitStack) -> list[str]:
+    """The other outputs that a file of references has."""
+    if not isinstance(reference, str | os.PathLike) or is_stream(path := path_of(reference)):
+        return []
+    matches = match_sources([NamedFile(path, ())], [name], "the reference", stack)
+    return matches.extra_arrays.get(path, [])
 
 
 def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:

@@ -38,7 +38,7 @@ class Agreement:
         ours, theirs = self._best(values), self._best(reference)
         self._same += int(np.count_nonzero(ours == theirs))
         self._count += ours.size
-        if self._options.min_agreement:
+        if self._options.min_agreement is not None:
             classes, times = np.unique(theirs, return_counts=True)
             self._chosen.update(dict(zip(classes.tolist(), times.tolist(), strict=True)))
 
@@ -59,28 +59,22 @@ class Agreement:
         )
         return replace(accuracy, passed=not accuracy.failures())
 
-    def doubts(self, accuracy: Accuracy) -> list[str]:
-        """Whether an output that is always one class would meet the gates too."""
-        least, drop, theirs = (
-            accuracy.min_agreement,
-            accuracy.max_accuracy_drop,
-            accuracy.reference_top1,
-        )
-        doubts = []
-        commonest = max(self._chosen.values(), default=0) / self._count
-        if least and commonest >= least:
-            doubts.append(
-                f"the reference chooses one class {commonest:.1%} of the time, so an output that "
-                "is constant would meet --min-agreement; check the inputs and their preprocessing"
-            )
-        if drop is not None and theirs is not None and accuracy.miou is None:
-            by_chance = max(each.samples for each in accuracy.classes) / accuracy.samples
-            if by_chance >= theirs - drop:
-                doubts.append(
-                    f"the reference gets {theirs:.1%} right, so an output that is constant would "
-                    "meet --max-accuracy-drop; check the labels and the preprocessing"
-                )
-        return doubts if self._count > 1 else []
+    @property
+    def is_met_by_a_constant(self) -> bool:
+        """Whether an output that is always one class would meet the gates, so they show nothing."""
+        least, drop = self._options.min_agreement, self._options.max_accuracy_drop
+        if least is None and drop is None:
+            return False
+        if least is not None and max(self._chosen.values(), default=0) < least * self._count:
+            return False
+        if drop is None or self._scorer is None:
+            return True
+        theirs = self._scorer.accuracy(_NO_GATES, ())
+        counts = [of_class.samples for of_class in theirs.classes]
+        by_chance = max(counts) / sum(counts)
+        if theirs.miou is not None:
+            return by_chance / len(counts) >= theirs.miou - drop
+        return by_chance >= (theirs.top1 or 0) - drop
 
     def _best(self, scores: Array) -> Array:
         """NaN where the scores have one, so that it agrees with nothing."""

@@ -23,9 +23,6 @@ from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
 from dlatool.tensors.placement import Array
 
-# A sample this unlike its reference is wrong, and not just imprecise.
-_UNRELATED_COSINE = 0.8
-
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -51,9 +48,14 @@ class Checker:
         samples: Dataset | None,
         preprocessing: Preprocessing,
         stack: contextlib.ExitStack,
-        live: LiveOutputs | None = None,
+        live: LiveOutputs | None,
+        sample_counts: Mapping[str, int],
     ) -> None:
-        """`samples` is the input whose files name them. `live` takes the place of `expect`."""
+        """`samples` is the input whose files name them. `live` takes the place of `expect`.
+
+        `sample_counts` is for the outputs that have several rows for each sample.
+        """
+        self._sample_counts = sample_counts
         self._options, self._samples, self._planned = options, samples, planned
         self._recordings: dict[str, tuple[Recording, Recording]] = {}
         self._agreement: Agreement | None = None
@@ -109,14 +111,9 @@ class Checker:
             doubts += self._classification.doubts()
         if self._agreement and self._agreement.name in self.comparers:
             accuracy = self._agreement.added_to(accuracy)
-            doubts += self._agreement.doubts(accuracy)
-        results = [each.passed for each in (*(comparisons or ()), *filter(None, [accuracy]))]
-        doubts += [
-            f"'{each.name}': {each.least_similar} has a cosine of {each.least_similar.cosine:.3g}; "
-            "--min-sample-cosine would hold each sample to a limit"
-            for each in comparisons or ()
-            if each.passed and _may_hide_a_sample(each)
-        ]
+        results = [comparison.passed for comparison in comparisons or ()]
+        if accuracy is not None:
+            results.append(accuracy.passed)
         return Verdict(all(results) if results else None, comparisons, accuracy, doubts)
 
     def predictions(self, files: Sequence[str], label: str, count: int) -> bytes:
@@ -161,8 +158,8 @@ class Checker:
         agreement = self._agreement if self._agreement and self._agreement.name == name else None
         has_gate = bool(agreement) and options.gates_agreement
         expected = expectation_for(name, stored, reference, options.tolerances, has_gate)
-        self.comparers[name] = Comparer(name, stored, expected, agreement)
-        self.doubts += expected.doubts
+        samples = self._sample_counts.get(name)
+        self.comparers[name] = Comparer(name, stored, expected, agreement, samples)
 
     def _open_references(
         self,
@@ -193,13 +190,3 @@ class Checker:
             self.misfits += [Comparison(name, False, [hint]) for name in unchecked]
         elif unchecked:
             self.doubts.append(f"there is no reference for {messages.quoted(unchecked)}")
-
-
-def _may_hide_a_sample(comparison: Comparison) -> bool:
-    is_pooled = comparison.atol is None or bool(comparison.max_outside)
-    least = min(_UNRELATED_COSINE, comparison.min_cosine or 1)
-    return (
-        is_pooled
-        and comparison.min_sample_cosine is None
-        and comparison.least_similar.cosine < least
-    )

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from dlatool.checks.agreement import Agreement
+from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.checks.channels import Channels, ChannelWatch
 from dlatool.checks.comparison import Comparison, SampleError, is_below
 from dlatool.checks.hints import diagnose
 from dlatool.checks.limits import SHARE_OF_PEAK, Expectation
 from dlatool.checks.measures import Measures, Tolerance, blocks_of, samples_in
 from dlatool.checks.references import Stored
+from dlatool.checks.signal_loss import SignalLoss, judge_signal
+from dlatool.checks.signal_profile import SignalProfile, rows_in_a_part
+from dlatool.checks.signal_sums import SignalSums
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
@@ -26,16 +31,24 @@ class Comparer:
     """It works in parts of a fixed size, so the verdict is the same however the samples come."""
 
     def __init__(
-        self, name: str, stored: Stored, expected: Expectation, agreement: Agreement | None = None
+        self,
+        name: str,
+        stored: Stored,
+        expected: Expectation,
+        agreement: Agreement | None = None,
+        samples: int | None = None,
     ) -> None:
-        self._agreement = agreement
-        self.name, self.reference, self._stored, self._expected = (
-            name,
-            expected.reference,
-            stored,
-            expected,
-        )
+        """`samples` is for an output that has several rows for each."""
+        self.name, self.reference = name, expected.reference
+        self._stored, self._expected, self._agreement = stored, expected, agreement
+        self._samples = samples or samples_in(self.reference.shape)
+        self._rows_in_a_part = rows_in_a_part(self.reference, self._samples)
         self.measures = Measures(samples_in(self.reference.shape))
+        self._must_keep_signal = expected.needs_signal_check or self._hides_scores()
+        # Whether a gate on the classes can decide alone is known only at the end.
+        may_need_signal = self._must_keep_signal or expected.has_no_tolerance
+        self._signal = SignalSums(self._profile) if may_need_signal else None
+        self._step_size: float | None = None
         self._watch = None
         if expected.is_default and not expected.has_no_tolerance:
             self._watch = ChannelWatch(
@@ -46,10 +59,21 @@ class Comparer:
         self._part: Array | None = None
         self._rows_done = self._rows_waiting = self._saturated = 0
 
+    @cached_property
+    def _profile(self) -> SignalProfile:
+        return SignalProfile(self.reference, self._samples, self._expected.survey.finite_peak)
+
+    def _hides_scores(self) -> bool:
+        """Whether a tolerance that suits a detector's boxes would pass any scores."""
+        atol = self._expected.tolerance.atol
+        if self._expected.has_no_tolerance or 2 * atol < MIN_CONFIDENT_SCORE:
+            return False
+        return self._profile.is_blinded_by(atol, only_scores=True)
+
     def add(self, values: Array) -> None:
         while len(values):
             if self._part is None:
-                rows = min(self.reference.rows_in_a_part, self.reference.shape[0] - self._rows_done)
+                rows = min(self._rows_in_a_part, self.reference.shape[0] - self._rows_done)
                 self._part = np.empty((rows, *values.shape[1:]), values.dtype)
             room = self._part[self._rows_waiting :][: len(values)]
             room[...], values = values[: len(room)], values[len(room) :]
@@ -71,8 +95,24 @@ class Comparer:
         measures.extend(values, reference, tolerance)
         if not count_before or measures.worst_position >= count_before:
             self._worst_part = values, reference
+        if self._signal:
+            self._signal.add(self._in_real_units(values), reference)
         self._rows_done += len(values)
         self._saturated += _count_saturated(values, self._stored)
+
+    def _in_real_units(self, values: Array) -> Array:
+        """Integers with no scale can match floats only up to a factor, so that is fitted."""
+        if self._stored.scale or not (self._stored.step and self._expected.holds_floats):
+            return values
+        self._step_size = self._step_size or abs(self.measures.best_factor)
+        return values * self._step_size
+
+    def signal_loss(self, files: Sequence[str] = ()) -> SignalLoss | None:
+        """None if the stated tolerance, or a gate on the classes, decides alone."""
+        gate_is_idle = self._agreement is not None and self._agreement.is_met_by_a_constant
+        if self._signal and (self._must_keep_signal or gate_is_idle):
+            return judge_signal(self._signal, files)
+        return None
 
     def result(self, files: Sequence[str] = (), hints: Sequence[str] = ()) -> Comparison:
         """`files` are the samples'. `hints` are what is known of the inputs, in case it fails."""
@@ -83,8 +123,12 @@ class Comparer:
         is_close = not measures.unbounded and (
             expected.has_no_tolerance or outside <= (options.max_outside or 0)
         )
+        # NaN fails by itself, and would only look like a lost signal.
+        signal = None if measures.unbounded else self.signal_loss(files)
+        lost = signal.lost if signal else []
         passed = (
             is_close
+            and not lost
             and not is_below(measures.cosine, options.min_cosine)
             and not is_below(measures.sample_cosines.min(), options.min_sample_cosine)
         )
@@ -124,8 +168,20 @@ class Comparer:
             inf_count=measures.inf_count,
             max_error_steps=max_error / self._stored.step if self._stored.step else None,
             saturated_share=saturated,
-            passing_atol=None if is_close or self._channel_hints else _passing_atol(measures),
+            passing_atol=None if is_close or lost else self._atol_to_offer(),
+            signal_kept=signal.kept if signal else None,
+            lost_signal=lost,
         )
+
+    def _atol_to_offer(self) -> float | None:
+        """One that would pass, unless it would pass a constant too."""
+        atol = _passing_atol(self.measures)
+        if atol is None or self._channel_hints:
+            return None
+        low, high = self._expected.survey.constant_range
+        if low - atol <= high + atol or self._profile.is_blinded_by(atol):
+            return None
+        return atol
 
     def _causes(self) -> list[str]:
         tolerance, measures = self._expected.tolerance, self.measures

@@ -40,6 +40,8 @@ class Comparison:
     max_error_steps: float | None = None
     saturated_share: float | None = None
     passing_atol: float | None = None
+    signal_kept: float | None = None  # in the worst group of channels
+    lost_signal: list[str] = field(default_factory=list)  # each part that has lost it, in words
 
     def __bool__(self) -> bool:
         """So that `assert dlatool.compare(...)` cannot pass by forgetting `.passed`."""
@@ -71,7 +73,7 @@ class Comparison:
 
     def explanation(self) -> list[str]:
         """Why it failed."""
-        lines = []
+        lines = list(self.lost_signal)
         if self.outside_share and self.outside_share > (self.max_outside or 0):
             share = format_share(self.outside_share)
             lines.append(f"{share} is outside {self.tolerance()}, worst at {self.worst_index}")

@@ -42,7 +42,8 @@ class Expectation:
     is_default: bool  # a share of the peak, which small channels tighten
     max_steps: float | None
     has_no_tolerance: bool
-    doubts: list[str]
+    # Whether it could pass with a part of its signal lost, but for a check of that.
+    needs_signal_check: bool
 
 
 def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> None:
@@ -92,28 +93,25 @@ def expectation_for(
         tolerance = Tolerance(
             SHARE_OF_PEAK * survey.finite_peak if is_default else atol or 0, rtol or 0
         )
-    cosines = [each for each in (options.min_cosine, options.min_sample_cosine) if each is not None]
-    has_no_tolerance = bool(cosines or has_gate) and not is_stated and options.max_outside is None
-    doubts = []
-    if not survey.varies or (has_no_tolerance and has_gate):
-        is_vacuous = False
-    elif has_no_tolerance:
-        is_vacuous = _constant_meets_cosines(reference, options)
-    else:
-        is_vacuous = _constant_meets(reference, survey, tolerance, options.max_outside or 0)
-    if is_vacuous:
-        doubts.append(f"'{name}': an output that is constant would meet this tolerance")
-    if (
-        is_vacuous
-        and is_quantised
+    has_cosine = options.min_cosine is not None or options.min_sample_cosine is not None
+    has_no_tolerance = (has_cosine or has_gate) and not is_stated and options.max_outside is None
+    is_vacuous = (
+        survey.varies
         and not has_no_tolerance
-        and _constant_meets_cosines(reference, options)
-    ):
+        and _constant_meets(reference, survey, tolerance, options.max_outside or 0)
+    )
+    if is_vacuous and is_quantised and not has_cosine:
         raise UsageError(
-            f"{doubts[0]}, so it checks nothing",
+            f"'{name}': an output that is constant would meet this tolerance, so it checks nothing",
             f"Tighten it. --atol is in real values, where a step is {stored.scale:.3g}; to allow "
             "one step, write --max-steps 1 alone.",
         )
+    needs_signal_check = (
+        has_cosine
+        or is_vacuous
+        or (is_default and not has_no_tolerance)
+        or (bool(options.max_outside) and not is_stated)
+    )
     return Expectation(
         reference,
         holds_floats,
@@ -123,7 +121,7 @@ def expectation_for(
         is_default,
         steps,
         has_no_tolerance,
-        doubts,
+        needs_signal_check,
     )
 
 
@@ -173,13 +171,3 @@ def _measure_constant(value: float, reference: Reference, tolerance: Tolerance) 
     for part in reference.parts():
         measures.extend(np.broadcast_to(value, part.shape), part, tolerance)
     return measures
-
-
-def _constant_meets_cosines(reference: Reference, options: Tolerances) -> bool:
-    measures = _measure_constant(1.0, reference, Tolerance(0))
-    sign = 1 if measures.cosine >= 0 else -1
-    found = [
-        (options.min_cosine, sign * measures.cosine),
-        (options.min_sample_cosine, (sign * measures.sample_cosines).min()),
-    ]
-    return all(least is None or cosine >= least for least, cosine in found)

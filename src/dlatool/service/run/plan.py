@@ -24,7 +24,7 @@ from dlatool.service.planning.subject import Subject
 from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_of_idle
 from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
-from dlatool.tensors.ports import Ports
+from dlatool.tensors.ports import DENSE, Ports
 
 _BYTES_REHEARSED_AT_ONCE = 1 << 22
 
@@ -133,7 +133,12 @@ def _open_files(
     preprocessing = request.subject.inputs.preprocessing
     reference = plan_reference(request.checks.expect, request.subject, blueprint, workload, planned)
     live = reference.outputs if reference else None
-    checker = Checker(request.checks, planned, workload.named, preprocessing, stack, live)
+    counts = {
+        name: workload.runs
+        for name, output in planned.items()
+        if output.tensor.layout != DENSE and output.shape[0] != workload.samples
+    }
+    checker = Checker(request.checks, planned, workload.named, preprocessing, stack, live, counts)
     _name_unused_options(
         request.subject, blueprint, reference.blueprint if reference else blueprint
     )
