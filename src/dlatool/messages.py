@@ -5,6 +5,7 @@ through `logging`, since importing it would add a tenth to a cached link.
 """
 
 import contextlib
+import contextvars
 import functools
 import os
 import sys
@@ -20,6 +21,9 @@ _DEBUG = 10
 _is_printing = False
 _verbose = False
 _status_is_shown = False
+_collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
+    "warnings", default=None
+)
 
 
 @contextlib.contextmanager
@@ -45,7 +49,22 @@ def note(text: str) -> None:
     tell(f"note: {text}" if _is_printing else text)
 
 
+@contextlib.contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Keep this thread's warnings for a report too. Each is given only once."""
+    warnings: list[str] = []
+    token = _collected.set(warnings)
+    try:
+        yield warnings
+    finally:
+        _collected.reset(token)
+
+
 def warn(text: str) -> None:
+    if (collected := _collected.get()) is not None:
+        if text in collected:
+            return
+        collected.append(text)
     if _is_printing:
         tell(f"warning: {text}")
     else:

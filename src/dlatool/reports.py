@@ -11,6 +11,15 @@ OMITTED_WHEN_NONE = "omitted when None"
 OMITTED = "omitted"
 
 
+class Checked:
+    """A report with `passed`. It is false if a check failed, so that `assert report` holds it."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return getattr(self, "passed") is not False  # noqa: B009
+
+
 def optional() -> Any:
     """A field that JSON and YAML leave out when it was not asked for. Elsewhere None is null."""
     return dataclasses.field(default=None, metadata={OMITTED_WHEN_NONE: True})

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from dlatool.service.build.folder import read_folder
 
 from dlatool.errors import LinkError, UnavailableError
 from dlatool.native.toolchain import trtexec as toolchain
 from dlatool.networks.building import failures
 from dlatool.networks.reading import graph_of
 from dlatool.service.build import compiling
-from dlatool.service.build.folder import read_folder
 from tests.doubles import trtexec as double
 from tests.support.commands import DLATOOL, ROOT, environment
 from tests.support.onnx_models import Net

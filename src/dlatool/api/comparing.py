@@ -53,7 +53,8 @@ def compare(
     others: list[str] = []
     if isinstance(reference, Mapping):
         key = name if name in reference else _only(reference, "reference")[0]
-        reference, others = reference[key], [other for other in reference if other != key]
+        others = [other for other in reference if other != key]
+        reference = reference[key]
     values, stored = _as_output(name, values, options.get("scale", ()))
     with explaining, contextlib.ExitStack() as stack:
         source = source_of(reference, name, "the reference", stack)

@@ -38,6 +38,7 @@ class _Preprocessing(TypedDict, total=False):
 class _Conversion(_Preprocessing, total=False):
     calib: Path | None
     scale: Scales | None
+    allow_clipping: bool
 
 
 class _Backend(TypedDict, total=False):

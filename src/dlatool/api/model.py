@@ -61,7 +61,7 @@ class Model:
         if blueprint.own_inputs is not None:
             raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
         self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
-        self.simulated = blueprint.simulated
+        self.simulated, self._recorded = blueprint.simulated, blueprint.preprocessing
         calib, scales = self._options.calib, self._options.scale
         plan = Plan(blueprint, subject.reads, lambda ports: blueprint.scales(ports, calib, scales))
         self._held = contextlib.ExitStack()
@@ -137,7 +137,7 @@ class Model:
             name: source_of(samples, name, f"the array for '{name}'", files)
             for name, samples in named.items()
         }
-        return workload_of(sources, self._crew.ports, self._options, self._scales)
+        return workload_of(sources, self._crew.ports, self._options, self._scales, self._recorded)
 
     def _by_name(self, inputs: Inputs) -> Mapping[str, Samples]:
         """In the order of the model's inputs."""
@@ -161,8 +161,9 @@ class Model:
         return {name: named[name] for name in names}
 
     def _port(self, tensor: Tensor) -> Port:
-        shape = tensor.declared[0] if tensor.declared else tensor.shape
-        return Port(tensor.name, shape, tensor.dtype, self._scales.get(tensor.name))
+        return Port(
+            tensor.name, tensor.shape_for_users, tensor.dtype, self._scales.get(tensor.name)
+        )
 
 
 def _close_forgotten(held: contextlib.ExitStack) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from dlatool.reports import Checked
 from dlatool.units import format_share
 
 
@@ -17,7 +18,7 @@ class SampleError:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Comparison(Checked):
     name: str
     passed: bool
     hints: list[str] = field(default_factory=list)
@@ -42,10 +43,6 @@ class Comparison:
     passing_atol: float | None = None
     signal_kept: float | None = None  # in the worst group of channels
     lost_signal: list[str] = field(default_factory=list)  # each part that has lost it, in words
-
-    def __bool__(self) -> bool:
-        """So that `assert dlatool.compare(...)` cannot pass by forgetting `.passed`."""
-        return self.passed
 
     @property
     def least_similar(self) -> SampleError:

@@ -61,7 +61,7 @@ def judge_signal(sums: SignalSums, files: Sequence[str] = ()) -> SignalLoss:
             judge = _GroupJudge(profile, group, sums.of_group(at))
             if judge.loss is not None:
                 losses[group.name] = judge.loss
-            harm = max(harm, judge.loss or 0, judge.confident_loss, judge.sample_losses.mean())
+            harm = max(harm, judge.harm)
             if problem := judge.problem():
                 lost.append(problem)
             else:
@@ -80,9 +80,17 @@ class _GroupJudge:
         self._count = math.prod(profile.shape[1:]) * len(group.members) // len(profile.baseline)
         self._is_quiet = group.holds_scores and group.swing < MIN_CONFIDENT_SCORE * profile.unit
         self._rounding = ROUNDING_OF_VALUES**2 * sums.energy + ROUNDING_OF_PEAK**2 * self._count
+        self._is_significant = sums.energy.mean() > ROUNDING_OF_PEAK**2 * self._count
         self.loss = self._loss_as_a_whole()
         self.confident_loss = _share(sums.confident_error.sum(), sums.confident_energy.sum())
         self.sample_losses = self._sample_losses()
+
+    @property
+    def harm(self) -> float:
+        loss = self.loss
+        if loss is None:
+            loss = _share(self._sums.error.sum(), self._sums.energy.sum()) * self._is_significant
+        return max(loss, self.confident_loss, float(self.sample_losses.mean()))
 
     def problem(self) -> str | None:
         sums, name = self._sums, self._group.name
@@ -139,8 +147,7 @@ class _GroupJudge:
         varies = sums.variation > ROUNDING_OF_VALUES**2 * sums.energy
         is_flat = varies & (sums.output_variation < _FLAT * sums.variation)
         is_zero = (sums.output_energy < _FLAT**2 * sums.energy) & (self._count > 1)
-        is_significant = sums.energy.sum() > ROUNDING_OF_PEAK**2 * self._count * len(sums.energy)
-        emptied = (has_content & (is_flat | is_zero) & is_significant).astype(float)
+        emptied: Array = (has_content & (is_flat | is_zero) & self._is_significant).astype(float)
         if group.holds_scores:
             return emptied
         losses: Array = np.maximum(emptied, np.where(has_content, self._wrong_shares(), 0))
@@ -207,7 +214,9 @@ def _usual(errors: Array) -> float:
 
 def _shares(parts: Array, wholes: Array) -> Array:
     """A share that has overflowed is infinite."""
-    shares: Array = np.nan_to_num(np.where(wholes > 0, parts / wholes, 0), nan=np.inf, posinf=np.inf)
+    shares: Array = np.nan_to_num(
+        np.where(wholes > 0, parts / wholes, 0), nan=np.inf, posinf=np.inf
+    )
     return shares
 
 

@@ -110,7 +110,7 @@ class SignalProfile:
             confident = max(swing / 2, _CONFIDENT_DEVIATIONS * max(deviation, rounding))
             confident = confident if confident <= swing else math.inf
         self.confident[members] = confident
-        name = "the output"
+        name = "this output"
         if self.channel_axis is not None and len(members) < len(channels.mean):
             name = self.name_channels(members, self.channel_axis)
         return ChannelGroup(name, members, holds_scores, float(swing), float(confident))

@@ -44,13 +44,14 @@ class _Cells:
 
 
 class SignalSums:
-    def __init__(self, profile: SignalProfile) -> None:
-        self.profile = profile
+    def __init__(self, profile: SignalProfile, tracks_changes: bool = True) -> None:
+        """Tracking the changes between samples takes a copy of one."""
+        self.profile, self._tracks_changes = profile, tracks_changes
         self._by_group = np.zeros((len(profile.groups), len(SampleSums._fields), profile.shape[0]))
         # For each axis and channel: the sum and the energy of the output, and of its error.
         self.by_axis = [np.zeros((4, length)) for length in profile.shape[1:]]
         self._previous: tuple[Array, Array] | None = None
-        self._done = 0
+        self.samples = 0
 
     def of_group(self, at: int) -> SampleSums:
         return SampleSums(*self._by_group[at])
@@ -60,19 +61,20 @@ class SignalSums:
         profile = self.profile
         output, reference = profile.as_samples(output), profile.as_samples(reference)
         cells = _Cells(len(output), len(profile.baseline))
-        previous = self._previous or (output[:1], reference[:1])
-        rows = slice(self._done, self._done + len(output))
+        previous = self._previous or (output[:1], reference[:1]) if self._tracks_changes else None
+        rows = slice(self.samples, self.samples + len(output))
         with np.errstate(all="ignore"):
             for index in block_indices(output.shape):
                 ours = in_shares(output[index], profile.peak)
                 theirs = in_shares(reference[index], profile.peak)
-                before = [in_shares(sample[index], profile.peak) for sample in previous]
+                before = [in_shares(sample[index], profile.peak) for sample in previous or ()]
                 self._add_to_axes(ours, theirs, index)
                 self._add_to_cells(cells, ours, theirs, before, index)
             for at, group in enumerate(profile.groups):
                 self._by_group[at, :, rows] = self._gathered(cells, group.members)
-        self._done = rows.stop
-        self._previous = output[-1:].copy(), reference[-1:].copy()
+        self.samples = rows.stop
+        if self._tracks_changes:
+            self._previous = output[-1:].copy(), reference[-1:].copy()
 
     def _add_to_axes(self, ours: Array, theirs: Array, index: tuple[slice, ...]) -> None:
         errors = ours - theirs
@@ -102,8 +104,9 @@ class SignalSums:
             total[:, place] += np.einsum("ijk,ijk->ij", values, values)
 
         ours, theirs = by_channel(ours), by_channel(theirs)
-        add_energy(cells.our_changes, np.diff(ours, axis=0, prepend=by_channel(before[0])))
-        add_energy(cells.their_changes, np.diff(theirs, axis=0, prepend=by_channel(before[1])))
+        if before:
+            add_energy(cells.our_changes, np.diff(ours, axis=0, prepend=by_channel(before[0])))
+            add_energy(cells.their_changes, np.diff(theirs, axis=0, prepend=by_channel(before[1])))
         cells.peak[:, place] = np.maximum(cells.peak[:, place], np.abs(theirs).max(axis=2))
         baseline = profile.baseline[place, np.newaxis]
         ours, theirs = ours - baseline, theirs - baseline

@@ -1,6 +1,6 @@
 """How users' files are to become samples."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dlatool.errors import UsageError
 
@@ -23,10 +23,14 @@ class Preprocessing(NamedTuple):
 
     @property
     def picture_flags(self) -> list[str]:
-        given = (
-            name for name in FOR_PICTURES if getattr(self, name) is not self._field_defaults[name]
-        )
-        return [f"--{name}" for name in given]
+        return [f"--{name}" for name in self.for_pictures()]
+
+    def for_pictures(self) -> dict[str, Any]:
+        """The options for pictures that are set, by name."""
+        values = {name: getattr(self, name) for name in FOR_PICTURES}
+        return {
+            name: value for name, value in values.items() if value is not self._field_defaults[name]
+        }
 
     @property
     def may_scale(self) -> bool:
@@ -39,13 +43,22 @@ class Preprocessing(NamedTuple):
         """With what the preset has in place of all that was not given."""
         if self.crop is not None and self.letterbox is not None:
             raise UsageError("--crop and --letterbox contradict each other", "Keep one of them.")
-        if self.preset is None:
+        return self if self.preset is None else self._filled_from(_PRESETS[self.preset])
+
+    def over(self, recorded: "Preprocessing") -> "Preprocessing":
+        """With a build folder's record as its preset, unless it has one of its own."""
+        if self.preset is not None:
             return self
-        preset, step = _PRESETS[self.preset], -1 if self.bgr else 1
+        return self.settled()._filled_from(recorded)
+
+    def _filled_from(self, preset: "Preprocessing") -> "Preprocessing":
+        step = -1 if self.bgr and not preset.bgr else 1
         shaping = self if self.may_scale else preset
         return self._replace(
             mean=self.mean or preset.mean[::step],
             std=self.std or preset.std[::step],
+            bgr=self.bgr or preset.bgr,
+            resize=shaping.resize,
             crop=shaping.crop,
             letterbox=shaping.letterbox,
             interpolation=self.interpolation or preset.interpolation,

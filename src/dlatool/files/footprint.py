@@ -3,12 +3,15 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dlatool.errors import UsageError, reporting
 from dlatool.files import streams
+from dlatool.files.text import decode_text
 from dlatool.files.writing import check_writable, check_writable_folder
+
+_HEAD_BYTES = 4096
 
 
 class Footprint(NamedTuple):
@@ -76,6 +79,19 @@ class Footprint(NamedTuple):
                 # Arrays in a folder of images are not read, so outputs may lie among them.
                 others = [name for name in names if not name.endswith((".npy", ".npz"))]
                 yield from (os.path.join(path, name) for name in others or names)
+
+
+def check_replaceable(path: str, kind: str, starts_like_one: Callable[[str], object]) -> None:
+    """Refuse to write a text file over one of another kind, as after a slip in its name."""
+    if not os.path.isfile(path) or streams.is_stream(path):
+        return
+    with reporting("read", path), open(path, "rb") as file:
+        head = decode_text(file.read(_HEAD_BYTES))
+    if head.strip() and not starts_like_one(head):
+        raise UsageError(
+            f"{path} is not {kind}, and would be overwritten",
+            "Choose another name for the output, or remove that file.",
+        )
 
 
 def _place_of(path: str) -> object:

@@ -2,13 +2,18 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dlatool.networks.graph import Graph
+from dlatool.checks.references import Reference
+from dlatool.checks.signal_loss import judge_signal
+from dlatool.checks.signal_profile import SignalProfile
+from dlatool.checks.signal_sums import SignalSums
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import fake_quantised
 from dlatool.networks.stepping import Stepper, Values
 from dlatool.process.threads import READING_THREADS, ahead
@@ -19,21 +24,53 @@ _FEWEST_RUNS, _MOST_RUNS = 4, 256
 # In elements computed: a few seconds' worth, and what it costs just to start a node.
 _BUDGET, _COST_OF_A_NODE = 10**9, 50_000
 
+# From a graph's inputs and outputs to the tensors that are judged.
+Ending = Callable[[Values], Values]
+
 
 @dataclass(frozen=True, slots=True)
 class TensorHarm:
     name: str
     node: str | None  # that writes it
-    harm: float  # the energy of the error over that of the signal, in the worst output
+    readers: list[str]  # the nodes that read it
+    harm: float  # the share of the signal that is lost, in the worst part of any output
     snr_db: float | None  # of the tensor itself
     saturated_share: float
 
 
 class _Tally:
-    def __init__(self) -> None:
-        self.errors: dict[str, float] = {}  # by output
-        self.signal = self.noise = 0.0
-        self.saturated = self.count = 0
+    """What rounding one tensor has done, over the runs so far."""
+
+    def __init__(self, profiles: Mapping[str, SignalProfile]) -> None:
+        self._outputs = {
+            name: SignalSums(profile, tracks_changes=False) for name, profile in profiles.items()
+        }
+        self._signal = self._noise = 0.0
+        self._saturated = self._count = 0
+        self._is_broken = False
+
+    def add_tensor(self, values: Array, rounded: Array, scale: float) -> None:
+        self._signal += _energy(values)
+        self._noise += _energy(rounded - values)
+        steps = values / np.float32(scale)
+        self._saturated += int(np.count_nonzero((steps > 127.5) | (steps < -128.5)))
+        self._count += values.size
+
+    def add_outputs(self, outputs: Values, expected: Values) -> None:
+        for name, sums in self._outputs.items():
+            if outputs[name] is not expected[name]:
+                self._is_broken |= not np.isfinite(outputs[name])[np.isfinite(expected[name])].all()
+                sums.add(outputs[name], expected[name])
+
+    def result(self, name: str, writer: str | None, readers: list[str]) -> TensorHarm:
+        harms = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
+        snr_db = None
+        if self._noise and self._signal:
+            snr_db = 10 * math.log10(self._signal / self._noise)
+        harm = math.inf if self._is_broken else max(harms, default=0.0)
+        return TensorHarm(
+            name, writer, readers, harm, snr_db, self._saturated / max(1, self._count)
+        )
 
 
 def affordable_runs(graph: Graph, tensors: int) -> int:
@@ -45,50 +82,53 @@ def affordable_runs(graph: Graph, tensors: int) -> int:
 def ranked_by_harm(
     stepper: Stepper,
     scales: Mapping[str, float],
-    runs: Iterable[Values],
+    runs: Sequence[Values],
+    ending: Ending,
+    name_of: Callable[[Node], str],
     progress: Progress = no_progress,
 ) -> list[TensorHarm]:
-    """The most harmful first."""
-    graph, samples = stepper.graph, list(runs)
-    tallies = {name: _Tally() for name in scales}
-    energies: dict[str, float] = {}
+    """The most harmful first, by the measure that comparisons use."""
+    graph = stepper.graph
 
-    def try_one(name: str, exact: Values) -> None:
-        tally, value = tallies[name], exact[name]
-        rounded = fake_quantised(value, scales[name])
-        tally.signal += _energy(value)
-        tally.noise += _energy(rounded - value)
-        steps = value / np.float32(scales[name])
-        tally.saturated += int(np.count_nonzero((steps > 127.5) | (steps < -128.5)))
-        tally.count += value.size
-        for output, result in stepper.outputs_after({name: rounded}, exact).items():
-            is_alike = np.shape(result) == np.shape(exact[output])
-            error = (
-                _energy(np.subtract(result, exact[output], dtype=np.float64))
-                if is_alike
-                else math.inf
-            )
-            tally.errors[output] = tally.errors.get(output, 0) + error
+    def tensors_of(inputs: Values) -> Values:
+        return dict(stepper.tensors(as_inputs_of(graph, inputs)))
 
-    for at, inputs in enumerate(samples):
-        exact = dict(stepper.tensors(inputs))
-        for output in graph.computed(graph.outputs):
-            energies[output] = energies.get(output, 0) + _energy(exact[output])
-        tasks = (partial(try_one, name, exact) for name in scales)
+    expected = [ending(_ends_of(graph, tensors_of(inputs), inputs)) for inputs in runs]
+    batch = (*graph.known_shape(graph.inputs[0]), 1)[0]
+    profiles = {name: _profile_of([run[name] for run in expected], batch) for name in expected[0]}
+    tallies = {name: _Tally(profiles) for name in scales}
+
+    def try_one(name: str, exact: Values, ends: Values, unharmed: Values) -> None:
+        rounded = fake_quantised(exact[name], scales[name])
+        tallies[name].add_tensor(exact[name], rounded, scales[name])
+        changed = stepper.outputs_after({name: rounded}, exact)
+        tallies[name].add_outputs(ending({**ends, **changed}), unharmed)
+
+    for at, inputs in enumerate(runs):
+        exact = tensors_of(inputs)
+        ends = _ends_of(graph, exact, inputs)
+        unharmed = ending(ends)
+        tasks = (partial(try_one, name, exact, ends, unharmed) for name in scales)
         with contextlib.closing(ahead(tasks, READING_THREADS)) as done:
             for count, _ in enumerate(done, 1 + at * len(scales)):
-                progress(count, len(samples) * len(scales))
-    ranked = [
-        TensorHarm(
-            name,
-            graph.producers[name].name if name in graph.producers else None,
-            max((error / (energies[each] or 1) for each, error in tally.errors.items()), default=0),
-            10 * math.log10(tally.signal / tally.noise) if tally.noise and tally.signal else None,
-            tally.saturated / max(1, tally.count),
-        )
-        for name, tally in tallies.items()
-    ]
-    return sorted(ranked, key=lambda each: -each.harm)
+                progress(count, len(runs) * len(scales))
+    ranked = []
+    for name, tally in tallies.items():
+        writer = name_of(graph.producers[name]) if name in graph.producers else None
+        readers = dict.fromkeys(map(name_of, graph.consumers.get(name, ())))
+        ranked.append(tally.result(name, writer, list(readers)))
+    return sorted(ranked, key=lambda tensor: -tensor.harm)
+
+
+def _ends_of(graph: Graph, tensors: Values, inputs: Values) -> Values:
+    return {**inputs, **{name: tensors[name] for name in graph.computed(graph.outputs)}}
+
+
+def _profile_of(runs: Sequence[Array], batch: int) -> SignalProfile:
+    has_samples_axis = np.shape(runs[0])[:1] == (batch,)
+    samples = np.concatenate(runs) if has_samples_axis else np.stack(runs)
+    peak = np.abs(samples, dtype=np.float64).max(initial=0, where=np.isfinite(samples))
+    return SignalProfile(Reference.of(samples), len(samples), float(peak))
 
 
 def _energy(values: Array) -> float:

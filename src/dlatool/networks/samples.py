@@ -9,8 +9,9 @@ from dlatool.networks.calibration import Run
 from dlatool.networks.graph import Graph
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Values
+from dlatool.runtime.feeds import Feed
 from dlatool.runtime.workloads import Workload
-from dlatool.tensors.placement import Buffers
+from dlatool.tensors.placement import Array, Buffers
 
 
 def as_inputs_of(graph: Graph, inputs: Values) -> Values:
@@ -44,6 +45,20 @@ def runs_spread_over(blueprint: OnnxBlueprint, workload: Workload, most: int) ->
     """Not just the first, which in a folder may all be of one class."""
     step = -(-workload.runs // most)
     return [_run_at(blueprint, workload, run) for run in range(0, workload.runs, step)]
+
+
+def real_runs_spread_over(workload: Workload, most: int) -> list[Values]:
+    """The same, as real values, for a workload that may be packed for a DLA."""
+
+    def values_of(feed: Feed, run: int) -> Array:
+        samples = feed.in_real_values(feed.read(range(run, run + 1)))
+        return samples[np.arange(feed.tensor.batch) % len(samples)]
+
+    step = -(-workload.runs // most)
+    return [
+        {feed.tensor.name: values_of(feed, run) for feed in workload.feeds}
+        for run in range(0, workload.runs, step)
+    ]
 
 
 def runs_of(blueprint: OnnxBlueprint, workload: Workload) -> Generator[Run, None, None]:

@@ -1,27 +1,26 @@
-"""int8 in float arithmetic: each tensor that has a scale is rounded and clipped to it."""
+"""Which tensors and layers of a graph are in int8, and which in fp16."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from dlatool import messages
 from dlatool.errors import FileError, UsageError
-from dlatool.networks.graph import Graph, Node, needed_for
-from dlatool.networks.operators import WEIGHTED
+from dlatool.networks.graph import QUANTISERS, Graph, Node
+from dlatool.networks.operators import WEIGHTED, multiply_adds
 from dlatool.networks.reading import Network
 from dlatool.networks.stepping import Stepper
 from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import Rounding
 from dlatool.tensors.scales import read_cache, scales_among
+from dlatool.units import format_share
 
-# ONNX Runtime's own Q and DQ work in any opset. The standard ones begin with 10.
-_RUNTIME_DOMAIN = "com.microsoft"
-_MARK = "__int8"
 # From JetPack 6, exactly this scale on a Conv's output asks that the Add after it be fused in int8.
 FUSED = 1.0
+# A cache that leaves more of the work than this without scales is not for the model.
+_MAX_UNSCALED_SHARE = 0.25
 
 
 def activations_of(graph: Graph) -> list[str]:
@@ -76,7 +75,10 @@ def weight_scales(node: Node, weights: Array) -> Array:
 
 
 class Simulation:
-    """A node is in int8, with its weights rounded, if all that it reads and writes has a scale."""
+    """A node is in int8, with its weights rounded, if all that it reads and writes has a scale.
+
+    Any other is in fp16.
+    """
 
     def __init__(
         self, graph: Graph, scales: Mapping[str, float], pinned: Collection[Node] = ()
@@ -102,44 +104,46 @@ class Simulation:
             for name in map(partial(after_normalising, graph), names)
         )
 
-    def model(self, outputs: Sequence[str]) -> onnx.ModelProto:
-        graph = self.graph
-        nodes = needed_for(outputs, graph.working_nodes)
-        model = graph.model_of(nodes, graph.inputs, outputs)
-        model.opset_import.append(helper.make_opsetid(_RUNTIME_DOMAIN, 1))
-        del model.graph.node[:]
-        # An input keeps its name, so its readers are given another. Any other tensor is renamed.
-        rounded = {name: f"{name}{_MARK}" for name in graph.inputs if name in self.scales}
-        for name, new_name in rounded.items():
-            self._add_rounding(model.graph, name, new_name, name)
-        for node in nodes:
-            inputs = [rounded.get(name, name) for name in node.inputs]
-            if node.op in WEIGHTED and inputs[1] in graph.constants and self.is_int8(node):
-                weights, inputs[1] = graph.constants[inputs[1]], f"{node.output}{_MARK}_weights"
-                array = fake_quantised(weights, weight_scales(node, weights))
-                model.graph.initializer.append(numpy_helper.from_array(array, inputs[1]))
-            exact = {name: f"{name}{_MARK}" for name in node.writes if name in self.scales}
-            outputs_now = (exact.get(name, name) for name in node.outputs)
-            model.graph.node.append(node.with_names("", inputs, outputs_now).proto)
-            for name, new_name in exact.items():
-                self._add_rounding(model.graph, new_name, name, name)
-        return model
+    @property
+    def precision(self) -> str:
+        return "int8" if self.scales or self.graph.is_quantised else "fp16"
 
-    def _add_rounding(self, into: onnx.GraphProto, source: str, result: str, name: str) -> None:
-        scale, zero, wide, steps, real = (f"{name}{_MARK}_{at}" for at in range(5))
-        into.initializer.append(numpy_helper.from_array(np.array(self.scales[name], "f4"), scale))
-        into.initializer.append(numpy_helper.from_array(np.array(0, np.int8), zero))
-        own_type = self.graph.types[name].tensor_type.elem_type
-        if own_type != onnx.TensorProto.FLOAT:
-            into.node.append(helper.make_node("Cast", [source], [wide], to=onnx.TensorProto.FLOAT))
-            cast_back = [helper.make_node("Cast", [real], [result], to=own_type)]
-        else:
-            wide, real, cast_back = source, result, []
-        for op, given, made in (("QuantizeLinear", wide, steps), ("DequantizeLinear", steps, real)):
-            into.node.append(
-                helper.make_node(op, [given, scale, zero], [made], domain=_RUNTIME_DOMAIN)
-            )
-        into.node.extend(cast_back)
+    def rounding_of(self, name: str) -> Rounding | None:
+        """How the DLA would store one of the graph's inputs."""
+        if not self.graph.is_float(name):
+            return None
+        scale = self.scales.get(name) or _scale_of_own_quantiser(self.graph, name)
+        return Rounding("int8", scale) if scale else Rounding("float16")
+
+
+def _scale_of_own_quantiser(graph: Graph, name: str) -> float | None:
+    readers = graph.consumers.get(name, [])
+    if len(readers) != 1 or readers[0].op not in QUANTISERS:
+        return None
+    scale, zero = (graph.constants.get(readers[0].input(at)) for at in (1, 2))
+    is_symmetric = graph.dtype(readers[0].output) == "int8" and not np.any(zero)
+    return float(scale.item()) if is_symmetric and scale is not None and scale.size == 1 else None
+
+
+def check_covers(simulation: Simulation, calib: str, model: str, hint: str) -> None:
+    """Refuse a cache that would leave much of the model in fp16, though int8 was asked for."""
+    graph = simulation.graph
+    missed = set(simulation.unscaled)
+    work = {node: multiply_adds(graph, node) or 0 for node in graph.working_nodes}
+    beside_missed = [
+        node
+        for node in work
+        if any(after_normalising(graph, name) in missed for name in (*node.reads, *node.writes))
+    ]
+    share = sum(work[node] for node in beside_missed) / max(1, sum(work.values()))
+    if share > _MAX_UNSCALED_SHARE or len(missed) > len(simulation.scales):
+        count = len(missed) + len(simulation.scales)
+        raise FileError(
+            f"{calib} has no scale for {len(missed):,} of the {count:,} tensors of {model}, "
+            f"such as {messages.quoted(simulation.unscaled[:3])}, so "
+            f"{format_share(share or len(missed) / count)} of it would not be in int8",
+            f"The cache is for another model or export, or is cut short. {hint}",
+        )
 
 
 def simulation_from(network: Network, calib: str, fp16_nodes: Collection[str] = ()) -> Simulation:
@@ -153,15 +157,11 @@ def simulation_from(network: Network, calib: str, fp16_nodes: Collection[str] = 
     if unknown := sorted(set(fp16_nodes) - {node.name for node in pinned}):
         raise UsageError(f"{network.path} has no node '{unknown[0]}'", "Correct `fp16-nodes:`.")
     simulation = Simulation(graph, scales_among(calib, entries, stored_activations(graph)), pinned)
-    if not simulation.scales:
-        raise FileError(
-            f"{calib} has no scale for any tensor of {network.path}",
-            "It is for another model, or another export. `dlatool calibrate` makes one.",
-        )
+    check_covers(simulation, calib, network.path, "`dlatool calibrate` makes a new one.")
     if unscaled := simulation.unscaled:
         count = len(unscaled) + len(simulation.scales)
         messages.warn(
-            f"{calib} has no scale for {len(unscaled):,} of {count:,} tensors, which stay in "
-            f"float: {messages.quoted(unscaled, 6)}"
+            f"{calib} has no scale for {len(unscaled):,} of {count:,} tensors, so their layers "
+            f"are in fp16: {messages.quoted(unscaled, 6)}"
         )
     return simulation

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dlatool import messages
 from dlatool.errors import DeviceError, UnavailableError
 from dlatool.native.board.processor import processor_name
 from dlatool.networks.graph import Shape, needed_for
 from dlatool.networks.reading import Network
+from dlatool.networks.rounding import RoundingSession, overflow_message
 from dlatool.networks.sessions import Session
 from dlatool.networks.simulation import Simulation, activations_of
 from dlatool.process.resources import Resources
@@ -42,27 +45,39 @@ class OnnxBlueprint(Blueprint):
         super().__init__(network.path, network.data, target)
         self.timeout, self.lock_names, self.reads = target.timeout, [], network.weight_files
         self.network, self.simulation, graph = network, simulation, network.graph
-        self.simulated = "int8" if simulation or graph.is_quantised else None
+        self.simulated = "int8" if graph.is_quantised else None
+        if simulation:
+            self.simulated, self.unscaled = simulation.precision, simulation.unscaled
+        self._overflows: list[str] = []
         self.outputs = list(dict.fromkeys(outputs or graph.outputs))
         taps = activations_of(graph) if target.every_layer else []
         taps = [name for name in taps if name not in graph.inputs and graph.elements(name)]
         self.layers = {name: shape[0] for name in taps if (shape := graph.shape(name))}
-        self.inputs = tuple(
-            self._port(name, graph.shape(name), graph.dtype(name)) for name in graph.inputs
-        )
+        self.inputs = tuple(map(self._input_port, graph.inputs))
         self.results = list(dict.fromkeys((*self.outputs, *self.layers)))
 
     @cached_property
-    def session(self) -> Session:
-        graph = self.network.graph
+    def session(self) -> Session | RoundingSession:
         if self.simulation:
-            model = self.simulation.model(self.results)
-        else:
-            nodes = needed_for(self.results, graph.working_nodes)
-            model = graph.model_of(nodes, graph.inputs, self.results)
+            return RoundingSession(self.path, self.simulation, self.results)
+        graph = self.network.graph
+        nodes = needed_for(self.results, graph.working_nodes)
+        model = graph.model_of(nodes, graph.inputs, self.results)
         # The optimiser would turn a quantised model into integer kernels, which round otherwise.
-        optimises = not (self.simulation or graph.is_quantised)
-        return Session(self.path, model, len(os.sched_getaffinity(0)), optimises)
+        return Session(self.path, model, len(os.sched_getaffinity(0)), not graph.is_quantised)
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Any]:
+        """One run's `results`."""
+        if isinstance(self.session, Session):
+            return self.session.run(inputs)
+        outputs, overflowed = self.session.run(inputs)
+        if overflowed and not self._overflows:
+            self._overflows.append(overflow_message(self.network.graph, overflowed))
+            messages.warn(self._overflows[0])
+        return outputs
+
+    def faults(self) -> list[str]:
+        return self._overflows
 
     def ports(self) -> Ports:
         return self._ports
@@ -103,10 +118,17 @@ class OnnxBlueprint(Blueprint):
             zeros = self.arrays_in([np.zeros(each.size_bytes, np.uint8) for each in inputs])
             kinds = [
                 (each.shape, each.dtype.name) if isinstance(each, np.ndarray) else (None, None)
-                for each in self.session.run(zeros)
+                for each in self.run(zeros)
             ]
         pairs = zip(self.outputs, kinds, strict=False)
         return Ports(inputs, tuple(self._port(name, *kind) for name, kind in pairs))
+
+    def _input_port(self, name: str) -> Tensor:
+        graph = self.network.graph
+        port = self._port(name, graph.shape(name), graph.dtype(name))
+        if self.simulation:
+            return replace(port, rounding=self.simulation.rounding_of(name))
+        return port
 
     def _port(self, name: str, shape: Shape | None, dtype: str | None) -> Tensor:
         if shape is None or dtype is None or dtype not in DTYPES:
@@ -151,7 +173,7 @@ class OnnxStage(Stage):
             self._queue.download(rows[:runs], buffer)
         self._queue.wait()
         for run in range(runs):
-            arrays = blueprint.session.run(blueprint.arrays_in([each[run] for each in self._given]))
+            arrays = blueprint.run(blueprint.arrays_in([each[run] for each in self._given]))
             self._keep(dict(zip(blueprint.results, arrays, strict=True)), run)
         for rows, buffer in zip(self._made, self._outputs, strict=True):
             self._queue.uploader(buffer, rows[:runs])()

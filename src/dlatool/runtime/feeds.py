@@ -29,11 +29,20 @@ class RawBuffer(NamedTuple):
 
 
 class Feed:
-    def __init__(self, tensor: Tensor, source: Dataset | RawBuffer, scale: float | None) -> None:
+    def __init__(
+        self,
+        tensor: Tensor,
+        source: Dataset | RawBuffer,
+        scale: float | None,
+        allow_clipping: bool = False,
+    ) -> None:
         self.tensor, self.source, self.scale = tensor, source, scale
+        self.allow_clipping = allow_clipping
         self.dataset = None if isinstance(source, RawBuffer) else source
         self.count = self.dataset.count if self.dataset else tensor.batch
-        self._converter = converter_for(tensor, scale, source.label) if self.dataset else None
+        self._converter = None
+        if self.dataset:
+            self._converter = converter_for(tensor, scale, source.label, allow_clipping)
         if self.shape_as_read != self.shape:
             messages.note(f"padding {source.label} with zeros to the 4 channels of '{tensor.name}'")
         elif not self.dataset and tensor.layout not in (DENSE, PLAIN):
@@ -86,6 +95,10 @@ class Feed:
             values = samples.astype(np.float32, copy=False)
         is_real = samples.dtype.kind == "f" or (self.dataset and self.tensor.integers_are)
         return values if is_real else dequantised(values, self.scale)
+
+    def check_is_not_rounded_away(self) -> None:
+        if self._converter:
+            self._converter.check_is_not_rounded_away()
 
     def report(self) -> None:
         # Pictures become floats on their way, which is not worth a note.

@@ -25,6 +25,7 @@ class Relay:
     ) -> None:
         self.advance: Callable[[], object] = lambda: None
         self._scales, given = scales, [feed.tensor for feed in first.feeds]
+        self._allow_clipping = any(feed.allow_clipping for feed in first.feeds)
         pairs = pair_tensors(given, ports.inputs)
         if not len(pairs) == len(given) == len(ports.inputs):
             ours, theirs = (
@@ -43,7 +44,7 @@ class Relay:
     def for_ports(self, ports: Ports) -> Workload:
         """The device may lay them out otherwise than the file said."""
         feeds = [
-            Feed(each, self._passed[each.name], self._scales.get(each.name))
+            Feed(each, self._passed[each.name], self._scales.get(each.name), self._allow_clipping)
             for each in ports.inputs
         ]
         return Workload(feeds, ports.outputs, self._scales)

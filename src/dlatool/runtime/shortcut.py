@@ -89,7 +89,7 @@ class _Input:
     def __init__(self, feed: Feed, scale: float | None) -> None:
         tensor, dataset = feed.tensor, feed.source
         assert isinstance(dataset, Arrays)
-        self.converter = converter_for(tensor, scale, dataset.label)
+        self.converter = converter_for(tensor, scale, dataset.label, feed.allow_clipping)
         self.buffer = np.zeros((1, tensor.size_bytes), np.uint8)
         self.elements = self.buffer.view(np.dtype(tensor.dtype))
         self.places = np.empty(dataset.shape_given, np.intp)

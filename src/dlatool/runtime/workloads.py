@@ -80,9 +80,9 @@ class Workload:
             return output.shape, str(output.dtype)
         if output.placement is None:
             return (self.runs, output.size_bytes), "uint8"
+        shape = output.shape_for_users
         # A short last batch is trimmed, if the output has a row for each sample.
-        rows = self.samples if output.batch == self.batch else self.runs * output.batch
-        shape = output.declared[0] if output.declared else output.shape
+        rows = self.samples if shape[0] == self.batch else self.runs * shape[0]
         return (rows, *shape[1:]), output.placement.dtype
 
     def scale_of(self, output: Tensor) -> float | None:
@@ -131,8 +131,9 @@ class Workload:
                     shape if tensor.layout else buffers.shape
                 )
             else:
-                rows = unpack(tensor, buffers)[: shape[0] - batch.first_run * tensor.batch]
-                values = dequantised(rows, self.scale_of(tensor)).reshape(-1, *shape[1:])
+                rows_left = shape[0] - batch.first_run * tensor.shape_for_users[0]
+                rows = unpack(tensor, buffers).reshape(-1, *shape[1:])[:rows_left]
+                values = dequantised(rows, self.scale_of(tensor))
                 arrays[tensor.name] = values.astype(self.result_of(tensor)[1], copy=False)
         return arrays
 
@@ -189,7 +190,7 @@ def stream(crew: Crew, workloads: Iterable[Workload]) -> Iterator[dict[str, Arra
     for batch in crew.map(batches(), most_held):
         workload, results = started[0]
         for tensor, rows in zip(workload.outputs, workload.unpacked(batch).values(), strict=True):
-            first = batch.first_run * (tensor.batch if tensor.placement else 1)
+            first = batch.first_run * (tensor.shape_for_users[0] if tensor.placement else 1)
             results[tensor.name][first : first + len(rows)] = rows
         if batch.first_run + batch.runs == workload.runs:
             started.popleft()

@@ -1,6 +1,7 @@
 """Between users' numbers and a tensor's storage type."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,12 +11,23 @@ from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import PLAIN, Tensor
 from dlatool.units import format_share
 
+# Past this, the values are not those that the model's range is for.
+_MAX_CLIPPED_SHARE = 0.25
+_CHECK_THE_RANGE = (
+    "Check the preprocessing and the scale: pixels often need --std 255 or a --preset. "
+    "If this is meant, add --allow-clipping."
+)
+
 
 class InputConverter:
     """Converts samples for one input, and counts the values that did not fit."""
 
-    def __init__(self, tensor: Tensor, scale: float | None, label: str) -> None:
+    def __init__(
+        self, tensor: Tensor, scale: float | None, label: str, allow_clipping: bool
+    ) -> None:
         assert tensor.dtype is not None
+        self._allow_clipping = allow_clipping
+        self._has_values = self._has_steps = False  # other than zero; beyond one step
         self._name, self._scale, self._label = tensor.name, scale, label
         self._dtype, self._is_integer = np.dtype(tensor.dtype), tensor.is_integer
         if self._dtype.kind != "b":
@@ -50,13 +62,27 @@ class InputConverter:
         """Say what was done, once every sample has been seen."""
         if action := self._action():
             messages.note(f"{self._label}: {action}")
+        self._check_clipping()
         self._warn()
+
+    def check_is_not_rounded_away(self) -> None:
+        """Refuse a data set whose values are all too small for the input's scale."""
+        if self._has_values and not self._has_steps and not self._allow_clipping:
+            raise ValuesError(
+                f"every value of {self._label} rounds to 0 or 1 steps of '{self._name}', whose "
+                f"scale is {self._scale:.3g}",
+                "Check the scale, and any --std: the model takes far larger values. "
+                "If this is meant, add --allow-clipping.",
+            )
 
     def warn_and_forget(self) -> None:
         """For samples that come in many lots, each to be judged by itself."""
-        if self._not_numbers or self._clipped:
-            self._warn()
-        self._seen = self._clipped = self._not_numbers = 0
+        try:
+            if self._not_numbers or self._clipped:
+                self._check_clipping()
+                self._warn()
+        finally:
+            self._forget()
 
     def add_counts(self, seen: int, clipped: int, not_numbers: int) -> None:
         """Of values that a GPU has converted in its place."""
@@ -68,10 +94,25 @@ class InputConverter:
     def warn_if_worse(self) -> None:
         """For endless lots: of the first with misfits, and of any with ten times their share."""
         share = (self._clipped + self._not_numbers) / max(1, self._seen)
-        if share > 10 * self._worst_share:
-            self._worst_share = share
-            self._warn()
+        try:
+            self._check_clipping()
+            if share > 10 * self._worst_share:
+                self._worst_share = share
+                self._warn()
+        finally:
+            self._forget()
+
+    def _forget(self) -> None:
         self._seen = self._clipped = self._not_numbers = 0
+
+    def _check_clipping(self) -> None:
+        if self.clipped_share > _MAX_CLIPPED_SHARE and not self._allow_clipping:
+            largest = self._most * (self._scale or 1) if self._is_integer else self._most
+            raise ValuesError(
+                f"{format_share(self.clipped_share)} of {self._label} is beyond the range of "
+                f"'{self._name}', which is {self._dtype} and reaches {largest:.5g}",
+                _CHECK_THE_RANGE,
+            )
 
     def _no_nan(self) -> FileError:
         return ValuesError(
@@ -124,6 +165,9 @@ class InputConverter:
         steps = samples.astype(np.float64)
         steps /= self._scale
         np.rint(steps, out=steps)
+        if not self._has_steps:
+            self._has_values |= bool(samples.any())
+            self._has_steps |= bool(np.abs(steps).max() > 1)
         quantised: Array = steps.astype(self._dtype)
         # What the type cannot hold, NaN included, comes back as something else.
         if not (misfits := np.count_nonzero(quantised != steps)):
@@ -170,8 +214,32 @@ class _PlainConverter(InputConverter):
         return f"converted from {self._given.name} to {self._dtype}"
 
 
-def converter_for(tensor: Tensor, scale: float | None, label: str) -> InputConverter:
-    return (_PlainConverter if tensor.layout == PLAIN else InputConverter)(tensor, scale, label)
+class _SimulatedConverter(InputConverter):
+    """It counts and refuses as the DLA's own input would. The simulation does the rounding."""
+
+    def __init__(self, tensor: Tensor, label: str, allow_clipping: bool) -> None:
+        assert tensor.rounding is not None
+        stored = replace(tensor, dtype=tensor.rounding.dtype, integers_are="numbers")
+        super().__init__(stored, tensor.rounding.scale, label, allow_clipping)
+        self._port_dtype = np.dtype(tensor.dtype)
+
+    def convert(self, samples: Array) -> Array:
+        super().convert(samples)
+        most = np.finfo(self._port_dtype if self._is_integer else self._dtype).max
+        wide = samples.astype(np.result_type(samples.dtype, np.float32), copy=False)
+        return wide.clip(-float(most), float(most)).astype(self._port_dtype, copy=False)
+
+    def _action(self) -> str | None:
+        return None
+
+
+def converter_for(
+    tensor: Tensor, scale: float | None, label: str, allow_clipping: bool
+) -> InputConverter:
+    if tensor.rounding:
+        return _SimulatedConverter(tensor, label, allow_clipping)
+    kind = _PlainConverter if tensor.layout == PLAIN else InputConverter
+    return kind(tensor, scale, label, allow_clipping)
 
 
 def dequantised(stored: Array, scale: float | None) -> Array:

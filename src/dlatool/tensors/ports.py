@@ -15,6 +15,13 @@ _INTEGERS = ("int8", "int16", "int32", "int64")
 DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
 
 
+class Rounding(NamedTuple):
+    """How the DLA would store a tensor that a simulation takes as floats."""
+
+    dtype: str
+    scale: float | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Tensor:
     """An input or output. A loadable's is NCHW, in one of the DLA's layouts.
@@ -33,14 +40,19 @@ class Tensor:
     padded: "Tensor | None" = None  # the DLA's own, where an emulator takes a tighter buffer
     # What an array of integers means as this input, where that is not what its own type implies.
     integers_are: Literal["numbers", "ambiguous"] | None = None
-    # The shape and type that a pipeline declares for it. They differ only in unit axes and width.
+    # The shape of one run and the type that a pipeline declares: other unit axes, or another width.
     declared: tuple[tuple[int, ...], str] | None = None
     # TensorRT pads 3 channels to 4, and leaves 1 alone. The open compiler pads 1 to 4 as well.
     is_padded_grey: bool = False
+    rounding: Rounding | None = None  # for an input of a simulation
 
     @property
     def batch(self) -> int:
         return 1 if self.layout == DENSE else self.shape[0]
+
+    @property
+    def shape_for_users(self) -> tuple[int, ...]:
+        return self.declared[0] if self.declared else self.shape
 
     @property
     def is_image(self) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dlatool.networks.calibration import evened_out
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.names import MARK
 from dlatool.networks.operators import POOLS, clip_bounds
-from dlatool.networks.rewrites.site import MARK
 from dlatool.networks.simulation import FUSED, activations_of, after_normalising, can_fuse
 
 # Their results are within the range of their input.

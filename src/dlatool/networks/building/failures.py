@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from dlatool.errors import DlatoolError, LinkError, UnavailableError
 from dlatool.native.toolchain.trtexec import INSTALL_THE_COMPILER
-from dlatool.networks.building.parts import users_name
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.rewrites.site import MARK
+from dlatool.networks.names import MARK, users_name
 
 _FATAL = ("[E]", "[GpuLayer]", "[libprotobuf ERROR", "error while loading")
 _HARMLESS = "kPREFER_PRECISION_CONSTRAINTS cannot be set"

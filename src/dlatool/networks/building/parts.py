@@ -8,8 +8,9 @@ import onnx
 from onnx import helper
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
+from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
-from dlatool.networks.rewrites.site import fresh_name, original_name
+from dlatool.networks.rewrites.site import fresh_name
 
 
 class Parts(NamedTuple):
@@ -90,8 +91,3 @@ def _tail_of(divided: Partition) -> onnx.ModelProto | None:
     read = dict.fromkeys(name for node in tail for name in graph.computed(node.reads))
     outputs = [name for name in dict.fromkeys(graph.outputs) if name in written]
     return graph.model_of(tail, [name for name in read if name not in written], outputs)
-
-
-def users_name(node: Node) -> str:
-    """For a node of the DLA's part."""
-    return node.proto.doc_string or node.name

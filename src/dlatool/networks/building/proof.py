@@ -41,7 +41,7 @@ def prove(
     Each then takes the original's values, so that rounding cannot build up or tip a later choice.
     Q/DQ pairs are passed by, or rounding would move a value by a whole step.
     """
-    theirs, *ours = (Stepper(path, _without_pairs(each)) for each in (original, *parts))
+    theirs, *ours = (Stepper(path, without_pairs(each)) for each in (original, *parts))
     # Of several that have one twin, the last has had the most done to it.
     originals = {twin: name for name, twin in twins.items() if name not in original.inputs}
     originals |= {name: name for part in parts for name in part.outputs}
@@ -81,7 +81,8 @@ def _difference(found: Array, expected: Array) -> float:
         return float(errors.max(initial=0, where=is_finite) / max(float(peak), 1e-3))
 
 
-def _without_pairs(graph: Graph) -> Graph:
+def without_pairs(graph: Graph) -> Graph:
+    """The same graph, with each Q/DQ pair of an activation passed by."""
     if not graph.is_quantised:
         return graph
     plain = Graph(graph.opsets, graph.inputs, graph.outputs)

@@ -10,11 +10,11 @@ from onnx import helper, numpy_helper
 
 from dlatool.errors import LinkError
 from dlatool.networks.building.io_formats import Int8Plan
-from dlatool.networks.building.parts import users_name
 from dlatool.networks.building.precision import Scales
 from dlatool.networks.graph import QUANTISERS, Graph, Node
+from dlatool.networks.names import MARK, users_name
 from dlatool.networks.operators import WEIGHTED, softmax_axes, spans_several_axes
-from dlatool.networks.rewrites.site import MARK
+from dlatool.networks.rewrites.arithmetic import without_statistics
 from dlatool.networks.simulation import Simulation, fake_quantised, weight_axis, weight_scales
 from dlatool.tensors.placement import Array
 
@@ -24,13 +24,20 @@ _SMALLEST_FP16 = 2.0**-24
 _RESIZES = ("Resize", "Upsample")
 
 
+def typed_model(graph: Graph, original: Graph, plan: Int8Plan | None) -> onnx.ModelProto:
+    """The DLA's part, with the types of the plan, or with its own if it has Q/DQ nodes."""
+    if graph.is_quantised:
+        return _with_its_own_quantisers(graph, original)
+    return for_tensorrt_11(graph, plan)
+
+
 def for_tensorrt_11(graph: Graph, plan: Int8Plan | None) -> onnx.ModelProto:
     if plan:
         return _with_quantisers(graph, plan.scales, plan.pinned)
     return _narrowed(graph.model_of(graph.nodes, graph.inputs, graph.outputs))
 
 
-def with_its_own_quantisers(graph: Graph, original: Graph) -> onnx.ModelProto:
+def _with_its_own_quantisers(graph: Graph, original: Graph) -> onnx.ModelProto:
     """As it is, but that rewritten weights get back the pair without which they are not int8."""
     model = graph.model_of(graph.nodes, graph.inputs, graph.outputs)
     nodes = list(model.graph.node)
@@ -134,10 +141,8 @@ def _without_statistics(graph: onnx.GraphProto) -> None:
     """A BatchNormalization's variance can be far beyond fp16, though what it does is not."""
     stored = {each.name: each for each in graph.initializer}
     for node in (each for each in graph.node if each.op_type == "BatchNormalization"):
-        gain, bias, mean, variance = (numpy_helper.to_array(stored[it]) for it in node.input[1:])
-        epsilon = Node.of(node).attributes.get("epsilon", 1e-5)
-        factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
-        plain = (factor * np.sqrt(1 + epsilon), bias - mean * factor, 0 * factor, 0 * factor + 1)
+        terms = [numpy_helper.to_array(stored[name]) for name in node.input[1:]]
+        plain = without_statistics(terms, Node.of(node).attributes.get("epsilon", 1e-5))
         for at, values in enumerate(plain, 1):
             node.input[at] = f"{node.output[0]}{MARK}_{at}"
             graph.initializer.append(numpy_helper.from_array(values.astype("f4"), node.input[at]))

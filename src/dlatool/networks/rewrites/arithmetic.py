@@ -1,12 +1,19 @@
 """Activations and arithmetic that the DLA has in another spelling."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import clip_bounds
 from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.rules.arithmetic import is_broadcastable, is_scale_operand
-from dlatool.networks.rules.general import ARITHMETIC
+from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX
+from dlatool.tensors.placement import Array
+
+# Of the DLA's Clip.
+_MAX_BOUND = 127
 
 
 def _hard_sigmoid(site: Site) -> str | None:
@@ -21,19 +28,7 @@ def _hard_sigmoid(site: Site) -> str | None:
 def _clip(site: Site) -> str | None:
     if not site.source or site.graph.computed(site.node.inputs[1:]):
         return None
-    low, high = clip_bounds(site.graph, site.node)
-    # Before opset 11, an open end was the largest float.
-    is_open_below, is_open_above = low < -1e38, high > 1e38
-    if is_open_below and is_open_above:
-        return site.source
-    if is_open_above or is_open_below:
-        return _bounded(site, site.source, low if is_open_above else high, is_open_above)
-    # A wide range would leave too few of fp16's digits for the values within it.
-    if not 0 < (span := high - low) <= 127:
-        return None
-    factor = max(1, 1 / span)
-    clipped = site.clip(site.affine(site.source, factor, -low * factor), 0, max(1, span))
-    return site.affine(clipped, 1 / factor, low)
+    return _clamped(site, site.source, *clip_bounds(site.graph, site.node))
 
 
 def _max_or_min(site: Site) -> str | None:
@@ -43,15 +38,43 @@ def _max_or_min(site: Site) -> str | None:
     sources = list(filter(None, map(site.direct, site.graph.computed(inputs))))
     if len(inputs) != 2 or len(sources) != 1 or [each.size for each in bounds] != [1]:
         return None
-    return _bounded(site, sources[0], bounds[0].item(), site.node.op == "Max")
+    if site.node.op == "Max":
+        return _clamped(site, sources[0], bounds[0].item(), math.inf)
+    return _clamped(site, sources[0], -math.inf, bounds[0].item())
 
 
-def _bounded(site: Site, source: str, bound: float, is_floor: bool) -> str | None:
-    # Adding a far bound and taking it away would leave fp16 none of a small value's digits.
-    if abs(bound) > 127:
+def _clamped(site: Site, source: str, low: float, high: float) -> str | None:
+    """Of Relus and Clips from 0, with no shift that is larger than the result.
+
+    Adding a bound and taking it away again would leave fp16 few of a small value's digits.
+    """
+    # No fp16 value is beyond such a bound.
+    low = -math.inf if low < -FP16_MAX else low
+    high = math.inf if high > FP16_MAX else high
+    if low >= high or any(_MAX_BOUND < abs(bound) < math.inf for bound in (low, high)):
         return None
-    sign = 1 if is_floor else -1
-    return site.affine(site.emit("Relu", site.affine(source, sign, -sign * bound)), sign, bound)
+    if low >= 0:
+        return site.affine(_from_zero(site, site.affine(source, 1, -low), high - low), 1, low)
+    if high <= 0:
+        return site.affine(_from_zero(site, site.affine(source, -1, high), high - low), -1, high)
+    if low == -math.inf:
+        return (
+            source if high == math.inf else site.emit("Min", source, _from_zero(site, source, high))
+        )
+    # At each place, one of the two is zero.
+    negative_part = _from_zero(site, site.affine(source, -1, 0), -low)
+    return site.emit("Sub", _from_zero(site, source, high), negative_part)
+
+
+def _from_zero(site: Site, source: str, high: float) -> str:
+    if high == math.inf:
+        return site.emit("Relu", source)
+    if high >= 1:
+        return site.clip(source, 0, high)
+    # The DLA's Clip reaches at least 1. A power of two rounds nothing, and after 1 cannot overflow.
+    factor = 2.0 ** math.ceil(-math.log2(high))
+    widened = site.affine(site.clip(source, 0, 1), factor, 0)
+    return site.affine(site.clip(widened, 0, high * factor), 1 / factor, 0)
 
 
 def _negation(site: Site) -> str | None:
@@ -73,8 +96,37 @@ def _with_constant(site: Site) -> str | None:
     if op == "Pow":
         return site.emit("Mul", source, source) if value.size == 1 and value == 2 else None
     with np.errstate(all="ignore"):
-        inverse = 1 / value
-    return site.emit("Mul", source, site.constant(inverse)) if np.isfinite(inverse).all() else None
+        inverse = 1 / value.astype(np.float64)
+    return site.multiply(source, inverse) if np.isfinite(inverse).all() else None
+
+
+def _large_factor(site: Site) -> str | None:
+    """A Mul by more than fp16 holds, as two."""
+    factors = [
+        site.graph.constants[name] for name in site.node.inputs if name in site.graph.constants
+    ]
+    sources = list(filter(None, map(site.direct, site.graph.computed(site.node.inputs))))
+    if len(sources) != 1 or len(factors) != 1 or not FP16_MAX < np.abs(factors[0]).max() < 2**30:
+        return None
+    return site.multiply(sources[0], factors[0])
+
+
+def _large_statistics(site: Site) -> str | None:
+    """A BatchNormalization's variance can be far beyond fp16, though what it does is not."""
+    terms = [site.graph.constants.get(name) for name in site.node.inputs[1:]]
+    known = [term for term in terms if term is not None]
+    if not site.source or len(known) != 4 or np.abs(known[2:]).max() <= FP16_MAX:
+        return None
+    epsilon = site.attribute("epsilon", 1e-5)
+    plain = map(site.constant, without_statistics(known, epsilon))
+    return site.emit("BatchNormalization", site.source, *plain, epsilon=epsilon)
+
+
+def without_statistics(terms: Sequence[Array], epsilon: float) -> list[Array]:
+    """A BatchNormalization's four constants, for the same result with mean 0 and variance 1."""
+    gain, bias, mean, variance = terms
+    factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
+    return [factor * np.sqrt(1 + epsilon), bias - mean * factor, 0 * factor, 0 * factor + 1]
 
 
 def _spread_operands(site: Site) -> str | None:
@@ -127,8 +179,10 @@ ARITHMETIC_PATTERNS = (
     Pattern("the input, in that type", ("Cast",), _cast_of_an_input),
     Pattern("a scale, a shift and a Clip", ("HardSigmoid", "HardSwish"), _hard_sigmoid),
     Pattern("a Relu or a Clip from 0", ("Clip",), _clip),
-    Pattern("a Relu, shifted", ("Max", "Min"), _max_or_min),
+    Pattern("a Relu or a Clip from 0", ("Max", "Min"), _max_or_min),
     Pattern("a Mul", ("Neg",), _negation),
+    Pattern("two Muls that fp16 can hold", ("Mul",), _large_factor),
+    Pattern("the same, with a variance of 1", ("BatchNormalization",), _large_statistics),
     Pattern("a Mul or an Add", ("Div", "Pow", "Sub"), _with_constant),
     Pattern("the same, with its operand spread out", (*ARITHMETIC, "PRelu"), _spread_operands),
     Pattern(

@@ -1,5 +1,6 @@
 """One node that is being replaced, and the means to write what replaces it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,12 +9,12 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 from dlatool.networks.graph import Graph, Node, Shape
+from dlatool.networks.names import MARK, original_name
 from dlatool.networks.operators import Window, window_of
+from dlatool.networks.rules.general import FP16_MAX, FP16_SMALLEST_NORMAL
 from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
-
-MARK = "__dla"
 
 
 class Site:
@@ -92,8 +93,18 @@ class Site:
         return self.emit("Clip", source, self.constant(low), self.constant(high))
 
     def affine(self, source: str, factor: float, added: float) -> str:
-        source = source if factor == 1 else self.emit("Mul", source, self.constant(factor))
+        source = source if factor == 1 else self.multiply(source, factor)
         return self.emit("Add", source, self.constant(added)) if added else source
+
+    def multiply(self, source: str, factors: ArrayLike) -> str:
+        """In two steps, if fp16 cannot hold the factors. The second is by a power of two."""
+        sizes = np.abs(np.asarray(factors, np.float64))
+        largest = float(sizes.max())
+        if not 0 < largest < math.inf or FP16_SMALLEST_NORMAL <= largest <= FP16_MAX:
+            return self.emit("Mul", source, self.constant(factors))
+        power = 2.0 ** round(math.log2(largest) / 2)
+        partly = self.emit("Mul", source, self.constant(np.divide(factors, power)))
+        return self.emit("Mul", partly, self.constant(power))
 
     def transpose(self, source: str, order: Sequence[int]) -> str:
         is_same = list(order) == sorted(order)
@@ -153,7 +164,3 @@ def fresh_name(graph: Graph, origin: str) -> str:
         name += "_"
     graph.set_shape(name, "float32", ())
     return name
-
-
-def original_name(name: str) -> str:
-    return name.partition(MARK)[0]

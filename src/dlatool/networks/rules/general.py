@@ -1,5 +1,7 @@
 """The rules for every node. The later tables count on a node's having passed these."""
 
+import numpy as np
+
 from dlatool.networks.graph import QUANTISERS
 from dlatool.networks.rules.rule import (
     GUIDE,
@@ -14,6 +16,7 @@ from dlatool.networks.rules.rule import (
 )
 from dlatool.units import format_shape
 
+FP16_MAX, FP16_SMALLEST_NORMAL = 65504.0, 2.0**-14
 LONGEST_AXIS = 8192
 _QUANTISED_FORMAT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear")
 _LARGEST_BATCH = 4096
@@ -75,6 +78,18 @@ def _computed_parameter(subject: Subject) -> str | None:
     node = subject.node
     computed = [] if node.op in _TAKE_SEVERAL else subject.graph.computed(node.inputs[1:])
     return f"'{computed[0]}' is computed; it must be constant" if computed else None
+
+
+def _beyond_fp16(it: Subject) -> str | None:
+    """The DLA has no float32. Geometry and scales are not among the values that it holds."""
+    if it.node.op in ("Resize", "Upsample", *QUANTISERS):
+        return None
+    for name in it.node.inputs:
+        if name in it.graph.constants and it.graph.is_float(name):
+            sizes = np.abs(it.graph.constants[name])
+            if (largest := float(sizes.max(initial=0, where=np.isfinite(sizes)))) > FP16_MAX:
+                return f"a constant reaches {largest:g}, and fp16 holds at most 65,504"
+    return None
 
 
 def _wrong_type(subject: Subject) -> str | None:
@@ -183,6 +198,14 @@ GENERAL = (
         LOGS,
         "Keep tensors as NCHW. Any other rank leaves a reshape on the GPU.",
         _wrong_rank,
+    ),
+    Rule(
+        (),
+        "beyond fp16",
+        REFUSED,
+        GUIDE,
+        "Rescale that layer, so that its constants are at most 65,504.",
+        _beyond_fp16,
     ),
     Rule((), "empty tensor", REFUSED, GUIDE, "Remove that node, or check any --shape.", _empty),
     Rule(

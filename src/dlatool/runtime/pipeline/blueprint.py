@@ -86,10 +86,12 @@ class PipelineBlueprint(Blueprint):
     ) -> None:
         super().__init__(description.path, description.data, target)
         self.description = description
+        self.is_built = any(entry.is_built for entry in description.models)
         # Models alone meet on the host, so that they need no GPU and no compiler.
         self._converts_on_gpu = bool(description.kernels) or target.backend == "gpu"
         self._take(models)
-        self.simulated = next(filter(None, (each.simulated for each in models.values())), None)
+        simulated = {model.simulated for model in models.values()}
+        self.simulated = next((name for name in ("int8", "fp16") if name in simulated), None)
         if first := self._leader:
             self.timeout, self.emulated = first.timeout, first.emulated
             self.is_provisional = first.is_provisional
@@ -117,10 +119,13 @@ class PipelineBlueprint(Blueprint):
         wiring = self.assembly.wiring
         return {each.name: each.scale for each in (*wiring.inputs, *wiring.outputs) if each.scale}
 
-    def doubts_about(self, outputs: Mapping[str, Array]) -> dict[str, str]:
+    def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         wiring = self.assembly.wiring
         written = [each.name for each in wiring.poisoned if each in wiring.outputs]
         return unwritten({name: outputs[name] for name in written})
+
+    def faults(self) -> list[str]:
+        return [fault for model in self.models.values() for fault in model.faults()]
 
     def on_every_core(self) -> list[Blueprint]:
         cores = {entry: model.on_every_core() for entry, model in self.models.items()}
@@ -169,8 +174,8 @@ class PipelineBlueprint(Blueprint):
 
         def converter(conversion: Conversion) -> Converter:
             if self._converts_on_gpu and not conversion.is_on_host:
-                return GpuConverter(conversion, module, queue)
-            return HostConverter(conversion, queue)
+                return GpuConverter(conversion, self.target.allow_clipping, module, queue)
+            return HostConverter(conversion, self.target.allow_clipping, queue)
 
         members = {entry: Member(blueprints[entry], stages[entry]) for entry in blueprints}
         return PipelineStage(self.assembly.wiring, members, converter, queue, memory)

@@ -8,14 +8,15 @@ import numpy as np
 from dlatool.process.resources import Resources
 from dlatool.runtime.pipeline.wiring import Conversion
 from dlatool.runtime.queues import Queue
-from dlatool.tensors.conversion import InputConverter, dequantised
+from dlatool.tensors.conversion import converter_for, dequantised
 from dlatool.tensors.packing import pack, unpack
 
 
 class Converter(ABC):
-    def __init__(self, conversion: Conversion) -> None:
+    def __init__(self, conversion: Conversion, allow_clipping: bool) -> None:
         self.conversion, target = conversion, conversion.target
-        self._packer = InputConverter(target.tensor, target.scale or 1, f"'{target.name}'")
+        label = "what the stage before wrote"
+        self._packer = converter_for(target.tensor, target.scale or 1, label, allow_clipping)
 
     @abstractmethod
     def bind(self, source: Any, target: Any, runs: int, resources: Resources) -> None: ...
@@ -31,8 +32,8 @@ class Converter(ABC):
 class HostConverter(Converter):
     """For a queue with nothing pending. Even NvSci's buffers are copied, as they are not cached."""
 
-    def __init__(self, conversion: Conversion, queue: Queue) -> None:
-        super().__init__(conversion)
+    def __init__(self, conversion: Conversion, allow_clipping: bool, queue: Queue) -> None:
+        super().__init__(conversion, allow_clipping)
         self._queue = queue
 
     def bind(self, source: Any, target: Any, runs: int, resources: Resources) -> None:
@@ -47,5 +48,5 @@ class HostConverter(Converter):
         self._queue.wait()
         values = dequantised(unpack(source.tensor, given), source.scale).astype(np.float32)
         values = values.reshape(-1, *self.conversion.shape[1:])
-        pack(target.tensor, self._packer.convert(values) if target.is_packed else values, made)
+        pack(target.tensor, self._packer.convert(values), made)
         self._queue.uploader(self._target, made)()

@@ -55,7 +55,8 @@ class ModelEntry:
     core: int | None
     nvdla_config: str | None
     shape: tuple[tuple[str | None, tuple[int, ...]], ...]  # of an ONNX model's inputs
-    fp16_nodes: tuple[str, ...]  # that its simulation leaves in float
+    fp16_nodes: tuple[str, ...]  # that its simulation leaves in fp16
+    is_built: bool = False  # whether it is the DLA's part in a build folder
 
 
 Entry = KernelEntry | ModelEntry

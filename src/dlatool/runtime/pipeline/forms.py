@@ -30,10 +30,16 @@ def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -
     return Buffer(tensor)
 
 
-def as_declared(buffer: Buffer, dtype: str, shape: tuple[int, ...], is_input: bool) -> Tensor:
-    """As a port. An input's declaration was checked when it was first read."""
+def as_declared(
+    buffer: Buffer, dtype: str, shape: tuple[int, ...], is_input: bool, as_in_onnx: bool
+) -> Tensor:
+    """As a port. An input's declaration was checked when it was first read.
+
+    With `as_in_onnx`, an output's runs are joined along its first axis, whatever that is.
+    """
     tensor = buffer.tensor
-    shape = shape if shape[0] == tensor.batch else (tensor.batch, *shape)
+    if shape[0] != tensor.batch and (is_input or not as_in_onnx):
+        shape = (tensor.batch, *shape)
     if is_input:
         return replace(tensor, declared=(shape, dtype)) if buffer.is_packed else tensor
     is_real = tensor.dtype in _FLOATS or buffer.scale is not None
@@ -53,7 +59,9 @@ def as_declared(buffer: Buffer, dtype: str, shape: tuple[int, ...], is_input: bo
 def plain_twin(buffer: Buffer) -> Buffer:
     """A new buffer for it, in the form that a kernel sees."""
     tensor = buffer.tensor
-    return Buffer(plain_tensor(tensor.name, tensor.shape, REAL) if buffer.is_packed else tensor)
+    if buffer.is_packed:
+        return Buffer(plain_tensor(tensor.name, tensor.shape, REAL))
+    return Buffer(replace(tensor, rounding=None))
 
 
 def joined_shape(given: Tensor, wanted: Tensor, taker: str) -> tuple[int, ...]:
@@ -87,7 +95,8 @@ def can_share(given: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
         kinds = {
             (each.tensor.dtype, without_unit_axes(each.tensor.shape)) for each in (given, wanted)
         }
-        return len(kinds) == 1
+        # Converting is what counts the values that a simulation's input cannot hold.
+        return len(kinds) == 1 and wanted.tensor.rounding in (None, given.tensor.rounding)
     ours, theirs = (replace(each.tensor, strides=(), integers_are=None) for each in (given, wanted))
     if ours != theirs or given.scale != wanted.scale:
         return False
@@ -121,9 +130,7 @@ def conversion_between(
             f"dlatool does not know the layout of '{source.name}'",
             "Give a kernel its bytes with `packed: true`, or rebuild it with another I/O format.",
         )
-    unscaled = list(filter(is_unscaled, packed))
-    # From one model to the next, integers with no scale on either side stay as they are.
-    if unscaled and not (len(unscaled) == 2 and source.tensor.dtype == target.tensor.dtype):
+    if unscaled := list(filter(is_unscaled, packed)):
         whose = "takes" if unscaled[0] is target else "makes"
         raise UsageError(
             f"'{source.name}' is {unscaled[0].tensor.dtype} in the model that {whose} it, "

@@ -67,9 +67,13 @@ extern "C" __global__ void {name}(
 
 class GpuConverter(Converter):
     def __init__(
-        self, conversion: Conversion, module: LoadedModule | None, queue: CudaQueue
+        self,
+        conversion: Conversion,
+        allow_clipping: bool,
+        module: LoadedModule | None,
+        queue: CudaQueue,
     ) -> None:
-        super().__init__(conversion)
+        super().__init__(conversion, allow_clipping)
         self._queue, self._kernels = queue, _kernels_for(conversion)
         self._functions = [module.function(each.name) for each in self._kernels if module]
 

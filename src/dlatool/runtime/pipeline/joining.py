@@ -118,13 +118,16 @@ class _Joiner:
         self, buffers: list[Buffer], types: Mapping[str, Declared]
     ) -> tuple[Tensor, ...]:
         tensors = []
+        parts = (sides for entry, sides in self._models.items() if entry.is_built)
+        built = {buffer.name for sides in parts for buffer in sides.outputs}
         for buffer in buffers:
             if (declared := types.get(buffer.name)) is None:
                 tensors.append(buffer.tensor)
                 continue
+            is_input, is_built = buffer in self.inputs, buffer.name in built
             with self._description.at(declared.line):
                 tensors.append(
-                    forms.as_declared(buffer, declared.dtype, declared.shape, buffer in self.inputs)
+                    forms.as_declared(buffer, declared.dtype, declared.shape, is_input, is_built)
                 )
         return tuple(tensors)
 
@@ -157,9 +160,10 @@ class _Joiner:
         given = self._read(wanted.name, step)
         is_from_model = given not in self.inputs and given is not wanted
         if is_from_model and forms.is_unscaled(given) and forms.is_unscaled(wanted):
-            messages.warn(
-                f"'{given.name}' has no scale, so {step.entry.name} gets its integers as they are. "
-                "That is right only if both models were calibrated alike; give them `calib:`"
+            raise UsageError(
+                f"'{given.name}' has no scale in either model, so its integers may mean other "
+                f"values to {step.entry.name}",
+                "Give both stages `calib:`; or if they were calibrated alike, the same `scale:`.",
             )
         # cuDLA registers a buffer once, so a model that takes a tensor twice gets two.
         has_zero_padding = given in self.inputs or given is wanted

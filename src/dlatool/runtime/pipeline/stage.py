@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlatool import messages
-from dlatool.errors import DeviceError, DlatoolError, about
+from dlatool.errors import DeviceError, DlatoolError, ValuesError, about
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
 from dlatool.runtime.pipeline.converting import Converter, HostConverter
@@ -131,12 +130,16 @@ class PipelineStage(Stage):
         self._check_members()
         if runs := self._runs_to_report:
             inspected, self._inspected, self._runs_to_report = self._inspected, {}, 0
-            for doubt in unwritten(inspected).values():
-                messages.warn(doubt)
             # Each must have its say, or the next run would be blamed for what it has counted.
             with Resources() as reports:
                 for converter in reversed(self._converters.values()):
                     reports.defer(converter.report, runs)
+            if problems := list(unwritten(inspected).values()):
+                raise ValuesError(
+                    problems[0],
+                    "Check the kernel's `grid:`. If it is meant to write only a part, make the "
+                    "tensor `inout=`, which starts as zeros.",
+                )
 
     def economise(self, runs: int, shortage: DlatoolError) -> None:
         self._memory.release()

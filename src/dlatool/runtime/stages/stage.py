@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import DlatoolError
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit
@@ -26,6 +27,7 @@ class Target:
     allocator: str | None = None
     mode: str | None = None  # of the dla backend
     noop: bool = False
+    allow_clipping: bool = False  # between a pipeline's stages
     keeps_layouts: bool = False  # where an emulator could take a tighter buffer
 
 
@@ -118,6 +120,8 @@ class Blueprint(ABC):
     kind = "a loadable"
     emulated = False
     simulated: str | None = None  # the precision that it only imitates
+    unscaled: list[str] | None = None  # the tensors that a simulation has no scale for
+    is_built = False  # whether it is a folder that `build` wrote
     is_on_host = False  # whatever queue it is given
     idles_between_runs = False  # unless a second runner has queued the next
     is_provisional = False  # whether the device may give other ports than `ports` does
@@ -130,6 +134,8 @@ class Blueprint(ABC):
         # Those whose outputs `Stage.collect` gives, with the rows that each has for a run.
         self.layers: dict[str, int] = {}
         self.reads: list[str] = []  # the files besides its own
+        # For the inputs that it names, what a build folder has recorded.
+        self.preprocessing: dict[str, Preprocessing] = {}
         self.own_inputs: list[RawBuffer] | None = None  # a kernel's, from its arguments
 
     @abstractmethod
@@ -155,6 +161,10 @@ class Blueprint(ABC):
     ) -> dict[str, float]:
         return resolve_scales(ports, calib, given)
 
-    def doubts_about(self, outputs: Mapping[str, Array]) -> dict[str, str]:
-        """By output."""
+    def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
+        """What is wrong with some outputs whatever the reference, by their names."""
         return {}
+
+    def faults(self) -> list[str]:
+        """What has gone wrong inside it, in the runs so far."""
+        return []

@@ -5,55 +5,70 @@ import shlex
 from dataclasses import replace
 
 from dlatool import messages
-from dlatool.errors import DlatoolError, FileError, UnavailableError, UsageError
+from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.files.writing import write_bytes
 from dlatool.native.toolchain.trtexec import Trtexec, find_trtexec
-from dlatool.networks.building.parts import users_name
 from dlatool.networks.building.precision import share_of_work
 from dlatool.networks.graph import Graph
-from dlatool.networks.reading import read_network
-from dlatool.networks.simulation import activations_of
+from dlatool.networks.names import users_name
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Progress, no_progress
-from dlatool.service.build import folder as folders
+from dlatool.runtime.select import has_dla_software
+from dlatool.service.build import commands
 from dlatool.service.build.compiling import Compiler, Watcher
-from dlatool.service.build.folder import CACHE, DLA, LOADABLE, LOG, TAIL, Folder, Record
-from dlatool.service.build.preparing import prepare
+from dlatool.service.build.models import dla_graph_of, scales_of
+from dlatool.service.build.preparing import Prepared, prepare
 from dlatool.service.build.report import BuildReport
 from dlatool.service.build.request import BuildRequest
-from dlatool.tensors.scales import parse_cache, scales_among
+from dlatool.service.build.validation import FLOOR_COSINE
+from dlatool.service.folder import writing
+from dlatool.service.folder.folder import Folder, prepared_stage
+from dlatool.service.folder.reading import read_prepared
+from dlatool.service.folder.record import LOADABLE, LOG, Record
 
-_BUILD_AGAIN = "Build again from the model."
+_INSTALL_TRTEXEC = "On a Jetson, run `sudo apt install tensorrt`, or name it with --trtexec."
+_UNMEASURED = "accuracy is unmeasured; build with -i DATA to check it on samples"
 
 
 def build(
     request: BuildRequest, progress: Progress = no_progress, watch: Watcher = lambda *_: None
 ) -> BuildReport:
-    if request.is_for_a_folder:
-        folder, dla = _prepared_earlier(request.subject.model)
-        folders.footprint_of(request.output).check()
-        return _compiled(request, folder, dla, find_trtexec(request.trtexec), watch)
-    folders.holds_a_build(request.output)
+    with messages.collecting_warnings() as warnings:
+        if request.is_for_a_folder:
+            report = _compile_folder(request, watch)
+        else:
+            report = _build_model(request, progress, watch)
+        if report.cosine is None and report.passed is not False:
+            messages.warn(_UNMEASURED)
+    return replace(report, warnings=warnings)
+
+
+def _compile_folder(request: BuildRequest, watch: Watcher) -> BuildReport:
+    folder = read_prepared(request.subject.model)
+    dla = dla_graph_of(request.subject.model, folder)
+    writing.footprint_of(request.output).check()
+    trtexec = find_trtexec(request.trtexec)
+    _check_keeps_loadable(request, trtexec)
+    report = _compile(request, folder, dla, trtexec, watch)
+    source = folder.record.source.path if folder.record.source else "MODEL.onnx"
+    cosine = commands.cosine_to_check(folder.record.cosine, FLOOR_COSINE)
+    checks = ["--expect", source, "--min-cosine", str(cosine)]
+    return replace(report, check_command=commands.check_command(request.output, {}, checks))
+
+
+def _build_model(request: BuildRequest, progress: Progress, watch: Watcher) -> BuildReport:
     trtexec = None if request.no_compile else find_trtexec(request.trtexec)
+    _check_keeps_loadable(request, trtexec)
     prepared = prepare(request, _target(request, trtexec), progress)
-    folder, dla, least = prepared.folder, prepared.dla, request.min_cosine
-    passed = None if least is None else (folder.record.cosine or 0) >= least
-    if passed is False:
+    folder, dla = prepared.folder, prepared.dla
+    if prepared.remedy:
         report = _report(request, folder.record, dla, None, [])
     elif request.no_compile:
-        report = _report(
-            request, folder.record, dla, None, _left_uncompiled(request.output, folder)
-        )
+        files = writing.write_folder(request.output, folder, is_in_place=False)
+        report = _report(request, folder.record, dla, None, files)
     else:
-        report = _compiled(request, folder, dla, trtexec, watch)
-    return replace(
-        report,
-        sha256=prepared.sha256,
-        rewrites=prepared.rewrites,
-        max_error_share=prepared.max_error_share,
-        min_cosine=least,
-        passed=passed,
-    )
+        report = _compile(request, folder, dla, trtexec, watch)
+    return _with_preparation(report, request, prepared)
 
 
 def _target(request: BuildRequest, trtexec: Trtexec | None) -> DlaTarget:
@@ -64,86 +79,53 @@ def _target(request: BuildRequest, trtexec: Trtexec | None) -> DlaTarget:
     return target._replace(tensorrt=trtexec.number) if trtexec and is_its_own else target
 
 
-def _prepared_earlier(path: str) -> tuple[Folder, Graph]:
-    folder = folders.read_folder(path)
-    dla = _graph_in(path, folder, DLA)
-    if TAIL in folder.files:
-        _graph_in(path, folder, TAIL)
-    _check_is_prepared(path, folder.record, dla)
-    if folder.record.digest != folders.digest_of(folder.files, _scales_in(path, folder, dla)):
-        messages.warn(
-            f"a model or the scales in {path} have changed since it was prepared, so it is no "
-            "longer proved"
-        )
-        folder = replace(folder, record=replace(folder.record, cosine=None))
-    return folder, dla
+def _check_keeps_loadable(request: BuildRequest, trtexec: Trtexec | None) -> None:
+    """Refuse before any work, since only a new loadable may replace an earlier one."""
+    earlier = writing.earlier_build(request.output)
+    if trtexec or not earlier or LOADABLE not in earlier.files:
+        return
+    if request.no_compile:
+        raise writing.would_lose_loadable(request.output)
+    raise UnavailableError(
+        f"there is no trtexec here, so {request.output} keeps its earlier build",
+        f"{_INSTALL_TRTEXEC} To only prepare, choose another folder with -o and add --no-compile.",
+    )
 
 
-def _graph_in(path: str, folder: Folder, name: str) -> Graph:
-    try:
-        return read_network(os.path.join(path, name), folder.files[name]).graph
-    except UsageError as error:
-        # Its hint is of an option, which a folder does not take.
-        raise FileError(error.message, _BUILD_AGAIN) from error
-
-
-def _check_is_prepared(path: str, record: Record, dla: Graph) -> None:
-    file = os.path.join(path, DLA)
-    for name in (*dla.inputs, *dla.outputs):
-        if len(dla.shape(name) or ()) != 4:
-            raise FileError(f"{file} is not as prepared: '{name}' is not NCHW", _BUILD_AGAIN)
-    if unknown := sorted(set(record.pinned) - {node.name for node in dla.nodes}):
-        raise FileError(
-            f"{file} has no node {messages.quoted(unknown, 6)} to keep in fp16", _BUILD_AGAIN
-        )
-
-
-def _left_uncompiled(output: str, folder: Folder) -> list[str]:
-    if os.path.exists(earlier := os.path.join(output, LOADABLE)):
-        messages.note(f"removing {earlier}, which is of the earlier build")
-    return folders.write_folder(output, folder)
-
-
-def _scales_in(path: str, folder: Folder, dla: Graph) -> dict[str, float]:
-    if not folder.record.needs_cache:
-        return {}
-    file = os.path.join(path, CACHE)
-    scales = scales_among(file, parse_cache(file, folder.files[CACHE]), activations_of(dla))
-    if not scales:
-        raise FileError(f"{file} has no scale for {DLA}", _BUILD_AGAIN)
-    return scales
-
-
-def _compiled(
+def _compile(
     request: BuildRequest, folder: Folder, dla: Graph, trtexec: Trtexec | None, watch: Watcher
 ) -> BuildReport:
     output = request.output
-    had_a_build = folders.holds_a_build(output)
-    is_in_place = had_a_build and os.path.samefile(request.subject.model, output)
+    is_in_place = os.path.isdir(output) and os.path.samefile(request.subject.model, output)
     if trtexec is None:
         if not is_in_place:
-            _left_uncompiled(output, folder)
+            writing.write_folder(output, folder, is_in_place)
         raise UnavailableError(
             f"{output} is prepared, but there is no trtexec here to compile it",
             f"Copy the folder to the board, and run: dlatool build {shlex.quote(output)}\n"
-            "On a Jetson, run `sudo apt install tensorrt`, or name it with --trtexec. "
-            "--no-compile stops here without an error.",
+            f"{_INSTALL_TRTEXEC} --no-compile stops here without an error.",
         )
-    is_rebuild = os.path.exists(os.path.join(output, LOADABLE)) if is_in_place else had_a_build
-    log_path = _beside(output) if is_rebuild else os.path.join(output, LOG)
+    earlier = writing.earlier_build(output, [*folder.files, LOG])
+    if earlier:
+        # Minutes of compiling would otherwise end in this refusal.
+        writing.with_users_edits(output, folder, earlier, is_in_place)
+    keeps_earlier = earlier is not None and (LOADABLE in earlier.files or not is_in_place)
+    log_path = _beside(output) if keeps_earlier else os.path.join(output, LOG)
     compiler = Compiler(trtexec, request.trtexec_options, log_path)
     try:
-        compiled = compiler.compile(folder, dla, _scales_in(output, folder, dla), watch)
+        compiled = compiler.compile(folder, dla, scales_of(output, folder, dla), watch)
     except DlatoolError:
-        if compiler.log is not None and had_a_build:
+        if compiler.log is not None and keeps_earlier:
             write_bytes(log_path, compiler.log)
         elif compiler.log is not None:
-            folders.write_folder(output, replace(folder, files=folder.files | {LOG: compiler.log}))
+            files = folder.files | {LOG: compiler.log}
+            with_log = folder.with_files(files, prepared_stage(folder.record))
+            writing.write_folder(output, with_log, is_in_place)
         raise
     finally:
         messages.show_status("")
-    files = folders.write_folder(output, compiled.folder)
-    return _report(request, compiled.as_built, dla, compiled.command, files)
+    written = writing.write_folder(output, compiled.folder, is_in_place)
+    return _report(request, compiled.as_built, dla, compiled.command, written)
 
 
 def _beside(folder: str) -> str:
@@ -158,10 +140,8 @@ def _beside(folder: str) -> str:
 def _report(
     request: BuildRequest, record: Record, dla: Graph, command: str | None, files: list[str]
 ) -> BuildReport:
-    kept, for_io = (
-        [node for node in dla.working_nodes if node.name in names]
-        for names in (set(record.fp16_nodes), set(record.fp16_io_nodes))
-    )
+    kept = [node for node in dla.working_nodes if node.name in record.fp16_nodes]
+    for_io = [node for node in dla.working_nodes if node.name in record.fp16_io_nodes]
     chosen = list(dict.fromkeys(map(users_name, kept)))
     return BuildReport(
         model=request.subject.model,
@@ -176,9 +156,39 @@ def _report(
         cut=record.cut,
         max_error_share=None,
         fp16_nodes=chosen,
-        fp16_io_nodes=[it for it in dict.fromkeys(map(users_name, for_io)) if it not in chosen],
+        fp16_io_nodes=[
+            name for name in dict.fromkeys(map(users_name, for_io)) if name not in chosen
+        ],
         fp16_share=share_of_work(dla, [*kept, *for_io]) if record.precision == "int8" else 1.0,
         cosine=record.cosine,
+        signal_kept=record.signal_kept,
+        validation_samples=record.validation_samples,
+        preprocessing=record.as_written()["preprocessing"],
         command=command,
         files=files,
     )
+
+
+def _with_preparation(
+    report: BuildReport, request: BuildRequest, prepared: Prepared
+) -> BuildReport:
+    source = prepared.folder.record.source
+    report = replace(
+        report,
+        sha256=source.sha256 if source else None,
+        rewrites=prepared.rewrites,
+        max_error_share=prepared.max_error_share,
+    )
+    if prepared.measurement:
+        limit = FLOOR_COSINE if request.min_cosine is None else request.min_cosine
+        report = replace(report, min_cosine=limit, passed=not prepared.measurement.problems)
+    if prepared.measurement and prepared.remedy:
+        advice, command = prepared.remedy
+        problems = prepared.measurement.problems
+        return replace(report, problems=problems, advice=advice, fix_command=command)
+    if not prepared.checks:
+        return report
+    # On a board, a folder that is only prepared is simulated just when that is asked for.
+    backend = ["--backend", "cpu"] if request.no_compile and has_dla_software() else []
+    check = commands.check_command(request.output, request.given, [*prepared.checks, *backend])
+    return replace(report, check_command=check)

@@ -17,14 +17,15 @@ from dlatool.native.toolchain.trtexec import Trtexec, run_trtexec
 from dlatool.networks.building import failures, typed
 from dlatool.networks.building.command import command_for
 from dlatool.networks.building.io_formats import Int8Plan, Precisions, all_in_fp16, int8_plan
-from dlatool.networks.building.parts import users_name
 from dlatool.networks.graph import Graph
+from dlatool.networks.names import users_name
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import choose_target
 from dlatool.process.endings import limit_behind
-from dlatool.service.build.folder import CACHE, DLA, LOADABLE, LOG, Folder, Record
 from dlatool.service.build.tensors import check_tensors
+from dlatool.service.folder.folder import Folder
+from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, Record
 
 Watcher = Callable[[float, str], None]
 
@@ -67,11 +68,9 @@ class Compiler:
                 f"trtexec passed, but {error.message}",
                 f"Check any -Xtrtexec, or report it. The log is {self._log_path}.",
             ) from error
-        compiled = folder.with_dla_stage(
-            {"model": LOADABLE} | ({"calib": CACHE} if has_int8 else {})
-        )
-        files = compiled.files | {LOADABLE: data, LOG: self.log or b""}
-        return Compiled(replace(compiled, files=files), shlex.join(command), as_built)
+        stage = {"model": LOADABLE, "calib": CACHE} if has_int8 else {"model": LOADABLE}
+        files = folder.files | {LOADABLE: data, LOG: self.log or b""}
+        return Compiled(folder.with_files(files, stage), shlex.join(command), as_built)
 
     def _for_this_board(self, record: Record, dla: Graph) -> Record:
         trtexec = self._trtexec
@@ -132,11 +131,9 @@ class Compiler:
 
 
 def _with_plan(record: Record, plan: Int8Plan, scales: dict[str, float]) -> Record:
-    """Another JetPack, or a cache that has lost entries, may leave more layers in fp16."""
+    """Another JetPack may leave more layers in fp16."""
     if not plan.scales:
-        raise FileError(
-            f"with this {CACHE} no layer is left in int8", "Build again from the model."
-        )
+        raise FileError("on this JetPack no layer is left in int8", "Build again from the model.")
     prepared = set(record.pinned)
     added = [node for node in plan.pinned if node.name not in prepared]
     if added:
@@ -144,9 +141,9 @@ def _with_plan(record: Record, plan: Int8Plan, scales: dict[str, float]) -> Reco
             f"unlike when it was prepared, {messages.quoted(map(users_name, added), 6)} "
             "must be in fp16"
         )
-    is_as_measured = not added and plan.scales == scales
+    if not added and plan.scales == scales:
+        return record
+    fp16_nodes = [*record.fp16_nodes, *(node.name for node in added)]
     return replace(
-        record,
-        fp16_nodes=[*record.fp16_nodes, *(node.name for node in added)],
-        cosine=record.cosine if is_as_measured else None,
+        record, fp16_nodes=fp16_nodes, cosine=None, signal_kept=None, validation_samples=0
     )

@@ -1,44 +1,175 @@
 """The scales of an int8 build, and the layers that it leaves in fp16."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import bisect
+from collections.abc import Collection, Mapping, Sequence
 
 from dlatool import messages
-from dlatool.errors import FileError, UsageError
+from dlatool.errors import LinkError, UsageError
 from dlatool.networks.building.carrying import carried_over
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
-from dlatool.networks.building.parts import users_name
 from dlatool.networks.building.precision import by_harm_for_cost, fewest_in_fp16
+from dlatool.networks.building.typed import typed_model
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.harm import affordable_runs, ranked_by_harm
+from dlatool.networks.names import users_name
+from dlatool.networks.operators import WEIGHTED
+from dlatool.networks.reading import graph_of
 from dlatool.networks.rewrites.quantisers import scales_of_pairs
-from dlatool.networks.samples import as_inputs_of
-from dlatool.networks.simulation import Simulation, activations_of
-from dlatool.networks.stepping import Stepper, Values
+from dlatool.networks.simulation import Simulation, activations_of, after_normalising, check_covers
+from dlatool.networks.stepping import Stepper
+from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
+from dlatool.service.build.validation import Measurement, Validator
+from dlatool.service.calibrate.calibrate import Method, note_if_few, scales_for, writable
+from dlatool.service.folder.record import DLA
 from dlatool.tensors.scales import scales_in_file
 
-Planner = Callable[[Mapping[str, float]], Int8Plan]
+Scales = Mapping[str, float]
+
+_MAX_LONE_LAYERS_TRIED = 4
 
 
-def given_scales(
-    request: BuildRequest, original: Graph, dla: Graph, twins: Mapping[str, str], jetpack: int
-) -> dict[str, float]:
-    """From the model's Q/DQ nodes, or else from --calib."""
-    if original.is_quantised:
-        return carried_over(scales_of_pairs(original), twins, dla, may_fuse=jetpack == 6)
-    calib = request.subject.inputs.calib
-    assert calib is not None
-    scales = scales_in_file(calib, activations_of(original))
-    if not scales.keys() & twins.keys():
-        raise FileError(
-            f"{calib} has no scale for any tensor of {request.subject.model}",
-            "It is for another model, or another export. Give -i DATA in its place.",
+class Quantiser:
+    """Plans the precision of the DLA's part. A plan of None leaves it as its graph has it."""
+
+    def __init__(
+        self,
+        request: BuildRequest,
+        original: Graph,
+        dla: Graph,
+        twins: Mapping[str, str],
+        jetpack: int,
+        validator: Validator | None,
+    ) -> None:
+        self._request, self.original, self.dla, self._twins = request, original, dla, twins
+        self._jetpack, self._validator = jetpack, validator
+        self._pinned = _pinned_nodes(request.fp16_nodes, original, dla)
+        self._measured: dict[object, Measurement] = {}
+        self.scales: Scales = {}
+
+    def choose_plan(self, progress: Progress) -> Int8Plan:
+        request = self._request
+        if request.has_scales_for(self.original):
+            self.scales = writable(self._given_scales())
+        else:
+            assert self._validator is not None
+            note_if_few(self._validator.workload)
+            self.scales = self.calibrate(request.method, progress)
+        plan = self.plan_for(self.scales)
+        if not plan.scales:
+            raise LinkError(
+                f"no layer of {request.subject.model} is left in int8",
+                "Quantise the inputs and outputs of more layers, or build the float model."
+                if self.original.is_quantised
+                else "Build it for fp16, without --int8; or give scales for more of its tensors, "
+                "and fewer --fp16-nodes.",
+            )
+        # Layers in fp16 would bring a Q/DQ model no closer to its own rounding.
+        if request.min_cosine is None or self.original.is_quantised:
+            return plan
+        if self.passes(plan, request.min_cosine):
+            return plan
+        return self._with_harmful_layers_in_fp16(request.min_cosine) or plan
+
+    def calibrate(self, method: Method, progress: Progress) -> Scales:
+        validator = self._validator
+        assert validator is not None
+        samples = validator.blueprint, validator.workload
+        return writable(scales_for(self.dla, *samples, method, progress, validator.held_out))
+
+    def plan_for(self, scales: Scales) -> Int8Plan:
+        return int8_plan(self.dla, scales, self._pinned, self._jetpack)
+
+    def measure(self, plan: Int8Plan | None, min_cosine: float | None) -> Measurement:
+        assert self._validator is not None
+        key = (frozenset(plan.scales.items()) if plan else None, min_cosine)
+        if key not in self._measured:
+            self._measured[key] = self._validator.measure(self._simulation(plan), min_cosine)
+        return self._measured[key]
+
+    def passes(self, plan: Int8Plan | None, min_cosine: float | None) -> bool:
+        return not self.measure(plan, min_cosine).problems
+
+    def plan_with_one_int8_layer(self, min_cosine: float) -> Int8Plan | None:
+        """One that passes, which shows that a search for more can succeed."""
+        dla = self.dla
+        layers = [node for node in dla.working_nodes if node.op in WEIGHTED]
+        step = max(1, -(-len(layers) // _MAX_LONE_LAYERS_TRIED))
+        for layer in layers[::step]:
+            beside = {*layer.reads, layer.output, after_normalising(dla, layer.output)}
+            plan = self.plan_for({name: self.scales[name] for name in beside & self.scales.keys()})
+            if plan.scales and self.passes(plan, min_cosine):
+                return plan
+        return None
+
+    def _simulation(self, plan: Int8Plan | None) -> Simulation:
+        """Of just what the folder would run."""
+        if self._jetpack == 7:
+            return Simulation(graph_of(DLA, typed_model(self.dla, self.original, plan)), {})
+        return Simulation(self.dla, plan.scales if plan else {}, plan.pinned if plan else ())
+
+    def _given_scales(self) -> Scales:
+        """From the model's Q/DQ nodes, or else from --calib."""
+        original, dla, twins = self.original, self.dla, self._twins
+        if original.is_quantised:
+            return carried_over(scales_of_pairs(original), twins, dla, may_fuse=self._jetpack == 6)
+        calib = self._request.subject.inputs.calib
+        assert calib is not None
+        given = scales_in_file(calib, activations_of(original))
+        scales = carried_over(given, twins, dla, may_fuse=False)
+        # Judged on the original, since a rewrite may make tensors that no scale is carried to.
+        placed = [
+            node for node in original.working_nodes if not twins.keys().isdisjoint(node.writes)
+        ]
+        wanted = {node for node in placed if node.name not in self._request.fp16_nodes}
+        known = given | {name: scales[twin] for name, twin in twins.items() if twin in scales}
+        check_covers(
+            Simulation(original, known, set(original.nodes) - wanted),
+            calib,
+            self._request.subject.model,
+            "Give -i DATA in its place, or name the layers meant for fp16 with --fp16-nodes.",
         )
-    return carried_over(scales, twins, dla, may_fuse=False)
+        return scales
+
+    def _with_harmful_layers_in_fp16(self, min_cosine: float) -> Int8Plan | None:
+        """Drop the scales of the most harmful tensors. None if no layer can stay in int8."""
+        validator = self._validator
+        assert validator is not None
+
+        def without(dropped: Collection[str]) -> Int8Plan:
+            kept = self.scales.keys() - set(dropped)
+            return self.plan_for({name: self.scales[name] for name in self.scales if name in kept})
+
+        def is_promising(dropped: Collection[str]) -> bool:
+            return validator.is_promising(self._simulation(without(dropped)), min_cosine)
+
+        ranked = self._ranked_for_fp16(validator)
+        chosen = fewest_in_fp16(ranked, is_promising)
+        # The search saw only a few samples. All of them may need more.
+        if not self.passes(without(chosen), min_cosine):
+            more = [name for name in ranked if name not in chosen]
+            count = bisect.bisect_left(
+                range(len(more)),
+                True,
+                key=lambda count: self.passes(without(chosen + more[:count]), min_cosine),
+            )
+            chosen += more[:count]
+        plan = without(chosen)
+        if plan.scales and self.passes(plan, min_cosine):
+            return plan
+        return self.plan_with_one_int8_layer(min_cosine)
+
+    def _ranked_for_fp16(self, validator: Validator) -> list[str]:
+        dla, runs = self.dla, validator.search_inputs
+        quantised = Simulation(dla, self.plan_for(self.scales).scales).scales
+        step = -(-len(runs) // affordable_runs(dla, len(quantised)))
+        stepper = Stepper(DLA, dla)
+        harms = ranked_by_harm(stepper, quantised, runs[::step], validator.ending, users_name)
+        return by_harm_for_cost(dla, {tensor.name: tensor.harm for tensor in harms})
 
 
-def pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node]:
+def _pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node]:
     """Those that the user's nodes have become."""
     known = [node.name for node in original.nodes]
     # The option was split at commas, which a name may have of its own.
@@ -46,44 +177,13 @@ def pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node
     whole = [name for name in known if "," in name and f",{name}," in listed]
     parts = {part for name in whole for part in name.split(",")}
     names = [*whole, *(name for name in names if name not in parts)]
-    for name in (name for name in names if name not in known):
-        raise UsageError(f"--fp16-nodes: the model has no node '{name}'", hint_for(name, known))
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(
+            f"--fp16-nodes: the model has no node '{unknown[0]}'", hint_for(unknown[0], known)
+        )
     pinned = [node for node in dla.working_nodes if users_name(node) in names]
     if idle := [name for name in names if name not in map(users_name, pinned)]:
         messages.warn(
             f"--fp16-nodes has no effect on {messages.quoted(idle)}: folded, merged or in the tail"
         )
     return pinned
-
-
-def planner_for(dla: Graph, pinned: Collection[Node], jetpack: int) -> Planner:
-    return lambda scales: int8_plan(dla, scales, pinned, jetpack)
-
-
-def close_enough(
-    stepper: Stepper,
-    scales: Mapping[str, float],
-    planner: Planner,
-    cosine_of: Callable[[Int8Plan], float],
-    runs: Sequence[Values],
-    least: float,
-) -> Int8Plan:
-    """Drop the scales of the most harmful tensors, which leaves the layers beside them in fp16."""
-    dla = stepper.graph
-
-    def without(dropped: Collection[str]) -> Int8Plan:
-        return planner({name: scales[name] for name in scales if name not in dropped})
-
-    def is_enough(dropped: Collection[str]) -> bool:
-        return cosine_of(without(dropped)) >= least
-
-    if is_enough(()):
-        return without(())
-    quantised = Simulation(dla, without(()).scales).scales
-    step = -(-len(runs) // affordable_runs(dla, len(quantised)))
-    harms = ranked_by_harm(stepper, quantised, [as_inputs_of(dla, each) for each in runs[::step]])
-    ranked = by_harm_for_cost(dla, {each.name: each.harm for each in harms})
-    if (plan := without(fewest_in_fp16(ranked, is_enough))).scales:
-        return plan
-    messages.warn(f"no layer can stay in int8 at a cosine of {least:g}; build it without --int8")
-    return without(())

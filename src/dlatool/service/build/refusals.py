@@ -16,7 +16,7 @@ from dlatool.service.build.request import BuildRequest
 from dlatool.service.inspect_module.network import problems_of, verdicts_of
 from dlatool.units import format_share
 
-_FOR_INT8 = ("calib", "method", "percentile", "min_cosine", "fp16_nodes")
+ONLY_FOR_INT8 = ("calib", "method", "percentile", "fp16_nodes")
 
 
 def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
@@ -33,8 +33,8 @@ def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
                 "if trtexec refuses them, quantise it symmetrically"
             )
     elif not request.int8:
-        for name in (name for name in _FOR_INT8 if name in subject.given):
-            flag = f"--{name.replace('_', '-')}"
+        if names := [name for name in ONLY_FOR_INT8 if name in subject.given]:
+            flag = f"--{names[0].replace('_', '-')}"
             raise UsageError(f"{flag} is for an int8 build", f"Add --int8, or remove {flag}.")
     elif not subject.given & {"input", "calib"}:
         raise UsageError(

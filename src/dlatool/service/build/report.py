@@ -1,8 +1,9 @@
 """What `dlatool build` reports. For a folder that was prepared earlier, some of it is unknown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +14,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True, slots=True)
-class BuildReport:
+class BuildReport(Checked):
     model: str
     sha256: str | None
     output: str
@@ -29,7 +30,15 @@ class BuildReport:
     fp16_io_nodes: list[str]  # in fp16 only because an input or output beside them is
     fp16_share: float  # of the DLA's multiply-adds
     cosine: float | None
+    signal_kept: float | None  # in the worst group of channels
+    validation_samples: int | None  # that those two were measured on
+    preprocessing: dict[str, Any] | None
     command: str | None
     files: list[str]
+    check_command: str | None = None
+    warnings: list[str] = field(default_factory=list)
     min_cosine: float | None = optional()
     passed: bool | None = optional()
+    problems: list[str] | None = optional()
+    advice: str | None = optional()
+    fix_command: str | None = optional()

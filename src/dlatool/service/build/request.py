@@ -3,8 +3,10 @@
 import os
 from dataclasses import dataclass
 
+from dlatool.data.preprocessing import FOR_PICTURES
 from dlatool.errors import UsageError, reporting
 from dlatool.networks.building.command import check_extra_options
+from dlatool.networks.graph import Graph
 from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.options.networks import PREPARING
 from dlatool.service.options.option import Given, record
@@ -17,6 +19,7 @@ class BuildRequest:
     subject: Subject
     method: Method
     output: str
+    given: Given  # every option, for the commands that the report suggests
     int8: bool = False
     min_cosine: float | None = None
     fp16_nodes: tuple[str, ...] = ()
@@ -30,6 +33,10 @@ class BuildRequest:
     @property
     def is_for_a_folder(self) -> bool:
         return os.path.isdir(self.subject.model)
+
+    def has_scales_for(self, graph: Graph) -> bool:
+        """Whether they come with the model or from --calib, so that nothing is calibrated."""
+        return graph.is_quantised or self.subject.inputs.calib is not None
 
 
 def build_request(model: str, given: Given) -> BuildRequest:
@@ -45,7 +52,11 @@ def build_request(model: str, given: Given) -> BuildRequest:
             "there is no folder to write", "Give -o DIR; or to compile a prepared folder, name it."
         )
     if "input" not in given:
-        subject.refuse((each.name for each in (*PREPROCESSING, LIMIT)), "there is no -i DATA")
+        # Those for pictures are recorded all the same.
+        of_files = [
+            option.name for option in (*PREPROCESSING, LIMIT) if option.name not in FOR_PICTURES
+        ]
+        subject.refuse(of_files, "there is no -i DATA")
     if "calib" in given:
         subject.refuse(["method", "percentile"], "the scales come from --calib")
     if given.get("no_compile") and given.keys() & {"trtexec", "trtexec_options"}:
@@ -54,4 +65,5 @@ def build_request(model: str, given: Given) -> BuildRequest:
         raise UsageError("--min-cosine has no samples to measure on", "Give -i DATA.")
     check_extra_options(given.get("trtexec_options", ()))
     output = given.get("output", model)
-    return record(BuildRequest, given, subject=subject, method=Method.of(given), output=output)
+    method = Method.of(given)
+    return record(BuildRequest, given, subject=subject, method=method, output=output, given=given)

@@ -6,7 +6,7 @@ from dlatool.errors import LinkError
 from dlatool.messages import quoted
 from dlatool.networks.building.io_formats import IoFormat, Precisions
 from dlatool.networks.graph import Graph
-from dlatool.service.build.folder import DLA, LOADABLE
+from dlatool.service.folder.record import DLA, LOADABLE
 from dlatool.service.inspect_module.loadable import TensorFacts, inspect_loadable
 from dlatool.units import format_shape
 

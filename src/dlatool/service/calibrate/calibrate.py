@@ -3,16 +3,16 @@
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from dlatool import messages
 from dlatool.errors import UsageError
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import Footprint, check_replaceable
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import write_bytes
 from dlatool.formats import detect
-from dlatool.formats.calibration import cache_text, can_hold
+from dlatool.formats.calibration import cache_text, can_hold, is_calibration
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.networks.calibration import DEFAULT_PERCENTILE, Run, calibrated
 from dlatool.networks.graph import Graph
@@ -80,6 +80,8 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         workload = open_samples(subject, blueprint, Footprint(writes=[output]), files)
         if workload is None:
             raise UsageError("there are no samples to calibrate on", "Give -i DATA.")
+        check_replaceable(output, "a calibration cache", is_calibration)
+        note_if_few(workload)
         scales = scales_for(network.graph, blueprint, workload, method, progress)
     text = cache_text(writable(scales), target.tensorrt)
     write_bytes(output, text.encode())
@@ -93,6 +95,14 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         header=text.partition("\n")[0],
         scales=scales,
     )
+
+
+def note_if_few(workload: Workload) -> None:
+    if workload.samples < _FEW_SAMPLES:
+        messages.note(
+            f"calibrating on {messages.counted(workload.samples, 'sample')}; "
+            f"about {_ENOUGH_SAMPLES} that are like the real data are usual"
+        )
 
 
 def read_onnx(subject: Subject) -> Network:
@@ -118,19 +128,23 @@ def open_samples(
 
 
 def scales_for(
-    graph: Graph, blueprint: OnnxBlueprint, workload: Workload, method: Method, progress: Progress
+    graph: Graph,
+    blueprint: OnnxBlueprint,
+    workload: Workload,
+    method: Method,
+    progress: Progress,
+    held_out: Container[int] = (),
 ) -> dict[str, float]:
-    """`graph` takes the inputs of the blueprint's own, or their elements in other shapes."""
-    if workload.samples < _FEW_SAMPLES:
-        messages.note(
-            f"calibrating on {messages.counted(workload.samples, 'sample')}; "
-            f"about {_ENOUGH_SAMPLES} that are like the real data are usual"
-        )
+    """`graph` takes the inputs of the blueprint's own, or their elements in other shapes.
+
+    The runs in `held_out` are left for judging the result.
+    """
     done = itertools.count(1)
 
     def runs() -> Iterator[Run]:
-        for run in runs_of(blueprint, workload):
-            yield run._replace(inputs=as_inputs_of(graph, run.inputs))
+        for at, run in enumerate(runs_of(blueprint, workload)):
+            if at not in held_out:
+                yield run._replace(inputs=as_inputs_of(graph, run.inputs))
             progress(next(done), method.passes * workload.runs)
 
     return calibrated(Stepper(blueprint.path, graph), runs, method.method, method.percentile)

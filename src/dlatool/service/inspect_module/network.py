@@ -15,7 +15,7 @@ from dlatool.networks.rules import memory
 from dlatool.networks.rules.judging import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
 from dlatool.networks.rules.rule import DLA, REFUSED, RISKY, Finding
 from dlatool.networks.target import DlaTarget, choose_target
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 from dlatool.units import format_shape
 
 
@@ -57,7 +57,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class NetworkReport:
+class NetworkReport(Checked):
     path: str
     kind: Literal["onnx"]
     size_bytes: int

@@ -1,16 +1,17 @@
 """`dlatool inspect-module` for a pipeline."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 from dlatool.runtime.model import Model
-from dlatool.runtime.pipeline.description import KernelEntry, ModelEntry
+from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
 from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.service.folder.reading import opened_pipeline
+from dlatool.service.folder.record import SourceModel
 from dlatool.service.inspect_module.loadable import TensorFacts, tensor_facts
-from dlatool.service.planning.pipeline_file import parse_pipeline
 from dlatool.service.planning.pipelines import assembled, read_models
 
 
@@ -42,8 +43,38 @@ class PipelineReport:
     stages: list[StageSummary]
 
 
+@dataclass(frozen=True, slots=True)
+class FolderReport(PipelineReport):
+    """Of a pipeline that `build` wrote, with its record."""
+
+    precision: str
+    target: str
+    jetpack: int
+    compiled: bool
+    preprocessing: dict[str, Any] | None
+    source: SourceModel | None
+
+
 def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
-    description = parse_pipeline(path, data)
+    with opened_pipeline(path, data) as (description, record):
+        report = _pipeline_report(description)
+    if record is None:
+        return report
+    pairs = zip(description.stages, report.stages, strict=True)
+    built = [stage for entry, stage in pairs if isinstance(entry, ModelEntry) and entry.is_built]
+    return FolderReport(
+        **{field.name: getattr(report, field.name) for field in fields(report)},
+        precision=record.precision,
+        target=record.target,
+        jetpack=record.jetpack,
+        compiled=any(stage.backend == "dla" for stage in built),
+        preprocessing=record.as_written()["preprocessing"],
+        source=record.source,
+    )
+
+
+def _pipeline_report(description: Description) -> PipelineReport:
+    path, data = description.path, description.data
     models = read_models(description)
     loadables = [model for model in models.values() if isinstance(model, Model)]
     is_open = all(model.is_open_format for model in loadables)

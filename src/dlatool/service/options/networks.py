@@ -26,13 +26,16 @@ CALIBRATE = (INPUT, CACHE_OUTPUT, *METHODS, SHAPE, JETPACK, *PREPROCESSING, LIMI
 
 PREPARING = (
     Option("--int8", None, "Build for int8, with scales from -i or --calib. [default: fp16]"),
-    INPUT._replace(help="Samples to calibrate on, and to measure int8 with: whatever run takes."),
+    INPUT._replace(
+        help="Samples to calibrate on, and to check the build with: whatever run takes."
+    ),
     CALIB._replace(help="Take the scales from this cache of the original model."),
     *METHODS,
     Option(
         "--min-cosine",
         real("X", -1, 1),
-        "Keep the most harmful layers in fp16, until simulated int8 is this close to the original.",
+        "Exit 1 unless the simulation is this close to the original. With --int8, the most "
+        "harmful layers are kept in fp16 until it is. [default: a floor]",
     ),
     Option("--fp16-nodes", NAME_LIST, "Keep these nodes in fp16.", many=True),
     Option(

@@ -87,7 +87,10 @@ PREPROCESSING = (
     ),
 )
 
-CONVERSION = (CALIB, SCALE, SHAPE, *PREPROCESSING)
+ALLOW_CLIPPING = Option(
+    "--allow-clipping", None, "Go on even if an input's values do not suit its range."
+)
+CONVERSION = (CALIB, SCALE, SHAPE, *PREPROCESSING, ALLOW_CLIPPING)
 LIMIT = Option("--limit", count(1), "Use only the first N samples.")
 INPUTS = (INPUT, *CONVERSION, LIMIT)
 
@@ -156,7 +159,7 @@ TOLERANCES = (
     Option(
         "--min-cosine",
         real("X", -1, 1),
-        "The least cosine similarity. Without a tolerance, it alone decides.",
+        "The least cosine similarity, in place of the default tolerance.",
     ),
     Option("--min-sample-cosine", real("X", -1, 1), "The same, for each sample by itself."),
 )
@@ -205,7 +208,9 @@ RUN = (
         values.SHARE,
         "Exit 1 if accuracy is below the reference's by more than this: 1%.",
     ),
-    Option("--layers", None, "Rank a simulated ONNX model's tensors by the harm that int8 does."),
+    Option(
+        "--layers", None, "Rank the tensors of a folder, or a model with --calib, by int8's harm."
+    ),
     *BACKEND,
     CORE,
     *KERNEL,

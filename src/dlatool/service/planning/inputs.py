@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dlatool import messages
 from dlatool.data.folders import pair_by_name
 from dlatool.data.opening import holds_images
+from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
@@ -29,14 +30,19 @@ def open_workload(
     scales = blueprint.scales(ports, options.calib, options.scale)
     matches = match_sources(options.input, [each.name for each in ports.inputs], "--input", stack)
     _check_complete(matches, ports.inputs)
-    workload = workload_of(matches.sources, ports, options, scales)
-    _warn_of_idle_options(subject, workload)
+    workload = workload_of(matches.sources, ports, options, scales, blueprint.preprocessing)
+    _warn_of_idle_options(subject, workload, blueprint)
     return workload
 
 
 def workload_of(
-    sources: Mapping[str, Source], ports: Ports, options: InputOptions, scales: Mapping[str, float]
+    sources: Mapping[str, Source],
+    ports: Ports,
+    options: InputOptions,
+    scales: Mapping[str, float],
+    recorded: Mapping[str, Preprocessing],
 ) -> Workload:
+    """`recorded` is a build folder's preprocessing, by input."""
     wanted = options.preprocessing
     # Beside an image, an array is a mask or the like, and is used as it is.
     may_mix = wanted.picture_flags and len(sources) > 1
@@ -45,7 +51,10 @@ def workload_of(
     for tensor in ports.inputs:
         source = sources[tensor.name]
         applying = wanted.for_arrays() if of_images and tensor.name not in of_images else wanted
-        feeds.append(Feed(tensor, open_for(tensor, source, applying), scales.get(tensor.name)))
+        if tensor.name in recorded:
+            applying = applying.over(recorded[tensor.name])
+        samples = open_for(tensor, source, applying)
+        feeds.append(Feed(tensor, samples, scales.get(tensor.name), options.allow_clipping))
     datasets = [feed.dataset for feed in feeds if feed.dataset and feed.dataset.files]
     listings = [each.listing for each in datasets if each.listing]
     for listing in listings[1:]:
@@ -61,12 +70,12 @@ def workload_of(
     return Workload(feeds, ports.outputs, scales, options.limit)
 
 
-def _warn_of_idle_options(subject: Subject, workload: Workload) -> None:
+def _warn_of_idle_options(subject: Subject, workload: Workload, blueprint: Blueprint) -> None:
     options = subject.inputs.preprocessing
     datasets = [feed.dataset for feed in workload.feeds if feed.dataset]
     if not any(each.has_axes for each in datasets):
         subject.warn_of(["layout"], "no input is an array")
-    if not options.settled().may_scale:
+    if not any(each.may_scale for each in (options.settled(), *blueprint.preprocessing.values())):
         subject.warn_of(
             ["interpolation"], "nothing is scaled without --resize, --crop or --letterbox"
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dlatool.networks.input_shapes import GivenShape
 from dlatool.networks.reading import read_network
-from dlatool.networks.simulation import simulation_from
+from dlatool.networks.simulation import Simulation, simulation_from
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.runtime.stages.stage import Target
 
@@ -16,8 +16,13 @@ def onnx_blueprint(
     shapes: Sequence[GivenShape] = (),
     calib: str | None = None,
     fp16_nodes: Sequence[str] = (),
+    is_built: bool = False,
 ) -> OnnxBlueprint:
+    """A build's DLA part is always simulated, since the DLA has no float32."""
     network = read_network(path, data, shapes)
-    return OnnxBlueprint(
-        network, target, simulation_from(network, calib, fp16_nodes) if calib else None
-    )
+    simulation = None
+    if calib:
+        simulation = simulation_from(network, calib, fp16_nodes)
+    elif is_built:
+        simulation = Simulation(network.graph, {})
+    return OnnxBlueprint(network, target, simulation)

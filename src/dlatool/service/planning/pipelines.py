@@ -1,5 +1,7 @@
 """From a request for a pipeline to its blueprint: where each of its stages is to run."""
 
+import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -15,9 +17,9 @@ from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.runtime.select import blueprint_of, has_dla_software
 from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.pipeline_file import parse_pipeline
 from dlatool.service.planning.subject import Subject
 from dlatool.service.planning.targets import (
     backend_for,
@@ -30,7 +32,16 @@ from dlatool.service.planning.targets import (
 def pipeline_blueprint(
     subject: Subject, path: str, data: bytes, for_any_board: bool
 ) -> PipelineBlueprint:
-    description = parse_pipeline(path, data)
+    with opened_pipeline(path, data) as (description, record):
+        blueprint = _blueprint_of(subject, description, for_any_board)
+    blueprint.preprocessing = record.preprocessing_by_input() if record else {}
+    return blueprint
+
+
+def _blueprint_of(
+    subject: Subject, description: Description, for_any_board: bool
+) -> PipelineBlueprint:
+    path = description.path
     stages_own = [*(option.name for option in KERNEL), "scale", "shape"]
     subject.refuse(stages_own, f"{path} is a pipeline, whose stages have their own")
     if description.kernels:
@@ -38,13 +49,18 @@ def pipeline_blueprint(
     files = read_models(description)
     loadables = {entry: each for entry, each in files.items() if isinstance(each, Model)}
     backend = _backend(subject, description, list(loadables.values()), for_any_board)
-    if not loadables:
-        subject.refuse(
-            ["layers", *(["core"] if subject.where.core else [])], f"{path} has no loadable"
-        )
+    is_built = any(entry.is_built for entry in description.models)
+    if not loadables and subject.where.core:
+        subject.refuse(["core"], f"{path} has no loadable")
     # The tensors between stages can be saved on any backend.
-    others = replace(subject, given=subject.given - {"dump_layers"})
-    target = replace(target_for(others, backend), every_layer="dump_layers" in subject.given)
+    served = {"dump_layers"}
+    if is_built and subject.where.backend == "cpu":
+        served.add("backend")
+    target = replace(
+        target_for(replace(subject, given=subject.given - served), backend),
+        every_layer="dump_layers" in subject.given,
+        allow_clipping=subject.inputs.allow_clipping,
+    )
     _check_cores(subject, description, list(loadables), backend)
     # --calib is for the loadables that have no cache of their own.
     bare = {each: replace(each, calib=subject.inputs.calib) for each in loadables if not each.calib}
@@ -117,7 +133,9 @@ def _onnx_stage(entry: ModelEntry, data: bytes, target: Target) -> Blueprint:
     # Beside a device it needs a deadline, or the whole pipeline would have none.
     usual = DEFAULT_TIMEOUT_SECONDS if target.backend in ("dla", "gpu") else None
     own = Target("onnx", timeout=target.timeout or usual)
-    return onnx_blueprint(entry.path, data, own, entry.shape, entry.calib, entry.fp16_nodes)
+    return onnx_blueprint(
+        entry.path, data, own, entry.shape, entry.calib, entry.fp16_nodes, entry.is_built
+    )
 
 
 def _backend(
@@ -127,11 +145,7 @@ def _backend(
     asked_for = where.backend or where.default_backend
     if description.models and not models:
         refuse_as_dla(subject, f"{description.path} has no loadable")
-        if has_dla_software() and not subject.is_reference:
-            messages.warn(
-                f"nothing runs on the DLA: {description.path} has no loadable. "
-                "`dlatool build DIR` compiles a prepared folder"
-            )
+        _refuse_to_stand_in(subject, description)
     if not description.kernels:
         return backend_for(models, asked_for, for_any_board) if models else "onnx"
     with description.at(description.kernels[0].line):
@@ -150,6 +164,18 @@ def _backend(
         messages.note("a pipeline with kernels runs on the GPU; using the gpu emulator")
         return "gpu"
     return backend_for(models, asked_for, for_any_board, emulator="gpu")
+
+
+def _refuse_to_stand_in(subject: Subject, description: Description) -> None:
+    """On a board, a folder that nobody has compiled would pass for a run on the DLA."""
+    is_prepared = any(entry.is_built for entry in description.models)
+    is_asked_for = subject.where.backend or subject.where.default_backend != "auto"
+    if is_prepared and not is_asked_for and not subject.is_reference and has_dla_software():
+        folder = shlex.quote(os.path.dirname(description.path) or ".")
+        raise UsageError(
+            f"{folder} is not compiled, so nothing would run on this board's DLA",
+            f"To simulate it, add --backend cpu. To compile it, run: dlatool build {folder}",
+        )
 
 
 def _check_cores(

@@ -39,6 +39,7 @@ class InputOptions:
     calib: str | None = None
     scale: tuple[GivenScale, ...] = ()
     preprocessing: Preprocessing = Preprocessing()
+    allow_clipping: bool = False
     limit: int | None = None
     shape: tuple[tuple[str | None, tuple[int, ...]], ...] = ()
 

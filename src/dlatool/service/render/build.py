@@ -6,16 +6,21 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
+from rich.console import RenderableType
+
 from dlatool.messages import counted, quoted
 from dlatool.service.build.report import BuildReport
-from dlatool.service.render.tables import Cell, facts, text, to_text
+from dlatool.service.render.preprocessing import preprocessing_in_words
+from dlatool.service.render.tables import Cell, captioned, facts, text, to_text
 from dlatool.units import format_share
 
 _MOST_NAMES = 6
 
 
 def render(report: BuildReport) -> str:
-    return to_text([facts([*_overview(report), ("", ""), *_outcome(report)])])
+    if report.passed is False:
+        return to_text([facts([*_overview(report), ("", ""), *_failure(report)]), _remedy(report)])
+    return to_text([facts([*_overview(report), ("", ""), *_outcome(report)]), _check(report)])
 
 
 def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
@@ -28,10 +33,12 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     yield "Cut at", quoted(report.cut, _MOST_NAMES) if report.cut else None
     if report.max_error_share is not None:
         error = report.max_error_share
-        closeness = f"to {error:.1g} of each tensor's peak" if error else "exactly"
-        yield "Proved", f"in float, it is the original {closeness}"
+        change = f"no tensor by over {error:.1g} of its peak" if error else "no value"
+        yield "Verified", f"before any rounding, the rewrites change {change}"
     if report.precision == "int8":
         yield from _int8(report)
+    yield "Images", preprocessing_in_words(report.preprocessing)
+    yield "Accuracy", _accuracy(report)
 
 
 def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
@@ -41,25 +48,47 @@ def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
         yield "", quoted(report.fp16_nodes, _MOST_NAMES)
     if report.fp16_io_nodes:
         yield "", f"{len(report.fp16_io_nodes):,} next to an input or output that is fp16"
+
+
+def _accuracy(report: BuildReport) -> Cell:
     if report.cosine is None:
-        yield "Cosine", "unknown; a build from the model with -i DATA would measure it"
-    else:
-        # Rounded down, so that it never seems to reach a limit that it missed.
-        shown = math.floor(report.cosine * 10_000) / 10_000
-        yield "Cosine", f"{shown:.4f}, simulated, against the original"
+        return None if report.passed is False else text("UNMEASURED", "yellow")
+    # Rounded down, so that it never seems to reach a limit that it missed.
+    figures = f"cosine {math.floor(report.cosine * 10_000) / 10_000:.4f}"
+    if report.signal_kept is not None:
+        figures += f", signal {math.floor(report.signal_kept * 1000) / 10:.1f}%"
+    if report.validation_samples:
+        figures += f" on {counted(report.validation_samples, 'sample')}"
+    return f"{figures}, in simulated {report.precision}"
+
+
+def _failure(report: BuildReport) -> Iterator[tuple[str, Cell]]:
+    problems = report.problems or []
+    yield "FAILED", text("the build would give wrong results, so nothing was written", "red")
+    for problem in problems[:_MOST_NAMES]:
+        yield "", problem
+    if len(problems) > _MOST_NAMES:
+        yield "", f"{len(problems) - _MOST_NAMES} more in --format json"
+
+
+def _remedy(report: BuildReport) -> RenderableType | None:
+    if report.advice and report.fix_command:
+        return captioned(report.advice, report.fix_command)
+    return text(report.advice)
 
 
 def _outcome(report: BuildReport) -> Iterator[tuple[str, Cell]]:
-    if report.passed is False:
-        yield (
-            "FAILED",
-            text(f"the cosine is below {report.min_cosine:g}, so nothing was written", "red"),
-        )
-        return
-    output = shlex.quote(report.output)
     yield "Ran", report.command
     yield "Wrote", f"{report.output}: {', '.join(map(os.path.basename, report.files))}"
-    original = shlex.quote(report.model) if report.sha256 else "MODEL.onnx"
     if report.command is None:
+        output = shlex.quote(report.output)
         yield "Not compiled", text(f"On the board, run: dlatool build {output}", "yellow")
-    yield "Check it", f"dlatool run {output} -i DATA --expect {original} --min-cosine 0.99"
+
+
+def _check(report: BuildReport) -> RenderableType | None:
+    if report.check_command is None:
+        return None
+    has_samples = report.passed is not None
+    return captioned(
+        "Check it:" if has_samples else "Check it on your own DATA:", report.check_command
+    )

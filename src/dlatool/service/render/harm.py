@@ -22,6 +22,7 @@ def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
     rows = (
         [
             each.name,
+            ",".join(dict.fromkeys(filter(None, (each.node, *each.readers)))),
             text("#" * math.ceil(_BAR_WIDTH * min(1, each.harm / worst)), "red"),
             number(each.harm, 2),
             number(each.snr_db, 3),
@@ -32,7 +33,15 @@ def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
     hidden = len(layers) - _MOST_SHOWN
     return [
         table(
-            ["Quantised alone", "Harm to the outputs", ">Harm", ">Own SNR dB", ">Saturated"], rows
+            [
+                "Quantised alone",
+                "Nodes beside it",
+                "Signal lost",
+                ">Harm",
+                ">Own SNR dB",
+                ">Saturated",
+            ],
+            rows,
         ),
         text(f"{counted(hidden, 'more tensor')} in --format json.", "dim") if hidden > 0 else None,
     ]

@@ -1,9 +1,10 @@
 """The view of `dlatool inspect-module` for a pipeline."""
 
 from dlatool.messages import counted
-from dlatool.service.inspect_module.pipeline import PipelineReport
+from dlatool.service.inspect_module.pipeline import FolderReport, PipelineReport
 from dlatool.service.render.inspect_loadable import tensor_table
-from dlatool.service.render.tables import facts, table, to_text
+from dlatool.service.render.preprocessing import preprocessing_in_words
+from dlatool.service.render.tables import Cell, facts, table, to_text
 
 
 def render(report: PipelineReport) -> str:
@@ -13,6 +14,7 @@ def render(report: PipelineReport) -> str:
             ("Kind", f"pipeline of {counted(len(report.stages), 'stage')}"),
             ("SHA-256", report.sha256),
             ("Backends", ", ".join(report.backends)),
+            *_build(report),
         ]
     )
     stages = table(
@@ -36,3 +38,17 @@ def render(report: PipelineReport) -> str:
         ([name, value] for each in report.stages for name, value in each.macros.items()),
     )
     return to_text([overview, stages, tensors, macros])
+
+
+def _build(report: PipelineReport) -> list[tuple[str, Cell]]:
+    if not isinstance(report, FolderReport):
+        return []
+    return [
+        (
+            "Built for",
+            f"{report.target.title()} on JetPack {report.jetpack}, in {report.precision}",
+        ),
+        ("Compiled", "yes" if report.compiled else "no"),
+        ("Source", report.source.path if report.source else None),
+        ("Images", preprocessing_in_words(report.preprocessing) or "no preprocessing is recorded"),
+    ]

@@ -36,7 +36,7 @@ def render(report: RunReport) -> str:
         parts += _top_classes(output)
     parts += [_comparisons(report.comparisons or []), _worst_samples(report)]
     parts += harm_bars(report.layers or [])
-    if report.accuracy:
+    if report.accuracy is not None:
         parts += [_worst_classes(report.accuracy), _mistakes(report.accuracy)]
     return to_text([*parts, _verdict(report)])
 
@@ -77,6 +77,7 @@ def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:
             ">Steps",
             ">Outside",
             ">Cosine",
+            ">Signal",
             ">SNR dB",
             ">Saturated",
         ],
@@ -89,6 +90,7 @@ def _comparisons(comparisons: list[Comparison]) -> RenderableType | None:
                 ),
                 None if each.outside_share is None else format_share(each.outside_share),
                 number(each.cosine, 6),
+                None if each.signal_kept is None else f"{each.signal_kept:.1%}",
                 number(each.snr_db, 3),
                 format_share(each.saturated_share) if each.saturated_share else None,
             ]
@@ -169,7 +171,7 @@ def _verdict(report: RunReport) -> RenderableType | None:
         for each in report.comparisons or ()
         if each.passed and each.limits()
     ]
-    if accuracy := report.accuracy:
+    if (accuracy := report.accuracy) is not None:
         lines += [("Accuracy", _accuracy(accuracy)), ("Against", _against(report, accuracy))]
         held += [
             f"{name} to {least:.2%}" for name, value, least in accuracy.gates() if value >= least

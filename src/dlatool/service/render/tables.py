@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
@@ -177,6 +177,15 @@ def facts(pairs: Iterable[tuple[str, Cell]]) -> Table:
         if value is not None:
             grid.add_row(text(label), text(value))
     return grid
+
+
+def command_line(command: str) -> Text:
+    """Left for the terminal to wrap, so that it can be copied whole."""
+    return Text(printable(command), no_wrap=True, overflow="ignore")
+
+
+def captioned(caption: str, command: str) -> Group:
+    return Group(text(caption), command_line(f"  {command}"))
 
 
 def number(value: float | None, digits: int = 4) -> str | None:

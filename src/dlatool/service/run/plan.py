@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from dlatool import messages
 from dlatool.checks.checker import Checker
@@ -25,6 +26,9 @@ from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_
 from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import DENSE, Ports
+
+if TYPE_CHECKING:
+    from dlatool.service.run.simulation import HarmRanker
 
 _BYTES_REHEARSED_AT_ONCE = 1 << 22
 
@@ -72,18 +76,30 @@ class RunFiles:
     destination: Destination
     inputs_destination: Destination
     reference: LiveReference | None
+    ranker: "HarmRanker | None"  # for --layers
 
 
 def plan_run(
     request: RunRequest, stack: contextlib.ExitStack, rehearsal: Rehearsal | None = None
 ) -> Plan[RunFiles]:
     blueprint = choose_blueprint(request.subject, for_any_board=bool(rehearsal))
-    if not (blueprint.is_on_host and request.subject.inputs.calib):
-        request.subject.refuse(["layers"], "it ranks the tensors of an ONNX model with --calib")
+    ranker = _harm_ranker(request, blueprint) if request.layers else None
     made = rehearsal.folders if rehearsal else ()
     ports = None if blueprint.is_provisional else blueprint.ports()
     request.footprint(blueprint, ports).check(made)
-    return Plan(blueprint, request.reads, partial(_open_files, request, blueprint, made, stack))
+    return Plan(
+        blueprint, request.reads, partial(_open_files, request, blueprint, made, ranker, stack)
+    )
+
+
+def _harm_ranker(request: RunRequest, blueprint: Blueprint) -> "HarmRanker":
+    if not (blueprint.is_built or (blueprint.is_on_host and request.subject.inputs.calib)):
+        request.subject.refuse(
+            ["layers"], "it ranks the tensors of an int8 folder, or of an ONNX model with --calib"
+        )
+    from dlatool.service.run.simulation import harm_ranker_for
+
+    return harm_ranker_for(blueprint)
 
 
 def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
@@ -95,6 +111,8 @@ def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
         run_bytes = sum(feed.tensor.size_bytes for feed in files.workload.feeds)
         for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes), 1):
             pass
+        for feed in files.workload.feeds:
+            feed.check_is_not_rounded_away()
         if segmentation := files.checker.segmentation:
             for index in range(files.workload.samples):
                 segmentation.masks.read(index)
@@ -119,6 +137,7 @@ def _open_files(
     request: RunRequest,
     blueprint: Blueprint,
     made: Sequence[str],
+    ranker: "HarmRanker | None",
     stack: contextlib.ExitStack,
     ports: Ports,
 ) -> RunFiles:
@@ -165,4 +184,5 @@ def _open_files(
         Destination(request.output, list(planned)),
         inputs_destination,
         reference,
+        ranker,
     )

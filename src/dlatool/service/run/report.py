@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 from dlatool.runtime.stages.stage import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
@@ -34,7 +34,7 @@ class ReferenceFacts:
 
 
 @dataclass(frozen=True, slots=True)
-class RunReport:
+class RunReport(Checked):
     model: str
     sha256: str
     backend: str
@@ -47,12 +47,13 @@ class RunReport:
     outputs: list[OutputSummary]
     warnings: list[str]  # that bear on the verdict
     simulated: str | None = optional()
-    unscaled: list[str] | None = optional()  # the tensors that a simulation leaves in float
+    unscaled: list[str] | None = optional()  # the tensors that a simulation leaves in fp16
     layers: "list[TensorHarm] | None" = optional()
     reference: ReferenceFacts | None = optional()
     kernel: LaunchFacts | None = optional()
     stages: list[StageFacts] | None = optional()
     passed: bool | None = optional()
+    faults: list[str] | None = optional()  # what is wrong whatever the reference
     comparisons: list[Comparison] | None = optional()
     accuracy: Accuracy | None = optional()
 
@@ -64,4 +65,5 @@ class RunReport:
             if not each.passed
             for line in each.explanation()
         ]
-        return lines + (self.accuracy.failures() if self.accuracy else [])
+        of_accuracy = [] if self.accuracy is None else self.accuracy.failures()
+        return [*(self.faults or ()), *lines, *of_accuracy]

@@ -49,20 +49,16 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
                 _run_reference(files.reference, passing, files.checker, device, hold)
             for _ in passing:
                 pass
-            verdict = files.checker.judge(
-                workload.files, _input_hints(workload.feeds) + results.doubts
-            )
+            for feed in workload.feeds:
+                feed.check_is_not_rounded_away()
+            verdict = files.checker.judge(workload.files, _input_hints(workload.feeds))
             verdict = _with_trials(verdict, crew, files)
-        unscaled = layers = None
-        if blueprint.is_on_host and request.subject.inputs.calib:
-            from dlatool.service.run.simulation import simulation_facts
-
-            unscaled, layers = simulation_facts(blueprint, workload, request.layers, progress)
+        layers = files.ranker.rank(workload, progress) if files.ranker else None
         # Only now, since releasing a device can still bring a fault to light.
         results.save()
-    doubts = results.doubts + verdict.doubts
-    for doubt in doubts:
+    for doubt in verdict.doubts:
         messages.warn(doubt)
+    faults = [*results.faults, *blueprint.faults()]
     cores = [core for each in crew.cores for core in each.dla_cores]
     return RunReport(
         model=request.subject.model,
@@ -78,14 +74,15 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
             each.summary(files.destination.paths.get(name))
             for name, each in results.summarisers.items()
         ],
-        warnings=doubts,
+        warnings=verdict.doubts,
         simulated=blueprint.simulated,
-        unscaled=unscaled,
+        unscaled=blueprint.unscaled,
         layers=layers,
         reference=_reference_facts(files.reference.blueprint) if files.reference else None,
         kernel=crew.first.stage.launch,
         stages=list(map(stage_facts, crew.first.stage.parts)) or None,
-        passed=verdict.passed,
+        passed=False if faults else verdict.passed,
+        faults=faults or None,
         comparisons=verdict.comparisons,
         accuracy=verdict.accuracy,
     )
@@ -107,7 +104,7 @@ class _Results:
             request.checks.predictions,
         )
         workload, top = files.workload, request.checks.top
-        self._doubts: dict[str, str] = {}  # the first about each output
+        self._faults: dict[str, str] = {}  # the first about each output
         self.needs_samples = bool(files.inputs_destination.paths or files.reference)
         self.summarisers = {
             name: Summariser(each, top, files.checker.names, workload.files)
@@ -124,13 +121,13 @@ class _Results:
         )
 
     @property
-    def doubts(self) -> list[str]:
-        return list(self._doubts.values())
+    def faults(self) -> list[str]:
+        return list(self._faults.values())
 
     def add(self, batch: Batch) -> None:
         workload = self._files.workload
         arrays = workload.unpacked(batch)
-        self._doubts = self._blueprint.doubts_about(arrays) | self._doubts
+        self._faults = self._blueprint.faults_in(arrays) | self._faults
         self._files.checker.add(arrays)
         self._outputs.append(arrays)
         for name, summariser in self.summarisers.items():
@@ -243,6 +240,5 @@ def _input_hints(feeds: Sequence[Feed]) -> list[str]:
 
 def _summarise_input(feed: Feed, scales: Mapping[str, float]) -> InputSummary:
     name, dtype = feed.tensor.name, feed.tensor.dtype
-    return InputSummary(
-        name, feed.shape, dtype, feed.source.label, scales.get(name), feed.clipped_share
-    )
+    scale = feed.tensor.rounding.scale if feed.tensor.rounding else scales.get(name)
+    return InputSummary(name, feed.shape, dtype, feed.source.label, scale, feed.clipped_share)

@@ -1,29 +1,76 @@
-"""What `run` adds for an ONNX model that simulates int8."""
+"""What `run --layers` adds: the tensors of a model or a folder, ranked by int8's harm."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from dlatool import messages
-from dlatool.networks.harm import TensorHarm, affordable_runs, ranked_by_harm
-from dlatool.networks.samples import runs_spread_over
+from dlatool.errors import UsageError
+from dlatool.networks.building.ending import ModelEnding
+from dlatool.networks.building.proof import without_pairs
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.harm import Ending, TensorHarm, affordable_runs, ranked_by_harm
+from dlatool.networks.judged_outputs import judged_outputs
+from dlatool.networks.names import original_name, users_name
+from dlatool.networks.rewrites.quantisers import scales_of_pairs
+from dlatool.networks.samples import real_runs_spread_over
+from dlatool.networks.simulation import Simulation
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Stepper
 from dlatool.reports import Progress
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload
+from dlatool.service.build.models import dla_graph_of, graph_in, scales_of
+from dlatool.service.folder.reading import read_prepared
+from dlatool.service.folder.record import TAIL
 
 
-def simulation_facts(
-    blueprint: Blueprint, workload: Workload, ranks: bool, progress: Progress
-) -> tuple[list[str], list[TensorHarm] | None]:
-    """The tensors that have no scale, and the others by their harm."""
-    assert isinstance(blueprint, OnnxBlueprint) and blueprint.simulation
-    simulation = blueprint.simulation
-    if not ranks:
-        return simulation.unscaled, None
-    most = affordable_runs(simulation.graph, len(simulation.scales))
-    samples = runs_spread_over(blueprint, workload, most)
-    if len(samples) < workload.runs:
-        messages.note(
-            f"--layers ranks on {len(samples) * workload.batch:,} of the {workload.samples:,} "
-            "samples, spread evenly"
+@dataclass(frozen=True, slots=True)
+class HarmRanker:
+    path: str
+    graph: Graph
+    scales: Mapping[str, float]
+    ending: Ending
+    name_of: Callable[[Node], str]
+
+    def rank(self, workload: Workload, progress: Progress) -> list[TensorHarm]:
+        runs = real_runs_spread_over(workload, affordable_runs(self.graph, len(self.scales)))
+        if len(runs) < workload.runs:
+            messages.note(
+                f"--layers ranks on {len(runs) * workload.batch:,} of the {workload.samples:,} "
+                "samples, spread evenly"
+            )
+        stepper = Stepper(self.path, self.graph)
+        ranked = ranked_by_harm(stepper, self.scales, runs, self.ending, self.name_of, progress)
+        return [replace(tensor, name=original_name(tensor.name)) for tensor in ranked]
+
+
+def harm_ranker_for(blueprint: Blueprint) -> HarmRanker:
+    """Of an ONNX model with a cache, or of a build folder, compiled or not."""
+    if isinstance(blueprint, OnnxBlueprint) and blueprint.simulation:
+        graph = copy.copy(blueprint.simulation.graph)
+        graph.outputs = judged = judged_outputs(graph)
+        return HarmRanker(
+            blueprint.path,
+            graph,
+            blueprint.simulation.scales,
+            lambda values: {name: values[name] for name in judged},
+            lambda node: node.name,
         )
-    stepper = Stepper(blueprint.path, simulation.graph)
-    return simulation.unscaled, ranked_by_harm(stepper, simulation.scales, samples, progress)
+    place = os.path.dirname(blueprint.path) or "."
+    folder = read_prepared(place)
+    if folder.record.precision != "int8":
+        raise UsageError(f"--layers does not apply: {place} is built for fp16", "Remove --layers.")
+    dla = dla_graph_of(place, folder)
+    tail = graph_in(place, folder, TAIL) if folder.record.has_tail else None
+    given = {port.name for port in blueprint.ports().inputs}
+    if not given >= set(dla.inputs):
+        raise UsageError(
+            f"--layers does not apply: another stage of {place} comes before the DLA's",
+            "Rank a folder as `dlatool build` wrote it.",
+        )
+    scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_pairs(dla)
+    outputs = [name for name in dla.outputs if name not in folder.record.cut]
+    ending = ModelEnding(TAIL, dla, tail, outputs)
+    return HarmRanker(blueprint.path, without_pairs(dla), scales, ending, users_name)

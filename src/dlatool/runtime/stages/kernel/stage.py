@@ -84,7 +84,7 @@ class KernelBlueprint(Blueprint):
         self.shape = self.shape.settled(elements, function)
         return KernelStage(self, function, queue)
 
-    def doubts_about(self, outputs: Mapping[str, Array]) -> dict[str, str]:
+    def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         return unwritten(
             {each.name: outputs[each.name] for each in self.arrays if each.role == "out"}
         )

@@ -1,0 +1,63 @@
+"""What would mend a build that has failed its check. A command is offered only once it is tried."""
+
+from typing import Any, NamedTuple
+
+from dlatool.networks.names import MARK
+from dlatool.reports import Progress
+from dlatool.service.build.commands import build_command
+from dlatool.service.build.quantising import Quantiser
+from dlatool.service.build.refusals import ONLY_FOR_INT8
+from dlatool.service.build.request import BuildRequest
+from dlatool.service.build.validation import Measurement
+from dlatool.service.calibrate.calibrate import Method
+
+_COSINE_TO_SEARCH_FOR = 0.99
+
+
+class Remedy(NamedTuple):
+    advice: str
+    command: str | None = None
+
+
+def remedy_for(
+    request: BuildRequest, failed: Measurement, quantiser: Quantiser, progress: Progress
+) -> Remedy:
+    """The one that leaves the model fastest."""
+    if quantiser.original.is_quantised:
+        return Remedy("Build the float model with --int8, in place of this one with Q/DQ nodes.")
+    limit = request.min_cosine
+    if request.int8 and not failed.overflowed:
+        calibrates = not request.has_scales_for(quantiser.original)
+        if calibrates and request.method.method != "minmax" and limit is None:
+            plan = quantiser.plan_for(quantiser.calibrate(Method("minmax"), progress))
+            if plan.scales and quantiser.passes(plan, limit):
+                command = _changed(request, method="minmax", percentile=None)
+                return Remedy("Ranges that clip nothing pass:", command)
+        if limit is None and quantiser.plan_with_one_int8_layer(_COSINE_TO_SEARCH_FOR):
+            command = _changed(request, min_cosine=_COSINE_TO_SEARCH_FOR)
+            return Remedy("Keep the layers that int8 harms most in fp16:", command)
+    if request.int8 and quantiser.passes(None, limit):
+        command = _changed(request, int8=None, **dict.fromkeys(ONLY_FOR_INT8))
+        return Remedy("It passes in fp16:", command)
+    overflowed = failed.overflowed or quantiser.measure(None, limit).overflowed
+    if overflowed:
+        return _for_overflow(request, quantiser, overflowed)
+    return Remedy("Even fp16 falls short. Check the samples, or rescale the model's small values.")
+
+
+def _for_overflow(request: BuildRequest, quantiser: Quantiser, tensor: str) -> Remedy:
+    """The tail runs in float32, so it can take over from the last tensor that fits."""
+    dla, rescale = quantiser.dla, "Check the preprocessing, or rescale that layer"
+    while node := dla.producers.get(tensor):
+        tensor = dla.computed(node.inputs)[0]
+        if MARK not in tensor and tensor in dla.producers and not request.int8:
+            command = _changed(request, cut=(*request.cut, tensor))
+            return Remedy(f"{rescale}. Or leave it and all that follows to the host:", command)
+    return Remedy(f"{rescale}. A DLA has no float32.")
+
+
+def _changed(request: BuildRequest, **changes: Any) -> str:
+    """The request's own command, with those options set. None removes one."""
+    given = {**request.given, **changes}
+    kept = {name: value for name, value in given.items() if value is not None}
+    return build_command(request.subject.model, kept)

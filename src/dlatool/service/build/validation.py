@@ -1,0 +1,165 @@
+"""Measuring a simulated build against the original, just as `run --expect` would."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlatool.checks.comparer import Comparer
+from dlatool.checks.limits import expectation_for
+from dlatool.checks.options import Tolerances
+from dlatool.checks.recording import Recording, check_room_for
+from dlatool.checks.references import Reference, Stored
+from dlatool.networks.building.ending import FloatRunner, ModelEnding
+from dlatool.networks.rounding import RoundingSession, overflow_message
+from dlatool.networks.samples import as_inputs_of, runs_of, runs_spread_over
+from dlatool.networks.simulation import Simulation
+from dlatool.networks.stage import OnnxBlueprint
+from dlatool.networks.stepping import Values
+from dlatool.runtime.workloads import Workload
+from dlatool.service.folder.record import DLA
+from dlatool.tensors.placement import Array
+
+# With no limit from the user. The weakest sound build that was measured had 0.94 and 0.87.
+FLOOR_COSINE, FLOOR_SIGNAL_KEPT = 0.9, 0.8
+# With fewer runs than this, calibrating needs them all.
+_MIN_RUNS_TO_HOLD_OUT = 20
+_HELD_OUT_EVERY, _MAX_HELD_OUT = 5, 100
+_MAX_RUNS_FOR_SEARCH = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    cosine: float | None  # of the worst output
+    signal_kept: float | None  # in the worst group of channels
+    samples: int
+    problems: list[str]  # why it fails, in words
+    overflowed: str | None = None  # a tensor of the DLA's part
+
+
+def held_out_runs(runs: int) -> range:
+    """Those that calibrating leaves alone, so that it is not judged only on what it has seen."""
+    if runs < _MIN_RUNS_TO_HOLD_OUT:
+        return range(0)
+    step = max(_HELD_OUT_EVERY, -(-runs // _MAX_HELD_OUT))
+    return range(step // 2, runs, step)
+
+
+class Validator:
+    """Holds simulations to the original's results. Those are kept on disk, so memory stays flat."""
+
+    def __init__(
+        self,
+        blueprint: OnnxBlueprint,
+        workload: Workload,
+        ending: ModelEnding,
+        held_out: range,
+        files: contextlib.ExitStack,
+    ) -> None:
+        self.blueprint, self.workload, self.ending = blueprint, workload, ending
+        self.held_out = held_out
+        self._search_runs = range(0, workload.runs, -(-workload.runs // _MAX_RUNS_FOR_SEARCH))
+        self.search_inputs = runs_spread_over(blueprint, workload, _MAX_RUNS_FOR_SEARCH)
+        graph = blueprint.network.graph
+        original = FloatRunner(blueprint.path, graph, ending.names)
+        first = original(self.search_inputs[0])
+        self._shapes = {name: self._as_rows(first[name]).shape for name in ending.names}
+        shapes = {
+            name: (workload.runs * rows, *rest) for name, (rows, *rest) in self._shapes.items()
+        }
+        check_room_for(shapes.values())
+        recordings = {name: Recording(shape, files) for name, shape in shapes.items()}
+        for _, inputs in self._inputs(range(workload.runs)):
+            for name, values in original(inputs).items():
+                recordings[name].add(self._as_rows(values))
+        self._expected = {name: recording.played() for name, recording in recordings.items()}
+
+    def measure(self, simulation: Simulation, min_cosine: float | None) -> Measurement:
+        """On all the samples, and on those held out alone. The figures are of the latter.
+
+        With no `min_cosine` it holds the floor.
+        """
+        everything = range(self.workload.runs)
+        sets = [self.held_out, everything] if self.held_out else [everything]
+        measurements = self._measure(simulation, min_cosine, sets)
+        return next((found for found in measurements if found.problems), measurements[0])
+
+    def is_promising(self, simulation: Simulation, min_cosine: float | None) -> bool:
+        """Whether it passes on the few samples that a search can afford."""
+        return not self._measure(simulation, min_cosine, [self._search_runs])[0].problems
+
+    def _measure(
+        self, simulation: Simulation, min_cosine: float | None, sets: Sequence[range]
+    ) -> list[Measurement]:
+        """The last of the sets holds all the others."""
+        graph = simulation.graph
+        session = RoundingSession(DLA, simulation, graph.outputs)
+        tolerances = Tolerances(min_cosine=FLOOR_COSINE if min_cosine is None else min_cosine)
+        comparers = [
+            {name: self._comparer(name, runs, tolerances) for name in self._shapes} for runs in sets
+        ]
+        for run, inputs in self._inputs(sets[-1]):
+            with np.errstate(over="ignore"):
+                outputs, overflowed = session.run(as_inputs_of(graph, inputs))
+            if overflowed:
+                samples = self.workload.samples_in(range(run, run + 1))
+                problem = f"at {samples}, {overflow_message(graph, overflowed)}"
+                return [Measurement(None, None, self._count(sets[0]), [problem], overflowed)]
+            results = self.ending({**inputs, **dict(zip(graph.outputs, outputs, strict=True))})
+            for runs, by_name in zip(sets, comparers, strict=True):
+                for name in by_name if run in runs else ():
+                    by_name[name].add(results[name].reshape(self._shapes[name]))
+        return [
+            self._verdict(by_name.values(), runs, holds_floor=min_cosine is None)
+            for runs, by_name in zip(sets, comparers, strict=True)
+        ]
+
+    def _verdict(
+        self, comparers: Collection[Comparer], runs: range, holds_floor: bool
+    ) -> Measurement:
+        files = self.workload.files if self.workload.batch == 1 else ()
+        results = [
+            comparer.result([files[run] for run in runs] if files else ()) for comparer in comparers
+        ]
+        problems = [
+            line for result in results if not result.passed for line in result.explanation()
+        ]
+        kept = {
+            result.name: result.signal_kept for result in results if result.signal_kept is not None
+        }
+        if holds_floor and not problems:
+            problems = [
+                f"'{name}': only {share:.0%} of its signal is left, below {FLOOR_SIGNAL_KEPT:.0%}"
+                for name, share in kept.items()
+                if share < FLOOR_SIGNAL_KEPT
+            ]
+        cosine = min(result.cosine or 0 for result in results)
+        return Measurement(cosine, min(kept.values(), default=None), self._count(runs), problems)
+
+    def _comparer(self, name: str, runs: range, tolerances: Tolerances) -> Comparer:
+        (rows, *rest), expected = self._shapes[name], self._expected[name]
+
+        def read(start: int, stop: int) -> Array:
+            chosen = runs[start // rows : -(-stop // rows)]
+            whole = np.concatenate([expected.read(run * rows, (run + 1) * rows) for run in chosen])
+            return whole[start % rows :][: stop - start]
+
+        reference = Reference((len(runs) * rows, *rest), read)
+        stored = Stored("float32")
+        return Comparer(name, stored, expectation_for(name, stored, reference, tolerances))
+
+    def _inputs(self, runs: range) -> Iterator[tuple[int, Values]]:
+        if runs == self._search_runs:
+            return zip(runs, self.search_inputs, strict=True)
+        return enumerate(run.inputs for run in runs_of(self.blueprint, self.workload))
+
+    def _as_rows(self, values: Array) -> Array:
+        """One run's result, with a row for each sample if it has that, and else as one row."""
+        if np.shape(values)[:1] != (self.workload.batch,):
+            values = np.expand_dims(values, 0)
+        return values if values.ndim > 1 else values[:, np.newaxis]
+
+    def _count(self, runs: range) -> int:
+        batch, samples = self.workload.batch, self.workload.samples
+        return sum(min(batch, samples - run * batch) for run in runs)

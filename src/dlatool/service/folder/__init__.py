@@ -1,0 +1,1 @@
+"""A build folder: its record, its files, and replacing it whole."""

@@ -1,0 +1,93 @@
+"""Reading a build folder, and holding its files to its record."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dlatool.errors import FileError
+from dlatool.files.reading import read_bytes
+from dlatool.files.text import decode_text
+from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.runtime.pipeline.description import Description, ModelEntry
+from dlatool.service.folder.folder import Folder, prepared_stage
+from dlatool.service.folder.hashes import changed_files, migrated, read_present
+from dlatool.service.folder.record import (
+    DLA,
+    LOADABLE,
+    LOG,
+    PIPELINE,
+    PREPARE_IT,
+    Record,
+    record_in,
+)
+from dlatool.service.folder.replacing import locked
+from dlatool.service.options.yaml_tree import parse_yaml
+from dlatool.service.planning.pipeline_file import parse_pipeline
+
+
+def read_as_it_is(path: str, data: bytes) -> Folder | None:
+    """From its pipeline file, with those of its own files that are there. None with no record."""
+    parse_pipeline(path, data)
+    record = record_in(path, parse_yaml(decode_text(data)))
+    if record is None:
+        return None
+    place = os.path.dirname(path)
+    folder = Folder(record, decode_text(data, "surrogateescape"), {})
+    record = migrated(record, place, folder.is_compiled)
+    return Folder(record, folder.text, read_present(place, list(record.files)))
+
+
+def read_prepared(place: str) -> Folder:
+    """As it was prepared, even if it has been compiled since."""
+    path = os.path.join(place, PIPELINE)
+    with locked(place, exclusive=False):
+        if not os.path.exists(path):
+            raise FileError(f"{place} is not a prepared folder: it has no {PIPELINE}", PREPARE_IT)
+        folder = read_as_it_is(path, read_bytes(path, MAX_FILE_BYTES))
+    if folder is None:
+        raise FileError(f"{path} was not written by `dlatool build`", PREPARE_IT)
+    folder.check_stages(path)
+    names = [name for name in folder.record.files if name not in (LOADABLE, LOG)]
+    if missing := [name for name in names if name not in folder.files]:
+        raise FileError(f"{os.path.join(place, missing[0])} is missing", PREPARE_IT)
+    _check_files(place, folder)
+    files = {name: folder.files[name] for name in names}
+    return folder.with_files(files, prepared_stage(folder.record))
+
+
+@contextlib.contextmanager
+def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Record | None]]:
+    """Any pipeline, with its record if it has one. Inside, no build can replace its files."""
+    description = parse_pipeline(path, data)
+    if record_in(path, parse_yaml(decode_text(data))) is None:
+        yield description, None
+        return
+    place = os.path.dirname(path) or "."
+    with locked(place, exclusive=False):
+        if os.path.isfile(path):
+            data = read_bytes(path, MAX_FILE_BYTES)
+        description, folder = parse_pipeline(path, data), read_as_it_is(path, data)
+        if folder is None or not folder.dla_stages:
+            yield description, folder.record if folder else None
+            return
+        folder.check_stages(path)
+        _check_files(place, folder)
+        stages = list(description.stages)
+        for at in folder.dla_stages:
+            entry = stages[at]
+            assert isinstance(entry, ModelEntry)
+            stages[at] = replace(entry, is_built=True)
+        yield replace(description, stages=tuple(stages)), folder.record
+
+
+def _check_files(place: str, folder: Folder) -> None:
+    changed = [name for name in changed_files(folder.record, folder.files) if name != LOG]
+    if not changed:
+        return
+    paths = " or ".join(os.path.join(place, name) for name in changed)
+    raise FileError(
+        f"{paths} is not the file that `dlatool build` wrote",
+        f"Put the build's own back, or build again into another folder. To change {DLA} or its "
+        "scales, build from your model or with --calib.",
+    )

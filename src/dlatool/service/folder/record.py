@@ -1,0 +1,149 @@
+"""What a build folder remembers, under `x-build` in its pipeline file."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing
+from dlatool.errors import FileError, UsageError
+from dlatool.service.options.running import PREPROCESSING
+from dlatool.service.options.yaml_files import check_keys, parsed
+from dlatool.service.options.yaml_tree import Node, mapping_of, text_of
+
+PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.cache"
+LOADABLE, LOG = "model.loadable", "trtexec.log"
+FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
+RECORD_KEY = "x-build"
+PREPARE_IT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
+
+_PICTURE_OPTIONS = {option.key: option for option in PREPROCESSING if option.key in FOR_PICTURES}
+
+
+@dataclass(frozen=True, slots=True)
+class SourceModel:
+    path: str  # as it was given to `build`
+    sha256: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    target: str
+    jetpack: int
+    precision: str
+    fits: str
+    cut: list[str]
+    fp16_nodes: list[str]  # as dla.onnx names them
+    fp16_io_nodes: list[str]
+    dla_share: float | None
+    cosine: float | None
+    # Folders of 0.1.0 have a `digest` of their models and scales, and none of the rest.
+    digest: str | None = None
+    signal_kept: float | None = None
+    validation_samples: int | None = None
+    source: SourceModel | None = None
+    preprocessing: dict[str, Any] | None = None  # the options for pictures, by name
+    picture_inputs: list[str] = field(default_factory=list)  # that `preprocessing` is for
+    interface_sha256: str | None = None  # of the inputs and outputs that `build` declared
+    files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
+
+    @property
+    def needs_cache(self) -> bool:
+        """For JetPack 7 the scales are in the model."""
+        return self.precision == "int8" and self.jetpack < 7
+
+    @property
+    def has_tail(self) -> bool:
+        return self.fits == "cut"
+
+    @property
+    def pinned(self) -> list[str]:
+        return [*self.fp16_nodes, *self.fp16_io_nodes]
+
+    def preprocessing_by_input(self) -> dict[str, Preprocessing]:
+        if not self.preprocessing:
+            return {}
+        return dict.fromkeys(self.picture_inputs, Preprocessing(**self.preprocessing).settled())
+
+    def as_written(self) -> dict[str, Any]:
+        written = asdict(self)
+        del written["digest"]
+        for name, value in (self.preprocessing or {}).items():
+            written["preprocessing"][name] = list(value) if isinstance(value, tuple) else value
+        return written
+
+
+def record_in(path: str, document: Node) -> Record | None:
+    """None for a pipeline that `build` did not write. Any `x-` key may be a user's own."""
+    node = document.value.get(RECORD_KEY) if isinstance(document.value, dict) else None
+    written = node.value if node and isinstance(node.value, dict) else {}
+    if len(written.keys() & _REQUIRED.keys()) < len(_REQUIRED) / 2:
+        return None
+    hashes = "digest" if "digest" in written else "files"
+    values = {}
+    for key, read in (_REQUIRED | _OPTIONAL).items():
+        try:
+            if key in _REQUIRED or key == hashes or (key in written and written[key].value):
+                values[key] = read(written[key])
+        except (KeyError, ValueError, UsageError) as error:
+            raise FileError(
+                f"{path}: `{key}` under `{RECORD_KEY}` is missing or damaged", PREPARE_IT
+            ) from error
+    return Record(**values)
+
+
+def _one_of(node: Node, *choices: str) -> str:
+    if node.value not in choices:
+        raise ValueError(node.value)
+    return text_of(node)
+
+
+def _texts(node: Node) -> list[str]:
+    if not isinstance(node.value, list):
+        raise ValueError(node.value)
+    return list(map(text_of, node.value))
+
+
+def _number(node: Node) -> float | None:
+    """YAML's .nan, as for an output that overflowed, is no figure either."""
+    return None if node.value in (None, ".nan") else float(text_of(node))
+
+
+def _source(node: Node) -> SourceModel:
+    written = mapping_of(node, "it")
+    return SourceModel(text_of(written["path"]), text_of(written["sha256"]))
+
+
+def _preprocessing(node: Node) -> dict[str, Any]:
+    written = mapping_of(node, "it")
+    check_keys(written, _PICTURE_OPTIONS)
+    return {key: parsed(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
+
+
+def _hashes(node: Node) -> dict[str, str]:
+    hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
+    if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
+        raise ValueError(hashes)
+    return hashes
+
+
+_REQUIRED: dict[str, Callable[[Node], Any]] = {
+    "target": lambda node: _one_of(node, "orin", "xavier"),
+    "jetpack": lambda node: int(_one_of(node, "5", "6", "7")),
+    "precision": lambda node: _one_of(node, "fp16", "int8"),
+    "fits": text_of,
+    "cut": _texts,
+    "fp16_nodes": _texts,
+    "fp16_io_nodes": _texts,
+    "dla_share": _number,
+    "cosine": _number,
+}
+_OPTIONAL: dict[str, Callable[[Node], Any]] = {
+    "digest": text_of,
+    "signal_kept": _number,
+    "validation_samples": lambda node: int(text_of(node)),
+    "source": _source,
+    "preprocessing": _preprocessing,
+    "picture_inputs": _texts,
+    "interface_sha256": text_of,
+    "files": _hashes,
+}
