@@ -38,8 +38,9 @@ def shown():
 )
 def test_the_preprocessor_sees_what_nvccs_does(link, shown, flags):
     nvcc(f"-cubin k.cu {flags} -o theirs.cubin")
+    write({"last/which.h": ""})
     for compiler in ("nvrtc", "nvcc"):
-        link(f"k.cu {flags} --compiler {compiler}").succeeded()
+        link(f"k.cu {flags} -isystem last --compiler {compiler}").succeeded()
         assert shown() == shown("theirs.cubin")
 
 
@@ -103,11 +104,24 @@ def test_levels_above_zero_are_the_hosts(link):
     assert Path("out.cubin").read_bytes() == Path("plain.cubin").read_bytes()
 
 
+def test_fmad_false_reaches_the_assembler(link):
+    fusable = 'asm("mul.f32 %0, %0, %0; add.f32 %0, %0, 1.0;" : "+f"(*p));'
+    write({"k.cu": f'extern "C" __global__ void k(float *p) {{ {fusable} }}'})
+    nvcc("-arch=sm_87 -ptx k.cu")
+    nvcc("-arch=sm_87 -cubin -fmad=false k.ptx -o theirs.cubin")
+    theirs = sections_of("theirs.cubin")[".text.k"]
+    for flags, is_same in (("-fmad=false", True), ("", False)):
+        link(f"k.ptx {flags}").succeeded()
+        assert (sections_of("out.cubin")[".text.k"] == theirs) == is_same
+
+
 def test_warnings_as_errors_and_unspoken(link):
     write({"k.cu": "__global__ void k() { int unused; }"})
     for flags in ("-Werror all-warnings", "--Werror=reorder,all-warnings", "-Werror"):
         link(f"{flags} k.cu").failed(5, "never referenced")
     link("k.cu -Werror cross-execution-space-call").succeeded()
+    link("k.cu --diag-error 177").failed(5, "never referenced")
+    link("k.cu -Werror reorder --compiler nvrtc").failed(5, "only nvcc makes the check")
     assert link("k.cu --arch 87 -w -Werror all-warnings -Xlinker -s").succeeded().stderr == ""
     link("k.cu -Werror=typo").failed(2, "no kind 'typo'")
 

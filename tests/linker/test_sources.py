@@ -37,7 +37,9 @@ __constant__ double doubles[] = {
     M_SQRT2, M_SQRT1_2, FLT_RADIX, FLT_DIG, FLT_MANT_DIG, FLT_MIN_EXP, FLT_MAX_EXP, FLT_EPSILON,
     FLT_MIN, FLT_MAX, DBL_DIG, DBL_MANT_DIG, DBL_MIN_EXP, DBL_MAX_EXP, DBL_EPSILON, DBL_MIN,
     DBL_MAX, INT_MIN, UINT8_MAX, (double)SIZE_MAX, offsetof(Pair, second),
-    sizeof(std::uintptr_t), sizeof(uint)};
+    sizeof(std::uintptr_t), sizeof(uint), sizeof(int_fast16_t), INFINITY, HUGE_VAL, NAN,
+    INT8_MIN, INT16_MIN, INT32_MIN, (double)INT64_MIN, UINT16_MAX, UINT32_MAX, INT_LEAST16_MAX,
+    (double)UINT_FAST32_MAX, (double)PTRDIFF_MIN, sizeof(INT64_C(1)), sizeof(UINT8_C(1))};
 __global__ void k(uint8_t *p, float *x) {
   assert(p);
   printf("%f", std::sqrt(*x));
@@ -74,6 +76,8 @@ def test_c_headers_have_the_values_of_the_hosts(link, no_nvcc, cuda):
         "#define NDEBUG\n#include <assert.h>\n__global__ void k(int *p) { assert((*p = 7) == 0); }",
         "__global__ void k(int *p) {\n"
         "#if __BYTE_ORDER__ != __ORDER_BIG_ENDIAN__\n*p = 1;\n#endif\n}",
+        "#include <math.h>\n#include <stdint.h>\n__global__ void k(uint64_t *p) { *p = 1; }",
+        "__global__ void k(int64_t *p) { *p = INT_MAX; }",
         "static __device__ int counter;\n__global__ void k() { counter++; }",
     ],
 )
@@ -92,14 +96,12 @@ def test_a_source_written_for_nvrtc_still_links_in_silence(link):
     assert (compiler_of(outcome), outcome.stderr) == ("nvrtc", "")
     write({"k.cu": "constexpr float M_PI = 3.14f;\n__global__ void k(float *p) { *p = M_PI; }"})
     assert link("k.cu --arch 87").succeeded().stderr == ""
-    write({"k.cu": f"#ifndef __GNUC__\n{PLAIN}#else\nnonsense\n#endif"})
-    assert "__GNUC__" in link("k.cu --werror").succeeded().stderr
 
 
 def test_a_host_variable_is_not_taken_for_the_devices(link):
     write({"k.cu": "int gain = 1; __global__ void k(int *p) { *p *= gain; }"})
     link("k.cu").failed(5, "gain")
-    link("k.cu --compiler nvrtc --werror").failed(5, "host variable")
+    link("k.cu --compiler nvrtc").failed(5, "host variable", "__device__")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,7 @@ def test_a_host_variable_is_not_taken_for_the_devices(link):
         (f"{PLAIN}#if defined(A) || \\\n__linux__\n__global__ void more() {{}}\n#endif", ""),
         ("#include <cuda/std/cstdint>\n__global__ void k(cuda::std::int64_t *) {}", ""),
         (f"{PLAIN}#ifdef MORE\n__global__ void more() {{}}\n#endif", "-Xcompiler -DMORE"),
-        ("#include <stdint.h>\n__global__ void k(uint64_t *) {}", ""),
+        ("#include <stdint.h>\n#include <cuda/std/cstdint>\n__global__ void k(uint64_t *) {}", ""),
         (
             "template <class F> __global__ void each(F f) { f(); }\n"
             "void run() { each<<<1, 1>>>([] __device__() {}); }",
@@ -134,8 +136,8 @@ def test_without_nvcc_missing_kernels_are_not_passed_over(link, no_nvcc):
     hidden = f"#ifndef __CUDACC_RTC__\n{LAUNCHER}#endif\n"
     write({"k.cu": TEMPLATE + PLAIN + LAUNCHER, "hidden.cu": TEMPLATE + PLAIN + hidden})
     link("k.cu").failed(5, "launches a kernel", "nvcc on PATH", "__CUDACC_RTC__", "--instantiate")
-    link("hidden.cu --werror").failed(5, "may instantiate kernels")
-    link("hidden.cu --werror --instantiate 'fill<float, 4>'").succeeded()
+    link("hidden.cu -D__CUDACC_RTC__").failed(5, "may instantiate kernels")
+    link("hidden.cu -D__CUDACC_RTC__ --werror --instantiate 'fill<float, 4>'").succeeded()
     link("k.cu --compiler nvcc").failed(4, "cannot find an nvcc")
 
 
@@ -165,6 +167,8 @@ def test_options_for_nvrtc(link):
     write({"k.cu": 'extern "C" __global__ void NAME() {}'})
     link("k.cu -Xnvrtc --define-macro=NAME=told").succeeded()
     assert kernels_of() == {"told"}
+    write({"host.cu": f"#include <vector>\n{PLAIN}"})
+    link("host.cu -Xnvrtc --define-macro=LOST").failed(5, "Leave out -Xnvrtc")
     link("k.cu -Xnvrtc --nonsense").failed(5, "--nonsense")
 
 

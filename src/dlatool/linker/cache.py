@@ -16,7 +16,7 @@ from dlatool.files.reading import read_bytes
 from dlatool.files.writing import DRAFT_PREFIX, write_bytes
 
 # Raise it whenever the same key should give another result, as when a check is added.
-_SALT = ("dlatool", __version__, 2)
+_SALT = ("dlatool", __version__, 3)
 _DEFAULT_MEBIBYTES = 2048
 _FOLDERS = 16
 _CHECKSUM_BYTES = 32

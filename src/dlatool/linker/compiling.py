@@ -13,6 +13,7 @@ from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.headers import Headers
 from dlatool.linker.inputs import Input
 from dlatool.linker.job import Job
+from dlatool.linker.options import NVRTC_MACRO
 from dlatool.linker.result import Source
 from dlatool.linker.sources import C_HEADERS, Order, Translation, translate
 from dlatool.linker.tasks import Task, run_tasks
@@ -37,16 +38,11 @@ def compile_sources(
         raise LinkError(f"no source has a template for {quoted(lost)}", "Check --instantiate.")
     compiled = {}
     for code, translation in pairs:
-        _remark_on(code.name, translation, remarks)
+        _take_warnings(translation, remarks)
         assert translation.data is not None
         (unit,) = units_of(Input(code.name, translation.kind, translation.data))
         compiled[code] = unpacked(max(unit.forms, key=lambda form: form.kind == "ltoir"))
-    facts = [
-        Source(
-            code.name, each.compiler, each.reason if each.compiler == "nvcc" else None, each.headers
-        )
-        for code, each in pairs
-    ]
+    facts = [Source(code.name, each.compiler, each.reason, each.headers) for code, each in pairs]
     return [compiled.get(code, code) for code in codes], facts
 
 
@@ -58,7 +54,8 @@ def translations_of(
     as_arch = dict(options.virtual_archs).get(arch, arch)
     nvrtc = None if options.source.compiler == "nvcc" else job.library("nvrtc")
     nvccs = tuple(each.path for each in job.nvccs)
-    flags = options.for_compiler(as_arch, not is_alone), options.source, options.host_options
+    host = options.host_compiler, options.host_options, options.optimisation
+    flags = options.for_compiler(as_arch, not is_alone), options.source, host
 
     def task(code: Code) -> Task:
         if b"\0" in code.data:
@@ -102,28 +99,36 @@ def _is_current(fields: Any) -> bool:
     return bool(translation.data) and translation.headers.are_unchanged()
 
 
-def _remark_on(name: str, translation: Translation, remarks: Remarks) -> None:
+def _take_warnings(translation: Translation, remarks: Remarks) -> None:
     for block in filter(str.strip, re.split(r"\n(?=\S)", translation.log)):
         # Sources written for NVRTC define M_PI and INFINITY themselves.
         if diagnostics.severity_of(block) == "warning" and C_HEADERS not in block:
             remarks.warn(diagnostics.in_users_terms(block.rstrip(), None))
-    if translation.reason and translation.compiler == "nvrtc":
-        (remarks.warn if translation.is_grave else remarks.note)(
-            f"{name} was compiled by NVRTC, and may differ from nvcc's: {translation.reason}. "
-            "--compiler nvcc avoids that, with a toolkit of the linker's CUDA"
-        )
 
 
 def _failure(job: Job, code: Code, translation: Translation) -> LinkError:
+    if translation.remedy:
+        headline = f"{code.name} needs nvcc: {translation.reason}"
+        return LinkError(
+            "\n".join([headline, *diagnostics.lines_of(translation.log)]),
+            f"{_how_to_get_nvcc(job)}. Or {translation.remedy}.",
+        )
     failure = diagnostics.failure(f"cannot compile {code.name}", translation.log, major=job.major)
     if translation.compiler == "nvrtc" and re.search(_HOST_CODE, translation.log):
-        remedy = (
-            "Leave out --compiler nvrtc"
-            if job.options.source.compiler == "nvrtc"
-            else f"Put CUDA {job.major}'s nvcc on PATH, with its host compiler"
-        )
         failure.hint = (
-            f"NVRTC takes no host code, and no C++ library header. {remedy}. "
-            "Or put that code under #ifndef __CUDACC_RTC__, and name templates with --instantiate."
+            f"NVRTC takes no host code, and no C++ library header. {_how_to_get_nvcc(job)}. "
+            f"Or put that code under #ifndef {NVRTC_MACRO}, give -D{NVRTC_MACRO}, "
+            "and name templates with --instantiate."
         )
+    elif translation.compiler == "nvcc" and NVRTC_MACRO in (translation.reason or ""):
+        failure.hint = f"{failure.hint} If it is written for NVRTC, give -D{NVRTC_MACRO}."
     return failure
+
+
+def _how_to_get_nvcc(job: Job) -> str:
+    source = job.options.source
+    if source.compiler == "nvrtc":
+        return "Leave out --compiler nvrtc"
+    if source.is_for_nvrtc:
+        return f"Leave out {'-Xnvrtc' if source.nvrtc_options else f'-D{NVRTC_MACRO}'}"
+    return f"Put CUDA {job.major}'s nvcc on PATH, with its host compiler"

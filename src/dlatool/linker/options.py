@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from dlatool.formats.arch import Arch
 
+NVRTC_MACRO = "__CUDACC_RTC__"
+
 
 class SourceOptions(NamedTuple):
     """Those that concern CUDA source alone."""
@@ -31,6 +33,17 @@ class SourceOptions(NamedTuple):
     @property
     def macros(self) -> list[str]:
         return [f"-U{each}" for each in self.undefine] + [f"-D{each}" for each in self.define]
+
+    @property
+    def defined_names(self) -> list[str]:
+        return [macro.partition("=")[0] for macro in self.define]
+
+    @property
+    def is_for_nvrtc(self) -> bool:
+        """Whether nvcc must not step in. It would lose what was meant for NVRTC."""
+        if self.compiler != "auto":
+            return self.compiler == "nvrtc"
+        return bool(self.nvrtc_options) or NVRTC_MACRO in self.defined_names
 
     def for_both(self) -> list[str]:
         """What NVRTC and nvcc spell alike."""
@@ -106,11 +119,11 @@ class LinkOptions(NamedTuple):
         return [f"-arch=compute_{arch.label}", *flags, *self.source.for_both()]
 
     def for_ptxas(self, arch: Arch) -> list[str]:
-        return [f"-arch={arch}", *self._code_generation(), *self.ptxas_options]
+        return [f"-arch={arch}", *self._code_generation(), *self._for_the_assembler()]
 
     def for_nvjitlink(self, arch: Arch, lto: bool, as_ptx: bool) -> list[str]:
         flags = [f"-arch={arch}", *self._code_generation()]
-        flags += [f"-Xptxas={option}" for option in self.ptxas_options]
+        flags += [f"-Xptxas={option}" for option in self._for_the_assembler()]
         if lto:
             flags += ["-lto", *(f"-Xnvvm={option}" for option in self.nvvm_options)]
             modes = self.float_modes.items()
@@ -118,6 +131,12 @@ class LinkOptions(NamedTuple):
             flags += _given({"-ptx": as_ptx, "-jump-table-density=": self.jump_table_density})
         flags += _given({"-split-compile=": self.split_compile})
         return flags + _given({"-optimize-unused-variables": self.optimize_unused_variables})
+
+    def _for_the_assembler(self) -> list[str]:
+        # ptxas fuses what PTX leaves apart, unless it is told too.
+        is_told = any(option.lstrip("-").startswith("fmad") for option in self.ptxas_options)
+        unfused = ["--fmad=false"] if self.fmad is False and not is_told else []
+        return [*unfused, *self.ptxas_options]
 
     def _code_generation(self) -> list[str]:
         # Any other level is the host's to nvcc, and leaves device code at its default.

@@ -13,6 +13,7 @@ from dlatool.files.reading import read_bytes
 from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.linker import diagnostics
+from dlatool.linker.conditions import without_comments
 from dlatool.linker.headers import Headers, record_headers
 from dlatool.linker.nvrtc_gaps import LAUNCH, Attempt, find_gap
 from dlatool.linker.options import LinkOptions
@@ -31,10 +32,14 @@ _REMEDIES = (
     (f"{_NEEDS_LINKING}|{_LAUNCHES}", _RELOCATABLE),
     (_LAUNCHES, "--pre-include=cuda_device_runtime_api.h"),
     (r"expected an identifier\n.*\bM_[A-Z12]", "-D__dlatool_source_declares_constants"),
+    (r'redeclaration of type name "u?int', "-D__dlatool_integers_of_libcudacxx"),
+    (
+        r'(identifier|member) "(u?int\w+_t|U?INT\d\w+|SIZE_MAX)"',
+        f"--pre-include={C_HEADERS}/cstdint",
+    ),
     (r'is undefined|"std" has no member', f"--pre-include={C_HEADERS}/implicit.h"),
     (_HOST_CODE, "-default-device"),
 )
-_COMMENT = rb"(?s)//[^\n]*|/\*.*?(?:\*/|\Z)"
 
 
 class Order(NamedTuple):
@@ -60,7 +65,7 @@ class Translation(NamedTuple):
     headers: Headers
     instantiated: tuple[str, ...]
     reason: str | None = None  # for which nvcc was, or should have been, chosen
-    is_grave: bool = False
+    remedy: str | None = None  # where NVRTC's result was set aside: how to do without nvcc
 
 
 def translate(order: Order) -> Translation:
@@ -69,7 +74,7 @@ def translate(order: Order) -> Translation:
     if order.is_only_source:
         return _by_either(order, wanted)
     plain = _by_either(order, ())
-    code = _own_code(order, plain) if wanted and plain.data else b""
+    code = "\n".join(_own_files(order, plain).values()) if wanted and plain.data else ""
     named = tuple(each for each in wanted if re.search(_template_of(each), code))
     return _by_either(order, named) if named else plain
 
@@ -87,29 +92,27 @@ def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
     if first.reason is None or (nvcc := _nvcc_for(order)) is None:
         return first
     second = _by_nvcc(order, kernels, nvcc)._replace(reason=first.reason)
-    if second.data:
+    # A failure that names no line is of nvcc's set-up.
+    if second.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log):
         return second
-    # A source may be written for NVRTC alone. A failure that names no line is of nvcc's set-up.
-    names_a_line = re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log)
-    if first.data and not (took_host and names_a_line):
-        return first
-    return second if names_a_line else first._replace(log=f"{first.log}\n{second.log}")
+    return first._replace(log=f"{first.log}\n{second.log}")
 
 
 def _with_gap(order: Order, first: Translation, took_host: list[str]) -> Translation:
-    """With the reason for which nvcc is needed, if there is one."""
+    """Where nvcc is needed, the result has the reason for that in place of its data."""
     if first.log.startswith("nvrtc: error"):  # about an option
         return first
-    code = _own_code(order, first)
-    if took_host and re.search(LAUNCH, code):
+    files = _own_files(order, first)
+    if took_host and any(LAUNCH in text for text in files.values()):
         # Taken as device code, it would become a launch from the GPU.
         first = first._replace(data=None, log=f"{order.name}: error: host code launches a kernel")
     if first.data is None:
         return first._replace(reason=f"NVRTC refuses it ({diagnostics.first_error(first.log)})")
     ptx = None if order.lto else first.data
-    attempt = Attempt(code, ptx, first.headers.system, took_host, bool(first.instantiated))
-    gap = find_gap(attempt, order.options.host_options)
-    return first._replace(reason=gap.reason, is_grave=gap.is_grave) if gap else first
+    attempt = Attempt(files, ptx, first.headers, took_host, bool(first.instantiated))
+    if gap := find_gap(attempt, order.options):
+        return first._replace(data=None, log="", reason=gap.reason, remedy=gap.remedy)
+    return first
 
 
 def _by_nvrtc(
@@ -160,7 +163,9 @@ def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
     preprocessing = [*source.macros, *(f"-I{each}" for each in source.include)]
     preprocessing += [f"-isystem{each}" for each in source.system_include]
     flags = options.for_compiler(order.arch, _is_relocatable(order)) + source.for_nvcc_alone()
-    flags += nvcc.for_the_host([*options.host_options, *preprocessing])
+    # The level reaches the host's preprocessor, as __OPTIMIZE__.
+    level = [f"-O{options.optimisation}"] if options.optimisation else []
+    flags += nvcc.for_the_host([*level, *options.host_options, *preprocessing])
     flags += [*nvcc.pre_including(source.pre_include), "-x=cu", "-Wno-deprecated-gpu-targets"]
     if options.host_compiler:
         flags.append(f"-ccbin={options.host_compiler}")
@@ -194,15 +199,17 @@ def _headers(order: Order, compiled: Compiled, own_folders: list[str], started_n
     )
 
 
-def _own_code(order: Order, translation: Translation) -> bytes:
-    texts = [order.text, *(read_bytes(path, MAX_FILE_BYTES) for path in translation.headers.own)]
-    return b"\n".join(re.sub(_COMMENT, b" ", text) for text in texts)
+def _own_files(order: Order, translation: Translation) -> dict[str, str]:
+    """The source and its own headers by path, without comments."""
+    files = {path: read_bytes(path, MAX_FILE_BYTES) for path in translation.headers.own}
+    files[order.name] = order.text
+    return {path: without_comments(data) for path, data in files.items()}
 
 
-def _template_of(kernel: str) -> bytes:
+def _template_of(kernel: str) -> str:
     """A pattern for `scale` in `image::scale<float>`."""
     name = kernel.partition("<")[0].rpartition("::")[2].strip(" &")
-    return rb"\b%s\s*\(" % re.escape(name.encode())
+    return rf"\b{re.escape(name)}\s*\("
 
 
 def _nvcc_for(order: Order) -> str | None:
