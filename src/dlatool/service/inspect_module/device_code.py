@@ -14,9 +14,9 @@ from dlatool.linker.inputs import DAMAGED_HINT, Input, as_input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
+from dlatool.linker.plan import OLDEST_IN_CUDA_13
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.linker.units import Code, as_link_input, units_of, unpacked
-from dlatool.native.toolchain.demangle import demangle
 from dlatool.reports import optional
 from dlatool.service.kernels import KernelFacts, kernel_facts
 
@@ -78,7 +78,7 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
                 should_link = bool(limits)
             else:
                 should_link = not has_cubin and (bool(limits) or not is_container)
-            module = _module_of(code, should_link)
+            module = _module_of(code, should_link, must_be_final=bool(limits))
             members.append(_member(code, module, unit.is_relocatable))
             defined.update(
                 each.name for each in module.symbols if each.binding in ("global", "weak")
@@ -104,21 +104,23 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
     )
 
 
-def _module_of(code: Code, should_link: bool) -> Module:
+def _module_of(code: Code, should_link: bool, must_be_final: bool) -> Module:
     """A kernel's resources are final only once it is linked with the functions that it calls."""
     module = code.module or _probed(code)
     if not should_link or module.is_linked or not module.kernels:
         return module
-    if module.unresolved:
-        if code.kind == "cubin":
-            messages.warn(
-                f"{code.name} is not linked yet, so its kernels' resources can still grow"
-            )
+    if module.unresolved and not must_be_final:
         return module
     try:
         result = link(_job_for(code))
     except (LinkError, UnavailableError) as error:
-        messages.warn(f"resources are not final, since it does not link here: {error}")
+        if must_be_final:
+            # A limit that cannot be checked must not pass.
+            raise UnavailableError(
+                f"{code.name}: resources are not known before linking, which fails here: {error}",
+                "Link it first, and check the output.",
+            ) from error
+        messages.warn(f"resources are unknown, since it does not link here: {error}")
         return module
     if result.lacks_ptxas:
         messages.note(f"{code.name}: {LACKS_PTXAS}")
@@ -139,7 +141,9 @@ def _probed(code: Code) -> Module:
 
 
 def _job_for(code: Code) -> Job:
-    return Job([Input(code.name, *as_link_input(code))], LinkOptions(), Cache())
+    is_old = code.arch is not None and code.arch.number < OLDEST_IN_CUDA_13
+    inputs = [Input(code.name, *as_link_input(code))]
+    return Job(inputs, LinkOptions(), Cache(), cuda=12 if is_old else None)
 
 
 def _member(code: Code, module: Module, is_relocatable: bool) -> Member:
@@ -159,16 +163,9 @@ def _member(code: Code, module: Module, is_relocatable: bool) -> Member:
 def _violations(
     path: str, kernels: list[KernelFacts], limits: Mapping[str, int]
 ) -> list[Violation]:
-    """A limit that cannot be checked must not pass."""
     if not kernels:
         raise FileError(
             f"{path} has no kernel to hold to a limit", "Check the linked output instead."
-        )
-    if unknown := [kernel.name for kernel in kernels if kernel.registers is None]:
-        raise UnavailableError(
-            f"{path}: the resources of {messages.quoted(map(demangle, unknown))} "
-            "are not known before linking",
-            "Link it first, and check the output.",
         )
     return [
         Violation(kernel.demangled, kernel.arch, resource, value, limit)
