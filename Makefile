@@ -59,7 +59,7 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install -q -e '.[onnx]'
+	$(BIN)/python -m pip install -q -e '.[onnx,cu12]'
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml $(VENV)/pyvenv.cfg

@@ -17,12 +17,12 @@ def advised(outcome, pattern):
 
 
 @needs_cuda_12
-@pytest.mark.parametrize("line", ["solo.cu --arch xavier", "old.ptx"])
+@pytest.mark.parametrize("line", ["solo.cu --arch 72", "old.ptx"])
 def test_an_arch_that_cuda_13_dropped(link, line):
     write({"old.ptx": OLD_PTX})
     older, later = advised(link(line), r"--cuda \d+|--arch \d+")
     link(f"{line} {older}").succeeded()
-    link(f"{line.removesuffix(' --arch xavier')} {later}").succeeded()
+    link(f"{line.removesuffix(' --arch 72')} {later}").succeeded()
 
 
 @needs_cuda_12

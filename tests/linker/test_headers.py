@@ -89,6 +89,12 @@ def test_what_cannot_be_known_is_not_cached(cached, line):
     assert (cached(line), cached(line)) == (False, False)
 
 
+def test_a_depfile_is_whole_or_refused(link):
+    write({"k.cu": KERNEL})
+    link("k.cu -Xnvrtc -pch -MMD").failed(5, "did not list all headers")
+    assert not Path("out.d").exists()
+
+
 def test_a_header_saved_during_the_compilation_is_not_trusted():
     started = time.time_ns() - 50_000_000
     write({"a.h": ""})

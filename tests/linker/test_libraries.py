@@ -40,8 +40,12 @@ def test_linked_members_are_left_out_and_named(link, build_input):
     build_input("scale.o", "solo-nordc.o")
     nvcc("-arch=sm_80 -dlink scale.o -o cmake_device_link.o")
     archive("lib.a", "scale.o", "cmake_device_link.o", "solo-nordc.o")
-    assert "lib.a(solo-nordc.o)" in link("kernel.o lib.a --werror").succeeded().stderr
+    link("kernel.o lib.a").failed(5, "lib.a(solo-nordc.o)", "would lack 'fill'", "-l")
+    link("kernel.o lib.a --kernels-used apply").succeeded()
+    assert "lib.a(solo-nordc.o)" in link("kernel.o -L. -l:lib.a --werror").succeeded().stderr
     assert kernels_of() == {"apply"}
+    nvcc("-arch=sm_80 -dlink kernel.o scale.o -o cmake_device_link.o")
+    link(archive("whole.a", "kernel.o", "scale.o", "cmake_device_link.o")).succeeded()
     link("kernel.o lib.a", "out.o").failed(5, "'scale' is not defined", "lib.a(scale.o) has it")
     archive("libplain.a", *build_input("scale-nordc.o"))
     for output in ("out.cubin", "out.o"):

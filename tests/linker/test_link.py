@@ -115,7 +115,7 @@ def test_response_files(link, build_input):
         ("solo.ptx -arch=sm_87", "sm_87"),
         ("solo.ptx -arch compute_89", "sm_89"),
         ("solo.ptx --arch 87", "sm_87"),
-        ("solo.o --arch orin", "sm_87"),
+        ("solo.o --arch orin --jetpack 7", "sm_87"),
         ("solo.ptx --arch thor", "sm_110"),
         ("solo.ptx -gencode arch=compute_86,code=sm_86", "sm_86"),
     ],
@@ -136,7 +136,7 @@ def test_native_arch(board, build_input):
         "out.cubin",
         "--format=json",
     )
-    assert board(*arguments).succeeded().json["arch"] == "sm_87"
+    assert board(*arguments, driver_version=13020).succeeded().json["arch"] == "sm_87"
     board(*arguments, gpus=0).failed(4, "CUDA_ERROR_NO_DEVICE", "--arch orin")
 
 
@@ -221,12 +221,6 @@ def test_cuda_12(link):
         ".version 7.0\n.target sm_72\n.address_size 64\n.visible .entry k() { ret; }"
     )
     link("old.ptx").failed(5, "--cuda 12")
-
-
-def test_a_board_with_an_older_driver_is_warned(board, build_input):
-    arguments = ("link", *build_input("solo.ptx"), "-o", "out.cubin")
-    assert "CUDA 12.6" in board(*arguments).succeeded().stderr
-    assert board(*arguments, driver_version=13020).succeeded().stderr == ""
 
 
 def test_the_output_is_never_an_input(link):

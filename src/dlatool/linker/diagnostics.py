@@ -17,7 +17,10 @@ _NOISE = (
 # The severity comes first or after a position. Further on, "error" may be part of a name.
 _SEVERITY = r"(?:^|^[\w@]+ *:? |; |: )(error|fatal|warning|info)\b(?![\w(])"
 DEFINED_TWICE = r"Linking globals named '([^']+)': symbol multiply defined"
-INSTALL_CUDA_12 = "On a PC, pip install '.[cu12]' in dlatool's checkout provides it."
+FOR_CUDA_12 = (
+    "Give dlatool its source, or rebuild it with the nvcc of the linker's release. "
+    "Only a driver of CUDA 13, as in JetPack 7, takes it as it is: for that, link with --jetpack 7"
+)
 _TOO_NEW = r"Unsupported \.version|newer version|bad input|OUTDATED"
 _HINTS = (
     (r"redefinition of (argument|keyword)", "Remove that option from -Xptxas: dlatool sets it."),
@@ -119,7 +122,7 @@ def failure(headline: str, log: str, subject: str | None = None, *, major: int |
 def _advice_on_newer_input(major: int | None) -> str:
     # Whoever links with CUDA 12 does so for a driver that takes nothing later.
     remedy = (
-        "Give dlatool its source, or rebuild it with the nvcc of the linker's release"
+        FOR_CUDA_12
         if major == 12
         else "Upgrade that (pip install -U nvidia-nvjitlink), or rebuild it with an older nvcc"
     )
@@ -139,7 +142,7 @@ def check_created(linked: Linked, arch: Arch, printed: str, dialect_flags: list[
     if linked.version < (13, 0):
         hint = "Check --arch and, with -v, the options. From sm_100 on, use --cuda 13."
     elif arch.number < 75:
-        hint = f"Use --cuda 12. {INSTALL_CUDA_12}"
+        hint = "Use --cuda 12."
     else:
         hint = "Check --arch and, with -v, the options. A newer nvJitLink may know them."
     problem = (

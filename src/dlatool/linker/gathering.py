@@ -6,8 +6,9 @@ from dlatool.errors import LinkError
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.inputs import Input
 from dlatool.linker.job import Job
-from dlatool.linker.units import Unit, units_of
+from dlatool.linker.units import Unit, units_of, unpacked
 from dlatool.messages import quoted
+from dlatool.native.toolchain.demangle import demangle
 
 
 class Gathered(NamedTuple):
@@ -29,6 +30,8 @@ def _for_a_module(job: Job, remarks: Remarks) -> Gathered:
         for part, its_units in found.items():
             if given.members and not all(unit.is_relocatable for unit in its_units):
                 left_out.append(part)
+                if not given.is_library and not job.options.kernels_used:
+                    _check_no_kernel_is_lost(part, its_units)
             else:
                 units += _relocatable(its_units)
     if left_out:
@@ -39,6 +42,23 @@ def _for_a_module(job: Job, remarks: Remarks) -> Gathered:
             f"there is no device code to link in the inputs: {names}", "Build them with nvcc -dc."
         )
     return Gathered(units, left_out, [])
+
+
+def _check_no_kernel_is_lost(member: Input, units: list[Unit]) -> None:
+    """A device link, such as CMake's, only repeats the kernels of other objects."""
+    from dlatool.linker.host_object import module_ids
+
+    if member.kind == "object" and module_ids(member).defined:
+        return
+    for unit in units:
+        module = unpacked(unit.forms[0]).module
+        if module and module.kernels:
+            names = quoted(demangle(kernel.name) for kernel in module.kernels)
+            raise LinkError(
+                f"{member.name} is already fully linked, so the output would lack {names}",
+                "Build it with nvcc -dc. To do without its kernels, give the archive with -l, "
+                "or name those that you need with --kernels-used.",
+            )
 
 
 def _for_an_object(job: Job) -> Gathered:

@@ -21,6 +21,7 @@ class Input(NamedTuple):
     data: bytes
     members: tuple["Input", ...] = ()  # of an archive
     path: str | None = None  # None if it has no file of its own
+    is_library: bool = False  # from -l, so wanted for what others call, and not for its kernels
 
     def flattened(self) -> tuple["Input", ...]:
         return (self, *self.members)

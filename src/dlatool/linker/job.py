@@ -12,6 +12,7 @@ from dlatool.native.toolchain import toolkit
 
 _COMPILERS_SETTINGS = (
     *toolkit.NVCC_FLAGS,
+    "NVCC_CCBIN",
     "CPATH",
     "CPLUS_INCLUDE_PATH",
     "CUDA_HOME",
@@ -56,7 +57,7 @@ class Job:
 
     @functools.cached_property
     def nvccs(self) -> list[toolkit.Tool]:
-        return [] if self.options.source.compiler == "nvrtc" else toolkit.find_nvccs(self.major)
+        return [] if self.options.source.is_for_nvrtc else toolkit.find_nvccs(self.major)
 
     @functools.cached_property
     def compilers(self) -> object:
@@ -88,6 +89,7 @@ class Job:
             [path and toolkit.identity_of(path) for path in files],
             (self.source_names or self.toolkit) and self.compilers,
             self.source_names,
+            [each.is_library for each in self.inputs],
             *contents,
         )
 

@@ -6,7 +6,7 @@ from functools import partial
 from dlatool.errors import LinkError
 from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import Module
-from dlatool.linker import diagnostics
+from dlatool.linker import diagnostics, plan
 from dlatool.linker.job import Job
 from dlatool.linker.units import Code, units_of
 from dlatool.messages import quoted
@@ -38,6 +38,7 @@ def finished_images(job: Job) -> list[Code]:
         return []
     images = [unit.forms[0] for unit in units]
     _check_alike(images)
+    plan.check_cuda_version(images, job.major)
     asked = [
         *map(str, job.options.archs),
         *(f"compute_{each.label}" for each in job.options.ptx_archs),

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from dlatool.errors import LinkError
 from dlatool.formats.arch import Arch
-from dlatool.linker.diagnostics import INSTALL_CUDA_12, Remarks
+from dlatool.linker.diagnostics import FOR_CUDA_12, Remarks
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.units import Code, Unit, unpacked
+from dlatool.messages import quoted
 
 ORIN = Arch(87)
-_OLDEST_IN_CUDA_13 = 75
+OLDEST_IN_CUDA_13 = 75
 _ONLY_IN_CUDA_13 = (88, 110)
 # Machine code for a desktop GPU is not promised to run on these.
 _TEGRAS = (72, 87, 110)
@@ -31,7 +32,10 @@ def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
             raise LinkError(f"cannot tell which arch {unit.name} is for", "Give --arch.")
     stated = _stated_archs(units)
     if not stated:
-        remarks.note(f"no input states an arch; building for {ORIN} (Orin). --arch chooses another")
+        remarks.note(
+            f"no input states an arch; building for {ORIN}. --arch chooses another, "
+            "and --arch orin also the CUDA of JetPack 6"
+        )
         return ORIN
     workable = _workable_archs(units, lto)
     if len(workable) <= 1:
@@ -47,12 +51,21 @@ def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
 def check_arch(units: Sequence[Unit], arch: Arch, lto: bool, major: int | None) -> None:
     if major == 12 and arch.number in _ONLY_IN_CUDA_13:
         raise LinkError(f"CUDA 12 cannot build for {arch}", "Use --cuda 13.")
-    if major != 13 or arch.number >= _OLDEST_IN_CUDA_13:
+    if major != 13 or arch.number >= OLDEST_IN_CUDA_13:
         return
-    hint = f"Use --cuda 12. {INSTALL_CUDA_12}"
+    hint = "Use --cuda 12."
     if all(_best_form(unit, ORIN, lto) for unit in units):
         hint += f" For a later GPU, name its arch instead, as in --arch {ORIN.number} for Orin."
     raise LinkError(f"CUDA 13 cannot build for {arch}", hint)
+
+
+def check_cuda_version(codes: Sequence[Code], major: int | None) -> None:
+    """nvJitLink 12 takes CUDA 13's cubins without complaint, though their format has changed."""
+    newer = [code.name for code in codes if code.module and code.module.needs_cuda_13]
+    if newer and major == 12:
+        raise LinkError(
+            f"{quoted(newer)} came from CUDA 13, and the linker is CUDA 12's", f"{FOR_CUDA_12}."
+        )
 
 
 def select(units: Sequence[Unit], arch: Arch, lto: bool) -> list[Code]:

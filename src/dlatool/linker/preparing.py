@@ -47,7 +47,7 @@ def read_codes(
             f"PTX can be written only from LTO-IR or source, and not from {quoted(others)}",
             "Build those with nvcc -dlto, or write a cubin.",
         )
-    _check_cuda_version(job, codes)
+    plan.check_cuda_version(codes, job.major)
     codes = probes.probe_whole(job, codes, target.arch)
     for code in codes:
         if code.module and not code.module.symbols and not code.entry:
@@ -75,21 +75,11 @@ def prepare(
         flags += [f"-kernels-used={name}" for name in kernels]
     flags += [f"-variables-used={name}" for name in _kept_variables(job, symbols)]
     runtime = [] if target.as_ptx else libraries.device_runtime(job, symbols, arch)
-    _check_cuda_version(job, runtime)
+    plan.check_cuda_version(runtime, job.major)
     codes = [*codes, *runtime, *([] if target.as_ptx else libraries.libdevice(job, symbols, arch))]
     symbols = SymbolTable(codes, gathered.left_out)
     symbols.check()
     return Prepared(target, codes, flags, symbols, kernels, runtime)
-
-
-def _check_cuda_version(job: Job, codes: list[Code]) -> None:
-    """nvJitLink 12 takes CUDA 13's cubins without complaint, though their format has changed."""
-    newer = [code.name for code in codes if code.module and code.module.needs_cuda_13]
-    if newer and job.major == 12:
-        raise LinkError(
-            f"{quoted(newer)} came from CUDA 13, and the linker is CUDA 12's",
-            "Rebuild with CUDA 12's nvcc, or give dlatool the source.",
-        )
 
 
 def _with_recorded_fmad(job: Job, codes: list[Code], remarks: Remarks) -> LinkOptions:

@@ -7,7 +7,7 @@ from dlatool.linker.headers import Headers
 
 LACKS_PTXAS = (
     "no ptxas here takes it, so it is relocatable code, which can need more registers than a whole "
-    "program. pip install '.[ptxas]' in dlatool's checkout provides one"
+    "program. The ptxas extra has one for CUDA 13, and the cu12 extra for CUDA 12"
 )
 
 

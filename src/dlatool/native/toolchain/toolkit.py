@@ -7,7 +7,7 @@ time for more.
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dlatool.errors import UnavailableError
@@ -15,6 +15,15 @@ from dlatool.errors import UnavailableError
 MAJOR_VERSIONS = (13, 12)
 NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # in the environment
 LINK_STUB = "bin/crt/link.stub"
+# As in the cu12 extra. A checkout, which the extra's own name would need, may be long gone.
+CUDA_12_PACKAGES = (
+    "nvidia-cuda-cccl-cu12==12.6.77",
+    "nvidia-cuda-nvcc-cu12==12.6.85",
+    "nvidia-cuda-nvrtc-cu12==12.6.85",
+    "nvidia-cuda-runtime-cu12==12.6.77",
+    "nvidia-nvfatbin-cu12==12.6.77",
+    "nvidia-nvjitlink-cu12==12.6.85",
+)
 
 # Each library's file name, and its wheel's folder before CUDA 13 gave them all the same one.
 _LIBRARIES = {
@@ -81,13 +90,23 @@ def require_library(name: str, major: int | None = None) -> Tool:
         return tool
     stem = _LIBRARIES[name][0]
     package = f"nvidia-{'cuda-nvrtc' if name == 'nvrtc' else name}"
-    install = (
-        "pip install '.[cu12]' in dlatool's checkout" if major == 12 else f"pip install {package}"
-    )
+    install = install_command(CUDA_12_PACKAGES if major == 12 else [package])
+    what = "the cu12 extra" if major == 12 else "it"
     raise UnavailableError(
         f"cannot find {stem}.{major}" if major else f"cannot find {stem}",
-        f"On a PC: {install}. On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME.",
+        f"On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME. On a PC, install {what}: "
+        f"{install}",
     )
+
+
+def install_command(packages: Sequence[str]) -> str:
+    """For dlatool's own environment, which is not the shell's under pipx, and may have no pip."""
+    import importlib.util
+    import shlex
+
+    if importlib.util.find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *packages])
 
 
 def library_folders() -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ from dlatool.linker.link import link as link_job
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LinkResult
 from dlatool.service.link import outputs, remarks
+from dlatool.service.link.cuda_version import check_cuda_version, with_cuda_version
 from dlatool.service.link.request import STDOUT, LinkRequest
 from dlatool.service.link.targets import with_targets
 
@@ -30,10 +31,14 @@ class Linking(NamedTuple):
 
 
 def link(request: LinkRequest) -> Linking:
+    request = with_cuda_version(request)
     kind, depfile = outputs.kind_of_output(request), _depfile_of(request)
     outputs.check_destination(request, kind, depfile)
     paths, warnings = _input_paths(request, kind)
-    inputs = [read_input(path, request.language == "cu") for path in dict.fromkeys(paths)]
+    inputs = [
+        read_input(path, request.language == "cu")._replace(is_library=path not in request.inputs)
+        for path in dict.fromkeys(paths)
+    ]
     if kind == "object":
         outputs.check_object_inputs(inputs)
     options = with_targets(request, kind, inputs)
@@ -45,15 +50,10 @@ def link(request: LinkRequest) -> Linking:
     written = [path for path in (request.output, depfile) if path]
     Footprint([*paths, *job.paths, *request.response_files], written).check()
     result = link_job(job)
+    check_cuda_version(request, result, options.emit)
     if headers := [path for each in result.sources for path in each.headers.own]:
         Footprint(headers, written).check_apart()
-    warnings += [*result.warnings, *remarks.driver_warnings(result)]
-    if depfile:
-        unsure = {each.name for each in result.sources if not each.headers.is_complete}
-        warnings += [
-            f"the compiler did not list all headers of {name}; the depfile may lack some"
-            for name in sorted(unsure)
-        ]
+    warnings += result.warnings
     warnings = [] if request.no_warnings else warnings
     _say(request, job, result, warnings)
     data = (
@@ -72,6 +72,7 @@ def link(request: LinkRequest) -> Linking:
 def _with_levels_for_the_host(options: LinkOptions, request: LinkRequest) -> LinkOptions:
     """In `nvcc -dlink`'s place, -g and -O must mean what a build system means by them."""
     host = ("-g",) * ("host_debug" in request.given)
+    host += (f"-O{options.optimisation}",) if options.optimisation else ()
     return options._replace(
         debug="debug" in request.given, optimisation=None, host_options=host + options.host_options
     )
@@ -126,6 +127,13 @@ def _say(request: LinkRequest, job: Job, result: LinkResult, warnings: list[str]
 def _rules(request: LinkRequest, job: Job, result: LinkResult) -> bytes:
     from dlatool.linker.depfile import depfile, escaped
 
+    unsure = {each.name for each in result.sources if not each.headers.is_complete}
+    if unsure:
+        raise LinkError(
+            f"the compiler did not list all headers of {messages.quoted(sorted(unsure))}, "
+            "so make would miss a change to them",
+            "Leave out the depfile, or any precompiled header.",
+        )
     headers = [path for each in result.sources for path in each.headers.own]
     if request.all_dependencies:
         headers += [path for each in result.sources for path in each.headers.system]

@@ -1,12 +1,9 @@
-"""What `dlatool link` says of flags that did not do what they do for nvcc, and of the driver."""
+"""What `dlatool link` says of flags that did not do what they do for nvcc."""
 
-import os
 from collections.abc import Iterator
 
 from dlatool.linker.job import Job
 from dlatool.linker.result import LinkResult
-from dlatool.native.board.tegra import sign_of_tegra
-from dlatool.native.toolchain import toolkit
 from dlatool.service.link.request import LinkRequest
 from dlatool.service.options.linking import LINK
 from dlatool.service.options.nvcc import COMMAND_LINE_ONLY, MORE
@@ -32,6 +29,9 @@ def notes_on_flags(request: LinkRequest, job: Job) -> Iterator[str]:
         )
     elif job.options.optimisation == "0" and not job.options.debug:
         yield "-O0 leaves device code unoptimised here. For the host alone, use -Xcompiler -O0"
+    is_for_xavier = request.jetpack and "xavier" in map(str.lower, request.arch)
+    if request.jetpack == 5 or is_for_xavier:
+        yield "this is code of CUDA 12. JetPack 5 loads it only with CUDA 12's cuda-compat package"
 
 
 def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[str]:
@@ -72,21 +72,3 @@ def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[s
     codes = (*request.code, *(code for spec in request.gencode for code in spec.codes))
     if job.options.emit == "cubin" and any(code.startswith("compute_") for code in codes):
         yield "a cubin cannot carry the PTX that code=compute_... asks for; a .fatbin can"
-
-
-def driver_warnings(result: LinkResult) -> list[str]:
-    """Only on a board. A PC's own driver says nothing of where the output will run."""
-    has_cudla = any(
-        os.path.exists(f"{folder}/libcudla.so.1") for folder, _ in toolkit.library_folders()
-    )
-    if not has_cudla and not sign_of_tegra():
-        return []
-    from dlatool.native.cuda.devices import driver_version
-
-    version, major = driver_version(), result.linker_version[0]
-    if version is None or version[0] >= major:
-        return []
-    return [
-        f"this board's driver has CUDA {version[0]}.{version[1]}, and will likely refuse code "
-        f"from nvJitLink {major}. Use JetPack's own nvJitLink, or --cuda 12 for JetPack 6"
-    ]

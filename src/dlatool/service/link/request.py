@@ -31,6 +31,7 @@ class LinkRequest(NamedTuple):
     own_dependencies: bool = False  # -MMD
     werror: bool = False
     no_warnings: bool = False
+    jetpack: int | None = None
     cuda: int | None = None
     nvjitlink: str | None = None
 

@@ -23,6 +23,7 @@ LINK = (
         "arch",
         NAMES,
         "Such as sm_87, 87, orin, xavier, thor or native. Repeat it for a fatbin. "
+        "On a PC, orin and xavier imply --jetpack 6. "
         "[default: the inputs']",
         many=True,
     ),
@@ -113,9 +114,14 @@ LINK = (
     Option("--werror -Werror", None, "Fail on any warning."),
     SUMMARY,
     Option(
+        "--jetpack",
+        choice("5", "6", "7", convert=int),
+        "Link with the CUDA that this JetPack needs: 12 for 5 and 6, and 13 for 7.",
+    ),
+    Option(
         "--cuda",
         choice("12", "13", convert=int),
-        "Link with this CUDA; JetPack 6 needs 12. [default: the newest found]",
+        "Link with this CUDA. [default: the JetPack's or this board's, or else the newest found]",
     ),
     Option("--nvjitlink", values.path("PATH"), "Use this libnvJitLink.so."),
 )
