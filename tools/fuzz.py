@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.cli import response_files
     from dlatool.cli.link import CommandLine
     from dlatool.data.array_files import StoredArray
-    from dlatool.data.folders import Listing
+    from dlatool.data.listing import Listing
     from dlatool.data.other_tools import TensorJson, read_tensor_proto
     from dlatool.data.pictures import ImageFiles
     from dlatool.data.preprocessing import Preprocessing
@@ -110,7 +110,8 @@ def containers() -> list[bytes]:
 
 def labels(data: bytes) -> None:
     names = Classes([["cat"], ["hot dog", "n01"], ["7"]]) if len(data) % 2 else None
-    read_labels(saved(data), (2, 2), 10, Listing(".", "images", ["./a.png", "./1.png"]), names)
+    listing = Listing(".", "images", ["./a.png", "./1.png"]) if len(data) % 3 else None
+    read_labels(saved(data), (2, 2), 10, listing, names)
 
 
 def pipeline(data: bytes) -> None:
@@ -252,11 +253,20 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
             b"1\n2\n",
             b"file,label\nset/a.png,1\n1,2.0e+00",
             b",path,class\n0,a,cat\n1,1,hot dog",
+            b"sep=;\nid;label\n1;2\n0;3",
+            b",0\n1,2\n0,3",
         ],
     ),
     "classes": (
         lambda data: read_classes(saved(data), range(1, 4)),
-        lambda: [b"0: a\n1: b", b"n01440764 tench, Tinca\n", b'{"0": ["n01", "a"]}'],
+        lambda: [
+            b"0: a\n1: b",
+            b"n01440764 tench, Tinca\n",
+            b'{"0": ["n01", "a"]}',
+            b"{'a': 2, 'b': 0}",
+            b"sep=;\nid;name;count\n1;a;5\n0;b;9",
+            b"nc: 2\nnames:\n  0: a\n  1: [b, c]",
+        ],
     ),
     "pb": (
         lambda data: read_tensor_proto(data, "input"),

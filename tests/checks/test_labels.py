@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.metrics import confusion_matrix, jaccard_score, recall_score
 
 from dlatool.checks.labels import read_labels
-from dlatool.data.folders import Listing
+from dlatool.data.listing import Listing
 from tests.support.networks import write_identity
 
 NAMES = ["dog", "hot dog", "tench"]
@@ -159,25 +159,29 @@ def test_labels_that_cannot_be_right(classify, labels, options, phrase):
     classify(*options, labels=labels).failed(3, phrase)
 
 
-def test_labels_that_are_off_by_one_within_range(dlatool):
-    np.save("x.npy", np.eye(9)[:6])
-    np.save("labels.npy", np.arange(1, 7))
-    outcome = dlatool(
-        "run", write_identity((9, 1, 1), "float16"), "-i", "x.npy", "--labels=labels.npy"
-    )
-    assert "1-based: less one, top-1 would be 100.00%" in outcome.stdout
+@pytest.mark.parametrize(("step", "phrase"), [(1, "1-based: less one"), (-1, "plus one")])
+def test_labels_that_are_off_by_one_within_range(dlatool, step, phrase):
+    np.save("x.npy", np.eye(9)[1:7])
+    np.save("labels.npy", np.arange(1, 7) + step)
+    run = ("run", write_identity((9, 1, 1), "float16"), "-i", "x.npy", "--labels=labels.npy")
+    dlatool(*run).failed(3, f"{phrase}, top-1 would be 100.00%")
+    assert phrase in dlatool(*run, "--min-accuracy=50%").failed(1).stdout
+
+
+def test_one_class_that_is_taken_for_its_neighbour_is_a_mistake(classify):
+    accuracy = classify("--limit=3", labels="2\n1\n1").succeeded().json["accuracy"]
+    assert accuracy["top1"] == 0
 
 
 def test_folders_that_are_not_the_classes(classify):
-    os.mkdir("val/zebra")
+    save("val/zebra/1.png", [[[0, 0, 0]]])
     classify("--labels=folders").failed(3, "4 folders")
-    os.rename("val/dog", "val/dogs")
-    classify("--labels=folders", "--classes=names").failed(3, "'dogs' is not among")
-    os.rmdir("val/zebra")
-    os.rename("val/dogs", "elsewhere")
-    assert "--classes" in classify("--labels=folders").json["warnings"][0]
-    save("val/own.png", [[[0, 0, 0]]])
-    classify("--labels=folders").failed(2, "folder of its class")
+    classify("--labels=folders", "--classes=names").failed(3, "'zebra' is not among")
+    shutil.rmtree("val/zebra")
+    os.rename("val/dog", "elsewhere")
+    classify("--labels=folders").failed(2, "2 folders for 3 classes", "--classes")
+    os.mkdir("val/dog")
+    assert classify("--labels=folders").json["accuracy"]["top1"] == 1
 
 
 def test_repeated_names_are_matched_by_their_folders():
@@ -199,12 +203,6 @@ def test_tables_that_do_not_tell_the_labels(classify, labels, phrase):
     classify(labels=labels).failed(3, phrase)
 
 
-def test_a_label_from_another_folder_is_doubted(classify):
-    labels = lines("{path} {n}").replace("dog/3", "wolf/3")
-    (warning,) = classify(labels=labels).succeeded().json["warnings"]
-    assert "val/dog/3.png has the label of 'wolf/3.png'" in warning
-
-
 def test_a_shuffled_index_names_numbered_files(classify):
     shutil.rmtree("val")
     for best in range(3):
@@ -216,7 +214,7 @@ def test_class_folders_inside_others(classify):
     os.renames("val", "all/day")
     os.rename("all", "val")
     assert classify("--labels=folders", "--classes=names").json["accuracy"]["top1"] == 0.6
-    assert "outer folders" in classify("--labels=folders").json["warnings"][-1]
+    assert classify("--labels=folders").json["accuracy"]["top1"] == 0.6
 
 
 def test_labels_that_lie_beside_the_class_folders(classify):
@@ -261,10 +259,30 @@ def test_masks_of_0_and_255_cannot_pass_an_output_that_finds_nothing(segment):
     segment("--min-miou=0.9").failed(3, "only 0 and 255")
 
 
+def test_masks_without_an_image(segment):
+    save("images/a.png", np.tile([0, 9, 0], (6, 8, 1)))
+    for name in "abc":
+        save(f"masks/{name}.png", np.ones((6, 8)))
+    segment().failed(3, "2 samples that the input lacks: 'b.png', 'c.png'", "--allow-missing")
+    for option in ("--allow-missing", "--limit=1"):
+        accuracy = segment(option).succeeded().json["accuracy"]
+        assert (accuracy["miou"], accuracy["missing"]) == (1, 2)
+
+
+def test_masks_that_are_off_by_one(segment):
+    classes = np.tile([0, 1], (6, 4))
+    save("images/a.png", np.eye(3)[classes] * 200)
+    save("masks/a.png", classes + 1)
+    segment().failed(3, "1-based")
+
+
 def test_a_mask_in_another_subfolder_is_not_the_images(segment):
     save("images/one/a.png", np.zeros((6, 8, 3)))
     save("masks/two/a.png", np.zeros((6, 8)))
     segment().failed(3, "no mask for one/a")
+    os.renames("masks/two", "masks/train/one")
+    os.renames("images/one", "images/val/one")
+    segment().failed(3, "no mask for val/one/a")
 
 
 def test_a_mask_is_turned_as_its_image_is(segment):

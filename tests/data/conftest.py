@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support.networks import write_identity
 
@@ -15,3 +18,16 @@ def given(dlatool):
         return np.load("given.npy")
 
     return given
+
+
+@pytest.fixture
+def photos():
+    """Save noise, which is like no mask, under each path."""
+
+    def photos(*paths):
+        pixels = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
+        for path in paths:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path)
+
+    return photos

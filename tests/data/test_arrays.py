@@ -88,11 +88,10 @@ def test_shapes_with_one_reading(copy, given, shape, expected):
     assert "note: " in outcome.stderr
 
 
-def test_an_ambiguous_shape_is_nchw_unless_told(copy):
+def test_an_ambiguous_shape_needs_a_layout(copy):
     x = np.arange(27).reshape(1, 3, 3, 3)
-    outcome = copy(x, shape=(3, 3, 3))
-    assert_output(outcome, x)
-    assert "--layout" in outcome.stderr
+    copy(x, shape=(3, 3, 3)).failed(2, "--layout nchw", "--layout nhwc")
+    assert_output(copy(x, "--layout", "nchw", shape=(3, 3, 3)), x)
     assert_output(copy(x, "--layout", "nhwc", shape=(3, 3, 3)), x.transpose(0, 3, 1, 2))
 
 
@@ -154,11 +153,14 @@ def test_raw_bytes_pass_through(dlatool, start):
 
 def test_an_archive_is_matched_by_name(dlatool):
     model = write_identity((3, 4, 5), names=("a", "b/c:0"))
-    np.savez("x.npz", **{"b/c:0'": X, "a": -X, "spare": X})
+    np.savez("x.npz", **{"b/c:0'": X, "a": -X, "spare": [1, 2]})
     outcome = dlatool("run", model, "-i", "x.npz", "-o", "y.npz").succeeded()
     np.testing.assert_array_equal(np.load("y.npz")["a_out"], -X)
     np.testing.assert_array_equal(np.load("y.npz")["b/c:0_out"], X)
     assert "'spare'" in outcome.stderr
+    np.savez("x.npz", **{"b/c:0": X, "a": X, "a2": X})
+    dlatool("run", model, "-i", "x.npz").failed(2, "'a2'", "write -i b/c:0=x.npz -i a=x.npz")
+    dlatool("run", model, "-i", "b/c:0=x.npz", "-i", "a=x.npz").succeeded()
     np.savez("x.npz", a=X, typo=X)
     dlatool("run", model, "-i", "x.npz").failed(3, "Missing: 'b/c:0'", "Extra: 'typo'")
 

@@ -33,15 +33,11 @@ def test_subfolders_patterns_order_and_limit(given, dlatool):
     save_greys({"set/a/10.png": 1, "set/a/2.bmp": 2, "set/a-b/1.tif": 3, "set/b/deep/1.png": 4})
     os.symlink("..", "set/b/up")
     assert greys_of(given("set")) == [1, 2, 3, 4]
-    assert "--order natural" in given.said
     assert greys_of(given("set/", "--order=natural", "--limit=3")) == [2, 1, 3]
     assert greys_of(given("set/a*/*.[pt]*")) == [1, 3]
     assert greys_of(given("x=set/a*")) == [1, 2, 3]
     dlatool("run", "model", "-i", "set/*.jpg").failed(3, "matches no file")
     dlatool("run", "model", "-i", "set/a/10.png", "set/a/2.bmp").failed(2, "in quotes")
-    save_greys({"set/own.png": 9})
-    assert greys_of(given("set")) == [9]
-    assert "'a', 'a-b', 'b'" in given.said
 
 
 @pytest.mark.parametrize("kind", ["BMP", "TIFF", "WEBP", "GIF", "TGA", "JPEG2000", "QOI", "PCX"])

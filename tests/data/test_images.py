@@ -120,3 +120,31 @@ def test_image_options_are_never_silently_ignored(dlatool):
     dlatool("run", model, "-i", "x.npy", "--std", 255).failed(2, "apply to images")
     Image.fromarray(PIXELS).save("a.png")
     dlatool("run", model, "-i", "a.png", "--mean", "1,2").failed(2, "2 values", "3 channels")
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif"])
+def test_pages_after_the_first_are_not_dropped(dlatool, name):
+    Image.fromarray(PIXELS).save(name, save_all=True, append_images=[Image.fromarray(~PIXELS)])
+    dlatool("run", write_identity((3, 4, 5), "float16"), "-i", name).failed(3, "several frames")
+
+
+def test_a_drawing_in_transparency_alone_is_not_run_as_black(dlatool):
+    Image.fromarray(np.dstack([PIXELS * 0, PIXELS[..., 0]])).save("a.png")
+    dlatool("run", write_identity((3, 4, 5), "float16"), "-i", "a.png").failed(3, "background")
+
+
+def test_sixteen_bits_are_not_taken_for_eight(dlatool):
+    Path("set").mkdir()
+    Image.fromarray(np.full((4, 5), 1024, np.uint16)).save("set/deep.png")
+    run = ("run", write_identity((3, 4, 5), "float16"), "-i", "set")
+    dlatool(*run, "--preset=imagenet").failed(2, "from 0 to 255")
+    dlatool(*run, "--mean=0.5", "--std=0.5").failed(2, "Write --mean 32767.5 --std 32767.5")
+    Image.fromarray(PIXELS).save("set/shallow.png")
+    dlatool(*run).failed(3, "one depth")
+
+
+def test_frames_whose_channels_could_be_at_either_end(dlatool, read):
+    np.save("frame.npy", PIXELS)
+    np.testing.assert_array_equal(read("frame.npy", "--resize"), PLANES)
+    model = write_identity((3, 8, 8), "float16")
+    dlatool("run", model, "-i", "frame.npy", "--resize").failed(2, "--layout nhwc")

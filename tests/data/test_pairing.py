@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from dlatool.data.file_pairing import pair_by_name
+from dlatool.data.listing import Listing
+from dlatool.errors import FileError, UsageError
 from tests.support.networks import write_identity
 
 
@@ -30,15 +33,6 @@ def test_references_in_one_folder_for_inputs_in_many(compare):
     assert "PASSED" in compare("in", "out").succeeded().stdout
 
 
-def test_names_that_slip_by_one_get_a_warning(compare):
-    save(
-        dict.fromkeys(
-            ["in/a.npy", "in/b.npy", "in/c.npy", "out/a.npy", "out/c.npy", "out/d.npy"], 1
-        )
-    )
-    assert "in/b.npy with out/c.npy" in compare("in", "out").stderr
-
-
 def test_numbered_samples_are_not_taken_for_one_tensor(compare):
     save({"s/input_0.pb": 1, "s/input_1.pb": 2, "s/output_0.pb": 9, "s/output_1.pb": 2})
     compare("s", "s").failed(3, "'s/input_*.pb'")
@@ -49,3 +43,89 @@ def test_onnx_test_data_is_not_its_own_reference(compare):
     save({"zoo/test_data_set_0/input_0.pb": 1, "zoo/test_data_set_0/output_0.pb": 9})
     compare("zoo", "zoo").failed(3, "-i 'zoo/**/input_0.pb' --expect 'zoo/**/output_0.pb'")
     compare("zoo/**/input_0.pb", "zoo/**/output_0.pb").failed(1)
+
+
+def listing_of(root, names, order=None):
+    paths = sorted(f"{root}/{name}.npy" for name in names.split())
+    return Listing(root, "arrays", paths, order)
+
+
+@pytest.mark.parametrize(
+    ("lead", "ours", "expected"),
+    [
+        ("1 10 2", "01 02 10", "01 10 02"),
+        ("left_1 left_10 left_2", "cam1_01 cam1_02 cam1_10", "cam1_01 cam1_10 cam1_02"),
+        ("a/1 b/1", "a_1 b_1", "a_1 b_1"),
+        ("a b c", "x y z", "x y z"),
+        ("a9 a10", "b19 b110", "b110 b19"),
+    ],
+)
+def test_names_that_pair(lead, ours, expected):
+    listing = listing_of("ours", ours)
+    pair_by_name(listing, listing_of("lead", lead))
+    assert listing.stems() == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("lead", "ours"),
+    [
+        ("1 2 3", "1 3 4"),
+        ("1 2 3", "1 2"),
+        ("1 2", "1 2 3"),
+        ("left_1 left_2 left_3", "right_1 right_3 right_4"),
+        ("001 002", "1 3"),
+        ("cat/1 dog/2", "cat/2 dog/1"),
+        ("cat/1 dog/1", "cat/1 fox/1"),
+    ],
+)
+def test_names_that_agree_in_part(lead, ours):
+    with pytest.raises(FileError, match="agree only in part"):
+        pair_by_name(listing_of("ours", ours), listing_of("lead", lead))
+
+
+def test_unlike_names_need_an_order_if_it_matters():
+    with pytest.raises(UsageError, match="two orders"):
+        pair_by_name(listing_of("ours", "9 10"), listing_of("lead", "a b"))
+    listing = listing_of("ours", "9 10", "name")
+    pair_by_name(listing, listing_of("lead", "a b", "name"))
+    assert listing.stems() == ["10", "9"]
+
+
+def test_a_limit_takes_references_for_just_those_samples(dlatool):
+    save({"in/a.npy": 1, "in/b.npy": 2, "in/c.npy": 3, "out/a.npy": 1, "out/b.npy": 2})
+    run = ("run", write_identity((3, 1, 1), "float16"), "-i", "in", "--expect=out", "--limit=2")
+    assert "PASSED" in dlatool(*run).succeeded().stdout
+    Path("out/b.npy").rename("out/c.npy")
+    dlatool(*run).failed(3, "in/b.npy has no partner")
+
+
+def test_inputs_whose_names_agree_in_part(dlatool):
+    save(dict.fromkeys(["L/1.npy", "L/2.npy", "M/1.npy", "M/3.npy"], 1))
+    model = write_identity((3, 1, 1), "float16", names="ab")
+    dlatool("run", model, "-ia=L", "-ib=M").failed(3, "L/2.npy has no partner")
+
+
+@pytest.mark.parametrize(("inputs", "references"), [("set", "all.npy"), ("all.npy", "set")])
+def test_a_stacked_array_and_a_numbered_folder(dlatool, inputs, references):
+    save({"set/9.npy": 9, "set/10.npy": 10})
+    np.save("all.npy", np.float32([[9] * 3, [10] * 3]))
+    run = ("run", write_identity((3, 1, 1), "float16"), "-i", inputs, "--expect", references)
+    dlatool(*run).failed(2, "10.npy could come before or after 9.npy", "--order natural")
+    assert "PASSED" in dlatool(*run, "--order=natural").succeeded().stdout
+
+
+def test_an_order_that_changes_nothing_goes_unmentioned(compare):
+    save({"in/9.npy": 9, "in/10.npy": 10, "out/9.npy": 9, "out/10.npy": 10})
+    assert "order" not in compare("in", "out").succeeded().stderr
+
+
+def test_a_reference_that_fits_both_layouts_has_its_outputs(dlatool):
+    np.save("x.npy", np.arange(27.0).reshape(1, 3, 3, 3))
+    model = write_identity((3, 3, 3), "float16")
+    outcome = dlatool("run", model, "-i", "x.npy", "--layout=nchw", "--expect=x.npy")
+    assert "PASSED" in outcome.succeeded().stdout
+
+
+def test_a_gap_in_numbered_tensors_hides_none(compare):
+    save({"s/input_0.pb": 1, "s/input_2.pb": 2, "s/output_0.pb": 1})
+    compare("s", "s").failed(3, "no input_1.pb")

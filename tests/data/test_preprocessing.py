@@ -125,12 +125,10 @@ def test_saved_inputs_are_real_values_and_read_back(dlatool):
         ("--mean 127.5 --std 0.0078125", "--mean 127.5 --std 128"),
     ],
 )
-def test_numbers_for_pixels_from_0_to_1(given, flags, advice):
+def test_numbers_for_pixels_from_0_to_1(dlatool, given, flags, advice):
     photo(4, 5)
-    given("a.png", *flags.split())
-    assert f"write {advice}\n" in given.said
     given("a.png", *advice.split())
-    assert "warning" not in given.said
+    dlatool("run", "model", "-i", "a.png", *flags.split()).failed(2, f"Write {advice}\n")
 
 
 @pytest.mark.parametrize(

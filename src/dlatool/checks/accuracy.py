@@ -1,7 +1,7 @@
 """A classifier's output against labels, and the record that a segmenter's shares."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,10 +9,14 @@ import numpy as np
 from dlatool.checks.classes import Classes
 from dlatool.checks.labels import Labels
 from dlatool.checks.options import CheckOptions
+from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
 
 MISTAKES_SHOWN = 10
 NO_CLASS = -1
+
+# Labels are out of step if, moved by one, this share is right, and twice as many as were.
+_MIN_SHIFTED_SHARE = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,33 +139,31 @@ class Classification:
         assert self.labels is not None
         least = options.min_accuracy
         top1, top5 = (float((self._ranks < best).mean()) for best in (1, 5))
+        passed = least is None or top1 >= least
+        if passed and (problems := self.doubts()):
+            raise labels_out_of_step(problems[0])
         return Accuracy(
             output=self.name,
             samples=len(self._ranks),
-            missing=self.labels.missing,
+            missing=len(self.labels.missing),
             top1=top1,
             top5=top5,
             min_accuracy=least,
-            passed=least is None or top1 >= least,
+            passed=passed,
             classes=self._by_class(self.labels.classes),
             worst_samples=self._mistakes(self.labels.classes, files),
         )
 
     def doubts(self) -> list[str]:
-        """Whether the labels are out of step with the classes."""
+        """Whether the labels are out of step with the classes, which may explain a failure."""
         assert self.labels is not None
-        offsets = (self.labels.classes - self.predictions)[self.predictions != NO_CLASS]
-        right, one_above, one_below = (
-            np.count_nonzero(offsets == at) / len(self._ranks) for at in (0, 1, -1)
-        )
-        if one_above > max(2 * right, 0.3) and self.labels.classes.min() >= 1:
-            return [f"the labels look 1-based: less one, top-1 would be {one_above:.2%}"]
-        if one_below > max(2 * right, 0.3) and self.labels.classes.max() + 1 < self._class_count:
-            return [
-                f"class 0 may be the background: "
-                f"with each label plus one, top-1 would be {one_below:.2%}"
-            ]
-        return []
+        labels = self.labels.classes
+        offsets = np.where(self.predictions == NO_CLASS, np.nan, self.predictions - labels)
+        hits = {
+            step: np.bincount(labels[offsets == step], minlength=self._class_count)
+            for step in (-1, 0, 1)
+        }
+        return describe_shift(np.bincount(labels, minlength=self._class_count), hits, "top-1")
 
     def _by_class(self, labels: Array) -> list[ClassResult]:
         is_wrong = (self.predictions != labels) & (self.predictions != NO_CLASS)
@@ -200,6 +202,31 @@ class Classification:
             for at in order.tolist()
             if self._ranks[at]
         ]
+
+
+def describe_shift(labelled: Array, hits: Mapping[int, Array], figure: str) -> list[str]:
+    """A sentence if the labels seem to be off by one.
+
+    For each class, `labelled` counts its labels, and `hits[step]` those of them whose prediction
+    is the label plus `step`.
+    """
+    least = max(2 * hits[0].sum(), _MIN_SHIFTED_SHARE * labelled.sum())
+    for step, unused, problem in (
+        (-1, 0, "the labels look 1-based: less one"),
+        (1, -1, "class 0 may be the background: with each label plus one"),
+    ):
+        # One class that is taken for its neighbour is just a mistake of the model.
+        if hits[step].sum() > least and np.count_nonzero(hits[step]) > 1 and not labelled[unused]:
+            return [f"{problem}, {figure} would be {hits[step].sum() / labelled.sum():.2%}"]
+    return []
+
+
+def labels_out_of_step(problem: str) -> FileError:
+    return FileError(
+        problem,
+        "Number the labels as the model numbers its classes, from 0. If they are so already, "
+        "the model's output is shifted by one class.",
+    )
 
 
 def class_result(

@@ -1,10 +1,16 @@
 """The lines of a file of labels, as people and pandas write them."""
 
-import csv
 import re
 from typing import NamedTuple
 
 from dlatool.checks.classes import Classes
+from dlatool.checks.tables import (
+    INDEX_HEADINGS,
+    UNNAMED_SERIES,
+    Column,
+    columns_of,
+    without_sep_line,
+)
 from dlatool.errors import FileError, about
 from dlatool.messages import quoted
 
@@ -14,40 +20,53 @@ _LABEL_HEADINGS = (
     *("label", "labels", "label_id", "class", "class_id", "class_name"),
     *("category", "category_id", "target", "ground_truth", "y"),
 )
-_FILE_HEADINGS = ("file", "filename", "file_name", "path", "filepath", "image", "image_id", "name")
+_FILE_HEADINGS = (
+    *("file", "filename", "file_name", "path", "filepath", "file_path"),
+    *("image", "image_name", "image_path", "image_id", "name"),
+)
 _INDEX = r"(\d+)[,;\t]\s*(.+)"
 
 _Numbered = tuple[int, str]
 
 
 class Line(NamedTuple):
-    file: str  # empty if it names none
+    """One sample's label."""
+
+    file: str  # or an id; empty if it names none
     label: int
 
 
-def parse_lines(text: str, classes: Classes | None, numbers_are_files: bool) -> list[Line]:
+class LabelFile(NamedTuple):
+    """All the labels of a file, in its own order."""
+
+    lines: list[Line]
+    has_row_numbers: bool = False  # if in place of files it has pandas' index
+
+
+class _Row(NamedTuple):
+    number: int  # of the line
+    file: str
+    label: str
+
+
+def parse_lines(text: str, classes: Classes | None, numbers_are_files: bool) -> LabelFile:
     """With `numbers_are_files`, the samples are named as 000123.jpg is."""
-    numbered = enumerate((line.strip(" \u00a0") for line in text.split("\n")), 1)
-    rows = [
+    numbered = enumerate((line.strip(" \u00a0") for line in without_sep_line(text).split("\n")), 1)
+    lines = [
         (number, line)
         for number, line in numbered
         if line.strip(_AROUND) and not _is_comment(line, classes)
     ]
-    heading = rows.pop(0)[1] if rows and _is_heading(rows[0][1], classes) else ""
-    rows = _by_heading(heading, rows, numbers_are_files) or _without_index(rows, numbers_are_files)
-    rows = [(number, line.strip(_AROUND)) for number, line in rows]
-    named = [_ending_in_a_name(line, classes) for _, line in rows] if classes else []
-    has_words = any(each and _whole_number(each[1]) is None for each in named)
-    if classes is None or not (has_words or all(named)):
-        return [
-            _ending_in_a_number(number, line, numbers_are_files, classes) for number, line in rows
-        ]
-    lines = []
-    for (number, line), found in zip(rows, named, strict=True):
-        file, name = found or _split(line)
-        with about(f"line {number}"):
-            lines.append(Line(file, classes.index_of(name)))
-    return lines
+    heading = lines.pop(0)[1] if lines and _is_heading(lines[0][1], classes) else ""
+    columns = columns_of(heading, [line for _, line in lines])
+    if len(columns) > 1:
+        return _from_table(columns, [number for number, _ in lines], classes)
+    lines = _without_index(lines, numbers_are_files)
+    rows = [_as_row(number, line.strip(_AROUND), classes) for number, line in lines]
+    are_names = _are_names(rows, classes)
+    for row in rows:
+        _check_one_label(row, numbers_are_files, are_names)
+    return LabelFile(_resolved(rows, classes))
 
 
 def _is_comment(line: str, classes: Classes | None) -> bool:
@@ -56,7 +75,7 @@ def _is_comment(line: str, classes: Classes | None) -> bool:
 
 def _is_heading(line: str, classes: Classes | None) -> bool:
     file, last = _split(line.strip(_AROUND))
-    if re.fullmatch(r'("")?[,;\t]"?0"?', line) or line.startswith("Unnamed: 0"):  # pandas' own
+    if re.fullmatch(UNNAMED_SERIES, line) or line.startswith("Unnamed: 0"):  # pandas' own
         return True
     if _whole_number(last) is not None or (
         classes and _ending_in_a_name(line.strip(_AROUND), classes)
@@ -70,49 +89,40 @@ def _is_heading(line: str, classes: Classes | None) -> bool:
     return not re.search(r"\d", line)
 
 
-def _by_heading(
-    heading: str, rows: list[_Numbered], numbers_are_files: bool
-) -> list[_Numbered] | None:
-    """Each row as its file and its label alone, if the heading tells their columns."""
-    delimiter = next((each for each in "\t;," if each in heading), ",")
-    try:
-        names, *table = csv.reader(
-            [heading.lower(), *(line for _, line in rows)],
-            delimiter=delimiter,
-            skipinitialspace=True,
-        )
-    except csv.Error:
-        return None
-    if (
-        len(names) < 2
-        or len(table) != len(rows)
-        or any(len(cells) != len(names) for cells in table)
-    ):
-        return None
-    columns = [
-        at for at, name in enumerate(names) if name.strip() not in ("", "unnamed: 0", "index")
-    ]
-    if not columns:
-        return None
-    labels = [at for at in columns if names[at].strip() in _LABEL_HEADINGS]
-    if not labels and len(columns) > 2:
+def _from_table(columns: list[Column], numbers: list[int], classes: Classes | None) -> LabelFile:
+    index = [column for column in columns if column.heading in INDEX_HEADINGS]
+    named = [column for column in columns if column not in index] or [index.pop()]
+    labels = _label_column(named)
+    files = _file_column([column for column in named if column is not labels])
+    keys = files or (index[-1] if index else Column("", [""] * len(numbers)))
+    rows = list(map(_Row, numbers, keys.cells, labels.cells))
+    return LabelFile(_resolved(rows, classes), has_row_numbers=files is None and keys.is_numbers)
+
+
+def _label_column(columns: list[Column]) -> Column:
+    for column in columns:
+        if column.heading in _LABEL_HEADINGS:
+            return column
+    if len(columns) > 2:
+        headings = quoted((column.heading for column in columns), 5)
         raise FileError(
-            f"the labels could be in any of the columns {quoted([names[at] for at in columns], 5)}",
-            "Head theirs 'label'. It needs a class number or name in each row.",
+            f"the labels could be in any of the columns {headings}",
+            "Name the label column 'label'. It needs a class number or name in each row.",
         )
-    label = labels[0] if labels else columns[-1]
-    others = [at for at in columns if at != label]
-    files = [at for at in others if names[at].strip() in _FILE_HEADINGS] or others
-    counts_rows = [cells[0] for cells in table] == list(map(str, range(len(table))))
-    if not files and label != 0 and numbers_are_files and not counts_rows:
-        files = [0]
-    for (number, _), cells in zip(rows, table, strict=True):
-        if not cells[label].strip():
-            raise FileError(f"line {number} has no label", "Fill it in, or remove the sample.")
-    return [
-        (number, "\t".join(cells[at] for at in (*files[:1], label)))
-        for (number, _), cells in zip(rows, table, strict=True)
-    ]
+    others = [column for column in columns if column.heading not in _FILE_HEADINGS]
+    return (others or columns)[-1]
+
+
+def _file_column(columns: list[Column]) -> Column | None:
+    """By its heading, or else the first that tells the rows apart, with names before numbers."""
+    headed = [column for column in columns if column.heading in _FILE_HEADINGS]
+    distinct = [column for column in columns if len(set(column.cells)) == len(column.cells)]
+    paths = [column for column in distinct if all(map(_has_extension, column.cells))]
+    return next(iter(paths + headed + distinct + columns), None)
+
+
+def _has_extension(text: str) -> bool:
+    return re.search(r"\.[A-Za-z]\w*$", text) is not None
 
 
 def _without_index(rows: list[_Numbered], numbers_are_files: bool) -> list[_Numbered]:
@@ -145,25 +155,57 @@ def _ending_in_a_name(line: str, classes: Classes) -> tuple[str, str] | None:
     return None
 
 
-def _ending_in_a_number(
-    number: int, line: str, numbers_are_files: bool, classes: Classes | None
-) -> Line:
-    file, last = _split(line)
-    label = _whole_number(last)
-    # With a number in both columns, either could be the class.
-    is_ambiguous = re.fullmatch(r"[\d\s,;.]+", file) and not (
-        file.isdecimal() and numbers_are_files
-    )
-    if label is None or is_ambiguous:
-        hint = (
-            "For labels that are names, list the classes with --classes."
-            if not classes and last[:1].isalpha()
-            else None
-        )
+def _as_row(number: int, line: str, classes: Classes | None) -> _Row:
+    named = _ending_in_a_name(line, classes) if classes else None
+    return _Row(number, *(named or _split(line)))
+
+
+def _check_one_label(row: _Row, numbers_are_files: bool, are_names: bool) -> None:
+    """Without a heading, either of two numbers on a line could be the class."""
+    is_file = row.file.isdecimal() and (numbers_are_files or are_names)
+    if not is_file and re.fullmatch(r"(.*\.[A-Za-z]+[\s,;\"])?[-\d\s,;.\"]+", row.file):
         raise FileError(
-            f"line {number} is not a class number{' or name' * bool(classes)}: {line[:60]}", hint
+            f"line {row.number} has more than one number that could be the class",
+            "Add a first line of headings, as in id,label.",
         )
-    return Line(file, label)
+
+
+def _are_names(rows: list[_Row], classes: Classes | None) -> bool:
+    """Rather than numbers. A class can have a number as its name."""
+    known = [row.label for row in rows if classes and row.label in classes]
+    return len(known) == len(rows) or any(_whole_number(label) is None for label in known)
+
+
+def _resolved(rows: list[_Row], classes: Classes | None) -> list[Line]:
+    names = classes if _are_names(rows, classes) else None
+    lines = []
+    for row in rows:
+        if not row.label:
+            raise FileError(f"line {row.number} has no label", "Fill it in, or remove the sample.")
+        if bool(row.file) != bool(rows[0].file):
+            named, bare = (row, rows[0]) if row.file else (rows[0], row)
+            raise FileError(
+                f"line {named.number} has '{named.file[:60]}' before its class, "
+                f"and line {bare.number} has a class alone",
+                "Name a file on every line or on none, and check the spelling of the class.",
+            )
+        lines.append(Line(row.file, _class_in(row, names, has_classes=classes is not None)))
+    return lines
+
+
+def _class_in(row: _Row, names: Classes | None, has_classes: bool) -> int:
+    if names:
+        with about(f"line {row.number}"):
+            return names.index_of(row.label)
+    label = _whole_number(row.label)
+    if label is None:
+        hint = "For labels that are names, list the classes with --classes."
+        raise FileError(
+            f"line {row.number} has '{row.label[:60]}', "
+            f"which is not a class number{' or name' * has_classes}",
+            hint if not has_classes and row.label[0].isalpha() else None,
+        )
+    return label
 
 
 def _whole_number(text: str) -> int | None:

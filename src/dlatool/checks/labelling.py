@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dlatool import messages
 from dlatool.checks.accuracy import Classification
+from dlatool.checks.class_folders import labels_from_folders
 from dlatool.checks.classes import Classes, read_classes
-from dlatool.checks.labels import labels_from_folders, read_labels
+from dlatool.checks.labels import check_none_missing, read_labels
 from dlatool.checks.options import CheckOptions
 from dlatool.checks.references import Planned
 from dlatool.data.datasets import Dataset
-from dlatool.data.folders import is_pattern
+from dlatool.data.patterns import is_pattern
 from dlatool.errors import UsageError
 from dlatool.tensors.names import NamedFile, unknown_name
 from dlatool.units import format_shape
@@ -55,11 +56,14 @@ def open_labelling(
         raise _no_classifier("--labels", planned[name])
     count, class_count = planned[name].shape[0], math.prod(planned[name].shape[1:])
     names = read_classes(options.classes, [class_count]) if options.classes else None
-    listing = samples.listing if samples and len(samples.files) == planned[name].available else None
+    listing = samples.as_listing() if samples else None
+    available = planned[name].available
     if options.labels_are_folders:
-        labels, names = labels_from_folders(listing, count, class_count, names)
+        files = listing if listing and len(listing.paths) == available else None
+        labels, names = labels_from_folders(files, count, class_count, names)
     else:
-        labels = read_labels(path, (count, planned[name].available), class_count, listing, names)
+        labels = read_labels(path, (count, available), class_count, listing, names)
+        check_none_missing(labels.missing, path, count, options)
     return Labelling(names, Classification(name, planned[name].shape, labels, names))
 
 
@@ -71,18 +75,24 @@ def _without_labels(options: CheckOptions, classifiers: list[Planned]) -> Labell
         )
     names = None
     if options.classes and classifiers and (options.top or options.predictions):
-        counts = {math.prod(each.shape[1:]): each for each in reversed(classifiers)}
-        names = read_classes(options.classes, counts)
-        classifiers = [counts[len(names.names)]]
+        sizes = [math.prod(output.shape[1:]) for output in classifiers]
+        names = read_classes(options.classes, sizes)
+        classifiers = [
+            output
+            for output, size in zip(classifiers, sizes, strict=True)
+            if size == len(names.names)
+        ]
     elif options.classes:
         messages.warn("--classes has no effect without --labels, --top or --predictions")
-    if not options.predictions or not classifiers:
+    if options.predictions and len(classifiers) > 1 and not options.expect:
+        listed = messages.quoted(output.tensor.name for output in classifiers)
+        raise UsageError(
+            f"--predictions could be for any of {listed}",
+            "Choose one with --labels NAME=FILE, or with --classes that fit it alone.",
+        )
+    if not options.predictions or len(classifiers) != 1:
         return Labelling(names)
     first = classifiers[0]
-    if len(classifiers) > 1:
-        messages.note(
-            f"--predictions lists '{first.tensor.name}'; --labels NAME=FILE chooses another"
-        )
     return Labelling(names, Classification(first.tensor.name, first.shape, None, names))
 
 
@@ -104,9 +114,9 @@ def _with_masks(
             "For a classifier's subfolders, write --labels folders. Judge other outputs in Python.",
         )
     names = read_classes(options.classes, shape[1:2]) if options.classes else None
-    return Labelling(
-        names, None, Segmentation(name, shape[1], Masks(folder, samples, shape), names, stack)
-    )
+    masks = Masks(folder, samples, shape)
+    check_none_missing(masks.unused, folder, shape[0], options)
+    return Labelling(names, None, Segmentation(name, shape[1], masks, names, stack))
 
 
 def _no_classifier(flag: str, output: Planned) -> UsageError:

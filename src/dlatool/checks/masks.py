@@ -1,7 +1,7 @@
 """A mask for each image, brought to the pixels of a segmenter's output."""
 
 import contextlib
-import os
+from collections import defaultdict
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -9,8 +9,10 @@ from PIL import Image, ImageOps
 from dlatool import messages
 from dlatool.data import images
 from dlatool.data.datasets import Dataset
-from dlatool.data.folders import Listing, list_samples
+from dlatool.data.folders import list_samples
 from dlatool.data.geometry import fitted, in_words
+from dlatool.data.listing import Listing
+from dlatool.data.mixtures import check_one_split
 from dlatool.data.pictures import Pictures
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
@@ -30,23 +32,20 @@ class Masks:
         listing = list_samples(folder, order="name")
         if listing.kind != "images":
             raise FileError(f"{folder} holds no mask image", _AS_CLASSES)
-        if samples is None or len(samples.files) < shape[0]:
+        inputs = samples.as_listing() if samples else None
+        if samples is None or inputs is None or len(samples.files) < shape[0]:
             raise UsageError(
                 "masks are matched by name, and the samples have none",
                 "Give --input a file for each sample.",
             )
-        inputs = samples.listing or Listing(
-            os.path.dirname(samples.label), "images", [samples.label]
-        )
+        check_one_split(inputs)
         stems = inputs.stems()
-        by_stem: dict[str, list[str]] = {}
-        for path in listing.paths:
-            stem = listing.stem_of(path)
-            for key in {stem, os.path.basename(stem)}:
-                by_stem.setdefault(key, []).append(path)
-        self.paths = [_only_mask(by_stem, stem, listing, folder) for stem in stems[: shape[0]]]
+        found = _masks_for(stems, listing)
+        self.paths = [_only_mask(found[stem], stem, folder) for stem in stems[: shape[0]]]
         self.has_ignored = False  # in those read so far
-        self.missing = max(0, len(listing.paths) - len(stems))
+        used = {path for paths in found.values() for path in paths}
+        self.unused = [listing.relative(path) for path in listing.paths if path not in used]
+        self.missing = len(self.unused)
         self._samples, self._class_count, self._size = samples, shape[1], (shape[3], shape[2])
         if len(set(self.paths)) < len(self.paths):
             raise FileError(
@@ -66,7 +65,10 @@ class Masks:
                 raise FileError(
                     f"{path} is a JPEG image, which does not keep exact values", _AS_CLASSES
                 )
-            values = np.asarray(ImageOps.exif_transpose(image)).astype(np.int32)
+            values = np.asarray(ImageOps.exif_transpose(image))
+        if values.dtype.kind == "f" and not (values == np.round(values.clip(-1e9, 1e9))).all():
+            raise FileError(f"{path} has fractions, and not classes", _AS_CLASSES)
+        values = values.astype(np.int32)
         if values.ndim == 3:
             if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
                 raise FileError(f"{path} has colours, and not classes", _AS_CLASSES)
@@ -107,20 +109,31 @@ class Masks:
         return mask
 
 
-def _only_mask(by_stem: dict[str, list[str]], stem: str, masks: Listing, folder: str) -> str:
-    found = by_stem.get(stem) or [
-        path
-        for path in by_stem.get(os.path.basename(stem), [])
-        if _folders_agree(stem, masks.stem_of(path))
-    ]
+def _masks_for(stems: list[str], masks: Listing) -> dict[str, list[str]]:
+    """By each image's stem, the masks whose path ends as its own does, or the other way round."""
+    by_stem = defaultdict(list)
+    by_ending = defaultdict(list)
+    for path, stem in zip(masks.paths, masks.stems(), strict=True):
+        by_stem[stem].append(path)
+        for ending in _endings_of(stem):
+            by_ending[ending].append(path)
+    found = {}
+    for stem in stems:
+        shorter = (by_stem[ending] for ending in _endings_of(stem) if ending in by_stem)
+        found[stem] = by_ending.get(stem) or next(shorter, [])
+    return found
+
+
+def _endings_of(stem: str) -> list[str]:
+    """With all its folders, and then with one fewer each time."""
+    parts = stem.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _only_mask(found: list[str], stem: str, folder: str) -> str:
     if len(found) != 1:
         raise FileError(
             f"{folder} has {'several masks' if found else 'no mask'} for {stem}",
             f"Give each image one of the same stem, such as {stem}.png.",
         )
     return found[0]
-
-
-def _folders_agree(*stems: str) -> bool:
-    """One that is in no subfolder agrees with any."""
-    return len({os.path.basename(os.path.dirname(stem)) for stem in stems} - {""}) < 2

@@ -8,10 +8,11 @@ import numpy as np
 
 from dlatool.data.array_files import OpenArray
 from dlatool.data.datasets import Dataset
-from dlatool.data.folders import Listing, pair_by_name
+from dlatool.data.file_pairing import pair_samples
+from dlatool.data.listing import Listing, warn_of_order
 from dlatool.data.opening import open_dataset
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.data.shapes import PREFER_NCHW, ShapeError, Wanted
 from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError
 from dlatool.formats import detect
@@ -84,13 +85,14 @@ def open_reference(
     """Its shape is checked before any of it is read."""
     name, shape = planned.tensor.name, planned.shape
     if planned.tensor.placement is None:
+        pair_samples(None, inputs, planned.available, shape[0])
         return _plain_array(source, planned)
-    # --layout is about inputs.
-    samples = open_for(planned.tensor, source, options.for_arrays()._replace(layout=None))
+    # --layout is about inputs. A reference in another layout than its output's cannot pass.
+    samples = open_for(planned.tensor, source, options.for_arrays()._replace(layout=PREFER_NCHW))
     if not isinstance(samples, RawBuffer):
-        if inputs and samples.listing and samples.files:
-            pair_by_name(samples.listing, inputs)
+        pair_samples(samples, inputs, planned.available, shape[0])
         return _of_samples(samples, name, shape, planned.available)
+    pair_samples(None, inputs, planned.available, shape[0])
     reference = unpack(planned.tensor, samples.data)[: shape[0]]
     _check_shape(reference.shape, source.label, name, shape)
     return Reference.of(reference.reshape(shape))
@@ -99,7 +101,9 @@ def open_reference(
 def open_array_reference(source: Source, name: str, shape: tuple[int, ...]) -> Reference:
     """For an output that is known only as an array. Four axes are taken for a model's NCHW."""
     if len(shape) == 4 and not isinstance(source, OtherFile):
-        samples = open_dataset(source, Wanted(name, shape, shape[1:2]), Preprocessing())
+        wanted = Wanted(name, shape, shape[1:2])
+        samples = open_dataset(source, wanted, Preprocessing(layout=PREFER_NCHW))
+        warn_of_order(samples.listing)
         return _of_samples(samples, name, shape, shape[0])
     if not isinstance(source, OpenArray):
         raise FileError(f"{source.label} is not one array", "Give a .npy or .npz file.")

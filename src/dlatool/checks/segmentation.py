@@ -6,7 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from dlatool.checks.accuracy import MISTAKES_SHOWN, Accuracy, Mistake, class_result
+from dlatool.checks.accuracy import (
+    MISTAKES_SHOWN,
+    Accuracy,
+    Mistake,
+    class_result,
+    describe_shift,
+    labels_out_of_step,
+)
 from dlatool.checks.classes import Classes
 from dlatool.checks.masks import IGNORED, Masks
 from dlatool.checks.options import CheckOptions
@@ -77,6 +84,10 @@ class Segmentation:
             )
             for at in present
         ]
+        passed = top1 >= (least or 0) and miou >= (least_miou or 0)
+        hits = {step: square.diagonal(step) for step in (-1, 0, 1)}
+        if passed and (problems := describe_shift(labelled, hits, "pixel accuracy")):
+            raise labels_out_of_step(problems[0])
         worst = np.argsort(self.scores, kind="stable")[:MISTAKES_SHOWN].tolist()
         return Accuracy(
             output=self.name,
@@ -85,7 +96,7 @@ class Segmentation:
             top1=top1,
             top5=None,
             min_accuracy=least,
-            passed=top1 >= (least or 0) and miou >= (least_miou or 0),
+            passed=passed,
             miou=miou,
             min_miou=least_miou,
             classes=classes,

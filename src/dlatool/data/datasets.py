@@ -1,14 +1,16 @@
 """Unquantised samples, by index."""
 
 import bisect
+import functools
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dlatool.data.array_files import OpenArray, Series
-from dlatool.data.folders import Listing
+from dlatool.data.listing import Listing
 from dlatool.data.shapes import Reading, ShapeError
 from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
@@ -36,6 +38,12 @@ class Dataset(ABC):
     def files(self) -> Sequence[str]:
         """Of each sample, if each has its own."""
         return self.listing.paths if self.listing and len(self.listing.paths) == self.count else ()
+
+    def as_listing(self) -> Listing | None:
+        """Its listing, or one for a lone image."""
+        if self.listing or not self.files:
+            return self.listing
+        return Listing(os.path.dirname(self.label), "images", list(self.files))
 
 
 class Arrays(Dataset):
@@ -66,11 +74,20 @@ class ArraySeries(Dataset):
         with series.opened(0) as first:
             self._first, self._dtype, self.is_raw = first.label, first.dtype, first.is_raw
             reading = self._reading_of(first)
-        count, self.channels = reading.shape[0], reading.channels
+        self.channels = reading.channels
+        self._has_batches = reading.shape[0] > 1
+        self.count = sum(self._counts())
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        """Found at the first read, since pairing can reorder the files until then."""
+        return [0, *itertools.accumulate(self._counts())]
+
+    def _counts(self) -> list[int]:
         # Where the first has one sample, all must, which spares opening each an extra time.
-        counts = map(self._count_in, range(series.length)) if count > 1 else [1] * series.length
-        self._starts = [0, *itertools.accumulate(counts)]
-        self.count = self._starts[-1]
+        if not self._has_batches:
+            return [1] * self._series.length
+        return list(map(self._count_in, range(self._series.length)))
 
     def read(self, start: int, stop: int) -> Array:
         parts = []

@@ -1,125 +1,113 @@
 """The files of a data set: those in a folder, in its subfolders, or that a pattern matches."""
 
-import glob
 import os
-import re
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from dlatool import messages
+from dlatool.data.file_pairing import pair_by_name as pair_by_name
+from dlatool.data.listing import Listing, natural_key
+from dlatool.data.mixtures import check_only_samples, two_kinds
+from dlatool.data.patterns import expand, is_pattern, root_of
 from dlatool.errors import FileError, reporting
 from dlatool.formats import detect
 
 _HEAD_BYTES = 4096
 _ARRAYS = (detect.NPY, detect.TENSOR_PROTO)
-
-
-class Listing(NamedTuple):
-    root: str  # the folder, or the part of a pattern before its first wildcard
-    kind: str  # "images" or "arrays"
-    paths: list[str]
-
-    def stems(self) -> list[str]:
-        return list(map(self.stem_of, self.paths))
-
-    def stem_of(self, path: str) -> str:
-        """With its subfolders."""
-        return os.path.splitext(path.removeprefix(os.path.join(self.root, "")))[0]
-
-
-def pair_by_name(listing: Listing, lead: Listing) -> None:
-    """With other extensions or folders, files that are named after `lead`'s can sort otherwise."""
-    whole = [listing.stems(), lead.stems()]
-    bare = [list(map(os.path.basename, stems)) for stems in whole]
-    for ours, theirs in (whole, bare):
-        if len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs):
-            by_stem = dict(zip(ours, listing.paths, strict=True))
-            listing.paths[:] = [by_stem[stem] for stem in theirs]
-            return
-    ours, theirs = bare
-    shared = set(ours) & set(theirs)
-    for at, pair in enumerate(zip(ours, theirs, strict=False)):
-        if pair[0] != pair[1] and shared.intersection(pair):
-            messages.warn(
-                f"files are paired in order, and so {lead.paths[at]} with {listing.paths[at]}; "
-                "check that none is missing"
-            )
-            return
-
-
-def is_pattern(path: str) -> bool:
-    return glob.has_magic(path) and not os.path.lexists(path)
+# What Python, macOS, Synology and ext4 leave among a user's files.
+_CLUTTER = ("__pycache__", "__MACOSX", "@eaDir", "lost+found")
 
 
 def list_samples(label: str, order: str | None = None, takes_raw: bool = False) -> Listing:
-    """Images if there are any, or else arrays. Subfolders count if the folder has neither."""
-    root, kind, kinds = _survey(label, takes_raw)
+    """The images under a folder or pattern, or if there are none its arrays."""
+    kinds = {path: kind_of_sample(path, takes_raw) for path in _files_of(label)}
+    kind = "images" if "images" in kinds.values() else "arrays"
     paths = [path for path in kinds if kinds[path] == kind]
     if not paths:
         raise _nothing_to_read(label, list(kinds))
-    _check_subfolders(label, Listing(root, kind, paths))
-    if skipped := [
-        path.removeprefix(os.path.join(root, "")) for path in kinds if kinds[path] != kind
-    ]:
+    if order == "natural":
+        paths.sort(key=natural_key)
+    skipped = [path for path in kinds if kinds[path] != kind]
+    arrays = [path for path in skipped if kinds[path]]
+    root = root_of(label) if is_pattern(label) else label
+    listing = Listing(root, kind, paths, order, is_pattern(label), arrays)
+    _check_onnx_test_data(label, listing)
+    if not listing.is_pattern:
+        check_only_samples(listing)
+        _note_subfolders(listing)
+    if skipped:
+        _check_skipped(listing, skipped)
         what = "an image" if kind == "images" else "an array"
-        messages.note(f"{label}: skipping what is not {what}: {messages.quoted(skipped, 5)}")
-    natural = sorted(paths, key=_by_number)
-    if order is None and paths != natural:
-        messages.warn(
-            f"{label} is read in name order, where 10 comes before 2; --order natural changes that"
-        )
-    return Listing(root, kind, natural if order == "natural" else paths)
+        names = messages.quoted(map(listing.relative, skipped), 5)
+        messages.note(f"{label}: skipping what is not {what}: {names}")
+    return listing
 
 
-def _check_subfolders(label: str, listing: Listing) -> None:
-    """They can hold masks or references too, which must not be run unnoticed."""
+def has_images(label: str) -> bool:
+    return any(kind == "images" for _, kind in samples_under(label))
+
+
+def samples_under(label: str) -> Iterator[tuple[str, str]]:
+    """Each image and array, with its kind, as it is found."""
+    return ((path, kind) for path in _files_of(label) if (kind := kind_of_sample(path)))
+
+
+def class_folders_in(folder: str) -> list[str]:
+    """The names of its subfolders that hold samples, or are empty."""
+    subfolders = filter(os.path.isdir, _entries(folder or "."))
+    return [
+        os.path.basename(path)
+        for path in subfolders
+        if not _entries(path) or any(samples_under(path))
+    ]
+
+
+def _check_onnx_test_data(label: str, listing: Listing) -> None:
     if {"input_0.pb", "output_0.pb"} <= set(map(os.path.basename, listing.paths)):
         below = os.path.join(listing.root, "**")
         raise FileError(
             f"{label} holds both inputs and outputs of ONNX's test data",
             f"Write -i '{below}/input_0.pb' --expect '{below}/output_0.pb'.",
         )
+
+
+def _note_subfolders(listing: Listing) -> None:
     stems = listing.stems()
-    folders = list(dict.fromkeys(stem.partition("/")[0] for stem in stems if "/" in stem))
-    if folders and not is_pattern(label):
-        messages.note(f"{label}: reading the subfolders {messages.quoted(folders, 3)}")
+    folders = dict.fromkeys(stem.partition("/")[0] for stem in stems if "/" in stem)
+    if folders:
+        messages.note(f"{listing.root}: reading the subfolders {messages.quoted(folders, 3)}")
 
 
-def has_images(label: str) -> bool:
-    return _survey(label, takes_raw=False)[1] == "images"
+def _check_skipped(listing: Listing, skipped: list[str]) -> None:
+    """Binary files of one type that outnumber the samples are likely the real data set."""
+    by_extension = defaultdict(list)
+    stems = {os.path.basename(stem) for stem in listing.stems()}
+    for path in filter(os.path.isfile, skipped):
+        stem, extension = os.path.splitext(os.path.basename(path))
+        if stem not in stems:
+            by_extension[extension].append(path)
+    for paths in by_extension.values():
+        if len(paths) > len(listing.paths) and _identify(paths[0]) != detect.TEXT:
+            raise two_kinds(listing, paths)
 
 
-def subfolders_of(folder: str) -> list[str]:
-    return [os.path.basename(path) for path in _entries(folder or ".") if os.path.isdir(path)]
-
-
-def _survey(label: str, takes_raw: bool) -> tuple[str, str, dict[str, str | None]]:
-    """The listing's root and kind, and the kind of each file."""
-    if is_pattern(label):
-        root = os.path.dirname(re.split(r"[*?\[]", label)[0])
-        entries = sorted(glob.glob(label, recursive=True), key=lambda path: path.split("/"))
-        if not entries:
-            raise FileError(f"{label} matches no file", "Check the path and the pattern.")
-    else:
-        root, entries = label, _entries(label)
-    kinds = {path: kind_of_sample(path, takes_raw) for path in entries}
-    own = list(filter(None, kinds.values()))
-    # A lone array beside folders of images is their labels, or their outputs.
-    if is_pattern(label) or own in ([], ["arrays"]):
-        files = dict.fromkeys(each for path in entries for each in _files_under(path, ()))
-        deep = {
-            path: kinds[path] if path in kinds else kind_of_sample(path, takes_raw)
-            for path in files
-        }
-        if is_pattern(label) or not own or "images" in deep.values():
-            kinds = deep
-    return root, "images" if "images" in kinds.values() else "arrays", kinds
+def _files_of(label: str) -> Iterator[str]:
+    """Each once, in name order."""
+    entries = expand(label) if is_pattern(label) else _entries(label)
+    if not entries and is_pattern(label):
+        raise FileError(f"{label} matches no file", "Check the path and the pattern.")
+    seen = set()
+    for entry in entries:
+        for path in _files_under(entry, ()):
+            if path not in seen:
+                seen.add(path)
+                yield path
 
 
 def _entries(folder: str) -> list[str]:
     with reporting("read", folder):
         names = sorted(os.listdir(folder))
-    return [os.path.join(folder, name) for name in names if not name.startswith((".", "__MACOSX"))]
+    return [os.path.join(folder, name) for name in names if name[0] != "." and name not in _CLUTTER]
 
 
 def _files_under(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
@@ -163,10 +151,3 @@ def _nothing_to_read(label: str, others: list[str]) -> FileError:
         f"{label} holds no image and no array",
         "Check the path. For files of bare numbers, give their type with --raw.",
     )
-
-
-def _by_number(path: str) -> list[list[str]]:
-    return [
-        [piece.zfill(32) if piece.isdigit() else piece for piece in re.split(r"(\d+)", part)]
-        for part in path.split("/")
-    ]

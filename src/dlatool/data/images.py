@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from dlatool.errors import FileError
+from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 
 MAX_FILE_BYTES = 512 << 20
@@ -24,6 +25,11 @@ _COMMON = {detect.PNG: "PNG", detect.JPEG: "JPEG", detect.PNM: "PPM"}
 _NOT_STILLS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF", "FLI")
 _BEYOND_PILLOW = (".heic", ".heif", ".avif", ".jxl", ".exr", ".hdr", ".dcm")
 _CAMERAS_OWN = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
+# Their first frame is the whole picture. The others are a phone's depth map, or layers.
+_WHOLE_IN_FIRST_FRAME = ("MPO", "PSD")
+_MAX_MASK_CLASSES = 64
+_MAX_MASK_SHADES = 8  # where a mask's greys are spread out to be visible
+_MIN_PIXELS_OF_A_COLOUR = 16
 _BITS_PER_SAMPLE = 258
 _SAMPLE_FORMAT, _SIGNED = 339, 2
 _PNM_MAXIMUM = rb"P[2356](?:\s+(?:#[^\n]*\n\s*)*(\d+)){3}"
@@ -74,6 +80,11 @@ def opened(data: bytes, name: str) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(data), formats=_formats_for(kind)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            if image.format not in _WHOLE_IN_FIRST_FRAME and getattr(image, "is_animated", False):
+                raise FileError(
+                    f"{name} has several frames or pages, and an image is one sample",
+                    "Save each frame that is to be run as a file of its own.",
+                )
             yield _with_its_values(image, data, name)
     except Image.DecompressionBombError as error:
         raise too_large from error
@@ -92,6 +103,26 @@ def is_grey(image: Image.Image) -> bool:
         return image.mode in _GREY_MODES
     palette = image.getpalette() or []
     return palette[0::3] == palette[1::3] == palette[2::3]
+
+
+def looks_like_a_mask(path: str) -> bool | None:
+    """Whether it is a map of classes or depths, going by its colours. None if it is blank."""
+    with opened(read_bytes(path, MAX_FILE_BYTES), path) as image:
+        if image.format in ("JPEG", "MPO"):
+            return False
+        if image.mode in DEEP_GREY_MODES:
+            return True
+        counted = image.convert("RGBA").getcolors(_MAX_MASK_CLASSES)
+        pixels = image.width * image.height
+    if not counted:
+        return False
+    colours = np.array([colour for _, colour in counted])[:, :3]
+    if (colours != colours[:, :1]).any():
+        return 1 < len(colours) <= pixels / _MIN_PIXELS_OF_A_COLOUR
+    if len(colours) == 1 and not 0 < colours[0, 0] < _MAX_MASK_CLASSES:
+        return None
+    are_classes = (colours < _MAX_MASK_CLASSES) | (colours == 255)
+    return len(colours) <= _MAX_MASK_SHADES or bool(are_classes.all())
 
 
 def _with_its_values(image: Image.Image, data: bytes, name: str) -> Image.Image:

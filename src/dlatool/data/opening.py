@@ -9,10 +9,21 @@ import numpy as np
 
 from dlatool.data.array_files import OpenArray, Series, StoredArray
 from dlatool.data.datasets import Arrays, ArraySeries, Dataset
-from dlatool.data.folders import Listing, has_images, list_samples
+from dlatool.data.folders import has_images, list_samples
+from dlatool.data.listing import Listing
+from dlatool.data.mixtures import two_kinds
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import Reading, ShapeError, Wanted, choose_frame_reading, choose_reading
+from dlatool.data.shapes import (
+    PREFER_NCHW,
+    Reading,
+    ShapeError,
+    Wanted,
+    choose_frame_reading,
+    choose_reading,
+    count_samples,
+)
 from dlatool.data.sources import Folder, OtherFile, Source, open_file
+from dlatool.errors import FileError
 from dlatool.formats import detect
 from dlatool.units import format_shape
 
@@ -26,6 +37,7 @@ def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Data
     if isinstance(source, Folder):
         listing = list_samples(source.label, options.order, bool(options.raw))
         if listing.kind == "images":
+            _check_skipped_arrays(listing, wanted, options)
             return _images(listing, source.label, wanted, options)
         source = Series(
             source.label, len(listing.paths), partial(_array_in, listing, wanted, options)
@@ -39,11 +51,13 @@ def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Data
     with (
         source.opened(0) if isinstance(source, Series) else contextlib.nullcontext(source) as first
     ):
-        are_frames = bool(options.picture_flags) and first.dtype == np.uint8
+        are_frames = _are_frames(first, options)
+        # Bare numbers have no shape of their own: they were given that of the tensor.
+        layout = options.layout or (PREFER_NCHW if first.is_raw else None)
     chooser = choose_frame_reading if are_frames else choose_reading
 
     def choose(shape: tuple[int, ...], label: str) -> Reading:
-        return chooser(shape, wanted, options.layout, label)
+        return chooser(shape, wanted, layout, label)
 
     samples = (
         ArraySeries(source, choose, listing)
@@ -74,6 +88,24 @@ def is_image(source: OtherFile, is_in_doubt: bool = False) -> bool:
     from dlatool.data import images  # Pillow is slow to import
 
     return source.size <= images.MAX_FILE_BYTES and images.opens(source.read(source.size))
+
+
+def _are_frames(array: OpenArray, options: Preprocessing) -> bool:
+    return bool(options.picture_flags) and array.dtype == np.uint8
+
+
+def _check_skipped_arrays(listing: Listing, wanted: Wanted, options: Preprocessing) -> None:
+    """Arrays that fit the tensor could be the samples just as well as the images beside them."""
+    counts = {}
+    for path in listing.skipped_arrays:
+        with contextlib.suppress(FileError), contextlib.ExitStack() as stack:
+            array = open_file(path, stack)
+            if not isinstance(array, OtherFile):
+                counts[path] = count_samples(array.shape, wanted, _are_frames(array, options))
+    fitting = [path for path in counts if counts[path]]
+    # One array with a row for each image was made from them, as by -o or --save-inputs.
+    if fitting and [counts[path] for path in fitting] != [len(listing.paths)]:
+        raise two_kinds(listing, fitting)
 
 
 def _images(source: Listing | bytes, label: str, wanted: Wanted, options: Preprocessing) -> Dataset:

@@ -11,8 +11,10 @@ from PIL import Image, ImageOps
 from dlatool import messages
 from dlatool.data import images
 from dlatool.data.datasets import Dataset
-from dlatool.data.folders import Listing
 from dlatool.data.geometry import Size, fitted, in_words
+from dlatool.data.listing import Listing
+from dlatool.data.pixel_range import PixelRange
+from dlatool.data.pixel_range import as_flags as as_flags
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError, Wanted
 from dlatool.errors import FileError, UsageError
@@ -21,8 +23,6 @@ from dlatool.tensors.placement import Array
 
 _ORIENTATION_TAG = 0x0112
 _ON_ITS_SIDE = (5, 6, 7, 8)
-# Caffe and DeepStream multiply, by 1/255 or 0.017, where we divide.
-_LARGEST_FACTOR = 0.05
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -37,6 +37,7 @@ class Pictures(Dataset, ABC):
         self._wanted = wanted
         self._said: dict[str, object] = {}
         self._is_trial = False
+        self._range = PixelRange(options)
         self.channels = self._choose_channels()
         for flag, numbers in (("--mean", self.options.mean), ("--std", self.options.std)):
             self._check_count(flag if getattr(options, flag[2:]) else "--preset", numbers)
@@ -89,9 +90,8 @@ class Pictures(Dataset, ABC):
 
     def _planes(self, index: int) -> Array:
         with self.picture(index) as (image, name):
-            # A phone's JPEG may hold a depth map as a second frame.
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                self._say_once(name, "it has several frames or pages, and only the first is read")
+            if not self._is_trial:
+                self._range.check(image, name)
             if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
                 self._say_once(name, "turning it as its EXIF orientation says")
                 image = ImageOps.exif_transpose(image)
@@ -111,10 +111,10 @@ class Pictures(Dataset, ABC):
         if image.mode in images.DEEP_GREY_MODES:
             self._say_once(name, "its pixels have more than 8 bits, and keep their range")
             return Image.fromarray(np.asarray(image, np.float32))
-        self._warn_of_unit_range()
         if image.has_transparency_data:
             image = image.convert("RGBA")
             if self.channels < 4:
+                _check_colours_show_it(image, name)
                 self._say_once(name, "ignoring its transparency")
         return (
             image if image.mode == _MODES[self.channels] else image.convert(_MODES[self.channels])
@@ -129,25 +129,6 @@ class Pictures(Dataset, ABC):
                 "and there are --crop, --letterbox and --preset.",
             )
         return fitted(image, self.size, self.options, name)
-
-    def _warn_of_unit_range(self) -> None:
-        """PyTorch's numbers are for pixels that were first divided by 255."""
-        mean, std = self.options.mean, self.options.std
-        has_unit_mean = 0 < max(map(abs, mean), default=0) < 1
-        has_unit_std = max(std, default=1) < 1
-        if not (has_unit_mean or has_unit_std) or not self._is_first_time("unit range"):
-            return
-        if has_unit_mean or not mean:
-            mean = tuple(255 * each for each in mean)
-        if max(std, default=1) <= 1:
-            is_factor = not has_unit_mean and max(std, default=1) < _LARGEST_FACTOR
-            std = tuple(
-                float(f"{1 / each:.3g}") if is_factor else 255 * each for each in std or (1,)
-            )
-        messages.warn(
-            "--mean and --std seem to be for pixels from 0 to 1, and these run from 0 to 255. "
-            f"For those, write {as_flags(mean, std)}"
-        )
 
     def _say_once(self, name: str, what: str) -> None:
         if self._is_first_time(what):
@@ -198,10 +179,11 @@ class Frames(Pictures):
         return self._frames.files
 
 
-def as_flags(mean: Sequence[float], std: Sequence[float]) -> str:
-    named = (("--mean", mean), ("--std", std))
-    return " ".join(
-        f"{flag} {','.join(f'{each:.6g}' for each in numbers)}"
-        for flag, numbers in named
-        if numbers
-    )
+def _check_colours_show_it(image: Image.Image, name: str) -> None:
+    """A drawing is often all one colour, and shows only through its transparency."""
+    *colours, opacity = (band.getextrema() for band in image.split())
+    if opacity[0] != opacity[1] and all(low == high for low, high in colours):
+        raise FileError(
+            f"{name} is all one colour without its transparency, which the model does not take",
+            "Save it on a background.",
+        )

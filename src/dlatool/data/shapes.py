@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dlatool import messages
-from dlatool.errors import FileError
+from dlatool.errors import FileError, UsageError
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import without_unit_axes
 from dlatool.units import format_shape
@@ -20,6 +20,9 @@ _READINGS = {
 _CHANNELS_LAST = ("hwc", "nhwc")
 _CHANNELS_FIRST = ("chw", "nchw")
 _PICTURE_CHANNELS = (1, 3, 4)
+
+# In place of a --layout, for an array that is NCHW if it fits both ways.
+PREFER_NCHW = "prefer nchw"
 
 
 class ShapeError(FileError):
@@ -88,25 +91,16 @@ class _InOrder(Reading):
 def choose_reading(
     shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
 ) -> Reading:
-    if wanted.is_plain and not (wanted.is_nchw and layout == "nhwc"):
-        sample = wanted.shape[1:]
-        if shape and without_unit_axes(shape[1:]) == without_unit_axes(sample):
-            return _InOrder("n", (shape[0], *sample))
-        if without_unit_axes(shape) == without_unit_axes(sample):
-            return _InOrder("", (1, *sample))
+    if not (wanted.is_nchw and layout == "nhwc") and (plain := _plain_reading(shape, wanted)):
+        return plain
     if not wanted.is_nchw:
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
             f"but a sample of '{wanted.name}' is {format_shape(wanted.shape[1:])}",
             "Save it so, or with samples along one more axis in front. It is never reshaped.",
         )
-    excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
-    possible = [
-        reading
-        for axes in _READINGS.get(len(shape), ())
-        if _fits(reading := _read_as(axes, shape), wanted)
-    ]
-    readings = [reading for reading in possible if reading.axes not in excluded]
+    possible = _nchw_readings(shape, wanted)
+    readings = _allowed_by(layout, possible)
     if not readings:
         hint = (
             f"Remove --layout {layout}: it fits the other way."
@@ -119,9 +113,9 @@ def choose_reading(
             hint,
         )
     chosen = readings[0]
-    if any(other.axes in _CHANNELS_LAST and not _same(chosen, other) for other in readings[1:]):
-        messages.note(f"{label} fits as NCHW and as NHWC. Taking NCHW; --layout settles it")
-    elif chosen.axes in _CHANNELS_LAST and layout is None:
+    if layout is None:
+        _check_one_layout(readings, shape, label)
+    if chosen.axes in _CHANNELS_LAST and layout != "nhwc":
         messages.note(f"{label} is {chosen.axes.upper()}; transposing it")
     elif len(shape) < 4:
         messages.note(f"reading {label} ({format_shape(shape)}) as {format_shape(chosen.shape)}")
@@ -132,23 +126,69 @@ def choose_frame_reading(
     shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
 ) -> Reading:
     """For pictures of any size, in grey or colour."""
-    excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
     wanted, _ = wanted.as_picture(label)
+    readings = _allowed_by(layout, _frame_readings(shape, wanted))
+    if not readings:
+        raise ShapeError(
+            f"{label} has the shape {format_shape(shape)}, which is not that of frames",
+            "Save them as NHWC or NCHW, with 1, 3 or 4 channels, and check --layout.",
+        )
+    readings = [reading for reading in readings if _fits(reading, wanted)] or readings
+    if layout is None:
+        _check_one_layout(readings, shape, label)
+    count, _, height, width = readings[0].shape
+    frames = messages.counted(count, "frame")
+    messages.note(f"reading {label} as {frames}, {width} wide and {height} high")
+    return readings[0]
+
+
+def count_samples(shape: tuple[int, ...], wanted: Wanted, are_frames: bool) -> int:
+    """How many samples an array of this shape would be, or 0 if it does not fit."""
+    if plain := _plain_reading(shape, wanted):
+        return plain.shape[0]
+    readings = _nchw_readings(shape, wanted) if wanted.is_nchw else []
+    if are_frames and len(shape) > 2:
+        readings += _frame_readings(shape, wanted)
+    return readings[0].shape[0] if readings else 0
+
+
+def _plain_reading(shape: tuple[int, ...], wanted: Wanted) -> Reading | None:
+    if not wanted.is_plain:
+        return None
+    sample = wanted.shape[1:]
+    if shape and without_unit_axes(shape[1:]) == without_unit_axes(sample):
+        return _InOrder("n", (shape[0], *sample))
+    if without_unit_axes(shape) == without_unit_axes(sample):
+        return _InOrder("", (1, *sample))
+    return None
+
+
+def _nchw_readings(shape: tuple[int, ...], wanted: Wanted) -> list[Reading]:
+    readings = (_read_as(axes, shape) for axes in _READINGS.get(len(shape), ()))
+    return [reading for reading in readings if _fits(reading, wanted)]
+
+
+def _frame_readings(shape: tuple[int, ...], wanted: Wanted) -> list[Reading]:
     # For a grey network, three planes are three frames.
-    skipped = ("", "c", "n", "nc", *excluded, *["chw"] * (wanted.channels[-1] == 1))
-    readings = [
+    skipped = ("", "c", "n", "nc", *["chw"] * (wanted.channels[-1] == 1))
+    readings = (
         _read_as(axes, shape) for axes in _READINGS.get(len(shape), ()) if axes not in skipped
-    ]
-    for reading in readings:
-        if reading.shape[1] in _PICTURE_CHANNELS:
-            count, _, height, width = reading.shape
-            frames = messages.counted(count, "frame")
-            messages.note(f"reading {label} as {frames}, {width} wide and {height} high")
-            return reading
-    raise ShapeError(
-        f"{label} has the shape {format_shape(shape)}, which is not that of frames",
-        "Save them as NHWC or NCHW, with 1, 3 or 4 channels, and check --layout.",
     )
+    return [reading for reading in readings if reading.channels in _PICTURE_CHANNELS]
+
+
+def _allowed_by(layout: str | None, readings: list[Reading]) -> list[Reading]:
+    excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
+    return [reading for reading in readings if reading.axes not in excluded]
+
+
+def _check_one_layout(readings: list[Reading], shape: tuple[int, ...], label: str) -> None:
+    first, *others = readings
+    if any(other.axes in _CHANNELS_LAST and not _same(first, other) for other in others):
+        raise UsageError(
+            f"{label} is {format_shape(shape)}, so its channels could be first or last",
+            "Add --layout nchw if they are first, or --layout nhwc if they are last.",
+        )
 
 
 def _read_as(axes: str, shape: tuple[int, ...]) -> Reading:

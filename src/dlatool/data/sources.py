@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import os
+import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,16 +18,20 @@ from dlatool.data.array_files import (
     Series,
     StoredArray,
 )
-from dlatool.data.folders import is_pattern, kind_of_sample
+from dlatool.data.folders import samples_under
+from dlatool.data.patterns import is_pattern
 from dlatool.data.saving import paths_in_folder
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files.reading import check_size, open_input
 from dlatool.formats import detect
 from dlatool.messages import quoted
 from dlatool.tensors.names import NamedFile, find_name
+from dlatool.tensors.ports import without_unit_axes
 
 if TYPE_CHECKING:
     from dlatool.data.other_tools import TensorJson
+
+_ANY_FRAME = (0,)  # stands for the shape of uint8 frames, which can be scaled to fit
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +96,7 @@ def match_sources(
     """Open each [NAME=]FILE given to `flag`. The files stay open until `stack` closes."""
     matches = Matches()
     unnamed: list[Source] = []
+    archives: list[tuple[_Keyed, str, dict[str, str]]] = []
 
     def assign(name: str, source: Source) -> None:
         if matches.sources.setdefault(name, source) is not source:
@@ -104,6 +111,8 @@ def match_sources(
             matches.unknown_names.append(name)
             continue
         opened = _open(path, names, flag, stack)
+        if isinstance(opened, _KeyedFolder) and _is_folder_of_samples(opened, names, name):
+            opened = Folder(path)
         if not isinstance(opened, Source):
             keys = _archive_keys(opened, [name] if name else names)
             matches.whole_archives += [] if name else [path]
@@ -112,13 +121,63 @@ def match_sources(
             matches.extra_arrays[path] = [key for key in others if key not in keys.values()]
             for each, key in keys.items():
                 assign(each, opened.open(key))
+            archives.append((opened, path, keys))
         elif name := name or find_name(_name_in(opened), names):
             assign(name, opened)
         else:
             unnamed.append(opened)
     for source in unnamed:
         assign(_only_candidate(source, names, matches, flag), source)
+    # An unused reference fails its comparison, and a missing input has an error of its own.
+    if flag == "--input" and len(matches.sources) == len(names):
+        for archive, path, keys in archives:
+            _check_unused(archive, path, keys, matches.extra_arrays[path])
     return matches
+
+
+def _is_folder_of_samples(folder: _KeyedFolder, names: Sequence[str], given: str | None) -> bool:
+    """For one tensor x, x.npy beside x2.npy of a like shape is just one of the samples."""
+    named = [key for key in folder.names if key in names]
+    if len(named) != 1 or not (given or len(names) == 1) or folder.paths[named[0]].endswith(".pb"):
+        return False
+    others = [key for key in folder.names if key not in names]
+    return _first_alike(folder, named, others) is not None
+
+
+def _check_unused(archive: _Keyed, path: str, keys: dict[str, str], unused: list[str]) -> None:
+    """An array that no input takes, and that is like one that is used, may be more samples."""
+    if (alike := _first_alike(archive, list(keys.values()), unused)) is None:
+        return
+    chosen = (
+        archive.paths[key] if isinstance(archive, _KeyedFolder) else path for key in keys.values()
+    )
+    flags = (f"-i {shlex.quote(f'{name}={file}')}" for name, file in zip(keys, chosen, strict=True))
+    raise UsageError(
+        f"{path} also has '{alike}', which has the shape of an input and would not be run",
+        f"Stack all samples in one array for each input. To leave it out, write {' '.join(flags)}.",
+    )
+
+
+def _first_alike(archive: _Keyed, used: Sequence[str], others: Sequence[str]) -> str | None:
+    """The first of `others` whose samples are shaped like those of a used array."""
+    if not others:
+        return None
+    shapes = set().union(*(_sample_shapes(archive, key) for key in used))
+    return next((key for key in others if shapes & _sample_shapes(archive, key)), None)
+
+
+def _sample_shapes(archive: _Keyed, key: str) -> set[tuple[int, ...]]:
+    """What one sample of an array could measure, in any layout. Empty if it is unreadable."""
+    with contextlib.suppress(FileError), contextlib.ExitStack() as stack:
+        if isinstance(archive, _KeyedFolder):
+            archive = _KeyedFolder(archive.paths, stack)
+        array = archive.open(key)
+        if isinstance(array, OpenArray):
+            if array.dtype.name == "uint8" and len(array.shape) > 2:
+                return {_ANY_FRAME}
+            shapes = [array.shape[1:], array.shape] if len(array.shape) > 2 else [array.shape[-1:]]
+            return {tuple(sorted(without_unit_axes(shape))) for shape in shapes}
+    return set()
 
 
 def _archive_keys(archive: _Keyed, names: Sequence[str]) -> dict[str, str]:
@@ -191,13 +250,18 @@ def _by_tensor(folder: str, names: Sequence[str], flag: str) -> dict[str, str]:
                 f"{folder} has several {role} files for '{repeated[0]}'",
                 f"If they are samples, write {flag} '{os.path.join(folder, role)}_*.pb'.",
             )
+        if sum(bool(re.search(rf"/{role}_\d+\.pb$", path)) for path in entries) > len(protos):
+            raise FileError(
+                f"{folder} has numbered {role} files, but no {role}_{len(protos)}.pb",
+                f"If they are samples, write {flag} '{os.path.join(folder, role)}_*.pb'.",
+            )
         if len(protos) == len(names) and not any(stated):
             return dict(zip(names, protos, strict=True))
         return {name or path: path for name, path in zip(stated, protos, strict=True)}
     arrays = {path for path in entries if path.endswith(".npy")}
     ours = {name: path for name, path in paths_in_folder(folder, names).items() if path in arrays}
     # Outputs may have been saved among the images that are the inputs.
-    if not ours or (role == "input" and _has_images(entries - arrays)):
+    if not ours or (role == "input" and _has_other_samples(folder, arrays)):
         return {}
     return ours | {os.path.basename(path): path for path in sorted(arrays - set(ours.values()))}
 
@@ -206,5 +270,5 @@ def _name_in(source: Source) -> str:
     return source.tensor_name if isinstance(source, HeldArray) else ""
 
 
-def _has_images(paths: set[str]) -> bool:
-    return any(kind_of_sample(path) == "images" for path in paths)
+def _has_other_samples(folder: str, arrays: set[str]) -> bool:
+    return any(path not in arrays for path, _ in samples_under(folder))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from dlatool.data.folders import is_pattern
+from dlatool.data.patterns import is_pattern
 from dlatool.errors import DlatoolError, reporting
 from dlatool.files.streams import is_stream
 from dlatool.runtime.crew import Crew

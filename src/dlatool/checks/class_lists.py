@@ -1,0 +1,188 @@
+"""Reading a file of --classes: lines, CSV, JSON, YAML, or what Python prints."""
+
+import ast
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from dlatool.checks.tables import (
+    INDEX_HEADINGS,
+    UNNAMED_SERIES,
+    Column,
+    as_heading,
+    columns_of,
+    is_number,
+    without_sep_line,
+)
+from dlatool.errors import FileError
+
+Spellings = list[str]  # of one class, with the one to show first
+
+_SYNSET = r"(n\d{8})[\s,:]+(.+)"
+_NUMBER_FIRST = r"(?P<number>\d{1,9})\s*[\s,;:.]\s*(?P<name>.+)"
+_NUMBER_LAST = r"(?P<name>.*[^\s,;:])[\s,;:]+(?P<number>\d{1,9})"
+_NAME_HEADING = r"(display|class|label|category)?_?names?|class(es)?|labels?|categor(y|ies)"
+_NUMBER_HEADING = r"(class|label|category)?_?(id|idx|index|number)"
+# Under which Hugging Face and Ultralytics keep them.
+_KEYS = ("id2label", "label2id", "names")
+
+
+def parse_classes(text: str, counts: Collection[int]) -> list[Spellings]:
+    """In the order of the classes. `counts` are how many there could be."""
+    try:
+        if re.match(r'\s*[\[{]\s*["\[{]', text):
+            return _from_document(json.loads(text), counts)
+        if re.match(r"\s*([\[{]\s*'|{\s*\d+\s*:)", text):
+            return _from_document(ast.literal_eval(text.strip()), counts)
+        if re.search(r"^names *:", text, re.MULTILINE):
+            return _from_document(_load_yaml(text), counts)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
+        raise FileError(f"it is damaged: {error}") from error
+    return _from_lines(without_sep_line(text), counts)
+
+
+def _load_yaml(text: str) -> Any:
+    import yaml  # slow to import
+
+    try:
+        # With every value as text, since a class may be called "no" or "007".
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise FileError(f"it is not YAML: {' '.join(str(error).split())}") from error
+
+
+def _from_document(document: Any, counts: Collection[int]) -> list[Spellings]:
+    if isinstance(document, dict):
+        inner = (document.get(key) for key in _KEYS)
+        document = next((part for part in inner if isinstance(part, dict | list)), document)
+    if isinstance(document, list):
+        return list(map(_spellings_in, document))
+    if not isinstance(document, dict):
+        raise FileError("it is neither a list nor a mapping")
+    if all(isinstance(key, str) and isinstance(value, int) for key, value in document.items()):
+        numbered = [(str(number), name) for name, number in document.items()]
+    else:
+        numbered = [(str(number), name) for number, name in document.items()]
+    by_number = {}
+    for number, name in numbered:
+        if not is_number(number):
+            raise FileError(
+                f"'{number[:60]}' is not a class number",
+                "Give a list of names, or a mapping between names and numbers.",
+            )
+        if int(number) in by_number:
+            raise FileError(f"it has two names for class {number}", "Keep one.")
+        by_number[int(number)] = _spellings_in(name)
+    return _in_order(by_number, counts)
+
+
+def _spellings_in(item: Any) -> Spellings:
+    """Keras gives each class as [identifier, name]."""
+    parts = item[::-1] if isinstance(item, list | tuple) else [item]
+    if not 0 < len(parts) < 10 or not all(isinstance(part, str | int | float) for part in parts):
+        raise FileError(
+            "one of its classes is not a name",
+            "Give a list of names, or a mapping between names and numbers.",
+        )
+    return list(map(str, parts))
+
+
+def _in_order(by_number: Mapping[int, Spellings], counts: Collection[int]) -> list[Spellings]:
+    """With a name for every class, the numbers give only the order: COCO's run from 1 to 90."""
+    last = max(by_number, default=-1)
+    has_gaps = len(by_number) <= last
+    if has_gaps and len(by_number) not in counts and last < min(counts):
+        return [by_number.get(number, [str(number)]) for number in range(min(counts))]
+    return [by_number[number] for number in sorted(by_number)]
+
+
+def _from_lines(text: str, counts: Collection[int]) -> list[Spellings]:
+    """A blank line or a "#" can be a class, as in a table of characters. The count tells."""
+    lines = [line.strip(" \u00a0") for line in text.rstrip().split("\n")]
+    filled = [line for line in lines if line.strip(",;\t")]
+    uncommented = [line for line in filled if not line.lstrip().startswith("#")]
+    if uncommented and _is_heading(uncommented[0], uncommented[1:]):
+        heading, *lines = uncommented
+        if columns := columns_of(heading, lines):
+            return _from_table(columns, counts)
+    else:
+        choices = (uncommented, filled, lines)
+        lines = next((choice for choice in choices if len(choice) in counts), uncommented)
+    lines = [line.strip().rstrip(",;\t") or line for line in lines]
+    names = _by_number(lines, _NUMBER_FIRST) or lines
+    # In "zone 1" and "zone 2", the number is part of the name.
+    if names is lines and len(set(bare := _by_number(lines, _NUMBER_LAST))) == len(lines):
+        names = bare
+    return list(map(_spellings_of, names))
+
+
+def _is_heading(line: str, rows: list[str]) -> bool:
+    known = f"{_NAME_HEADING}|{_NUMBER_HEADING}"
+    if re.fullmatch(UNNAMED_SERIES, line):
+        return True
+    if re.fullmatch(rf"({known})(_({known}))?", as_heading(line)):
+        return True
+    columns = columns_of(line, rows)
+    if len(columns) < 2 or any(is_number(column.heading) for column in columns):
+        return False
+    return any(column.is_numbers or re.fullmatch(known, column.heading) for column in columns)
+
+
+def _from_table(columns: list[Column], counts: Collection[int]) -> list[Spellings]:
+    """Every column of text gives a spelling, so that labels can be names or identifiers."""
+    texts = [column for column in columns if not column.is_numbers] or columns[-1:]
+    texts.sort(key=lambda column: not re.fullmatch(_NAME_HEADING, column.heading))
+    rows = zip(*(column.cells for column in texts), strict=True)
+    classes = [[*_spellings_of(name), *others] for name, *others in rows]
+    numbers = _number_column([column for column in columns if column not in texts])
+    if numbers is None:
+        return classes
+    by_number = dict(zip(map(int, numbers.cells), classes, strict=True))
+    if len(by_number) < len(classes):
+        raise FileError(f"its column '{numbers.heading}' repeats a number", "Keep one row of each.")
+    return _in_order(by_number, counts)
+
+
+def _number_column(columns: list[Column]) -> Column | None:
+    """Of the columns of numbers, the one with the classes' own. Another may count their samples."""
+    own = [column for column in columns if column.heading not in INDEX_HEADINGS]
+    named = [
+        column
+        for column in own
+        if re.fullmatch(f"{_NUMBER_HEADING}|{_NAME_HEADING}", column.heading)
+        or _counts_up(list(map(int, column.cells)))
+    ]
+    if len(set(map(_rows_in_order, named))) > 1:
+        raise FileError(
+            f"the classes' numbers could be in '{named[0].heading}' or in '{named[1].heading}'",
+            "Keep one of those columns.",
+        )
+    index = [column for column in columns if column.heading in INDEX_HEADINGS]
+    return next(iter(named + index), None)
+
+
+def _rows_in_order(column: Column) -> tuple[int, ...]:
+    return tuple(sorted(range(len(column.cells)), key=lambda row: int(column.cells[row])))
+
+
+def _counts_up(numbers: list[int]) -> bool:
+    """Whether they are those from 0 or from 1, in any order."""
+    return any(sorted(numbers) == list(range(first, first + len(numbers))) for first in (0, 1))
+
+
+def _by_number(lines: list[str], pattern: str) -> list[str]:
+    """Their names, if the lines are numbered."""
+    found = filter(None, (re.fullmatch(pattern, line) for line in lines))
+    names = {int(match["number"]): match["name"] for match in found}
+    if len(names) == len(lines) and _counts_up(list(names)):
+        return [names[number] for number in sorted(names)]
+    return []
+
+
+def _spellings_of(line: str) -> Spellings:
+    name = line.strip("\"'") or line
+    if synset := re.fullmatch(_SYNSET, name):
+        words = synset[2].strip("\"'")
+        return [words.partition(",")[0].strip(), words, synset[1]]
+    return [name]
