@@ -40,6 +40,7 @@ def named(names):
     ("stems", "text"),
     [
         ("a b c", ",label\n2,1\n0,2\n1,0"),
+        ("a b c", ",label,split\n2.0,1E+00,val\n0.0,2E+00,val\n1.0,0E+00,val"),
         ("a b c", ",0\n2,1\n0,2\n1,0"),
         ("a b c", "id,label\n1,2\n2,0\n3,1"),
         ("a b c", ",file,label\n7,c.png,1\n0,a.png,2\n1,b.png,0"),
@@ -62,6 +63,7 @@ def test_tables_that_have_one_reading(stems, text):
     ("stems", "text", "phrase"),
     [
         ("", ",label\n2,1\n0,2\n1,0", "numbered out of order"),
+        ("", ",label,score\n2,1,0.3\n0,2,0.5\n1,0,0.9", "numbered out of order"),
         ("", "id,label\n30,1\n10,2\n20,0", "numbered out of order"),
         ("", "a.png 1 0\nb.png 2 0\nc.png 0 0", "more than one number"),
         ("", "red\ndark green\nblue", "'dark' before its class"),
@@ -77,6 +79,11 @@ def test_tables_that_have_one_reading(stems, text):
 def test_tables_that_could_give_a_sample_anothers_label(stems, text, phrase):
     with pytest.raises(FileError, match=phrase):
         labels_of(text, images(stems) if stems else None, named(COLOURS))
+
+
+def test_names_that_look_the_same_are_the_same():
+    names = named(["caf\u00e9", "hot dog", "tea"])
+    assert labels_of("tea\ncafe\u0301\nhot\u00a0dog", names=names) == [2, 0, 1]
 
 
 def test_the_labels_of_the_folder_next_door():
@@ -176,6 +183,7 @@ def classes_in(text):
     [
         "id,name\n2,blue\n0,red\n1,green",
         "name;id;count\nblue;3;10\nred;1;70\ngreen;2;40",
+        "id,name\n2.0,blue\n0.0,red\n1.0,green",
         "Nr,Farbe\n0,red\n1,green\n2,blue",
         "id name\n0 red\n1 green\n2 blue",
         ",0\n0,red\n1,green\n2,blue",
@@ -204,6 +212,7 @@ def test_mappings_keep_their_numbers_and_their_words():
     ("text", "phrase"),
     [
         ("id,name\n0,red\n1,green", "names 2 classes"),
+        ("id,name\n2,blue\nn/a,red\n1,green", "'n/a' among"),
         ("name\nred\ngreen", "names 2 classes"),
         ("id,class_id,name\n0,2,a\n1,1,b\n2,0,c", "'id' or in 'class_id'"),
         ('{"red": 0, "green": 0, "blue": 2}', "two names for class 0"),

@@ -132,6 +132,8 @@ def _is_heading(line: str, rows: list[str]) -> bool:
 def _from_table(columns: list[Column], counts: Collection[int]) -> list[Spellings]:
     """Every column of text gives a spelling, so that labels can be names or identifiers."""
     texts = [column for column in columns if not column.is_numbers] or columns[-1:]
+    for column in texts:
+        _check_not_damaged_numbers(column)
     texts.sort(key=lambda column: not re.fullmatch(_NAME_HEADING, column.heading))
     rows = zip(*(column.cells for column in texts), strict=True)
     classes = [[*_spellings_of(name), *others] for name, *others in rows]
@@ -142,6 +144,17 @@ def _from_table(columns: list[Column], counts: Collection[int]) -> list[Spelling
     if len(by_number) < len(classes):
         raise FileError(f"its column '{numbers.heading}' repeats a number", "Keep one row of each.")
     return _in_order(by_number, counts)
+
+
+def _check_not_damaged_numbers(column: Column) -> None:
+    words = [cell for cell in column.cells if not is_number(cell)]
+    is_index = column.heading in INDEX_HEADINGS
+    is_for_numbers = is_index or re.fullmatch(_NUMBER_HEADING, column.heading)
+    if is_for_numbers and 0 < len(words) < len(column.cells):
+        raise FileError(
+            f"its column '{column.heading}' has '{words[0][:60]}' among the classes' numbers",
+            "Give each class a whole number.",
+        )
 
 
 def _number_column(columns: list[Column]) -> Column | None:

@@ -1,5 +1,6 @@
 """The names of a network's classes."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 
 from dlatool import messages
@@ -20,14 +21,14 @@ class Classes:
         self._indices: dict[str, set[int]] = {}
         for index, each in enumerate(spellings):
             for spelling in each:
-                self._indices.setdefault(spelling, set()).add(index)
+                self._indices.setdefault(_key(spelling), set()).add(index)
         self.longest = max(map(len, self._indices), default=0)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._indices
+        return _key(name) in self._indices
 
     def index_of(self, name: str) -> int:
-        indices = self._indices.get(name, set())
+        indices = self._indices.get(_key(name), set())
         if len(indices) > 1:
             raise FileError(
                 f"'{name}' is the name of several classes: {sorted(indices)}",
@@ -42,6 +43,11 @@ class Classes:
                 f"'{name}' is not among the classes", SAVE_AS_UTF8 if UNREADABLE in name else hint
             )
         return min(indices)
+
+
+def _key(name: str) -> str:
+    """Equal for names that look the same: macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFD", name).replace("\u00a0", " ")
 
 
 def read_classes(path: str, counts: Collection[int]) -> Classes:

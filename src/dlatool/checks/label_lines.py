@@ -9,6 +9,7 @@ from dlatool.checks.tables import (
     UNNAMED_SERIES,
     Column,
     columns_of,
+    whole_number,
     without_sep_line,
 )
 from dlatool.errors import FileError, about
@@ -41,6 +42,7 @@ class LabelFile(NamedTuple):
 
     lines: list[Line]
     has_row_numbers: bool = False  # if in place of files it has pandas' index
+    is_shuffled: bool = False  # if its index or its ids are out of order
 
 
 class _Row(NamedTuple):
@@ -77,7 +79,7 @@ def _is_heading(line: str, classes: Classes | None) -> bool:
     file, last = _split(line.strip(_AROUND))
     if re.fullmatch(UNNAMED_SERIES, line) or line.startswith("Unnamed: 0"):  # pandas' own
         return True
-    if _whole_number(last) is not None or (
+    if whole_number(last) is not None or (
         classes and _ending_in_a_name(line.strip(_AROUND), classes)
     ):
         return False
@@ -93,10 +95,21 @@ def _from_table(columns: list[Column], numbers: list[int], classes: Classes | No
     index = [column for column in columns if column.heading in INDEX_HEADINGS]
     named = [column for column in columns if column not in index] or [index.pop()]
     labels = _label_column(named)
-    files = _file_column([column for column in named if column is not labels])
-    keys = files or (index[-1] if index else Column("", [""] * len(numbers)))
+    others = [column for column in named if column is not labels]
+    files = _file_column(others)
+    keys = files or next(iter(index[::-1] + others), Column("", [""] * len(numbers)))
     rows = list(map(_Row, numbers, keys.cells, labels.cells))
-    return LabelFile(_resolved(rows, classes), has_row_numbers=files is None and keys.is_numbers)
+    ids = [column for column in others if column.heading == "id"]
+    return LabelFile(
+        _resolved(rows, classes),
+        has_row_numbers=keys in index,
+        is_shuffled=any(map(_is_shuffled, (keys, *index, *ids))),
+    )
+
+
+def _is_shuffled(column: Column) -> bool:
+    numbers = list(map(int, column.cells)) if column.is_numbers else []
+    return numbers != sorted(numbers) and len(set(numbers)) == len(numbers)
 
 
 def _label_column(columns: list[Column]) -> Column:
@@ -114,11 +127,11 @@ def _label_column(columns: list[Column]) -> Column:
 
 
 def _file_column(columns: list[Column]) -> Column | None:
-    """By its heading, or else the first that tells the rows apart, with names before numbers."""
+    """One of paths, or one that is headed so, or else the first that tells the rows apart."""
     headed = [column for column in columns if column.heading in _FILE_HEADINGS]
     distinct = [column for column in columns if len(set(column.cells)) == len(column.cells)]
     paths = [column for column in distinct if all(map(_has_extension, column.cells))]
-    return next(iter(paths + headed + distinct + columns), None)
+    return next(iter(paths + headed + distinct), None)
 
 
 def _has_extension(text: str) -> bool:
@@ -173,7 +186,7 @@ def _check_one_label(row: _Row, numbers_are_files: bool, are_names: bool) -> Non
 def _are_names(rows: list[_Row], classes: Classes | None) -> bool:
     """Rather than numbers. A class can have a number as its name."""
     known = [row.label for row in rows if classes and row.label in classes]
-    return len(known) == len(rows) or any(_whole_number(label) is None for label in known)
+    return len(known) == len(rows) or any(whole_number(label) is None for label in known)
 
 
 def _resolved(rows: list[_Row], classes: Classes | None) -> list[Line]:
@@ -197,7 +210,7 @@ def _class_in(row: _Row, names: Classes | None, has_classes: bool) -> int:
     if names:
         with about(f"line {row.number}"):
             return names.index_of(row.label)
-    label = _whole_number(row.label)
+    label = whole_number(row.label)
     if label is None:
         hint = "For labels that are names, list the classes with --classes."
         raise FileError(
@@ -206,10 +219,3 @@ def _class_in(row: _Row, names: Classes | None, has_classes: bool) -> int:
             hint if not has_classes and row.label[0].isalpha() else None,
         )
     return label
-
-
-def _whole_number(text: str) -> int | None:
-    """Also as numpy.savetxt writes it by default, in floating point."""
-    if not re.fullmatch(r"\d{1,9}(\.\d{0,20}(e\+0\d)?)?", text):
-        return None
-    return int(float(text)) if float(text).is_integer() else None

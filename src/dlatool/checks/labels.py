@@ -124,12 +124,9 @@ def _lines_for(text: str, files: Listing | None, names: Classes | None) -> list[
     stems = [os.path.basename(stem) for stem in files.stems()] if files else []
     numbers_are_files = len(set(stems)) == len(stems) and any(map(str.isdecimal, stems))
     found = parse_lines(text, names, numbers_are_files)
-    if not found.lines or not all(is_number(line.file) for line in found.lines):
-        return found.lines
-    if files:
+    if files and found.lines and all(is_number(line.file) for line in found.lines):
         return _by_id(found, stems)
-    ids = [int(line.file) for line in found.lines]
-    if ids != sorted(ids) and len(set(ids)) == len(ids):
+    if found.is_shuffled and not files:
         raise FileError(
             "its rows are numbered out of order, so the array's samples could be in the order of "
             "the rows or in that of their numbers",

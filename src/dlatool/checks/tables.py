@@ -30,6 +30,13 @@ def is_number(text: str) -> bool:
     return re.fullmatch(r"[0-9]{1,18}", text) is not None
 
 
+def whole_number(text: str) -> int | None:
+    """Also in floating point, as numpy.savetxt, pandas and spreadsheets can write one."""
+    if not re.fullmatch(r"\d{1,9}(\.\d{0,20})?([eE]\+0\d)?", text):
+        return None
+    return int(float(text)) if float(text).is_integer() else None
+
+
 def without_sep_line(text: str) -> str:
     """Excel's first line, as in sep=; is left blank, so that the others keep their numbers."""
     found = re.match(r'"?sep=(.)"?[ ,;\t]*(?=\n)', text, re.IGNORECASE)
@@ -55,7 +62,14 @@ def columns_of(heading: str, rows: Sequence[str]) -> list[Column]:
     if len(table) != 1 + len(rows) or len(set(map(len, table))) > 1:
         return []
     columns = (
-        Column(as_heading(title), [cell.strip() for cell in cells])
-        for title, *cells in zip(*table, strict=True)
+        Column(as_heading(title), _tidied(cells)) for title, *cells in zip(*table, strict=True)
     )
     return [column for column in columns if column.heading or any(column.cells)]
+
+
+def _tidied(cells: list[str]) -> list[str]:
+    """Whole numbers that were written in floating point become plain."""
+    cells = [cell.strip() for cell in cells]
+    if all(map(is_number, cells)) or any(whole_number(cell) is None for cell in cells):
+        return cells
+    return [str(whole_number(cell)) for cell in cells]
