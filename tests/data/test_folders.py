@@ -80,6 +80,7 @@ def test_masks_are_known_by_their_pixels_and_names(photos, name, mask):
         "images/1.png images_2/1.png",
         "train2017/1.jpg val2017/2.jpg",
         "n01_mask.jpg n02_ski_mask.jpg n03_ski.jpg",
+        "ant.jpg bee.jpg cat.jpg ski.jpg ski_mask.jpg",
     ],
 )
 def test_ordinary_data_sets_are_read_whole(photos, paths):

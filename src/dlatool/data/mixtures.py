@@ -24,6 +24,7 @@ _TRUTH_WORDS = frozenset(("mask", "label", "gt", "seg", "segmentation", "trimap"
 # More folders side by side than this are classes or scenes, and their images are not looked at.
 MAX_ROLE_FOLDERS = 16
 _IMAGES_LOOKED_AT = 3
+_MIN_MASK_SHARE = 0.25
 
 _Subfolders = Mapping[str, Sequence[str]]  # the samples under each, by its name
 
@@ -149,6 +150,9 @@ def _check_masks_among(folder: str, paths: Sequence[str]) -> None:
         namesakes[" ".join(rest)].append(path)
         if not _TRUTH_WORDS.isdisjoint(words):
             named_masks.add(path)
+    # Among many photos, ski_mask.jpg beside ski.jpg is just another.
+    if len(named_masks) < _MIN_MASK_SHARE * len(paths):
+        named_masks.clear()
     groups = [group for group in namesakes.values() if len(group) > 1]
     for number, group in enumerate(groups):
         masks = named_masks.intersection(group)
