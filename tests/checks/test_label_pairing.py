@@ -1,6 +1,7 @@
 """Each sample gets its own label, or the run is refused."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,8 @@ def test_the_labels_of_the_folder_next_door():
 
 
 def test_labels_in_order_need_an_order_if_it_matters():
+    assert labels_of("0\n1\n2", images("c/x c/x2 c/x3", label="set/c")) == [0, 1, 2]
+    shutil.rmtree("set")
     stems = "a/9 a/10 b/1"
     assert labels_of("0\n0\n1", images(stems)) == [0, 0, 1]
     with pytest.raises(UsageError, match="two orders"):

@@ -1,7 +1,7 @@
 """Pairing the files of one folder with those of another, or with the rows of an array."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dlatool.data.datasets import Dataset
 from dlatool.data.listing import Listing, check_order, distinctive_parts, unsettled_order
@@ -43,24 +43,26 @@ def pair_by_name(listing: Listing, lead: Listing, count: int | None = None) -> N
     Files whose names have nothing in common stay in their order.
     """
     followed = lead._replace(paths=lead.paths[:count]) if len(listing.paths) == count else lead
-    spellings = list(zip(_spellings(listing), _spellings(followed), strict=True))
-    for ours, theirs in spellings:
+    tried = []
+    for ours, theirs in zip(_spellings(listing), _spellings(followed), strict=True):
+        tried.append((ours, theirs))
         by_name = dict(zip(ours, listing.paths, strict=True))
         if len(by_name) == len(ours) == len(theirs) and by_name.keys() == set(theirs):
             listing.paths[:] = [by_name[name] for name in theirs]
             _check_subfolders(listing, followed)
             return
-    for ours, theirs in spellings:
+    for ours, theirs in tried:
         if ours != theirs and set(ours) & set(theirs):
             raise _partial_agreement(listing, followed, ours, theirs)
     _check_same_pairs_in_either_order(listing, lead, count)
 
 
-def _spellings(listing: Listing) -> list[list[str]]:
+def _spellings(listing: Listing) -> Iterator[list[str]]:
     """Its files' names, from the strictest spelling to the loosest."""
     whole = listing.stems()
     bare = list(map(os.path.basename, whole))
-    return [whole, bare, distinctive_parts(whole), distinctive_parts(bare)]
+    yield from (whole, bare)
+    yield from map(distinctive_parts, (whole, bare))
 
 
 def _check_subfolders(listing: Listing, lead: Listing) -> None:

@@ -34,12 +34,9 @@ class Listing(NamedTuple):
         return self.paths if self.order else sorted(self.paths, key=natural_key)
 
 
-def natural_key(path: str) -> list[list[str]]:
-    """Sorts 2 before 10."""
-    return [
-        [piece.zfill(32) if piece.isdigit() else piece for piece in re.split(r"(\d+)", part)]
-        for part in path.split("/")
-    ]
+def natural_key(path: str) -> list[str]:
+    """Sorts 2 before 10, and otherwise as name order does."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(32), path).split("/")
 
 
 def check_order(listing: Listing, partner: str, count: int | None = None) -> None:
