@@ -203,6 +203,7 @@ def test_labels_follow_file_names(dlatool):
         DIGITS / "digits.cache",
         "--labels=labels",
         "--min-accuracy=1",
+        "--allow-missing",
     )
     dlatool("run", DIGITS / "digits.loadable", "-i", "set", *options).succeeded()
     Path("labels").write_text("a.png 1\nb.png 7\na.png 7\n")

@@ -265,9 +265,9 @@ def test_labelled_samples_that_are_not_there(dlatool):
         shutil.copy(DIGITS / "seven.png", f"set/{name}")
     Path("labels").write_text("".join(f"{n}.png 7\n" for n in (0, ".1", *range(2, 200))))
     options = (*CLASSIFY, "-i", "set", "--std=255", "--labels=labels", "--min-accuracy=97%")
+    options += ("--allow-missing",)
     beside_the_verdict = dlatool(*options).succeeded().stdout.partition("PASSED")[2]
-    assert "198 of the 200 labelled samples are missing" in beside_the_verdict
-    assert "1 of the 200 labelled samples were skipped" in beside_the_verdict
+    assert "leaves out 199 samples" in beside_the_verdict
     np.save("reference.npy", np.eye(10)[[7]])
     report = dlatool(*options, "--expect=reference.npy", "--format=json").json
     assert report["accuracy"]["missing"] == 199

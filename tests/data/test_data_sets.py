@@ -33,6 +33,7 @@ def test_subfolders_patterns_order_and_limit(given, dlatool):
     save_greys({"set/a/10.png": 1, "set/a/2.bmp": 2, "set/a-b/1.tif": 3, "set/b/deep/1.png": 4})
     os.symlink("..", "set/b/up")
     assert greys_of(given("set")) == [1, 2, 3, 4]
+    assert "--order natural" in given.said
     assert greys_of(given("set/", "--order=natural", "--limit=3")) == [2, 1, 3]
     assert greys_of(given("set/a*/*.[pt]*")) == [1, 3]
     assert greys_of(given("x=set/a*")) == [1, 2, 3]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+import dlatool as library
 from dlatool.data.file_pairing import pair_by_name
 from dlatool.data.listing import Listing
 from dlatool.errors import FileError, UsageError
@@ -129,3 +130,27 @@ def test_a_reference_that_fits_both_layouts_has_its_outputs(dlatool):
 def test_a_gap_in_numbered_tensors_hides_none(compare):
     save({"s/input_0.pb": 1, "s/input_2.pb": 2, "s/output_0.pb": 1})
     compare("s", "s").failed(3, "no input_1.pb")
+
+
+def test_a_stacked_input_beside_a_numbered_folder(dlatool):
+    save({"set/9.npy": 9, "set/10.npy": 10})
+    np.save("all.npy", np.ones((2, 3)))
+    model = write_identity((3, 1, 1), "float16", names="ab")
+    dlatool("run", model, "-ia=all.npy", "-ib=set").failed(2, "two orders")
+
+
+def test_labels_for_numbered_batches(dlatool):
+    Path("set").mkdir()
+    np.save("set/batch9.npy", np.eye(3)[[0, 1]])
+    np.save("set/batch10.npy", np.eye(3)[[2, 2, 2]])
+    np.save("labels.npy", [0, 1, 2, 2, 2])
+    run = ("run", write_identity((3, 1, 1), "float16"), "-i", "set", "--labels=labels.npy")
+    dlatool(*run).failed(2, "two orders")
+    dlatool(*run, "--order=natural", "--min-accuracy=100%").succeeded()
+
+
+def test_python_takes_each_inputs_own_array_from_a_folder():
+    save({"in/a.npy": 1, "in/b.npy": 2})
+    with library.load(write_identity((3, 1, 1), "float16", names="ab"), backend="cpu") as model:
+        outputs = model.run({"a": "in", "b": "in"})
+    assert [output.ravel().tolist() for output in outputs.values()] == [[1] * 3, [2] * 3]

@@ -21,7 +21,7 @@ def three_operations(hardware="nv_full"):
 def run(dlatool, loadable):
     Path("model").write_bytes(loadable)
     np.save("x.npy", np.zeros((1, 4, 4, 4), np.int8))
-    return dlatool("run", "model", "-i", "x.npy")
+    return dlatool("run", "model", "-i", "x.npy", "--layout=nchw")
 
 
 def test_the_unchanged_network_runs(dlatool):

@@ -89,7 +89,7 @@ def test_over_a_real_driver(board, x):
 
 def test_several_tensors_with_awkward_names(board):
     long_name = "/model/" + "é" * 60
-    shape = (1, 2, 2, 2)
+    shape = (1, 2, 3, 4)
     inputs = [tensor(name, shape, "int8", "chw32") for name in ("a=b:0", long_name)]
     outputs = [tensor(name, shape, "int8", "dla_linear") for name in ("conv[bias]", "{x}/y z")]
     Path("model").write_bytes(

@@ -174,6 +174,7 @@ class Link(TypedDict, total=False):
     no_cache: bool
     depfile: Path | None
     werror: bool
+    jetpack: Literal[5, 6, 7] | None
     cuda: Literal[12, 13] | None
     nvjitlink: Path | None
     undefine: Texts | None

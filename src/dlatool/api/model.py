@@ -13,6 +13,7 @@ from dlatool.api import keywords
 from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
 from dlatool.api.samples import Samples, source_of
+from dlatool.data.listing import warn_of_order
 from dlatool.errors import DlatoolError, UsageError
 from dlatool.messages import quoted
 from dlatool.process.locks import DeviceLock
@@ -134,10 +135,14 @@ class Model:
 
     def _workload(self, named: Mapping[str, Samples], files: contextlib.ExitStack) -> Workload:
         sources = {
-            name: source_of(samples, name, f"the array for '{name}'", files)
+            name: source_of(samples, name, f"the array for '{name}'", files, "--input", self._names)
             for name, samples in named.items()
         }
-        return workload_of(sources, self._crew.ports, self._options, self._scales, self._recorded)
+        ports = self._crew.ports
+        workload = workload_of(sources, ports, self._options, self._scales, self._recorded)
+        if workload.named:
+            warn_of_order(workload.named.listing)
+        return workload
 
     def _by_name(self, inputs: Inputs) -> Mapping[str, Samples]:
         """In the order of the model's inputs."""

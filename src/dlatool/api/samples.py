@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +18,20 @@ from dlatool.tensors.placement import Array
 Samples = ArrayLike | Path
 
 
-def source_of(samples: Samples, name: str, label: str, stack: contextlib.ExitStack) -> Source:
-    """For the tensor `name`. A file stays open until `stack` closes."""
+def source_of(
+    samples: Samples,
+    name: str,
+    label: str,
+    stack: contextlib.ExitStack,
+    flag: str = "--expect",
+    names: Sequence[str] = (),
+) -> Source:
+    """For the tensor `name`, one of `names`. A file stays open until `stack` closes."""
     if not isinstance(samples, str | os.PathLike):
         return HeldArray(array_of(samples, label), label)
     path = path_of(samples)
-    sources = match_sources([NamedFile(path, ())], [name], label, stack).sources
+    named = NamedFile("", ((name, path),)) if len(names) > 1 else NamedFile(path, ())
+    sources = match_sources([named], names or [name], flag, stack).sources
     if name not in sources:
         raise FileError(f"{path} has no array named '{name}'", "Key its arrays by tensor name.")
     return sources[name]

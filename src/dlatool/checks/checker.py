@@ -38,6 +38,7 @@ class LiveOutputs(NamedTuple):
     names: list[str]  # of our outputs that it has too
     misfits: list[Comparison]
     doubts: list[str]
+    is_for_a_build: bool = False  # whether ours is a build folder
 
 
 class Checker:
@@ -55,7 +56,7 @@ class Checker:
 
         `sample_counts` is for the outputs that have several rows for each sample.
         """
-        self._sample_counts = sample_counts
+        self._sample_counts, self._is_build = sample_counts, bool(live and live.is_for_a_build)
         self._options, self._samples, self._planned = options, samples, planned
         self._recordings: dict[str, tuple[Recording, Recording]] = {}
         self._agreement: Agreement | None = None
@@ -157,7 +158,9 @@ class Checker:
         stored, options = self._planned[name].stored, self._options
         agreement = self._agreement if self._agreement and self._agreement.name == name else None
         has_gate = bool(agreement) and options.gates_agreement
-        expected = expectation_for(name, stored, reference, options.tolerances, has_gate)
+        expected = expectation_for(
+            name, stored, reference, options.tolerances, has_gate, self._is_build
+        )
         samples = self._sample_counts.get(name)
         self.comparers[name] = Comparer(name, stored, expected, agreement, samples)
 

@@ -12,7 +12,7 @@ from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.checks.channels import Channels, ChannelWatch
 from dlatool.checks.comparison import Comparison, SampleError, is_below
 from dlatool.checks.hints import diagnose
-from dlatool.checks.limits import SHARE_OF_PEAK, Expectation
+from dlatool.checks.limits import MAX_STRAY_FACTOR, MAX_STRAY_SHARE, SHARE_OF_PEAK, Expectation
 from dlatool.checks.measures import Measures, Tolerance, blocks_of, samples_in
 from dlatool.checks.references import Stored
 from dlatool.checks.signal_loss import SignalLoss, judge_signal
@@ -120,8 +120,11 @@ class Comparer:
         expected, measures, channels = self._expected, self.measures, self._channels
         options, tolerance = expected.options, expected.tolerance
         outside = measures.outside / measures.count
+        max_outside = options.max_outside
+        if expected.allows_strays and measures.max_error <= MAX_STRAY_FACTOR * tolerance.atol:
+            max_outside = MAX_STRAY_SHARE
         is_close = not measures.unbounded and (
-            expected.has_no_tolerance or outside <= (options.max_outside or 0)
+            expected.has_no_tolerance or outside <= (max_outside or 0)
         )
         # NaN fails by itself, and would only look like a lost signal.
         signal = None if measures.unbounded else self.signal_loss(files)
@@ -150,7 +153,7 @@ class Comparer:
             smallest_atol=float(channels.by_element.min()) if channels else None,
             rtol=None if expected.has_no_tolerance else tolerance.rtol,
             max_steps=expected.max_steps,
-            max_outside=options.max_outside,
+            max_outside=max_outside,
             min_cosine=options.min_cosine,
             min_sample_cosine=options.min_sample_cosine,
             max_abs_error=max_error,

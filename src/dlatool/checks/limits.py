@@ -17,6 +17,8 @@ from dlatool.tensors.names import find_name
 
 # Enough for fp16 against a float32 reference, and far too little for a wrong layout or scale.
 SHARE_OF_PEAK = 0.01
+# A Sigmoid or an Exp at a network's end magnifies fp16's noise, at the few places where it is steep.
+MAX_STRAY_SHARE, MAX_STRAY_FACTOR = 0.005, 20
 # A whole number of steps comes out a little more or less once it is scaled in float32.
 _SLACK_STEPS = 0.01
 _SAMPLED_FOR_MEDIAN = 1 << 16
@@ -42,6 +44,7 @@ class Expectation:
     is_default: bool  # a share of the peak, which small channels tighten
     max_steps: float | None
     has_no_tolerance: bool
+    allows_strays: bool  # a few values that are some way outside the default
     # Whether it could pass with a part of its signal lost, but for a check of that.
     needs_signal_check: bool
 
@@ -72,9 +75,17 @@ def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> N
 
 
 def expectation_for(
-    name: str, stored: Stored, reference: Reference, options: Tolerances, has_gate: bool = False
+    name: str,
+    stored: Stored,
+    reference: Reference,
+    options: Tolerances,
+    has_gate: bool = False,
+    is_build: bool = False,
 ) -> Expectation:
-    """With `has_gate`, as with a cosine, no default tolerance is needed."""
+    """With `has_gate`, as with a cosine, no default tolerance is needed.
+
+    `is_build` is for a build folder that is held to a model.
+    """
     holds_floats, read = reference.read(0, 1).dtype.kind == "f", reference.read
     is_quantised = not holds_floats and stored.scale is not None
     if is_quantised:
@@ -121,6 +132,7 @@ def expectation_for(
         is_default,
         steps,
         has_no_tolerance,
+        is_build and is_default and not has_no_tolerance and options.max_outside is None,
         needs_signal_check,
     )
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dlatool import messages
-from dlatool.data.file_pairing import pair_by_name as pair_by_name
 from dlatool.data.listing import Listing, natural_key
 from dlatool.data.mixtures import check_only_samples, two_kinds
 from dlatool.data.patterns import expand, is_pattern, root_of

@@ -14,7 +14,6 @@ from dlatool.data.datasets import Dataset
 from dlatool.data.geometry import Size, fitted, in_words
 from dlatool.data.listing import Listing
 from dlatool.data.pixel_range import PixelRange
-from dlatool.data.pixel_range import as_flags as as_flags
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError, Wanted
 from dlatool.errors import FileError, UsageError

@@ -60,8 +60,10 @@ class Workload:
 
     @property
     def named(self) -> Dataset | None:
-        """The first input whose samples are files."""
-        return next((feed.dataset for feed in self.feeds if feed.files), None)
+        """The first input whose samples are files, or else the first that is files of batches."""
+        named = [feed.dataset for feed in self.feeds if feed.files]
+        listed = [feed.dataset for feed in self.feeds if feed.dataset and feed.dataset.listing]
+        return next(iter(named + listed), None)
 
     @property
     def files(self) -> Sequence[str]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from dlatool import messages
-from dlatool.data.folders import pair_by_name
+from dlatool.data.file_pairing import pair_inputs
 from dlatool.data.opening import holds_images
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.sources import Matches, Source, match_sources
@@ -55,10 +55,7 @@ def workload_of(
             applying = applying.over(recorded[tensor.name])
         samples = open_for(tensor, source, applying)
         feeds.append(Feed(tensor, samples, scales.get(tensor.name), options.allow_clipping))
-    datasets = [feed.dataset for feed in feeds if feed.dataset and feed.dataset.files]
-    listings = [each.listing for each in datasets if each.listing]
-    for listing in listings[1:]:
-        pair_by_name(listing, listings[0])
+    pair_inputs([feed.dataset for feed in feeds], options.limit)
     if wanted.picture_flags and not any(
         feed.dataset and feed.dataset.is_pictures for feed in feeds
     ):

@@ -12,6 +12,7 @@ from dlatool.checks.checker import Checker
 from dlatool.checks.comparison import Comparison
 from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.references import Planned, Stored
+from dlatool.data.listing import warn_of_order
 from dlatool.data.saving import Destination, folder_footprint
 from dlatool.errors import UsageError
 from dlatool.files.footprint import Footprint
@@ -170,6 +171,8 @@ def _open_files(
         made
     )
     warn_of_raw_outputs(ports.outputs)
+    if workload.named and (request.output or request.save_inputs or request.dump_layers):
+        warn_of_order(workload.named.listing)
     if request.save_inputs and (
         unknown := [each.name for each in ports.inputs if not each.placement]
     ):

@@ -68,7 +68,7 @@ def plan_reference(
         outputs.doubts.append(
             f"{blueprint.path} is its own reference, so this shows only that it is repeatable"
         )
-    return LiveReference(blueprint, relay, theirs, outputs)
+    return LiveReference(blueprint, relay, theirs, outputs._replace(is_for_a_build=ours.is_built))
 
 
 def _is_itself(theirs: Blueprint, ours: Blueprint) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from dlatool.checks.comparer import Comparer
 from dlatool.checks.measures import Tolerance, measure
-from dlatool.data.pictures import Pictures, as_flags
+from dlatool.data.pictures import Pictures
+from dlatool.data.pixel_range import as_flags
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import FileError
 from dlatool.runtime.feeds import Feed
