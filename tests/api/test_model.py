@@ -105,10 +105,12 @@ def test_repeated_runs_still_refuse_and_warn(digits, caplog):
     for _ in range(3):
         digits.run(IMAGES[0])
     assert not caplog.records
-    digits.run(IMAGES[0] + 9)
+    with pytest.raises(library.Error, match="100% of the array for 'image' is beyond"):
+        digits.run(IMAGES[0] + 9)
+    digits.run(IMAGES[0] + 9 * np.eye(8))
     digits.run(IMAGES[0])
     assert [(each.name, each.levelno) for each in caplog.records] == [("dlatool", logging.WARNING)]
-    assert "(64 of 64 values) was clipped" in caplog.text
+    assert "(8 of 64 values) was clipped" in caplog.text
     with pytest.raises(library.Error, match="NaN"):
         digits.run(IMAGES[0] * np.nan)
 
@@ -290,7 +292,7 @@ class TestOnTheDla:
         before = state()
         with dlatool.load("model") as model:
             model.run(x)
-            dlatool.link({build_input("solo.ptx")}, arch=87)
+            dlatool.link({build_input("solo.ptx")}, arch=87, cuda=13)
             dlatool.info()
             dlatool.inspect("model")
             dlatool.bench("model", duration=0.01, warmup=0)

@@ -70,8 +70,9 @@ def test_stated_tolerances(check):
     assert check(X * 1.05, "--rtol", 0.05)["passed"]
     assert not check(X * 1.06, "--rtol", 0.05)["passed"]
     assert not check(X * 2.0)["passed"]
-    assert check(X * 2.0, "--min-cosine", 0.999)["passed"]
-    assert not check(X * 2.0, "--min-cosine", 0.999, "--atol", 1)["passed"]
+    assert check(X * 1.1, "--min-cosine", 0.999)["passed"]
+    assert not check(X * 2.0, "--min-cosine", 0.999)["passed"]
+    assert not check(X * 1.1, "--min-cosine", 0.999, "--atol", 1)["passed"]
     assert not check(X + 30.0, "--min-cosine", 0.999, "--atol", 31)["passed"]
 
 
@@ -98,7 +99,7 @@ def test_diagnoses_of_the_data(check):
     assert check(X, x=X * 0)["hints"] == ["output is constant (0)"]
     assert check(np.random.default_rng(1).permutation(X.ravel()).reshape(X.shape))["hints"] == []
     x = np.reshape([500.0] * 3 + [1.0] * 5, (1, 8, 1, 1))
-    clipped = check(x, "--scale", 1, "--scale", "x_out=1", x=x, dtype="int8")
+    clipped = check(x, "--scale", 1, "--scale", "x_out=1", "--allow-clipping", x=x, dtype="int8")
     assert "38% of the input was clipped" in clipped["hints"][0]
     assert clipped["saturated_share"] == 3 / 8
 

@@ -213,8 +213,9 @@ def test_a_tolerance_that_a_constant_would_meet(classify, tolerance):
     classify("--expect=rotated.npy", "--max-steps=1").failed(1)
     assert "'digit' to 1 step" in classify("--expect=steps.npy", "--max-steps=1").succeeded().stdout
     np.save("floats.npy", np.load("steps.npy") / 127)
-    outcome = classify("--expect=floats.npy", tolerance).succeeded()
-    assert "constant would meet" in outcome.stdout.partition("PASSED")[2]
+    classify("--expect=floats.npy", tolerance).succeeded()
+    np.save("floats.npy", np.load("rotated.npy") / 127)
+    assert "is lost" in classify("--expect=floats.npy", tolerance).failed(1).stdout
 
 
 def test_a_constant_reference_is_no_reason_for_doubt(caplog):
@@ -229,12 +230,12 @@ def test_a_pass_says_what_it_was_held_to(classify):
     assert "'digit' to atol 0.01" in classify("--expect=floats.npy").succeeded().stdout
 
 
-def test_a_pooled_cosine_tells_of_the_sample_that_it_hides(classify):
+def test_a_pooled_cosine_hides_no_sample(classify):
     reference = np.load("steps.npy")
     reference[17] = np.load("rotated.npy")[17]
     np.save("reference.npy", reference)
-    outcome = classify("--expect=reference.npy", "--min-cosine=0.99").succeeded()
-    assert "sample 17 has a cosine" in outcome.stdout
+    outcome = classify("--expect=reference.npy", "--min-cosine=0.99").failed(1)
+    assert "the signal of sample 17 is lost" in outcome.stdout
     assert (
         "sample 17"
         in classify("--expect=reference.npy", "--min-sample-cosine=0.99").failed(1).stdout

@@ -46,13 +46,17 @@ def test_fortran_order_is_read_in_blocks(dlatool, save):
 
 
 def test_fp16_overflow_is_reported(copy):
-    outcome = copy(np.array([[1e6, -np.inf, 1, 2]]), shape=(4, 1, 1), dtype="float16")
+    outcome = copy(
+        np.array([[1e6, -np.inf, 1, 2]]), "--allow-clipping", shape=(4, 1, 1), dtype="float16"
+    )
     assert_output(outcome, np.reshape([65504, -65504, 1, 2], (1, 4, 1, 1)))
     assert "50% of x.npy (2 of 4 values) overflowed" in outcome.stderr
 
 
 def test_floats_are_scaled_rounded_and_clipped(copy):
-    outcome = copy(np.array([[0.3, -0.8, 100, -100]]), "--scale", 0.5, shape=(4, 1, 1))
+    outcome = copy(
+        np.array([[0.3, -0.8, 100, -100]]), "--scale", 0.5, "--allow-clipping", shape=(4, 1, 1)
+    )
     assert_output(outcome, np.reshape([1, -2, 127, -128], (1, 4, 1, 1)))
     assert "50% of x.npy (2 of 4 values) was clipped" in outcome.stderr
 

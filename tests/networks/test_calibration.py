@@ -186,12 +186,15 @@ def test_no_cache_is_written_without_ranges(dlatool):
 
 
 @needs_real_models
-def test_the_default_method_keeps_a_real_detectors_scores(dlatool):
+@pytest.mark.parametrize(("method", "code"), [("entropy", 1), ("minmax", 0)])
+def test_only_unclipped_ranges_keep_a_real_detectors_faces(dlatool, method, code):
     model = MODELS / "ultraface-slim-320.onnx"
     data = ("-i", PHOTOS, "--resize", "--mean", 127, "--std", 128)
-    dlatool("calibrate", model, *data, "-o", "out.cache").succeeded()
-    check = ("--calib", "out.cache", "--expect", model, "--min-cosine", 0.99)
-    dlatool("run", model, *data, *check).succeeded()
+    dlatool("calibrate", model, *data, "--method", method, "-o", "out.cache").succeeded()
+    check = ("--calib", "out.cache", "--expect", model, "--min-cosine", 0.99, "-o", "y.npz")
+    assert dlatool("run", model, *data, *check).code == code
+    faces_of_the_astronaut = np.count_nonzero(np.load("y.npz")["scores"][0, :, 1] > 0.7)
+    assert (faces_of_the_astronaut > 0) == (code == 0)
 
 
 def test_a_cache_never_has_a_scale_that_run_would_refuse(dlatool):
@@ -201,4 +204,5 @@ def test_a_cache_never_has_a_scale_that_run_would_refuse(dlatool):
     np.save("x.npy", net.random.random((3, 2, 4, 4), np.float32))
     outcome = dlatool("calibrate", model, "-i", "x.npy", "--method", "minmax", "-o", "cache")
     assert "extreme values of 'padded'" in outcome.succeeded().stderr
-    dlatool("run", model, "-i", "x.npy", "--calib", "cache").succeeded()
+    report = dlatool("inspect-module", "cache", "--format=json").succeeded().json
+    assert [entry["name"] for entry in report["scales"]] == ["x"]

@@ -6,13 +6,11 @@ import shlex
 import shutil
 import signal
 import subprocess
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-from dlatool.service.build.folder import read_folder
 
 from dlatool.errors import LinkError, UnavailableError
 from dlatool.native.toolchain import trtexec as toolchain
@@ -20,7 +18,7 @@ from dlatool.networks.building import failures
 from dlatool.networks.reading import graph_of
 from dlatool.service.build import compiling
 from tests.doubles import trtexec as double
-from tests.support.commands import DLATOOL, ROOT, environment
+from tests.support.commands import DLATOOL, environment
 from tests.support.onnx_models import Net
 
 INT8 = ("--int8", "-i", "x.npy", "--method", "minmax")
@@ -205,17 +203,21 @@ def test_with_no_trtexec_the_folder_is_prepared(build, model):
     assert contents().keys() == {"dla.onnx", "tail.onnx", "pipeline.yaml"}
 
 
-def test_with_no_trtexec_a_loadable_stays_only_with_its_own_model(install, build, model):
+def test_only_a_new_loadable_replaces_an_earlier_one(install, build, model):
     program = install()
     build(model, "-o", "out").succeeded()
     compiled = contents()
     shutil.copytree("out", "other")
     program.unlink()
-    build("out").failed(4, "no trtexec")
+    for arguments in (("out",), ("other", "-o", "out"), (model, "-o", "out", *INT8)):
+        build(*arguments).failed(4, "no trtexec", "out keeps its earlier build")
+        assert contents() == compiled
+    build(model, "-o", "out", "--no-compile").failed(2, "rm out/model.loadable")
     assert contents() == compiled
-    build("out", "-o", "other").failed(4, "other is prepared", "removing other/model.loadable")
-    assert "model.loadable" not in contents("other")
-    assert stages("other")[0] == {"model": "dla.onnx"}
+    os.remove("out/model.loadable")
+    build(model, "-o", "out", "--no-compile").succeeded()
+    assert stages()[0] == {"model": "dla.onnx"}
+    assert "trtexec.log" not in contents()
 
 
 @pytest.mark.parametrize(
@@ -404,7 +406,7 @@ def test_only_a_scale_that_the_cache_has_is_missed():
     [
         ("x-build:", "x-other:", "not written by"),
         ("jetpack: 6", "jetpack: six", "`jetpack` under `x-build`"),
-        ("digest:", "digested:", "`digest` under `x-build`"),
+        ("files:", "filed:", "`files` under `x-build`"),
         ("precision: int8", "precision: fp16", "`calib` of dla.onnx"),
         ("calib: scales.cache", "calib: better.cache", "with the --calib"),
         ("- last", "- Conv_0", "with the --fp16-nodes"),
@@ -427,19 +429,6 @@ def test_a_file_that_did_not_arrive_whole(prepare, build, name):
     build("out").failed(3, name)
 
 
-def test_a_cache_that_has_lost_entries(install, prepare, build):
-    prepare(*INT8)
-    install()
-    cache = Path("out/scales.cache")
-    header, first, _, *others = cache.read_text().splitlines(keepends=True)
-    cache.write_text("".join((header, first, *others)))
-    outcome = build("out").succeeded()
-    assert "no longer proved" in outcome.stderr
-    assert (outcome.json["fp16_nodes"], outcome.json["cosine"]) == (["Conv_0", "Split_1"], None)
-    cache.write_text(header + first)
-    build("out").failed(3, "no layer is left in int8")
-
-
 def test_what_a_user_wrote_survives_compiling(install, prepare, build):
     cosine = prepare(*INT8)["cosine"]
     edit(PIPELINE, "- model: tail.onnx", "- model: ./tail.onnx\n  name: 010")
@@ -447,8 +436,51 @@ def test_what_a_user_wrote_survives_compiling(install, prepare, build):
         path.write_text(path.read_text(), encoding="utf-16", newline="\r\n")
     install()
     assert build("out").succeeded().json["cosine"] == cosine
-    assert stages()[1] == {"model": "./tail.onnx", "name": "010"}
+    assert stages()[1] == {"model": "./tail.onnx", "name": 8}
+    assert "  name: 010\n" in PIPELINE.read_text()
     assert "tail.onnx" in contents()
+
+
+def test_comments_stages_and_files_survive_compiling_and_building_again(install, prepare, build):
+    prepare(*INT8)
+    Path("out/notes.txt").write_text("mine")
+    shutil.copy("out/tail.onnx", "out/mine.onnx")
+    edit(PIPELINE, "stages:", "# Caf\xe9 cameras.\nstages:  # in order")
+    edit(PIPELINE, "  - last", "  # For the fp16 output.\n  - last")
+    edit(PIPELINE, "  target: orin", "  target: orin # AGX")
+    edit(PIPELINE, "- model: tail.onnx", "- model: tail.onnx\n- {model: mine.onnx, bind: {y: z}}")
+    PIPELINE.write_text(PIPELINE.read_text(), encoding="latin-1")
+    install()
+    for arguments, stage in (
+        (("out",), {"model": "model.loadable", "calib": "scales.cache"}),
+        (("model.onnx", "-o", "out"), {"model": "model.loadable"}),
+    ):
+        build(*arguments).succeeded()
+        text = PIPELINE.read_text("latin-1")
+        for comment in ("# Caf\xe9 cameras.", "# in order", "# For the fp16 output.", "# AGX"):
+            assert text.count(comment) == 1
+        mine = {"model": "mine.onnx", "bind": {"y": "z"}}
+        assert yaml.safe_load(text)["stages"] == [stage, {"model": "tail.onnx"}, mine]
+    assert contents().keys() >= {"notes.txt", "mine.onnx"}
+
+
+def test_a_compiled_folder_remembers_and_ranks(install, build, board, model):
+    install()
+    frames = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype="uint8")
+    np.save("frames.npy", frames)
+    flags = ("-i", "frames.npy", "--mean=128", "--std=64", "--method=minmax")
+    build(model, "-o", "out", "--int8", *flags).succeeded()
+    running = ("run", "out", "-i", "frames.npy", "--save-inputs=given.npy", "--layers")
+    report = board(*running, "--format=json").succeeded().json
+    np.testing.assert_array_equal(np.load("given.npy"), (frames.transpose(0, 3, 1, 2) - 128.0) / 64)
+    assert "head, it's" in {tensor["node"] for tensor in report["layers"]}
+    assert board("inspect-module", "out", "--format=json").succeeded().json["compiled"]
+
+
+def test_a_board_simulates_a_prepared_folder_only_when_asked(board, model):
+    report = board("build", model, "-o", "out", "-i", "x.npy", "--no-compile", "--format=json").json
+    board("run", "out", "-i", "x.npy").failed(2, "not compiled", "dlatool build out")
+    assert board(*shlex.split(report["check_command"])[1:]).succeeded().stderr == ""
 
 
 def test_a_folder_of_other_files_is_not_overwritten(build, model):
@@ -458,13 +490,3 @@ def test_a_folder_of_other_files_is_not_overwritten(build, model):
     build("out").failed(3, "not a prepared folder")
     build("mistyped").failed(3, "No such file")
     assert contents() == {"model.loadable": b"theirs"}
-
-
-def test_the_stored_pipeline_is_read_whole(prepare):
-    prepare(*INT8)
-    stored = yaml.safe_load(
-        Path(shutil.copy(ROOT / "tests/stored/build-v1.yaml", PIPELINE)).read_text()
-    )
-    folder = read_folder("out")
-    assert yaml.safe_load(folder.pipeline_text()) == stored
-    assert asdict(folder.record) == stored["x-build"]

@@ -76,13 +76,15 @@ def test_nan_agrees_with_nothing(against):
     assert against(*models, "--min-agreement", "1%").failed(1).json["accuracy"]["agreement"] == 0
 
 
-def test_a_gate_that_a_constant_would_meet_is_doubted(against):
-    models = save_sums("a.onnx", y=BIAS * 200), save_sums("b.onnx", y=BIAS * 100)
+@pytest.mark.parametrize("gate", ["--min-agreement=99%", "--max-accuracy-drop=1%"])
+def test_a_gate_that_a_constant_would_meet_does_not_decide_alone(against, gate):
+    reference = save_sums("reference.onnx", y=BIAS * 100)
     np.savetxt("labels.txt", np.arange(100) % 4, fmt="%d")
-    gates = ("--min-agreement", "99%", "--max-accuracy-drop", "1%", "--labels", "labels.txt")
-    agreement, drop = against(*models, *gates).succeeded().json["warnings"]
-    assert "constant would meet --min-agreement" in agreement
-    assert "25.0% right" in drop and "constant would meet --max-accuracy-drop" in drop
+    gates = (gate, "--labels", "labels.txt")
+    against(save_sums("near.onnx", y=BIAS * 101), reference, *gates).succeeded()
+    report = against(save_sums("far.onnx", y=BIAS * 300), reference, *gates).failed(1).json
+    assert report["accuracy"]["agreement"] == 1
+    assert report["comparisons"][0]["lost_signal"]
 
 
 def test_a_model_against_itself_is_doubted(against):

@@ -173,7 +173,16 @@ def hard_activation(net, d):
 
 @case("_clip")
 def clip_from_elsewhere(net, d):
-    low, high = d.one((-1.0, 1.0), (0.5, 0.75), (-3.0, ""), ("", 2.0), (1.0, 4.0))
+    low, high = d.one(
+        (-1.0, 1.0),
+        (0.5, 0.75),
+        (-3.0, ""),
+        ("", 2.0),
+        (1.0, 4.0),
+        (-4.0, -1.0),
+        (-0.3, 0.3),
+        (-1e30, 6.0),
+    )
     return net.node("Clip", features(net, d)[0], low, high)
 
 
@@ -181,6 +190,19 @@ def clip_from_elsewhere(net, d):
 def bound_by_a_number(net, d):
     operands = [features(net, d)[0], d.one(-0.4, 0.0, 0.5)]
     return net.node(d.one("Max", "Min"), *operands[:: d.one(1, -1)])
+
+
+@case("_large_factor")
+def factor_beyond_fp16(net, d):
+    small = net.node("Div", features(net, d)[0], 1e5)
+    return net.node("Mul", *[small, d.one(1e5, -2e5)][:: d.one(1, -1)])
+
+
+@case("_large_statistics")
+def variance_beyond_fp16(net, d):
+    x, (_, channels, _, _) = features(net, d)
+    terms = 1 + net.random.random((4, channels))
+    return net.node("BatchNormalization", x, *(terms * [[1e3], [1], [1], [1e6]]))
 
 
 @case("_negation")

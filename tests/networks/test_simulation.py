@@ -78,19 +78,21 @@ def test_it_says_that_it_is_a_simulation(dlatool):
 @pytest.mark.parametrize("scale", [2**-16, 2])
 def test_tensors_are_clipped_and_weights_are_rounded_for_each_channel(simulate, scale):
     model, weights = save_convolution()
-    simulate(model, {"x": 2**-7, "y": scale}).succeeded()
+    simulate(model, {"x": 2**-7, "y": scale}, "--allow-clipping").succeeded()
     weights = rounded(weights, np.abs(weights).max(axis=1, keepdims=True) / 127)
     expected = rounded(np.einsum("kc,nchw->nkhw", weights, rounded(X, 2**-7)), scale)
     np.testing.assert_array_equal(np.load("y.npy"), expected)
 
 
 @pytest.mark.parametrize("entry", [{}, {"y": 0}, {"y": np.inf}])
-def test_a_layer_that_lacks_a_scale_is_listed_and_stays_in_float(simulate, entry):
-    model, weights = save_convolution()
-    outcome = simulate(model, {"x": FINE, **entry}).succeeded()
-    assert outcome.json["unscaled"] == ["y"] and "no scale for 1 of 2" in outcome.stderr
-    expected = np.einsum("kc,nchw->nkhw", weights, rounded(X, FINE))
-    np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-4)
+def test_a_layer_that_lacks_a_scale_is_listed_and_is_in_fp16(simulate, entry):
+    net = Net()
+    negated = net.node("Neg", net.input([1, 3, 2, 2]), output="negated")
+    model = net.save(net.node("Mul", negated, 1 / 3, output="y"))
+    outcome = simulate(model, {"x": FINE, "negated": FINE, **entry}).succeeded()
+    assert outcome.json["unscaled"] == ["y"] and "no scale for 1 of 3" in outcome.stderr
+    expected = -rounded(X, FINE).astype(np.float16) * np.float16(1 / 3)
+    np.testing.assert_array_equal(np.load("y.npy"), expected)
 
 
 def test_the_tensor_before_a_batch_normalisation_is_not_rounded(simulate):
@@ -114,7 +116,8 @@ def test_tensors_behind_an_operator_of_onnx_runtimes_own_are_rounded_too(simulat
 
 def test_a_cache_that_does_not_serve_is_refused(simulate):
     model, _ = save_convolution()
-    simulate(model, {"other": FINE}).failed(3, "no scale for any tensor", "dlatool calibrate")
+    simulate(model, {"other": FINE}).failed(3, "no scale for 2 of the 2", "dlatool calibrate")
+    simulate(model, {"x": FINE}).failed(3, "such as 'y'", "100% of it would not be in int8")
     simulate(model, {"x": FINE, "y": -1}).failed(3, "'y' is not a positive scale")
 
 
@@ -125,35 +128,38 @@ def test_a_cache_that_tensorrt_wrote(dlatool):
     model = net.save(net.node("Neg", x, output="unknown"))
     np.save("x.npy", X)
     cache = CACHES / "yolov3-tiny-416.cache"
-    outcome = dlatool("run", model, "-i", "x.npy", "--calib", cache, "-o", "y.npy").succeeded()
+    outcome = dlatool(
+        "run", model, "-i", "x.npy", "--calib", cache, "-o", "y.npy", "--allow-clipping"
+    ).succeeded()
     assert "'unknown'" in outcome.stderr
     scale = np.frombuffer(bytes.fromhex("3c010a14"), ">f4")[0]
-    np.testing.assert_allclose(np.load("y.npy"), -rounded(X, scale), rtol=1e-6)
+    np.testing.assert_allclose(np.load("y.npy"), -rounded(X, scale), rtol=2**-11)
 
 
 def test_layers_ranks_each_tensor_by_its_own_harm(simulate):
     net = Net()
-    half = net.node("Mul", net.input([4, 3, 2, 2]), 0.5, name="halve", output="half")
-    model = net.save(net.node("Neg", half, output="y"))
+    half = net.node("Mul", net.input([1, 3, 2, 2]), 0.5, name="halve", output="half")
+    model = net.save(net.node("Flatten", half, output="y"))
     scales = {"x": FINE, "half": 2**-8, "y": COARSE}
-    layers = simulate(model, scales, "--layers", "--limit", 4).succeeded().json["layers"]
-    exact = {"x": X[:4], "half": X[:4] / 2, "y": -X[:4] / 2}
-    harms = {
-        name: np.sum((rounded(each, scales[name]) - each) ** 2) / np.sum(each**2)
-        for name, each in exact.items()
-    }
-    assert [each["name"] for each in layers] == ["half", "y", "x"]
-    assert {each["name"]: each["harm"] for each in layers} == pytest.approx(harms, rel=1e-4)
-    assert layers[0]["node"] == "halve"
-    assert layers[0]["snr_db"] == pytest.approx(-10 * np.log10(harms["half"]), rel=1e-4)
-    assert layers[0]["saturated_share"] == np.mean(np.abs(exact["half"]) > 0.5)
+    layers = simulate(model, scales, "--layers", "--limit", 1).succeeded().json["layers"]
+    exact = {"x": X[0], "half": X[0] / 2, "y": X[0] / 2}
+    errors = {name: rounded(values, scales[name]) - values for name, values in exact.items()}
+    harms = {name: errors[name].var() / values.var() for name, values in exact.items()}
+    assert [each["name"] for each in layers] == sorted(harms, key=harms.get, reverse=True)
+    assert {each["name"]: each["harm"] for each in layers} == pytest.approx(harms, rel=0.02)
+    (half,) = (each for each in layers if each["name"] == "half")
+    assert (half["node"], half["readers"]) == ("halve", ["Flatten_1"])
+    snr = np.sum(exact["half"] ** 2) / np.sum(errors["half"] ** 2)
+    assert half["snr_db"] == pytest.approx(10 * np.log10(snr), rel=1e-4)
+    assert half["saturated_share"] == np.mean(np.abs(exact["half"]) > 0.5)
 
 
 def test_layers_takes_every_sample_of_a_small_model_and_tensors_with_no_axes(simulate):
     net = Net()
     x = net.input([1, 3, 2, 2])
     model = net.save(net.node("Sub", x, net.node("ReduceMean", x, keepdims=0, output="mean")))
-    layers = simulate(model, {"x": 2**-7, "mean": FINE}, "--layers").succeeded().json["layers"]
+    scales = {"x": 2**-7, "mean": FINE}
+    layers = simulate(model, scales, "--layers", "--allow-clipping").succeeded().json["layers"]
     assert [each["name"] for each in layers] == ["x", "mean"]
     assert layers[0]["saturated_share"] == np.mean(np.abs(X) > 1)
 

@@ -61,7 +61,7 @@ def test_models_of_one_layout_share_a_buffer_with_no_wait_between(board, librari
     # The double adds an output's position to its input, so each model adds one.
     Path("first").write_bytes(double_model([a], [spare, b]))
     Path("second").write_bytes(double_model([b], [other, c]))
-    write_pipeline("stages: [{model: first}, {model: second}]\noutputs: z")
+    write_pipeline("stages: [{model: first, scale: x=1}, {model: second, scale: x=1}]\noutputs: z")
     np.save("x.npy", x := np.arange(96, dtype="int8").reshape(3, 32, 1, 1))
     report = board(*RUN, "--core=all", libraries=libraries).succeeded().json
     np.testing.assert_array_equal(np.load("y.npy"), x + 2, strict=True)
@@ -79,6 +79,11 @@ def test_kernel_task_kernel_with_one_upload_download_and_wait_for_each_sample(bo
       - {model: m, scale: 1}
       - {kernel: k.cu, name: affine, args: [in=out, out=y:float32:1, float32=1, float32=0, int32=1]}
     """)
+    # The double launches nothing.
+    save_samples((2, 525))
+    board(*RUN).failed(3, "525 of the 525 elements of 'in' were not written")
+    text = Path("pipeline.yaml").read_text().replace("out=in,", "out=in:float32:1x35x3x5,")
+    Path("pipeline.yaml").write_text(text.replace(" out=", " inout="))
     counts = []
     for samples in (2, 3):
         save_samples((samples, 525))
@@ -155,9 +160,12 @@ def test_models_alone_on_an_emulator(dlatool, emulated, backend):
             np.testing.assert_array_equal(model.run(emulated[part])["z"], z[part])
 
 
-def test_clipping_between_stages_is_told_once(dlatool, emulated):
+def test_clipping_between_stages_is_refused_or_told_once(dlatool, emulated):
     Path("pipeline.yaml").write_text(Path("pipeline.yaml").read_text().replace("0.3", "0.001"))
-    assert dlatool(*RUN).succeeded().stderr.count("was clipped to the int8 range of 'y'") == 1
+    dlatool(*RUN).failed(3, "100% of 'y' is beyond 0.127", "--allow-clipping")
+    assert not Path("y.npy").exists()
+    outcome = dlatool(*RUN, "--allow-clipping").succeeded()
+    assert outcome.stderr.count("was clipped to the int8 range of 'y'") == 1
 
 
 def test_bench_times_each_stage_and_holds_the_whole_to_its_gates(board):
@@ -244,12 +252,13 @@ def test_what_integers_mean_to_an_input_of_two_models(dlatool, declared, other_s
         assert [each.tolist() for each in np.load("y.npz").values()] == [(x * factor).tolist()] * 2
 
 
-def test_what_is_doubtful_between_two_models(dlatool):
+def test_what_is_refused_between_two_models(dlatool):
     write_identity((1, 4, 5), path="three", batch=3)
     write_identity((3, 4, 5), path="one")
     write_pipeline("stages: [{model: one}, {model: one, bind: {x: x_out, x_out: z}}]")
-    assert "its integers as they are" in dlatool("inspect-module", ".").succeeded().stderr
-    write_pipeline("stages: [{model: three}, {model: one, bind: {x: x_out, x_out: z}}]")
+    dlatool("inspect-module", ".").failed(2, "no scale in either model", "the same `scale:`")
+    second = "{model: one, scale: 1, bind: {x: x_out, x_out: z}}"
+    write_pipeline(f"stages: [{{model: three, scale: x_out=1}}, {second}]")
     dlatool("inspect-module", ".").failed(2, "has a batch of 3")
 
 

@@ -88,10 +88,11 @@ def test_without_a_gpu(on_double):
 def test_every_call_works_on_each_jetpacks_driver(on_double, board, version, allocator):
     outcome = on_double(
         "run", *axpy(), "-o", "y.npy", "--allocator", allocator, driver_version=version
-    ).succeeded()
+    ).failed(1)
     assert board.entries("launch") == ["4,1,1 256,1,1 0"]
     assert "a thread for each of the largest array's 1,000 elements" in outcome.stderr
-    assert "1,000 of the 1,000 elements of arg1 were not written" in outcome.stderr
+    # The double launches nothing.
+    assert "1,000 of the 1,000 elements of arg1 were not written" in outcome.stdout
     assert np.isnan(np.load("y.npy")).all()
     assert ("cuMemAllocFromPoolAsync" in board.entries("call"), board.entries("leak")) == (
         allocator == "pool",

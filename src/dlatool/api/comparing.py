@@ -61,7 +61,7 @@ def compare(
         if isinstance(output, Mapping):
             others = others or _other_arrays(reference, name, stack)
         if others:
-            hint = f"the output lacks {quoted(others)}; to check '{name}' alone, give just its reference"
+            hint = f"the output lacks {quoted(others)}; give only the reference for '{name}'"
             return Comparison(name, False, [hint])
         try:
             expected = open_array_reference(source, name, values.shape)

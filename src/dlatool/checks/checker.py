@@ -1,7 +1,7 @@
 """All the checks of one run. Files are opened before the run, so that a typo costs no wait."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class LiveOutputs(NamedTuple):
     misfits: list[Comparison]
     doubts: list[str]
     is_for_a_build: bool = False  # whether ours is a build folder
+    probabilities: Container[str] = ()  # a build's outputs that are known to be such
 
 
 class Checker:
@@ -56,7 +57,7 @@ class Checker:
 
         `sample_counts` is for the outputs that have several rows for each sample.
         """
-        self._sample_counts, self._is_build = sample_counts, bool(live and live.is_for_a_build)
+        self._sample_counts, self._live = sample_counts, live or LiveOutputs([], [], [])
         self._options, self._samples, self._planned = options, samples, planned
         self._recordings: dict[str, tuple[Recording, Recording]] = {}
         self._agreement: Agreement | None = None
@@ -158,8 +159,9 @@ class Checker:
         stored, options = self._planned[name].stored, self._options
         agreement = self._agreement if self._agreement and self._agreement.name == name else None
         has_gate = bool(agreement) and options.gates_agreement
+        of_a_build = self._live.is_for_a_build, name in self._live.probabilities
         expected = expectation_for(
-            name, stored, reference, options.tolerances, has_gate, self._is_build
+            name, stored, reference, options.tolerances, has_gate, *of_a_build
         )
         samples = self._sample_counts.get(name)
         self.comparers[name] = Comparer(name, stored, expected, agreement, samples)

@@ -17,8 +17,10 @@ from dlatool.tensors.names import find_name
 
 # Enough for fp16 against a float32 reference, and far too little for a wrong layout or scale.
 SHARE_OF_PEAK = 0.01
-# A Sigmoid or an Exp at a network's end magnifies fp16's noise, at the few places where it is steep.
+# A Sigmoid or an Exp at a network's end magnifies fp16's noise, in the few places that are steep.
 MAX_STRAY_SHARE, MAX_STRAY_FACTOR = 0.005, 20
+# A probability that stays below this has found nothing.
+NO_FINDING = 0.01
 # A whole number of steps comes out a little more or less once it is scaled in float32.
 _SLACK_STEPS = 0.01
 _SAMPLED_FOR_MEDIAN = 1 << 16
@@ -81,10 +83,11 @@ def expectation_for(
     options: Tolerances,
     has_gate: bool = False,
     is_build: bool = False,
+    is_probability: bool = False,
 ) -> Expectation:
     """With `has_gate`, as with a cosine, no default tolerance is needed.
 
-    `is_build` is for a build folder that is held to a model.
+    `is_build` is for a build folder that is held to a model, which may show it `is_probability`.
     """
     holds_floats, read = reference.read(0, 1).dtype.kind == "f", reference.read
     is_quantised = not holds_floats and stored.scale is not None
@@ -98,6 +101,10 @@ def expectation_for(
     is_integer = stored.scale is None and np.dtype(stored.dtype).kind != "f"
     is_default = not (is_stated or is_quantised or is_integer)
     survey = _survey_of(reference, 0 if steps is not None else rtol or 0)
+    if is_default and is_probability and survey.finite_peak < NO_FINDING:
+        # fp16 has few digits for such values, and they all mean the same.
+        is_default, atol = False, NO_FINDING
+        survey = survey._replace(varies=False)
     if steps is not None:
         tolerance = Tolerance((steps + _SLACK_STEPS) * stored.scale if stored.scale else steps)
     else:

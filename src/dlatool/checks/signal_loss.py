@@ -45,7 +45,6 @@ _DENSE_SHARE_OF_PEAK = 0.25
 @dataclass(frozen=True, slots=True)
 class SignalLoss:
     kept: float | None  # 1 less the loss of the worst group; None if nothing varies enough
-    weakest: str | None  # that group
     harm: float  # the worst loss of a group, of its confident values or of its average sample
     lost: list[str]  # each part that has lost too much, in words
 
@@ -53,25 +52,29 @@ class SignalLoss:
 def judge_signal(sums: SignalSums, files: Sequence[str] = ()) -> SignalLoss:
     """`files` are the samples', if each has its own."""
     profile = sums.profile
-    losses: dict[str, float] = {}
-    harm, lost = 0.0, []
+    losses = []
+    harm = 0.0
+    failed: dict[str, list[Array]] = {}  # the channels that have each problem
     lost_samples = np.zeros(profile.shape[0], bool)
     with np.errstate(all="ignore"):
         for at, group in enumerate(profile.groups):
             judge = _GroupJudge(profile, group, sums.of_group(at))
             if judge.loss is not None:
-                losses[group.name] = judge.loss
+                losses.append(judge.loss)
             harm = max(harm, judge.harm)
             if problem := judge.problem():
-                lost.append(problem)
+                failed.setdefault(problem, []).append(group.members)
             else:
                 lost_samples |= judge.lost_samples()
+        lost = [
+            problem.format(profile.name_group(np.sort(np.concatenate(members))))
+            for problem, members in failed.items()
+        ]
         if lost_samples.any():
             lost.append(_name_samples(np.flatnonzero(lost_samples), profile, files))
         lost = lost or _lost_channels(sums)
-    weakest = max(losses, key=losses.__getitem__, default=None)
-    kept = None if weakest is None else max(0.0, 1 - losses[weakest])
-    return SignalLoss(kept, weakest, float(harm), lost)
+    kept = max(0.0, 1 - max(losses)) if losses else None
+    return SignalLoss(kept, float(harm), lost)
 
 
 class _GroupJudge:
@@ -93,24 +96,25 @@ class _GroupJudge:
         return max(loss, self.confident_loss, float(self.sample_losses.mean()))
 
     def problem(self) -> str | None:
-        sums, name = self._sums, self._group.name
+        """In words, with a place for the group's name."""
+        sums = self._sums
         if self.loss is not None and self.loss > _MAX_LOSS_OF_GROUP:
             if not sums.output_energy.sum() > _FLAT**4 * sums.energy.sum():
-                return f"the signal of {name} is lost: every value is 0"
-            return f"the signal of {name} is lost: {max(0, 1 - self.loss):.0%} of it is left"
+                return "the signal of {} is lost: every value is 0"
+            return f"the signal of {{}} is lost: {max(0, 1 - self.loss):.0%} of it is left"
         is_few = np.count_nonzero(sums.confident_energy) < _FEW_SAMPLES
         if self.confident_loss > (_MAX_LOSS_OF_FEW_CONFIDENT if is_few else _MAX_LOSS_OF_CONFIDENT):
             share = math.sqrt(self.confident_loss)
-            return f"the confident values of {name} are lost: they are off by {share:.0%}"
+            return f"the confident values of {{}} are lost: they are off by {share:.0%}"
         change = sums.change.sum()
         varies = change > self._rounding.sum() and not self._is_quiet
         if varies and sums.output_change.sum() < _FLAT * change:
-            return f"the signal of {name} is lost: it is the same for every sample"
+            return "the signal of {} is lost: it is the same for every sample"
         if self.loss is not None and not self._is_quiet:
             ratio = math.sqrt(_share(sums.output_energy.sum(), sums.energy.sum()))
             is_scaled = sums.error.sum() <= 1.5 * (1 - ratio) ** 2 * sums.energy.sum()
             if is_scaled and not 1 / _MAX_SIZE_RATIO <= ratio <= _MAX_SIZE_RATIO:
-                return f"the values of {name} are {ratio:.3g} times the size of the reference's"
+                return f"the values of {{}} are {ratio:.3g} times the size of the reference's"
         return None
 
     def lost_samples(self) -> Array:

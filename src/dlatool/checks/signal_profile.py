@@ -28,7 +28,6 @@ _MAX_RANGES_NAMED = 3
 class ChannelGroup:
     """Channels of one kind. Figures are in shares of the output's peak."""
 
-    name: str
     members: Array
     holds_scores: bool
     swing: float  # the furthest that a value gets from its baseline
@@ -81,6 +80,11 @@ class SignalProfile:
         groups = [group for group in self.groups if group.holds_scores or not only_scores]
         return any(least <= group.swing <= 2 * atol / self.peak for group in groups)
 
+    def name_group(self, members: Array) -> str:
+        if self.channel_axis is None or len(members) == len(self.baseline):
+            return "this output"
+        return self.name_channels(members, self.channel_axis)
+
     def name_channels(self, members: Array, at: int) -> str:
         """Such as "channels 0-3 and 7 of axis 2", for channels along one of `axes`."""
         runs = np.split(members, np.flatnonzero(np.diff(members) > 1) + 1)
@@ -110,7 +114,4 @@ class SignalProfile:
             confident = max(swing / 2, _CONFIDENT_DEVIATIONS * max(deviation, rounding))
             confident = confident if confident <= swing else math.inf
         self.confident[members] = confident
-        name = "this output"
-        if self.channel_axis is not None and len(members) < len(channels.mean):
-            name = self.name_channels(members, self.channel_axis)
-        return ChannelGroup(name, members, holds_scores, float(swing), float(confident))
+        return ChannelGroup(members, holds_scores, float(swing), float(confident))

@@ -1,6 +1,7 @@
 """The tensors by which a model's accuracy can be judged, element for element."""
 
 from dlatool.networks.graph import Graph, needed_for
+from dlatool.networks.operators import RESHAPES
 
 # After these, a slight change of a score picks or orders other elements altogether.
 _SELECTIONS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK", "Unique")
@@ -21,6 +22,14 @@ def judged_outputs(graph: Graph) -> list[str]:
                 choices.update(node.writes)
     outputs = [name for name in graph.computed(graph.outputs) if name not in choices]
     return list(dict.fromkeys((*outputs, *before_choices)))
+
+
+def is_probability(graph: Graph, name: str) -> bool:
+    """Whether a Sigmoid or a Softmax makes it, so that small values of it all mean "no"."""
+    node = graph.producers.get(name)
+    while node and node.op in (*RESHAPES, "Transpose", "Identity", "Gather", "Slice"):
+        node = graph.producers.get(node.inputs[0])
+    return node is not None and node.op in ("Sigmoid", "Softmax")
 
 
 def _is_real(graph: Graph, name: str) -> bool:

@@ -12,7 +12,7 @@ def original_name(name: str) -> str:
 
 def users_name(node: Node) -> str:
     """For a node of the DLA's part, which keeps it as its description."""
-    return node.proto.doc_string or node.name
+    return node.proto.doc_string or original_name(node.name)
 
 
 def users_words_for(graph: Graph, tensor: str) -> str:

@@ -12,6 +12,7 @@ from dlatool import messages
 from dlatool.errors import DeviceError, UnavailableError
 from dlatool.native.board.processor import processor_name
 from dlatool.networks.graph import Shape, needed_for
+from dlatool.networks.judged_outputs import is_probability
 from dlatool.networks.reading import Network
 from dlatool.networks.rounding import RoundingSession, overflow_message
 from dlatool.networks.sessions import Session
@@ -75,6 +76,9 @@ class OnnxBlueprint(Blueprint):
             self._overflows.append(overflow_message(self.network.graph, overflowed))
             messages.warn(self._overflows[0])
         return outputs
+
+    def is_probability(self, output: str) -> bool:
+        return is_probability(self.network.graph, output)
 
     def faults(self) -> list[str]:
         return self._overflows

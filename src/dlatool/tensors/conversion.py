@@ -109,8 +109,8 @@ class InputConverter:
         if self.clipped_share > _MAX_CLIPPED_SHARE and not self._allow_clipping:
             largest = self._most * (self._scale or 1) if self._is_integer else self._most
             raise ValuesError(
-                f"{format_share(self.clipped_share)} of {self._label} is beyond the range of "
-                f"'{self._name}', which is {self._dtype} and reaches {largest:.5g}",
+                f"{format_share(self.clipped_share)} of {self._label} is beyond "
+                f"{largest:.5g}, the most that the {self._dtype} input '{self._name}' holds",
                 _CHECK_THE_RANGE,
             )
 

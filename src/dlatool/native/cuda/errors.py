@@ -12,7 +12,10 @@ _NO_ACCESS = (
 _REINSTALL = (
     "The driver's library and kernel module likely do not match. Reboot, or reinstall them."
 )
-_TOO_NEW = "The code is damaged, or from a newer CUDA than the driver's. For JetPack 6, link with --jetpack 6."
+_TOO_NEW = (
+    "The code is damaged, or from a newer CUDA than the driver's. For JetPack 6, link with "
+    "--jetpack 6."
+)
 _BAD_KERNEL = (
     "The kernel likely went outside its arrays. Check their sizes against the grid; "
     "compute-sanitizer shows the line."

@@ -15,7 +15,7 @@ from dlatool.tensors.packing import pack, unpack
 class Converter(ABC):
     def __init__(self, conversion: Conversion, allow_clipping: bool) -> None:
         self.conversion, target = conversion, conversion.target
-        label = "what the stage before wrote"
+        label = f"'{target.name}'"
         self._packer = converter_for(target.tensor, target.scale or 1, label, allow_clipping)
 
     @abstractmethod

@@ -161,6 +161,10 @@ class Blueprint(ABC):
     ) -> dict[str, float]:
         return resolve_scales(ports, calib, given)
 
+    def is_probability(self, output: str) -> bool:
+        """Whether that output is known to hold probabilities."""
+        return False
+
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         """What is wrong with some outputs whatever the reference, by their names."""
         return {}

@@ -27,7 +27,6 @@ from dlatool.service.folder.reading import read_prepared
 from dlatool.service.folder.record import LOADABLE, LOG, Record
 
 _INSTALL_TRTEXEC = "On a Jetson, run `sudo apt install tensorrt`, or name it with --trtexec."
-_UNMEASURED = "accuracy is unmeasured; build with -i DATA to check it on samples"
 
 
 def build(
@@ -39,7 +38,13 @@ def build(
         else:
             report = _build_model(request, progress, watch)
         if report.cosine is None and report.passed is not False:
-            messages.warn(_UNMEASURED)
+            has_samples = report.passed is not None
+            cause = (
+                "the model finds nothing in these samples"
+                if has_samples
+                else "build with -i DATA to check it"
+            )
+            messages.warn(f"accuracy is unmeasured: {cause}")
     return replace(report, warnings=warnings)
 
 

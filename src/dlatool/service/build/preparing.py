@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dlatool import messages
+from dlatool.checks.limits import NO_FINDING
+from dlatool.errors import FileError
 from dlatool.formats.calibration import cache_text
 from dlatool.networks.building.ending import ModelEnding
 from dlatool.networks.building.io_formats import Int8Plan
@@ -83,6 +85,12 @@ class _Preparation:
             calibrates = self._is_int8 and not request.has_scales_for(self._original)
             held_out = held_out_runs(workload.runs) if calibrates else range(0)
             self._validator = Validator(blueprint, workload, self._ending, held_out, files)
+            if calibrates and self._validator.empty_outputs == self._ending.names:
+                raise FileError(
+                    f"{self._path} finds nothing in these samples, so they cannot calibrate it: "
+                    f"{messages.quoted(self._ending.names, 3)} stays below {NO_FINDING:g}",
+                    "Give samples that show what it is to find, and check their preprocessing.",
+                )
 
     def prepare(self, declared_outputs: list[str], progress: Progress) -> Prepared:
         request, validator = self._request, self._validator
@@ -165,7 +173,10 @@ class _Preparation:
     def _checks(self, declared_outputs: list[str], measurement: Measurement | None) -> list[str]:
         """A cosine says nothing of an output that is a choice, such as a class."""
         graph = self._original
-        real = [name for name in graph.outputs if name in self._ending.names]
+        empty = self._validator.empty_outputs if self._validator else []
+        real = [name for name in graph.outputs if name in self._ending.names and name not in empty]
+        if not real and empty:
+            return ["--expect", self._path]
         if not real:
             is_a_class = [graph.elements(name) for name in graph.outputs] == [self._batch]
             agreement = ["--expect", self._path, "--min-agreement", _AGREEMENT_TO_CHECK]

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.checks.comparer import Comparer
-from dlatool.checks.limits import expectation_for
+from dlatool.checks.limits import NO_FINDING, expectation_for
 from dlatool.checks.options import Tolerances
 from dlatool.checks.recording import Recording, check_room_for
 from dlatool.checks.references import Reference, Stored
@@ -74,6 +75,9 @@ class Validator:
             for name, values in original(inputs).items():
                 recordings[name].add(self._as_rows(values))
         self._expected = {name: recording.played() for name, recording in recordings.items()}
+        self.empty_outputs = [
+            name for name, expected in self._expected.items() if self._is_empty(name, expected)
+        ]
 
     def measure(self, simulation: Simulation, min_cosine: float | None) -> Measurement:
         """On all the samples, and on those held out alone. The figures are of the latter.
@@ -83,7 +87,9 @@ class Validator:
         everything = range(self.workload.runs)
         sets = [self.held_out, everything] if self.held_out else [everything]
         measurements = self._measure(simulation, min_cosine, sets)
-        return next((found for found in measurements if found.problems), measurements[0])
+        failed = [found for found in measurements if found.problems]
+        measured = [found for found in measurements if found.cosine is not None]
+        return next(iter(failed or measured), measurements[0])
 
     def is_promising(self, simulation: Simulation, min_cosine: float | None) -> bool:
         """Whether it passes on the few samples that a search can afford."""
@@ -134,20 +140,32 @@ class Validator:
                 for name, share in kept.items()
                 if share < FLOOR_SIGNAL_KEPT
             ]
-        cosine = min(result.cosine or 0 for result in results)
+        cosines = [result.cosine or 0 for result in results if result.min_cosine is not None]
+        cosine = min(cosines, default=None)
         return Measurement(cosine, min(kept.values(), default=None), self._count(runs), problems)
 
     def _comparer(self, name: str, runs: range, tolerances: Tolerances) -> Comparer:
-        (rows, *rest), expected = self._shapes[name], self._expected[name]
+        (rows, *rest), recorded = self._shapes[name], self._expected[name]
 
         def read(start: int, stop: int) -> Array:
             chosen = runs[start // rows : -(-stop // rows)]
-            whole = np.concatenate([expected.read(run * rows, (run + 1) * rows) for run in chosen])
+            whole = np.concatenate([recorded.read(run * rows, (run + 1) * rows) for run in chosen])
             return whole[start % rows :][: stop - start]
 
         reference = Reference((len(runs) * rows, *rest), read)
         stored = Stored("float32")
-        return Comparer(name, stored, expectation_for(name, stored, reference, tolerances))
+        is_empty = self._is_empty(name, reference)
+        if is_empty:
+            # All that can go wrong is a finding that the original does not make.
+            tolerances = Tolerances(atol=((None, MIN_CONFIDENT_SCORE),))
+        expected = expectation_for(name, stored, reference, tolerances)
+        return Comparer(name, stored, replace(expected, needs_signal_check=not is_empty))
+
+    def _is_empty(self, name: str, expected: Reference) -> bool:
+        """Whether it is a probability that finds nothing, whose cosine would be that of noise."""
+        if not self.blueprint.is_probability(name):
+            return False
+        return all(part.max() < NO_FINDING for part in expected.parts())
 
     def _inputs(self, runs: range) -> Iterator[tuple[int, Values]]:
         if runs == self._search_runs:

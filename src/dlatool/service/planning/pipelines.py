@@ -49,15 +49,11 @@ def _blueprint_of(
     files = read_models(description)
     loadables = {entry: each for entry, each in files.items() if isinstance(each, Model)}
     backend = _backend(subject, description, list(loadables.values()), for_any_board)
-    is_built = any(entry.is_built for entry in description.models)
     if not loadables and subject.where.core:
         subject.refuse(["core"], f"{path} has no loadable")
     # The tensors between stages can be saved on any backend.
-    served = {"dump_layers"}
-    if is_built and subject.where.backend == "cpu":
-        served.add("backend")
     target = replace(
-        target_for(replace(subject, given=subject.given - served), backend),
+        target_for(replace(subject, given=subject.given - {"dump_layers"}), backend),
         every_layer="dump_layers" in subject.given,
         allow_clipping=subject.inputs.allow_clipping,
     )

@@ -66,7 +66,9 @@ def refuse_calib_for_onnx_stages(subject: Subject) -> None:
 
 
 def warn_of_idle(subject: Subject, backend: str) -> None:
-    idle = [name for name in _IDLE[backend] if name != "backend" or subject.where.backend != "auto"]
+    # ONNX Runtime runs on the processor, so that is as good as asking for it.
+    is_as_asked = subject.where.backend in ("auto", "cpu")
+    idle = [name for name in _IDLE[backend] if name != "backend" or not is_as_asked]
     subject.warn_of(idle, f"it runs on the {backend} backend")
 
 

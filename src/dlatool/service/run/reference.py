@@ -68,7 +68,10 @@ def plan_reference(
         outputs.doubts.append(
             f"{blueprint.path} is its own reference, so this shows only that it is repeatable"
         )
-    return LiveReference(blueprint, relay, theirs, outputs._replace(is_for_a_build=ours.is_built))
+    if ours.is_built:
+        probabilities = [name for name in theirs if blueprint.is_probability(theirs[name])]
+        outputs = outputs._replace(is_for_a_build=True, probabilities=probabilities)
+    return LiveReference(blueprint, relay, theirs, outputs)
 
 
 def _is_itself(theirs: Blueprint, ours: Blueprint) -> bool:

@@ -73,4 +73,15 @@ def harm_ranker_for(blueprint: Blueprint) -> HarmRanker:
     scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_pairs(dla)
     outputs = [name for name in dla.outputs if name not in folder.record.cut]
     ending = ModelEnding(TAIL, dla, tail, outputs)
-    return HarmRanker(blueprint.path, without_pairs(dla), scales, ending, users_name)
+    return HarmRanker(blueprint.path, _without_quantisers(dla), scales, ending, users_name)
+
+
+def _without_quantisers(dla: Graph) -> Graph:
+    """For JetPack 7, whose scales are Q/DQ pairs. A tensor's readers are those behind its pair."""
+    graph = without_pairs(dla)
+    for node in reversed(graph.nodes) if graph is not dla else ():
+        if node.op == "Identity":
+            readers = graph.consumers[node.inputs[0]]
+            readers.remove(node)
+            readers += graph.consumers.get(node.output, [])
+    return graph
