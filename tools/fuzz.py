@@ -37,6 +37,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.formats.cubin import cubin_variables
     from dlatool.formats.loadable import parse_loadable
     from dlatool.formats.ptx import ptx_variables
+    from dlatool.linker.conditions import read_conditions, without_comments
     from dlatool.linker.headers import names_in
     from dlatool.linker.host_object import module_ids
     from dlatool.linker.inputs import as_input
@@ -48,7 +49,8 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.runtime.pipeline.joining import join
     from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
-    from dlatool.service.build import folder
+    from dlatool.service.folder.folder import prepared_stage
+    from dlatool.service.folder.reading import read_as_it_is
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.inspect_module.network import inspect_network
     from dlatool.service.options import asking, linking, nvcc, running
@@ -122,10 +124,13 @@ def pipeline(data: bytes) -> None:
 
 
 def build_folder(data: bytes) -> None:
-    for name in (folder.DLA, folder.TAIL, folder.CACHE):
-        Path(name).write_bytes(b"unread")
-    Path(folder.PIPELINE).write_bytes(data)
-    folder.read_folder(".").pipeline_text()
+    """Reading its record, and editing its text as compiling and building again do."""
+    if folder := read_as_it_is("pipeline.yaml", data):
+        folder.record.preprocessing_by_input()
+        _ = folder.is_edited
+        folder.check_stages("pipeline.yaml")
+        compiled = folder.with_files({"dla.onnx": b""}, {"model": "model.loadable"})
+        compiled.with_files({"dla.onnx": b""}, prepared_stage(folder.record))
 
 
 def tensor_json(data: bytes) -> None:
@@ -300,7 +305,20 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
             b"- {model: m, scale: [1, digit=2]}\n- {kernel: k, args: [in=digit, out=b:bool:1]}",
         ],
     ),
-    "build": (build_folder, lambda: [(ROOT / "tests/stored/build-v1.yaml").read_bytes()]),
+    "build": (
+        build_folder,
+        lambda: [
+            (ROOT / "tests/stored/build-v1.yaml").read_bytes(),
+            (ROOT / "tests/stored/folder-0.2.0/pipeline.yaml")
+            .read_bytes()
+            .replace(b"preprocessing: null", b"preprocessing: {mean: [1], crop: 0.5} # a")
+            .replace(b"- model: tail.onnx", b"- &t {model: tail.onnx} # b"),
+        ],
+    ),
+    "conditions": (
+        lambda data: read_conditions([("k.cu", without_comments(data))], ["RAND_MAX"]),
+        lambda: [b"#define J(a,b) a##b\n#if J(RAND,_MAX) /* c */ && defined(X)\n#endif\n"],
+    ),
     "onnx": (network, networks),
     "trtexec-log": (trtexec_log, trtexec_logs),
     "baseline": (

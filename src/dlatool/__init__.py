@@ -6,7 +6,7 @@
 Every failure is a `dlatool.Error`. Notes and warnings go to the `dlatool` logger.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # importing `typing` for it would take ten times as long as this file does
 if TYPE_CHECKING:
