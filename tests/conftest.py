@@ -54,6 +54,7 @@ def doubles(tmp_path_factory):
     build.build_cudla(root / "cudla-jetpack5", driver, "-DJETPACK_5")
     build.build_nvsci(root / "nvsci")
     build.build_nvsci(root / "nvsci-jetpack5", "-DJETPACK_5")
+    build.compile_library("libnvml.c", root / "nvml" / "libnvidia-ml.so.1")
     return root
 
 

@@ -79,9 +79,9 @@ def in_subprocess(*arguments, **settings):
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
-def in_warm_process(*arguments, **settings):
+def in_warm_process(*arguments, entry=main, **settings):
     variables = environment(**settings)
-    code, stdout, stderr = warm.python_for(variables).run(main, arguments, variables)
+    code, stdout, stderr = warm.python_for(variables).run(entry, arguments, variables)
     return Outcome(code, stdout.decode(), stderr.decode())
 
 
@@ -111,8 +111,8 @@ class Board:
             **named,
         }
 
-    def __call__(self, *arguments, **settings):
-        outcome = in_warm_process(*arguments, **self.settings(**settings))
+    def __call__(self, *arguments, entry=main, **settings):
+        outcome = in_warm_process(*arguments, entry=entry, **self.settings(**settings))
         if "fail" not in settings:
             assert self.entries("violation") == []
         return outcome
@@ -121,5 +121,7 @@ class Board:
         return in_python(script, **self.settings(**settings))
 
     def entries(self, kind):
-        lines = self._ledger.read_text().splitlines() if self._ledger.exists() else []
-        return [line.partition(" ")[2] for line in lines if line.startswith(f"{kind} ")]
+        return [line.partition(" ")[2] for line in self.lines() if line.startswith(f"{kind} ")]
+
+    def lines(self):
+        return self._ledger.read_text().splitlines() if self._ledger.exists() else []

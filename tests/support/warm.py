@@ -3,6 +3,7 @@
 A Python imports it once, runs none of it, and forks for each order that comes on its stdin.
 """
 
+import gc
 import importlib
 import os
 import pickle
@@ -14,12 +15,22 @@ import threading
 from pathlib import Path
 
 _IMPORTED_ONCE = (
+    "PIL.PngImagePlugin",
+    "cuda.bindings.cudla",
     "cuda.bindings.driver",
-    "dlatool.cli.commands",
+    "dlatool.cli.main",
     "dlatool.cli.process",
+    "dlatool.cli.tree",
+    "dlatool.data.pictures",
     "dlatool.linker.link",
+    "dlatool.runtime.stages.cpu.stage",
+    "dlatool.runtime.stages.dla",
+    "dlatool.runtime.stages.kernel.stage",
+    "dlatool.service.render.progress",
+    "dlatool.service.render.run",
     "dlatool.service.test.runner",
-    "rich.table",
+    "numpy.ma",
+    "numpy.random",
 )
 _READ_AS_A_PROCESS_STARTS = ("LD_", "PYTHON", "LANG", "LC_", "OPENBLAS_")
 _MOST_SECONDS = 300
@@ -66,6 +77,15 @@ def python_for(environment):
     return _started[key]
 
 
+def with_constants(constants, entry):
+    """Call `entry` with constants replaced, each named in full. It is for shortening long waits."""
+    for name, value in constants.items():
+        module, _, constant = name.rpartition(".")
+        getattr(importlib.import_module(module), constant)  # so that a stale name fails
+        setattr(sys.modules[module], constant, value)
+    return entry()
+
+
 def stop_all():
     while _started:
         _started.popitem()[1].stop()
@@ -74,6 +94,8 @@ def stop_all():
 def _serve():
     for name in _IMPORTED_ONCE:
         importlib.import_module(name)
+    # Or each child's collections, the last above all, would copy every page that it shares.
+    gc.freeze()
     while sys.stdin.buffer.peek():
         order = pickle.load(sys.stdin.buffer)
         if not (child := os.fork()):
