@@ -39,6 +39,29 @@ def test_a_failure_is_a_document_too(dlatool, arguments, code):
     assert report["error"]["hint"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run model --labels=a --labels=b",
+        "run model --min-cosine=0.999 --min-cosine=0.5",
+        "bench model --baseline=a --baseline=b",
+        "build model -o out --min-cosine=0.999 --min-cosine=0.5",
+        "inspect-module code --max-registers=8 --max-registers=80",
+    ],
+)
+def test_a_second_check_never_drops_the_first(dlatool, line):
+    flag = line.split()[-1].partition("=")[0]
+    dlatool(*line.split()).failed(2, f"{flag} is given more than once")
+
+
+def test_a_later_setting_overrides_and_a_check_may_be_repeated(dlatool):
+    run = ("run", DIGITS / "digits.onnx", "-i", DIGITS / "images.npy", "--format=json")
+    run += ("--labels", DIGITS / "labels.txt", "--min-accuracy=0.5", "--min-accuracy=50%")
+    outcome = dlatool(*run, "--limit=3", "--limit=2").succeeded()
+    assert (outcome.json["samples"], outcome.json["passed"]) == (2, True)
+    assert "--limit is given more than once; only the last counts" in outcome.stderr
+
+
 def test_a_bug_is_exit_70_with_its_traceback(dlatool, monkeypatch):
     monkeypatch.setattr("dlatool.service.inspect_module.inspect.read_bytes", lambda *_: 1 / 0)
     outcome = dlatool(*INSPECT)

@@ -10,6 +10,9 @@ from dlatool.cli.output import COMMON, write_stdout
 from dlatool.errors import UsageError
 from dlatool.service.options.option import Option
 
+# How the flags start that say what a result is held to.
+_CHECKS = ("--min-", "--max-", "--labels", "--baseline")
+
 
 def printing(
     text: Callable[[click.Context], str],
@@ -90,12 +93,25 @@ class FromTable(WithExamples):
 
     def _parsed(self, row: Option, texts: Any, context: click.Context) -> Any:
         try:
-            if not row.many and len(set(texts)) > 1:
-                messages.warn(f"{row.flag} is given more than once; only the last counts")
+            if not row.many:
+                _check_repeats(row, texts)
             return row.parse(texts)
         except UsageError as error:
             error.hint = error.hint or f"See `{context.command_path} --help`."
             raise
+
+
+def _check_repeats(row: Option, texts: Sequence[str]) -> None:
+    """A later setting overrides an earlier one, but a check must not be dropped so."""
+    last = row.parse(texts)
+    if all(row.parse([text]) == last for text in texts):
+        return
+    if row.flag.startswith(_CHECKS):
+        raise UsageError(
+            f"{row.flag} is given more than once, and only one can be checked",
+            f"Keep one {row.flag}.",
+        )
+    messages.warn(f"{row.flag} is given more than once; only the last counts")
 
 
 def file_argument(name: str, **settings: Any) -> Callable[[Callable[..., Any]], Any]:
