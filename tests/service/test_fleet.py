@@ -133,16 +133,40 @@ def test_exit_2_leaves_no_green_results(suite, cases, options):
 @pytest.mark.parametrize(
     ("cases", "options", "defaults", "phrase"),
     [
-        ("- name: a", [], ", min-accuracy: 0.9", "`min-accuracy` on line 2 applies to no case"),
-        ("- name: a", [], ", max-steps: 1", "it needs `expect`"),
-        ("- {name: a, bench: no}", [], ", bench: {max-latency: min=1us}", "`bench: max-latency`"),
+        ("- name: a", [], ", min-accuracy: 0.9", ":2: the default `min-accuracy` checks nothing"),
+        ("- name: a", [], ", max-steps: 1", "no case has `expect`"),
+        ("- {name: a, expect: x.npy}", [], ", max-accuracy-drop: 1%", "`expect` and `labels`"),
+        ("- name: a", [], ", bench: {max-regression: 1%}", "no case has `baseline`"),
         ("- name: a", ["-k", "a", "-k", "typo"], "", "no case matches -k typo"),
-        ("- {<<: {name: a, top: 1}, <<: {top: 2}}", [], "", "line 4 is a second <<"),
+        ("- {<<: {name: a, top: 1}, <<: {top: 2}}", [], "", ":4: 'top' comes from this <<"),
         ("- name: a", ["--update-baselines"], "", "no case here has a `baseline`"),
     ],
 )
-def test_what_is_given_and_never_applied_is_warned_of(suite, cases, options, defaults, phrase):
-    assert phrase in suite(cases, *options, defaults=defaults).succeeded().stderr
+def test_what_would_be_left_undone_is_refused(suite, cases, options, defaults, phrase):
+    suite(cases, *options, defaults=defaults).failed(2, phrase)
+
+
+@pytest.mark.parametrize(
+    ("cases", "defaults"),
+    [
+        ("- {name: a, bench: no}", ", bench: {max-latency: min=1us, max-regression: 1%}"),
+        ("- {name: a, expect: x.npy, exact: true}", ", atol: 1"),
+    ],
+)
+def test_a_default_that_every_case_overrules_is_only_warned_of(suite, cases, defaults):
+    assert "on line 2 applies to no case" in suite(cases, defaults=defaults).succeeded().stderr
+
+
+def test_two_merges_that_do_not_conflict_are_both_taken(suite):
+    np.save("y.npy", [2, 1])
+    cases = "- {<<: {name: a, top: 1}, <<: {expect: y.npy, top: 2}, top: 1}"
+    assert "warning" not in suite(cases).failed(1).stderr
+
+
+def test_a_shard_with_no_baseline_to_update_passes(suite):
+    cases = "- name: a\n- {name: b, bench: {baseline: b.json}}"
+    assert "warning" not in suite(cases, "--update-baselines", "--shard=1/2").succeeded().stderr
+    assert not os.path.exists("b.json")
 
 
 def test_a_default_that_one_case_takes_is_no_cause_for_warning(suite):

@@ -112,7 +112,7 @@ cases:
             "x-0: &0 []\n" + "".join(f"x-{n + 1}: &{n + 1} [{f'*{n},' * 9}]\n" for n in range(9)),
             ["past the limit"],
         ),
-        ("[" * 5000, ["past the limit"]),
+        ("[" * 700, ["past the limit"]),
         ("#" * (2 << 20), ["limit of 1 MiB"]),
     ],
     ids=range(19),

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import yaml
 
-from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.service.options.values import SWITCHES
 
@@ -85,7 +84,6 @@ def switch_of(node: Node) -> bool:
 class _Converter:
     def __init__(self) -> None:
         self._values_left = MAX_VALUES
-        self._warned_of: set[int] = set()
 
     def convert(self, node: yaml.Node, line: int, depth: int) -> Node:
         is_scalar = isinstance(node, yaml.ScalarNode)
@@ -106,22 +104,26 @@ class _Converter:
     def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
-        has_merged = False
+        disputed: dict[str, int] = {}  # keys that two << give differently, and the second's line
         for key, value in node.value:
             converted = self.convert(value, key.start_mark.line + 1, depth)
             if not isinstance(key, yaml.ScalarNode):
                 raise LineError("a key must be plain text", "Quote it.", converted.line)
             if key.tag == _MERGE:
-                if has_merged and converted.line not in self._warned_of:
-                    self._warned_of.add(converted.line)
-                    messages.warn(
-                        f"line {converted.line} is a second <<, and loses any key that the first "
-                        "has too. Write <<: [*one, *other]"
-                    )
-                merged, has_merged = _merged(converted) | merged, True
+                for name, item in _merged(converted).items():
+                    if merged.setdefault(name, item) != item:
+                        disputed[name] = converted.line
             elif own.setdefault(key.value, converted) is not converted:
                 message = f"duplicate key '{key.value}'; the first is on line {own[key.value].line}"
                 raise LineError(message, "Keep one, or give a list.", converted.line)
+        for name, line in disputed.items():
+            if name not in own:
+                # YAML's readers disagree on which of the two wins.
+                raise LineError(
+                    f"'{name}' comes from this << and from an earlier one",
+                    "Write <<: [*one, *other], where the first wins.",
+                    line,
+                )
         return merged | own
 
 

@@ -3,9 +3,9 @@
 from dlatool.service.options import running
 from dlatool.service.options.yaml_tree import Keys, Node, switch_of
 
-TOLERANCES = tuple(option.key for option in running.TOLERANCES)
+_TOLERANCES = tuple(option.key for option in running.TOLERANCES)
 # Each key, and those without which it has nothing to act on.
-NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((*TOLERANCES, "min-agreement"), ("expect",)) | {
+NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((*_TOLERANCES, "min-agreement"), ("expect",)) | {
     "min-accuracy": ("labels",),
     "min-miou": ("labels",),
     "max-accuracy-drop": ("expect", "labels"),

@@ -33,26 +33,15 @@ from dlatool.service.options.yaml_tree import (
     text_of,
 )
 from dlatool.service.run.plan import RunRequest, run_request
-from dlatool.service.test.defaults import NEEDS, TOLERANCES, with_defaults
+from dlatool.service.test.defaults import NEEDS, with_defaults
 from dlatool.service.test.places import Places
 
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
-# With none of these, a case that has `bench` needs no run of its own.
-_REASONS_TO_RUN = {
-    *(
-        "expect",
-        "labels",
-        "min-accuracy",
-        "min-miou",
-        "min-agreement",
-        "max-accuracy-drop",
-        *TOLERANCES,
-    ),
-    *("output", "dump-layers", "top", "save-inputs", "predictions"),
-}
 _RUN = {option.key: option for option in running.RUN}
 _BENCH = {each.key: each for each in running.BENCH if each != running.MEMORY}
+# With none of these, a case that has `bench` needs no run of its own.
+_REASONS_TO_RUN = _RUN.keys() - _BENCH.keys() - {"classes", "allow-missing"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +100,9 @@ class _CaseReader:
     def __init__(self, defaults: Node | None, backend: str | None, places: Places) -> None:
         self._defaults = self._keys(defaults, "`defaults`", ("model", "bench"))
         self._backend, self._places = backend, places
-        self._applied: set[str] = set()  # the keys that some case has
+        # The keys that each case ends up with, and those under `bench` of each that is timed.
+        self._case_keys: list[Keys] = []
+        self._timing_keys: list[Keys] = []
 
     def read_all(self, listed: Node) -> list[Case]:
         if not isinstance(listed.value, list):
@@ -121,7 +112,9 @@ class _CaseReader:
             case = self._read(node)
             if cases.setdefault(case.name, case) is not case:
                 raise LineError(f"two cases are named '{case.name}'", "Rename one.", node.line)
-        self._warn_of_idle_defaults()
+        flags = {key: node for key, node in self._defaults.items() if key in _RUN}
+        _check_defaults_apply(flags, self._case_keys)
+        _check_defaults_apply(_under_bench(self._defaults), self._timing_keys, "bench: ")
         return list(cases.values())
 
     def _keys(self, node: Node | None, what: str, special: Collection[str]) -> Keys:
@@ -148,7 +141,9 @@ class _CaseReader:
         self._places = self._places._replace(case=name)
         model, timing = self._places.filled(value_of(keys["model"])), self._bench_keys(own)
         flags = {key: value for key, value in keys.items() if key in _RUN}
-        self._applied |= {*flags, *(f"bench: {key}" for key in timing or ())}
+        self._case_keys.append(flags)
+        if timing is not None:
+            self._timing_keys.append(timing)
         inherited = frozenset(_RUN[key].name for key in flags if flags[key] != own.get(key))
         run = bench = None
         try:
@@ -185,13 +180,22 @@ class _CaseReader:
         has_paths = option.value and (option.value.is_path or option.value == ARGUMENT)
         return parsed(option, node, self._places.filled if has_paths else str)
 
-    def _warn_of_idle_defaults(self) -> None:
-        timing = {f"bench: {key}": node for key, node in _under_bench(self._defaults).items()}
-        for key, node in (self._defaults | timing).items():
-            if key not in self._applied and key not in ("model", "bench"):
-                needed = NEEDS.get(key.removeprefix("bench: "))
-                reason = f"; it needs `{'` and `'.join(needed)}`" if needed else ""
-                messages.warn(f"the default `{key}` on line {node.line} applies to no case{reason}")
+
+def _check_defaults_apply(defaults: Keys, cases: Sequence[Keys], prefix: str = "") -> None:
+    """A limit that no case has the means to check would leave the suite passing unchecked."""
+    for key, node in defaults.items():
+        if any(key in case for case in cases):
+            continue
+        needed = NEEDS.get(key, ())
+        if cases and not any(case.keys() >= set(needed) for case in cases):
+            names = " and ".join(f"`{name}`" for name in needed)
+            raise LineError(
+                f"the default `{prefix}{key}` checks nothing, since no case has {names}",
+                f"Give a case {names}, or remove the default.",
+                node.line,
+            )
+        # The cases have turned it off, or have replaced it.
+        messages.warn(f"the default `{prefix}{key}` on line {node.line} applies to no case")
 
 
 def _under_bench(keys: Keys) -> Keys:

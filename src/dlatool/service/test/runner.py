@@ -62,6 +62,12 @@ def run_suite(request: SuiteRequest) -> SuiteReport:
     if not (cases := matching[index - 1 :: count]):
         messages.note(f"shard {index} of {count} has no cases")
     if request.update_baselines:
+        # Of every shard's cases, since one shard may well have none to save.
+        if not any(case.bench and case.bench.gates.baseline for case in matching):
+            raise UsageError(
+                "--update-baselines has nothing to save: no case here has a `baseline`",
+                "Give a case `bench: {baseline: FILE}`, or remove --update-baselines.",
+            )
         suite, cases = _updating(suite, cases)
     footprint_of(suite).joined(results_file).check_apart()
     results: list[CaseResult] = []
@@ -93,18 +99,15 @@ def _matching(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
     def matches(case: Case, pattern: str) -> bool:
         return pattern in case.name or fnmatch.fnmatchcase(case.name, pattern)
 
-    matching = [
-        case for case in cases if not patterns or any(matches(case, each) for each in patterns)
-    ]
-    if not matching:
-        raise UsageError(
-            f"no case matches -k {' or '.join(patterns)}",
-            f"The cases are {messages.quoted(case.name for case in cases)}.",
-        )
     for pattern in patterns:
-        if not any(matches(case, pattern) for case in matching):
-            messages.warn(f"no case matches -k {pattern}")
-    return matching
+        if not any(matches(case, pattern) for case in cases):
+            raise UsageError(
+                f"no case matches -k {pattern}",
+                f"The cases are {messages.quoted(case.name for case in cases)}.",
+            )
+    if not patterns:
+        return list(cases)
+    return [case for case in cases if any(matches(case, pattern) for pattern in patterns)]
 
 
 def _updating(suite: Suite, chosen: Sequence[Case]) -> tuple[Suite, list[Case]]:
@@ -116,8 +119,6 @@ def _updating(suite: Suite, chosen: Sequence[Case]) -> tuple[Suite, list[Case]]:
             new = path if case.name in names else None
             case = replace(case, bench=replace(case.bench, gates=gates, new_baseline=new))
         cases.append(case)
-    if not any(case.bench and case.bench.new_baseline for case in cases):
-        messages.warn("--update-baselines has no effect: no case here has a `baseline`")
     return replace(suite, cases=cases), [case for case in cases if case.name in names]
 
 
