@@ -86,8 +86,11 @@ def test_a_queue_inside_a_core_or_in_a_short_run_is_not_keeping_up(on_dla, optio
 
 
 def test_a_run_that_falls_behind_is_no_baseline(on_dla):
-    on_dla("--rate=100", "--save-baseline=base.json", task_us=20_000).failed(1, "not saved")
+    behind = on_dla("--rate=100", "--save-baseline=base.json", task_us=20_000)
+    behind.failed(1, "not saved")
     assert not os.path.exists("base.json")
+    Path("base.json").write_text(behind.stdout)
+    on_dla("--rate=100", "--baseline=base.json").failed(3, "fell behind")
 
 
 def test_a_rate_is_kept_up_by_cores_that_each_take_longer_than_its_period(on_dla):
@@ -113,6 +116,13 @@ def test_gates_hold_for_each_core(on_dla):
             (0, True),
             (1, False),
         ]
+
+
+def test_no_core_goes_untimed(on_dla, board):
+    on_dla("--core=all", "--in-flight=8").failed(2, "--iterations 16 or more")
+    options = ("--core=all", "--in-flight=8", "--duration=1us", "--warmup=0", "--format=json")
+    report = board("bench", "model", *options).succeeded().json
+    assert [core["iterations"] for core in report["cores"]] == [8, 8]
 
 
 def test_min_throughput(on_dla):

@@ -71,11 +71,10 @@ def test_transfers_only_on_request(on_dla, board, options, uploads):
     assert ("with transfers" in interval) == bool(options)
 
 
-def test_a_short_duration_still_gives_ten_iterations(dlatool):
-    report = dlatool(
-        "bench", DIGITS / "digits.loadable", "--duration=1us", "--warmup=1ms", "--format=json"
-    ).json
-    assert report["iterations"] == 10
+@pytest.mark.parametrize(("statistic", "iterations"), [("median", 10), ("p95", 20), ("p99", 100)])
+def test_a_short_duration_still_gives_the_iterations_a_gate_needs(dlatool, statistic, iterations):
+    brief = ("--duration=1us", "--warmup=1ms", f"--max-latency={statistic}=1h", "--format=json")
+    assert dlatool("bench", DIGITS / "digits.loadable", *brief).json["iterations"] == iterations
 
 
 def test_all_cores_and_several_in_flight(on_dla, board):
@@ -200,7 +199,7 @@ def test_baselines(on_dla, emulated):
     on_dla(*options).failed(3, "base.json", "--save-baseline")
     on_dla(*options[:2], "--save-baseline", "base.json").succeeded()
     on_dla(*options, "--max-regression", "1000000%").succeeded()
-    on_dla(*options, task_us=150_000).failed(1)
+    on_dla(*options, "--iterations", 3, task_us=150_000).failed(1)
     on_dla(*options, "--save-baseline", "base.json").failed(2, "overwrite")
     on_dla(*options, "--in-flight", 2).failed(4, "in_flight was 1")
     emulated(*options).failed(4, "backend was dla")
@@ -237,18 +236,23 @@ def test_a_broken_baseline_never_passes(emulated, text):
 
 
 @pytest.mark.parametrize(
-    ("median", "noises", "passed"),
+    ("median", "noises", "passed", "said"),
     [
-        (10.4, (0, 0), True),
-        (10.6, (0, 0), False),
-        (10.9, (0.6, 0.8), True),
-        (11.1, (0.6, 0.8), False),
+        (10.4, (0, 0), True, ""),
+        (10.6, (0, 0), False, ""),
+        (10.4, (0.6, 0.8), True, "the noise, 10.0%, is larger than --max-regression"),
+        (10.9, (0.6, 0.8), False, "noise of 10.0% could explain it"),
+        (11.1, (0.6, 0.8), False, ""),
     ],
 )
-def test_a_regression_must_exceed_the_threshold_and_the_noise(median, noises, passed):
+def test_noise_is_told_and_excuses_no_regression(median, noises, passed, said):
     baseline = gates.Baseline("base.json", 10, noises[0], {})
-    (gate,), _ = gates.judge(gates.GateOptions(), baseline, Latency(*[median] * 7), noises[1])
+    (gate,), warnings = gates.judge(
+        gates.GateOptions(), baseline, Latency(*[median] * 7), noises[1]
+    )
     assert gate.passed == passed
+    told = "".join([*warnings, *(gate.remarks or ())])
+    assert told.partition(", so ")[0] == said
 
 
 STEADY = np.random.default_rng(0).normal(10, 0.05, 1000)

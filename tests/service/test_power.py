@@ -1,6 +1,5 @@
 """Watts and joules. The trees' readings, and their sums, are those of published logs."""
 
-import ast
 import contextlib
 import json
 import math
@@ -8,11 +7,13 @@ import os
 import subprocess
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from dlatool.cli.process import main
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power import rails
 from dlatool.service.bench import plan, power, sampling
@@ -20,9 +21,11 @@ from dlatool.service.bench.report import Power
 from dlatool.service.info.probes import board_files
 from dlatool.service.render.power import power_views
 from dlatool.service.render.tables import to_text
-from tests.doubles.build import compile_library, double_model, tensor
+from tests.doubles.build import double_model, tensor
 from tests.support.boards import HWMON, MONITORS, add_monitors, board_tree, write
 from tests.support.commands import DIGITS, ROOT
+from tests.support.networks import write_identity
+from tests.support.warm import with_constants
 
 IDLE_W, LOADED_W = 6.310, 12.695
 TIME_CONSTANT_S, STEP_MA = 0.43, 20
@@ -198,6 +201,24 @@ def test_throttling_is_told_without_the_watts(brief):
     assert "the board throttled" in brief("--power").succeeded().json["warnings"][-1]
 
 
+def test_a_hot_board_passes_no_power_gate_and_saves_no_baseline(brief):
+    write("root", "sys/class/thermal/cooling_device5/type", "cv0-throttle-alert")
+    write("root", "sys/class/thermal/cooling_device5/cur_state", "1")
+    assert brief().succeeded().json["warnings"][-1] == "the board throttled: cv0 was too hot"
+    brief("--max-power=99W").failed(4, "cannot be judged", "too hot")
+    brief("--max-power=1W").failed(1)
+    brief("--save-baseline=base.json").failed(4, "not saved", "too hot")
+    assert not os.path.exists("base.json")
+
+
+def test_a_limit_on_current_is_part_of_what_is_measured(brief, monkeypatch):
+    write("root", f"{HWMON}/hwmon3/name", "soctherm_oc")
+    before_the_load(monkeypatch, f"{HWMON}/hwmon3/oc3_event_cnt", "1")
+    report = brief("--max-power=99W", "--save-baseline=base.json").succeeded().json
+    assert report["warnings"][-1] == "the board throttled: it drew too much current"
+    assert os.path.exists("base.json")
+
+
 def test_at_a_rate_the_window_has_a_whole_period_for_each_iteration(brief):
     found = brief("--power", "--rate=2", "--iterations=2").succeeded().json["power"]
     assert found["window_s"] == pytest.approx(1, abs=0.2)
@@ -305,18 +326,18 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
         ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not tell"),
     ],
 )
-def test_a_pcs_gpu(board, tmp_path, settings, watts, doubt):
-    compile_library("libnvml.c", tmp_path / "nvml" / "libnvidia-ml.so.1")
-    script = f"""
-        import dlatool
-        from dlatool.service.bench import plan, power, sampling
-        plan.SETTLING_SECONDS = power.RESTING_SECONDS = power.IDLE_SECONDS = 0.01
-        sampling._SHORTEST_COUNTED_SECONDS = 0.1
-        report = dlatool.bench("{DIGITS}/digits.loadable", backend="gpu", power=True, duration=0.5)
-        print((report.power.module_w, report.warnings))
-    """
-    printed = board.python(script, libraries=("driver", tmp_path / "nvml"), **settings).stdout
-    found, warnings = ast.literal_eval(printed)
+def test_a_pcs_gpu(board, settings, watts, doubt):
+    waits = ("plan.SETTLING_SECONDS", "power.RESTING_SECONDS", "power.IDLE_SECONDS")
+    brief = {f"dlatool.service.bench.{name}": 0.01 for name in waits}
+    brief["dlatool.service.bench.sampling._SHORTEST_COUNTED_SECONDS"] = 0.1
+    report = board(
+        *("bench", write_identity((2, 1, 1)), "--backend=gpu", "--power", "--duration=500ms"),
+        "--format=json",
+        entry=partial(with_constants, brief, main),
+        libraries=("driver", "nvml"),
+        **settings,
+    ).json
+    found, warnings = report["power"]["module_w"], report["warnings"]
     assert found == (watts and pytest.approx(watts, rel=0.1))
     assert [doubt in each for each in warnings if "throttled" in each or "unknown" in each] == (
         [True] if doubt else []

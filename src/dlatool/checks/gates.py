@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dlatool.errors import UnavailableError, UsageError
@@ -10,8 +10,6 @@ from dlatool.reports import optional
 from dlatool.units import format_milliseconds
 
 DEFAULT_REGRESSION = 0.05
-# Beyond --max-regression. A run that is noisier than this has nothing to be excused by.
-_MOST_EXCUSED_BY_NOISE = 0.1
 _SAME_CLOCK = 0.01
 
 
@@ -141,11 +139,18 @@ def judge(
         )
         share = DEFAULT_REGRESSION if options.max_regression is None else options.max_regression
         noise = math.hypot(noise_ms, baseline.noise_ms)
-        allowed = max(share * then, min(noise, (share + _MOST_EXCUSED_BY_NOISE) * then))
-        now, limit = latency.median, then + allowed
-        gates.append(Gate("baseline", "median", now, limit, now <= limit, then, noise, core))
-        if noise > share * then:
-            doubts.append(f"noise hides any regression below {allowed / then:.1%}")
+        now, limit = latency.median, then + share * then
+        gate = Gate("baseline", "median", now, limit, now <= limit, then, noise, core)
+        if limit < now <= then + noise:
+            # It may as well be a regression, so it does not pass.
+            remark = (
+                f"noise of {noise / then:.1%} could explain it, so use a longer --duration or a "
+                "larger --max-regression"
+            )
+            gate = replace(gate, remarks=[remark])
+        elif gate.passed and noise > share * then:
+            doubts.append(f"the noise, {noise / then:.1%}, is larger than --max-regression")
+        gates.append(gate)
     return gates, doubts
 
 

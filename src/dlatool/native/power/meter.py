@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from dlatool.errors import UnavailableError
 
+# How a sign of throttling ends if heat is its cause.
+TOO_HOT = "was too hot"
+
 _RETRIES = 2
 _SECONDS_BEFORE_RETRYING = 0.05
 

@@ -8,7 +8,7 @@ from typing import Any
 from dlatool.errors import UnavailableError
 from dlatool.native import libraries
 from dlatool.native.cuda.driver import started_driver
-from dlatool.native.power.meter import Meter
+from dlatool.native.power.meter import TOO_HOT, Meter
 from dlatool.process.resources import Resources
 
 _CARD = "GPU"
@@ -23,7 +23,7 @@ _STATUSES = {
 _THROTTLING = {
     "it reached its power limit": 0x4,
     "its hardware slowed it": 0x8 | 0x80,
-    "it was too hot": 0x20 | 0x40,
+    f"it {TOO_HOT}": 0x20 | 0x40,
 }
 _REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 

@@ -2,6 +2,7 @@
 
 from dlatool.native.board.facts import core_states
 from dlatool.native.board.sysroot import Sysroot
+from dlatool.native.power.meter import TOO_HOT
 
 HWMON = "/sys/class/hwmon"
 # A fan and `hot-surface-alert` are cooling devices too, and slow nothing.
@@ -20,7 +21,7 @@ class Throttling:
 
     def signs(self) -> set[str]:
         signs = {
-            f"{kind.removesuffix(_ALERT)} was too hot"
+            f"{kind.removesuffix(_ALERT)} {TOO_HOT}"
             for device, kind in self._alerts.items()
             if self._root.number(f"{device}/cur_state")
         }

@@ -14,6 +14,9 @@ from dlatool.native.cudla import HYBRID
 from dlatool.native.toolchain.demangle import base_name
 from dlatool.service.render.documents import SCHEMA_VERSION
 
+# How the warning starts by which a report tells of it.
+BEHIND_ITS_RATE = "it does not keep up with --rate"
+
 _MAX_FILE_BYTES = 16 << 20
 _SAVE_ONE = "Save one on this board with --save-baseline."
 # The model may differ, since a change to it is what a baseline is there to judge.
@@ -71,6 +74,8 @@ def _parse(path: str, document: Any) -> Baseline:
         all(0 < each < math.inf for each in (median, *cores.values())) and 0 <= noise < math.inf
     ):
         raise ValueError("its median or its noise is not a time")
+    if any(warning.startswith(BEHIND_ITS_RATE) for warning in document.get("warnings", ())):
+        raise ValueError("its run fell behind its --rate, so almost anything would pass")
     kernel = document.get("kernel")
     subject = "a kernel" if kernel else "a pipeline" if document.get("stages") else "a loadable"
     if document["backend"] == "onnx" and subject == "a loadable":

@@ -13,6 +13,7 @@ from dlatool.files.reading import scratch_file
 from dlatool.files.writing import make_folder, write_bytes
 from dlatool.native.board.facts import Board, clocks_hz, read_board
 from dlatool.native.board.sysroot import Sysroot
+from dlatool.native.power.throttling import Throttling
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.runtime.stages.stage import Blueprint, LayerTime
@@ -25,6 +26,7 @@ from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
 from dlatool.service.bench.power import PowerMeter, per_sample, power_meter
 from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Power, Readings
 from dlatool.service.bench.stages import time_stages
+from dlatool.service.bench.throttled import apply_throttling
 from dlatool.service.bench.timing import Measurement, measure, warm_up
 from dlatool.service.bench.verdict import judged
 from dlatool.service.options.option import Given
@@ -65,7 +67,9 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             clock = _dla_clock(request, blueprint, conditions.before)
             if request.layers:
                 _time_layers(lanes.runner, clock, 1)  # to find out now if it cannot be done
+            throttling = Throttling(root)
             measurement, power, doubts = _measure(request, meter, lanes, log, progress)
+            signs = throttling.signs() | (meter.throttling if meter else set())
             conditions = replace(conditions, after=_readings(root, read_board(root)))
             layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
             stages = time_stages(lanes.runner, request.timing)
@@ -77,6 +81,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
         power = per_sample(power, report.throughput_per_s, baseline)
         report = replace(report, power=power, warnings=report.warnings + doubts)
     report = judged(report, measurement, request, baseline)
+    report = apply_throttling(report, request, signs)
     for warning in report.warnings:
         messages.warn(warning)
     _save_baselines(request, report)
@@ -196,7 +201,6 @@ def _report(
                 recorder.count * per_iteration,
             )
             for core, recorder in measurement.by_core.items()
-            if recorder.count
         ],
         conditions=conditions,
         warnings=statistics.doubts_about(samples),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dlatool import messages
+from dlatool.errors import UsageError
 from dlatool.process.locks import device_lock
 from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.stage import Blueprint
@@ -33,6 +34,12 @@ class Lanes:
 def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitStack) -> Lanes:
     timing, is_on_all = request.timing, request.subject.where.core == ALL_CORES
     blueprints = plan.blueprint.on_every_core() if is_on_all else [plan.blueprint]
+    lane_count = len(blueprints) * timing.in_flight
+    if len(blueprints) > 1 and timing.iterations and timing.iterations < lane_count:
+        raise UsageError(
+            f"--iterations {timing.iterations} could leave a core untimed",
+            f"Give --iterations {lane_count} or more.",
+        )
     devices = [name for blueprint in blueprints for name in blueprint.lock_names]
     stack.enter_context(device_lock(devices, exclusive=True))
     started = time.perf_counter()

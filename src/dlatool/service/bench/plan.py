@@ -16,6 +16,7 @@ from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.sampling import SETTLING_SECONDS, WINDOW_SECONDS
+from dlatool.service.bench.statistics import FEWEST_FOR
 from dlatool.service.bench.timing import TimingOptions
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import INPUTS
@@ -69,6 +70,8 @@ def bench_request(model: str, given: Given) -> BenchRequest:
     else:
         subject.refuse(["noop"], "--layers times the very network that it skips")
     timing, gates = record(TimingOptions, given), record(GateOptions, given)
+    needed = [FEWEST_FOR.get(statistic, 0) for statistic, _ in gates.max_latency]
+    timing = replace(timing, fewest=max([timing.fewest, *needed]))
     if has_power := bool(given.get("power")) or gates.max_power is not None:
         if given.get("warmup", SETTLING_SECONDS) < SETTLING_SECONDS:
             messages.note(f"warming up for {SETTLING_SECONDS:g} s, since power readings lag")

@@ -70,11 +70,12 @@ class PowerMeter:
             doubts = [f"power is unknown: {cause.message}. {cause.hint}"]
         else:
             doubts = list(self._doubts(power.module_w, power.idle_w))
-        # Its signs need no root, and it slows the run whatever the watts.
-        if signs := window.throttling:
-            whose = "GPU" if meter.subject == "gpu" else "board"
-            doubts.append(f"the {whose} throttled: {', and '.join(sorted(signs))}")
         return power, doubts
+
+    @property
+    def throttling(self) -> set[str]:
+        """The signs of it that were seen under load."""
+        return self._loaded.throttling
 
     def _finish_the_period(self, began: float) -> None:
         """At a rate, the pause after the last iteration is part of the load, and of its mean."""

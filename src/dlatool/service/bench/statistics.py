@@ -8,13 +8,15 @@ from dlatool.service.bench.report import Bin
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
+# With fewer iterations than this, the tail that a percentile is about may not have shown.
+FEWEST_FOR = {"p95": 20, "p99": 100}
+
 _BINS = 8
 _BLOCKS = 10
 _MAD_TO_DEVIATION = 1.4826
 _NOISY = 0.05
 _DRIFTING = 0.05
 _FEWEST_FOR_DRIFT = 30
-_FEWEST_FOR_P99 = 100
 _OUTLIER_DEVIATIONS = 10
 _NOTABLE_OUTLIERS = 0.01
 
@@ -49,7 +51,7 @@ def histogram_of(samples: Array, latency: Latency) -> list[Bin]:
 def doubts_about(samples: Array) -> list[str]:
     median, deviation = float(np.median(samples)), _deviation(samples)
     doubts = []
-    if len(samples) < _FEWEST_FOR_P99:
+    if len(samples) < FEWEST_FOR["p99"]:
         doubts.append(f"too few samples for p99: with {len(samples)} it is just the maximum")
     if median <= 0:
         return doubts

@@ -33,6 +33,7 @@ class TimingOptions:
     warmup: float = 0.2
     duration: float = DEFAULT_SECONDS
     iterations: int | None = None
+    fewest: int = FEWEST_ITERATIONS  # in a run that ends by `duration`
     in_flight: int = 1
     rate: float | None = None
     include_transfers: bool = False
@@ -119,7 +120,8 @@ class Measurement:
             # A lane that starts late still gets a turn, or its core would go untimed.
             taken = self._begun + (0 if is_first else self._yet_to_start)
             is_over = taken >= self._fewest and max(now, due) - self._began >= self._seconds
-            if is_over or self._stop.is_set():
+            is_owed_a_turn = is_first and self._fewest >= len(self._lanes)
+            if (is_over and not is_owed_a_turn) or self._stop.is_set():
                 return None
             self._begun += 1
         return due
@@ -163,9 +165,8 @@ def measure(
     lanes: Sequence[Lane], options: TimingOptions, log: SampleLog | None, progress: Progress
 ) -> Measurement:
     seconds = 0 if options.iterations else options.duration
-    measurement = Measurement(
-        lanes, seconds, options.iterations or FEWEST_ITERATIONS, options.rate, log
-    )
+    fewest = options.iterations or max(options.fewest, len(lanes))
+    measurement = Measurement(lanes, seconds, fewest, options.rate, log)
     measurement.run(progress)
     if options.rate:
         # The last iteration has a period of its own too.

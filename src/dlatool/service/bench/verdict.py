@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dlatool.checks.gates import Baseline, Gate, judge, judge_power, judge_throughput
 from dlatool.service.bench import statistics
-from dlatool.service.bench.baseline import highest_clocks, software_and_board
+from dlatool.service.bench.baseline import BEHIND_ITS_RATE, highest_clocks, software_and_board
 from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import BenchReport
 from dlatool.service.bench.timing import Measurement
@@ -21,20 +21,17 @@ def judged(
         for core in report.cores:
             noise = statistics.noise_of(measurement.by_core[core.core].kept)
             gates += judge(options, baseline, core.latency_ms, noise, core.core)[0]
-        idle = (core for core, recorder in measurement.by_core.items() if not recorder.count)
-        doubts += [f"core {core} had no iteration, so no gate holds it" for core in idle]
     if baseline:
         now, cores = plain(report.conditions), list(measurement.by_core)
         changes = baseline.changes(software_and_board(now), highest_clocks(now), cores)
         doubts += [f"since the baseline, {change}" for change in changes]
-        gates = [
-            replace(each, remarks=changes) if changes and each.kind == "baseline" else each
-            for each in gates
-        ]
+        for index, gate in enumerate(gates):
+            if changes and gate.kind == "baseline":
+                gates[index] = replace(gate, remarks=[*changes, *(gate.remarks or ())])
     if measurement.is_behind:
         # Latency then depends on how long the queue was left to grow.
         reached = measurement.overall.count / measurement.elapsed
-        behind = f"it does not keep up with --rate {rate:g}: it reached {reached:.4g} a second"
+        behind = f"{BEHIND_ITS_RATE} {rate:g}: it reached {reached:.4g} a second"
         doubts.append(behind)
         if not gates and (request.save_baseline or request.new_baseline):
             # As a baseline, it would let almost anything pass.
