@@ -291,6 +291,10 @@ def test_require(board):
     assert "dla=3 is required, and this machine has 2" in shortfall
     assert shortfall.count("FAILED") == 3
     require("dla=two").failed(2, "dla=2")
+    write("root", "etc/nv_tegra_release", "# R36 (release), REVISION: 9.0, GCID: 1\n")
+    shortfall = require("jetpack=6", "jetpack=6.2").failed(1).stdout
+    assert shortfall.count("FAILED") == 1
+    assert "jetpack=6.2 is required, and this machine has L4T 36.9.0" in shortfall
 
 
 @pytest.mark.parametrize(("name", "driver"), [("agx-orin", 12060), ("orin-7.2", 13020)])

@@ -60,6 +60,12 @@ def jetpack_of(l4t: str) -> str | None:
     return _JETPACK_MAJORS.get(major)
 
 
+def certain_jetpack_of(l4t: str) -> str | None:
+    """As much of the version as is known: of a release that the table lacks, only the major."""
+    exact = ".".join(map(str, _numbers(l4t)))
+    return _JETPACKS.get(exact) or _JETPACK_MAJORS.get(l4t.partition(".")[0])
+
+
 def _numbers(release: str) -> tuple[int, ...]:
     return (*map(int, re.findall(r"\d{1,9}", release)), 0, 0, 0)[:3]
 

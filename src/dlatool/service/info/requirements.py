@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 
 from dlatool.errors import UsageError
+from dlatool.native.board.facts import Board
+from dlatool.native.board.models import certain_jetpack_of
 from dlatool.native.cudla import MODES
 from dlatool.service.info.report import InfoReport, Requirement
 
@@ -38,9 +40,19 @@ def _check(report: InfoReport, key: str, wanted: str) -> Requirement:
     if key == "mode":
         modes = report.dla.modes
         return Requirement(key, wanted, ", ".join(modes) or None, wanted in modes)
-    found = getattr(report.board, key.replace("-", "_"), None)
     if key == "power-mode":
+        found = report.board.power_mode if report.board else None
         return Requirement(key, wanted, found, (found or "").upper() == wanted.upper())
+    return _check_jetpack(report.board, wanted)
+
+
+def _check_jetpack(board: Board | None, wanted: str) -> Requirement:
+    if board is None or board.l4t is None:
+        return Requirement("jetpack", wanted, None, False)
+    found = certain_jetpack_of(board.l4t)
     # jetpack=6 is met by 6.2.1, and jetpack=6.1 is not.
     parts = wanted.split(".")
-    return Requirement(key, wanted, found, re.split(r"[. ]", found or "")[: len(parts)] == parts)
+    is_met = re.split(r"[. ]", found or "")[: len(parts)] == parts
+    if found != board.jetpack:
+        found = f"L4T {board.l4t}, whose exact JetPack dlatool does not know"
+    return Requirement("jetpack", wanted, found, is_met)
