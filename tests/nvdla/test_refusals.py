@@ -72,6 +72,28 @@ def test_undetectable_hardware(dlatool):
     run(dlatool, three_operations("nv_medium_512").to_bytes()).failed(4, "--nvdla-config")
 
 
+@pytest.mark.parametrize(
+    ("layout", "own_entries", "other", "other_entries"),
+    [("nv_small", 32, "nv_small_256", 8), ("nv_full", 2, "nv_medium_1024_full", 8)],
+)
+def test_hardware_that_only_looks_like_a_stock_target(
+    dlatool, layout, own_entries, other, other_entries
+):
+    np.save("x.npy", np.zeros((1, 64, 1, 4), np.int8))
+
+    def run_with(entries_per_row, *options):
+        network = Network(layout)
+        sums = network.conv(network.input("x", (64, 1, 4), "int8"), np.ones((8, 64, 1, 1), np.int8))
+        network.output("y", network.sdp(sums))
+        network.operations[CONV].record[6] = entries_per_row
+        Path("model").write_bytes(network.to_bytes())
+        return dlatool("run", "model", "-i", "x.npy", *options)
+
+    run_with(own_entries).succeeded()
+    run_with(other_entries).failed(4, f"--nvdla-config, such as {other}")
+    run_with(other_entries, "--nvdla-config", other).succeeded()
+
+
 def test_access_outside_memory(dlatool):
     network = three_operations()
     network.container.memories[-1].size -= 1

@@ -61,6 +61,7 @@ class Conv:
     destination: Cube
     weights: Cube
     winograd: bool
+    entries_per_row: int  # of the convolution buffer, that a row of the input takes
     input_format: int
     batch: int
     compressed: bool
@@ -187,6 +188,7 @@ def parse_conv(record: Bytes, cubes: list[Cube]) -> Conv:
         destination=cubes[4],
         weights=cubes[0],
         winograd=record[0] == 1,
+        entries_per_row=integer("H", record, 6),
         input_format=record[8],
         batch=record[20],
         compressed=record[21] != 0,
