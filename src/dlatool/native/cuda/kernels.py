@@ -16,20 +16,21 @@ _WARP = 32
 
 class LoadedModule:
     def __init__(self, context: Context, image: bytes, resources: Resources) -> None:
-        self._context = context
+        self._context, self._image = context, image
         self._handle = context.call("cuModuleLoadData", image)
         resources.defer(context.call, "cuModuleUnload", self._handle)
 
     def function(self, name: str) -> "Function":
-        return Function(
-            self._context, self._context.call("cuModuleGetFunction", self._handle, name.encode())
-        )
+        handle = self._context.call("cuModuleGetFunction", self._handle, name.encode())
+        return Function(self._context, handle, name, self._image)
 
 
 class Function:
-    def __init__(self, context: Context, handle: int) -> None:
+    def __init__(self, context: Context, handle: int, name: str, image: bytes) -> None:
         self.context = context
         self.handle = handle
+        self.name = name
+        self.image = image  # of its module
 
     @property
     def max_threads(self) -> int:

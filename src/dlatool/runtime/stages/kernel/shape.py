@@ -7,6 +7,7 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.native.cuda import attributes
 from dlatool.native.cuda.kernels import Extent, Function
+from dlatool.runtime.stages.kernel.indices import higher_indices
 from dlatool.units import format_shape
 
 _USUAL_BLOCK = 256
@@ -42,6 +43,7 @@ class LaunchShape:
 
     def settled(self, elements: int, function: Function) -> "LaunchShape":
         """`elements` is the size of the largest array."""
+        self._check_can_be_guessed(function)
         threads = min(_USUAL_BLOCK, function.max_threads, -(-elements // math.prod(self.grid)))
         block = self.block or (threads,)
         shape = LaunchShape(self.grid or (-(-elements // block[0]),), block, self.shared_bytes)
@@ -65,6 +67,19 @@ class LaunchShape:
                 "Ask for less.",
             )
         return shape
+
+    def _check_can_be_guessed(self, function: Function) -> None:
+        """A guess has one dimension, so a kernel of several would do its first row alone."""
+        if self.grid and self.block:
+            return
+        indices = higher_indices(function.image, function.name)
+        if self.grid:
+            indices = [index for index in indices if index.startswith("threadIdx")]
+        if indices:
+            raise UsageError(
+                f"the kernel uses {' and '.join(indices)}, so its launch shape cannot be guessed",
+                "Give both --grid X,Y and --block X,Y.",
+            )
 
     def _check_threads(self, most: int, whose: str) -> None:
         if (threads := math.prod(self.block)) > most:
