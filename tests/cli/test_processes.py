@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ import pytest
 
 from dlatool.native.toolchain import toolkit
 from tests.doubles.build import double_model, tensor
-from tests.support.commands import DIGITS, DLATOOL, Outcome, environment
+from tests.support.commands import DIGITS, DLATOOL, ROOT, Outcome, environment
 
 MODEL, IMAGES = DIGITS / "digits.loadable", DIGITS / "images.npy"
 CLASSIFY = ("run", MODEL, "--backend=cpu", "--calib", DIGITS / "digits.cache")
@@ -111,7 +112,14 @@ def test_ctrl_c_reaches_every_process_and_is_cleaned_up_after_once(board):
 
 def test_an_interruption_does_not_wait_for_a_hung_driver(board):
     settings = board.settings(hang="cudlaSubmitTask")
-    with start("run", "model", "-i", "x.npy", "--timeout=1h", **settings) as process:
+    script = (
+        "from dlatool.cli.process import main; from tests.support.warm import with_constants; "
+        "with_constants({'dlatool.process.workers._SECONDS_TO_END_WHEN_INTERRUPTED': 0.1}, main)"
+    )
+    command = [sys.executable, "-c", script, "run", "model", "-i", "x.npy", "--timeout=1h"]
+    variables = environment(**settings)
+    variables["PYTHONPATH"] += f"{os.pathsep}{ROOT}"
+    with subprocess.Popen(command, env=variables) as process:
         until(lambda: "cudlaSubmitTask" in board.entries("call"))
         process.terminate()
     assert process.returncode == 143
@@ -195,6 +203,6 @@ def test_a_deleted_working_folder_is_named_where_it_matters(build_input, tmp_pat
 @pytest.mark.parametrize("command", [("test", "suite.yaml"), ("bench", MODEL, "--duration=1h")])
 def test_a_limit_on_processor_time_is_named(command):
     Path("suite.yaml").write_text(FOR_EVER.replace("model: model", f"model: {MODEL}"))
-    limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (4, 4))
+    limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (2, 2))
     outcome = under(limit, *command, "--backend=cpu")
     assert "ulimit -t" in outcome.failed(3).stderr + outcome.stdout

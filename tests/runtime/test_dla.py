@@ -1,13 +1,16 @@
 """The dla backend, through the unmodified bindings, against the strict doubles."""
 
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from dlatool.cli.process import main
 from tests.doubles.build import FORMATS, compile_library, double_model, tensor
 from tests.support.commands import in_subprocess
+from tests.support.warm import with_constants
 
 RUN = ("run", "model", "-i", "x.npy", "-o", "y.npy")
 
@@ -163,8 +166,10 @@ def test_the_task_timeout_reaches_cudla(board, x):
 
 @pytest.mark.parametrize("call", ["cuStreamSynchronize", "cudlaModuleLoadFromMemory"])
 def test_a_driver_that_never_returns(board, x, call):
-    outcome = board(*RUN, "--timeout", "50ms", "--format", "json", hang=call).failed(6, "timed out")
-    assert outcome.json["error"]["code"] == 6
+    impatient = partial(with_constants, {"dlatool.process.workers._SETUP_SECONDS": 1}, main)
+    outcome = board(*RUN, "--timeout=50ms", "--format=json", entry=impatient, hang=call)
+    assert outcome.failed(6, "timed out").json["error"]["code"] == 6
+    assert call in board.entries("call")
 
 
 @pytest.mark.parametrize(

@@ -79,9 +79,9 @@ def test_values_that_are_alive_together_never_share_memory():
 
 
 def test_what_goes_wrong_with_a_device(board):
-    run = functools.partial(
-        board, *CLASSIFY, "-i", DIGITS / "images.npy", "--backend=gpu", libraries=("driver",)
-    )
+    np.save("x.npy", np.zeros((200, 2, 1, 1), np.int8))
+    command = ("run", write_identity((2, 1, 1)), "-i", "x.npy", "--backend=gpu")
+    run = functools.partial(board, *command, libraries=("driver",))
     run(gpus=0).failed(4, "CUDA_ERROR_NO_DEVICE")
     run(fail="cuMemAlloc:2:2").failed(4, "trying 100 at a time", "would need", "20.0 GiB free")
     assert board.entries("leak") == []

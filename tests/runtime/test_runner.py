@@ -6,6 +6,7 @@ import pytest
 
 from dlatool.runtime.stages.cpu import stage as cpu
 from tests.support.commands import DIGITS
+from tests.support.networks import write_identity
 
 
 def test_layers_are_timed_on_every_sample(dlatool, monkeypatch):
@@ -30,12 +31,13 @@ def test_layers_are_timed_on_every_sample(dlatool, monkeypatch):
 
 
 def test_the_gpu_times_layers_on_every_part(board):
-    script = f"""
+    write_identity((2, 1, 1))
+    script = """
     import dlatool
     from dlatool.runtime.stages.gpu import stage
     for stage._MOST_PART_BYTES in (1 << 30, 1):
         options = dict(backend="gpu", samples=3, layers=True, iterations=1, warmup=0)
-        report = dlatool.bench("{DIGITS}/digits.loadable", **options)
+        report = dlatool.bench("model", **options)
         print(min(layer.duration_ms for layer in report.layers))
     """
     # On the double each layer of each part takes 1 ms.

@@ -1,7 +1,9 @@
 """Any damage gives a result or a refusal, never a traceback or a huge allocation."""
 
+import contextlib
 import io
-import tracemalloc
+import re
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ def saved(save, *arrays):
     return file.getvalue()
 
 
+MAX_NEW_BYTES = 500_000_000
 MODEL = (DIGITS / "digits.loadable").read_bytes()
 SEVEN = np.load(DIGITS / "seven.npy")
 FILES = {
@@ -33,15 +36,34 @@ FILES = {
 }
 
 
+@contextlib.contextmanager
+def limited_memory():
+    """The kernel's limit is free, where tracing allocations makes a run three times as slow."""
+    in_use = 1024 * int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (in_use + MAX_NEW_BYTES, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
 def assert_survives(dlatool, *arguments):
-    tracemalloc.start()
-    outcome = dlatool(*arguments, "--format", "json")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with limited_memory():
+        outcome = dlatool(*arguments, "--format", "json")
     # Exit 2 is for a file whose damage removed or added an input.
     assert outcome.code in (0, 2, 3, 4), outcome.stderr
     assert outcome.json["schema_version"] == 1
-    assert peak < 500e6
+    assert "out of memory" not in outcome.stderr
+
+
+def test_a_huge_allocation_would_be_seen(dlatool, monkeypatch):
+    def read_too_much(*_):
+        return np.zeros(MAX_NEW_BYTES + (64 << 20), np.uint8)
+
+    monkeypatch.setattr("dlatool.service.inspect_module.inspect.read_bytes", read_too_much)
+    with pytest.raises(AssertionError, match="out of memory"):
+        assert_survives(dlatool, "inspect-module", "model")
 
 
 @pytest.mark.parametrize("kind", FILES)
