@@ -3,6 +3,7 @@
  *   DOUBLE_LEDGER=FILE            append a line for each call, violation and leak; the rest need it
  *   DOUBLE_FAIL=CALL:STATUS[:N[:M]]  CALL returns STATUS from its Nth use on, up to its Mth
  *   DOUBLE_HANG=CALL              CALL never returns
+ *   DOUBLE_PAUSE=CALL:MS          CALL takes that many milliseconds
  *   DOUBLE_SIGNAL=CALL:NUMBER     that signal arrives during CALL's first use
  *   DOUBLE_CRASH=CALL             CALL crashes the process
  *   DOUBLE_CHATTER=1              every call prints to stdout, as a vendor's library might
@@ -61,6 +62,7 @@ static int injected(const char *call) {
   if (getenv("DOUBLE_CHATTER")) printf("chatter from %s\n", call);
   if (aimed_at("DOUBLE_CRASH", call)) raise(SIGSEGV);
   while (aimed_at("DOUBLE_HANG", call)) sleep(1);
+  if ((rest = aimed_at("DOUBLE_PAUSE", call))) usleep(1000 * atoi(rest + 1));
   if ((rest = aimed_at("DOUBLE_SIGNAL", call)) && !signalled++) raise(atoi(rest + 1));
   if ((rest = aimed_at("DOUBLE_FAIL", call))) {
     static char counted_for[128];

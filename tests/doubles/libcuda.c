@@ -203,6 +203,7 @@ int cuMemGetInfo_v2(size_t *available, size_t *total) {
 int cuDevicePrimaryCtxRetain(void **context, int device) {
   ENTER("cuDevicePrimaryCtxRetain");
   REQUIRE(started, NOT_INITIALIZED, "a context before cuInit");
+  record("device", (char[]){'0' + device, 0});
   __sync_fetch_and_add(&retained, 1);
   *context = PRIMARY;
   return 0;

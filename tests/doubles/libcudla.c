@@ -245,13 +245,23 @@ int API(MemUnregister)(Device *device, uint64_t handle) {
   return device->last_error;
 }
 
+static void record_checksum(const char *kind, const void *data, size_t size) {
+  uint32_t sum = 0;
+  char text[9];
+  for (size_t at = 0; at < size; at++) sum = 31 * sum + ((const uint8_t *)data)[at];
+  sprintf(text, "%08x", sum);
+  record(kind, text);
+}
+
 static void run_network(const Job *job) {
   Device *device = job->device;
   uint32_t inputs = device->counts.inputs, outputs = device->counts.outputs;
   /* With no ledger to write to, this would only take a benchmark's processor. */
-  for (uint32_t at = 0; at < inputs && getenv("DOUBLE_LEDGER"); at++)
+  for (uint32_t at = 0; at < inputs && getenv("DOUBLE_LEDGER"); at++) {
     if (!padding_is_zero(&device->tensors[at], job->regions[at]->staging))
       violation("an input's padding is not zero", 0);
+    record_checksum("input", job->regions[at]->staging, job->regions[at]->size);
+  }
   for (uint32_t at = 0; at < outputs; at++)
     compute(&device->tensors[at % inputs], job->regions[at % inputs]->staging,
             &device->tensors[inputs + at], job->regions[inputs + at]->staging, at);
