@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dlatool
@@ -24,6 +25,7 @@ INDICES = {
 @pytest.fixture(autouse=True)
 def source(own_folder):
     Path("k.cu").write_text(SOURCE)
+    np.save("x.npy", np.zeros((8, 8), np.int32))
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_87", "sm_110"])
@@ -34,7 +36,7 @@ def test_the_indices_are_read_from_machine_code(arch):
 
 def test_a_kernel_of_several_dimensions_needs_its_shape(board):
     def run(kernel, *shape):
-        return board("run", "k.cu", "--kernel", kernel, "--arg=out=int32:8x8", *shape)
+        return board("run", "k.cu", "--kernel", kernel, "--arg=inout=x.npy", *shape)
 
     run("flat").succeeded()
     run("rows").failed(2, "blockIdx.y", "--grid")

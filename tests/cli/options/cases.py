@@ -67,11 +67,11 @@ def kernel(more):
     def case(option, line, shows, versus=""):
         return Case(option, f"{line} {more}", shows, versus, {"driver_version": 13000})
 
-    one, source = "two.cubin --kernel=one --arg=out=int32:4", "k.cu --arg=out=int32:4"
+    one, source = "two.cubin --kernel=one --arg=inout=four.npy", "k.cu --arg=inout=four.npy"
     launch, name = last_recorded("launch"), reported("kernel.name")
     return [
-        case("--kernel=other", "two.cubin --arg=out=int32:4", name, "--kernel=one"),
-        case("--arg=out=int32:8", "two.cubin --kernel=one", launch, "--arg=out=int32:4"),
+        case("--kernel=other", "two.cubin --arg=inout=four.npy", name, "--kernel=one"),
+        case("--arg=inout=eight.npy", "two.cubin --kernel=one", launch, "--arg=inout=four.npy"),
         case("--grid=2", one, launch),
         case("--block=2", one, launch),
         case("--shared-bytes=64", one, launch),
@@ -125,7 +125,7 @@ RESIZED = "-i large.png --preset=yolo"
 SAVING, OUTPUT = "-o out/y.npy", written("y.npy")
 SCORES = "scores.loadable -i scores.npy --scale=1 --scale=x_out=1"
 LABELLED = f"{SCORES} --labels=labels.txt"
-SWAPPED = "--expect=swapped.npy --atol=9"
+SWAPPED = "--expect=swapped.npy --atol=1"
 RUN = [
     *preprocessing("net.onnx", "cube.onnx", SAVING, OUTPUT),
     *choosing_samples(f"net.onnx {SAVING}", OUTPUT),

@@ -89,6 +89,8 @@ def _write_samples(random):
     x = random.uniform(-1, 1, (4, 3, 6, 6)).astype("f4")
     np.save("x.npy", x)
     np.save("many.npy", random.normal(size=(16, 3, 6, 6)).astype("f4"))
+    np.save("four.npy", np.zeros(4, "i4"))
+    np.save("eight.npy", np.zeros(8, "i4"))
     np.save("wide.npy", 1.5 * x)
     np.save("cube.npy", x[:, :, :3, :3])  # fits as NCHW and as NHWC
     x[0].astype("f2").view("u2").clip(0, 0x3C00).tofile("x.raw")
@@ -101,12 +103,12 @@ def _write_samples(random):
 
 def _write_classes():
     """For a model that copies its input: four samples, whose best classes are 0, 1, 2 and 0."""
-    scores = (np.eye(3)[[0, 1, 2, 0]] * 8 + 1).reshape(4, 3, 1, 1)
+    scores = np.array([[9, 1, 1], [1, 9, 1], [1, 1, 9], [9, 8, 1]], "f8").reshape(4, 3, 1, 1)
     np.save("scores.npy", scores)
     np.save("near.npy", scores + 1)
     np.save("nudged.npy", scores + 0.001)
     # The last sample's best class becomes 1, as its label has it.
-    np.save("swapped.npy", np.concatenate([scores[:3], scores[1:2]]))
+    np.save("swapped.npy", np.concatenate([scores[:3], scores[3:, [1, 0, 2]]]))
     write({"labels.txt": "0\n1\n2\n1\n", "classes.txt": "red\ngreen\nblue\n"})
     Path("masks").mkdir()
     for name in ("10", "2"):
