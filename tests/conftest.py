@@ -49,12 +49,15 @@ def dlatool(capfd, monkeypatch):
 def doubles(tmp_path_factory):
     """A folder for each library variant."""
     root = tmp_path_factory.mktemp("doubles")
-    driver = build.build_driver(root / "driver")
-    build.build_cudla(root / "cudla", driver)
-    build.build_cudla(root / "cudla-jetpack5", driver, "-DJETPACK_5")
-    build.build_nvsci(root / "nvsci")
-    build.build_nvsci(root / "nvsci-jetpack5", "-DJETPACK_5")
-    build.compile_library("libnvml.c", root / "nvml" / "libnvidia-ml.so.1")
+    quick = "-O0"  # the tests' tensors are too small to repay optimising
+    driver = build.build_driver(root / "driver", quick)
+    build.build_cudla(root / "cudla", driver, quick)
+    build.build_cudla(root / "cudla-jetpack5", driver, quick, "-DJETPACK_5")
+    build.build_nvsci(root / "nvsci", quick)
+    build.build_nvsci(root / "nvsci-jetpack5", quick, "-DJETPACK_5")
+    build.compile_library("libnvml.c", root / "nvml" / "libnvidia-ml.so.1", quick)
+    unfindable = build.compile_library("libcuda.c", root / "elsewhere" / "libnvcudla.so", quick)
+    build.build_cudla(root / "cudla-without-its-driver", unfindable, quick)
     return root
 
 

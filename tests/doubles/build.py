@@ -28,8 +28,8 @@ def compile_library(source, target, *flags, compiler="cc"):
     return target
 
 
-def build_driver(folder, compiler="cc"):
-    return compile_library("libcuda.c", folder / "libcuda.so.1", compiler=compiler)
+def build_driver(folder, *flags, compiler="cc"):
+    return compile_library("libcuda.c", folder / "libcuda.so.1", *flags, compiler=compiler)
 
 
 def build_cudla(folder, driver, *flags, name="libcudla.so.1", compiler="cc"):

@@ -27,7 +27,7 @@ def run(tmp_path):
     outputs = [build.tensor("out", shape, "float16", "chw16")]
     Path("model").write_bytes(build.double_model(inputs, outputs))
     np.save("x.npy", np.arange(-105, 105).reshape(2, 3, 5, 7))
-    build.build_driver(tmp_path, COMPILER)
+    build.build_driver(tmp_path, compiler=COMPILER)
 
     def run(*options):
         settings = {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dlatool.cli.process import main
-from tests.doubles.build import FORMATS, compile_library, double_model, tensor
+from tests.doubles.build import FORMATS, double_model, tensor
 from tests.support.commands import in_subprocess
 from tests.support.warm import with_constants
 
@@ -199,10 +199,8 @@ def test_verbose_logs_libraries_and_calls(board, x):
     assert "cuMemAlloc(" in log
 
 
-def test_a_missing_dependency_is_named(board, doubles, x, tmp_path):
-    absent = compile_library("libcuda.c", tmp_path / "elsewhere" / "libnvcudla.so")
-    compile_library("libcudla.c", tmp_path / "broken" / "libcudla.so.1", absent, "-lm")
-    outcome = board(*RUN, "--backend", "dla", libraries=("driver", tmp_path / "broken"))
+def test_a_missing_dependency_is_named(board, x):
+    outcome = board(*RUN, "--backend", "dla", libraries=("driver", "cudla-without-its-driver"))
     outcome.failed(4, "libnvcudla.so: cannot open shared object file")
 
 

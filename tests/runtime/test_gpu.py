@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -53,15 +54,26 @@ def one_of_each_kernel():
     ]
 
 
-@pytest.mark.parametrize(
-    ("arch", "cuda"), [pytest.param(72, 12, marks=needs_cuda_12), (75, 13), (87, 13), (90, 13)]
-)
-def test_every_kernel_compiles_and_links(arch, cuda):
+def assert_compile(calls, arch, cuda):
+    module = parse_cubin(compiling.compile_calls(calls, Arch(arch), cuda))
+    assert {kernel.name for kernel in module.kernels} == {call.name for call in calls}
+
+
+@pytest.mark.parametrize(("arch", "cuda"), [pytest.param(72, 12, marks=needs_cuda_12), (75, 13)])
+def test_every_kernel_compiles_and_links_for_each_cudas_oldest_arch(arch, cuda):
     calls = one_of_each_kernel()
     files = {path.stem for path in Path(compiling.KERNELS).glob("*.cu")}
     assert {call.name.rpartition("_")[0] for call in calls} == files
-    module = parse_cubin(compiling.compile_calls(calls, Arch(arch), cuda))
-    assert {kernel.name for kernel in module.kernels} == {call.name for call in calls}
+    assert_compile(calls, arch, cuda)
+
+
+@pytest.mark.parametrize("arch", [87, 90])
+def test_the_kernel_that_differs_by_arch_compiles_and_links_for_later_ones(arch):
+    texts = {path.name: path.read_text() for path in Path(compiling.KERNELS).glob("*.cu*")}
+    differing = [name for name, text in texts.items() if re.search("_ARCH|tensor_cores.cuh", text)]
+    assert sorted(differing) == ["convolution.cu", "tensor_cores.cuh"]
+    calls = [call for call in one_of_each_kernel() if call.name.startswith("convolution_")]
+    assert_compile(calls, arch, 13)
 
 
 def test_values_that_are_alive_together_never_share_memory():

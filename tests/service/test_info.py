@@ -228,10 +228,8 @@ def test_no_libcudla(info, name, package):
 
 
 @off_a_jetson
-def test_a_missing_dependency(info, tmp_path):
-    absent = compile_library("libcuda.c", tmp_path / "elsewhere" / "libnvcudla.so")
-    compile_library("libcudla.c", tmp_path / "broken" / "libcudla.so.1", absent, "-lm")
-    report = info(board_tree("agx-orin"), libraries=("driver", tmp_path / "broken"))
+def test_a_missing_dependency(info):
+    report = info(board_tree("agx-orin"), libraries=("driver", "cudla-without-its-driver"))
     assert_diagnosis(report, "libnvcudla.so: cannot open", "driver library")
 
 
