@@ -42,6 +42,11 @@ _BUILDERS = {
 }
 
 
+def _top_context():
+    """With the real settings, since a command keeps the help option that it first makes."""
+    return click.Context(cli, **cli.context_settings)
+
+
 def options_of(command):
     """As the command itself has them, so that none can be added unseen."""
     if command in PYTHON_CALLS:
@@ -50,7 +55,7 @@ def options_of(command):
         names = raised.value.hint.removeprefix("The keywords here are: ").rstrip(".").split(", ")
         rows = {row.name: row for row in RUN}
         return [rows[name] for name in names]
-    parameters = cli.commands[command].get_params(click.Context(cli))
+    parameters = cli.commands[command].get_params(_top_context())
     rows = [parameter.row for parameter in parameters if isinstance(parameter, TableOption)]
     return [*rows, *nvcc.MORE, *nvcc.COMMAND_LINE_ONLY] if command == "link" else rows
 
@@ -69,7 +74,7 @@ def given_by(command, words):
         return read_keywords(keywords, options_of(command))
     reader = copy.copy(cli.commands[command])
     reader.callback = lambda given, **others: given
-    return reader.invoke(reader.make_context(command, list(words)))
+    return reader.invoke(reader.make_context(command, list(words), _top_context()))
 
 
 def request_for(command, words):
