@@ -93,10 +93,11 @@ def test_a_cases_own_require_skips_it(suite):
 
 
 def test_the_terminal_shows_warnings_and_what_was_gated(suite):
-    np.save("x.npy", [1.0, 900.0])
+    write_identity((5, 1, 1))
+    np.save("x.npy", [1.0, 2.0, 3.0, 4.0, 900.0])
     cases = f"- {{name: loud, scale: 1, bench: {{{QUICK}, max-latency: p99=1h}}}}"
     shown = suite(cases).succeeded().stdout
-    assert "loud: 50% of x.npy (1 of 2 values) was clipped" in shown
+    assert "loud: 20% of x.npy (1 of 5 values) was clipped" in shown
     assert "p99 " in shown.splitlines()[2]
 
 
@@ -112,6 +113,17 @@ def test_junit_has_the_figures_of_a_case_that_passed(suite):
     )
     assert found["sha256"] == hashlib.sha256(Path("model").read_bytes()).hexdigest()
     assert float(found["latency_p99_ms"]) == report["cases"][0]["bench"]["latency_ms"]["p99"]
+
+
+def test_a_case_that_failed_keeps_its_figures(suite):
+    Path("labels").write_text("0")
+    bench = f"{{{QUICK}, max-latency: min=1us}}"
+    cases = f"- {{name: a, labels: labels, min-accuracy: 1%, bench: {bench}}}"
+    row = suite(cases).failed(1).stdout.splitlines()[2]
+    assert row.split()[:5] == ["a", "failed", "cpu", "0.00%", "min"]
+    found = {each.get("name"): each.get("value") for each in junit("property")}
+    assert (found["backend"], found["accuracy_top1"]) == ("cpu", "0.0")
+    assert "latency_min_ms" in found
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def render(report: SuiteReport) -> str:
             problems.setdefault((case.message, case.hint), []).append(case)
     counts = Counter(case.status for case in report.cases)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no cases"
-    if any(case.bench and case.bench.emulated for case in report.cases):
+    if any(case.bench is not None and case.bench.emulated for case in report.cases):
         summary += ". * An emulator's time, not the DLA's."
     return to_text(
         [
@@ -46,23 +46,22 @@ def render(report: SuiteReport) -> str:
 
 
 def _row(case: CaseResult) -> list[Cell]:
-    ran, timed = case.run, case.bench
-    errors = [
-        each.max_abs_error
-        for each in (ran.comparisons if ran else None) or ()
-        if each.max_abs_error is not None
-    ]
-    either, accuracy = ran or timed, ran.accuracy if ran else None
+    comparisons = None if case.run is None else case.run.comparisons
+    errors = [each.max_abs_error for each in comparisons or () if each.max_abs_error is not None]
+    accuracy = None if case.run is None else case.run.accuracy
+    top1 = miou = None
+    if accuracy is not None and accuracy.miou is not None:
+        miou = f"{accuracy.miou:.2%}"
+    elif accuracy is not None and accuracy.top1 is not None:
+        top1 = f"{accuracy.top1:.2%}"
     return [
         case.name,
         text(case.status, _STYLES[case.status]),
-        either.backend if either else None,
+        None if case.first_report is None else case.first_report.backend,
         number(max(errors, default=None), 3),
-        f"{accuracy.top1:.2%}"
-        if accuracy and accuracy.top1 is not None and accuracy.miou is None
-        else None,
-        f"{accuracy.miou:.2%}" if accuracy and accuracy.miou is not None else None,
-        _timing(timed) if timed else None,
+        top1,
+        miou,
+        None if case.bench is None else _timing(case.bench),
         f"{case.duration_s:.1f}",
     ]
 

@@ -89,19 +89,19 @@ def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
     found: dict[str, object] = {"board": slug_of(board)}
     if board:
         found |= {"module": board.module, "jetpack": board.jetpack, "power_mode": board.power_mode}
-    if either := case.run or case.bench:
+    if (either := case.first_report) is not None:
         found |= {"model": either.model, "sha256": either.sha256, "backend": either.backend}
         found |= {"mode": either.mode, "simulated": either.simulated}
-    if accuracy := case.run and case.run.accuracy:
+    if case.run is not None and (accuracy := case.run.accuracy) is not None:
         found |= {"accuracy_top1": accuracy.top1, "accuracy_top5": accuracy.top5}
         found |= {"accuracy_samples": accuracy.samples, "accuracy_missing": accuracy.missing}
         found["accuracy_miou"] = accuracy.miou
         found["accuracy_reference_top1"] = accuracy.reference_top1
         found["accuracy_agreement"] = accuracy.agreement
-    if timed := case.bench:
+    if (timed := case.bench) is not None:
         found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
         found["throughput_per_s"] = timed.throughput_per_s
-    if power := case.bench and case.bench.power:
+    if timed is not None and (power := timed.power):
         found |= {"power_module_w": power.module_w, "power_idle_w": power.idle_w}
         found["energy_per_sample_mj"] = power.energy_per_sample_mj
         found["net_energy_per_sample_mj"] = power.net_energy_per_sample_mj

@@ -25,6 +25,10 @@ class CaseResult:
     run: RunReport | None = None
     bench: BenchReport | None = None
 
+    @property
+    def first_report(self) -> RunReport | BenchReport | None:
+        return self.bench if self.run is None else self.run
+
     @classmethod
     def of_error(cls, name: str, error: DlatoolError) -> "CaseResult":
         return cls(name, "error", error.exit_code, error.message, error.hint)
@@ -33,10 +37,9 @@ class CaseResult:
     def of_reports(
         cls, name: str, run: RunReport | None, bench: BenchReport | None
     ) -> "CaseResult":
-        failures = run.failures() if run else []
-        failures += [
-            str(gate) for gate in (bench.gates if bench else None) or () if not gate.passed
-        ]
+        failures = [] if run is None else run.failures()
+        if bench is not None:
+            failures += [str(gate) for gate in bench.gates or () if not gate.passed]
         if failures:
             return cls(name, "failed", EXIT_CHECK_FAILED, "\n".join(failures), run=run, bench=bench)
         return cls(name, "passed", run=run, bench=bench)

@@ -176,12 +176,13 @@ def _in_child(case: Case, folder: str, rehearsal: Rehearsal | None) -> CaseResul
         return _rehearsed(case, rehearsal)
     ran = run(case.run) if case.run else None
     timed = case.bench
-    if timed and ran and ran.passed is False and (timed.save_baseline or timed.new_baseline):
+    is_wrong = ran is not None and ran.passed is False
+    if timed and is_wrong and (timed.save_baseline or timed.new_baseline):
         messages.warn("no baseline is saved, since the outputs are wrong")
         timed = replace(timed, save_baseline=None, new_baseline=None)
     try:
         return CaseResult.of_reports(case.name, ran, bench(timed) if timed else None)
     except DlatoolError as error:
         # What the run found must not be lost with the benchmark.
-        message = "\n".join([error.message, *(ran.failures() if ran else [])])
+        message = "\n".join([error.message, *([] if ran is None else ran.failures())])
         return replace(CaseResult.of_error(case.name, error), message=message, run=ran)
