@@ -118,7 +118,7 @@ def modules_loaded_by(arguments):
         (["--help"], {"numpy", "rich", "yaml", "PIL", "ctypes"}),
         ([*INSPECT, "--format", "json"], {"rich", "yaml", "PIL"}),
         (
-            ["run", INSPECT[1], "-i", DIGITS / "seven.npy", "--scale=1", "--backend=cpu"],
+            ["run", INSPECT[1], "-i", DIGITS / "seven.npy", "--scale=0.01", "--backend=cpu"],
             {"yaml", "PIL"},
         ),
     ],

@@ -213,7 +213,7 @@ def test_no_case_overwrites_what_another_reads(suite):
 
 def test_a_broken_benchmark_does_not_hide_a_failed_check(suite):
     outcome = suite(HEAD + "- {name: a, expect: other.npy, bench: {baseline: absent}}").failed(3)
-    assert "would pass" in outcome.json["cases"][0]["message"]
+    assert "is outside atol 0" in outcome.json["cases"][0]["message"]
 
 
 @pytest.mark.parametrize(
