@@ -93,10 +93,11 @@ def test_a_cases_own_require_skips_it(suite):
 
 
 def test_the_terminal_shows_warnings_and_what_was_gated(suite):
-    np.save("x.npy", [1.0, 900.0])
+    write_identity((5, 1, 1))
+    np.save("x.npy", [1.0, 2.0, 3.0, 4.0, 900.0])
     cases = f"- {{name: loud, scale: 1, bench: {{{QUICK}, max-latency: p99=1h}}}}"
     shown = suite(cases).succeeded().stdout
-    assert "loud: 50% of x.npy (1 of 2 values) was clipped" in shown
+    assert "loud: 20% of x.npy (1 of 5 values) was clipped" in shown
     assert "p99 " in shown.splitlines()[2]
 
 
@@ -112,6 +113,17 @@ def test_junit_has_the_figures_of_a_case_that_passed(suite):
     )
     assert found["sha256"] == hashlib.sha256(Path("model").read_bytes()).hexdigest()
     assert float(found["latency_p99_ms"]) == report["cases"][0]["bench"]["latency_ms"]["p99"]
+
+
+def test_a_case_that_failed_keeps_its_figures(suite):
+    Path("labels").write_text("0")
+    bench = f"{{{QUICK}, max-latency: min=1us}}"
+    cases = f"- {{name: a, labels: labels, min-accuracy: 1%, bench: {bench}}}"
+    row = suite(cases).failed(1).stdout.splitlines()[2]
+    assert row.split()[:5] == ["a", "failed", "cpu", "0.00%", "min"]
+    found = {each.get("name"): each.get("value") for each in junit("property")}
+    assert (found["backend"], found["accuracy_top1"]) == ("cpu", "0.0")
+    assert "latency_min_ms" in found
 
 
 @pytest.mark.parametrize(
@@ -133,16 +145,40 @@ def test_exit_2_leaves_no_green_results(suite, cases, options):
 @pytest.mark.parametrize(
     ("cases", "options", "defaults", "phrase"),
     [
-        ("- name: a", [], ", min-accuracy: 0.9", "`min-accuracy` on line 2 applies to no case"),
-        ("- name: a", [], ", max-steps: 1", "it needs `expect`"),
-        ("- {name: a, bench: no}", [], ", bench: {max-latency: min=1us}", "`bench: max-latency`"),
+        ("- name: a", [], ", min-accuracy: 0.9", ":2: the default `min-accuracy` checks nothing"),
+        ("- name: a", [], ", max-steps: 1", "no case has `expect`"),
+        ("- {name: a, expect: x.npy}", [], ", max-accuracy-drop: 1%", "`expect` and `labels`"),
+        ("- name: a", [], ", bench: {max-regression: 1%}", "no case has `baseline`"),
         ("- name: a", ["-k", "a", "-k", "typo"], "", "no case matches -k typo"),
-        ("- {<<: {name: a, top: 1}, <<: {top: 2}}", [], "", "line 4 is a second <<"),
+        ("- {<<: {name: a, top: 1}, <<: {top: 2}}", [], "", ":4: 'top' comes from this <<"),
         ("- name: a", ["--update-baselines"], "", "no case here has a `baseline`"),
     ],
 )
-def test_what_is_given_and_never_applied_is_warned_of(suite, cases, options, defaults, phrase):
-    assert phrase in suite(cases, *options, defaults=defaults).succeeded().stderr
+def test_what_would_be_left_undone_is_refused(suite, cases, options, defaults, phrase):
+    suite(cases, *options, defaults=defaults).failed(2, phrase)
+
+
+@pytest.mark.parametrize(
+    ("cases", "defaults"),
+    [
+        ("- {name: a, bench: no}", ", bench: {max-latency: min=1us, max-regression: 1%}"),
+        ("- {name: a, expect: x.npy, exact: true}", ", atol: 1"),
+    ],
+)
+def test_a_default_that_every_case_overrules_is_only_warned_of(suite, cases, defaults):
+    assert "on line 2 applies to no case" in suite(cases, defaults=defaults).succeeded().stderr
+
+
+def test_two_merges_that_do_not_conflict_are_both_taken(suite):
+    np.save("y.npy", [2, 1])
+    cases = "- {<<: {name: a, top: 1}, <<: {expect: y.npy, top: 2}, top: 1}"
+    assert "warning" not in suite(cases).failed(1).stderr
+
+
+def test_a_shard_with_no_baseline_to_update_passes(suite):
+    cases = "- name: a\n- {name: b, bench: {baseline: b.json}}"
+    assert "warning" not in suite(cases, "--update-baselines", "--shard=1/2").succeeded().stderr
+    assert not os.path.exists("b.json")
 
 
 def test_a_default_that_one_case_takes_is_no_cause_for_warning(suite):
