@@ -288,4 +288,4 @@ def test_a_huge_reference_of_the_wrong_shape_is_not_read(classify):
 
 def test_a_check_given_twice_is_not_dropped_in_silence(classify):
     labels = ("--labels=absent", "--labels", DIGITS / "labels.txt")
-    assert "--labels is given more than once" in classify(*labels).succeeded().stderr
+    classify(*labels).failed(2, "--labels is given more than once")

@@ -162,3 +162,20 @@ def test_cases_may_share_a_folder_and_the_null_device(dlatool):
     Path("suite.yaml").write_text(HEAD + cases)
     dlatool("test", "suite.yaml", "--junit=/dev/null").succeeded()
     assert sorted(os.listdir("out")) == ["x_out.npy", "z_out.npy"]
+
+
+@pytest.mark.parametrize("name", ["other.onnx", "suite.yaml", "kernel.cu"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"run {DIGITS}/digits.loadable -i {DIGITS}/seven.npy --scale 0.01 --predictions",
+        f"bench {DIGITS}/digits.loadable --save-baseline",
+        f"test {DIGITS}/suite.yaml --junit",
+        f"link {DIGITS}/../link/b.cu --arch 87 -o",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_no_output_replaces_a_model_or_a_source(dlatool, command, name):
+    Path(name).write_text("the only copy")
+    dlatool(*command.split(), name).failed(2, "would be overwritten")
+    assert Path(name).read_text() == "the only copy"

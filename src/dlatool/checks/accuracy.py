@@ -10,6 +10,7 @@ from dlatool.checks.classes import Classes
 from dlatool.checks.labels import Labels
 from dlatool.checks.options import CheckOptions
 from dlatool.errors import FileError
+from dlatool.reports import Checked
 from dlatool.tensors.placement import Array
 
 MISTAKES_SHOWN = 10
@@ -43,7 +44,7 @@ class Mistake:
 
 
 @dataclass(frozen=True, slots=True)
-class Accuracy:
+class Accuracy(Checked):
     output: str
     samples: int
     missing: int  # labelled samples that were not among them

@@ -51,8 +51,8 @@ class Agreement:
             theirs = scorer.accuracy(_NO_GATES, ())
         accuracy = replace(
             accuracy,
-            reference_top1=theirs.top1 if theirs else None,
-            reference_miou=theirs.miou if theirs else None,
+            reference_top1=None if theirs is None else theirs.top1,
+            reference_miou=None if theirs is None else theirs.miou,
             agreement=self._same / self._count,
             min_agreement=options.min_agreement,
             max_accuracy_drop=options.max_accuracy_drop,

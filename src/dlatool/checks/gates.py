@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dlatool.errors import UnavailableError, UsageError
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 from dlatool.units import format_milliseconds
 
 DEFAULT_REGRESSION = 0.05
@@ -38,7 +38,7 @@ class Latency:
 
 
 @dataclass(frozen=True, slots=True)
-class Gate:
+class Gate(Checked):
     kind: str  # "max-latency", "baseline", "min-throughput", "rate" or "max-power"
     statistic: str
     value_ms: float | None

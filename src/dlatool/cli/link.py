@@ -17,6 +17,8 @@ from dlatool.service.options.option import Option, closest
 
 _HELP = Option("-h --help", None, "")
 _SEE_HELP = "See `dlatool link --help`."
+# With one dash, nvcc knows these by another name.
+_SHORT_FORMS = {"display-error-number": "err-no"}
 _FOR_THE_HOST = r"-([fmW]\w|pthread$|pedantic|pipe$|g\w)"
 
 
@@ -76,7 +78,8 @@ class CommandLine:
             if _SYNONYMS[flag]:
                 self._read(_SYNONYMS[flag] + equals + value)
         elif flag in _PASSED_ON:
-            text = f"-{flag.lstrip('-')}" + (
+            name = flag.lstrip("-")
+            text = f"-{_SHORT_FORMS.get(name, name)}" + (
                 f"={self._value_of(flag, attached)}" if _PASSED_ON[flag] else ""
             )
             self.given["nvcc_options"] = (*self.given.get("nvcc_options", ()), text)

@@ -12,6 +12,10 @@ from dlatool.files.text import decode_text
 from dlatool.files.writing import check_writable, check_writable_folder
 
 _HEAD_BYTES = 4096
+_SOURCE_SUFFIXES = (
+    *(".onnx", ".loadable", ".yaml", ".yml", ".png", ".jpg", ".jpeg"),
+    *(".cu", ".cpp", ".py"),
+)
 
 
 class Footprint(NamedTuple):
@@ -28,6 +32,12 @@ class Footprint(NamedTuple):
 
     def check(self, made_earlier: Sequence[str] = ()) -> None:
         self.check_apart()
+        for path in self.writes:
+            # A build knows the files in its folder by its record.
+            if not any(
+                path == os.path.join(folder, os.path.basename(path)) for folder in self.folders
+            ):
+                _check_is_no_source(path)
         for folder in self.folders:
             check_writable_folder(folder)
         missing = {part for each in (*self.folders, *made_earlier) for part in _missing_parts(each)}
@@ -92,6 +102,13 @@ def check_replaceable(path: str, kind: str, starts_like_one: Callable[[str], obj
             f"{path} is not {kind}, and would be overwritten",
             "Choose another name for the output, or remove that file.",
         )
+
+
+def _check_is_no_source(path: str) -> None:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _SOURCE_SUFFIXES:
+        # JSON is YAML too, so a baseline may have been saved under such a name.
+        check_replaceable(path, "an earlier output", lambda head: head.startswith("{"))
 
 
 def _place_of(path: str) -> object:

@@ -139,6 +139,7 @@ RUN = [
     Case("--save-inputs=out/x.npy", SCORES, file_names),
     Case("--predictions=out/p.csv", SCORES, file_names),
     Case("--dump-layers=out/layers", SCORES, file_names),
+    Case("--allow-clipping", "int8.loadable -i x.npy --scale=0.001", ExitCodes(3, 0)),
     Case("--top=2", SCORES, reported("outputs.0.top")),
     Case("--layers", "net.onnx -i x.npy --calib=net.cache", reported("layers")),
     Case("--expect=near.npy", SCORES, FAILS),
@@ -173,6 +174,7 @@ BENCH = [
     Case("--in-flight=2", ON_DLA, recorded("core"), doubles=ON_THE_DOUBLES),
     Case("--rate=1000000", "int8.loadable --warmup=0 --iterations=9 --max-latency=max=1h", FAILS),
     Case("--include-transfers", ON_DLA, recorded("call cuMemcpy"), doubles=ON_THE_DOUBLES),
+    Case("--allow-clipping", f"{ON_CPU} -i x.npy --scale=0.001", ExitCodes(3, 0)),
     Case("--samples=3", ON_CPU, reported("conditions.samples_per_iteration")),
     Case("--noop", ON_DLA, recorded("flags"), doubles=ON_THE_DOUBLES),
     Case("--layers", ON_CPU, reported("layers")),
@@ -235,6 +237,7 @@ DIGEST = reported("digest")
 LOAD = [
     *preprocessing("net.onnx", "cube.onnx", "", DIGEST),
     *backend("--input=x.npy"),
+    Case("--allow-clipping", "int8.loadable --input=x.npy --scale=0.001", ExitCodes(3, 0)),
     Case("--order=natural", "net.onnx --input=photos", DIGEST),
     Case("--calib=net.cache", "net.onnx --input=x.npy", DIGEST),
     Case("--scale=0.02", "int8.loadable --input=x.npy", DIGEST, "--scale=0.01"),

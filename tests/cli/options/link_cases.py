@@ -133,6 +133,7 @@ LINK = [
     Case("--werror", UNUSED, ExitCodes(0, 5)),
     Case("-w", f"{UNUSED} --werror", ExitCodes(5, 0)),
     Case("--summary", PTX, stdout),
+    Case("--jetpack=6", OLD_PTX, reported("nvjitlink"), "--jetpack=7", marks=CUDA_12),
     Case("--cuda=12", OLD_PTX, reported("nvjitlink"), marks=CUDA_12),
     Case(
         "--nvjitlink=cuda12/libnvJitLink.so.12",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from dlatool.checks.gates import Gate, Latency
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 from dlatool.runtime.stages.stage import LaunchFacts, LayerTime
 from dlatool.service.stages import StageFacts
 
@@ -73,7 +73,7 @@ class Power:
 
 
 @dataclass(frozen=True, slots=True)
-class BenchReport:
+class BenchReport(Checked):
     model: str
     sha256: str
     backend: str

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dlatool.native.board.facts import Board
 from dlatool.native.cuda.gpus import Gpu
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class Requirement:
 
 
 @dataclass(frozen=True, slots=True)
-class InfoReport:
+class InfoReport(Checked):
     machine: Machine
     board: Board | None
     dla: DlaFacts

@@ -17,7 +17,7 @@ from dlatool.linker.options import LinkOptions
 from dlatool.linker.plan import OLDEST_IN_CUDA_13
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.linker.units import Code, as_link_input, units_of, unpacked
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 from dlatool.service.kernels import KernelFacts, kernel_facts
 
 Kind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "archive"]
@@ -45,7 +45,7 @@ class Violation:
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceCodeReport:
+class DeviceCodeReport(Checked):
     path: str
     kind: Kind
     size_bytes: int

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, UnavailableError
 from dlatool.native.board.facts import Board
-from dlatool.reports import optional
+from dlatool.reports import Checked, optional
 from dlatool.service.bench.report import BenchReport
 from dlatool.service.run.report import RunReport
 
@@ -40,13 +40,13 @@ class CaseResult:
         failures = [] if run is None else run.failures()
         if bench is not None:
             failures += [str(gate) for gate in bench.gates or () if not gate.passed]
-        if failures:
+        if any(report is not None and report.passed is False for report in (run, bench)):
             return cls(name, "failed", EXIT_CHECK_FAILED, "\n".join(failures), run=run, bench=bench)
         return cls(name, "passed", run=run, bench=bench)
 
 
 @dataclass(frozen=True, slots=True)
-class SuiteReport:
+class SuiteReport(Checked):
     suite: str
     passed: bool
     exit_code: int
