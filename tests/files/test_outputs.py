@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dlatool.files import writing
-from tests.support.commands import DLATOOL, environment
+from tests.support.commands import DIGITS, DLATOOL, environment
 from tests.support.networks import write_identity
 
 HEAD = "version: 1\ndefaults: {model: model, inputs: x.npy}\ncases:\n"

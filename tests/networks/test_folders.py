@@ -178,10 +178,12 @@ def test_another_builds_file_is_refused(build, dlatool, name, is_stored):
 
 
 def test_calibrating_replaces_only_a_cache(build, dlatool):
-    model = Path(save_model(2, "other.onnx")).read_bytes()
+    save_model(2, "b.bin")
+    others = {name: Path(name).read_bytes() for name in (save_model(2, "b.onnx"), "b.bin")}
     calibrating = ("calibrate", "model.onnx", "-i", "x.npy", "-o")
-    dlatool(*calibrating, "other.onnx").failed(2, "not a calibration cache")
-    assert Path("other.onnx").read_bytes() == model
+    for name, data in others.items():
+        dlatool(*calibrating, name).failed(2, "would be overwritten")
+        assert Path(name).read_bytes() == data
     for _ in range(2):
         dlatool(*calibrating, "own.cache").succeeded()
 

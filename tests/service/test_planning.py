@@ -14,14 +14,14 @@ from tests.support.networks import write_identity
 
 KERNEL = "model: k.cu, args: [out=int32:4]"
 INTO_A = "inputs: x.npy, output: a/y.npy"
-DIGITS_ON = f"model: {DIGITS}/digits.loadable, scale: 1, inputs:"
+DIGITS_ON = f"model: {DIGITS}/digits.loadable, scale: 3, inputs:"
 
 
 @pytest.fixture(autouse=True)
 def files(own_folder):
     write_identity((2, 1, 1))
     Path("k.cu").write_text("__global__ void k(int *p) {}")
-    np.save("x.npy", [1, 2])
+    np.save("x.npy", np.int32([1, 2]))
     entry = tensor("t", (1, 2, 1, 1), "int8", "chw32")
     Path("closed").write_bytes(double_model([entry], [entry]))
 
@@ -107,7 +107,8 @@ def test_a_kernel_runs_on_no_other_backend_than_it_was_told(board, backend):
 
 def test_a_backend_for_loadables_leaves_a_suites_kernel_alone(board):
     text = f"version: 1\ndefaults: {{backend: dla}}\ncases: [{{name: a, {KERNEL}}}]"
-    Path("suite.yaml").write_text(text)
+    # The double launches nothing, and so would leave an output unwritten.
+    Path("suite.yaml").write_text(text.replace("out=int32:4", "inout=x.npy"))
     for override in ([], ["--backend=cpu"]):
         report = board("test", "suite.yaml", "--format=json", *override).succeeded().json
         assert report["cases"][0]["run"]["backend"] == "gpu"
