@@ -164,7 +164,7 @@ def test_cases_may_share_a_folder_and_the_null_device(dlatool):
     assert sorted(os.listdir("out")) == ["x_out.npy", "z_out.npy"]
 
 
-@pytest.mark.parametrize("name", ["other.onnx", "suite.yaml", "kernel.cu"])
+@pytest.mark.parametrize("name", ["other.onnx", "suite.yaml", "photo.jpg"])
 @pytest.mark.parametrize(
     "command",
     [
