@@ -93,7 +93,7 @@ def test_the_gpu_converts_with_the_hosts_bits(dtype, caplog):
             places = [queue.allocate(each.nbytes, held) for each in (data, made)]
             for place, each in zip(places, (data, made), strict=True):
                 queue.uploader(place, each)()
-            converter = GpuConverter(conversion, module, queue)
+            converter = GpuConverter(conversion, True, module, queue)
             converter.bind(*places, 3, held)
             converter.enqueue(3)
             queue.download(made, places[1])
@@ -106,7 +106,7 @@ def test_the_gpu_converts_with_the_hosts_bits(dtype, caplog):
             values = awkward_values(random, (6, *packing.shape[1:]), scale, dtype)
             expected, host = (
                 np.zeros((3, tensor.size_bytes), np.uint8),
-                InputConverter(tensor, scale, "'t'"),
+                InputConverter(tensor, scale, "'t'", allow_clipping=True),
             )
             pack(tensor, host.convert(values), expected)
             caplog.clear()
@@ -239,7 +239,7 @@ def test_in_place_zeroed_and_constant_arguments(dlatool):
     [
         ("grid: 1, block: 32", 64, 3, "32 of the 64 elements of 'image' were not written"),
         ("grid: 1, block: 80", 80, 6, "affine: the kernel wrote past the end of arg1 (out=image)"),
-        ("grid: 1, block: 64", 64, 0, "(64 of 64 values) was clipped to the int8 range of 'image'"),
+        ("grid: 1, block: 64", 64, 3, "100% of 'image' is beyond 1"),
     ],
 )
 def test_a_kernel_that_misfits_its_model(dlatool, launch, count, code, phrase):
@@ -252,4 +252,4 @@ def test_a_kernel_that_misfits_its_model(dlatool, launch, count, code, phrase):
     """)
     np.save("x.npy", np.ones((3, 80), "float32"))
     dlatool(*RUN).failed(code, phrase)
-    assert Path("y.npy").exists() == (code == 0)
+    assert not Path("y.npy").exists()

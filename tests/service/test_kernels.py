@@ -161,7 +161,7 @@ class TestOnARealGpu:
 
     def test_unwritten_elements_show(self, dlatool):
         outcome = dlatool("run", *axpy("in=x.npy", "out=float32:1000", "float32=2", "int32=990"))
-        assert "10 of the 1,000 elements of arg1 were not written" in outcome.succeeded().stderr
+        assert "10 of the 1,000 elements of arg1 were not written" in outcome.failed(1).stdout
 
     def test_faults(self):
         poke = ("run", "k.cu", "--kernel=poke", "--arg=out=int8:16")

@@ -134,12 +134,12 @@ class PipelineStage(Stage):
             with Resources() as reports:
                 for converter in reversed(self._converters.values()):
                     reports.defer(converter.report, runs)
-            if problems := list(unwritten(inspected).values()):
-                raise ValuesError(
-                    problems[0],
-                    "Check the kernel's `grid:`. If it is meant to write only a part, make the "
-                    "tensor `inout=`, which starts as zeros.",
-                )
+                if problems := list(unwritten(inspected).values()):
+                    raise ValuesError(
+                        problems[0],
+                        "Check the kernel's `grid:`. If it is meant to write only a part, make the "
+                        "tensor `inout=`, which starts as zeros.",
+                    )
 
     def economise(self, runs: int, shortage: DlatoolError) -> None:
         self._memory.release()
