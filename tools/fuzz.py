@@ -126,7 +126,7 @@ def pipeline(data: bytes) -> None:
 def build_folder(data: bytes) -> None:
     """Reading its record, and editing its text as compiling and building again do."""
     if folder := read_as_it_is("pipeline.yaml", data):
-        folder.record.preprocessing_by_input()
+        folder.record.inputs()
         _ = folder.is_edited
         folder.check_stages("pipeline.yaml")
         compiled = folder.with_files({"dla.onnx": b""}, {"model": "model.loadable"})

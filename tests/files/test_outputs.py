@@ -179,3 +179,11 @@ def test_no_output_replaces_a_model_or_a_source(dlatool, command, name):
     Path(name).write_text("the only copy")
     dlatool(*command.split(), name).failed(2, "would be overwritten")
     assert Path(name).read_text() == "the only copy"
+
+
+def test_predictions_replace_no_labels(dlatool):
+    command = ("run", DIGITS / "digits.loadable", "-i", DIGITS / "seven.npy", "--scale=0.01")
+    Path("labels.csv").write_text("file,label\n")
+    dlatool(*command, "--predictions=labels.csv").failed(2, "would be overwritten")
+    for _ in range(2):
+        dlatool(*command, "--predictions=own.csv").succeeded()

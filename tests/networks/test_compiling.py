@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import yaml
 
+import dlatool as library
 from dlatool.errors import LinkError, UnavailableError
 from dlatool.native.toolchain import trtexec as toolchain
 from dlatool.networks.building import failures
@@ -255,6 +256,9 @@ def test_a_failure_keeps_its_log_and_the_earlier_build(install, build, model, mo
         build(*arguments).failed(4, "The log is out.failed.log")
         assert contents() == compiled
     assert "&&&& FAILED" in Path("out.failed.log").read_text()
+    Path("out.failed.log").write_text("mine")
+    build("out").failed(4, "The log is out.failed-2.log")
+    assert Path("out.failed.log").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -462,6 +466,25 @@ def test_comments_stages_and_files_survive_compiling_and_building_again(install,
         mine = {"model": "mine.onnx", "bind": {"y": "z"}}
         assert yaml.safe_load(text)["stages"] == [stage, {"model": "tail.onnx"}, mine]
     assert contents().keys() >= {"notes.txt", "mine.onnx"}
+    build("out", "-o", "other").failed(2, "stages of your own")
+
+
+@pytest.mark.parametrize("failure", ["", "no core"])
+def test_a_compile_undoes_no_newer_build(install, prepare, build, monkeypatch, failure):
+    prepare()
+    install()
+    compile_it = compiling.run_trtexec
+
+    def meanwhile(*arguments):
+        library.build(
+            "model.onnx", "out", no_compile=True, int8=True, input="x.npy", method="minmax"
+        )
+        return compile_it(*arguments)
+
+    monkeypatch.setattr(compiling, "run_trtexec", meanwhile)
+    monkeypatch.setenv("DOUBLE_TRTEXEC_FAIL", failure)
+    build("out").failed(3, "built again while it was being compiled")
+    assert contents().keys() == {"dla.onnx", "tail.onnx", "scales.cache", "pipeline.yaml"}
 
 
 def test_a_compiled_folder_remembers_and_ranks(install, build, board, model):

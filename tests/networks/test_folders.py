@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import shutil
 import threading
 from dataclasses import asdict
@@ -87,6 +88,26 @@ def test_float_arrays_are_not_preprocessed_again(build, dlatool):
     build("--preset=imagenet").succeeded()
     dlatool("run", "out", "-i", "x.npy", "--save-inputs=given.npy").succeeded()
     np.testing.assert_array_equal(np.load("given.npy"), np.load("x.npy"))
+
+
+def test_a_part_that_is_run_by_itself_is_preprocessed_too(build, dlatool):
+    build("--preset=imagenet").succeeded()
+    outcome = dlatool("run", "out/dla.onnx", "-i", "photos", "--save-inputs=given.npy").succeeded()
+    assert "records this for photos: --mean 123.675," in outcome.stderr
+    np.testing.assert_allclose(np.load("given.npy")[:, :, 4, 4], (COLOURS - MEAN) / STD, rtol=1e-5)
+
+
+def test_a_folder_built_from_normalised_arrays_takes_no_bare_pixels(build, dlatool):
+    build("-i", "x.npy").succeeded()
+    dlatool("run", "out", "-i", "photos", "--resize").failed(2, "these pixels reach 255")
+    np.testing.assert_allclose(given_colours(dlatool, "--resize", "--std=255"), COLOURS / 255, 1e-6)
+
+
+def test_a_folders_own_cache_serves_its_model(build, dlatool):
+    build(*INT8).succeeded()
+    build("--int8", "--calib=out/scales.cache", output="again").succeeded()
+    assert contents("again")["scales.cache"] == contents()["scales.cache"]
+    dlatool("run", "model.onnx", "-i", "x.npy", "--calib=out/scales.cache").succeeded()
 
 
 def test_inspecting_shows_the_record(build, dlatool):
@@ -185,7 +206,23 @@ def test_calibrating_replaces_only_a_cache(build, dlatool):
         dlatool(*calibrating, name).failed(2, "would be overwritten")
         assert Path(name).read_bytes() == data
     for _ in range(2):
-        dlatool(*calibrating, "own.cache").succeeded()
+        report = dlatool(*calibrating, "own.cache", "--format=json").succeeded().json
+    assert "PASSED" in dlatool(*shlex.split(report["check_command"])[1:]).succeeded().stdout
+
+
+def test_a_users_log_in_a_folder_of_the_first_release_stays(build):
+    shutil.copytree(STORED / "folder-0.1.0", "out")
+    Path("out/trtexec.log").write_text("&&&& RUNNING TensorRT.trtexec --onnx=dla.onnx")
+    build().succeeded()
+    assert "trtexec.log" in contents()
+
+
+def test_a_first_build_that_dies_among_its_moves_is_finished(build, dlatool, monkeypatch):
+    with monkeypatch.context() as killing:
+        killing.setattr(replacing, "_move_into_place", lambda folder: None)
+        build().succeeded()
+    assert not PIPELINE.exists()
+    dlatool("run", "out", "-i", "x.npy", "--expect", "model.onnx").succeeded()
 
 
 class Killed(BaseException):

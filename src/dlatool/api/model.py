@@ -62,7 +62,7 @@ class Model:
         if blueprint.own_inputs is not None:
             raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
         self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
-        self.simulated, self._recorded = blueprint.simulated, blueprint.preprocessing
+        self.simulated, self._recorded = blueprint.simulated, blueprint.recorded
         calib, scales = self._options.calib, self._options.scale
         plan = Plan(blueprint, subject.reads, lambda ports: blueprint.scales(ports, calib, scales))
         self._held = contextlib.ExitStack()

@@ -22,7 +22,8 @@ from dlatool.messages import counted
 from dlatool.tensors.placement import Array
 
 # The most that each kind of part may lose. Fewer values stray further by chance, and get more.
-_MAX_LOSS_OF_GROUP = 0.5
+_MAX_LOSS_OF_GROUP = 1 / 3
+_MAX_LOSS_OF_FEW_SAMPLES = 0.5
 _MAX_LOSS_OF_CONFIDENT = 0.25
 _MAX_LOSS_OF_FEW_CONFIDENT = 0.6
 _MAX_LOSS_OF_ONE = 0.8  # sample or channel
@@ -98,10 +99,11 @@ class _GroupJudge:
     def problem(self) -> str | None:
         """In words, with a place for the group's name."""
         sums = self._sums
-        if self.loss is not None and self.loss > _MAX_LOSS_OF_GROUP:
+        has_few = self._profile.shape[0] < (_FEW_SAMPLES if self._profile.is_vector else 2)
+        if (self.loss or 0) > (_MAX_LOSS_OF_FEW_SAMPLES if has_few else _MAX_LOSS_OF_GROUP):
             if not sums.output_energy.sum() > _FLAT**4 * sums.energy.sum():
                 return "the signal of {} is lost: every value is 0"
-            return f"the signal of {{}} is lost: {max(0, 1 - self.loss):.0%} of it is left"
+            return f"the signal of {{}} is lost: {max(0, 1 - (self.loss or 0)):.0%} of it is left"
         is_few = np.count_nonzero(sums.confident_energy) < _FEW_SAMPLES
         if self.confident_loss > (_MAX_LOSS_OF_FEW_CONFIDENT if is_few else _MAX_LOSS_OF_CONFIDENT):
             share = math.sqrt(self.confident_loss)

@@ -1,5 +1,6 @@
 """How users' files are to become samples."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dlatool.errors import UsageError
@@ -63,6 +64,27 @@ class Preprocessing(NamedTuple):
             letterbox=shaping.letterbox,
             interpolation=self.interpolation or preset.interpolation,
         )
+
+
+class RecordedInput(NamedTuple):
+    """What a build folder remembers of one input."""
+
+    preprocessing: Preprocessing = Preprocessing()
+    array_peak: float | None = (
+        None  # of the arrays that it was built with, if they were no pictures
+    )
+
+
+def as_flags(options: Mapping[str, Any]) -> str:
+    """Options for pictures, as a command line has them."""
+    words = []
+    for name, value in options.items():
+        words.append(f"--{name}")
+        if isinstance(value, list | tuple):
+            words.append(",".join(f"{number:g}" for number in value))
+        elif value is not True:
+            words.append(str(value))
+    return " ".join(words)
 
 
 _PRESETS = {

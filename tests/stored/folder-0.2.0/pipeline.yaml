@@ -28,6 +28,8 @@ x-build:
     sha256: 83fc572f2f391eb4e5a5480ddf4cf822bbe5f4007ec4b90f4fe5459a79351182
   preprocessing: null
   picture_inputs: []
+  array_peaks:
+    x: 1.0
   interface_sha256: 6e5621281b0260b320e2b059d5bfdff559ad18f4f9cd60967c984eeabddc9c2f
   files:
     dla.onnx: 9d924eeb89fa4fd0fcab7549d7040f2998c3310b38af7e94a60a648fc5d14c0b

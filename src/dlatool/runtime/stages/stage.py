@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.preprocessing import RecordedInput
 from dlatool.errors import DlatoolError
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit
@@ -135,7 +135,7 @@ class Blueprint(ABC):
         self.layers: dict[str, int] = {}
         self.reads: list[str] = []  # the files besides its own
         # For the inputs that it names, what a build folder has recorded.
-        self.preprocessing: dict[str, Preprocessing] = {}
+        self.recorded: dict[str, RecordedInput] = {}
         self.own_inputs: list[RawBuffer] | None = None  # a kernel's, from its arguments
 
     @abstractmethod

@@ -1,11 +1,12 @@
 """Preparing a folder, compiling it, or both."""
 
+import itertools
 import os
 import shlex
 from dataclasses import replace
 
 from dlatool import messages
-from dlatool.errors import DlatoolError, UnavailableError
+from dlatool.errors import DlatoolError, UnavailableError, UsageError
 from dlatool.files.writing import write_bytes
 from dlatool.native.toolchain.trtexec import Trtexec, find_trtexec
 from dlatool.networks.building.precision import share_of_work
@@ -14,7 +15,7 @@ from dlatool.networks.names import users_name
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.select import has_dla_software
-from dlatool.service.build import commands
+from dlatool.service import suggestions
 from dlatool.service.build.compiling import Compiler, Watcher
 from dlatool.service.build.models import dla_graph_of, scales_of
 from dlatool.service.build.preparing import Prepared, prepare
@@ -23,6 +24,7 @@ from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import FLOOR_COSINE
 from dlatool.service.folder import writing
 from dlatool.service.folder.folder import Folder, prepared_stage
+from dlatool.service.folder.hashes import is_failures_log
 from dlatool.service.folder.reading import read_prepared
 from dlatool.service.folder.record import LOADABLE, LOG, Record
 
@@ -51,14 +53,19 @@ def build(
 def _compile_folder(request: BuildRequest, watch: Watcher) -> BuildReport:
     folder = read_prepared(request.subject.model)
     dla = dla_graph_of(request.subject.model, folder)
+    if folder.has_users_stages and not request.is_in_place:
+        raise UsageError(
+            f"{request.subject.model} has stages of your own, whose files -o would leave behind",
+            "Copy the folder whole, and compile the copy with no -o.",
+        )
     writing.footprint_of(request.output).check()
     trtexec = find_trtexec(request.trtexec)
     _check_keeps_loadable(request, trtexec)
     report = _compile(request, folder, dla, trtexec, watch)
     source = folder.record.source.path if folder.record.source else "MODEL.onnx"
-    cosine = commands.cosine_to_check(folder.record.cosine, FLOOR_COSINE)
+    cosine = suggestions.cosine_to_check(folder.record.cosine, FLOOR_COSINE)
     checks = ["--expect", source, "--min-cosine", str(cosine)]
-    return replace(report, check_command=commands.check_command(request.output, {}, checks))
+    return replace(report, check_command=suggestions.check_command(request.output, {}, checks))
 
 
 def _build_model(request: BuildRequest, progress: Progress, watch: Watcher) -> BuildReport:
@@ -100,8 +107,7 @@ def _check_keeps_loadable(request: BuildRequest, trtexec: Trtexec | None) -> Non
 def _compile(
     request: BuildRequest, folder: Folder, dla: Graph, trtexec: Trtexec | None, watch: Watcher
 ) -> BuildReport:
-    output = request.output
-    is_in_place = os.path.isdir(output) and os.path.samefile(request.subject.model, output)
+    output, is_in_place = request.output, request.is_in_place
     if trtexec is None:
         if not is_in_place:
             writing.write_folder(output, folder, is_in_place)
@@ -114,18 +120,19 @@ def _compile(
     if earlier:
         # Minutes of compiling would otherwise end in this refusal.
         writing.with_users_edits(output, folder, earlier, is_in_place)
-    keeps_earlier = earlier is not None and (LOADABLE in earlier.files or not is_in_place)
-    log_path = _beside(output) if keeps_earlier else os.path.join(output, LOG)
+    # After a failure, the prepared folder is written with its log, unless that would cost a build.
+    can_hold_failure = earlier is None or (is_in_place and LOADABLE not in earlier.files)
+    log_path = os.path.join(output, LOG) if can_hold_failure else _log_beside(output)
     compiler = Compiler(trtexec, request.trtexec_options, log_path)
     try:
         compiled = compiler.compile(folder, dla, scales_of(output, folder, dla), watch)
     except DlatoolError:
-        if compiler.log is not None and keeps_earlier:
-            write_bytes(log_path, compiler.log)
-        elif compiler.log is not None:
+        if compiler.log is not None and can_hold_failure:
             files = folder.files | {LOG: compiler.log}
             with_log = folder.with_files(files, prepared_stage(folder.record))
             writing.write_folder(output, with_log, is_in_place)
+        elif compiler.log is not None:
+            write_bytes(log_path, compiler.log)
         raise
     finally:
         messages.show_status("")
@@ -133,13 +140,16 @@ def _compile(
     return _report(request, compiled.as_built, dla, compiled.command, written)
 
 
-def _beside(folder: str) -> str:
-    """The place for a failure's log, when the folder's own belongs to an earlier build."""
+def _log_beside(folder: str) -> str:
+    """A name for a failure's log that no file has, unless that is an earlier failure's."""
     place = os.path.normpath(folder)
     has_name = os.path.basename(place) not in ("", ".", "..")
-    if has_name and os.access(os.path.dirname(place) or ".", os.W_OK):
-        return f"{place}.failed.log"
-    return os.path.join(folder, "failed.log")
+    is_writable = has_name and os.access(os.path.dirname(place) or ".", os.W_OK)
+    stem = f"{place}.failed" if is_writable else os.path.join(folder, "failed")
+    paths = itertools.chain(
+        [f"{stem}.log"], (f"{stem}-{number}.log" for number in itertools.count(2))
+    )
+    return next(path for path in paths if not os.path.lexists(path) or is_failures_log(path))
 
 
 def _report(
@@ -195,5 +205,5 @@ def _with_preparation(
         return report
     # On a board, a folder that is only prepared is simulated just when that is asked for.
     backend = ["--backend", "cpu"] if request.no_compile and has_dla_software() else []
-    check = commands.check_command(request.output, request.given, [*prepared.checks, *backend])
+    check = suggestions.check_command(request.output, request.given, [*prepared.checks, *backend])
     return replace(report, check_command=check)

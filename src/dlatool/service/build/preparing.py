@@ -2,8 +2,11 @@
 
 import contextlib
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dlatool import messages
 from dlatool.checks.limits import NO_FINDING
@@ -22,7 +25,8 @@ from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
 from dlatool.runtime.stages.stage import Target
 from dlatool.runtime.workloads import Workload
-from dlatool.service.build import commands, refusals
+from dlatool.service import suggestions
+from dlatool.service.build import refusals
 from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.remedies import Remedy, remedy_for
 from dlatool.service.build.report import Rewrite
@@ -145,6 +149,7 @@ class _Preparation:
             source=SourceModel(self._path, hashlib.sha256(self._blueprint.data).hexdigest()),
             preprocessing=preprocessing.for_pictures() if is_known else None,
             picture_inputs=picture_inputs if is_known else [],
+            array_peaks=self._array_peaks(picture_inputs),
         )
 
     def _picture_inputs(self) -> list[str]:
@@ -154,6 +159,15 @@ class _Preparation:
             return [feed.tensor.name for feed in feeds if feed.dataset and feed.dataset.is_pictures]
         graph = self._original
         return [name for name in graph.inputs if len(graph.known_shape(name)) >= 3]
+
+    def _array_peaks(self, picture_inputs: list[str]) -> dict[str, float]:
+        runs = self._validator.search_inputs if self._validator else []
+        peaks = {
+            name: max(float(np.abs(run[name]).max()) for run in runs)
+            for name in self._original.inputs
+            if runs and self._original.is_float(name) and name not in picture_inputs
+        }
+        return {name: float(f"{peak:.3g}") for name, peak in peaks.items() if math.isfinite(peak)}
 
     def _inputs(self) -> dict[str, str | None]:
         """The original's shapes and types, where the DLA's are NCHW, and fp16 or int8."""
@@ -185,7 +199,7 @@ class _Preparation:
         if set(real) == set(declared_outputs):
             references = [self._path]
         limit = FLOOR_COSINE if self._request.min_cosine is None else self._request.min_cosine
-        cosine = commands.cosine_to_check(measurement.cosine if measurement else None, limit)
+        cosine = suggestions.cosine_to_check(measurement.cosine if measurement else None, limit)
         expectations = [word for reference in references for word in ("--expect", reference)]
         return [*expectations, "--min-cosine", str(cosine)]
 

@@ -9,13 +9,14 @@ from dlatool.networks.building.carrying import carried_over
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
 from dlatool.networks.building.precision import by_harm_for_cost, fewest_in_fp16
 from dlatool.networks.building.typed import typed_model
+from dlatool.networks.caches import check_covers
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.harm import affordable_runs, ranked_by_harm
 from dlatool.networks.names import users_name
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.reading import graph_of
 from dlatool.networks.rewrites.quantisers import scales_of_pairs
-from dlatool.networks.simulation import Simulation, activations_of, after_normalising, check_covers
+from dlatool.networks.simulation import Simulation, activations_of, after_normalising
 from dlatool.networks.stepping import Stepper
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
@@ -126,9 +127,10 @@ class Quantiser:
         known = given | {name: scales[twin] for name, twin in twins.items() if twin in scales}
         check_covers(
             Simulation(original, known, set(original.nodes) - wanted),
+            dla.outputs,
             calib,
             self._request.subject.model,
-            "Give -i DATA in its place, or name the layers meant for fp16 with --fp16-nodes.",
+            "Calibrate with -i DATA and no --calib, or name the layers meant for fp16 with --fp16-nodes.",
         )
         return scales
 

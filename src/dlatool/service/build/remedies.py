@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from dlatool.networks.names import MARK
 from dlatool.reports import Progress
-from dlatool.service.build.commands import build_command
 from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.refusals import ONLY_FOR_INT8
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import Measurement
 from dlatool.service.calibrate.calibrate import Method
+from dlatool.service.suggestions import build_command
 
 _COSINE_TO_SEARCH_FOR = 0.99
 

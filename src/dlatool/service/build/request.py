@@ -34,6 +34,10 @@ class BuildRequest:
     def is_for_a_folder(self) -> bool:
         return os.path.isdir(self.subject.model)
 
+    @property
+    def is_in_place(self) -> bool:
+        return os.path.isdir(self.output) and os.path.samefile(self.subject.model, self.output)
+
     def has_scales_for(self, graph: Graph) -> bool:
         """Whether they come with the model or from --calib, so that nothing is calibrated."""
         return graph.is_quantised or self.subject.inputs.calib is not None

@@ -116,8 +116,10 @@ class Validator:
             for runs, by_name in zip(sets, comparers, strict=True):
                 for name in by_name if run in runs else ():
                     by_name[name].add(results[name].reshape(self._shapes[name]))
+        # A stricter limit than the floor must not admit a worse build.
+        holds_floor = min_cosine is None or min_cosine > FLOOR_COSINE
         return [
-            self._verdict(by_name.values(), runs, holds_floor=min_cosine is None)
+            self._verdict(by_name.values(), runs, holds_floor=holds_floor)
             for runs, by_name in zip(sets, comparers, strict=True)
         ]
 

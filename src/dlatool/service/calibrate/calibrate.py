@@ -28,6 +28,7 @@ from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import paths_of
 from dlatool.service.planning.subject import Subject
+from dlatool.service.suggestions import simulation_command
 from dlatool.tensors.ports import Ports
 from dlatool.tensors.scales import is_usable
 
@@ -61,6 +62,7 @@ class CalibrateReport:
     samples: int
     header: str
     scales: dict[str, float]
+    check_command: str
 
 
 def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
@@ -94,6 +96,7 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         samples=workload.samples,
         header=text.partition("\n")[0],
         scales=scales,
+        check_command=simulation_command(model, given),
     )
 
 

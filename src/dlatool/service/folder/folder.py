@@ -71,6 +71,12 @@ class Folder:
         return self.record.interface_sha256 or _interface_hash(self.document, self.record)
 
     @property
+    def has_users_stages(self) -> bool:
+        return any(
+            _model_of(stage) not in (DLA, LOADABLE, TAIL) for stage in self.document["stages"]
+        )
+
+    @property
     def is_edited(self) -> bool:
         """Whether its pipeline has anything that `build` did not put there."""
         document = self.document

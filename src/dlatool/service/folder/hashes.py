@@ -15,6 +15,8 @@ from dlatool.tensors.scales import parse_cache
 # Half a unit in the last place of a float32, at most.
 _FLOAT32_ROUNDING = 2**-24
 _MAX_SPELLINGS = 4096
+# In place of hashes: that of a damaged cache, and one that no file can match.
+_UNREADABLE, _UNKNOWN = "unreadable", "unknown"
 
 
 def hash_of(name: str, data: bytes) -> str:
@@ -23,7 +25,7 @@ def hash_of(name: str, data: bytes) -> str:
         try:
             data = repr(sorted(parse_cache(name, data).items())).encode()
         except FileError:
-            return ""
+            return _UNREADABLE
     return hashlib.sha256(data).hexdigest()
 
 
@@ -41,21 +43,28 @@ def changed_files(record: Record, files: Mapping[str, bytes]) -> list[str]:
     return [name for name, data in files.items() if hash_of(name, data) != record.files[name]]
 
 
+def is_failures_log(path: str) -> bool:
+    """Whether trtexec wrote it for a build of ours, which gives it copies in a temporary folder."""
+    return os.path.isfile(path) and b"/dlatool-" in read_bytes(path, MAX_FILE_BYTES)
+
+
 def migrated(record: Record, folder: str, is_compiled: bool) -> Record:
     """A record of 0.1.0, with a hash for each file in place of its one digest."""
     if record.digest is None:
         return record
     prepared = [DLA, *[TAIL] * record.has_tail, *[CACHE] * record.needs_cache]
-    others = [LOG, *[LOADABLE] * is_compiled]
+    others = [LOADABLE] if is_compiled else []
+    if is_compiled or is_failures_log(os.path.join(folder, LOG)):
+        others.append(LOG)
     if record.precision == "int8" and not record.needs_cache:
         others.append(CACHE)
     files = read_present(folder, [*prepared, *others])
-    hashes = dict.fromkeys(prepared, "missing")
+    hashes = dict.fromkeys(prepared, _UNKNOWN)
     hashes |= {name: hash_of(name, data) for name, data in files.items()}
     is_whole = files.keys() >= set(prepared)
     if is_whole and record.digest not in _first_digests(files, record.needs_cache):
         # One digest cannot tell which of them it is.
-        hashes |= dict.fromkeys(prepared, "changed")
+        hashes |= dict.fromkeys(prepared, _UNKNOWN)
     return replace(record, digest=None, files=hashes)
 
 

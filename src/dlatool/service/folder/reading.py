@@ -2,16 +2,18 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dlatool.errors import FileError
+from dlatool.data.preprocessing import RecordedInput
+from dlatool.errors import DlatoolError, FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.service.folder.folder import Folder, prepared_stage
-from dlatool.service.folder.hashes import changed_files, migrated, read_present
+from dlatool.service.folder.hashes import changed_files, hash_of, migrated, read_present
 from dlatool.service.folder.record import (
     DLA,
     LOADABLE,
@@ -73,12 +75,31 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
             return
         folder.check_stages(path)
         _check_files(place, folder)
+        if folder.is_compiled and not os.path.exists(os.path.join(place, LOADABLE)):
+            raise FileError(
+                f"{place} has lost its {LOADABLE}",
+                f"To compile it again, run: dlatool build {shlex.quote(place)}",
+            )
         stages = list(description.stages)
         for at in folder.dla_stages:
             entry = stages[at]
             assert isinstance(entry, ModelEntry)
             stages[at] = replace(entry, is_built=True)
         yield replace(description, stages=tuple(stages)), folder.record
+
+
+def recorded_inputs_beside(path: str, data: bytes) -> dict[str, RecordedInput]:
+    """For a folder's own loadable or DLA part, when that file is named in place of the folder."""
+    place, name = os.path.split(path)
+    pipeline = os.path.join(place, PIPELINE)
+    if name not in (DLA, LOADABLE) or not os.path.isfile(pipeline):
+        return {}
+    # A pipeline that cannot be read is no concern of a file that is run without it.
+    with contextlib.suppress(DlatoolError):
+        record = record_in(pipeline, parse_yaml(decode_text(read_bytes(pipeline, MAX_FILE_BYTES))))
+        if record and record.files.get(name) == hash_of(name, data):
+            return record.inputs()
+    return {}
 
 
 def _check_files(place: str, folder: Folder) -> None:
@@ -88,6 +109,5 @@ def _check_files(place: str, folder: Folder) -> None:
     paths = " or ".join(os.path.join(place, name) for name in changed)
     raise FileError(
         f"{paths} is not the file that `dlatool build` wrote",
-        f"Put the build's own back, or build again into another folder. To change {DLA} or its "
-        "scales, build from your model or with --calib.",
+        "Put the build's own back, or build again from the model into another folder.",
     )

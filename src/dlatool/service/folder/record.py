@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing
+from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInput
 from dlatool.errors import FileError, UsageError
 from dlatool.service.options.running import PREPROCESSING
 from dlatool.service.options.yaml_files import check_keys, parsed
@@ -43,6 +43,7 @@ class Record:
     source: SourceModel | None = None
     preprocessing: dict[str, Any] | None = None  # the options for pictures, by name
     picture_inputs: list[str] = field(default_factory=list)  # that `preprocessing` is for
+    array_peaks: dict[str, float] = field(default_factory=dict)  # of the other inputs' samples
     interface_sha256: str | None = None  # of the inputs and outputs that `build` declared
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
 
@@ -59,10 +60,12 @@ class Record:
     def pinned(self) -> list[str]:
         return [*self.fp16_nodes, *self.fp16_io_nodes]
 
-    def preprocessing_by_input(self) -> dict[str, Preprocessing]:
-        if not self.preprocessing:
-            return {}
-        return dict.fromkeys(self.picture_inputs, Preprocessing(**self.preprocessing).settled())
+    def inputs(self) -> dict[str, RecordedInput]:
+        of_pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).settled())
+        of_arrays = {
+            name: RecordedInput(array_peak=peak) for name, peak in self.array_peaks.items()
+        }
+        return of_arrays | dict.fromkeys(self.picture_inputs, of_pictures)
 
     def as_written(self) -> dict[str, Any]:
         written = asdict(self)
@@ -119,6 +122,10 @@ def _preprocessing(node: Node) -> dict[str, Any]:
     return {key: parsed(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
 
 
+def _peaks(node: Node) -> dict[str, float]:
+    return {name: float(text_of(peak)) for name, peak in mapping_of(node, "it").items()}
+
+
 def _hashes(node: Node) -> dict[str, str]:
     hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
     if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
@@ -144,6 +151,7 @@ _OPTIONAL: dict[str, Callable[[Node], Any]] = {
     "source": _source,
     "preprocessing": _preprocessing,
     "picture_inputs": _texts,
+    "array_peaks": _peaks,
     "interface_sha256": text_of,
     "files": _hashes,
 }

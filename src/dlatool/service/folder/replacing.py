@@ -30,10 +30,19 @@ def locked(folder: str, exclusive: bool) -> Iterator[None]:
         _take(descriptor, folder, exclusive)
         if os.path.isdir(os.path.join(folder, _DECIDED)):
             _take(descriptor, folder, exclusive=True)
+        # Another reader may have finished it meanwhile.
+        if os.path.isdir(os.path.join(folder, _DECIDED)):
             _move_into_place(folder)
         yield
     finally:
         os.close(descriptor)
+
+
+def finish_pending_build(path: str) -> None:
+    """For a folder whose first build was killed, and which may so lack its pipeline file."""
+    if os.path.isdir(os.path.join(path, _DECIDED)):
+        with locked(path, exclusive=False):
+            pass
 
 
 def replace_files(folder: str, files: Mapping[str, bytes], stale: Collection[str]) -> None:
@@ -74,7 +83,7 @@ def _write_durably(path: str, data: bytes, replaced: str) -> None:
 
 def _move_into_place(folder: str) -> None:
     pending = os.path.join(folder, _DECIDED)
-    with reporting("finish the build in", folder), contextlib.suppress(FileNotFoundError):
+    with reporting("finish the build in", folder):
         present = set(os.listdir(pending))
         for name in sorted(FILES, key=lambda name: name == PIPELINE):
             if name in present:

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Collection
 
-from dlatool.errors import DlatoolError, UsageError
+from dlatool.errors import DlatoolError, FileError, UsageError
 from dlatool.files.footprint import Footprint
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import make_folder
@@ -12,7 +12,7 @@ from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.service.folder.folder import Folder
 from dlatool.service.folder.hashes import changed_files
 from dlatool.service.folder.reading import read_as_it_is
-from dlatool.service.folder.record import DLA, FILES, LOADABLE, PIPELINE
+from dlatool.service.folder.record import CACHE, DLA, FILES, LOADABLE, PIPELINE, TAIL
 from dlatool.service.folder.replacing import locked, replace_files
 
 _ELSEWHERE = "Choose another folder with -o"
@@ -38,6 +38,11 @@ def write_folder(place: str, folder: Folder, is_in_place: bool) -> list[str]:
     make_folder(place)
     with locked(place, exclusive=True):
         earlier = _earlier_build(place, folder.files)
+        if is_in_place and (not earlier or _prepared_hashes(earlier) != _prepared_hashes(folder)):
+            raise FileError(
+                f"{place} was built again while it was being compiled, and keeps that newer build",
+                f"To compile that, run: dlatool build {shlex.quote(place)}",
+            )
         present = earlier.files if earlier else {}
         if LOADABLE in present and LOADABLE not in folder.files:
             raise would_lose_loadable(place)
@@ -55,6 +60,7 @@ def with_users_edits(place: str, folder: Folder, earlier: Folder, is_in_place: b
         return folder
     if earlier.interface_hash == folder.interface_hash and earlier.dla_stages:
         merged = folder.with_text_of(earlier)
+        # A folder that comes from elsewhere may have edits too, and only one set can stay.
         if is_in_place or not folder.is_edited or merged.text == folder.text:
             return merged
     raise UsageError(
@@ -70,6 +76,11 @@ def would_lose_loadable(place: str) -> UsageError:
         f"{place} is compiled, and a build that is not would discard its loadable",
         f"{_ELSEWHERE}. Or discard it yourself first: rm {shlex.quote(loadable)}",
     )
+
+
+def _prepared_hashes(folder: Folder) -> tuple[object, ...]:
+    record = folder.record
+    return (record.preprocessing, record.pinned, *map(record.files.get, (DLA, TAIL, CACHE)))
 
 
 def _earlier_build(place: str, names: Collection[str]) -> Folder | None:

@@ -1,5 +1,6 @@
 """`dlatool inspect-module`. Each kind of file loads only its own readers."""
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -45,6 +46,10 @@ class InspectRequest(NamedTuple):
 
 
 def inspect_request(path: str, given: Given) -> InspectRequest:
+    if os.path.isdir(path):
+        from dlatool.service.folder.replacing import finish_pending_build
+
+        finish_pending_build(path)
     limits = {each: given[f"max_{each}"] for each in _LIMITED if f"max_{each}" in given}
     return record(
         InspectRequest, given, path=model_file(path), given=frozenset(given), limits=limits

@@ -1,5 +1,7 @@
 """From a request to the blueprint of its stage, with each option that has no place there named."""
 
+import os
+
 from dlatool import messages
 from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
@@ -15,8 +17,21 @@ from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_
 
 def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint:
     """With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC."""
+    if os.path.isdir(subject.model):
+        from dlatool.service.folder.replacing import finish_pending_build
+
+        finish_pending_build(subject.model)
     path = model_file(subject.model)
     data = read_bytes(path, MAX_FILE_BYTES)
+    blueprint = _blueprint_of(subject, path, data, for_any_board)
+    if path == subject.model and os.path.isfile(model_file(os.path.dirname(path) or ".")):
+        from dlatool.service.folder.reading import recorded_inputs_beside
+
+        blueprint.recorded = blueprint.recorded or recorded_inputs_beside(path, data)
+    return blueprint
+
+
+def _blueprint_of(subject: Subject, path: str, data: bytes, for_any_board: bool) -> Blueprint:
     kind = detect.identify(data, path)
     if kind == detect.ONNX:
         return _for_onnx(subject, data)

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from dlatool import messages
+from dlatool.data.datasets import Dataset
 from dlatool.data.file_pairing import pair_inputs
 from dlatool.data.opening import holds_images
-from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.preprocessing import Preprocessing, RecordedInput, as_flags
 from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
@@ -17,6 +18,8 @@ from dlatool.service.planning.subject import InputOptions, Subject
 from dlatool.tensors.names import unknown_name
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
+
+_LEAST_PEAK_OF_PIXELS = 16
 
 
 def open_workload(
@@ -30,7 +33,8 @@ def open_workload(
     scales = blueprint.scales(ports, options.calib, options.scale)
     matches = match_sources(options.input, [each.name for each in ports.inputs], "--input", stack)
     _check_complete(matches, ports.inputs)
-    workload = workload_of(matches.sources, ports, options, scales, blueprint.preprocessing)
+    workload = workload_of(matches.sources, ports, options, scales, blueprint.recorded)
+    _note_recorded_preprocessing(workload, blueprint)
     _warn_of_idle_options(subject, workload, blueprint)
     return workload
 
@@ -40,9 +44,9 @@ def workload_of(
     ports: Ports,
     options: InputOptions,
     scales: Mapping[str, float],
-    recorded: Mapping[str, Preprocessing],
+    recorded: Mapping[str, RecordedInput],
 ) -> Workload:
-    """`recorded` is a build folder's preprocessing, by input."""
+    """`recorded` is what a build folder remembers of its inputs."""
     wanted = options.preprocessing
     # Beside an image, an array is a mask or the like, and is used as it is.
     may_mix = wanted.picture_flags and len(sources) > 1
@@ -51,9 +55,11 @@ def workload_of(
     for tensor in ports.inputs:
         source = sources[tensor.name]
         applying = wanted.for_arrays() if of_images and tensor.name not in of_images else wanted
-        if tensor.name in recorded:
-            applying = applying.over(recorded[tensor.name])
+        record = recorded.get(tensor.name, RecordedInput())
+        applying = applying.over(record.preprocessing)
         samples = open_for(tensor, source, applying)
+        if isinstance(samples, Dataset) and samples.is_pictures:
+            _check_pixels_suit(tensor.name, applying, record)
         feeds.append(Feed(tensor, samples, scales.get(tensor.name), options.allow_clipping))
     pair_inputs([feed.dataset for feed in feeds], options.limit)
     if wanted.picture_flags and not any(
@@ -67,12 +73,36 @@ def workload_of(
     return Workload(feeds, ports.outputs, scales, options.limit)
 
 
+def _check_pixels_suit(name: str, options: Preprocessing, record: RecordedInput) -> None:
+    """A folder that was built from normalised arrays cannot know how to make them of images."""
+    is_normalised = options.mean or options.std or options.preset
+    if (
+        record.array_peak is not None
+        and record.array_peak < _LEAST_PEAK_OF_PIXELS
+        and not is_normalised
+    ):
+        raise UsageError(
+            f"the folder was built from arrays for '{name}' that reach {record.array_peak:g}, "
+            "and these pixels reach 255",
+            "Give the --mean and --std, or the --preset, that made those arrays.",
+        )
+
+
+def _note_recorded_preprocessing(workload: Workload, blueprint: Blueprint) -> None:
+    for feed in workload.feeds:
+        record = blueprint.recorded.get(feed.tensor.name, RecordedInput())
+        if record.preprocessing.picture_flags and feed.dataset and feed.dataset.is_pictures:
+            flags = as_flags(record.preprocessing.for_pictures())
+            messages.note(f"the folder records this for {feed.source.label}: {flags}")
+
+
 def _warn_of_idle_options(subject: Subject, workload: Workload, blueprint: Blueprint) -> None:
     options = subject.inputs.preprocessing
     datasets = [feed.dataset for feed in workload.feeds if feed.dataset]
     if not any(each.has_axes for each in datasets):
         subject.warn_of(["layout"], "no input is an array")
-    if not any(each.may_scale for each in (options.settled(), *blueprint.preprocessing.values())):
+    recorded = [record.preprocessing for record in blueprint.recorded.values()]
+    if not any(each.may_scale for each in (options.settled(), *recorded)):
         subject.warn_of(
             ["interpolation"], "nothing is scaled without --resize, --crop or --letterbox"
         )

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from dlatool.networks.caches import simulation_from
 from dlatool.networks.input_shapes import GivenShape
 from dlatool.networks.reading import read_network
-from dlatool.networks.simulation import Simulation, simulation_from
+from dlatool.networks.simulation import Simulation
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.runtime.stages.stage import Target
 

@@ -34,7 +34,7 @@ def pipeline_blueprint(
 ) -> PipelineBlueprint:
     with opened_pipeline(path, data) as (description, record):
         blueprint = _blueprint_of(subject, description, for_any_board)
-    blueprint.preprocessing = record.preprocessing_by_input() if record else {}
+    blueprint.recorded = record.inputs() if record else {}
     return blueprint
 
 

@@ -47,7 +47,10 @@ def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     if report.fp16_nodes:
         yield "", quoted(report.fp16_nodes, _MOST_NAMES)
     if report.fp16_io_nodes:
-        yield "", f"{len(report.fp16_io_nodes):,} next to an input or output that is fp16"
+        yield (
+            "",
+            f"{len(report.fp16_io_nodes):,} of them only for being beside an fp16 input or output",
+        )
 
 
 def _accuracy(report: BuildReport) -> Cell:

@@ -50,5 +50,6 @@ def _build(report: PipelineReport) -> list[tuple[str, Cell]]:
         ),
         ("Compiled", "yes" if report.compiled else "no"),
         ("Source", report.source.path if report.source else None),
+        ("Its SHA-256", report.source.sha256 if report.source else None),
         ("Images", preprocessing_in_words(report.preprocessing) or "no preprocessing is recorded"),
     ]

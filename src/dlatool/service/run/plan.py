@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from dlatool.checks.references import Planned, Stored
 from dlatool.data.listing import warn_of_order
 from dlatool.data.saving import Destination, folder_footprint
 from dlatool.errors import UsageError
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import Footprint, check_replaceable
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
 from dlatool.service.options.option import Given, record
@@ -31,6 +32,7 @@ from dlatool.tensors.ports import DENSE, Ports
 if TYPE_CHECKING:
     from dlatool.service.run.simulation import HarmRanker
 
+_PREDICTIONS_HEADING = re.compile(r"\W*file\W+label\W+prediction")
 _BYTES_REHEARSED_AT_ONCE = 1 << 22
 
 
@@ -88,6 +90,8 @@ def plan_run(
     made = rehearsal.folders if rehearsal else ()
     ports = None if blueprint.is_provisional else blueprint.ports()
     request.footprint(blueprint, ports).check(made)
+    if predictions := request.checks.predictions:
+        check_replaceable(predictions, "a file of predictions", _PREDICTIONS_HEADING.match)
     return Plan(
         blueprint, request.reads, partial(_open_files, request, blueprint, made, ranker, stack)
     )

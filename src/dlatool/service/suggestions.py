@@ -1,4 +1,4 @@
-"""The commands that a build suggests, each whole so that it can be pasted."""
+"""The commands that `build` and `calibrate` suggest, each whole so that it can be pasted."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 from dlatool.service.options.networks import BUILD
 from dlatool.service.options.option import Given, Option
+from dlatool.service.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
 from dlatool.tensors.names import NamedFile
 from dlatool.units import format_shape
 
@@ -26,6 +27,21 @@ def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
     if "input" not in given:
         samples = ["-i", "DATA"]
     return shlex.join(["dlatool", "run", _as_operand(folder), *samples, *checks])
+
+
+def simulation_command(model: str, given: Given) -> str:
+    """`run` with the cache that `calibrate` has written, on its samples."""
+    of_samples = {option.name for option in (INPUT, SHAPE, *PREPROCESSING, LIMIT)}
+    samples = _arguments({name: given[name] for name in given.keys() & of_samples})
+    checks = [
+        "--calib",
+        given["output"],
+        "--expect",
+        model,
+        "--min-cosine",
+        str(_COSINES_TO_SUGGEST[-1]),
+    ]
+    return shlex.join(["dlatool", "run", _as_operand(model), *samples, *checks, "--layers"])
 
 
 def cosine_to_check(measured: float | None, limit: float) -> float:
