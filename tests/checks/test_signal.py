@@ -56,6 +56,42 @@ def test_scores_beside_boxes(side, axis):
     assert lost(decoded(one_sample), decoded(scores))
 
 
+@pytest.mark.parametrize("harm", [lambda x: x.clip(max=0.45), lambda x: 0.3 * x, np.zeros_like])
+def test_objectness_is_lost_though_the_class_scores_are_right(harm):
+    random = np.random.default_rng(0)
+    logits = random.normal(-5, 1, (10, 600, 21))
+    logits[:, :4, 0] = random.uniform(0.2, 3, (10, 4))
+    logits[:, :100, 5] = random.uniform(0.2, 3, (10, 100))
+    reference = np.concatenate([random.uniform(0, 640, (10, 600, 4)), sigmoid(logits)], axis=2)
+    output = reference.copy()
+    output[..., 4:] = sigmoid(logits + random.normal(0, 0.3, logits.shape))
+    assert not lost(output, reference)
+    output[..., 4] = harm(reference[..., 4])
+    assert "channel 4 of axis 2" in lost(output, reference)
+
+
+@pytest.mark.parametrize("samples", [slice(None), slice(1, 2)])
+def test_findings_are_lost_among_logits_that_a_sigmoid_will_follow(samples):
+    random = np.random.default_rng(0)
+    reference = random.normal(-8, 1.2, (3, 80, 500))
+    reference[:, :6, 7] = random.uniform(0.5, 2.5, (3, 6))
+    output = reference + random.normal(0, 0.2, reference.shape)
+    assert not lost(output, reference)
+    output[samples] = output[samples].clip(max=-3)
+    assert lost(output, reference)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (3, 5), (1, 4, 5)])
+def test_one_score_beside_one_box(shape):
+    random = np.random.default_rng(0)
+    reference = random.uniform(50, 640, shape)
+    reference[..., 4] = random.uniform(0.6, 0.99, shape[:-1])
+    output = reference * random.normal(1, 0.02, shape)
+    assert not lost(output, reference)
+    output[..., 4] = 0
+    assert lost(output, reference)
+
+
 @seeded
 def test_a_background_score_carries_no_constant(random):
     faces = sigmoid(detector_logits(random, (4, 2000, 1)) / 2 + 0.8)
@@ -91,6 +127,14 @@ def test_an_output_that_ignores_its_input(random):
 
 
 @seeded
+def test_landmarks_that_keep_only_their_template(random):
+    template = random.uniform(50, 200, 136)
+    reference, unrelated = template + random.normal(0, 5, (2, 12, 136))
+    assert not lost(reference + random.normal(0, 1, reference.shape), reference)
+    assert "does not follow the changes" in lost(unrelated, reference)
+
+
+@seeded
 def test_nearly_equal_frames_may_differ_by_their_noise(random):
     reference = random.normal(size=1000) + random.normal(0, 0.03, (200, 1000))
     noise = random.normal(0, 0.2, 1000) + random.normal(0, 0.05, reference.shape)
@@ -107,6 +151,24 @@ def test_one_lost_sample_is_named(shape, size):
     assert not lost(output, reference)
     output[7] = 0
     assert "sample 7 is lost" in lost(output, reference)
+
+
+@pytest.mark.parametrize("mean", [0, -1.5])
+def test_one_large_sample_hides_no_others_after_a_relu(mean):
+    reference = np.maximum(np.random.default_rng(0).normal(mean, 1, (16, 8, 8, 8)), 0)
+    reference[0] *= 100
+    output = reference.copy()
+    output[1:] = 0
+    assert "sample 1 and 14 other samples" in lost(output, reference)
+
+
+def test_noise_may_swamp_a_sample_that_is_nearly_empty():
+    random = np.random.default_rng(0)
+    before_relu = random.normal(size=(40, 16))
+    before_relu[3] = [0.01, *[-1] * 15]
+    noisy = before_relu + random.normal(0, 0.02, before_relu.shape)
+    noisy[3, 0] = -0.01
+    assert not lost(np.maximum(noisy, 0), np.maximum(before_relu, 0))
 
 
 @seeded

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from dlatool import inspect
 from tests.support.commands import DIGITS
 from tests.support.onnx_models import CACHES, Net, needs_real_models
 
@@ -114,6 +115,15 @@ def test_tensors_behind_an_operator_of_onnx_runtimes_own_are_rounded_too(simulat
     assert y.any() and np.array_equal(y, rounded(y, COARSE))
 
 
+def test_a_last_softmax_is_in_fp16_whatever_its_scale(simulate):
+    net = Net()
+    x = net.node("Conv", net.input([1, 3, 2, 2]), np.eye(3)[..., None, None], output="logits")
+    model = net.save(net.node("Softmax", x, axis=1, output="y"))
+    simulate(model, {"x": FINE, "logits": FINE, "y": 1e-4}).succeeded()
+    powers = np.exp(rounded(X, FINE))
+    assert np.load("y.npy") == pytest.approx(powers / powers.sum(axis=1, keepdims=True), abs=1e-3)
+
+
 def test_a_cache_that_does_not_serve_is_refused(simulate):
     model, _ = save_convolution()
     simulate(model, {"other": FINE}).failed(3, "no scale for 2 of the 2", "dlatool calibrate")
@@ -166,5 +176,8 @@ def test_layers_takes_every_sample_of_a_small_model_and_tensors_with_no_axes(sim
 
 def test_layers_draws_bars_and_needs_a_cache(dlatool):
     command = ("run", TWIN, "-i", DIGITS / "seven.npy", "--layers")
-    assert "#" * 24 in dlatool(*command, "--calib", DIGITS / "digits.cache").succeeded().stdout
+    harmless = dlatool(*command, "--calib", DIGITS / "digits.cache").succeeded().stdout
+    assert ("#" in harmless, "##" in harmless) == (True, False)
+    write_cache({each.name: 0.05 for each in inspect(DIGITS / "digits.cache").scales} | {"sums": 9})
+    assert "#" * 24 in dlatool(*command, "--calib", "in.cache").succeeded().stdout
     dlatool(*command).failed(2, "--calib")

@@ -130,6 +130,25 @@ def test_a_held_out_sample_sets_no_scale(build):
     assert (scales[0].name, scales[0].range) == ("x", pytest.approx(X.max() / 2))
 
 
+def test_the_printed_check_passes_where_the_held_out_samples_are_the_easy_ones(build, paste):
+    x = np.random.default_rng(0).normal(size=(30, *SHAPE[1:])).astype("f4")
+    x[0] *= 3
+    np.save("x.npy", x)
+    flags = ("--int8", "-i", "x.npy", "--method=percentile", "--percentile=99")
+    report = build(*flags, model=save_chain(1, 1)).succeeded().json
+    (comparison,) = paste(report["check_command"]).succeeded().json["comparisons"]
+    assert report["held_out"]
+    assert comparison["cosine"] < report["cosine"] - 0.005
+
+
+@pytest.mark.parametrize("factor", [255, 1 / 10_000])
+def test_samples_that_do_not_suit_a_cache_are_refused(build, dlatool, factor):
+    np.save("x.npy", X)
+    np.save("other.npy", X * np.float32(factor))
+    dlatool("calibrate", save_chain(1, 1), "-i", "x.npy", "-o", "cache").succeeded()
+    build("--int8", "--calib=cache", "-i", "other.npy").failed(3, "scales are for other data")
+
+
 def test_a_choice_is_judged_by_the_scores_before_it(build, paste):
     net = Net()
     x = net.node("Flatten", net.conv(net.input([1, 3, 1, 1]), 3, 16))
@@ -235,6 +254,17 @@ def test_the_dla_gets_no_constant_beyond_fp16(build, dlatool, ending):
     constants = map(numpy_helper.to_array, onnx.load("out/dla.onnx").graph.initializer)
     assert max(np.abs(constant).max() for constant in constants) <= 65504
     dlatool("run", "out", "-i", "x.npy", "--expect", "model.onnx").succeeded()
+
+
+def test_a_divisor_for_each_channel_may_be_beyond_fp16(build):
+    divisors = np.float32([1e-6, 1, 3e5]).reshape(3, 1, 1)
+    net = Net()
+    net.save(net.node("Div", net.node("Conv", net.input(SHAPE), EYE), divisors))
+    build().succeeded()
+    x = (X[:1] + 1) * np.float32([1e-3, 1, 3e4]).reshape(3, 1, 1)
+    with package.load("out") as model:
+        (output,) = model.run(x).values()
+    assert output == pytest.approx(x / divisors, rel=0.005)
 
 
 def test_weights_beyond_fp16_do_not_fit(build):

@@ -19,6 +19,7 @@ MIN_CONFIDENT_SCORE = 0.25
 # Channels are of different kinds if none lies between their deviations by this factor.
 _GAP = 4
 _MAX_GROUPS = 16
+MAX_CHANNELS = 1 << 20
 # Among this many channels, a few small ones are a feature map's idle channels, and no kind.
 _MANY_CHANNELS = 32
 _FEW_SHARE = 0.1
@@ -47,8 +48,11 @@ def in_shares(values: Array, peak: float) -> Array:
     return shares
 
 
-def other_axes(axis: int, rank: int) -> tuple[int, ...]:
-    return tuple(other for other in range(rank) if other != axis)
+def along(index: Index, at: int, channels: int) -> tuple[slice, tuple[int, ...]]:
+    """For a block: its place among an axis' channels, and the axes to sum over to get them."""
+    if channels == 1:
+        return slice(None), tuple(range(len(index)))
+    return index[at + 1], tuple(axis for axis in range(len(index)) if axis != at + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,21 +99,23 @@ class Channels:
 
 def survey(parts: Iterable[Array], shape: tuple[int, ...], peak: float) -> list[Channels]:
     """The channels along each axis after the first, in shares of the peak."""
-    sums = [np.zeros((2, length)) for length in shape[1:]]
-    least = [np.full(length, np.inf) for length in shape[1:]]
-    most = [np.full(length, -np.inf) for length in shape[1:]]
+    # An axis too long to keep figures for has too few values in each place anyway.
+    lengths = [length if length <= MAX_CHANNELS else 1 for length in shape[1:]]
+    sums = [np.zeros((2, length)) for length in lengths]
+    least = [np.full(length, np.inf) for length in lengths]
+    most = [np.full(length, -np.inf) for length in lengths]
     for part in parts:
         for index in block_indices(part.shape):
             values = in_shares(part[index], peak)
             squares = values * values
-            for at, place in enumerate(index[1:]):
-                others = other_axes(at + 1, len(shape))
+            for at, length in enumerate(lengths):
+                place, others = along(index, at, length)
                 sums[at][0, place] += values.sum(others)
                 sums[at][1, place] += squares.sum(others)
                 least[at][place] = np.minimum(least[at][place], values.min(others))
                 most[at][place] = np.maximum(most[at][place], values.max(others))
     surveyed = []
-    for at, length in enumerate(shape[1:]):
+    for at, length in enumerate(lengths):
         count = math.prod(shape) // length
         mean, mean_square = sums[at] / count
         deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
@@ -141,6 +147,18 @@ def group_channels(channels: Channels, unit: float) -> list[Array]:
     rarest = scores.pop(0) if scores else np.empty(0, np.intp)
     scores.append(np.union1d(rarest, np.flatnonzero(are_quiet)))
     return [group for group in (*values, *scores) if len(group)]
+
+
+def scores_among_few(elements: Channels, unit: float) -> Array | None:
+    """Which elements of a few samples are scores, if those lie apart from far larger values."""
+    sizes = np.maximum(np.abs(elements.least), np.abs(elements.most)) / unit
+    are_scores: Array = (elements.least >= 0) & (sizes <= 1.001)
+    are_large = sizes > _GAP
+    between = np.count_nonzero(~are_scores & ~are_large)
+    is_apart = between <= _FEW_SHARE * np.count_nonzero(are_scores & (sizes > 0))
+    if is_apart and are_large.any() and (sizes[are_scores] >= MIN_CONFIDENT_SCORE).any():
+        return are_scores
+    return None
 
 
 def _split_at_gaps(members: Array, sizes: Array) -> list[Array]:

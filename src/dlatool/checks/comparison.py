@@ -77,7 +77,7 @@ class Comparison(Checked):
         if self.passing_atol and self.max_steps is None:
             lines.append(f"--atol {self.passing_atol:g} would pass")
         if is_below(self.cosine, self.min_cosine):
-            lines.append(f"the cosine is {self.cosine:.6f}, below {self.min_cosine:g}")
+            lines.append(f"the cosine is {self.cosine:.6f}, below {self.min_cosine}")
         if self.worst_samples and is_below(self.least_similar.cosine, self.min_sample_cosine):
             sample, least = self.least_similar, self.min_sample_cosine
             lines.append(f"the cosine of {sample} is {sample.cosine:.6f}, below {least:g}")

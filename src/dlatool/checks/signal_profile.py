@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlatool.checks.channel_groups import (
+    MAX_CHANNELS,
     MIN_CONFIDENT_SCORE,
+    MIN_VALUES,
     Channels,
     group_channels,
     most_varied,
+    scores_among_few,
     survey,
 )
 from dlatool.checks.references import Reference
@@ -21,6 +24,7 @@ ROUNDING_OF_VALUES = 2**-8
 ROUNDING_OF_PEAK = 2**-16
 # Among values that are not scores, a confident one is at least this many deviations out.
 _CONFIDENT_DEVIATIONS = 5
+_BACKGROUND_LOGIT = -2
 _MAX_RANGES_NAMED = 3
 
 
@@ -29,6 +33,7 @@ class ChannelGroup:
     """Channels of one kind. Figures are in shares of the output's peak."""
 
     members: Array
+    count: int  # of its values in one sample
     holds_scores: bool
     swing: float  # the furthest that a value gets from its baseline
     confident: float  # how far from its baseline a confident value is
@@ -54,22 +59,48 @@ class SignalProfile:
         self._users_axes = [axis for axis, length in enumerate(lengths) if length > 1]
         self.peak = peak or 1.0
         self.unit = 1 / self.peak
-        starts = range(0, reference.shape[0], step := rows_in_a_part(reference, samples))
-        parts = (reference.read(start, min(start + step, starts.stop)) for start in starts)
-        self.axes = survey(map(self.as_samples, parts), self.shape, self.peak)
+        self._reference, self._samples = reference, samples
+        self.axes = self._survey(self.shape)
         # The place among `axes` of the one that has the channels, if any has enough values.
         self.channel_axis = most_varied(self.axes)
+        are_scores = self._flatten_if_mixed() if self.channel_axis is None else None
         self.is_vector = len(self.shape) == 2
         if self.channel_axis is None:
-            channels = self.axes[0].merged(np.arange(self.shape[1]))
+            channels = self.axes[0].merged(np.arange(len(self.axes[0].mean)))
         else:
             channels = self.axes[self.channel_axis]
-        # What a constant output would give in each channel.
+        # For each channel: what a constant output would give, and how far from that is confident.
         self.baseline = channels.mean.copy()
         self.confident = np.empty_like(self.baseline)
+        # Scores before their Sigmoid, where a finding is whatever is above 0.
+        self.are_logits = (channels.mean < _BACKGROUND_LOGIT * self.unit) & (not self.is_vector)
+        if are_scores is None:
+            are_scores = channels.are_scores(self.unit)
+            groups = group_channels(channels, self.unit)
+        else:
+            groups = [np.flatnonzero(~are_scores), np.flatnonzero(are_scores)]
         self.groups = [
-            self._add_group(channels, members) for members in group_channels(channels, self.unit)
+            self._add_group(channels, members, bool(are_scores[members].all()))
+            for members in groups
         ]
+
+    def _survey(self, shape: tuple[int, ...]) -> list[Channels]:
+        reference, rows = self._reference, self._reference.shape[0]
+        step = rows_in_a_part(reference, self._samples)
+        parts = (reference.read(start, min(start + step, rows)) for start in range(0, rows, step))
+        return survey((part.reshape(-1, *shape[1:]) for part in parts), shape, self.peak)
+
+    def _flatten_if_mixed(self) -> Array | None:
+        """With too few values for channels, scores are known by their size. It gives those."""
+        flat = (self._samples, math.prod(self.shape[1:]))
+        if flat[1] > MAX_CHANNELS:
+            return None
+        axes = self.axes if flat == self.shape else self._survey(flat)
+        are_scores = scores_among_few(axes[0], self.unit)
+        if are_scores is not None:
+            self._users_axes = self._users_axes if flat == self.shape else []
+            self.shape, self.axes, self.channel_axis = flat, axes, 0
+        return are_scores
 
     def as_samples(self, rows: Array) -> Array:
         return rows.reshape(-1, *self.shape[1:])
@@ -77,7 +108,11 @@ class SignalProfile:
     def is_blinded_by(self, atol: float, only_scores: bool = False) -> bool:
         """Whether a constant would meet that tolerance in some group of channels that varies."""
         least = MIN_CONFIDENT_SCORE * self.unit if only_scores else ROUNDING_OF_PEAK
-        groups = [group for group in self.groups if group.holds_scores or not only_scores]
+        groups = self.groups
+        if only_scores:
+            # A few small values are only guessed to be scores, and the user knows better.
+            enough = MIN_VALUES / self._samples
+            groups = [group for group in groups if group.holds_scores and group.count >= enough]
         return any(least <= group.swing <= 2 * atol / self.peak for group in groups)
 
     def name_group(self, members: Array) -> str:
@@ -92,12 +127,18 @@ class SignalProfile:
         listed = ", ".join(ranges[:_MAX_RANGES_NAMED])
         if len(ranges) > _MAX_RANGES_NAMED:
             listed += f" and {sum(map(len, runs[_MAX_RANGES_NAMED:]))} more"
-        noun = "channel" if len(members) == 1 else "channels"
-        axis = self._users_axes[at]
+        plural = "" if len(members) == 1 else "s"
+        if not self._users_axes:
+            return f"element{plural} {listed}"
+        noun, axis = f"channel{plural}", self._users_axes[at]
         return f"{noun} {listed}" if axis == 1 else f"{noun} {listed} of axis {axis}"
 
-    def _add_group(self, channels: Channels, members: Array) -> ChannelGroup:
-        if self.is_vector:
+    def _add_group(self, channels: Channels, members: Array, holds_scores: bool) -> ChannelGroup:
+        if holds_scores and channels.count < MIN_VALUES:
+            # Too few to have a usual value, so all that is above 0 is signal.
+            self.baseline[members] = 0
+            swing, deviation = channels.most[members].max(), 0.0
+        elif self.is_vector:
             # Class scores vary from class to class, even if all the samples are alike.
             own = channels.merged(members)
             self.baseline[members] = own.mean
@@ -105,7 +146,6 @@ class SignalProfile:
         else:
             swing = channels.swing[members].max()
             deviation = math.sqrt(np.mean(channels.deviation[members] ** 2))
-        holds_scores = bool(channels.are_scores(self.unit)[members].all())
         if holds_scores:
             confident = max(swing / 2, MIN_CONFIDENT_SCORE * self.unit)
         else:
@@ -114,4 +154,5 @@ class SignalProfile:
             confident = max(swing / 2, _CONFIDENT_DEVIATIONS * max(deviation, rounding))
             confident = confident if confident <= swing else math.inf
         self.confident[members] = confident
-        return ChannelGroup(members, holds_scores, float(swing), float(confident))
+        count = math.prod(self.shape[1:]) * len(members) // len(self.baseline)
+        return ChannelGroup(members, count, holds_scores, float(swing), float(confident))

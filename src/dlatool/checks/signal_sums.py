@@ -1,13 +1,22 @@
 """The sums by which an output's signal is judged, gathered as its samples come."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from dlatool.checks.channel_groups import MIN_VALUES, block_indices, in_shares, other_axes
-from dlatool.checks.signal_profile import SignalProfile
+from dlatool.checks.channel_groups import MIN_VALUES, Index, along, block_indices, in_shares
+from dlatool.checks.signal_profile import (
+    ROUNDING_OF_PEAK,
+    ROUNDING_OF_VALUES,
+    ChannelGroup,
+    SignalProfile,
+)
 from dlatool.tensors.placement import Array
+
+# A confident value of the reference, a finding, has faded if less than this share of it is left.
+_FADED = 0.6
+# A part of a sample is blinded if it has this many findings, and none keeps this share.
+_MIN_BLINDED_FINDINGS, _BLINDED = 5, 0.1
 
 
 class SampleSums(NamedTuple):
@@ -28,19 +37,31 @@ class SampleSums(NamedTuple):
     # Where either side is confident: the error, and the energy of the side that is further out.
     confident_error: Array
     confident_energy: Array
-    # The energy of the change from the sample before.
+    findings: Array  # how many confident values the reference has
+    faded: Array  # how many of those have faded
+    is_blinded: Array  # whether they are all gone, in the whole group or in one channel
+    zeros: Array  # how many of the reference's values are zero
+    # The energy of the change from the sample before, and the product of both sides' changes.
     change: Array
     output_change: Array
+    common_change: Array
+
+    def rounding(self, group: ChannelGroup) -> Array:
+        """The energy that is too small to be a signal."""
+        energy: Array = ROUNDING_OF_VALUES**2 * self.energy + ROUNDING_OF_PEAK**2 * group.count
+        return energy
 
 
 class _Cells:
     """For each sample and channel, sums of how far the values are from the baseline."""
 
     def __init__(self, samples: int, channels: int) -> None:
-        sums = np.zeros((11, samples, channels))
+        sums = np.zeros((16, samples, channels))
         self.theirs, self.ours, self.their_squares, self.our_squares, self.errors = sums[:5]
         self.confident_errors, self.confident_squares = sums[5:7]
-        self.their_changes, self.our_changes, self.peak, self.swing = sums[7:]
+        self.their_changes, self.our_changes, self.common_changes = sums[7:10]
+        self.findings, self.faded, self.gone, self.zeros = sums[10:14]
+        self.peak, self.swing = sums[14:]
 
 
 class SignalSums:
@@ -49,7 +70,9 @@ class SignalSums:
         self.profile, self._tracks_changes = profile, tracks_changes
         self._by_group = np.zeros((len(profile.groups), len(SampleSums._fields), profile.shape[0]))
         # For each axis and channel: the sum and the energy of the output, and of its error.
-        self.by_axis = [np.zeros((4, length)) for length in profile.shape[1:]]
+        self.by_axis = [np.zeros((4, len(axis.mean))) for axis in profile.axes]
+        # For each channel, over all the samples.
+        self.findings, self.faded, self.still_confident = np.zeros((3, len(profile.baseline)))
         self._previous: tuple[Array, Array] | None = None
         self.samples = 0
 
@@ -71,17 +94,20 @@ class SignalSums:
                 self._add_to_axes(ours, theirs, index)
                 self._add_to_cells(cells, ours, theirs, before, index)
             for at, group in enumerate(profile.groups):
-                self._by_group[at, :, rows] = self._gathered(cells, group.members)
+                self._by_group[at, :, rows] = self._gathered(cells, group)
+        self.findings += cells.findings.sum(axis=0)
+        self.faded += cells.faded.sum(axis=0)
         self.samples = rows.stop
         if self._tracks_changes:
             self._previous = output[-1:].copy(), reference[-1:].copy()
 
-    def _add_to_axes(self, ours: Array, theirs: Array, index: tuple[slice, ...]) -> None:
+    def _add_to_axes(self, ours: Array, theirs: Array, index: Index) -> None:
         errors = ours - theirs
         for row, values in enumerate((ours, ours * ours, errors, errors * errors)):
-            by_element = values.sum(axis=0)
-            for at, place in enumerate(index[1:]):
-                self.by_axis[at][row, place] += by_element.sum(other_axes(at, by_element.ndim))
+            by_element = values.sum(axis=0, keepdims=True)
+            for at, sums in enumerate(self.by_axis):
+                place, others = along(index, at, sums.shape[1])
+                sums[row, place] += by_element.sum(others)
 
     def _add_to_cells(
         self,
@@ -89,7 +115,7 @@ class SignalSums:
         ours: Array,
         theirs: Array,
         before: list[Array],
-        index: tuple[slice, ...],
+        index: Index,
     ) -> None:
         profile, axis = self.profile, self.profile.channel_axis
         place = slice(None) if axis is None else index[axis + 1]
@@ -105,8 +131,13 @@ class SignalSums:
 
         ours, theirs = by_channel(ours), by_channel(theirs)
         if before:
-            add_energy(cells.our_changes, np.diff(ours, axis=0, prepend=by_channel(before[0])))
-            add_energy(cells.their_changes, np.diff(theirs, axis=0, prepend=by_channel(before[1])))
+            our_changes = np.diff(ours, axis=0, prepend=by_channel(before[0]))
+            their_changes = np.diff(theirs, axis=0, prepend=by_channel(before[1]))
+            add_energy(cells.our_changes, our_changes)
+            add_energy(cells.their_changes, their_changes)
+            cells.common_changes[:, place] += np.einsum("ijk,ijk->ij", our_changes, their_changes)
+        cells.zeros[:, place] += np.count_nonzero(theirs == 0, axis=2)
+        self._add_findings(cells, ours, theirs, place)
         cells.peak[:, place] = np.maximum(cells.peak[:, place], np.abs(theirs).max(axis=2))
         baseline = profile.baseline[place, np.newaxis]
         ours, theirs = ours - baseline, theirs - baseline
@@ -123,10 +154,31 @@ class SignalSums:
             add_energy(cells.confident_errors, errors * is_confident)
             add_energy(cells.confident_squares, further * is_confident)
 
-    def _gathered(self, cells: _Cells, members: Array) -> SampleSums:
+    def _add_findings(self, cells: _Cells, ours: Array, theirs: Array, place: slice) -> None:
         profile = self.profile
-        in_a_cell = math.prod(profile.shape[1:]) // len(profile.baseline)
-        in_the_group = in_a_cell * len(members)
+        baseline, are_logits = profile.baseline[place], profile.are_logits[place]
+        every_channel = np.arange(len(baseline))[:, np.newaxis]
+
+        def is_finding(values: Array, channels: Array) -> Array:
+            is_far_out = np.abs(values - baseline[channels]) >= profile.confident[place][channels]
+            return np.where(are_logits[channels], values > 0, is_far_out)
+
+        found = np.nonzero(is_finding(theirs, every_channel))
+        samples, channels, _ = found
+        our_values, their_values = ours[found], theirs[found]
+        np.add.at(self.still_confident[place], channels, is_finding(our_values, channels))
+        kept = np.where(
+            are_logits[channels],
+            _sigmoid(our_values * profile.peak) / _sigmoid(their_values * profile.peak),
+            (our_values - baseline[channels]) / (their_values - baseline[channels]),
+        )
+        np.add.at(cells.findings[:, place], (samples, channels), 1)
+        np.add.at(cells.faded[:, place], (samples, channels), kept < _FADED)
+        np.add.at(cells.gone[:, place], (samples, channels), kept < _BLINDED)
+
+    def _gathered(self, cells: _Cells, group: ChannelGroup) -> SampleSums:
+        profile, members, in_the_group = self.profile, group.members, group.count
+        in_a_cell = in_the_group // len(members)
         baseline = profile.baseline[members]
 
         def total(values: Array) -> Array:
@@ -148,6 +200,8 @@ class SignalSums:
             energy: Array = np.maximum(total(squares) - of_means, 0)
             return energy
 
+        findings = total(cells.findings)
+        has_blinded_channel = total(_is_blinded(cells.findings, cells.gone)) > 0
         return SampleSums(
             error=total(cells.errors),
             energy=about_zero(cells.their_squares, cells.theirs),
@@ -161,6 +215,21 @@ class SignalSums:
             swing=cells.swing[:, members].max(axis=1),
             confident_error=total(cells.confident_errors),
             confident_energy=total(cells.confident_squares),
+            findings=findings,
+            faded=total(cells.faded),
+            is_blinded=has_blinded_channel | _is_blinded(findings, total(cells.gone)),
+            zeros=total(cells.zeros),
+            common_change=total(cells.common_changes),
             change=total(cells.their_changes),
             output_change=total(cells.our_changes),
         )
+
+
+def _is_blinded(findings: Array, gone: Array) -> Array:
+    is_blinded: Array = (findings >= _MIN_BLINDED_FINDINGS) & (gone == findings)
+    return is_blinded
+
+
+def _sigmoid(logits: Array) -> Array:
+    probabilities: Array = 1 / (1 + np.exp(-logits))
+    return probabilities

@@ -57,7 +57,12 @@ def simulation_from(network: Network, calib: str, fp16_nodes: Collection[str] = 
     pinned = {node for node in graph.nodes if node.name in fp16_nodes}
     if unknown := sorted(set(fp16_nodes) - {node.name for node in pinned}):
         raise UsageError(f"{network.path} has no node '{unknown[0]}'", "Correct `fp16-nodes:`.")
-    simulation = Simulation(graph, scales_among(calib, entries, stored_activations(graph)), pinned)
+    # The DLA has Softmax only in fp16, so its probabilities are not rounded to the cache's range.
+    softmaxes = {node for node in graph.working_nodes if node.op == "Softmax"}
+    scales = scales_among(calib, entries, stored_activations(graph))
+    idle = {node.output for node in softmaxes if node.output not in graph.consumers}
+    scales = {name: scale for name, scale in scales.items() if name not in idle}
+    simulation = Simulation(graph, scales, pinned | softmaxes)
     check_covers(
         simulation, graph.outputs, calib, network.path, "`dlatool calibrate` makes a new one."
     )

@@ -33,9 +33,16 @@ class Run(NamedTuple):
 
 
 def calibrated(
-    stepper: Stepper, runs: Callable[[], Iterable[Run]], method: str, percentile: float
+    stepper: Stepper,
+    runs: Callable[[], Iterable[Run]],
+    method: str,
+    percentile: float,
+    is_checked: bool,
 ) -> dict[str, float]:
-    """`runs` gives the samples anew for each pass. With two, their order makes no difference."""
+    """`runs` gives the samples anew for each pass. With two, their order makes no difference.
+
+    `is_checked` is for scales whose effect the caller will measure, and which need no warning.
+    """
     stepper.learn_types()
     if not activations_of(stepper.graph):
         raise UnavailableError(
@@ -62,7 +69,8 @@ def calibrated(
         cut = partial(histograms.percentile_cut, percentile=percentile)
     ranges = {name: largest[name] * cut(each) / bins for name, each in counts.items()}
     scales = _as_scales(stepper.graph, largest | ranges)
-    _warn_of_clipped_outputs(stepper.graph, largest, scales, method)
+    if not is_checked:
+        _warn_of_clipped_outputs(stepper.graph, largest, scales, method)
     return scales
 
 

@@ -1,6 +1,5 @@
 """One node that is being replaced, and the means to write what replaces it."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -97,14 +96,16 @@ class Site:
         return self.emit("Add", source, self.constant(added)) if added else source
 
     def multiply(self, source: str, factors: ArrayLike) -> str:
-        """In two steps, if fp16 cannot hold the factors. The second is by a power of two."""
+        """In two steps, if fp16 cannot hold the factors. The second is by powers of two."""
         sizes = np.abs(np.asarray(factors, np.float64))
-        largest = float(sizes.max())
-        if not 0 < largest < math.inf or FP16_SMALLEST_NORMAL <= largest <= FP16_MAX:
+        fits = (
+            (sizes == 0) | np.isinf(sizes) | ((sizes >= FP16_SMALLEST_NORMAL) & (sizes <= FP16_MAX))
+        )
+        if fits.all():
             return self.emit("Mul", source, self.constant(factors))
-        power = 2.0 ** round(math.log2(largest) / 2)
-        partly = self.emit("Mul", source, self.constant(np.divide(factors, power)))
-        return self.emit("Mul", partly, self.constant(power))
+        powers = 2.0 ** np.rint(np.log2(np.where(fits, 1, sizes)) / 2)
+        partly = self.emit("Mul", source, self.constant(np.divide(factors, powers)))
+        return self.emit("Mul", partly, self.constant(powers))
 
     def transpose(self, source: str, order: Sequence[int]) -> str:
         is_same = list(order) == sorted(order)

@@ -196,7 +196,8 @@ def _with_preparation(
     )
     if prepared.measurement:
         limit = FLOOR_COSINE if request.min_cosine is None else request.min_cosine
-        report = replace(report, min_cosine=limit, passed=not prepared.measurement.problems)
+        passed, held_out = not prepared.measurement.problems, prepared.measurement.is_held_out
+        report = replace(report, min_cosine=limit, passed=passed, held_out=held_out)
     if prepared.measurement and prepared.remedy:
         advice, command = prepared.remedy
         problems = prepared.measurement.problems

@@ -192,14 +192,17 @@ class _Preparation:
         if not real and empty:
             return ["--expect", self._path]
         if not real:
-            is_a_class = [graph.elements(name) for name in graph.outputs] == [self._batch]
+            sizes = [graph.shape(name) and graph.elements(name) for name in graph.outputs]
+            is_a_class = sizes == [self._batch]
             agreement = ["--expect", self._path, "--min-agreement", _AGREEMENT_TO_CHECK]
             return agreement if is_a_class else []
         references = [f"{name}={self._path}" for name in real]
         if set(real) == set(declared_outputs):
             references = [self._path]
         limit = FLOOR_COSINE if self._request.min_cosine is None else self._request.min_cosine
-        cosine = suggestions.cosine_to_check(measurement.cosine if measurement else None, limit)
+        cosine = suggestions.cosine_to_check(
+            measurement.lowest_cosine if measurement else None, limit
+        )
         expectations = [word for reference in references for word in ("--expect", reference)]
         return [*expectations, "--min-cosine", str(cosine)]
 

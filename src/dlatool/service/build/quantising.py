@@ -66,6 +66,8 @@ class Quantiser:
                 else "Build it for fp16, without --int8; or give scales for more of its tensors, "
                 "and fewer --fp16-nodes.",
             )
+        if self._validator and request.has_scales_for(self.original):
+            self._validator.check_inputs_suit(self._simulation(plan))
         # Layers in fp16 would bring a Q/DQ model no closer to its own rounding.
         if request.min_cosine is None or self.original.is_quantised:
             return plan
@@ -130,7 +132,7 @@ class Quantiser:
             dla.outputs,
             calib,
             self._request.subject.model,
-            "Calibrate with -i DATA and no --calib, or name the layers meant for fp16 with --fp16-nodes.",
+            "Calibrate with -i DATA and no --calib, or name its fp16 layers with --fp16-nodes.",
         )
         return scales
 

@@ -42,6 +42,8 @@ def remedy_for(
     overflowed = failed.overflowed or quantiser.measure(None, limit).overflowed
     if overflowed:
         return _for_overflow(request, quantiser, overflowed)
+    if limit is not None and quantiser.passes(None, None):
+        return Remedy(f"Not even fp16 reaches a cosine of {limit}. Give a lower --min-cosine.")
     return Remedy("Even fp16 falls short. Check the samples, or rescale the model's small values.")
 
 

@@ -38,6 +38,7 @@ class BuildReport(Checked):
     check_command: str | None = None
     warnings: list[str] = field(default_factory=list)
     min_cosine: float | None = optional()
+    held_out: bool | None = optional()  # whether the validation samples set no scale
     passed: bool | None = optional()
     problems: list[str] | None = optional()
     advice: str | None = optional()

@@ -12,6 +12,7 @@ from dlatool.checks.limits import NO_FINDING, expectation_for
 from dlatool.checks.options import Tolerances
 from dlatool.checks.recording import Recording, check_room_for
 from dlatool.checks.references import Reference, Stored
+from dlatool.errors import ValuesError
 from dlatool.networks.building.ending import FloatRunner, ModelEnding
 from dlatool.networks.rounding import RoundingSession, overflow_message
 from dlatool.networks.samples import as_inputs_of, runs_of, runs_spread_over
@@ -20,6 +21,7 @@ from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Values
 from dlatool.runtime.workloads import Workload
 from dlatool.service.folder.record import DLA
+from dlatool.tensors.conversion import converter_for
 from dlatool.tensors.placement import Array
 
 # With no limit from the user. The weakest sound build that was measured had 0.94 and 0.87.
@@ -36,6 +38,8 @@ class Measurement:
     signal_kept: float | None  # in the worst group of channels
     samples: int
     problems: list[str]  # why it fails, in words
+    is_held_out: bool = False  # whether those samples set no scale
+    lowest_cosine: float | None = None  # of those and of all the samples
     overflowed: str | None = None  # a tensor of the DLA's part
 
 
@@ -89,7 +93,35 @@ class Validator:
         measurements = self._measure(simulation, min_cosine, sets)
         failed = [found for found in measurements if found.problems]
         measured = [found for found in measurements if found.cosine is not None]
-        return next(iter(failed or measured), measurements[0])
+        chosen = next(iter(failed or measured), measurements[0])
+        return replace(
+            chosen,
+            is_held_out=len(sets) > 1 and chosen is measurements[0],
+            lowest_cosine=min((found.cosine or 0 for found in measured), default=None),
+        )
+
+    def check_inputs_suit(self, simulation: Simulation) -> None:
+        """Refuse samples that `run` would refuse for the simulation's input ranges."""
+        converters = {
+            feed.tensor.name: converter_for(
+                replace(feed.tensor, rounding=simulation.rounding_of(feed.tensor.name)),
+                None,
+                feed.source.label,
+                allow_clipping=False,
+            )
+            for feed in self.workload.feeds
+            if feed.tensor.name in simulation.graph.inputs
+        }
+        for _, inputs in self._inputs(range(self.workload.runs)):
+            for name, converter in converters.items():
+                converter.convert(inputs[name])
+        try:
+            for converter in converters.values():
+                converter.report()
+                converter.check_is_not_rounded_away()
+        except ValuesError as error:
+            error.hint = "The scales are for other data. Check the samples' preprocessing."
+            raise
 
     def is_promising(self, simulation: Simulation, min_cosine: float | None) -> bool:
         """Whether it passes on the few samples that a search can afford."""
@@ -111,7 +143,9 @@ class Validator:
             if overflowed:
                 samples = self.workload.samples_in(range(run, run + 1))
                 problem = f"at {samples}, {overflow_message(graph, overflowed)}"
-                return [Measurement(None, None, self._count(sets[0]), [problem], overflowed)]
+                return [
+                    Measurement(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
+                ]
             results = self.ending({**inputs, **dict(zip(graph.outputs, outputs, strict=True))})
             for runs, by_name in zip(sets, comparers, strict=True):
                 for name in by_name if run in runs else ():

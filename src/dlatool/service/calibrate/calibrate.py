@@ -136,21 +136,22 @@ def scales_for(
     workload: Workload,
     method: Method,
     progress: Progress,
-    held_out: Container[int] = (),
+    held_out: Container[int] | None = None,
 ) -> dict[str, float]:
     """`graph` takes the inputs of the blueprint's own, or their elements in other shapes.
 
-    The runs in `held_out` are left for judging the result.
+    A caller that will judge the result names the runs that are `held_out` for that.
     """
     done = itertools.count(1)
 
     def runs() -> Iterator[Run]:
         for at, run in enumerate(runs_of(blueprint, workload)):
-            if at not in held_out:
+            if held_out is None or at not in held_out:
                 yield run._replace(inputs=as_inputs_of(graph, run.inputs))
             progress(next(done), method.passes * workload.runs)
 
-    return calibrated(Stepper(blueprint.path, graph), runs, method.method, method.percentile)
+    stepper = Stepper(blueprint.path, graph)
+    return calibrated(stepper, runs, method.method, method.percentile, held_out is not None)
 
 
 def writable(scales: Mapping[str, float]) -> dict[str, float]:

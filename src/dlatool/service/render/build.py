@@ -61,7 +61,8 @@ def _accuracy(report: BuildReport) -> Cell:
     if report.signal_kept is not None:
         figures += f", signal {math.floor(report.signal_kept * 1000) / 10:.1f}%"
     if report.validation_samples:
-        figures += f" on {counted(report.validation_samples, 'sample')}"
+        noun = "held-out sample" if report.held_out else "sample"
+        figures += f" on {counted(report.validation_samples, noun)}"
     return f"{figures}, in simulated {report.precision}"
 
 

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 
 _MOST_SHOWN = 15
 _BAR_WIDTH = 24
+# Less than this fills no bar, even if it is the worst.
+_NOTABLE_HARM = 0.001
 
 
 def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
-    worst = max((each.harm for each in layers if math.isfinite(each.harm)), default=0) or 1
+    worst = max(_NOTABLE_HARM, *(each.harm for each in layers if math.isfinite(each.harm)), 0)
     rows = (
         [
             each.name,

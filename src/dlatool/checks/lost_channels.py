@@ -1,0 +1,55 @@
+"""Which single channels have lost their signal, though their group as a whole has not."""
+
+import numpy as np
+
+from dlatool.checks.channel_groups import has_channels
+from dlatool.checks.losses import FLAT, MAX_LOSS_OF_ONE, MIN_SPREAD, STANDS_OUT, SURE_SCORE, usual
+from dlatool.checks.signal_profile import ROUNDING_OF_PEAK, ROUNDING_OF_VALUES
+from dlatool.checks.signal_sums import SignalSums
+from dlatool.tensors.placement import Array
+
+# Among thousands of channels with fewer values, some are wrong by chance. None is flat by chance.
+_MIN_VALUES_TO_BE_WRONG = 128
+# One object is found at about this many places, so a class with fewer may lose them all by chance.
+_MIN_FINDINGS = 16
+# Less may fade if no value is still confident, as when a scale has clipped them all.
+_MAX_FADED_SHARE, _MAX_FADED_SHARE_IF_CLIPPED = 0.7, 0.25
+
+
+def lost_channels(sums: SignalSums) -> list[str]:
+    """In words."""
+    profile, problems = sums.profile, []
+    most = np.where(sums.still_confident > 0, _MAX_FADED_SHARE, _MAX_FADED_SHARE_IF_CLIPPED)
+    has_faded = (sums.findings >= _MIN_FINDINGS) & (sums.faded > most * sums.findings)
+    if has_faded.any():
+        name = profile.name_group(np.flatnonzero(has_faded))
+        problems.append(f"the confident values of {name} are lost")
+    for at, channels in enumerate(profile.axes):
+        if has_channels(channels) and (is_lost := _are_lost(sums, at)).any():
+            name = profile.name_channels(np.flatnonzero(is_lost), at)
+            problems.append(f"the signal of {name} is lost")
+    return problems
+
+
+def _are_lost(sums: SignalSums, at: int) -> Array:
+    """Along one axis: wrong by themselves, and by far more than the noise of their peers."""
+    profile = sums.profile
+    channels = profile.axes[at]
+    mean, mean_square, mean_error, mean_square_error = sums.by_axis[at] / channels.count
+    error, output_variance = mean_square_error - mean_error**2, mean_square - mean**2
+    variance = channels.deviation**2
+    rounding = np.maximum(ROUNDING_OF_VALUES * channels.magnitude, ROUNDING_OF_PEAK)
+    is_quiet = channels.are_scores(profile.unit) & (channels.swing < SURE_SCORE * profile.unit)
+    has_signal = (channels.deviation > rounding) & ~is_quiet
+    is_wrong = error > MAX_LOSS_OF_ONE * np.maximum(variance, output_variance)
+    if channels.count < _MIN_VALUES_TO_BE_WRONG:
+        is_wrong &= output_variance < FLAT * variance
+    is_spread = channels.count * variance >= MIN_SPREAD * channels.swing**2
+    is_lost: Array = is_wrong & has_signal & is_spread
+    groups = [np.arange(len(variance))]
+    if at == profile.channel_axis:
+        groups = [group.members for group in profile.groups]
+    for members in groups:
+        peers = members[(has_signal & ~is_wrong)[members]]
+        is_lost[members] &= error[members] > STANDS_OUT * usual(error[peers])
+    return is_lost
