@@ -53,6 +53,15 @@ def named(names):
         ("0005 0017 0200", "id,label\n200,1\n5,2\n17,0"),
         ("img_10 img_11 img_9", "ImageId,Label\n9,1\n10,2\n11,0"),
         ("", "id,label\n101,2\n205,0\n307,1"),
+        ("a b c", "image_id,x,y,label\na.png,1,1,2\nb.png,1,1,0\nc.png,1,1,1"),
+        ("a b c", "file,category,label\na.png,1,2\nb.png,1,0\nc.png,1,1"),
+        ("a b c", "file,category,target\na.png,owl,2\nb.png,ant,0\nc.png,bee,1"),
+        ("a b c", "file,label,label_id\na.png,owl,2\nb.png,ant,0\nc.png,bee,1"),
+        ("a b c", "category,label\n1,2\n2,0\n0,1"),
+        ("0 1 2", "width,id,label\n0,1,0\n1,2,1\n2,0,2"),
+        ("", "file,label\n9.png,2\n10.png,0\n11.png,1"),
+        ("", "ant.png 2\nBee.png 0\nowl.png 1"),
+        ("", "label,score\n2,0.9\n0,0.1\n1,0.5"),
         ("", "sep=,\nlabel\n2\n0\n1"),
     ],
 )
@@ -66,6 +75,10 @@ def test_tables_that_have_one_reading(stems, text):
         ("", ",label\n2,1\n0,2\n1,0", "numbered out of order"),
         ("", ",label,score\n2,1,0.3\n0,2,0.5\n1,0,0.9", "numbered out of order"),
         ("", "id,label\n30,1\n10,2\n20,0", "numbered out of order"),
+        ("", "file,label\n2.png,2\n0.png,0\n1.png,1", "name files out of order"),
+        ("", "owl 2\nant 0\nbee 1", "name files out of order"),
+        ("a b", "file,class,target\na.png,0,1\nb.png,1,0", "'class', 'target'"),
+        ("a b", "file,x,y\na.png,0,1\nb.png,1,0", "any of the columns"),
         ("", "a.png 1 0\nb.png 2 0\nc.png 0 0", "more than one number"),
         ("", "red\ndark green\nblue", "'dark' before its class"),
         ("", "file,label\na,red\nb,dark green\nc,blue", "'dark green' is not among"),
@@ -80,6 +93,12 @@ def test_tables_that_have_one_reading(stems, text):
 def test_tables_that_could_give_a_sample_anothers_label(stems, text, phrase):
     with pytest.raises(FileError, match=phrase):
         labels_of(text, images(stems) if stems else None, named(COLOURS))
+
+
+def test_an_id_is_never_the_class():
+    assert labels_of("digit,id\n0,1\n1,2\n2,0", images("0 1 2")) == [2, 0, 1]
+    with pytest.raises(FileError, match="any of the columns"):
+        labels_of("file,id\n0.png,0\n1.png,1\n2.png,2", images(""))
 
 
 def test_names_that_look_the_same_are_the_same():
@@ -103,6 +122,14 @@ def test_labels_in_order_need_an_order_if_it_matters():
     listing = images(stems, "natural")
     labels = dict(zip(listing.stems(), labels_of("0\n2\n1", listing), strict=True))
     assert labels == {"a/9": 0, "a/10": 2, "b/1": 1}
+
+
+def test_labels_in_order_for_names_in_both_cases():
+    with pytest.raises(UsageError, match="B.png could come before or after a.png"):
+        labels_of("0\n1\n2", images("a B c"))
+    for order, stems in (("natural", "aBc"), ("name", "Bac")):
+        listing = images("", order)
+        assert (listing.stems(), labels_of("0\n1\n2", listing)) == (list(stems), [0, 1, 2])
 
 
 def test_labelled_samples_that_are_missing(dlatool):
@@ -132,6 +159,10 @@ def test_predictions_for_one_of_two_classifiers(dlatool):
         ("a/1 b/1 c/1 __pycache__/1", {}, [0, 1, 2]),
         ("a/1 b/1 c/1", {"label": "set/[ac]/*"}, [0, 2]),
         ("0/1 2/1", {}, [0, 2]),
+        ("0/1 1/1 x/1", {}, [0, 1, 2]),
+        ("B/1 a/1 c/1", {}, [0, 1, 2]),
+        ("train/a/1 train/c/1 val/b/1 val/c/1", {"label": "set/*"}, [0, 2, 1, 2]),
+        ("train/0/1 val/2/1", {"label": "set/*"}, [0, 2]),
         ("val/000/1 val/002/1", {}, [0, 2]),
         ("1/1 2/1 3/1", {}, [0, 1, 2]),
         ("9/1 10/1 11/1", {"order": "name"}, [0, 1, 2]),
@@ -165,6 +196,7 @@ def test_class_folders_with_a_list(stems, names, expected):
         ("seg_test/1 seg_train/1 validation/1", None, "several splits"),
         ("dawn/a/1 day/a/1 night/b/1", None, "outer folders"),
         ("9/1 10/1 11/1", None, "two orders"),
+        ("0/1 2/1 unknown/1", None, "class 2 by its name, or class 1"),
         ("1/1 7/1", None, "2 folders for 3 classes"),
         ("val/red/1", None, "1 folder for 3 classes"),
         ("1 2", COLOURS, "folder of its class"),
@@ -174,6 +206,20 @@ def test_class_folders_that_have_two_readings(stems, names, phrase):
     listing = images(stems)
     with pytest.raises(UsageError, match=phrase):
         labels_from_folders(listing, len(listing.paths), 3, names and named(names))
+
+
+def test_an_empty_folder_renumbers_no_class():
+    listing = images("0/1 2/1")
+    Path("set/logs").mkdir()
+    assert labels_from_folders(listing, 2, 3, None)[0].classes.tolist() == [0, 2]
+    Path("set/2024").mkdir()
+    with pytest.raises(UsageError, match="2024 has no samples"):
+        labels_from_folders(listing, 2, 3, None)
+
+
+def test_splits_that_a_pattern_takes_are_no_classes():
+    with pytest.raises(UsageError, match="folder of its class"):
+        labels_from_folders(images("test/1 train/1 val/1", label="set/*"), 3, 3, None)
 
 
 def classes_in(text):

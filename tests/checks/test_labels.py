@@ -181,7 +181,8 @@ def test_folders_that_are_not_the_classes(classify):
     os.rename("val/dog", "elsewhere")
     classify("--labels=folders").failed(2, "2 folders for 3 classes", "--classes")
     os.mkdir("val/dog")
-    assert classify("--labels=folders").json["accuracy"]["top1"] == 1
+    classify("--labels=folders").failed(2, "2 folders for 3 classes", "--classes")
+    assert classify("--labels=folders", "--classes=names").json["accuracy"]["top1"] == 1
 
 
 def test_repeated_names_are_matched_by_their_folders():

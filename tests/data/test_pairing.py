@@ -58,6 +58,10 @@ def listing_of(root, names, order=None):
         ("left_1 left_10 left_2", "cam1_01 cam1_02 cam1_10", "cam1_01 cam1_10 cam1_02"),
         ("a/1 b/1", "a_1 b_1", "a_1 b_1"),
         ("a b c", "x y z", "x y z"),
+        ("s1_f2_cam1 s2_f1_cam1 s3_f3_cam1", *["s1_f2_cam2 s2_f1_cam2 s3_f3_cam2"] * 2),
+        ("f1_t100 f2_t101", "f1_t101 f2_t102", "f1_t101 f2_t102"),
+        ("catL catfishL", "catfishr catr", "catr catfishr"),
+        ("left_2", "right_02", "right_02"),
         ("a9 a10", "b19 b110", "b110 b19"),
     ],
 )
@@ -75,6 +79,11 @@ def test_names_that_pair(lead, ours, expected):
         ("1 2", "1 2 3"),
         ("left_1 left_2 left_3", "right_1 right_3 right_4"),
         ("001 002", "1 3"),
+        ("catL dogL eelL", "catR eelR foxR"),
+        ("catl cowl cubl", "catr cowr dogr"),
+        ("a b c", "ya yb yd"),
+        ("s1_f1_t100 s1_f2_t200 s1_f3_t300", "s1_f1_t101 s1_f3_t301 s1_f4_t401"),
+        ("1_cat 2_dog 3_eel", "1 3 4"),
         ("cat/1 dog/2", "cat/2 dog/1"),
         ("cat/1 dog/1", "cat/1 fox/1"),
     ],
@@ -82,6 +91,33 @@ def test_names_that_pair(lead, ours, expected):
 def test_names_that_agree_in_part(lead, ours):
     with pytest.raises(FileError, match="agree only in part"):
         pair_by_name(listing_of("ours", ours), listing_of("lead", lead))
+
+
+@pytest.mark.parametrize(("lead", "ours"), [("2", "9"), ("in_2", "out_9"), ("1 2", "8 9")])
+def test_names_with_other_numbers(lead, ours):
+    with pytest.raises(FileError, match="different numbers"):
+        pair_by_name(listing_of("ours", ours), listing_of("lead", lead))
+
+
+def test_pairing_by_position_is_said(compare):
+    save({"in/ant.npy": 1, "in/bee.npy": 2, "out/0.npy": 1, "out/1.npy": 2})
+    assert compare("in", "out").succeeded().stderr.count("in/ant.npy goes with out/0.npy") == 1
+
+
+def test_unrelated_names_go_with_a_stacked_array(compare):
+    save({"in/Owl.npy": 1, "in/ant.npy": 2})
+    np.save("all.npy", np.float32([[1] * 3, [2] * 3]))
+    assert "PASSED" in compare("in", "all.npy").succeeded().stdout
+
+
+@pytest.mark.parametrize("name", ["x", "other"])
+def test_an_archive_of_more_samples_is_not_passed_over(dlatool, name):
+    save({f"in/{name}.npy": 1})
+    run = ("run", write_identity((3, 1, 1), "float16", names="x"), "-i", "in")
+    np.savez("in/more.npz", x=np.ones((1, 3, 1, 1)))
+    dlatool(*run).failed(2, "in/more.npz")
+    np.savez("in/more.npz", x=np.ones(7))
+    dlatool(*run).succeeded()
 
 
 def test_unlike_names_need_an_order_if_it_matters():

@@ -8,9 +8,9 @@ import numpy as np
 from dlatool.checks.classes import Classes
 from dlatool.checks.labels import Labels
 from dlatool.checks.tables import is_number
-from dlatool.data.folders import class_folders_in
-from dlatool.data.listing import Listing, natural_key
-from dlatool.data.mixtures import check_one_split
+from dlatool.data.folders import subfolders_of
+from dlatool.data.listing import Listing, number_key
+from dlatool.data.mixtures import check_one_split, is_named_as_truth, split_of
 from dlatool.errors import FileError, UsageError, about
 from dlatool.messages import counted, quoted
 
@@ -25,12 +25,14 @@ def labels_from_folders(
         raise _not_in_folders()
     check_one_split(listing)
     parent, places = _places(listing)
+    splits, places = _without_splits(places, names)
     if names is None:
         if not all(places):
             raise _not_in_folders()
         _check_one_level(parent, places, class_count)
         folders = [place[0] for place in places]
-        classes, names = _classes_of(folders, parent, class_count, listing.order)
+        every = _class_folders(folders, parent, splits, class_count)
+        classes, names = _classes_of(folders, every, parent, class_count, listing.order)
     else:
         with about(parent or "."):
             classes = _classes_by_name(parent, places[:count], names)
@@ -48,6 +50,17 @@ def _places(listing: Listing) -> tuple[str, list[list[str]]]:
         parent = os.path.join(parent, places[0][0])
         places = [place[1:] for place in places]
     return parent, places
+
+
+def _without_splits(
+    places: list[list[str]], names: Classes | None
+) -> tuple[list[str], list[list[str]]]:
+    """A pattern can take train/ and val/ together, and they are no classes. Also their names."""
+    outer = sorted({place[0] if place else "" for place in places})
+    splits = set(map(split_of, outer))
+    if len(splits) < 2 or None in splits or (names and all(name in names for name in outer)):
+        return [], places
+    return outer, [place[1:] for place in places]
 
 
 def _classes_by_name(parent: str, places: list[list[str]], names: Classes) -> list[int]:
@@ -79,15 +92,32 @@ def _check_one_level(parent: str, places: list[list[str]], class_count: int) -> 
         )
 
 
-def _classes_of(
-    folders: list[str], parent: str, class_count: int, order: str | None
-) -> tuple[list[int], Classes | None]:
-    """From each sample's folder, with no list of names."""
-    every = sorted(set(folders))
-    if len(every) != class_count:
-        # A pattern can leave classes out, and a class can have no samples.
-        every = sorted({*every, *class_folders_in(parent)})
+def _class_folders(
+    folders: list[str], parent: str, splits: list[str], class_count: int
+) -> list[str]:
+    """In name order, with those that a pattern leaves out. An empty folder may be no class."""
+    every = set(folders)
     if len(every) == class_count:
+        return sorted(every)
+    for split in splits or [""]:
+        for name, has_samples in subfolders_of(os.path.join(parent, split)).items():
+            if has_samples and not is_named_as_truth(name):
+                every.add(name)
+            elif is_number(name) and int(name) >= class_count:
+                raise UsageError(
+                    f"{os.path.join(parent, split, name)} has no samples, "
+                    "and the other folders' classes depend on whether it is one",
+                    _LIST_THEM,
+                )
+    return sorted(every)
+
+
+def _classes_of(
+    folders: list[str], every: list[str], parent: str, class_count: int, order: str | None
+) -> tuple[list[int], Classes | None]:
+    """From each sample's folder among `every` one, with no list of names."""
+    if len(every) == class_count:
+        _check_numbers_keep_their_places(every, parent)
         names = Classes([[folder] for folder in _in_class_order(every, parent, order)])
         return list(map(names.index_of, folders)), names
     if len(every) > class_count:
@@ -99,13 +129,28 @@ def _classes_of(
         return list(map(int, folders)), None
     raise UsageError(
         f"{parent or '.'} has {counted(len(every), 'folder')} for {class_count:,} classes, "
-        "so the class of each is unknown",
+        "not counting any without samples, so the class of each is unknown",
         _LIST_THEM,
     )
 
 
+def _check_numbers_keep_their_places(folders: list[str], parent: str) -> None:
+    """In 0, 2 and unknown, 2 could be the second class or the third."""
+    numbers = list(filter(is_number, folders))
+    if len(numbers) == len(folders) or not _are_class_numbers(numbers, len(folders)):
+        return
+    for place, folder in enumerate(sorted(folders, key=number_key)):
+        if is_number(folder) and int(folder) != place:
+            others = (name for name in folders if not is_number(name))
+            raise UsageError(
+                f"{os.path.join(parent, folder)} could be class {int(folder)} by its name, "
+                f"or class {place} by its place beside {quoted(others, 3)}",
+                f"{_LIST_THEM} Move out any that is no class.",
+            )
+
+
 def _in_class_order(folders: list[str], parent: str, order: str | None) -> list[str]:
-    by_number = sorted(folders, key=natural_key)
+    by_number = sorted(folders, key=number_key)
     if order is None and by_number != folders:
         raise UsageError(
             f"the class folders in {parent or '.'} could be in either of two orders: "

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from dlatool.checks.classes import Classes
+from dlatool.checks.label_columns import LABEL_HEADING, file_column, label_column, other_columns
 from dlatool.checks.tables import (
     INDEX_HEADINGS,
     UNNAMED_SERIES,
@@ -13,18 +14,9 @@ from dlatool.checks.tables import (
     without_sep_line,
 )
 from dlatool.errors import FileError, about
-from dlatool.messages import quoted
 
 _SEPARATORS = " \t,;"
 _AROUND = f"{_SEPARATORS}\u00a0"
-_LABEL_HEADINGS = (
-    *("label", "labels", "label_id", "class", "class_id", "class_name"),
-    *("category", "category_id", "target", "ground_truth", "y"),
-)
-_FILE_HEADINGS = (
-    *("file", "filename", "file_name", "path", "filepath", "file_path"),
-    *("image", "image_name", "image_path", "image_id", "name"),
-)
 _INDEX = r"(\d+)[,;\t]\s*(.+)"
 
 _Numbered = tuple[int, str]
@@ -85,7 +77,7 @@ def _is_heading(line: str, classes: Classes | None) -> bool:
         return False
     if classes or not file:
         return (
-            any(word in _LABEL_HEADINGS for word in re.findall(r"\w+", line.lower()))
+            any(re.fullmatch(LABEL_HEADING, word) for word in re.findall(r"\w+", line.lower()))
             or line[0] in ",;\t"
         )
     return not re.search(r"\d", line)
@@ -94,9 +86,9 @@ def _is_heading(line: str, classes: Classes | None) -> bool:
 def _from_table(columns: list[Column], numbers: list[int], classes: Classes | None) -> LabelFile:
     index = [column for column in columns if column.heading in INDEX_HEADINGS]
     named = [column for column in columns if column not in index] or [index.pop()]
-    labels = _label_column(named)
-    others = [column for column in named if column is not labels]
-    files = _file_column(others)
+    labels = label_column(named, has_names=classes is not None)
+    others = other_columns(named, labels)
+    files = file_column(others)
     keys = files or next(iter(index[::-1] + others), Column("", [""] * len(numbers)))
     rows = list(map(_Row, numbers, keys.cells, labels.cells))
     ids = [column for column in others if column.heading == "id"]
@@ -110,32 +102,6 @@ def _from_table(columns: list[Column], numbers: list[int], classes: Classes | No
 def _is_shuffled(column: Column) -> bool:
     numbers = list(map(int, column.cells)) if column.is_numbers else []
     return numbers != sorted(numbers) and len(set(numbers)) == len(numbers)
-
-
-def _label_column(columns: list[Column]) -> Column:
-    for column in columns:
-        if column.heading in _LABEL_HEADINGS:
-            return column
-    if len(columns) > 2:
-        headings = quoted((column.heading for column in columns), 5)
-        raise FileError(
-            f"the labels could be in any of the columns {headings}",
-            "Name the label column 'label'. It needs a class number or name in each row.",
-        )
-    others = [column for column in columns if column.heading not in _FILE_HEADINGS]
-    return (others or columns)[-1]
-
-
-def _file_column(columns: list[Column]) -> Column | None:
-    """One of paths, or one that is headed so, or else the first that tells the rows apart."""
-    headed = [column for column in columns if column.heading in _FILE_HEADINGS]
-    distinct = [column for column in columns if len(set(column.cells)) == len(column.cells)]
-    paths = [column for column in distinct if all(map(_has_extension, column.cells))]
-    return next(iter(paths + headed + distinct), None)
-
-
-def _has_extension(text: str) -> bool:
-    return re.search(r"\.[A-Za-z]\w*$", text) is not None
 
 
 def _without_index(rows: list[_Numbered], numbers_are_files: bool) -> list[_Numbered]:

@@ -14,7 +14,7 @@ from dlatool.checks.label_matching import match_lines
 from dlatool.checks.options import CheckOptions
 from dlatool.checks.tables import is_number
 from dlatool.data.array_files import StoredArray
-from dlatool.data.listing import Listing, check_order, unsettled_order
+from dlatool.data.listing import Listing, check_order, natural_key, number_key, unsettled_order
 from dlatool.errors import FileError, about
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
@@ -105,9 +105,10 @@ def _in_range(classes: Array, class_count: int) -> Array:
 
 
 def _check_same_in_either_order(files: Listing, classes: list[int], count: int, path: str) -> None:
-    otherwise = dict(zip(files.in_other_order(), classes, strict=False))
-    if list(map(otherwise.get, files.paths[:count])) != classes[:count]:
-        raise unsettled_order(files, f"the labels in {path}")
+    for paths in (files.in_other_order(), files.in_natural_order()):
+        otherwise = dict(zip(paths, classes, strict=False))
+        if list(map(otherwise.get, files.paths[:count])) != classes[:count]:
+            raise unsettled_order(files, f"the labels in {path}")
 
 
 def _from_array(array: Array) -> Array:
@@ -132,7 +133,24 @@ def _lines_for(text: str, files: Listing | None, names: Classes | None) -> list[
             "the rows or in that of their numbers",
             "Sort the rows as the samples are, and leave the numbers out.",
         )
+    if not files and _are_shuffled_names(found.lines):
+        raise FileError(
+            "its rows name files out of order, so the array's samples could be in the order of "
+            "the rows or in that of the names",
+            "Give --input those files, or list the classes alone, in the order of the samples.",
+        )
     return found.lines
+
+
+def _are_shuffled_names(lines: list[Line]) -> bool:
+    """Whether every usual way to sort the files would give the samples other labels."""
+    label_of = dict(lines)
+    # A column of scores or of splits names no file.
+    if len(label_of) < len(lines) or not any(re.search(r"[^\W\deE]", name) for name in label_of):
+        return False
+    keys = (str, str.casefold, lambda name: name.split("/"), number_key, natural_key)
+    labels = list(label_of.values())
+    return all([label_of[name] for name in sorted(label_of, key=key)] != labels for key in keys)
 
 
 def _by_id(found: LabelFile, stems: list[str]) -> list[Line]:

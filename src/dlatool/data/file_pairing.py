@@ -1,10 +1,20 @@
 """Pairing the files of one folder with those of another, or with the rows of an array."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
+from dlatool import messages
 from dlatool.data.datasets import Dataset
-from dlatool.data.listing import Listing, check_order, distinctive_parts, unsettled_order
+from dlatool.data.listing import Listing, check_order, unsettled_order
+from dlatool.data.name_parts import (
+    Spelling,
+    distinctive_parts,
+    identifying_fields,
+    numbers_in,
+    without_shared_letters,
+    words_in,
+)
 from dlatool.errors import FileError
 
 
@@ -44,25 +54,65 @@ def pair_by_name(listing: Listing, lead: Listing, count: int | None = None) -> N
     """
     followed = lead._replace(paths=lead.paths[:count]) if len(listing.paths) == count else lead
     tried = []
-    for ours, theirs in zip(_spellings(listing), _spellings(followed), strict=True):
+    for ours, theirs in _spellings(listing, followed):
         tried.append((ours, theirs))
         by_name = dict(zip(ours, listing.paths, strict=True))
         if len(by_name) == len(ours) == len(theirs) and by_name.keys() == set(theirs):
             listing.paths[:] = [by_name[name] for name in theirs]
             _check_subfolders(listing, followed)
             return
-    for ours, theirs in tried:
-        if ours != theirs and set(ours) & set(theirs):
-            raise _partial_agreement(listing, followed, ours, theirs)
+    _check_no_overlap(listing, followed, tried)
+    fields = list(identifying_fields(_bare_stems(listing), _bare_stems(followed)))
+    if any(ours == theirs for ours, theirs in fields):
+        _check_subfolders(listing, followed)
+        return
+    _check_no_overlap(listing, followed, fields)
+    _check_not_other_numbers(listing, followed)
     _check_same_pairs_in_either_order(listing, lead, count)
+    if len(listing.paths) == len(followed.paths):
+        messages.note(
+            f"pairing the files of {lead.root or '.'} and {listing.root or '.'} by position, "
+            f"as their names do not tell: {lead.paths[0]} goes with {listing.paths[0]}"
+        )
 
 
-def _spellings(listing: Listing) -> Iterator[list[str]]:
-    """Its files' names, from the strictest spelling to the loosest."""
-    whole = listing.stems()
-    bare = list(map(os.path.basename, whole))
+def _spellings(listing: Listing, lead: Listing) -> Iterator[Spelling]:
+    """The files' names, from the strictest spelling to the loosest."""
+    whole = listing.stems(), lead.stems()
+    bare = _bare_stems(listing), _bare_stems(lead)
     yield from (whole, bare)
-    yield from map(distinctive_parts, (whole, bare))
+    for ours, theirs in (whole, bare):
+        yield distinctive_parts(ours), distinctive_parts(theirs)
+    yield from without_shared_letters(*bare)
+
+
+def _bare_stems(listing: Listing) -> list[str]:
+    return list(map(os.path.basename, listing.stems()))
+
+
+def _check_no_overlap(listing: Listing, lead: Listing, spellings: list[Spelling]) -> None:
+    for ours, theirs in spellings:
+        if ours != theirs and (set(ours) & set(theirs)) - {""}:
+            raise _partial_agreement(listing, lead, ours, theirs)
+
+
+def _check_not_other_numbers(listing: Listing, lead: Listing) -> None:
+    """Where both number their samples in one way, 2 is not the partner of 9."""
+    ours, theirs = _bare_stems(listing), _bare_stems(lead)
+    if ours == theirs:
+        return
+    if len(ours) == len(theirs) == 1:
+        first, second = set(numbers_in(ours[0])), set(numbers_in(theirs[0]))
+        is_numbered_otherwise = not (first <= second or second <= first)
+    else:
+        forms = {re.sub(r"\d+", "0", " ".join(words_in(name))) for name in (*ours, *theirs)}
+        is_numbered_otherwise = len(forms) == 1
+    if is_numbered_otherwise:
+        raise FileError(
+            f"the files in {lead.root or '.'} and in {listing.root or '.'} have different numbers: "
+            f"{lead.paths[0]} would go with {listing.paths[0]}",
+            "Give the files of one sample the same stem. For one sample, give its two files.",
+        )
 
 
 def _check_subfolders(listing: Listing, lead: Listing) -> None:
@@ -77,7 +127,7 @@ def _partial_agreement(
     listing: Listing, lead: Listing, ours: list[str], theirs: list[str]
 ) -> FileError:
     alone = _without_partner(lead, theirs, set(ours)) + _without_partner(listing, ours, set(theirs))
-    problem = f"{alone[0]} has no partner" if alone else "some are repeated"
+    problem = f"{alone[0]} has no partner" if alone else "some are repeated or out of step"
     return FileError(
         f"the names in {lead.root or '.'} and in {listing.root or '.'} agree only in part: "
         f"{problem}",

@@ -51,14 +51,10 @@ def samples_under(label: str) -> Iterator[tuple[str, str]]:
     return ((path, kind) for path in _files_of(label) if (kind := kind_of_sample(path)))
 
 
-def class_folders_in(folder: str) -> list[str]:
-    """The names of its subfolders that hold samples, or are empty."""
+def subfolders_of(folder: str) -> dict[str, bool]:
+    """Whether each holds samples, by its name."""
     subfolders = filter(os.path.isdir, _entries(folder or "."))
-    return [
-        os.path.basename(path)
-        for path in subfolders
-        if not _entries(path) or any(samples_under(path))
-    ]
+    return {os.path.basename(path): any(samples_under(path)) for path in subfolders}
 
 
 def _check_onnx_test_data(label: str, listing: Listing) -> None:

@@ -31,12 +31,21 @@ class Listing(NamedTuple):
 
     def in_other_order(self) -> list[str]:
         """The paths as the user may have meant them: by number, unless --order has settled it."""
+        return self.paths if self.order else sorted(self.paths, key=number_key)
+
+    def in_natural_order(self) -> list[str]:
+        """As a person would list them, unless --order has settled it."""
         return self.paths if self.order else sorted(self.paths, key=natural_key)
 
 
-def natural_key(path: str) -> list[str]:
+def number_key(path: str) -> list[str]:
     """Sorts 2 before 10, and otherwise as name order does."""
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(32), path).split("/")
+
+
+def natural_key(path: str) -> list[tuple[str, str]]:
+    """Sorts 2 before 10 and a before B, as a file manager does."""
+    return [(part.casefold(), part) for part in number_key(path)]
 
 
 def check_order(listing: Listing, partner: str, count: int | None = None) -> None:
@@ -50,7 +59,7 @@ def unsettled_order(listing: Listing, partner: str) -> UsageError:
     return UsageError(
         f"the files of {listing.root or '.'} are paired in order with {partner}, and could be in "
         f"either of two orders: {_first_difference(listing)}",
-        "Add --order natural if 2 comes before 10, or --order name if 10 comes before 2.",
+        "Add --order natural if 2 comes before 10 and a before B, or --order name for the reverse.",
     )
 
 
@@ -63,22 +72,9 @@ def warn_of_order(listing: Listing | None) -> None:
         )
 
 
-def words_in(name: str) -> list[str]:
-    """Its runs of letters in lower case, and its numbers without leading zeros."""
-    return re.findall(r"[^\W\d_]+|[1-9][0-9]*|0(?![0-9])", name.lower())
-
-
-def distinctive_parts(names: Sequence[str]) -> list[str]:
-    """Each name without what all of them share, so that left_01 and right_1 come out equal."""
-    split = list(map(words_in, names))
-    shared = set(split[0]).intersection(*split) if len(split) > 1 else set()
-    for words in split:
-        for word in shared:
-            words.remove(word)
-    return [" ".join(words) for words in split]
-
-
 def _first_difference(listing: Listing) -> str:
-    pairs = zip(listing.paths, listing.in_other_order(), strict=True)
+    other = listing.in_other_order()
+    other = listing.in_natural_order() if other == listing.paths else other
+    pairs = zip(listing.paths, other, strict=True)
     by_name, by_number = next(pair for pair in pairs if pair[0] != pair[1])
     return f"{listing.relative(by_name)} could come before or after {listing.relative(by_number)}"

@@ -6,7 +6,8 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from dlatool.data.listing import Listing, distinctive_parts, words_in
+from dlatool.data.listing import Listing
+from dlatool.data.name_parts import distinctive_parts, words_in
 from dlatool.data.patterns import for_shell
 from dlatool.errors import UsageError
 from dlatool.messages import counted, quoted
@@ -49,8 +50,7 @@ def check_one_split(listing: Listing) -> None:
     if listing.is_pattern:
         return
     for folder, subfolders in _tree(listing)[1].items():
-        matches = {name: re.fullmatch(_SPLIT_FOLDER, _plain(name)) for name in subfolders}
-        splits = {match["split"]: name for name, match in matches.items() if match}
+        splits = {split: name for name in subfolders if (split := split_of(name))}
         if len(splits) > 1:
             scored = splits.get("val") or splits.get("test") or max(splits.values())
             raise UsageError(
@@ -58,6 +58,17 @@ def check_one_split(listing: Listing) -> None:
                 f"Give --input one of them, such as {for_shell(folder, scored)}, "
                 f"or {for_shell(folder, '*')} to score them together.",
             )
+
+
+def split_of(folder: str) -> str | None:
+    """Such as "val" for validation_set. None for a folder that is not named as a split."""
+    match = re.fullmatch(_SPLIT_FOLDER, _plain(folder))
+    return match["split"] if match else None
+
+
+def is_named_as_truth(folder: str) -> bool:
+    """As a folder of masks, labels or references is."""
+    return re.fullmatch(_TRUTH_FOLDER, _plain(folder)) is not None
 
 
 def two_kinds(listing: Listing, others: Sequence[str]) -> UsageError:
@@ -113,7 +124,7 @@ def _check_roles(folder: str, subfolders: _Subfolders, kind: str) -> None:
 
 
 def _not_inputs_by_name(names: Sequence[str]) -> list[str]:
-    truths = [name for name in names if re.fullmatch(_TRUTH_FOLDER, _plain(name))]
+    truths = list(filter(is_named_as_truth, names))
     if truths or not any(re.fullmatch(_INPUT_FOLDER, _plain(name)) for name in names):
         return truths
     return [name for name in names if not re.search("image|img|input", name.lower())]

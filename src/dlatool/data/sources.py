@@ -18,7 +18,7 @@ from dlatool.data.array_files import (
     Series,
     StoredArray,
 )
-from dlatool.data.folders import samples_under
+from dlatool.data.folders import has_images, samples_under
 from dlatool.data.patterns import is_pattern
 from dlatool.data.saving import paths_in_folder
 from dlatool.errors import FileError, UsageError, reporting
@@ -111,6 +111,8 @@ def match_sources(
             matches.unknown_names.append(name)
             continue
         opened = _open(path, names, flag, stack)
+        if flag == "--input" and os.path.isdir(path):
+            _check_archives_in(path)
         if isinstance(opened, _KeyedFolder) and _is_folder_of_samples(opened, names, name):
             opened = Folder(path)
         if not isinstance(opened, Source):
@@ -156,6 +158,30 @@ def _check_unused(archive: _Keyed, path: str, keys: dict[str, str], unused: list
         f"{path} also has '{alike}', which has the shape of an input and would not be run",
         f"Stack all samples in one array for each input. To leave it out, write {' '.join(flags)}.",
     )
+
+
+def _check_archives_in(folder: str) -> None:
+    """An .npz among a folder's arrays is not read, and may be more samples."""
+    with reporting("read", folder):
+        names = sorted(os.listdir(folder))
+    paths = [os.path.join(folder, name) for name in names if name[0] != "."]
+    archives = [path for path in paths if path.endswith(".npz")]
+    arrays = {path: path for path in paths if path.endswith(".npy")}
+    if not archives or not arrays or has_images(folder):
+        return
+    with contextlib.ExitStack() as stack:
+        keyed = _KeyedFolder(arrays, stack)
+        shapes = set().union(*(_sample_shapes(keyed, key) for key in arrays))
+    for path in archives:
+        with contextlib.suppress(FileError), contextlib.ExitStack() as stack:
+            archive = _open(path, (), "--input", stack)
+            if isinstance(archive, Archive) and any(
+                shapes & _sample_shapes(archive, key) for key in archive.names
+            ):
+                raise UsageError(
+                    f"{path} has arrays like the .npy files beside it, and would not be run",
+                    "Save its samples as .npy files too, or move it out of the folder.",
+                )
 
 
 def _first_alike(archive: _Keyed, used: Sequence[str], others: Sequence[str]) -> str | None:
