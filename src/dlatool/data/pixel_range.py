@@ -35,7 +35,7 @@ class PixelRange:
             raise UsageError(
                 f"{as_flags(self._mean, self._std)} is for pixels from 0 to 1, "
                 f"and those of {name} run from 0 to {top}",
-                f"Write {self._flags_for(top)}",
+                self._advice_for(top),
             )
         if is_deep and np.asarray(image).max() <= 255:
             return
@@ -52,6 +52,18 @@ class PixelRange:
                 f"and {self._first_with_top[255]} does not",
                 "Save all the images with one depth.",
             )
+
+    def _advice_for(self, top: int) -> str:
+        flags = self._flags_for(top)
+        if not self._has_unit_mean or set(self._std) - {top}:
+            return f"Write {flags}"
+        # Such a --std only brings the pixels to 0 to 1, and most models divide once more.
+        imagenet = Preprocessing(preset="imagenet").settled()
+        if tuple(round(255 * number, 3) for number in self._mean) == imagenet.mean:
+            std = [top / 255 * number for number in imagenet.std]
+            flags = as_flags([top * number for number in self._mean], std)
+            return f"That is ImageNet's mean, which goes with its std. Write {flags}"
+        return f"Write {flags}\nIf the model has a std of its own, multiply --std by it."
 
     def _flags_for(self, top: int) -> str:
         """What the user's numbers would be for pixels that were not first divided by `top`."""
