@@ -9,7 +9,14 @@ import pytest
 from dlatool.native.toolchain import compilers
 from tests.doubles.build import compile_library
 from tests.support import faulty
-from tests.support.device_code import archive, host_object, kernels_of, sections_of, symbols_of
+from tests.support.device_code import (
+    archive,
+    host_object,
+    kernels_of,
+    sections_of,
+    symbols_of,
+    write,
+)
 
 
 @pytest.mark.parametrize(
@@ -230,3 +237,10 @@ def test_an_error_that_is_only_printed_fails_the_link(link, monkeypatch):
 def test_a_library_that_crashes_or_is_too_old(link, tmp_path, minor, code, phrase):
     library = compile_library("libnvjitlink.c", tmp_path / "libnvJitLink.so.12", f"-DMINOR={minor}")
     link(f"solo.ptx --nvjitlink {library}").failed(code, phrase)
+
+
+def test_naming_a_variable_keeps_the_kernels_of_plain_ptx(link):
+    write({"k.cu": '__device__ int kept;\nextern "C" __global__ void one() {}'})
+    link("k.cu --arch 87", "k.ptx").succeeded()
+    link("k.ptx --variables-used kept").succeeded()
+    assert kernels_of() == {"one"}

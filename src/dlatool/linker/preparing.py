@@ -71,7 +71,8 @@ def prepare(
                 f"{caller.name} is not LTO-IR, so all of {library.name} was compiled for it. "
                 "Built with -dlto, it would link only what it calls"
             )
-    if options.kernels_used:
+    # Told which variables to keep, nvJitLink drops every kernel that it is not told of.
+    if options.kernels_used or options.variables_used:
         flags += [f"-kernels-used={name}" for name in kernels]
     flags += [f"-variables-used={name}" for name in _kept_variables(job, symbols)]
     runtime = [] if target.as_ptx else libraries.device_runtime(job, symbols, arch)
