@@ -136,4 +136,28 @@ def test_without_an_nvcc_of_the_linkers_cuda(link, monkeypatch):
     newer = toolkit.Tool(nvidia_tool("nvcc"), "PATH")
     monkeypatch.setattr(toolkit, "find_nvccs", lambda major: [newer])
     write({"k.cu": f"#if BYTE_ORDER == BIG_ENDIAN{BRANCHES}"})
-    link("k.cu --arch orin").failed(5, "BIG_ENDIAN", "CUDA 12's nvcc")
+    link("k.cu --arch orin").failed(4, "BIG_ENDIAN", "cuda-nvcc-12-6", "--jetpack 7")
+    assert "--jetpack 7" not in link("k.cu --arch xavier").failed(4, "cuda-nvcc=12.6").stderr
+    link("k.cu --arch orin --compiler nvrtc").failed(5, "Leave out --compiler nvrtc")
+    link("k.cu --arch orin --jetpack 7").succeeded()
+    write({"k.cu": "__global__ void k() { mistake; }"})
+    link("k.cu --arch orin").failed(5, "mistake")
+
+
+@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+def test_only_capital_g_is_a_debug_build_to_a_source(link, compiler):
+    write({"k.cu": f"#ifdef __CUDACC_DEBUG__{BRANCHES}"})
+    link(f"k.cu -g --compiler {compiler}").succeeded()
+    assert kernels_of() == {"no"}
+
+
+@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+def test_a_source_sees_every_arch_of_a_fatbin(link, compiler):
+    """NVIDIA's manual for nvcc has the list in rising order, of the archs compiled as."""
+    source = """
+    constexpr int archs[] = {__CUDA_ARCH_LIST__};
+    static_assert(sizeof archs == 8 && archs[0] == 750 && archs[1] == 870, "");
+    __global__ void k() {}"""
+    write({"k.cu": source})
+    archs = "-gencode arch=compute_87,code=sm_87 -gencode arch=compute_75,code=sm_80"
+    link(f"k.cu {archs} --compiler {compiler}", "out.fatbin").succeeded()

@@ -135,7 +135,7 @@ def test_nvcc_compiles_what_needs_it(link, source, flags):
 def test_without_nvcc_missing_kernels_are_not_passed_over(link, no_nvcc):
     hidden = f"#ifndef __CUDACC_RTC__\n{LAUNCHER}#endif\n"
     write({"k.cu": TEMPLATE + PLAIN + LAUNCHER, "hidden.cu": TEMPLATE + PLAIN + hidden})
-    link("k.cu").failed(5, "launches a kernel", "nvcc on PATH", "__CUDACC_RTC__", "--instantiate")
+    link("k.cu").failed(4, "launches a kernel", "cuda-nvcc", "__CUDACC_RTC__", "--instantiate")
     link("hidden.cu -D__CUDACC_RTC__").failed(5, "may instantiate kernels")
     link("hidden.cu -D__CUDACC_RTC__ --werror --instantiate 'fill<float, 4>'").succeeded()
     link("k.cu --compiler nvcc").failed(4, "cannot find an nvcc")
@@ -147,7 +147,7 @@ def test_an_nvcc_of_another_major_version_is_not_used(link, monkeypatch):
         toolkit, "find_nvccs", lambda major: [toolkit.Tool(nvidia_tool("nvcc"), "PATH")]
     )
     write({"k.cu": f"#include <vector>\n{PLAIN}"})
-    link("k.cu --cuda 12").failed(5, "CUDA 12's nvcc")
+    link("k.cu --cuda 12").failed(4, "no nvcc of CUDA 12")
 
 
 @pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])

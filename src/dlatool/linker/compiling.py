@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dlatool.errors import FileError, LinkError
+from dlatool.errors import FileError, LinkError, UnavailableError
 from dlatool.formats.arch import Arch
 from dlatool.linker import diagnostics
 from dlatool.linker.cache import key_of
@@ -32,7 +32,9 @@ def compile_sources(
     translations = translations_of(job, sources, arch, lto, is_alone)
     pairs = list(zip(sources, translations, strict=True))
     if failures := [_failure(job, code, each) for code, each in pairs if each.data is None]:
-        raise LinkError("\n".join(error.message for error in failures), failures[0].hint)
+        # A mistake in a source comes first, since no installation would mend it.
+        first = min(failures, key=lambda error: isinstance(error, UnavailableError))
+        raise type(first)("\n".join(error.message for error in failures), first.hint)
     instantiated = {kernel for each in translations for kernel in each.instantiated}
     if lost := [each for each in job.options.source.instantiate if each not in instantiated]:
         raise LinkError(f"no source has a template for {quoted(lost)}", "Check --instantiate.")
@@ -55,7 +57,7 @@ def translations_of(
     nvrtc = None if options.source.compiler == "nvcc" else job.library("nvrtc")
     nvccs = tuple(each.path for each in job.nvccs)
     host = options.host_compiler, options.host_options, options.optimisation
-    flags = options.for_compiler(as_arch, not is_alone), options.source, host
+    flags = options.for_compiler(as_arch, not is_alone), options.source, options.arch_list, host
 
     def task(code: Code) -> Task:
         if b"\0" in code.data:
@@ -106,23 +108,33 @@ def _take_warnings(translation: Translation, remarks: Remarks) -> None:
             remarks.warn(diagnostics.in_users_terms(block.rstrip(), None))
 
 
-def _failure(job: Job, code: Code, translation: Translation) -> LinkError:
+def _failure(job: Job, code: Code, translation: Translation) -> LinkError | UnavailableError:
+    failure = diagnostics.failure(f"cannot compile {code.name}", translation.log, major=job.major)
     if translation.remedy:
         headline = f"{code.name} needs nvcc: {translation.reason}"
-        return LinkError(
-            "\n".join([headline, *diagnostics.lines_of(translation.log)]),
-            f"{_how_to_get_nvcc(job)}. Or {translation.remedy}.",
-        )
-    failure = diagnostics.failure(f"cannot compile {code.name}", translation.log, major=job.major)
+        message = "\n".join([headline, *diagnostics.lines_of(translation.log)])
+        return _for_want_of_nvcc(job, translation, message, translation.remedy)
     if translation.compiler == "nvrtc" and re.search(_HOST_CODE, translation.log):
-        failure.hint = (
-            f"NVRTC takes no host code, and no C++ library header. {_how_to_get_nvcc(job)}. "
-            f"Or put that code under #ifndef {NVRTC_MACRO}, give -D{NVRTC_MACRO}, "
-            "and name templates with --instantiate."
+        message = f"{failure.message}\nNVRTC takes no host code, and no C++ library header."
+        remedy = (
+            f"put that code under #ifndef {NVRTC_MACRO}, give -D{NVRTC_MACRO}, "
+            "and name templates with --instantiate"
         )
-    elif translation.compiler == "nvcc" and NVRTC_MACRO in (translation.reason or ""):
+        return _for_want_of_nvcc(job, translation, message, remedy)
+    if translation.compiler == "nvcc" and NVRTC_MACRO in (translation.reason or ""):
         failure.hint = f"{failure.hint} If it is written for NVRTC, give -D{NVRTC_MACRO}."
     return failure
+
+
+def _for_want_of_nvcc(
+    job: Job, translation: Translation, message: str, remedy: str
+) -> LinkError | UnavailableError:
+    if translation.ways_to_nvcc:
+        return UnavailableError(
+            f"{message}\nThis machine has no nvcc of CUDA {job.major}, the linker's.",
+            f"{translation.ways_to_nvcc}\nOr {remedy}.",
+        )
+    return LinkError(message, f"{_how_to_get_nvcc(job)}. Or {remedy}.")
 
 
 def _how_to_get_nvcc(job: Job) -> str:

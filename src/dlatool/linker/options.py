@@ -68,6 +68,7 @@ class LinkOptions(NamedTuple):
     ptx_archs: tuple[Arch, ...] = ()  # for a fatbin to carry
     # An arch, and the earlier one that its sources are compiled as.
     virtual_archs: tuple[tuple[Arch, Arch], ...] = ()
+    arch_list: str = ""  # nvcc's __CUDA_ARCH_LIST__, where sources are compiled as several archs
     emit: str = "cubin"  # or "ptx", "fatbin" or "object"
     may_pack: bool = False  # finished cubins, which are otherwise a mistake
     lto: bool | None = None  # None: on exactly when an input holds LTO-IR

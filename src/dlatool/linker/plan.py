@@ -11,7 +11,7 @@ from dlatool.messages import quoted
 
 ORIN = Arch(87)
 OLDEST_IN_CUDA_13 = 75
-_ONLY_IN_CUDA_13 = (88, 110)
+ONLY_IN_CUDA_13 = (88, 110)
 # Machine code for a desktop GPU is not promised to run on these.
 _TEGRAS = (72, 87, 110)
 
@@ -49,7 +49,7 @@ def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
 
 
 def check_arch(units: Sequence[Unit], arch: Arch, lto: bool, major: int | None) -> None:
-    if major == 12 and arch.number in _ONLY_IN_CUDA_13:
+    if major == 12 and arch.number in ONLY_IN_CUDA_13:
         raise LinkError(f"CUDA 12 cannot build for {arch}", "Use --cuda 13.")
     if major != 13 or arch.number >= OLDEST_IN_CUDA_13:
         return

@@ -15,6 +15,7 @@ from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.linker import diagnostics
 from dlatool.linker.conditions import without_comments
 from dlatool.linker.headers import Headers, record_headers
+from dlatool.linker.missing_nvcc import ways_to_an_nvcc
 from dlatool.linker.nvrtc_gaps import LAUNCH, Attempt, find_gap
 from dlatool.linker.options import LinkOptions
 from dlatool.native.toolchain import compilers, toolkit
@@ -66,6 +67,7 @@ class Translation(NamedTuple):
     instantiated: tuple[str, ...]
     reason: str | None = None  # for which nvcc was, or should have been, chosen
     remedy: str | None = None  # where NVRTC's result was set aside: how to do without nvcc
+    ways_to_nvcc: str | None = None  # where nvcc would have stepped in, and this machine has none
 
 
 def translate(order: Order) -> Translation:
@@ -85,12 +87,14 @@ def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
             return _by_nvcc(order, kernels, nvcc)
         raise UnavailableError(
             f"cannot find an nvcc of CUDA {order.major}, the linker's",
-            "Put the toolkit's bin folder on PATH, or leave out --compiler nvcc.",
+            f"{_ways_to_nvcc(order)}\nOr leave out --compiler nvcc.",
         )
     first, took_host = _by_nvrtc(order, order.nvrtc, kernels)
     first = _with_gap(order, first, took_host)
-    if first.reason is None or (nvcc := _nvcc_for(order)) is None:
+    if first.reason is None or order.options.source.is_for_nvrtc:
         return first
+    if (nvcc := _nvcc_for(order)) is None:
+        return first._replace(ways_to_nvcc=_ways_to_nvcc(order))
     second = _by_nvcc(order, kernels, nvcc)._replace(reason=first.reason)
     # A failure that names no line is of nvcc's set-up.
     if second.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log):
@@ -128,6 +132,8 @@ def _by_nvrtc(
     folders = [*plain, *others, *source.system_include, *cccl, C_HEADERS]
     flags = order.options.for_compiler(order.arch, _is_relocatable(order)) + ["-dlto"] * order.lto
     flags += [*source.macros, *source.nvrtc_options, *(f"-I{each}" for each in folders)]
+    if order.options.arch_list:
+        flags.append(f"-D__dlatool_arch_list={order.options.arch_list}")
     # From the working folder first, as with nvcc. NVRTC would not look there.
     first_read = [f"{C_HEADERS}/constants.h", *source.pre_include]
     flags += [
@@ -162,6 +168,8 @@ def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
     options, source, started_ns = order.options, order.options.source, time.time_ns()
     preprocessing = [*source.macros, *(f"-I{each}" for each in source.include)]
     preprocessing += [f"-isystem{each}" for each in source.system_include]
+    if options.arch_list:
+        preprocessing += ["-U__CUDA_ARCH_LIST__", f"-D__CUDA_ARCH_LIST__={options.arch_list}"]
     flags = options.for_compiler(order.arch, _is_relocatable(order)) + source.for_nvcc_alone()
     # The level reaches the host's preprocessor, as __OPTIMIZE__.
     level = [f"-O{options.optimisation}"] if options.optimisation else []
@@ -218,3 +226,10 @@ def _nvcc_for(order: Order) -> str | None:
     from dlatool.native.toolchain.nvcc import first_of_major
 
     return first_of_major(order.nvccs, order.major)
+
+
+def _ways_to_nvcc(order: Order) -> str:
+    from dlatool.native.toolchain.nvcc import with_majors
+
+    found = [major for _, major in with_majors(order.nvccs)]
+    return ways_to_an_nvcc(order.major, found, order.arch)

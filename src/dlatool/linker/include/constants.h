@@ -3,6 +3,12 @@
 #define __ORDER_BIG_ENDIAN__ 4321
 #define __BYTE_ORDER__ __ORDER_LITTLE_ENDIAN__
 
+// nvcc lists every arch of a build. NVRTC sets its own list, whatever -D says.
+#ifdef __dlatool_arch_list
+#undef __CUDA_ARCH_LIST__
+#define __CUDA_ARCH_LIST__ __dlatool_arch_list
+#endif
+
 #ifndef __dlatool_source_declares_constants
 #define M_E 2.7182818284590452354
 #define M_LOG2E 1.4426950408889634074

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dlatool.errors import LinkError
@@ -15,12 +15,16 @@ _ABSENT_FOLDER = r'(?m)^ignoring nonexistent directory "(.*)"$'
 
 
 def first_of_major(candidates: Sequence[str], major: int | None) -> str | None:
-    with scratch_folder() as scratch:
-        for nvcc in candidates:
+    return next((nvcc for nvcc, found in with_majors(candidates) if major in (None, found)), None)
+
+
+def with_majors(candidates: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """Each that runs, with its CUDA version."""
+    for nvcc in candidates:
+        with scratch_folder() as scratch:
             release = re.search(r"release (\d+)\.", run_program([nvcc, "--version"], scratch)[1])
-            if release and major in (None, int(release[1])):
-                return nvcc
-    return None
+        if release:
+            yield nvcc, int(release[1])
 
 
 def for_the_host(options: Sequence[str]) -> list[str]:

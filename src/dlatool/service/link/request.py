@@ -44,6 +44,9 @@ def link_request(
         SourceOptions, given, error_kinds=tuple(each for each in kinds if each != "all-warnings")
     )
     debug = "debug" in given or "host_debug" in given
+    if debug and "debug" not in given:
+        # nvcc defines it for -G alone.
+        source = source._replace(undefine=("__CUDACC_DEBUG__", *source.undefine))
     return record(
         LinkRequest,
         given,

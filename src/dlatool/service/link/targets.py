@@ -21,6 +21,7 @@ def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
     """`kind` is that of the output, or None if it is to suit the archs."""
     machine, portable = dict[Arch, None](), dict[Arch, None]()
     virtual: dict[Arch, Arch] = {}
+    compiled_as: set[int] = set()
     for spec in _as_gencodes(request, kind, inputs):
         for code in spec.codes:
             arch = resolve_arch(code)
@@ -32,6 +33,7 @@ def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
                     f"Use arch=compute_{arch.label}, or an earlier one.",
                 )
             virtual.setdefault(arch, as_arch)
+            compiled_as.add(as_arch.number)
     emit = _kind_to_link(kind, len(machine), bool(portable), inputs)
     if emit == "cubin" and portable and not machine:
         raise UsageError(
@@ -48,6 +50,7 @@ def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
         # An object's inputs keep their own PTX, for the driver to link.
         ptx_archs=tuple(portable) if emit == "fatbin" else (),
         virtual_archs=tuple(pair for pair in virtual.items() if pair[0] != pair[1]),
+        arch_list=",".join(f"{number}0" for number in sorted(compiled_as) if len(compiled_as) > 1),
         may_pack=emit == "fatbin" or kind == "header",
     )
 
