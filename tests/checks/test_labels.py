@@ -218,6 +218,14 @@ def test_class_folders_inside_others(classify):
     assert classify("--labels=folders").json["accuracy"]["top1"] == 0.6
 
 
+def test_a_listed_class_may_be_named_as_a_folder_of_masks_is(classify):
+    os.rename("val/tench", "val/labels")
+    options = ("--labels=folders", "--classes=names")
+    classify(*options).failed(2, "may be masks")
+    Path("names").write_text("dog\nhot dog\nlabels")
+    assert classify(*options).succeeded().json["accuracy"]["top1"] == 0.6
+
+
 def test_labels_that_lie_beside_the_class_folders(classify):
     np.save("val/labels.npy", TRUTH)
     Path("val/dog/plot.svg").write_text("<svg/>")

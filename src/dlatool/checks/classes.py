@@ -24,8 +24,8 @@ class Classes:
                 self._indices.setdefault(_key(spelling), set()).add(index)
         self.longest = max(map(len, self._indices), default=0)
 
-    def __contains__(self, name: str) -> bool:
-        return _key(name) in self._indices
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and _key(name) in self._indices
 
     def index_of(self, name: str) -> int:
         indices = self._indices.get(_key(name), set())

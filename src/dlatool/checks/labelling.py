@@ -14,6 +14,7 @@ from dlatool.checks.labels import check_none_missing, read_labels
 from dlatool.checks.options import CheckOptions
 from dlatool.checks.references import Planned
 from dlatool.data.datasets import Dataset
+from dlatool.data.mixtures import check_no_truths
 from dlatool.data.patterns import is_pattern
 from dlatool.errors import UsageError
 from dlatool.tensors.names import NamedFile, unknown_name
@@ -57,6 +58,8 @@ def open_labelling(
     count, class_count = planned[name].shape[0], math.prod(planned[name].shape[1:])
     names = read_classes(options.classes, [class_count]) if options.classes else None
     listing = samples.as_listing() if samples else None
+    if listing and names:
+        check_no_truths(listing, names)
     available = planned[name].available
     if options.labels_are_folders:
         files = listing if listing and len(listing.paths) == available else None
@@ -114,6 +117,8 @@ def _with_masks(
             "For a classifier's subfolders, write --labels folders. Judge other outputs in Python.",
         )
     names = read_classes(options.classes, shape[1:2]) if options.classes else None
+    if samples and samples.listing and names:
+        check_no_truths(samples.listing)
     masks = Masks(folder, samples, shape)
     check_none_missing(masks.unused, folder, shape[0], options)
     return Labelling(names, None, Segmentation(name, shape[1], masks, names, stack))

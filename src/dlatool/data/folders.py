@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dlatool import messages
 from dlatool.data.listing import Listing, natural_key
-from dlatool.data.mixtures import check_only_samples, two_kinds
+from dlatool.data.mixtures import check_no_truths, check_only_samples, two_kinds
 from dlatool.data.patterns import expand, is_pattern, root_of
 from dlatool.errors import FileError, reporting
 from dlatool.formats import detect
@@ -17,8 +17,13 @@ _ARRAYS = (detect.NPY, detect.TENSOR_PROTO)
 _CLUTTER = ("__pycache__", "__MACOSX", "@eaDir", "lost+found")
 
 
-def list_samples(label: str, order: str | None = None, takes_raw: bool = False) -> Listing:
-    """The images under a folder or pattern, or if there are none its arrays."""
+def list_samples(
+    label: str, order: str | None = None, takes_raw: bool = False, has_class_list: bool = False
+) -> Listing:
+    """The images under a folder or pattern, or if there are none its arrays.
+
+    With `has_class_list`, whoever reads that list must call `check_no_truths`.
+    """
     kinds = {path: kind_of_sample(path, takes_raw) for path in _files_of(label)}
     kind = "images" if "images" in kinds.values() else "arrays"
     paths = [path for path in kinds if kinds[path] == kind]
@@ -33,6 +38,8 @@ def list_samples(label: str, order: str | None = None, takes_raw: bool = False) 
     _check_onnx_test_data(label, listing)
     if not listing.is_pattern:
         check_only_samples(listing)
+        if not has_class_list:
+            check_no_truths(listing)
         _note_subfolders(listing)
     if skipped:
         _check_skipped(listing, skipped)

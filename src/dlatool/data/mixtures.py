@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from dlatool.data.listing import Listing
 from dlatool.data.name_parts import distinctive_parts, words_in
@@ -33,16 +33,24 @@ _Subfolders = Mapping[str, Sequence[str]]  # the samples under each, by its name
 def check_only_samples(listing: Listing) -> None:
     """For a folder. A pattern says which files are meant, and so is the way out."""
     own, below = _tree(listing)
-    looked_at = set()
     for folder, subfolders in below.items():
         if folder in own:
             raise _strays(folder, own[folder], subfolders)
-        if len(subfolders) > 1 and (names := tuple(subfolders)) not in looked_at:
-            looked_at.add(names)
-            _check_roles(folder, subfolders, listing.kind)
     if listing.kind == "images":
         for folder, paths in own.items():
             _check_masks_among(folder, paths)
+
+
+def check_no_truths(listing: Listing, classes: Container[str] = ()) -> None:
+    """Refuse a subfolder of masks or references. Those named as `classes` are samples."""
+    if listing.is_pattern:
+        return
+    looked_at = set()
+    for folder, subfolders in _tree(listing)[1].items():
+        if len(subfolders) > 1 and (names := tuple(subfolders)) not in looked_at:
+            looked_at.add(names)
+            if not all(name in classes for name in names):
+                _check_roles(folder, subfolders, listing.kind)
 
 
 def check_one_split(listing: Listing) -> None:

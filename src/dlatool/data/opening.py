@@ -35,7 +35,9 @@ def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Data
     """With any option for pictures, uint8 arrays are frames."""
     listing = None
     if isinstance(source, Folder):
-        listing = list_samples(source.label, options.order, bool(options.raw))
+        listing = list_samples(
+            source.label, options.order, bool(options.raw), source.has_class_list
+        )
         if listing.kind == "images":
             _check_skipped_arrays(listing, wanted, options)
             return _images(listing, source.label, wanted, options)

@@ -39,6 +39,7 @@ class Folder:
     """Or a pattern. Its files are samples."""
 
     label: str
+    has_class_list: bool = False  # which may name a class as a folder of masks is named
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +92,11 @@ class Matches:
 
 
 def match_sources(
-    arguments: Sequence[NamedFile], names: Sequence[str], flag: str, stack: contextlib.ExitStack
+    arguments: Sequence[NamedFile],
+    names: Sequence[str],
+    flag: str,
+    stack: contextlib.ExitStack,
+    has_class_list: bool = False,
 ) -> Matches:
     """Open each [NAME=]FILE given to `flag`. The files stay open until `stack` closes."""
     matches = Matches()
@@ -115,6 +120,8 @@ def match_sources(
             _check_archives_in(path)
         if isinstance(opened, _KeyedFolder) and _is_folder_of_samples(opened, names, name):
             opened = Folder(path)
+        if isinstance(opened, Folder) and has_class_list and len(names) == 1:
+            opened = Folder(path, has_class_list)
         if not isinstance(opened, Source):
             keys = _archive_keys(opened, [name] if name else names)
             matches.whole_archives += [] if name else [path]
