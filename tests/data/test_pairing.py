@@ -62,6 +62,8 @@ def listing_of(root, names, order=None):
         ("f1_t100 f2_t101", "f1_t101 f2_t102", "f1_t101 f2_t102"),
         ("catL catfishL", "catfishr catr", "catr catfishr"),
         ("left_2", "right_02", "right_02"),
+        ("139 285 632", "0 1 2", "0 1 2"),
+        ("1d0e9c47a5b8f362 c4ca4238a0b92382", "0 1", "0 1"),
         ("a9 a10", "b19 b110", "b110 b19"),
     ],
 )

@@ -106,13 +106,23 @@ def _check_not_other_numbers(listing: Listing, lead: Listing) -> None:
         is_numbered_otherwise = not (first <= second or second <= first)
     else:
         forms = {re.sub(r"\d+", "0", " ".join(words_in(name))) for name in (*ours, *theirs)}
-        is_numbered_otherwise = len(forms) == 1
+        is_numbered_otherwise = len(forms) == 1 and not _one_counts_the_other(ours, theirs)
     if is_numbered_otherwise:
         raise FileError(
             f"the files in {lead.root or '.'} and in {listing.root or '.'} have different numbers: "
             f"{lead.paths[0]} would go with {listing.paths[0]}",
             "Give the files of one sample the same stem. For one sample, give its two files.",
         )
+
+
+def _one_counts_the_other(*sides: list[str]) -> bool:
+    """As 0, 1 and 2 count the files with COCO's ids 139, 285 and 632."""
+    starts = []
+    for names in sides:
+        numbers = sorted(int(part) for part in distinctive_parts(names) if part.isdecimal())
+        if numbers and numbers == list(range(numbers[0], numbers[0] + len(names))):
+            starts.append(numbers[0])
+    return starts in ([0], [1])
 
 
 def _check_subfolders(listing: Listing, lead: Listing) -> None:

@@ -8,6 +8,10 @@ from collections.abc import Iterator, Sequence
 Spelling = tuple[list[str], list[str]]
 
 
+_HASH = r"(?i)(?<![^\W_])(?=[\d-]*[a-f])[\da-f-]{16,}(?![^\W_])"
+_AS_LETTERS = str.maketrans("0123456789-", "ghijklmnopq")
+
+
 def words_in(name: str) -> list[str]:
     """Its runs of letters in lower case, and its numbers without leading zeros."""
     return re.findall(r"[^\W\d_]+|[1-9][0-9]*|0(?![0-9])", name.lower())
@@ -44,6 +48,7 @@ def without_shared_letters(ours: Sequence[str], theirs: Sequence[str]) -> Iterat
 
 def identifying_fields(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Spelling]:
     """Each run of words that tells the files apart on both sides, as f1 does in f1_t100."""
+    ours, theirs = (list(map(_with_hashes_as_words, names)) for names in (ours, theirs))
     for spell in (list, distinctive_parts):
         sides = [list(map(words_in, spell(names))) for names in (ours, theirs)]
         lengths = {len(words) for side in sides for words in side}
@@ -55,6 +60,11 @@ def identifying_fields(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[S
             first, second = ([" ".join(words[run]) for words in side] for side in sides)
             if len(set(first)) == len(first) and len(set(second)) == len(second):
                 yield first, second
+
+
+def _with_hashes_as_words(name: str) -> str:
+    """The digits in a hash number nothing."""
+    return re.sub(_HASH, lambda found: found[0].translate(_AS_LETTERS), name)
 
 
 def _without_constant_places(split: list[list[str]]) -> list[list[str]]:
