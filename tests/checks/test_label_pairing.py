@@ -83,6 +83,7 @@ def test_tables_that_have_one_reading(stems, text):
         ("", "red\ndark green\nblue", "'dark' before its class"),
         ("", "file,label\na,red\nb,dark green\nc,blue", "'dark green' is not among"),
         ("img_1 img_2 img_4", "id,label\n1,0\n2,0\n3,0", "no label for img_4"),
+        ("img1_v2 img2_v1", "id,label\n1,0\n2,1", "more than one of the numbers"),
         ("1 2 3", "id,label\n0,0\n1,0\n2,0", "no label for 3"),
         ("cat/1 dog/2", "cat/1.png 0\ncat/2.png 0", "only for 'cat/2.png'"),
         ("dog/2", "cat/2.png 0", "only for 'cat/2.png'"),

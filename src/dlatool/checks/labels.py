@@ -15,6 +15,7 @@ from dlatool.checks.options import CheckOptions
 from dlatool.checks.tables import is_number
 from dlatool.data.array_files import StoredArray
 from dlatool.data.listing import Listing, check_order, natural_key, number_key, unsettled_order
+from dlatool.data.name_parts import numbers_in
 from dlatool.errors import FileError, about
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
@@ -167,6 +168,7 @@ def _by_id(found: LabelFile, stems: list[str]) -> list[Line]:
     if found.has_row_numbers and (counts_from_0 or was_filtered):
         return in_order
     if has_numbers and not stem_by_number.keys().isdisjoint(ids):
+        _check_one_number_is_the_id(stems, ids)
         return [
             Line(stem_by_number.get(number, line.file), line.label)
             for number, line in zip(ids, found.lines, strict=True)
@@ -174,6 +176,18 @@ def _by_id(found: LabelFile, stems: list[str]) -> list[Line]:
     if (counts_from_0 or counts_from_1) and not any(map(is_number, stems)):
         return in_order
     return found.lines
+
+
+def _check_one_number_is_the_id(stems: list[str], ids: list[int]) -> None:
+    """In img1_v2 and img2_v1, either number could be."""
+    last = list(map(_last_number_in, stems))
+    for place in zip(*map(numbers_in, stems), strict=False):
+        numbers = list(map(int, place))
+        if numbers != last and len(set(numbers) & set(ids)) == len(stems):
+            raise FileError(
+                f"its ids could be more than one of the numbers in names such as {stems[0]}",
+                "Give each file's name in place of its id.",
+            )
 
 
 def _last_number_in(stem: str) -> int | None:
