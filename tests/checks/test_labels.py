@@ -181,7 +181,8 @@ def test_folders_that_are_not_the_classes(classify):
     os.rename("val/dog", "elsewhere")
     classify("--labels=folders").failed(2, "2 folders for 3 classes", "--classes")
     os.mkdir("val/dog")
-    assert classify("--labels=folders").json["accuracy"]["top1"] == 1
+    classify("--labels=folders").failed(2, "2 folders for 3 classes", "--classes")
+    assert classify("--labels=folders", "--classes=names").json["accuracy"]["top1"] == 1
 
 
 def test_repeated_names_are_matched_by_their_folders():
@@ -215,6 +216,14 @@ def test_class_folders_inside_others(classify):
     os.rename("all", "val")
     assert classify("--labels=folders", "--classes=names").json["accuracy"]["top1"] == 0.6
     assert classify("--labels=folders").json["accuracy"]["top1"] == 0.6
+
+
+def test_a_listed_class_may_be_named_as_a_folder_of_masks_is(classify):
+    os.rename("val/tench", "val/labels")
+    options = ("--labels=folders", "--classes=names")
+    classify(*options).failed(2, "may be masks")
+    Path("names").write_text("dog\nhot dog\nlabels")
+    assert classify(*options).succeeded().json["accuracy"]["top1"] == 0.6
 
 
 def test_labels_that_lie_beside_the_class_folders(classify):

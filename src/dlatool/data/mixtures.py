@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from dlatool.data.listing import Listing, distinctive_parts, words_in
+from dlatool.data.listing import Listing
+from dlatool.data.name_parts import distinctive_parts, words_in
 from dlatool.data.patterns import for_shell
 from dlatool.errors import UsageError
 from dlatool.messages import counted, quoted
@@ -32,16 +33,24 @@ _Subfolders = Mapping[str, Sequence[str]]  # the samples under each, by its name
 def check_only_samples(listing: Listing) -> None:
     """For a folder. A pattern says which files are meant, and so is the way out."""
     own, below = _tree(listing)
-    looked_at = set()
     for folder, subfolders in below.items():
         if folder in own:
             raise _strays(folder, own[folder], subfolders)
-        if len(subfolders) > 1 and (names := tuple(subfolders)) not in looked_at:
-            looked_at.add(names)
-            _check_roles(folder, subfolders, listing.kind)
     if listing.kind == "images":
         for folder, paths in own.items():
             _check_masks_among(folder, paths)
+
+
+def check_no_truths(listing: Listing, classes: Container[str] = ()) -> None:
+    """Refuse a subfolder of masks or references. Those named as `classes` are samples."""
+    if listing.is_pattern:
+        return
+    looked_at = set()
+    for folder, subfolders in _tree(listing)[1].items():
+        if len(subfolders) > 1 and (names := tuple(subfolders)) not in looked_at:
+            looked_at.add(names)
+            if not all(name in classes for name in names):
+                _check_roles(folder, subfolders, listing.kind)
 
 
 def check_one_split(listing: Listing) -> None:
@@ -49,8 +58,7 @@ def check_one_split(listing: Listing) -> None:
     if listing.is_pattern:
         return
     for folder, subfolders in _tree(listing)[1].items():
-        matches = {name: re.fullmatch(_SPLIT_FOLDER, _plain(name)) for name in subfolders}
-        splits = {match["split"]: name for name, match in matches.items() if match}
+        splits = {split: name for name in subfolders if (split := split_of(name))}
         if len(splits) > 1:
             scored = splits.get("val") or splits.get("test") or max(splits.values())
             raise UsageError(
@@ -58,6 +66,17 @@ def check_one_split(listing: Listing) -> None:
                 f"Give --input one of them, such as {for_shell(folder, scored)}, "
                 f"or {for_shell(folder, '*')} to score them together.",
             )
+
+
+def split_of(folder: str) -> str | None:
+    """Such as "val" for validation_set. None for a folder that is not named as a split."""
+    match = re.fullmatch(_SPLIT_FOLDER, _plain(folder))
+    return match["split"] if match else None
+
+
+def is_named_as_truth(folder: str) -> bool:
+    """As a folder of masks, labels or references is."""
+    return re.fullmatch(_TRUTH_FOLDER, _plain(folder)) is not None
 
 
 def two_kinds(listing: Listing, others: Sequence[str]) -> UsageError:
@@ -113,7 +132,7 @@ def _check_roles(folder: str, subfolders: _Subfolders, kind: str) -> None:
 
 
 def _not_inputs_by_name(names: Sequence[str]) -> list[str]:
-    truths = [name for name in names if re.fullmatch(_TRUTH_FOLDER, _plain(name))]
+    truths = list(filter(is_named_as_truth, names))
     if truths or not any(re.fullmatch(_INPUT_FOLDER, _plain(name)) for name in names):
         return truths
     return [name for name in names if not re.search("image|img|input", name.lower())]
