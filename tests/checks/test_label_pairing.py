@@ -274,3 +274,24 @@ def test_mappings_keep_their_numbers_and_their_words():
 def test_lists_of_classes_that_cannot_be_right(text, phrase):
     with pytest.raises(FileError, match=phrase):
         classes_in(text)
+
+
+@pytest.mark.parametrize(
+    "listed",
+    ["id,name\n1,red\n2,green\n3,blue", "1 red\n2 green\n3 blue", '{"red":1,"green":2,"blue":9}'],
+)
+def test_labels_that_could_be_a_class_lists_own_numbers(listed):
+    Path("classes").write_text(listed)
+    names = read_classes("classes", [3])
+
+    def read(path):
+        return read_labels(path, [3], 3, None, names).classes.tolist()
+
+    Path("numbers").write_text("1\n2\n2\n")
+    np.save("numbers.npy", [1, 2, 2])
+    for path in ("numbers", "numbers.npy"):
+        with pytest.raises(FileError, match="'green', counting from 0, or 'red'"):
+            read(path)
+    Path("from 0").write_text("1\n2\n0\n")
+    Path("named").write_text("green\nblue\nblue\n")
+    assert (read("from 0"), read("named")) == ([1, 2, 0], [1, 2, 2])

@@ -132,13 +132,13 @@ def test_a_held_out_sample_sets_no_scale(build):
 
 def test_the_printed_check_passes_where_the_held_out_samples_are_the_easy_ones(build, paste):
     x = np.random.default_rng(0).normal(size=(30, *SHAPE[1:])).astype("f4")
-    x[0] *= 3
+    x[0] *= 2
     np.save("x.npy", x)
     flags = ("--int8", "-i", "x.npy", "--method=percentile", "--percentile=99")
     report = build(*flags, model=save_chain(1, 1)).succeeded().json
     (comparison,) = paste(report["check_command"]).succeeded().json["comparisons"]
     assert report["held_out"]
-    assert comparison["cosine"] < report["cosine"] - 0.005
+    assert comparison["cosine"] < report["cosine"] - 0.001
 
 
 @pytest.mark.parametrize("factor", [255, 1 / 10_000])

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from dlatool.checks.tables import (
@@ -18,6 +18,7 @@ from dlatool.checks.tables import (
 from dlatool.errors import FileError
 
 Spellings = list[str]  # of one class, with the one to show first
+ClassList = dict[int, Spellings]  # in the classes' order, by the numbers that the file gives them
 
 _SYNSET = r"(n\d{8})[\s,:]+(.+)"
 _NUMBER_FIRST = r"(?P<number>\d{1,9})\s*[\s,;:.]\s*(?P<name>.+)"
@@ -28,8 +29,8 @@ _NUMBER_HEADING = r"(class|label|category)?_?(id|idx|index|number)"
 _KEYS = ("id2label", "label2id", "names")
 
 
-def parse_classes(text: str, counts: Collection[int]) -> list[Spellings]:
-    """In the order of the classes. `counts` are how many there could be."""
+def parse_classes(text: str, counts: Collection[int]) -> ClassList:
+    """`counts` are how many classes there could be."""
     try:
         if re.match(r'\s*[\[{]\s*["\[{]', text):
             return _from_document(json.loads(text), counts)
@@ -52,12 +53,12 @@ def _load_yaml(text: str) -> Any:
         raise FileError(f"it is not YAML: {' '.join(str(error).split())}") from error
 
 
-def _from_document(document: Any, counts: Collection[int]) -> list[Spellings]:
+def _from_document(document: Any, counts: Collection[int]) -> ClassList:
     if isinstance(document, dict):
         inner = (document.get(key) for key in _KEYS)
         document = next((part for part in inner if isinstance(part, dict | list)), document)
     if isinstance(document, list):
-        return list(map(_spellings_in, document))
+        return dict(enumerate(map(_spellings_in, document)))
     if not isinstance(document, dict):
         raise FileError("it is neither a list nor a mapping")
     if all(isinstance(key, str) and isinstance(value, int) for key, value in document.items()):
@@ -88,16 +89,16 @@ def _spellings_in(item: Any) -> Spellings:
     return list(map(str, parts))
 
 
-def _in_order(by_number: Mapping[int, Spellings], counts: Collection[int]) -> list[Spellings]:
+def _in_order(by_number: ClassList, counts: Collection[int]) -> ClassList:
     """With a name for every class, the numbers give only the order: COCO's run from 1 to 90."""
     last = max(by_number, default=-1)
     has_gaps = len(by_number) <= last
     if has_gaps and len(by_number) not in counts and last < min(counts):
-        return [by_number.get(number, [str(number)]) for number in range(min(counts))]
-    return [by_number[number] for number in sorted(by_number)]
+        return {number: by_number.get(number, [str(number)]) for number in range(min(counts))}
+    return dict(sorted(by_number.items()))
 
 
-def _from_lines(text: str, counts: Collection[int]) -> list[Spellings]:
+def _from_lines(text: str, counts: Collection[int]) -> ClassList:
     """A blank line or a "#" can be a class, as in a table of characters. The count tells."""
     lines = [line.strip(" \u00a0") for line in text.rstrip().split("\n")]
     filled = [line for line in lines if line.strip(",;\t")]
@@ -110,11 +111,12 @@ def _from_lines(text: str, counts: Collection[int]) -> list[Spellings]:
         choices = (uncommented, filled, lines)
         lines = next((choice for choice in choices if len(choice) in counts), uncommented)
     lines = [line.strip().rstrip(",;\t") or line for line in lines]
-    names = _by_number(lines, _NUMBER_FIRST) or lines
-    # In "zone 1" and "zone 2", the number is part of the name.
-    if names is lines and len(set(bare := _by_number(lines, _NUMBER_LAST))) == len(lines):
-        names = bare
-    return list(map(_spellings_of, names))
+    names = _by_number(lines, _NUMBER_FIRST)
+    if not names:
+        bare = _by_number(lines, _NUMBER_LAST)
+        # In "zone 1" and "zone 2", the number is part of the name.
+        names = bare if len(set(bare.values())) == len(lines) else dict(enumerate(lines))
+    return {number: _spellings_of(name) for number, name in names.items()}
 
 
 def _is_heading(line: str, rows: list[str]) -> bool:
@@ -129,7 +131,7 @@ def _is_heading(line: str, rows: list[str]) -> bool:
     return any(column.is_numbers or re.fullmatch(known, column.heading) for column in columns)
 
 
-def _from_table(columns: list[Column], counts: Collection[int]) -> list[Spellings]:
+def _from_table(columns: list[Column], counts: Collection[int]) -> ClassList:
     """Every column of text gives a spelling, so that labels can be names or identifiers."""
     texts = [column for column in columns if not column.is_numbers] or columns[-1:]
     for column in texts:
@@ -139,7 +141,7 @@ def _from_table(columns: list[Column], counts: Collection[int]) -> list[Spelling
     classes = [[*_spellings_of(name), *others] for name, *others in rows]
     numbers = _number_column([column for column in columns if column not in texts])
     if numbers is None:
-        return classes
+        return dict(enumerate(classes))
     by_number = dict(zip(map(int, numbers.cells), classes, strict=True))
     if len(by_number) < len(classes):
         raise FileError(f"its column '{numbers.heading}' repeats a number", "Keep one row of each.")
@@ -184,13 +186,13 @@ def _counts_up(numbers: list[int]) -> bool:
     return any(sorted(numbers) == list(range(first, first + len(numbers))) for first in (0, 1))
 
 
-def _by_number(lines: list[str], pattern: str) -> list[str]:
+def _by_number(lines: list[str], pattern: str) -> dict[int, str]:
     """Their names, if the lines are numbered."""
     found = filter(None, (re.fullmatch(pattern, line) for line in lines))
     names = {int(match["number"]): match["name"] for match in found}
     if len(names) == len(lines) and _counts_up(list(names)):
-        return [names[number] for number in sorted(names)]
-    return []
+        return dict(sorted(names.items()))
+    return {}
 
 
 def _spellings_of(line: str) -> Spellings:

@@ -1,7 +1,7 @@
 """The names of a network's classes."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from dlatool import messages
 from dlatool.checks.class_lists import parse_classes
@@ -15,8 +15,9 @@ _FORMS = "Give a name on each line, in the order of the classes, or a synset fil
 
 
 class Classes:
-    def __init__(self, spellings: Sequence[Sequence[str]]) -> None:
-        """Each class's own come with the one to show first."""
+    def __init__(self, spellings: Sequence[Sequence[str]], numbers: Iterable[int] = ()) -> None:
+        """Each class's spellings have the one to show first. `numbers` are those in a list."""
+        self._index_by_number = {number: index for index, number in enumerate(numbers)}
         self.names = [each[0] for each in spellings]
         self._indices: dict[str, set[int]] = {}
         for index, each in enumerate(spellings):
@@ -44,6 +45,19 @@ class Classes:
             )
         return min(indices)
 
+    def check_one_reading(self, labels: Collection[int]) -> None:
+        """Refuse labels that could count from 0, or be the list's own numbers, such as COCO's."""
+        listed = self._index_by_number
+        if not all(label in listed and label < len(listed) for label in labels):
+            return
+        if differing := [label for label in labels if listed[label] != label]:
+            label = min(differing)
+            raise FileError(
+                f"its label {label} could be '{self.names[label]}', counting from 0, or "
+                f"'{self.names[listed[label]]}', which has that number in --classes",
+                "Give the labels as names, or number both files from 0.",
+            )
+
 
 def _key(name: str) -> str:
     """Equal for names that look the same: macOS stores an accent apart from its letter."""
@@ -57,13 +71,13 @@ def read_classes(path: str, counts: Collection[int]) -> Classes:
         if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN):
             raise FileError(f"it is {kind.description}", kind.hint)
         text = decode_text(data)
-        spellings = parse_classes(text, counts)
-        if len(spellings) not in counts:
+        listed = parse_classes(text, counts)
+        if len(listed) not in counts:
             hint = "If the network has a class for the background, add a first line for it."
             raise FileError(
-                f"it names {len(spellings):,} classes, and the output has {min(counts):,}",
-                hint if len(spellings) + 1 in counts else None,
+                f"it names {len(listed):,} classes, and the output has {min(counts):,}",
+                hint if len(listed) + 1 in counts else None,
             )
     if UNREADABLE in text:
         messages.warn(f"{path} has a byte that is not UTF-8. {SAVE_AS_UTF8}")
-    return Classes(spellings)
+    return Classes(list(listed.values()), listed)

@@ -169,6 +169,8 @@ def _resolved(rows: list[_Row], classes: Classes | None) -> list[Line]:
                 "Name a file on every line or on none, and check the spelling of the class.",
             )
         lines.append(Line(row.file, _class_in(row, names, has_classes=classes is not None)))
+    if classes and not names:
+        classes.check_one_reading({line.label for line in lines})
     return lines
 
 

@@ -60,6 +60,8 @@ def read_labels(
         kind = detect.identify(data)
         if kind == detect.NPY:
             classes = _from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all())
+            if names:
+                names.check_one_reading(set(classes.tolist()))
         elif kind in (detect.TEXT, detect.UNKNOWN):
             lines = _lines_for(decode_text(data), files, names)
             if files and lines and lines[0].file:

@@ -83,7 +83,7 @@ PREPROCESSING = (
     Option(
         "--order",
         choice("name", "natural"),
-        "Of a folder's files; natural puts 2 before 10. [default: name]",
+        "Of a folder's files; natural puts 2 before 10, and a before B. [default: name]",
     ),
 )
 

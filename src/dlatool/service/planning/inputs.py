@@ -31,7 +31,9 @@ def open_workload(
         return Workload([Feed(tensor, raw, None) for tensor, raw in pairs], ports.outputs, {})
     options = subject.inputs
     scales = blueprint.scales(ports, options.calib, options.scale)
-    matches = match_sources(options.input, [each.name for each in ports.inputs], "--input", stack)
+    names = [each.name for each in ports.inputs]
+    has_class_list = {"labels", "classes"} <= subject.given
+    matches = match_sources(options.input, names, "--input", stack, has_class_list)
     _check_complete(matches, ports.inputs)
     workload = workload_of(matches.sources, ports, options, scales, blueprint.recorded)
     _note_recorded_preprocessing(workload, blueprint)
