@@ -70,6 +70,16 @@ def test_objectness_is_lost_though_the_class_scores_are_right(harm):
     assert "channel 4 of axis 2" in lost(output, reference)
 
 
+@pytest.mark.parametrize(("score", "is_lost"), [(0.55, False), (0.9, True)])
+def test_one_samples_scores_in_one_channel_vanish(score, is_lost):
+    reference = np.full((10, 6, 500), 0.001)
+    reference[:, :5, :30] = np.random.default_rng(0).uniform(0.6, 0.95, (10, 5, 30))
+    reference[:, 5, 100:110] = score
+    output = reference.copy()
+    output[3, 5] = 0.001
+    assert ("sample 3" in lost(output, reference)) == is_lost
+
+
 @pytest.mark.parametrize("samples", [slice(None), slice(1, 2)])
 def test_findings_are_lost_among_logits_that_a_sigmoid_will_follow(samples):
     random = np.random.default_rng(0)

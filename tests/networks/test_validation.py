@@ -130,15 +130,16 @@ def test_a_held_out_sample_sets_no_scale(build):
     assert (scales[0].name, scales[0].range) == ("x", pytest.approx(X.max() / 2))
 
 
-def test_the_printed_check_passes_where_the_held_out_samples_are_the_easy_ones(build, paste):
+def test_the_printed_check_has_room_where_the_held_out_samples_are_the_easy_ones(build, paste):
     x = np.random.default_rng(0).normal(size=(30, *SHAPE[1:])).astype("f4")
-    x[0] *= 2
+    x[::5] *= 1.5
     np.save("x.npy", x)
-    flags = ("--int8", "-i", "x.npy", "--method=percentile", "--percentile=99")
-    report = build(*flags, model=save_chain(1, 1)).succeeded().json
+    flags = ("--int8", "-i", "x.npy", "--method=percentile", "--percentile=96")
+    report = build(*flags, model=save_chain(1)).succeeded().json
     (comparison,) = paste(report["check_command"]).succeeded().json["comparisons"]
     assert report["held_out"]
-    assert comparison["cosine"] < report["cosine"] - 0.001
+    assert comparison["cosine"] < 0.995 < report["cosine"]
+    assert report["check_command"].endswith("--min-cosine 0.98")
 
 
 @pytest.mark.parametrize("factor", [255, 1 / 10_000])

@@ -17,6 +17,8 @@ from dlatool.tensors.placement import Array
 _FADED = 0.6
 # A part of a sample is blinded if it has this many findings, and none keeps this share.
 _MIN_BLINDED_FINDINGS, _BLINDED = 5, 0.1
+# Where a detector sees no object its class scores mean nothing, and a weaker one can vanish.
+_STRONG_SCORE = 0.75
 
 
 class SampleSums(NamedTuple):
@@ -201,7 +203,9 @@ class SignalSums:
             return energy
 
         findings = total(cells.findings)
-        has_blinded_channel = total(_is_blinded(cells.findings, cells.gone)) > 0
+        are_blinded = _is_blinded(cells.findings, cells.gone)
+        if group.holds_scores:
+            are_blinded &= cells.peak >= _STRONG_SCORE * profile.unit
         return SampleSums(
             error=total(cells.errors),
             energy=about_zero(cells.their_squares, cells.theirs),
@@ -217,7 +221,7 @@ class SignalSums:
             confident_energy=total(cells.confident_squares),
             findings=findings,
             faded=total(cells.faded),
-            is_blinded=has_blinded_channel | _is_blinded(findings, total(cells.gone)),
+            is_blinded=(total(are_blinded) > 0) | _is_blinded(findings, total(cells.gone)),
             zeros=total(cells.zeros),
             common_change=total(cells.common_changes),
             change=total(cells.their_changes),

@@ -78,7 +78,9 @@ def _warn_of_clipped_outputs(
     graph: Graph, largest: Mapping[str, float], scales: Mapping[str, float], method: str
 ) -> None:
     """A detector's few high scores look like outliers, and are all that matters."""
-    kept = {name: 127 * scales[name] / largest[name] for name in graph.outputs if largest.get(name)}
+    in_fp16 = {node.output for node in graph.working_nodes if node.op == "Softmax"}
+    rounded = [name for name in graph.outputs if largest.get(name) and name not in in_fp16]
+    kept = {name: 127 * scales[name] / largest[name] for name in rounded}
     if clipped := [name for name in kept if kept[name] < _NOTABLY_CLIPPED]:
         messages.warn(
             f"{method} clips the output {messages.quoted(clipped, 6)} to as little as "
