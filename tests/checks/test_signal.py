@@ -72,8 +72,10 @@ def test_objectness_is_lost_though_the_class_scores_are_right(harm):
 
 @pytest.mark.parametrize(("score", "is_lost"), [(0.55, False), (0.9, True)])
 def test_one_samples_scores_in_one_channel_vanish(score, is_lost):
+    random = np.random.default_rng(0)
     reference = np.full((10, 6, 500), 0.001)
-    reference[:, :5, :30] = np.random.default_rng(0).uniform(0.6, 0.95, (10, 5, 30))
+    reference[:, :2] = random.uniform(0, 640, (10, 2, 500))
+    reference[:, 2:5, :30] = random.uniform(0.6, 0.95, (10, 3, 30))
     reference[:, 5, 100:110] = score
     output = reference.copy()
     output[3, 5] = 0.001
