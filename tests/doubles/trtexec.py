@@ -206,6 +206,7 @@ class Network:
         except Exception as error:
             raise Refusal(f"[E] [TRT] {error}", *FAILURES["bad model"]) from error
         graph = model.graph
+        self.opset = next(each.version for each in model.opset_import if not each.domain)
         self.release, self.options, self.nodes = release, options, list(graph.node)
         self.constants = {each.name for each in graph.initializer}
         self.inputs = [each for each in graph.input if each.name not in self.constants]
@@ -220,8 +221,21 @@ class Network:
             # What 11.4 refuses is not known.
             known = node.op_type in OPERATORS or self.release == "11.4"
             require(known, *failure_lines("not supported", node.name))
+            self.check_parsed(node)
             if "int8" in self.options:
                 say(*(MISSING_SCALE.format(tensor=name) for name in self.unscaled(node)))
+
+    def check_parsed(self, node):
+        """Refuse a node of which the parser makes a layer that the DLA lacks."""
+        if node.op_type == "Softmax":
+            require(self.opset >= 13, *failure_lines("rank", node.name))
+        if node.op_type in ("Add", "Sum", "Sub", "Mul", "Max", "Min") and self.release != "11.4":
+            constants = self.constants.intersection(node.input)
+            require(not constants, *failure_lines("not supported", min(constants, default="")))
+        for attribute in node.attribute:
+            is_too_new = attribute.name == "axes" and self.release.startswith("8.")
+            is_refused = is_too_new or (attribute.name == "antialias" and attribute.i)
+            require(not (node.op_type == "Resize" and is_refused), *FAILURES["bad model"])
 
     def unscaled(self, node):
         names = [name for name in (*node.input, *node.output) if name]
@@ -240,8 +254,16 @@ class Network:
         entries = self.options.get(flag, "").split(",")
         require(all(entries), *FAILURES["formats"])
         require(len(entries) in (1, len(tensors)), f"[E] the count of {flag} is wrong")
+        if self.release.startswith("8.") and self.has_int8_io():
+            # Here NVIDIA counts both lists against the inputs.
+            require(len(entries) in (1, len(self.inputs)), *FAILURES["no scale"])
         entries *= len(tensors) // len(entries)
         return [self.format(*pair) for pair in zip(entries, tensors, strict=True)]
+
+    def has_int8_io(self):
+        return any(
+            "int8" in self.options.get(f"{side}IOFormats", "") for side in ("input", "output")
+        )
 
     def format(self, entry, tensor):
         if self.release == "11.4":

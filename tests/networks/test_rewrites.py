@@ -418,6 +418,21 @@ def reshape_that_comes_beside_a_concat(net, d):
     return net.node("Concat", x, net.node("Relu", x), axis=1)
 
 
+@case("_as_scale")
+def with_a_constant(net, d):
+    x, shape = features(net, d)
+    value = net.random.normal(size=d.one((), (1,), (shape[1], 1, 1), (1, shape[1], 1, 1)))
+    operands = [x, net.constant(value)]
+    return net.node(d.one("Add", "Sum", "Sub", "Mul"), *d.one(operands, operands[::-1]))
+
+
+@case("_two_at_a_time")
+def many_operands(net, d):
+    x, _ = features(net, d)
+    operands = [net.node(op, x) for op in ("Relu", "Tanh", "Sigmoid", "Abs")[: d.int(3, 4)]]
+    return net.node(d.one("Sum", "Max", "Min"), *operands)
+
+
 @pytest.mark.parametrize("name", CASES)
 @settings(max_examples=12)
 @given(data=st.data())

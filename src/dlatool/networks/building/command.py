@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dlatool.errors import UnavailableError, UsageError
 from dlatool.native.toolchain.trtexec import Trtexec
 from dlatool.networks.building.io_formats import IoFormat, Precisions
+from dlatool.networks.graph import Node
 
 _STANDALONE = "--buildDLAStandalone"
+_MAX_ARGUMENT_BYTES = 128 << 10
 _FORBIDDEN = {
     "--allowGPUFallback": "a loadable has no layer on the GPU",
     **dict.fromkeys(("--int8", "--best"), "without a cache it invents ranges; use our own --int8"),
@@ -39,16 +41,28 @@ def command_for(
     if trtexec.jetpack < 7:
         options += ["--int8", "--fp16", f"--calib={cache}"] if cache else ["--fp16"]
     for flag, formats in (("input", precisions.inputs), ("output", precisions.outputs)):
-        options.append(f"--{flag}IOFormats={','.join(_spelled(each, trtexec) for each in formats)}")
+        # TensorRT 8 counts a list of the outputs' formats against the inputs.
+        listed = formats[:1] if len(set(formats)) == 1 else formats
+        options.append(f"--{flag}IOFormats={','.join(_spelled(each, trtexec) for each in listed)}")
     if pinned := [*precisions.fp16, *precisions.fp16_for_io]:
-        listed = ",".join(f"{node.name}:fp16" for node in pinned)
-        options += ["--precisionConstraints=prefer", f"--layerPrecisions={listed}"]
+        options += ["--precisionConstraints=prefer", _pins(pinned)]
     replaced = {each.partition("=")[0] for each in extra}
     return [
         trtexec.path,
         *(each for each in options if each.partition("=")[0] not in replaced),
         *extra,
     ]
+
+
+def _pins(nodes: Sequence[Node]) -> str:
+    option = "--layerPrecisions=" + ",".join(f"{node.name}:fp16" for node in nodes)
+    if len(option.encode()) >= _MAX_ARGUMENT_BYTES:
+        raise UnavailableError(
+            f"the names of the {len(nodes):,} layers in fp16 are too long for trtexec's one "
+            "argument, which Linux limits to 128 KiB",
+            "Keep fewer layers in fp16, give them shorter names, or build it all in fp16.",
+        )
+    return option
 
 
 def _for_a_loadable(trtexec: Trtexec) -> list[str]:

@@ -57,21 +57,35 @@ def int8_plan(graph: Graph, scales: Scales, pinned: Collection[Node], jetpack: i
         precisions = all_in_fp16(graph)._replace(fp16=fp16_nodes(graph, scales, pinned))
     else:
         precisions = _precisions_for(graph, scales, pinned)
+        while jetpack == 6 and (unreached := _beyond_pins(scales, precisions)):
+            scales = {name: scale for name, scale in scales.items() if name not in unreached}
+            precisions = _precisions_for(graph, scales, pinned)
     wide = [*precisions.fp16, *precisions.fp16_for_io]
     return Int8Plan(without_idle_scales(graph, scales, wide), precisions)
+
+
+def _beyond_pins(scales: Scales, precisions: Precisions) -> set[str]:
+    """A pin reaches only a Split's first slice, so one in fp16 must have no scale to read."""
+    wide = (*precisions.fp16, *precisions.fp16_for_io)
+    return {node.inputs[0] for node in wide if node.op == "Split"} & scales.keys()
 
 
 def _precisions_for(graph: Graph, scales: Scales, pinned: Collection[Node]) -> Precisions:
     kept = fp16_nodes(graph, scales, pinned)
     readers = {name: set(graph.consumers[name]) for name in graph.inputs}
     writers = {name: set(last_layers(graph, name)) for name in graph.outputs}
-    # As in NVIDIA's samples, outputs are fp16, unless that would leave no layer in int8.
-    first = set().union(*readers.values())
-    wide = set(kept).union(*(last for last in writers.values() if first.isdisjoint(last)))
-    # A tensor has one type, so all the layers beside it are fp16 if one is.
     groups = [*readers.values(), *writers.values()]
-    while mixed := [group for group in groups if group & wide and group - wide]:
-        wide.update(*mixed)
+    first = set().union(*readers.values())
+    # As in NVIDIA's samples, outputs are fp16, unless that would leave no layer in int8.
+    later = [last for last in writers.values() if first.isdisjoint(last)]
+    wide = _with_neighbours(set(kept).union(*later), groups)
+    # TensorRT 8 takes only one format for all the outputs.
+    for choice in (wide, set(kept).union(*writers.values()), set(kept)):
+        widened = _with_neighbours(choice, groups)
+        has_one_format = len({last.isdisjoint(widened) for last in writers.values()}) == 1
+        if has_one_format and not widened.issuperset(graph.working_nodes):
+            wide = widened
+            break
     return Precisions(
         [
             FP16 if nodes & wide else INT8_IMAGE if _suits_an_image(graph, name) else INT8
@@ -81,6 +95,14 @@ def _precisions_for(graph: Graph, scales: Scales, pinned: Collection[Node]) -> P
         kept,
         sorted(wide.difference(kept), key=graph.positions.__getitem__),
     )
+
+
+def _with_neighbours(nodes: set[Node], groups: list[set[Node]]) -> set[Node]:
+    """A tensor has one type, so all the layers beside it are fp16 if one is."""
+    wide = set(nodes)
+    while mixed := [group for group in groups if group & wide and group - wide]:
+        wide.update(*mixed)
+    return wide
 
 
 def _suits_an_image(graph: Graph, name: str) -> bool:

@@ -3,14 +3,14 @@
 import re
 from typing import NamedTuple
 
-import numpy as np
 import onnx
-from onnx import helper
 
-from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
+from dlatool.networks.building.spelling import FIRST_OPSET_WITH_PLAIN_SOFTMAX, in_opset, respelled
+from dlatool.networks.graph import QUANTISERS, Node, needed_for
 from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
-from dlatool.networks.rewrites.site import fresh_name
+from dlatool.networks.reading import graph_of
+from dlatool.networks.rewrites.site import Site
 
 
 class Parts(NamedTuple):
@@ -22,7 +22,7 @@ class Parts(NamedTuple):
 
 def parts_of(divided: Partition) -> Parts:
     graph, carriers = divided.graph, divided.rewriting.carriers
-    nodes = [*_weights_quantisers(divided), *divided.on_dla]
+    nodes = [*_weights_quantisers(divided), *(respelled(graph, each) for each in divided.on_dla)]
     read = {name for node in nodes for name in node.reads}
     inputs = [name for name in graph.inputs if carriers.get(name) in read]
     names = {carriers[name]: name for name in inputs}
@@ -30,7 +30,7 @@ def parts_of(divided: Partition) -> Parts:
     for name in _in_order_of_outputs(divided):
         carrier = carriers[name]
         if carrier in names:
-            nodes.append(_copy_of(graph, carrier))
+            nodes.append(_copy_of(divided, carrier))
             carrier = nodes[-1].output
         names[carrier] = name
         outputs.append(carrier)
@@ -41,6 +41,7 @@ def parts_of(divided: Partition) -> Parts:
         if is_own and carrier in written and carrier not in graph.producers:
             names.setdefault(carrier, name)
     model = graph.model_of(nodes, [carriers[name] for name in inputs], outputs)
+    model = _with_plain_softmaxes(model)
     _rename(model.graph, names)
     own = (name for name in (*graph.inputs, *graph.producers) if carriers.get(name) in written)
     twins = {name: names.get(carriers[name], carriers[name]) for name in own}
@@ -61,19 +62,28 @@ def _weights_quantisers(divided: Partition) -> list[Node]:
     return needed_for((name for node in divided.on_dla for name in node.reads), folded)
 
 
-def _copy_of(graph: Graph, name: str) -> Node:
+def _copy_of(divided: Partition, name: str) -> Node:
     """For an output that has the very elements of another."""
-    one, copy = fresh_name(graph, name), fresh_name(graph, name)
-    graph.set_constant(one, np.ones((), graph.dtype(name)))
-    graph.set_type(copy, graph.types[name])
-    return Node.of(helper.make_node("Mul", [name, one], [copy], copy))
+    maker = next(node for node in divided.on_dla if name in node.writes)
+    site = Site(divided.graph, maker, divided.target, {})
+    site.scale(name, 1, 0)
+    return site.emitted[0]
+
+
+def _with_plain_softmaxes(model: onnx.ModelProto) -> onnx.ModelProto:
+    opset = next(each.version for each in model.opset_import if not each.domain)
+    has_softmax = any(node.op_type == "Softmax" for node in model.graph.node)
+    if not has_softmax or opset >= FIRST_OPSET_WITH_PLAIN_SOFTMAX:
+        return model
+    return in_opset(graph_of("the DLA's part", model), model, FIRST_OPSET_WITH_PLAIN_SOFTMAX)
 
 
 def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
     """Nodes get names that trtexec's lists can hold. Each keeps its user's in `doc_string`."""
     for value in (*graph.input, *graph.output):
         value.name = names.get(value.name, value.name)
-    taken: set[str] = set()
+    # The parser would give a constant's layer that name, and so its pin.
+    taken = {each.name for each in graph.initializer}
     for node in graph.node:
         name = node.name or node.output[0]
         node.doc_string, name = original_name(name), re.sub(r"""[^!-~]|[,'"*]""", "_", name)

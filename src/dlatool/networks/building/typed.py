@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.version_converter
 from onnx import helper, numpy_helper
 
 from dlatool.errors import LinkError
 from dlatool.networks.building.io_formats import Int8Plan
 from dlatool.networks.building.precision import Scales
+from dlatool.networks.building.spelling import in_opset
 from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.names import MARK, users_name
-from dlatool.networks.operators import WEIGHTED, softmax_axes, spans_several_axes
+from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.rewrites.arithmetic import without_statistics
 from dlatool.networks.simulation import Simulation, fake_quantised, weight_axis, weight_scales
 from dlatool.tensors.placement import Array
@@ -81,33 +81,13 @@ def _paired_weights(into: onnx.GraphProto, graph: Graph, node: Node, scales: Arr
     return _add_pair(into, name, scales.ravel().astype(weights.dtype), axis)
 
 
-def _in_opset(graph: Graph, model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """ONNX's converter would flatten around each Softmax, and leave Constant nodes."""
-    every = (node for node in graph.nodes if node.op == "Softmax")
-    softmaxes = {node.output: node for node in every if not spans_several_axes(graph, node)}
-    for proto in (each for each in model.graph.node if each.output[0] in softmaxes):
-        proto.op_type = "Identity"
-        del proto.attribute[:]
-    model = onnx.version_converter.convert_version(model, opset)
-    for proto in list(model.graph.node):
-        if node := softmaxes.get(proto.output[0]):
-            axis = max(softmax_axes(graph, node), key=graph.known_shape(node.output).__getitem__)
-            proto.op_type = "Softmax"
-            proto.attribute.append(helper.make_attribute("axis", axis))
-        elif proto.op_type == "Constant":
-            value = numpy_helper.to_array(proto.attribute[0].t)
-            model.graph.initializer.append(numpy_helper.from_array(value, proto.output[0]))
-            model.graph.node.remove(proto)
-    return model
-
-
 def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> onnx.ModelProto:
     """In fp16, with a Q/DQ pair on each input and weight of every layer that is to be int8."""
     simulation = Simulation(graph, scales, pinned)
     narrow = {node.output for node in graph.working_nodes if simulation.is_int8(node)}
     model = graph.model_of(graph.working_nodes, graph.inputs, graph.outputs)
     if graph.opset < _FIRST_OPSET_WITH_FP16_SCALES:
-        model = _in_opset(graph, model, _FIRST_OPSET_WITH_FP16_SCALES)
+        model = in_opset(graph, model, _FIRST_OPSET_WITH_FP16_SCALES)
     opset = next(each for each in model.opset_import if not each.domain)
     opset.version = max(opset.version, _FIRST_OPSET_WITH_FP16_SCALES)
     model.ir_version = max(model.ir_version, 9)

@@ -1,5 +1,6 @@
 """Activations and arithmetic that the DLA has in another spelling."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import numpy as np
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import clip_bounds
 from dlatool.networks.rewrites.site import Pattern, Site
-from dlatool.networks.rules.arithmetic import is_broadcastable, is_scale_operand
+from dlatool.networks.rules.arithmetic import is_broadcastable, is_by_channel, is_scale_operand
 from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX
 from dlatool.tensors.placement import Array
 
@@ -79,6 +80,36 @@ def _from_zero(site: Site, source: str, high: float) -> str:
 
 def _negation(site: Site) -> str | None:
     return site.source and site.affine(site.source, -1, 0)
+
+
+def _as_scale(site: Site) -> str | None:
+    inputs, constants = site.node.inputs, site.graph.constants
+    values = [constants[name] for name in inputs if name in constants]
+    sources = list(filter(None, map(site.direct, site.graph.computed(inputs))))
+    if len(inputs) != 2 or len(sources) != 1 or len(values) != 1:
+        return None
+    (source,), (value,) = sources, values
+    if site.shape(source) != site.made or not is_by_channel(value.shape, site.made):
+        return None
+    if not np.isfinite(value).all():
+        return None
+    if site.node.op == "Mul":
+        return site.scale(source, value, 0)
+    if site.node.op != "Sub":
+        return site.scale(source, 1, value)
+    is_subtracted = inputs[1] in constants
+    return site.scale(source, 1, -value) if is_subtracted else site.scale(source, -1, value)
+
+
+def _two_at_a_time(site: Site) -> str | None:
+    graph, op = site.graph, "Add" if site.node.op == "Sum" else site.node.op
+    computed = graph.computed(site.node.inputs)
+    if len(site.node.inputs) < 3 or not all(map(site.direct, computed)):
+        return None
+    # The largest first, since only one operand of each step may be broadcast.
+    computed.sort(key=graph.elements, reverse=True)
+    constants = [name for name in site.node.inputs if name in graph.constants]
+    return functools.reduce(functools.partial(site.emit, op), [*computed, *constants])
 
 
 def _with_constant(site: Site) -> str | None:
@@ -180,10 +211,12 @@ ARITHMETIC_PATTERNS = (
     Pattern("a scale, a shift and a Clip", ("HardSigmoid", "HardSwish"), _hard_sigmoid),
     Pattern("a Relu or a Clip from 0", ("Clip",), _clip),
     Pattern("a Relu or a Clip from 0", ("Max", "Min"), _max_or_min),
-    Pattern("a Mul", ("Neg",), _negation),
-    Pattern("two Muls that fp16 can hold", ("Mul",), _large_factor),
+    Pattern("a BatchNormalization", ("Neg",), _negation),
+    Pattern("two factors that fp16 can hold", ("Mul",), _large_factor),
     Pattern("the same, with a variance of 1", ("BatchNormalization",), _large_statistics),
-    Pattern("a Mul or an Add", ("Div", "Pow", "Sub"), _with_constant),
+    Pattern("a BatchNormalization", ("Add", "Sum", "Sub", "Mul"), _as_scale),
+    Pattern("the same, two at a time", ("Sum", "Max", "Min"), _two_at_a_time),
+    Pattern("a product or a sum", ("Div", "Pow", "Sub"), _with_constant),
     Pattern("the same, with its operand spread out", (*ARITHMETIC, "PRelu"), _spread_operands),
     Pattern(
         "the same, with its operand spread out",

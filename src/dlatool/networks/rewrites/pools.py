@@ -137,13 +137,16 @@ def _average_as_conv(site: Site) -> str | None:
     counted = np.pad(counted, [(0, each) for each in overhang_of(site.graph, site.node)])
     down, across = window.strides
     counts = sliding_window_view(counted, window.kernel)[::down, ::across].sum(axis=(2, 3))
-    if (counts == area).all():
-        return means
     if not counts.all():
         return None
-    return site.emit(
-        "Mul", means, site.constant(np.broadcast_to(area / counts, (1, *site.made[1:])))
-    )
+    # Each count is a row's times a column's. A constant for each place would be a layer of its own.
+    by_row = area / counts.max(axis=1)
+    by_column = counts.max() / counts.max(axis=0)
+    for axis, factors in ((2, by_row), (3, by_column)):
+        if (factors != 1).any():
+            swap = swapping(1, axis)
+            means = site.transpose(site.scale(site.transpose(means, swap), factors, 0), swap)
+    return means
 
 
 POOLS = (

@@ -15,6 +15,9 @@ from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
 
+# 1 less this is exact in fp16, so a variance of that divides by exactly 1.
+_EPSILON = 2.0**-10
+
 
 class Site:
     """A tensor's *carrier* is the NCHW tensor on the DLA that has its elements, in their order.
@@ -92,15 +95,20 @@ class Site:
         return self.emit("Clip", source, self.constant(low), self.constant(high))
 
     def affine(self, source: str, factor: float, added: float) -> str:
-        source = source if factor == 1 else self.multiply(source, factor)
-        return self.emit("Add", source, self.constant(added)) if added else source
+        if _fits_fp16(factor):
+            return source if (factor, added) == (1, 0) else self.scale(source, factor, added)
+        return self.affine(self.multiply(source, factor), 1, added)
+
+    def scale(self, source: str, factors: ArrayLike, added: ArrayLike) -> str:
+        """By one value or one for each channel. TensorRT makes one Scale layer only of this."""
+        channels = self.shape(source)[1]
+        terms = (factors, added, 0, 1 - _EPSILON)
+        constants = (self.constant(np.broadcast_to(np.ravel(each), channels)) for each in terms)
+        return self.emit("BatchNormalization", source, *constants, epsilon=_EPSILON)
 
     def multiply(self, source: str, factors: ArrayLike) -> str:
         """In two steps, if fp16 cannot hold the factors. The second is by powers of two."""
-        sizes = np.abs(np.asarray(factors, np.float64))
-        fits = (
-            (sizes == 0) | np.isinf(sizes) | ((sizes >= FP16_SMALLEST_NORMAL) & (sizes <= FP16_MAX))
-        )
+        sizes, fits = np.abs(np.asarray(factors, np.float64)), _fits_fp16(factors)
         if fits.all():
             return self.emit("Mul", source, self.constant(factors))
         powers = 2.0 ** np.rint(np.log2(np.where(fits, 1, sizes)) / 2)
@@ -146,6 +154,12 @@ class Pattern(NamedTuple):
     merges: bool = False  # with earlier nodes, and so is tried on a node that is fine itself
     # It costs the DLA much, and so is taken only to keep later convolutions out of the tail.
     is_last_resort: bool = False
+
+
+def _fits_fp16(values: ArrayLike) -> Array:
+    sizes = np.abs(np.asarray(values, np.float64))
+    is_normal = (sizes >= FP16_SMALLEST_NORMAL) & (sizes <= FP16_MAX)
+    return np.asarray(is_normal | (sizes == 0) | np.isinf(sizes))
 
 
 def swapping(one: int, other: int) -> list[int]:

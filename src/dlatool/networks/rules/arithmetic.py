@@ -11,6 +11,7 @@ from dlatool.networks.rules.rule import (
     LOGS,
     NEW_GUIDE,
     OPERATOR_LIST,
+    PARSER,
     REFUSED,
     RISKY,
     Rule,
@@ -32,6 +33,11 @@ def is_broadcastable(shape: Shape, to: Shape) -> bool:
     return shape in (to, (*to[:2], 1, 1), (to[0], 1, 1, 1))
 
 
+def is_by_channel(shape: Shape, of: Shape) -> bool:
+    """One value, or one for each channel."""
+    return (1,) * (4 - len(shape)) + shape in ((1, 1, 1, 1), (1, of[1], 1, 1))
+
+
 def _operands(it: Subject, constant: bool) -> list[Shape]:
     names = (name for name in it.node.reads if (name in it.graph.constants) == constant)
     return list(map(it.graph.known_shape, names))
@@ -45,6 +51,12 @@ def _odd_constant(it: Subject) -> str | None:
                 "or one for each channel or element"
             )
     return None
+
+
+def _constant_layer(it: Subject) -> str | None:
+    if it.target.jetpack == 7 or not _operands(it, constant=True):
+        return None
+    return "TensorRT's parser makes its constant a layer, which has ended a build on 10.3"
 
 
 def _odd_broadcast(it: Subject) -> str | None:
@@ -137,15 +149,22 @@ ARITHMETIC_RULES = (
         lambda it: _operands(it, constant=True) and "a constant here needs a layer of its own",
     ),
     Rule(
-        ("Sub",),
-        "constant on Xavier",
+        ("Add", "Sum", "Sub", "Mul"),
+        "constant operand",
         RISKY,
         LOGS,
-        "Add the negative instead.",
+        "Fold it into a Conv, or use a BatchNormalization.",
+        _constant_layer,
+    ),
+    Rule(
+        ("Sum", "Max", "Min"),
+        "number of operands",
+        RISKY,
+        PARSER,
+        "Give it two.",
         lambda it: (
-            it.target.is_xavier
-            and _operands(it, constant=True)
-            and "the guide allows it, and one Xavier put it on the GPU"
+            len(it.node.inputs) != 2
+            and "without two operands, it becomes an Identity or a tensor that has no scale"
         ),
     ),
     Rule(COMPARISONS, "comparison", REFUSED, GUIDE, "Cast its result to a float.", _lacks_cast),

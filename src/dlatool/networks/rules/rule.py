@@ -13,6 +13,7 @@ GUIDE = "TensorRT 8.5 Developer Guide, Working with DLA"
 NEW_GUIDE = "TensorRT 10 and 11 Developer Guides"
 OPERATOR_LIST = "NVIDIA/Deep-Learning-Accelerator-SW, operators"
 LOGS = "public logs from boards"
+PARSER = "TensorRT's ONNX parser"
 INFERRED = "inferred from the guides and logs"
 
 

@@ -1,0 +1,57 @@
+"""NVIDIA's real ONNX parser and builder, from TensorRT-RTX. Neither needs a GPU.
+
+Its libraries are loaded in a process of their own, apart from the doubles of CUDA.
+"""
+
+import importlib.util
+import multiprocessing
+import os
+import platform
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import pytest
+
+_IS_EXPECTED = os.environ.get("CI") == "true" and platform.machine() == "x86_64"
+needs_tensorrt = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorrt_rtx_bindings") and not _IS_EXPECTED,
+    reason="TensorRT-RTX is not installed",
+)
+
+
+class Layer(NamedTuple):
+    name: str
+    kind: str  # such as CONVOLUTION
+    inputs: list[str]
+    outputs: dict[str, tuple[int, ...]]  # with their shapes
+
+
+class Parser:
+    def __init__(self):
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def layers_of(self, model):
+        """`model` is the bytes of an ONNX file."""
+        return self._process.submit(_layers_of, model).result()
+
+    def close(self):
+        self._process.shutdown()
+
+
+def _layers_of(model):
+    importlib.import_module("tensorrt_rtx_libs")
+    tensorrt = importlib.import_module("tensorrt_rtx_bindings")
+    logger = tensorrt.Logger(tensorrt.Logger.INTERNAL_ERROR)
+    builder = tensorrt.Builder(logger)
+    network = builder.create_network(0)
+    parser = tensorrt.OnnxParser(network, logger)
+    if not parser.parse(model):
+        raise ValueError([str(parser.get_error(at)) for at in range(parser.num_errors)])
+    return [_described(network.get_layer(at)) for at in range(network.num_layers)]
+
+
+def _described(layer):
+    inputs = filter(None, map(layer.get_input, range(layer.num_inputs)))
+    outputs = map(layer.get_output, range(layer.num_outputs))
+    shapes = {each.name: tuple(each.shape) for each in outputs}
+    return Layer(layer.name, layer.type.name, [each.name for each in inputs], shapes)
