@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 VERSIONS = {"8.5": 8502, "8.5-patched": 8502, "8.6": 8602, "10.3": 100300, "11.4": 110401}
-FLOAT, INT8, FLOAT16 = 1, 3, 10  # as ONNX numbers them
+INT8, FLOAT16 = 3, 10  # as ONNX numbers them
 STOCK_SPELLING = {"chw": "dla_linear", "chw4": "dla_hwc4", "chw16": "chw16", "chw32": "chw32"}
 LAYOUTS = {"fp16": ("dla_linear", "dla_hwc4", "chw16"), "int8": ("dla_linear", "dla_hwc4", "chw32")}
 ARITHMETIC = {"Add", "Sum", "Sub", "Mul", "Max", "Min", "Abs", "BatchNormalization"}
@@ -269,9 +269,6 @@ class Network:
         if self.release == "11.4":
             require(":" not in entry, f"[E] Invalid TensorFormat {entry}")
             types = {FLOAT16: "fp16", INT8: "int8"}
-            if any(node.op_type == "QuantizeLinear" for node in self.nodes):
-                # A Q/DQ model goes in as it is. That its float ends become fp16 is a guess.
-                types[FLOAT] = "fp16"
             precision, layout = types.get(tensor.type.tensor_type.elem_type), entry
         else:
             precision, _, layout = entry.partition(":")

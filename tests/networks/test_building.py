@@ -325,8 +325,8 @@ def test_quantisers_pass_through_for_jetpack_7(prepare):
     x = samples(1)
     prepare("--jetpack", 7, model=trained_with_quantisers()).succeeded()
     assert sorted(operators()) == sorted(operators("model.onnx"))
-    found = by_onnx_runtime("out/dla.onnx", x=x)["y"]
-    np.testing.assert_array_equal(found, of_the_original(x, "y"))
+    found = by_onnx_runtime("out/dla.onnx", x=x.astype("f2"))["y"]
+    assert cosine(found.astype("f4"), of_the_original(x, "y")) > 0.9999
 
 
 class Reader(quantization.CalibrationDataReader):
@@ -363,7 +363,8 @@ def test_a_channel_shuffle_is_found_among_quantisers(prepare, jetpack):
     quantised(net.save(net.conv(x, 6, 8, 3, output="y"), path="float.onnx"), per_channel=True)
     assert prepare("--jetpack", jetpack).succeeded().json["fits"] == "rewritten"
     x = samples(1)
-    assert cosine(by_onnx_runtime("out/dla.onnx", x=x)["y"], of_the_original(x, "y")) > 0.999
+    found = by_onnx_runtime("out/dla.onnx", x=x.astype("f2" if jetpack == 7 else "f4"))["y"]
+    assert cosine(found.astype("f4"), of_the_original(x, "y")) > 0.999
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
@@ -374,8 +375,8 @@ def test_jetpack_7_gets_a_rewritten_layers_weights_in_int8(prepare, per_channel)
     nodes, x = onnx.load("out/dla.onnx").graph.node, samples(1)
     dequantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
     assert [node.input[1] in dequantised for node in nodes if node.op_type == "Conv"] == [True] * 4
-    found = by_onnx_runtime("out/dla.onnx", x=x)["logits"]
-    np.testing.assert_array_equal(found.reshape(1, 5), of_the_original(x, "logits"))
+    found = by_onnx_runtime("out/dla.onnx", x=x.astype("f2"))["logits"]
+    assert cosine(found.reshape(1, 5).astype("f4"), of_the_original(x, "logits")) > 0.999
 
 
 def test_zero_points_for_jetpack_7_get_a_warning(prepare):

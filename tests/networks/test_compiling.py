@@ -19,7 +19,7 @@ from dlatool.networks.building import failures
 from dlatool.networks.reading import graph_of
 from dlatool.service.build import compiling
 from tests.doubles import trtexec as double
-from tests.support.commands import DLATOOL, environment
+from tests.support.commands import DLATOOL, environment, in_python
 from tests.support.onnx_models import Net
 
 INT8 = ("--int8", "-i", "x.npy", "--method", "minmax")
@@ -141,12 +141,45 @@ def test_a_folder_runs_on_the_dla_once_compiled(prepare, build, board, monkeypat
     assert [(each["name"], each["shape"]) for each in report["outputs"]] == [("y", [4, 4, 8, 8])]
 
 
+def test_compiling_and_inspecting_work_where_onnx_runtime_would_abort(prepare, model):
+    prepare(*INT8)
+    script = f"""
+import sys, dlatool
+from dlatool.native.board import offline_cores
+offline_cores.why_onnx_runtime_aborts = lambda root: dlatool.UnavailableError("it would abort")
+dlatool.inspect({model!r})
+try:
+    dlatool.run({model!r}, input="x.npy")
+except dlatool.UnavailableError as error:
+    print(error.message)
+dlatool.build("out", trtexec={str(double.install("bin"))!r})
+dlatool.inspect("out")
+print("onnxruntime" in sys.modules)
+"""
+    assert in_python(script).succeeded().stdout == "it would abort\nFalse\n"
+
+
+@pytest.mark.parametrize("release", ["8.5-patched", "8.6"])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_several_outputs_have_one_format_for_tensorrt_8(install, build, release, depth):
+    install(release)
+    net = Net()
+    early = later = net.conv(net.input([1, 3, 8, 8]), 3, 4)
+    for _ in range(depth):
+        later = net.conv(net.node("Relu", later), 4, 4)
+    np.save("x.npy", net.random.normal(size=(4, 3, 8, 8)).astype("f4"))
+    flags = ("--int8", "-i", "x.npy", "--method=minmax")
+    report = build(net.save(early, later), "-o", "out", *flags).succeeded().json
+    wanted = "int8:chw32" if depth == 1 else "fp16:chw16"
+    assert f"--outputIOFormats={wanted}" in report["command"].split()
+
+
 def test_an_uncompiled_folder_never_passes_for_a_run_on_the_dla(prepare, dlatool):
     assert prepare()["command"] is None
     dlatool("run", "out", "-i", "x.npy", "--backend=dla").failed(2, "has no loadable")
 
 
-def test_a_model_with_its_own_quantisers_goes_to_jetpack_7_as_it_is(install, build):
+def test_a_model_with_its_own_quantisers_compiles_on_jetpack_7(install, build):
     net = Net()
 
     def rounded(name):

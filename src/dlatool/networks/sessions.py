@@ -1,17 +1,16 @@
 """ONNX Runtime, on the processor alone, so that its results are the same on every machine."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
 from dlatool.errors import FileError, UnavailableError, ValuesError
+from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
+from dlatool.native.board.sysroot import Sysroot
 from dlatool.networks.extra import require
 from dlatool.process import ownership
-
-require("onnxruntime")
-
-import onnxruntime  # noqa: E402
 
 _ONLY_FATAL = 4
 _LACKS = (
@@ -22,10 +21,22 @@ _LACKS = (
 )
 
 
+@functools.cache
+def onnx_runtime() -> Any:
+    """Imported at its first use, so that compiling a folder works where it cannot be."""
+    if error := why_onnx_runtime_aborts(Sysroot()):
+        raise error
+    require("onnxruntime")
+    import onnxruntime
+
+    return onnxruntime
+
+
 class Session:
     """Any thread may run it."""
 
     def __init__(self, path: str, model: onnx.ModelProto, threads: int, optimises: bool) -> None:
+        onnxruntime = onnx_runtime()
         self._path, options = path, onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _ONLY_FATAL, threads
         # A thread that spins between runs would take the core that reads the next image.

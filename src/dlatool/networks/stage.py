@@ -10,7 +10,9 @@ import numpy as np
 
 from dlatool import messages
 from dlatool.errors import DeviceError, UnavailableError
+from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.processor import processor_name
+from dlatool.native.board.sysroot import Sysroot
 from dlatool.networks.graph import Shape, needed_for
 from dlatool.networks.judged_outputs import is_probability
 from dlatool.networks.reading import Network
@@ -95,7 +97,10 @@ class OnnxBlueprint(Blueprint):
     def build(self) -> None:
         _ = self.session
 
-    verify = build
+    def verify(self) -> None:
+        """Inspecting must work on a board where ONNX Runtime cannot. Running is refused there."""
+        if not why_onnx_runtime_aborts(Sysroot()):
+            self.build()
 
     def open_queue(self, resources: Resources) -> HostQueue:
         return HostQueue()

@@ -9,6 +9,7 @@ from dlatool.networks.building.precision import (
     fp16_nodes,
     last_layers,
     only_in_fp16,
+    share_of_work,
     without_idle_scales,
 )
 from dlatool.networks.graph import Graph, Node
@@ -79,13 +80,16 @@ def _precisions_for(graph: Graph, scales: Scales, pinned: Collection[Node]) -> P
     # As in NVIDIA's samples, outputs are fp16, unless that would leave no layer in int8.
     later = [last for last in writers.values() if first.isdisjoint(last)]
     wide = _with_neighbours(set(kept).union(*later), groups)
-    # TensorRT 8 takes only one format for all the outputs.
-    for choice in (wide, set(kept).union(*writers.values()), set(kept)):
-        widened = _with_neighbours(choice, groups)
-        has_one_format = len({last.isdisjoint(widened) for last in writers.values()}) == 1
-        if has_one_format and not widened.issuperset(graph.working_nodes):
-            wide = widened
-            break
+
+    def is_mixed(nodes: set[Node]) -> bool:
+        return len({last.isdisjoint(nodes) for last in writers.values()}) > 1
+
+    if is_mixed(wide):
+        # TensorRT 8 takes only one format for all the outputs.
+        all_fp16, all_int8 = set(kept).union(*writers.values()), set(kept)
+        choices = (_with_neighbours(each, groups) for each in (all_fp16, all_int8))
+        usable = (each for each in choices if not is_mixed(each) and share_of_work(graph, each) < 1)
+        wide = next(usable, wide)
     return Precisions(
         [
             FP16 if nodes & wide else INT8_IMAGE if _suits_an_image(graph, name) else INT8

@@ -20,6 +20,8 @@ from dlatool.tensors.placement import Array
 
 _FIRST_OPSET_WITH_SCALES_BY_CHANNEL, _FIRST_OPSET_WITH_FP16_SCALES = 13, 19
 _SMALLEST_FP16 = 2.0**-24
+# Rounding to fp16 changes a scale of this size by at most 1%.
+_LEAST_EXACT_SCALE = 50 * _SMALLEST_FP16
 # Their further inputs are geometry, which ONNX wants as float32.
 _RESIZES = ("Resize", "Upsample")
 
@@ -38,14 +40,40 @@ def for_tensorrt_11(graph: Graph, plan: Int8Plan | None) -> onnx.ModelProto:
 
 
 def _with_its_own_quantisers(graph: Graph, original: Graph) -> onnx.ModelProto:
-    """As it is, but that rewritten weights get back the pair without which they are not int8."""
-    model = graph.model_of(graph.nodes, graph.inputs, graph.outputs)
+    """In fp16. Rewritten weights get back the pair without which they are not int8."""
+    # The scale of an int32 bias is too small for fp16, so the bias is stored as floats.
+    kept = [node for node in graph.nodes if not _dequantises_a_bias(graph, node)]
+    model = graph.model_of(kept, graph.inputs, graph.outputs)
     nodes = list(model.graph.node)
     del model.graph.node[:]
-    for node, proto in zip(graph.nodes, nodes, strict=True):
+    for node, proto in zip(kept, nodes, strict=True):
+        if node.op in QUANTISERS:
+            _check_scale_fits(graph, node)
         if _lacks_a_pair(graph, node) and (scales := _grid_of(graph, node, original)) is not None:
             proto.input[1] = _paired_weights(model.graph, graph, node, scales)
         model.graph.node.append(proto)
+    return _narrowed(_with_fp16_scales_allowed(graph, model))
+
+
+def _dequantises_a_bias(graph: Graph, node: Node) -> bool:
+    return node.op in QUANTISERS and graph.is_folded(node) and graph.dtype(node.input(0)) == "int32"
+
+
+def _check_scale_fits(graph: Graph, node: Node) -> None:
+    largest = float(np.abs(graph.constants[node.inputs[1]]).max())
+    if largest < _LEAST_EXACT_SCALE:
+        raise LinkError(
+            f"node '{users_name(node)}' has a scale of {largest:g}, which fp16 holds only roughly",
+            "A DLA has no float32. Rescale that layer, or build the float model with --int8.",
+        )
+
+
+def _with_fp16_scales_allowed(graph: Graph, model: onnx.ModelProto) -> onnx.ModelProto:
+    if graph.opset < _FIRST_OPSET_WITH_FP16_SCALES:
+        model = in_opset(graph, model, _FIRST_OPSET_WITH_FP16_SCALES)
+    opset = next(each for each in model.opset_import if not each.domain)
+    opset.version = max(opset.version, _FIRST_OPSET_WITH_FP16_SCALES)
+    model.ir_version = max(model.ir_version, 9)
     return model
 
 
@@ -86,11 +114,7 @@ def _with_quantisers(graph: Graph, scales: Scales, pinned: Collection[Node]) -> 
     simulation = Simulation(graph, scales, pinned)
     narrow = {node.output for node in graph.working_nodes if simulation.is_int8(node)}
     model = graph.model_of(graph.working_nodes, graph.inputs, graph.outputs)
-    if graph.opset < _FIRST_OPSET_WITH_FP16_SCALES:
-        model = in_opset(graph, model, _FIRST_OPSET_WITH_FP16_SCALES)
-    opset = next(each for each in model.opset_import if not each.domain)
-    opset.version = max(opset.version, _FIRST_OPSET_WITH_FP16_SCALES)
-    model.ir_version = max(model.ir_version, 9)
+    model = _with_fp16_scales_allowed(graph, model)
     nodes = list(model.graph.node)
     paired: dict[str, str] = {}
     del model.graph.node[:]
@@ -136,14 +160,19 @@ def _narrowed(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = model.graph
     _without_statistics(graph)
     geometry = {name for node in graph.node if node.op_type in _RESIZES for name in node.input[1:]}
+    scales = {node.input[1] for node in graph.node if node.op_type in QUANTISERS}
     del graph.value_info[:]
     for value in (*graph.input, *graph.output):
-        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
     for tensor in graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT and tensor.name not in geometry:
             wide = numpy_helper.to_array(tensor)
+            # A dead channel's scale must not become zero.
+            if tensor.name in scales:
+                wide = np.where(np.abs(wide) < _SMALLEST_FP16, _SMALLEST_FP16, wide)
             with np.errstate(over="ignore"):
-                narrow = wide.astype(np.float16)
+                narrow = np.asarray(wide, np.float16)
             if (np.isinf(narrow) & np.isfinite(wide)).any():
                 raise LinkError(
                     f"'{tensor.name}' reaches {np.abs(wide).max():g}, which fp16 cannot hold",

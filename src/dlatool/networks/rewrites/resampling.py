@@ -11,6 +11,7 @@ from dlatool.errors import DlatoolError
 from dlatool.networks.operators import overhang_of, padding_of, setting, slices_of
 from dlatool.networks.rewrites.site import Pattern, Site, fresh_name
 from dlatool.networks.rules.general import LONGEST_AXIS
+from dlatool.networks.sessions import Session, onnx_runtime
 from dlatool.tensors.placement import Array
 
 _ABOUT_SIZES = ("axes", "keep_aspect_ratio_policy", "scales")
@@ -42,8 +43,7 @@ def _stated_scales(site: Site) -> Array | None:
 
 def _resized(site: Site, axis: int, lines: Array) -> Array | None:
     """What the node makes of each line, as of that axis. ONNX's evaluator lacks some modes."""
-    from dlatool.networks.sessions import Session  # only here does inspecting need ONNX Runtime
-
+    onnx_runtime()  # its absence must not pass for a mode that it lacks
     graph, shape = site.graph, (1, *lines.shape, 1)
     is_cropping = "crop" in site.attribute("coordinate_transformation_mode", "")
     if is_cropping or site.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":

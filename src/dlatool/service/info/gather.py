@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from dlatool import __version__, messages
 from dlatool.native.board.facts import Board, CoreState, Node, in_container
+from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.cuda.gpus import read_gpus
 from dlatool.native.cudla import MODES
@@ -77,6 +78,8 @@ def info(request: InfoRequest) -> InfoReport:
     can_link = diagnosis.can_link(libraries, is_for_this_driver=is_a_jetson)
     can_emulate = bool(gpus and answers["compiles"].value)
     has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    if has_onnx and (abort := why_onnx_runtime_aborts(root)):
+        warnings.append(f"{abort.message}. {abort.hint}")
     report = InfoReport(
         machine=Machine(
             __version__,

@@ -1,0 +1,44 @@
+"""ONNX Runtime before 1.27 aborts on an Orin whose power mode has turned cores off."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
+from dlatool.native.board.sysroot import Sysroot
+
+
+@pytest.fixture
+def make_board(monkeypatch):
+    def make(machine, online, version):
+        cpus, package = (
+            Path("root/sys/devices/system/cpu"),
+            Path("site/onnxruntime_gpu-1.dist-info"),
+        )
+        cpus.mkdir(parents=True)
+        package.mkdir(parents=True)
+        (cpus / "present").write_text("0-11\n")
+        (cpus / "online").write_text(f"{online}\n")
+        (package / "METADATA").write_text(f"Name: onnxruntime-gpu\nVersion: {version}\n")
+        monkeypatch.setattr("importlib.metadata.sys.path", [os.path.abspath("site")])
+        system = os.uname_result((*os.uname()[:4], machine))
+        monkeypatch.setattr(os, "uname", lambda: system)
+        return Sysroot("root")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("machine", "online", "version", "aborts"),
+    [
+        ("aarch64", "0-7", "1.23.2", True),
+        ("aarch64", "0-11", "1.23.2", False),
+        ("aarch64", "0-7", "1.27.0", False),
+        ("x86_64", "0-7", "1.23.2", False),
+    ],
+)
+def test_the_abort_is_foreseen(make_board, machine, online, version, aborts):
+    error = why_onnx_runtime_aborts(make_board(machine, online, version))
+    assert bool(error) == aborts
+    assert not error or "of 0-11 only 0-7 are online" in error.message
