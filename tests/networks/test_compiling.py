@@ -145,12 +145,13 @@ def test_compiling_and_inspecting_work_where_onnx_runtime_would_abort(prepare, m
     prepare(*INT8)
     script = f"""
 import sys, dlatool
+from dlatool.errors import UnavailableError
 from dlatool.native.board import offline_cores
-offline_cores.why_onnx_runtime_aborts = lambda root: dlatool.UnavailableError("it would abort")
+offline_cores.why_onnx_runtime_aborts = lambda root: UnavailableError("it would abort")
 dlatool.inspect({model!r})
 try:
     dlatool.run({model!r}, input="x.npy")
-except dlatool.UnavailableError as error:
+except UnavailableError as error:
     print(error.message)
 dlatool.build("out", trtexec={str(double.install("bin"))!r})
 dlatool.inspect("out")
