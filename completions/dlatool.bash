@@ -16,7 +16,7 @@ _dlatool() {
     "info --format") words='table json yaml' ;;
     "link --arch" | "link -arch") words='orin xavier thor native sm_72 sm_75 sm_80 sm_86 sm_87 sm_89 sm_90 sm_100 sm_110 sm_120' ;;
     "link --emit") words='cubin ptx fatbin object header' ;;
-    "link --std" | "link -std") words='c++11 c++14 c++17 c++20' ;;
+    "link --std" | "link -std") words='c++03 c++11 c++14 c++17 c++20 c++23' ;;
     "link --compiler") words='auto nvrtc nvcc' ;;
     "link -O") words='0 1 2 3' ;;
     "link -Ofc") words='0 min mid max' ;;

@@ -20,7 +20,7 @@ complete -c dlatool -n '__fish_seen_subcommand_from link' -s L -r -F -d 'Look fo
 complete -c dlatool -n '__fish_seen_subcommand_from link' -s I -r -F -d 'Look for a source'"'"'s headers here'
 complete -c dlatool -n '__fish_seen_subcommand_from link' -s D -x -d 'Define a macro for sources'
 complete -c dlatool -n '__fish_seen_subcommand_from link' -l pre-include -o include -r -F -d 'Read this header before each source'
-complete -c dlatool -n '__fish_seen_subcommand_from link' -l std -o std -x -a 'c++11 c++14 c++17 c++20' -d 'The dialect of sources'
+complete -c dlatool -n '__fish_seen_subcommand_from link' -l std -o std -x -a 'c++03 c++11 c++14 c++17 c++20 c++23' -d 'The dialect of sources'
 complete -c dlatool -n '__fish_seen_subcommand_from link' -l instantiate -x -d 'Build a template kernel, such as '"'"'scale<float, 4>'"'"''
 complete -c dlatool -n '__fish_seen_subcommand_from link' -l compiler -x -a 'auto nvrtc nvcc' -d 'What compiles sources'
 complete -c dlatool -n '__fish_seen_subcommand_from link' -l lto -o dlto -o lto -l no-lto -d 'Optimise across inputs'

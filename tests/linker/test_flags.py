@@ -1,11 +1,15 @@
 """A flag means what it means to nvcc, or dlatool says that it does not."""
 
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import dlatool as library
-from tests.support.device_code import images_in, kernels_of, nvcc, sections_of, write
+from dlatool.cli.link import CommandLine
+from dlatool.errors import UsageError
+from tests.support.device_code import images_in, kernels_of, nvcc, nvidia_tool, sections_of, write
 
 SHOWING = """
 #define QUOTE_(...) #__VA_ARGS__
@@ -137,6 +141,72 @@ def test_the_rest_of_a_makefiles_line(link):
     link(f"{line} --compiler nvcc").succeeded()
 
 
+def nvccs_flags():
+    """Each one's long and short name, and a value if it takes any."""
+    text = subprocess.check_output([nvidia_tool("nvcc"), "--help"], text=True)
+    values = {
+        "--generate-code": "arch=compute_87,code=sm_87",
+        "--gpu-code": "sm_87",
+        "--Werror": "reorder",
+        "--Ofast-compile": "min",
+        "--dopt": "on",
+        "--dependency-output": "1",  # the help leaves out that it takes one
+        "--qpp-config": "1",
+    }
+    for long, kind, short in re.findall(r"(?m)^(--\S+) +(.*?) *\((-\S+)\) *$", text):
+        last_choice = re.search(r"([\w+-]+)}", kind)
+        value = values.get(long, last_choice[1] if last_choice else kind and "1")
+        yield long, short, [value] if value else []
+
+
+def reading_of(words):
+    try:
+        line = CommandLine(words)
+    except UsageError as error:
+        return error.message.replace(words[0], "FLAG")
+    return line.inputs, line.given
+
+
+def test_both_names_of_every_flag_of_nvccs_are_taken_or_refused_by_name():
+    write({"1": ""})
+    flags = list(nvccs_flags())
+    assert len(flags) > 100
+    for long, short, value in flags:
+        reading = reading_of([short, *value, "k.cu"])
+        # Ours chooses a CUDA version.
+        assert long == "--cuda" or reading == reading_of([long, *value, "k.cu"]), long
+        if isinstance(reading, str):
+            assert re.search("other work|cannot do what nvcc does", reading), long
+        elif long != "--help":
+            assert reading[0] == ["k.cu"], long
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-lcublas -labsent -lcuda -Werror all-warnings --m64 -err-no --source-in-ptx -dopt on -pg "
+        "-default-stream per-thread",
+        "-device-stack-protector true -keep-device-functions",
+    ],
+)
+def test_rare_flags_give_nvccs_code(link, flags):
+    write(
+        {
+            "k.cu": "__device__ int spare(int a) { return a + 1; }\n"
+            "__global__ void k(int *p, int n) {\n"
+            "  int a[99]; for (int i = 0; i < n; i++) a[i] = p[i]; *p = a[p[1]]; }\n"
+            "#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM\n__global__ void more() {}\n#endif"
+        }
+    )
+    link(f"-cubin -arch=sm_87 k.cu {flags}").succeeded()
+    nvcc(f"-cubin -arch=sm_87 k.cu {flags} -o theirs.cubin")
+    ours, theirs = (
+        {name: data for name, data in sections_of(path).items() if name.startswith(".text")}
+        for path in ("out.cubin", "theirs.cubin")
+    )
+    assert ours == theirs
+
+
 def test_a_tools_own_options_file_is_never_stale(link):
     write({"options": "-maxrregcount=32"})
     for _ in range(2):
@@ -163,7 +233,8 @@ def test_host_flags_are_taken_bare_only_on_request(link):
     ("flags", "phrase"),
     [
         ("-dc", "nvcc -dc"),
-        ("-odir build", "other work"),
+        ("-odir build", "whole path"),
+        ("-G -dopt on", "-lineinfo"),
         ("--sumary", "--summary"),
         ("--summary=yes", "does not take a value"),
         ("-code=sm_87", "-arch"),

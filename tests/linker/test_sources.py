@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from dlatool.linker.foresight import reason_for_nvcc
+from dlatool.linker.options import LinkOptions, SourceOptions
 from dlatool.native.toolchain import toolkit
 from tests.support.device_code import (
     kernels_of,
@@ -130,6 +132,35 @@ def test_nvcc_compiles_what_needs_it(link, source, flags):
     assert "note: compiled k.cu with nvcc" in first.stderr
     nvcc(f"-arch=sm_87 -cubin k.cu {flags.replace('--lto', '')} -o theirs.cubin")
     assert kernels_of() == kernels_of("theirs.cubin")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "void run() { plain<<<1, 1>>>(); }",
+        "void wait() { cudaDeviceSynchronize(); }",
+        "#include <utility>",
+        "#ifdef __GNUC__\n#endif",
+    ],
+)
+def test_the_text_shows_what_needs_nvcc(header):
+    write({"a.h": "#include <b.h>", "inner/b.h": header})
+    options = LinkOptions(source=SourceOptions(include=("inner",)))
+    assert reason_for_nvcc("k.cu", b'#include "a.h"', options, [])
+    harmless = b'#include <windows.h>\n// k<<<1, 1>>>()\nchar text[] = "<<<";'
+    assert reason_for_nvcc("k.cu", harmless, options, []) is None
+
+
+def test_such_a_source_is_compiled_once(link):
+    write({"k.cu": PLAIN + "void run() { plain<<<1, 1>>>(); }"})
+    said = link("k.cu -v").succeeded().stderr
+    assert (said.count("k.cu -o"), "nvrtcCompileProgram" in said) == (1, False)
+
+
+def test_a_false_alarm_does_not_lose_a_source_that_only_nvrtc_takes(link):
+    unmarked = "int one() { return 1; }\n__global__ void k(int *p) { *p = one(); }"
+    write({"k.cu": f"#if 0\n#include <vector>\n#endif\n{unmarked}"})
+    assert compiler_of(link("k.cu --format json")) == "nvrtc"
 
 
 def test_without_nvcc_missing_kernels_are_not_passed_over(link, no_nvcc):

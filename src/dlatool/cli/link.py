@@ -17,8 +17,6 @@ from dlatool.service.options.option import Option, closest
 
 _HELP = Option("-h --help", None, "")
 _SEE_HELP = "See `dlatool link --help`."
-# With one dash, nvcc knows these by another name.
-_SHORT_FORMS = {"display-error-number": "err-no"}
 _FOR_THE_HOST = r"-([fmW]\w|pthread$|pedantic|pipe$|g\w)"
 
 
@@ -40,7 +38,11 @@ def _either_way(spelling: str) -> tuple[str, ...]:
 
 _ROWS = _spellings()
 _SYNONYMS = {each: ours for theirs, ours in nvcc.SYNONYMS.items() for each in _either_way(theirs)}
-_PASSED_ON = {each: takes for flag, takes in nvcc.PASSED_ON.items() for each in _either_way(flag)}
+_LONG_NAMES = {
+    each: flag
+    for flag in (*nvcc.PASSED_ON, *nvcc.IDLE, *nvcc.OTHER_WORK, *nvcc.UNSUPPORTED)
+    for each in (flag, nvcc.short_name(flag))
+}
 
 
 class CommandLine:
@@ -77,16 +79,12 @@ class CommandLine:
         elif flag in _SYNONYMS:
             if _SYNONYMS[flag]:
                 self._read(_SYNONYMS[flag] + equals + value)
-        elif flag in _PASSED_ON:
-            name = flag.lstrip("-")
-            text = f"-{_SHORT_FORMS.get(name, name)}" + (
-                f"={self._value_of(flag, attached)}" if _PASSED_ON[flag] else ""
-            )
-            self.given["nvcc_options"] = (*self.given.get("nvcc_options", ()), text)
         elif flag == "-Werror" and (equals or self._comes_an_error_kind()):
             self._read(f"-{word}")
         elif flag in _ROWS:
             self._take(flag, attached)
+        elif flag in _LONG_NAMES:
+            self._take_nvccs(flag, attached)
         else:
             self._read_joined(word)
 
@@ -98,11 +96,6 @@ class CommandLine:
         """A letter with its value, as in -Iinclude, or switches together, as in -gv."""
         short, rest = _SYNONYMS.get(word[:2], word[:2]), word[2:]
         switches = [_ROWS.get(f"-{letter}") for letter in word[1:]]
-        if word.partition("=")[0] in nvcc.OTHER_WORK:
-            raise UsageError(
-                f"'{word}' is for other work of nvcc's",
-                "dlatool links device code. Leave objects to nvcc -dc, and the program to g++.",
-            )
         is_for_the_host = self._forwards and re.match(_FOR_THE_HOST, word) and word != "-m64"
         if short in _ROWS and _ROWS[short].value and not is_for_the_host:
             self._take(short, rest)
@@ -118,6 +111,28 @@ class CommandLine:
             raise UsageError(
                 f"No such option '{flag}'.", f"Did you mean '{close[0]}'?" if close else _SEE_HELP
             )
+
+    def _take_nvccs(self, flag: str, attached: str | None) -> None:
+        """One for which dlatool has no option of its own."""
+        name = _LONG_NAMES[flag]
+        if name in nvcc.OTHER_WORK:
+            raise UsageError(
+                f"'{flag}' is for other work of nvcc's",
+                "dlatool links device code. Leave objects to nvcc -dc, and the program to g++.",
+            )
+        if name in nvcc.UNSUPPORTED:
+            raise UsageError(
+                f"dlatool cannot do what nvcc does for '{flag}'", nvcc.UNSUPPORTED[name]
+            )
+        takes_value = (nvcc.PASSED_ON | nvcc.IDLE)[name]
+        if attached is not None and not takes_value:
+            raise UsageError(f"Option '{flag}' does not take a value.", _SEE_HELP)
+        value = f"={self._value_of(flag, attached)}" if takes_value else ""
+        if name in nvcc.IDLE:
+            self.given["idle"] = (*self.given.get("idle", ()), name)
+        else:
+            text = nvcc.short_name(name) + value
+            self.given["nvcc_options"] = (*self.given.get("nvcc_options", ()), text)
 
     def _take(self, flag: str, attached: str | None) -> None:
         row = _ROWS[flag]

@@ -42,11 +42,11 @@ class Cache:
         self._root = os.environ.get("DLATOOL_CACHE_DIR") or os.path.join(home, "dlatool")
         limit = os.environ.get("DLATOOL_CACHE_MAX_MB", "")
         self._share = ((int(limit) if limit.isdecimal() else _DEFAULT_MEBIBYTES) << 20) // _FOLDERS
-        self._enabled = enabled
+        self.enabled = enabled
 
     def get(self, key: str | None) -> Any:
         """The value, or None. A key of None stands for work that must not be cached."""
-        if key is None or not self._enabled:
+        if key is None or not self.enabled:
             return None
         path = self._path(key)
         try:
@@ -62,7 +62,7 @@ class Cache:
         return marshal.loads(payload)
 
     def put(self, key: str | None, value: Any) -> None:
-        if key is None or not self._enabled:
+        if key is None or not self.enabled:
             return
         path, payload = self._path(key), marshal.dumps(_plain(value), 4)
         if len(payload) + _BLOCK_BYTES > self._share:

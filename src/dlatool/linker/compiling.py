@@ -73,13 +73,13 @@ def translations_of(
             nvrtc,
             nvccs,
             job.major,
+            job.cache.enabled,
         )
         key = key_of(
             "source", job.compilers, flags, lto, order.is_only_source, code.name, code.data
         )
-        return Task(
-            key, len(code.data), partial(translate, order), partial(_translated, code), _is_current
-        )
+        work, finish = partial(translate, order), partial(_translated, code)
+        return Task(key, len(code.data), work, finish, _can_be_checked, _is_current)
 
     tasks = list(map(task, sources))
     return list(map(_restored, run_tasks(job, tasks, f"compiling for {arch}", makes_files=True)))
@@ -96,9 +96,12 @@ def _restored(fields: Any) -> Translation:
     return translation._replace(headers=Headers(*translation.headers))
 
 
+def _can_be_checked(translation: Translation) -> bool:
+    return bool(translation.data and translation.headers.fingerprint)
+
+
 def _is_current(fields: Any) -> bool:
-    translation = _restored(fields)
-    return bool(translation.data) and translation.headers.are_unchanged()
+    return _restored(fields).headers.are_unchanged()
 
 
 def _take_warnings(translation: Translation, remarks: Remarks) -> None:

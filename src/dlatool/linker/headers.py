@@ -7,14 +7,14 @@ new header can shadow an old one, or turn a __has_include.
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dlatool.errors import DlatoolError
 from dlatool.files.reading import read_bytes
 from dlatool.formats.device_code import MAX_FILE_BYTES
 
-_DIRECTIVE = rb"#(?:[^\n\\]|\\\r?\n|\\)*"
+_DIRECTIVE = rb"#[^\n\\]*(?:\\(?:\r?\n)?[^\n\\]*)*"
 _NAME = rb'"([^"\n\0]+)"|<([^<>\n\0]+)>'
 # What they stand for cannot be told from the text.
 _UNKNOWABLE = rb"__(?:DATE|TIME|TIMESTAMP)__|#\s*(?:el)?if[^\n]*__has_include\w*\s*\(\s*\w"
@@ -39,13 +39,16 @@ def record_headers(
     searched: Sequence[str],
     own_folders: Sequence[str],
     source: tuple[str, bytes],
-    started_ns: int,
+    started_ns: int | None,
 ) -> Headers:
-    """`source` is a path and its text. A file that changed after `started_ns` was not compiled."""
+    """`source` is a path and its text. A file that changed after `started_ns` was not compiled.
+
+    Without that time they are only listed, as for a result that will not be cached.
+    """
     if files is None:
         return Headers()
     found = [path for path in dict.fromkeys(files) if os.path.isfile(path)]
-    ours = {os.path.realpath(each) for each in own_folders if not _is_the_toolkits(each)}
+    ours = {os.path.realpath(each) for each in own_folders if not is_the_toolkits(each)}
     theirs = tuple(
         f"{each.rstrip('/')}/" for each in searched if os.path.realpath(each) not in ours
     )
@@ -58,13 +61,17 @@ def record_headers(
         system=tuple(path for path in found if path in system),
         is_complete=len(found) == len(set(files)),
     )
+    if started_ns is None:
+        return headers
     texts = {path: read_bytes(path, MAX_FILE_BYTES) for path in found} | {source[0]: source[1]}
     own_texts = (text for path, text in texts.items() if path not in system)
     if not headers.is_complete or any(re.search(_UNKNOWABLE, text) for text in own_texts):
         return headers
     folders = dict.fromkeys(["", *searched, *map(os.path.dirname, texts)])
     names = {name for text in texts.values() for name in names_in(text)}
-    names.update(name for path in found for name in _spellings(path, folders))
+    prefixes = [os.path.join(folder, "") for folder in folders]
+    # Also the names by which a macro could have asked for each.
+    names.update(path[len(each) :] for path in found for each in prefixes if path.startswith(each))
     headers = headers._replace(folders=tuple(folders), names=tuple(sorted(names)))
     return headers._replace(fingerprint=_fingerprint(headers, started_ns))
 
@@ -75,15 +82,9 @@ def names_in(text: bytes) -> Iterator[str]:
     return (os.fsdecode(quoted or angled) for quoted, angled in re.findall(_NAME, directives))
 
 
-def _is_the_toolkits(folder: str) -> bool:
+def is_the_toolkits(folder: str) -> bool:
     marks = ("cuda_runtime_api.h", "driver_types.h", "cuda_fp16.h")
     return all(os.path.isfile(os.path.join(folder, each)) for each in marks)
-
-
-def _spellings(path: str, folders: Iterable[str]) -> Iterator[str]:
-    """The names by which a macro could have asked for it."""
-    prefixes = (os.path.join(folder, "") for folder in folders)
-    return (path.removeprefix(prefix) for prefix in prefixes if path.startswith(prefix))
 
 
 def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:

@@ -15,7 +15,7 @@ def link(job: Job) -> LinkResult:
         if (stored[0] == names or not (result.warnings or result.notes)) and result.is_current():
             return result
     result = _built(job)
-    if result.is_current():
+    if all(each.headers.fingerprint for each in result.sources):
         job.cache.put(key, (names, result))
     return result
 

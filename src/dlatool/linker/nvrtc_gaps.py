@@ -15,6 +15,7 @@ LAUNCH = "<<<"
 
 # Any other, such as -DNAME or -funsigned-char, reaches device code through nvcc's preprocessor.
 _HOST_ONLY_OPTION = r"-(W(?!p,)|w$|O|g|m|pthread|pipe|pedantic|f(?!.*(char|short|pack)))"
+_CHANGES_DEVICE_CODE = r"-(frandom-seed|keep-device-functions|device-stack-protector=true|nohd)"
 _HOST_COMPILER_FLAG = r"(?:-ccbin|--compiler-bindir)[=\s]+\S+|--?allow-unsupported-compiler"
 _RESERVED_NAME = r"_[_A-Z]"
 _TEMPLATE_KERNEL = r"\btemplate\s*<[^;{}]{0,2000}?__global__|\bcub::Device|\bthrust::"
@@ -51,6 +52,16 @@ def find_gap(attempt: Attempt, options: LinkOptions) -> Gap | None:
     return next(iter(gaps), None)
 
 
+def gap_in_options(options: LinkOptions) -> Gap | None:
+    return next(_in_options(options), None)
+
+
+def gap_in_text(files: dict[str, str], options: LinkOptions) -> Gap | None:
+    """One that shows with no compilation. `files` are as an Attempt's."""
+    unseen = Attempt(files, None, Headers(is_complete=True), (), has_instances=False)
+    return next(_in_conditions(unseen, options), None)
+
+
 def _in_options(options: LinkOptions) -> Iterator[Gap]:
     source = options.source
     for option in options.host_options:
@@ -60,6 +71,9 @@ def _in_options(options: LinkOptions) -> Iterator[Gap]:
     checks += [flag for flag in source.nvcc_options if flag.startswith("-diag-error")]
     for check in checks:
         yield Gap(f"only nvcc makes the check of {check}", "leave that option out")
+    for flag in source.nvcc_options:
+        if re.match(_CHANGES_DEVICE_CODE, flag):
+            yield Gap(f"only nvcc acts on {flag}", "leave that option out")
     for setting in toolkit.NVCC_FLAGS:
         # conda names its host compiler there.
         flags = re.sub(_HOST_COMPILER_FLAG, "", os.environ.get(setting, ""))
@@ -114,6 +128,8 @@ def _set_by_the_host(conditions: Conditions, options: LinkOptions) -> set[str]:
     """The tested names that nvcc's settings could define, beyond those of a plain gcc."""
     settings = " ".join(os.environ.get(name, "") for name in toolkit.NVCC_FLAGS)
     names = conditions.names & set(re.findall(r"(?:-[DU]|\b)(\w+)", settings))
+    if "-default-stream=per-thread" in options.source.nvcc_options:
+        names |= conditions.names & {"CUDA_API_PER_THREAD_DEFAULT_STREAM"}
     is_plain_gcc = not (
         options.host_compiler
         or os.environ.get("NVCC_CCBIN")

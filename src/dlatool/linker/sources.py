@@ -8,12 +8,13 @@ import re
 import time
 from typing import NamedTuple
 
-from dlatool.errors import UnavailableError
+from dlatool.errors import LinkError, UnavailableError
 from dlatool.files.reading import read_bytes
 from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.linker import diagnostics
 from dlatool.linker.conditions import without_comments
+from dlatool.linker.foresight import reason_for_nvcc
 from dlatool.linker.headers import Headers, record_headers
 from dlatool.linker.missing_nvcc import ways_to_an_nvcc
 from dlatool.linker.nvrtc_gaps import LAUNCH, Attempt, find_gap
@@ -54,6 +55,7 @@ class Order(NamedTuple):
     nvrtc: toolkit.Tool | None
     nvccs: tuple[str, ...]
     major: int | None
+    is_cached: bool
 
 
 class Translation(NamedTuple):
@@ -89,17 +91,35 @@ def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
             f"cannot find an nvcc of CUDA {order.major}, the linker's",
             f"{_ways_to_nvcc(order)}\nOr leave out --compiler nvcc.",
         )
+    second = _if_foreseen(order, order.nvrtc, kernels)
+    if second and second.data:
+        return second
+    # What nvcc has refused may yet be a source that was written for NVRTC.
     first, took_host = _by_nvrtc(order, order.nvrtc, kernels)
     first = _with_gap(order, first, took_host)
     if first.reason is None or order.options.source.is_for_nvrtc:
         return first
     if (nvcc := _nvcc_for(order)) is None:
         return first._replace(ways_to_nvcc=_ways_to_nvcc(order))
-    second = _by_nvcc(order, kernels, nvcc)._replace(reason=first.reason)
+    second = (second or _by_nvcc(order, kernels, nvcc))._replace(reason=first.reason)
     # A failure that names no line is of nvcc's set-up.
     if second.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log):
         return second
     return first._replace(log=f"{first.log}\n{second.log}")
+
+
+def _if_foreseen(order: Order, nvrtc: toolkit.Tool, kernels: tuple[str, ...]) -> Translation | None:
+    """nvcc's result, where the text shows that NVRTC would be tried in vain."""
+    if not order.nvccs:
+        return None
+    folders = [*toolkit.include_folders(nvrtc), C_HEADERS]
+    reason = reason_for_nvcc(order.name, order.text, order.options, folders)
+    if reason is None or (nvcc := _nvcc_for(order)) is None:
+        return None
+    try:
+        return _by_nvcc(order, kernels, nvcc)._replace(reason=reason)
+    except LinkError:  # such as a path that nvcc cannot take, and NVRTC can
+        return None
 
 
 def _with_gap(order: Order, first: Translation, took_host: list[str]) -> Translation:
@@ -202,9 +222,8 @@ def _is_relocatable(order: Order) -> bool:
 def _headers(order: Order, compiled: Compiled, own_folders: list[str], started_ns: int) -> Headers:
     macros = (*order.options.source.define, *order.options.host_options)
     text = order.text + os.fsencode("".join(f"\n#define {each}" for each in macros))
-    return record_headers(
-        compiled.files, compiled.folders, own_folders, (order.name, text), started_ns
-    )
+    since = started_ns if order.is_cached else None
+    return record_headers(compiled.files, compiled.folders, own_folders, (order.name, text), since)
 
 
 def _own_files(order: Order, translation: Translation) -> dict[str, str]:

@@ -16,7 +16,8 @@ class Task(NamedTuple):
     size: int
     work: Callable[[], Any]
     finish: Callable[[Outcome], Any]  # gives the product, or raises
-    is_valid: Callable[[Any], bool] = bool  # whether a product may be stored, and used again
+    is_valid: Callable[[Any], bool] = bool  # whether a product may be stored
+    is_current: Callable[[Any], bool] = bool  # whether a stored one may be used again
 
 
 def run_tasks(
@@ -25,7 +26,7 @@ def run_tasks(
     """Their products. One that has come through the cache is plain tuples."""
     products = [job.cache.get(task.key) for task in tasks]
     missing = [
-        at for at, task in enumerate(tasks) if not (products[at] and task.is_valid(products[at]))
+        at for at, task in enumerate(tasks) if not (products[at] and task.is_current(products[at]))
     ]
     # The largest first, so that no core is left with a long job at the end.
     missing.sort(key=lambda at: -tasks[at].size)

@@ -27,6 +27,10 @@ WARNED_OF = (
 # These ask for what is always so.
 ALWAYS_SO = (
     "-m=64",
+    "--m64",
+    "--dopt=on",
+    "--simt-only",
+    "--utf-8",
     "-dlink",
     "--device-link",
     "--shared",
@@ -76,7 +80,19 @@ NVCC = {
     "--display-error-number": "-err-no",
     "--Wreorder": "-Wreorder",
     "--Wno-deprecated-declarations": "-Wno-deprecated-declarations",
-    "--src-in-ptx": "-src-in-ptx",
+    "--source-in-ptx": "-src-in-ptx",
+    "--brief-diagnostics=true": "-brief-diag=true",
+    "--optimization-info=inline": "-opt-info=inline",
+    "--frandom-seed=1": "-frandom-seed=1",
+    "--device-entity-has-hidden-visibility=false": "-device-entity-has-hidden-visibility=false",
+    "--device-stack-protector=false": "-device-stack-protector=false",
+    "--Wdefault-stream-launch": "-Wdefault-stream-launch",
+    "--Wmissing-launch-bounds": "-Wmissing-launch-bounds",
+    "--Wext-lambda-captures-this": "-Wext-lambda-captures-this",
+    "--no-host-device-initializer-list": "-nohdinitlist",
+    "--no-host-device-move-forward": "-nohdmoveforward",
+    "--no-exceptions": "-noeh",
+    "--keep-device-functions": "-keep-device-functions",
 }
 NVJITLINK = {
     "-Ofc=min": "-Ofc=min",
@@ -101,6 +117,8 @@ CUDA_12 = (needs_cuda_12,)
 LINK = [
     *handed_on("nvrtcCompileProgram", LOGGED, NVRTC),
     *handed_on("nvcc", f"{LOGGED} --compiler=nvcc", NVCC),
+    # nvcc refuses it beside its opposite.
+    *handed_on("nvcc", f"{LOGGED} --compiler=nvcc", {"--no-display-error-number": "-no-err-no"}),
     *handed_on("nvJitLinkCreate", f"{LOGGED} --lto", NVJITLINK),
     Case("--output=out/other.cubin", "two.ptx", file_names, TO_CUBIN),
     Case("--emit=fatbin", "two.ptx -o out/k", written("k"), "--emit=cubin"),
@@ -111,7 +129,7 @@ LINK = [
     Case("-L=libraries", "kernel.ptx -l=scale -o out/k.cubin", ExitCodes(3, 0)),
     Case("-x=cu", f"source.cpp --arch=87 {TO_CUBIN}", ExitCodes(3, 0)),
     Case("--instantiate=k<1>", f"template.cu --arch=87 {TO_CUBIN}", reported("kernels")),
-    Case("--compiler=nvcc", LOGGED, passed_to("nvrtcCompileProgram", "k.cu")),
+    Case("--compiler=nvcc", f"{LOGGED} -Iheaders", passed_to("nvrtcCompileProgram", "k.cu")),
     Case("--lto", LOGGED, reported("lto")),
     Case("-O=0", PTX, CUBIN),
     Case("-G", PTX, CUBIN),

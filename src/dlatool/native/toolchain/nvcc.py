@@ -10,8 +10,12 @@ from dlatool.errors import LinkError
 from dlatool.native.toolchain.compilers import Compiled
 from dlatool.native.toolchain.programs import run_program, scratch_folder
 
-_SEARCH_LIST = r"(?s)#include \"\.\.\.\" search starts here:(.*?)End of search list"
+_SEARCH_LIST = r'(?s)#include "\.\.\." search starts here:(.*?)End of search list\.\n'
 _ABSENT_FOLDER = r'(?m)^ignoring nonexistent directory "(.*)"$'
+_ABOUT_THE_SEARCH = (
+    r"(?m)^(ignoring \w+ directory |  as it is a non-system |clang -cc1 version ).*\n"
+)
+_ENTERED_FILE = rb'\n# 1 "((?:[^"\\\n]|\\.)*)" 1'
 
 
 def first_of_major(candidates: Sequence[str], major: int | None) -> str | None:
@@ -44,23 +48,26 @@ def compile_source(
     with scratch_folder() as scratch:
         wrapper = _instantiating(path, kernels, scratch) if kernels else None
         source = wrapper or (f"./{path}" if path.startswith("-") else path)
-        command, output, rules = [nvcc, *options, source], scratch / "output", scratch / "rules"
-        compiled, log = run_program([*command, "-o", str(output)], scratch)
+        # The preprocessed text names the headers. Asking with -M would add half to the time.
+        (kept := scratch / "kept").mkdir()
+        listing = ["--keep", f"--keep-dir={kept}", *for_the_host(["-Wp,-v"])]
+        output = scratch / "output"
+        command = [nvcc, *options, *listing, source, "-o", str(output)]
+        compiled, printed = run_program(command, scratch)
+        log = re.sub(_ABOUT_THE_SEARCH, "", re.sub(_SEARCH_LIST, "", printed))
         if not compiled:
             return Compiled(None, log)
-        listing = [*command, "-M", "-MT=output", "-Xcompiler=-v", "-o", str(rules)]
-        listed, printed = run_program(listing, scratch)
         folders = [
             line[1:]
             for found in re.findall(_SEARCH_LIST, printed)
             for line in found.splitlines()
             if line.startswith(" ")
         ]
-        if not listed or not folders:
+        files = [each for text in sorted(kept.glob("*.ii")) for each in _files_read_for(text)]
+        if not files or not folders:
             return Compiled(output.read_bytes(), log)
-        files = [each for each in _prerequisites(rules) if each != wrapper]
         folders += re.findall(_ABSENT_FOLDER, printed)
-        return Compiled(output.read_bytes(), log, files, folders)
+        return Compiled(output.read_bytes(), log, files if wrapper else [source, *files], folders)
 
 
 def _instantiating(path: str, kernels: Sequence[str], scratch: Path) -> str:
@@ -72,10 +79,11 @@ def _instantiating(path: str, kernels: Sequence[str], scratch: Path) -> str:
     return str(wrapper)
 
 
-def _prerequisites(rules: Path) -> list[str]:
-    """nvcc writes one to a line, and escapes only spaces."""
-    lines = os.fsdecode(rules.read_bytes()).removeprefix("output :").splitlines()
-    return [line.removesuffix("\\").strip().replace("\\ ", " ") for line in lines if line.strip()]
+def _files_read_for(preprocessed: Path) -> list[str]:
+    """Its line markers have them as C strings. clang's also have such as <built-in>."""
+    names = dict.fromkeys(re.findall(_ENTERED_FILE, preprocessed.read_bytes()))
+    paths = (os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in names)
+    return [path for path in paths if not re.fullmatch("<.*>", path)]
 
 
 def _escaped(text: str) -> str:

@@ -63,8 +63,9 @@ def release_of(path: str) -> str | None:
     banner = b"Cuda compilation tools, release "
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            position = 0
-            while (position := data.find(banner, position) + 1) > 0:
+            # It is with the constants, which come after 100 MB of code.
+            position = len(data)
+            while (position := data.rfind(banner, 0, position)) >= 0:
                 if found := re.search(rb", V(\d+\.\d+\.\d+)", data[position : position + 64]):
                     return found[1].decode()
     except (OSError, ValueError):

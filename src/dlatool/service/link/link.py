@@ -34,7 +34,7 @@ def link(request: LinkRequest) -> Linking:
     request = with_cuda_version(request)
     kind, depfile = outputs.kind_of_output(request), _depfile_of(request)
     outputs.check_destination(request, kind, depfile)
-    paths, warnings = _input_paths(request, kind)
+    paths = _input_paths(request, kind)
     inputs = [
         read_input(path, request.language == "cu")._replace(is_library=path not in request.inputs)
         for path in dict.fromkeys(paths)
@@ -53,8 +53,7 @@ def link(request: LinkRequest) -> Linking:
     check_cuda_version(request, result, options.emit)
     if headers := [path for each in result.sources for path in each.headers.own]:
         Footprint(headers, written).check_apart()
-    warnings += result.warnings
-    warnings = [] if request.no_warnings else warnings
+    warnings = [] if request.no_warnings else list(result.warnings)
     _say(request, job, result, warnings)
     data = (
         outputs.as_header(result.data, options.emit, request.output)
@@ -86,8 +85,11 @@ def _depfile_of(request: LinkRequest) -> str | None:
     return request.depfile or f"{os.path.splitext(str(request.output))[0]}.d"
 
 
-def _input_paths(request: LinkRequest, kind: str | None) -> tuple[list[str], list[str]]:
-    paths, warnings = list(request.inputs), []
+def _input_paths(request: LinkRequest, kind: str | None) -> list[str]:
+    paths = list(request.inputs)
+    # nvcc passes over a library that it cannot find, so Makefiles name the host's at every step.
+    has_only_sources = request.language == "cu" or all(each.endswith(".cu") for each in paths)
+    is_as_nvcc = kind == "object" or request.emit or has_only_sources
     for name in request.libraries:
         # The linker finds the device runtime by itself, when it is needed.
         is_runtime = name == "cudadevrt"
@@ -95,23 +97,24 @@ def _input_paths(request: LinkRequest, kind: str | None) -> tuple[list[str], lis
             os.path.isfile(f"{each}/lib{name}.a") for each in request.library_folders
         ):
             continue
+        remark = f"-l{name} is a library for the host, with no device code"
         try:
             # The host's linker prefers a shared one, and the object must be for what that takes.
             path = find_static_library(
                 name, request.library_folders, prefers_shared=kind == "object"
             )
-        except FileError:
-            # The host's linker gets the same libraries, and knows more folders, such as gcc's own.
-            if kind != "object":
+        except FileError as error:
+            if not (is_as_nvcc and request.inputs):
                 raise
-            path = None
+            path, remark = None, f"{error.message}, so it is left out"
         if path:
             paths.append(path)
-        elif kind != "object":
-            warnings.append(f"-l{name} is a library for the host, with no device code")
+        # For an object, the host's linker gets the same libraries, and knows more folders.
+        elif kind != "object" and not request.no_warnings:
+            messages.warn(remark)
     if not paths:
         raise UsageError("there are no inputs", "Name the PTX, LTO-IR, objects or sources to link.")
-    return paths, warnings
+    return paths
 
 
 def _say(request: LinkRequest, job: Job, result: LinkResult, warnings: list[str]) -> None:

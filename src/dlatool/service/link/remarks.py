@@ -63,6 +63,8 @@ def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[s
     for names, is_met, reason in needs:
         if not is_met and (idle := [flags[name] for name in names if name in request.given]):
             yield f"{', '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}"
+    for flag in dict.fromkeys(request.given.get("idle", ())):
+        yield f"{flag} has no effect: dlatool has no such step"
     if (kinds := request.options.source.error_kinds) and not has_host_step:
         yield f"-Werror {','.join(kinds)} has no effect: nvcc compiled no input"
     if (passed_on := request.options.source.nvcc_options) and not has_host_step:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dlatool.errors import UsageError
 from dlatool.linker.options import LinkOptions, SourceOptions
 from dlatool.service.options.nvcc_values import Gencode
 from dlatool.service.options.option import Given, record
@@ -44,6 +45,11 @@ def link_request(
         SourceOptions, given, error_kinds=tuple(each for each in kinds if each != "all-warnings")
     )
     debug = "debug" in given or "host_debug" in given
+    if debug and "optimises_debug" in given:
+        raise UsageError(
+            "dlatool cannot optimise code that has debug information, as -dopt asks",
+            "For optimised code with line numbers, use -lineinfo in place of -G and -g.",
+        )
     if debug and "debug" not in given:
         # nvcc defines it for -G alone.
         source = source._replace(undefine=("__CUDACC_DEBUG__", *source.undefine))

@@ -48,7 +48,11 @@ LINK = (
         "Read this header before each source.",
         many=True,
     ),
-    _nvcc("std", choice("c++11", "c++14", "c++17", "c++20"), "The dialect of sources."),
+    _nvcc(
+        "std",
+        choice("c++03", "c++11", "c++14", "c++17", "c++20", "c++23"),
+        "The dialect of sources.",
+    ),
     Option(
         "--instantiate",
         nvcc_values.KERNEL,

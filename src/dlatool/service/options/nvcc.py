@@ -43,6 +43,7 @@ COMMAND_LINE_ONLY = (
     _row("-Xcudafe", "front_end_options", lists.SHELL_WORDS),
     _row("--diag-suppress", "diag_suppress", lists.ITEMS),
     _row("-x", "language", choice("cu")),
+    _row("--dopt", "optimises_debug", choice("on")),
     _row("-m --machine", "machine", choice("64")),
     _row("--restrict", "restrict"),
     _row("--extra-device-vectorization", "extra_device_vectorization"),
@@ -61,8 +62,27 @@ COMMAND_LINE_ONLY = (
 PASSED_ON = {
     **dict.fromkeys(("--default-stream", "--ftemplate-depth", "--ftemplate-backtrace-limit"), True),
     **dict.fromkeys(("--diag-error", "--diag-warn", "--static-global-template-stub"), True),
+    **dict.fromkeys(("--brief-diagnostics", "--optimization-info", "--frandom-seed"), True),
+    **dict.fromkeys(("--device-entity-has-hidden-visibility", "--device-stack-protector"), True),
     **dict.fromkeys(("--allow-unsupported-compiler", "--display-error-number"), False),
-    **dict.fromkeys(("--Wreorder", "--Wno-deprecated-declarations", "--src-in-ptx"), False),
+    **dict.fromkeys(("--Wreorder", "--Wno-deprecated-declarations", "--source-in-ptx"), False),
+    **dict.fromkeys(("--Wdefault-stream-launch", "--Wmissing-launch-bounds"), False),
+    **dict.fromkeys(("--Wext-lambda-captures-this", "--no-display-error-number"), False),
+    **dict.fromkeys(("--no-host-device-initializer-list", "--no-host-device-move-forward"), False),
+    **dict.fromkeys(("--no-exceptions", "--keep-device-functions"), False),
+}
+# For steps that dlatool does not have, so they only get a warning. As above.
+IDLE = {
+    **dict.fromkeys(("--archiver-binary", "--archive-options", "--run-args", "--time"), True),
+    **dict.fromkeys(("--input-drive-prefix", "--dependency-drive-prefix", "--drive-prefix"), True),
+    **dict.fromkeys(("--libdevice-directory", "--fdevice-time-trace"), True),
+    **dict.fromkeys(("--split-compile-extended", "--fdevice-time-trace-granularity"), True),
+    **dict.fromkeys(("--fmax-errors", "--nvprune-options", "--tileiras-options"), True),
+    **dict.fromkeys(("--objdir-as-tempdir", "--use-local-env", "--force-cl-env-setup"), False),
+    **dict.fromkeys(("--profile", "--gen-opt-lto", "--no-align-double", "--jobserver"), False),
+    **dict.fromkeys(("--no-device-link", "--augment-host-linker-script"), False),
+    **dict.fromkeys(("--relocatable-ptx", "--concat", "--prune", "--Wconversion"), False),
+    **dict.fromkeys(("--skip-ptx-semantics-check", "--verbose2"), False),
 }
 # Each with our own spelling, or with none where it asks for what is always so.
 SYNONYMS = {
@@ -90,16 +110,82 @@ SYNONYMS = {
     "--fatbin": "--emit=fatbin",
     **dict.fromkeys(("-dlink", "--device-link", "--shared", "-MP"), ""),
     **dict.fromkeys(("--generate-dependency-targets", "--Wno-deprecated-gpu-targets"), ""),
+    **dict.fromkeys(("--m64", "--simt-only", "--utf-8"), ""),
     **dict.fromkeys((*FORWARD_UNKNOWN, "-forward-unknown-to-host-linker"), ""),
 }
-# nvcc's for other work. Most would otherwise be read as -o or -l with a value.
+# nvcc's for other work. Some would otherwise be read as -o or -l with a value.
 OTHER_WORK = (
-    *("-c", "-dc", "-dw", "-E", "-M", "-MM", "-lib", "-link", "-ltoir", "-ldir"),
-    *("-odir", "-objtemp", "-opt-info", "-optix-ir", "-time", "-target-dir", "-gen-opt-lto"),
+    *("--compile", "--device-c", "--device-w", "--cuda", "--preprocess", "--lib", "--link"),
+    *("--generate-dependencies", "--generate-nonsystem-dependencies", "--ltoir", "--optix-ir"),
+    *("--run", "--dryrun", "--clean-targets", "--fdevice-syntax-only", "--relocatable-link"),
+    *("--host-linker-script", "--list-gpu-code", "--list-gpu-arch", "--version"),
+    *("--tile-only", "--tilebc", "--tilecubin", "--tilefatbin"),
 )
+# These change nvcc's output in a way that dlatool cannot. Each with what to do instead.
+UNSUPPORTED = {
+    "--entries": "Choose kernels with --kernels-used.",
+    "--output-directory": "Give -o the whole path, and name a depfile's target with -MT.",
+    **dict.fromkeys(
+        (
+            *("--extensible-whole-program", "--compile-as-tools-patch", "--sanitize"),
+            *("--dont-use-profile", "--target-directory", "--qpp-config"),
+            *("--apply-controls", "--enable-tile", "--tile-preview", "--fdevice-sanitize"),
+            *("--safety-compatibility", "--stdlib"),
+        ),
+        "Leave it out, or use nvcc for this step.",
+    ),
+}
+# For the flags of the tables above, where nvcc's short name is not the long one less a dash.
+_SHORT_NAMES = {
+    "--brief-diagnostics": "-brief-diag",
+    "--optimization-info": "-opt-info",
+    "--display-error-number": "-err-no",
+    "--no-display-error-number": "-no-err-no",
+    "--source-in-ptx": "-src-in-ptx",
+    "--no-host-device-initializer-list": "-nohdinitlist",
+    "--no-host-device-move-forward": "-nohdmoveforward",
+    "--no-exceptions": "-noeh",
+    "--archiver-binary": "-arbin",
+    "--archive-options": "-Xarchive",
+    "--input-drive-prefix": "-idp",
+    "--dependency-drive-prefix": "-ddp",
+    "--drive-prefix": "-dp",
+    "--libdevice-directory": "-ldir",
+    "--objdir-as-tempdir": "-objtemp",
+    "--profile": "-pg",
+    "--no-device-link": "-nodlink",
+    "--augment-host-linker-script": "-aug-hls",
+    "--relocatable-ptx": "-reloc-ptx",
+    "--compile": "-c",
+    "--device-c": "-dc",
+    "--device-w": "-dw",
+    "--preprocess": "-E",
+    "--generate-dependencies": "-M",
+    "--generate-nonsystem-dependencies": "-MM",
+    "--clean-targets": "-clean",
+    "--relocatable-link": "-r",
+    "--host-linker-script": "-hls",
+    "--list-gpu-code": "-code-ls",
+    "--list-gpu-arch": "-arch-ls",
+    "--version": "-V",
+    "--entries": "-e",
+    "--output-directory": "-odir",
+    "--extensible-whole-program": "-ewp",
+    "--compile-as-tools-patch": "-astoolspatch",
+    "--dont-use-profile": "-noprof",
+    "--target-directory": "-target-dir",
+    "--verbose2": "-v2",
+    "--nvprune-options": "-Xnvprune",
+    "--tileiras-options": "-Xtileiras",
+    "--safety-compatibility": "-safety-compat",
+}
+
+
+def short_name(flag: str) -> str:
+    return _SHORT_NAMES.get(flag, flag[1:])
 
 
 def briefly() -> list[str]:
     """A spelling of each, for the help."""
     rows = (row.flags.split()[0] for row in (*MORE, *COMMAND_LINE_ONLY))
-    return [*rows, *PASSED_ON, OPTIONS_FILE[0], *SYNONYMS]
+    return [*rows, *PASSED_ON, *IDLE, OPTIONS_FILE[0], *SYNONYMS]
