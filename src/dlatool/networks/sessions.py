@@ -1,5 +1,7 @@
 """ONNX Runtime, on the processor alone, so that its results are the same on every machine."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,6 +35,10 @@ class Session:
         if not optimises:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_cpu_mem_arena = False
+            # The model's own order. The default puts off side branches, and holds what they read.
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+            _make_shared_arena()
+            options.add_session_config_entry("session.use_env_allocators", "1")
         ownership.forbid_forks()
         try:
             self._session = onnxruntime.InferenceSession(
@@ -56,6 +62,21 @@ class Session:
                 "Check the inputs' values, and any --shape.",
             ) from error
         return outputs
+
+
+@functools.cache
+def _make_shared_arena() -> None:
+    """Give all sessions one pool, in which a tensor takes the room of one that was freed.
+
+    An arena for each would hold a tensor for every node. So would none at all: glibc seldom fits
+    an aligned block into the hole that another has left.
+    """
+    memory = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    # Some versions refuse if the calling program has made one, which serves as well.
+    with contextlib.suppress(RuntimeError):
+        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
 
 
 def _brief(error: Exception) -> str:

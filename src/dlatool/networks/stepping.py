@@ -1,13 +1,13 @@
 """Running a graph a node at a time, to look at each tensor or to change one."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.sessions import Session
 
 Values = Mapping[str, Any]
@@ -16,8 +16,10 @@ Values = Mapping[str, Any]
 class Stepper:
     """Each node runs on its caller's thread, so several threads can each take a sample."""
 
-    def __init__(self, path: str, graph: Graph) -> None:
-        self.graph, self.nodes, self._path = graph, graph.working_nodes, path
+    def __init__(self, path: str, graph: Graph, first: Iterable[str] = ()) -> None:
+        """The tensors in `first` are computed before any that they do not depend on."""
+        self.graph, self._path, nodes = graph, path, graph.working_nodes
+        self.nodes = list(dict.fromkeys((*needed_for(first, nodes), *nodes)))
         self._last_reads = {name: node for node in self.nodes for name in node.reads}
         self._sessions: dict[Node, Session] = {}
         self._opening = threading.Lock()

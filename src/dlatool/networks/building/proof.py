@@ -1,6 +1,8 @@
 """Showing that the parts compute what the original does."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -41,20 +43,50 @@ def prove(
     Each then takes the original's values, so that rounding cannot build up or tip a later choice.
     Q/DQ pairs are passed by, or rounding would move a value by a whole step.
     """
-    theirs, *ours = (Stepper(path, without_pairs(each)) for each in (original, *parts))
+    # In the parts' order, or a branch of the tail would be held until the DLA's part is done.
+    theirs = Stepper(path, without_pairs(original), first=parts[0].outputs)
+    ours = [Stepper(path, without_pairs(part)) for part in parts]
     # Of several that have one twin, the last has had the most done to it.
     originals = {twin: name for name, twin in twins.items() if name not in original.inputs}
     originals |= {name: name for part in parts for name in part.outputs}
+    written = (twin for stepper in ours for node in stepper.nodes for twin in node.writes)
+    uses = [originals[twin] for twin in written if twin in originals]
+    uses += [name for part in parts for name in part.inputs]
     worst = 0.0
     for inputs in runs:
-        expected = dict(theirs.tensors(inputs))
+        tensors = _OnDemand(theirs.tensors(inputs), uses)
         for stepper in ours:
-            for twin, found in stepper.tensors(as_inputs_of(stepper.graph, expected)):
-                name = originals.get(twin)
-                if name and twin not in stepper.graph.inputs and isinstance(found, np.ndarray):
-                    worst = max(worst, _checked(path, original, name, found, expected[name]))
-                    found[...] = expected[name].reshape(found.shape)
+            given = {name: tensors.take(name) for name in stepper.graph.inputs}
+            for twin, found in stepper.tensors(as_inputs_of(stepper.graph, given)):
+                if twin in given or twin not in originals:
+                    continue
+                expected = tensors.take(name := originals[twin])
+                if isinstance(found, np.ndarray):
+                    worst = max(worst, _checked(path, original, name, found, expected))
+                    found[...] = expected.reshape(found.shape)
+        tensors.finish()
     return worst
+
+
+class _OnDemand:
+    """A run's tensors, each computed when it is first taken and dropped at its last use."""
+
+    def __init__(self, tensors: Iterator[tuple[str, Any]], uses: Iterable[str]) -> None:
+        self._tensors, self._uses_left = tensors, Counter(uses)
+        self._held: dict[str, Any] = {}
+
+    def take(self, name: str) -> Any:
+        while name not in self._held:
+            made, value = next(self._tensors)
+            if self._uses_left[made]:
+                self._held[made] = value
+        self._uses_left[name] -= 1
+        return self._held[name] if self._uses_left[name] else self._held.pop(name)
+
+    def finish(self) -> None:
+        """A node that nothing is compared with may still fail on these inputs."""
+        for _ in self._tensors:
+            pass
 
 
 def _checked(path: str, original: Graph, name: str, found: Array, expected: Array) -> float:
