@@ -13,6 +13,7 @@ from dlatool.checks.signal_loss import judge_signal
 from dlatool.checks.signal_profile import SignalProfile
 from dlatool.checks.signal_sums import SignalSums
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.resuming import Point, Resumer
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import fake_quantised
 from dlatool.networks.stepping import Stepper, Values
@@ -88,27 +89,22 @@ def ranked_by_harm(
     progress: Progress = no_progress,
 ) -> list[TensorHarm]:
     """The most harmful first, by the measure that comparisons use."""
-    graph = stepper.graph
-
-    def tensors_of(inputs: Values) -> Values:
-        return dict(stepper.tensors(as_inputs_of(graph, inputs)))
-
-    expected = [ending(_ends_of(graph, tensors_of(inputs), inputs)) for inputs in runs]
+    graph, resumer = stepper.graph, Resumer(stepper)
+    exact = [resumer.first_run(as_inputs_of(graph, inputs)) for inputs in runs]
+    ends = [_ends_of(graph, run, inputs) for run, inputs in zip(exact, runs, strict=True)]
+    expected = list(map(ending, ends))
     batch = (*graph.known_shape(graph.inputs[0]), 1)[0]
     profiles = {name: _profile_of([run[name] for run in expected], batch) for name in expected[0]}
     tallies = {name: _Tally(profiles) for name in scales}
 
-    def try_one(name: str, exact: Values, ends: Values, unharmed: Values) -> None:
-        rounded = fake_quantised(exact[name], scales[name])
-        tallies[name].add_tensor(exact[name], rounded, scales[name])
-        changed = stepper.outputs_after({name: rounded}, exact)
-        tallies[name].add_outputs(ending({**ends, **changed}), unharmed)
+    def try_one(at: int, point: Point) -> None:
+        tally, scale = tallies[point.name], scales[point.name]
+        rounded = fake_quantised(point.value, scale)
+        tally.add_tensor(point.value, rounded, scale)
+        tally.add_outputs(ending({**ends[at], **point.outputs_with(rounded)}), expected[at])
 
-    for at, inputs in enumerate(runs):
-        exact = tensors_of(inputs)
-        ends = _ends_of(graph, exact, inputs)
-        unharmed = ending(ends)
-        tasks = (partial(try_one, name, exact, ends, unharmed) for name in scales)
+    for at, run in enumerate(exact):
+        tasks = (partial(try_one, at, each) for each in resumer.points(run) if each.name in scales)
         with contextlib.closing(ahead(tasks, READING_THREADS)) as done:
             for count, _ in enumerate(done, 1 + at * len(scales)):
                 progress(count, len(runs) * len(scales))

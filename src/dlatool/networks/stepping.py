@@ -1,7 +1,7 @@
-"""Running a graph a node at a time, to look at each tensor or to change one."""
+"""Running a graph a node at a time, to look at each tensor."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class Stepper:
         values = dict(inputs)
         yield from inputs.items()
         for node in self.nodes:
-            results = self._run(node, values)
+            results = self.run(node, values)
             yield from results.items()
             values |= results
             self._forget(node, values)
@@ -44,33 +44,28 @@ class Stepper:
             for name, value in self.tensors(zeros):
                 self._learn_type(name, value)
 
-    def outputs_after(self, changed: Values, unchanged: Values) -> Values:
-        """Those that depend on what has changed. Only the nodes between are run again."""
-        values = dict(changed)
-        for node in self.nodes:
-            if any(name in values for name in node.reads):
-                given = {name: values.get(name, unchanged.get(name)) for name in node.reads}
-                values |= self._run(node, given)
-                self._forget(node, values)
-        return {name: values[name] for name in self.graph.outputs if name in values}
+    def run(self, node: Node, values: Values) -> dict[str, Any]:
+        inputs = {name: values[name] for name in self.graph.computed(node.reads)}
+        with self._opening:
+            if node not in self._sessions:
+                for name, value in inputs.items():
+                    self._learn_type(name, value)
+                self._sessions[node] = self.session_of([node], inputs, node.writes)
+        return dict(zip(node.writes, self._sessions[node].run(inputs), strict=True))
+
+    def session_of(
+        self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Sequence[str]
+    ) -> Session:
+        model = self.graph.model_of(nodes, inputs, outputs)
+        # ONNX Runtime refuses two nodes of one name.
+        for node in model.graph.node[1:]:
+            node.ClearField("name")
+        return Session(self._path, model, threads=1, optimises=False)
 
     def _forget(self, node: Node, values: dict[str, Any]) -> None:
         for name in (*node.reads, *node.writes):
             if self._last_reads.get(name, node) is node and name not in self.graph.outputs:
                 values.pop(name, None)
-
-    def _run(self, node: Node, values: Values) -> Values:
-        inputs = {name: values[name] for name in self.graph.computed(node.reads)}
-        with self._opening:
-            if node not in self._sessions:
-                self._sessions[node] = self._open(node, inputs)
-        return dict(zip(node.writes, self._sessions[node].run(inputs), strict=True))
-
-    def _open(self, node: Node, inputs: Values) -> Session:
-        for name, value in inputs.items():
-            self._learn_type(name, value)
-        model = self.graph.model_of([node], inputs, node.writes)
-        return Session(self._path, model, threads=1, optimises=False)
 
     def _learn_type(self, name: str, value: Any) -> None:
         if name not in self.graph.types and isinstance(value, np.ndarray):

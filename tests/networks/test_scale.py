@@ -1,0 +1,80 @@
+"""Deep models: memory follows the tensors that are alive at once, and shortcuts change nothing."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from dlatool.networks.reading import graph_of
+from dlatool.networks.resuming import Resumer
+from dlatool.networks.stepping import Stepper
+from tests.support.commands import environment
+from tests.support.onnx_models import Net
+
+SHAPE, TENSOR_KB, DEPTH = (1, 4, 256, 256), 1024, 60
+# The peak is read from /proc, since getrusage's starts at that of the parent.
+PEAKS = """
+import os, re
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from dlatool.cli.main import run_command
+for name in ("shallow", "deep"):
+    options = f"-o {name} --no-compile --int8 --method minmax -i x.npy"
+    assert run_command(["build", f"{name}.onnx", *options.split()]) == 0
+    with open("/proc/self/status") as status, open(f"{name}.peak", "w") as peak:
+        peak.write(re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
+"""
+
+
+def chain(depth, shape):
+    net = Net()
+    x = net.input(shape)
+    for _ in range(depth):
+        x = net.node("Relu", x)
+    return net.model(x)
+
+
+def resumer_of(model):
+    stepper = Stepper("model.onnx", graph_of("model.onnx", model))
+    return stepper, Resumer(stepper)
+
+
+def test_proving_calibrating_and_validating_hold_no_tensor_for_each_layer(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random(SHAPE, np.float32))
+    for name, depth in (("shallow", DEPTH // 10), ("deep", DEPTH)):
+        (tmp_path / f"{name}.onnx").write_bytes(chain(depth, SHAPE).SerializeToString())
+    subprocess.run([sys.executable, "-c", PEAKS], cwd=tmp_path, env=environment(), check=True)
+    shallow, deep = (int((tmp_path / f"{name}.peak").read_text()) for name in ("shallow", "deep"))
+    assert deep - shallow < DEPTH * TENSOR_KB / 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_resumed_run_gives_just_what_stepping_through_every_node_does(dtype):
+    net = Net()
+    x = skipped = net.input([1, 8], dtype=dtype)
+    side = net.node("Neg", x, output="side")
+    for at in range(14):
+        x = net.node("Add", net.node("Sin", net.node("Sigmoid", x, name="same")), skipped)
+        skipped = x if at % 5 == 0 else skipped
+    stepper, resumer = resumer_of(net.model(skipped, x, side))
+    inputs = {"x": net.random.normal(size=(1, 8)).astype(dtype)}
+    exact = dict(stepper.tensors(inputs))
+    points = list(resumer.points(resumer.first_run(inputs)))
+    assert [point.name for point in points] == list(exact)
+    for point in points:
+        changed = {point.name: point.value + 1}
+        for node in stepper.nodes:
+            if changed.keys() & node.reads:
+                changed |= stepper.run(node, exact | changed)
+        expected = {name: changed[name] for name in stepper.graph.outputs if name in changed}
+        np.testing.assert_equal(point.outputs_with(point.value + 1), expected)
+
+
+def test_a_resumed_run_draws_the_same_random_numbers():
+    net = Net()
+    x = net.input([1, 8])
+    y = net.node("Add", net.node("Relu", x), net.node("RandomNormalLike", x))
+    _, resumer = resumer_of(net.model(y))
+    run = resumer.first_run({"x": np.ones((1, 8), np.float32)})
+    for point in resumer.points(run):
+        np.testing.assert_equal(point.outputs_with(point.value), {y: run[y]})
