@@ -38,9 +38,11 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.formats.loadable import parse_loadable
     from dlatool.formats.ptx import ptx_variables
     from dlatool.linker.conditions import read_conditions, without_comments
+    from dlatool.linker.foresight import reason_for_nvcc
     from dlatool.linker.headers import names_in
     from dlatool.linker.host_object import module_ids
     from dlatool.linker.inputs import as_input
+    from dlatool.linker.options import LinkOptions
     from dlatool.linker.units import units_of, unpacked
     from dlatool.networks.building import failures
     from dlatool.networks.graph import Graph
@@ -318,6 +320,10 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
     "conditions": (
         lambda data: read_conditions([("k.cu", without_comments(data))], ["RAND_MAX"]),
         lambda: [b"#define J(a,b) a##b\n#if J(RAND,_MAX) /* c */ && defined(X)\n#endif\n"],
+    ),
+    "foresight": (
+        lambda data: reason_for_nvcc("k.cu", data, LinkOptions(), []),
+        lambda: [b'#include "k.h"\n#if __GNUC__\nvoid f() { puts("<<<"); }\n#endif\n'],
     ),
     "onnx": (network, networks),
     "trtexec-log": (trtexec_log, trtexec_logs),
