@@ -193,5 +193,5 @@ def _check_one_number_is_the_id(stems: list[str], ids: list[int]) -> None:
 
 
 def _last_number_in(stem: str) -> int | None:
-    numbers = re.findall(r"[0-9]+", stem)
+    numbers = numbers_in(stem)
     return int(numbers[-1]) if numbers else None

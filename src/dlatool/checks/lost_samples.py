@@ -12,7 +12,7 @@ from dlatool.checks.losses import (
     shares,
     usual,
 )
-from dlatool.checks.signal_profile import ROUNDING_OF_PEAK, ROUNDING_OF_VALUES, ChannelGroup
+from dlatool.checks.signal_profile import ROUNDING_OF_VALUES, ChannelGroup
 from dlatool.checks.signal_sums import SampleSums
 from dlatool.tensors.placement import Array
 
@@ -60,8 +60,7 @@ def _is_emptied(group: ChannelGroup, sums: SampleSums) -> Array:
     varies = sums.variation > ROUNDING_OF_VALUES**2 * sums.energy
     is_flat = varies & (sums.output_variation < FLAT * sums.variation)
     is_zero = (sums.output_energy < FLAT**2 * sums.energy) & (group.count > 1)
-    is_significant = sums.energy.mean() > ROUNDING_OF_PEAK**2 * group.count
-    is_emptied: Array = (is_flat | is_zero) & is_significant
+    is_emptied: Array = (is_flat | is_zero) & sums.is_significant(group)
     return is_emptied
 
 

@@ -10,7 +10,7 @@ from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE, MIN_VALUES
 from dlatool.checks.losses import FLAT, MAX_LOSS_OF_ONE, MIN_SPREAD, share
 from dlatool.checks.lost_channels import lost_channels
 from dlatool.checks.lost_samples import has_lost_its_findings, sample_losses
-from dlatool.checks.signal_profile import ROUNDING_OF_PEAK, ChannelGroup, SignalProfile
+from dlatool.checks.signal_profile import ChannelGroup, SignalProfile
 from dlatool.checks.signal_sums import SampleSums, SignalSums
 from dlatool.messages import counted
 from dlatool.tensors.placement import Array
@@ -75,7 +75,7 @@ class _GroupJudge:
     def harm(self) -> float:
         sums, loss = self._sums, self.loss
         if loss is None:
-            is_significant = sums.energy.mean() > ROUNDING_OF_PEAK**2 * self._group.count
+            is_significant = sums.is_significant(self._group)
             loss = share(sums.error.sum(), sums.energy.sum()) if is_significant else 0
         faded = share(sums.faded.sum(), sums.findings.sum())
         return max(loss, self._confident_loss, faded, float(self._sample_losses.mean()))

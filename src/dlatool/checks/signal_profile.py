@@ -36,7 +36,6 @@ class ChannelGroup:
     count: int  # of its values in one sample
     holds_scores: bool
     swing: float  # the furthest that a value gets from its baseline
-    confident: float  # how far from its baseline a confident value is
 
 
 def rows_in_a_part(reference: Reference, samples: int) -> int:
@@ -155,4 +154,4 @@ class SignalProfile:
             confident = confident if confident <= swing else math.inf
         self.confident[members] = confident
         count = math.prod(self.shape[1:]) * len(members) // len(self.baseline)
-        return ChannelGroup(members, count, holds_scores, float(swing), float(confident))
+        return ChannelGroup(members, count, holds_scores, float(swing))

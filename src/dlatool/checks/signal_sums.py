@@ -32,9 +32,7 @@ class SampleSums(NamedTuple):
     varying_error: Array
     variation: Array
     output_variation: Array
-    # The energies about the baseline.
-    signal: Array
-    output_signal: Array
+    signal: Array  # the reference's energy about the baseline
     swing: Array  # the furthest that either side gets from the baseline
     # Where either side is confident: the error, and the energy of the side that is further out.
     confident_error: Array
@@ -52,6 +50,10 @@ class SampleSums(NamedTuple):
         """The energy that is too small to be a signal."""
         energy: Array = ROUNDING_OF_VALUES**2 * self.energy + ROUNDING_OF_PEAK**2 * group.count
         return energy
+
+    def is_significant(self, group: ChannelGroup) -> bool:
+        """Whether the reference is more than the rounding of the output's peak."""
+        return bool(self.energy.mean() > ROUNDING_OF_PEAK**2 * group.count)
 
 
 class _Cells:
@@ -215,7 +217,6 @@ class SignalSums:
             variation=about_own_mean(cells.their_squares, cells.theirs),
             output_variation=about_own_mean(cells.our_squares, cells.ours),
             signal=total(cells.their_squares),
-            output_signal=total(cells.our_squares),
             swing=cells.swing[:, members].max(axis=1),
             confident_error=total(cells.confident_errors),
             confident_energy=total(cells.confident_squares),

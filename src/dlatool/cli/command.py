@@ -93,7 +93,7 @@ class FromTable(WithExamples):
 
     def _parsed(self, row: Option, texts: Any, context: click.Context) -> Any:
         try:
-            if not row.many:
+            if not row.many and len(texts) > 1:
                 _check_repeats(row, texts)
             return row.parse(texts)
         except UsageError as error:

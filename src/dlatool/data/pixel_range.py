@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from dlatool.data.images import DEEP_GREY_MODES
-from dlatool.data.preprocessing import Preprocessing
+from dlatool.data.preprocessing import Preprocessing, as_flags
 from dlatool.errors import FileError, UsageError
 
 # Caffe and DeepStream multiply, by 1/255 or 0.017, where we divide.
@@ -33,7 +33,7 @@ class PixelRange:
         top = 65535 if is_deep else 255
         if self._is_for_unit_range and not _holds_only_0_and_1(image):
             raise UsageError(
-                f"{as_flags(self._mean, self._std)} is for pixels from 0 to 1, "
+                f"{normalising_flags(self._mean, self._std)} is for pixels from 0 to 1, "
                 f"and those of {name} run from 0 to {top}",
                 self._advice_for(top),
             )
@@ -41,7 +41,7 @@ class PixelRange:
             return
         if is_deep and self._is_for_8_bits:
             raise UsageError(
-                f"{as_flags(self._mean, self._std)} is for pixels from 0 to 255, "
+                f"{normalising_flags(self._mean, self._std)} is for pixels from 0 to 255, "
                 f"and {name} has larger ones",
                 "Give --mean and --std for its own range. For 16 bits, multiply them by 257.",
             )
@@ -61,7 +61,7 @@ class PixelRange:
         imagenet = Preprocessing(preset="imagenet").settled()
         if tuple(round(255 * number, 3) for number in self._mean) == imagenet.mean:
             std = [top / 255 * number for number in imagenet.std]
-            flags = as_flags([top * number for number in self._mean], std)
+            flags = normalising_flags([top * number for number in self._mean], std)
             return f"That is ImageNet's mean, which goes with its std. Write {flags}"
         return f"Write {flags}\nIf the model has a std of its own, multiply --std by it."
 
@@ -74,16 +74,12 @@ class PixelRange:
             std = tuple(float(f"{1 / number:.3g}") for number in std)
         elif max(std, default=1) <= 1:
             std = tuple(top * number for number in std or (1,))
-        return as_flags(mean, std)
+        return normalising_flags(mean, std)
 
 
-def as_flags(mean: Sequence[float], std: Sequence[float]) -> str:
-    named = (("--mean", mean), ("--std", std))
-    return " ".join(
-        f"{flag} {','.join(f'{number:.6g}' for number in numbers)}"
-        for flag, numbers in named
-        if numbers
-    )
+def normalising_flags(mean: Sequence[float], std: Sequence[float]) -> str:
+    named = {"mean": tuple(mean), "std": tuple(std)}
+    return as_flags({name: numbers for name, numbers in named.items() if numbers})
 
 
 def _holds_only_0_and_1(image: Image.Image) -> bool:

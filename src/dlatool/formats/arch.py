@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 _BOARDS = {"xavier": "72", "orin": "87", "thor": "110"}
 
+OLDEST_IN_CUDA_13 = 75
+ONLY_IN_CUDA_13 = (88, 110)
+
 
 class Arch(NamedTuple):
     number: int

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from dlatool.formats.arch import Arch
-from dlatool.linker.plan import OLDEST_IN_CUDA_13, ONLY_IN_CUDA_13
+from dlatool.formats.arch import OLDEST_IN_CUDA_13, ONLY_IN_CUDA_13, Arch
 from dlatool.native.toolchain import toolkit
 
 # Those of JetPack 6 and 7.

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from dlatool.errors import LinkError
-from dlatool.formats.arch import Arch
+from dlatool.formats.arch import OLDEST_IN_CUDA_13, ONLY_IN_CUDA_13, Arch
 from dlatool.linker.diagnostics import FOR_CUDA_12, Remarks
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.units import Code, Unit, unpacked
 from dlatool.messages import quoted
 
 ORIN = Arch(87)
-OLDEST_IN_CUDA_13 = 75
-ONLY_IN_CUDA_13 = (88, 110)
 # Machine code for a desktop GPU is not promised to run on these.
 _TEGRAS = (72, 87, 110)
 

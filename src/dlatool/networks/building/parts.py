@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 import onnx
 
-from dlatool.networks.building.spelling import FIRST_OPSET_WITH_PLAIN_SOFTMAX, in_opset, respelled
+from dlatool.networks.building.spelling import (
+    FIRST_OPSET_WITH_PLAIN_SOFTMAX,
+    in_opset,
+    rename_tensors,
+    respelled,
+)
 from dlatool.networks.graph import QUANTISERS, Node, needed_for
 from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
@@ -42,7 +47,8 @@ def parts_of(divided: Partition) -> Parts:
             names.setdefault(carrier, name)
     model = graph.model_of(nodes, [carriers[name] for name in inputs], outputs)
     model = _with_plain_softmaxes(model)
-    _rename(model.graph, names)
+    _name_nodes(model.graph)
+    rename_tensors(model.graph, names)
     own = (name for name in (*graph.inputs, *graph.producers) if carriers.get(name) in written)
     twins = {name: names.get(carriers[name], carriers[name]) for name in own}
     return Parts(model, _tail_of(divided), twins)
@@ -78,10 +84,8 @@ def _with_plain_softmaxes(model: onnx.ModelProto) -> onnx.ModelProto:
     return in_opset(graph_of("the DLA's part", model), model, FIRST_OPSET_WITH_PLAIN_SOFTMAX)
 
 
-def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
+def _name_nodes(graph: onnx.GraphProto) -> None:
     """Nodes get names that trtexec's lists can hold. Each keeps its user's in `doc_string`."""
-    for value in (*graph.input, *graph.output):
-        value.name = names.get(value.name, value.name)
     # The parser would give a constant's layer that name, and so its pin.
     taken = {each.name for each in graph.initializer}
     for node in graph.node:
@@ -89,8 +93,6 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
         node.doc_string, name = original_name(name), re.sub(r"""[^!-~]|[,'"*]""", "_", name)
         node.name = name if name not in taken else f"{name}_{len(taken)}"
         taken.add(node.name)
-        for side in (node.input, node.output):
-            side[:] = [names.get(each, each) for each in side]
 
 
 def _tail_of(divided: Partition) -> onnx.ModelProto | None:

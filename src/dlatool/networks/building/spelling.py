@@ -1,5 +1,7 @@
 """Writing the DLA's part so that TensorRT's parser adds no layer to it, and refuses no node."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx
 import onnx.version_converter
@@ -87,8 +89,12 @@ def _name_resizes_again(graph: Graph, converted: onnx.GraphProto) -> None:
         proto.name, proto.doc_string = node.proto.name, node.proto.doc_string
         names[proto.output[0]] = node.output
     del converted.value_info[:]
-    for value in converted.output:
+    rename_tensors(converted, names)
+
+
+def rename_tensors(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for value in (*graph.input, *graph.output):
         value.name = names.get(value.name, value.name)
-    for proto in converted.node:
-        for side in (proto.input, proto.output):
+    for node in graph.node:
+        for side in (node.input, node.output):
             side[:] = [names.get(each, each) for each in side]

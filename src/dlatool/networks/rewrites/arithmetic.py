@@ -34,14 +34,22 @@ def _clip(site: Site) -> str | None:
 
 def _max_or_min(site: Site) -> str | None:
     """With one number, it is a Clip that is open at the other end."""
-    inputs, constants = site.node.inputs, site.graph.constants
-    bounds = [constants[name] for name in inputs if name in constants]
-    sources = list(filter(None, map(site.direct, site.graph.computed(inputs))))
-    if len(inputs) != 2 or len(sources) != 1 or [each.size for each in bounds] != [1]:
+    if not (operands := _source_and_constant(site)) or operands[1].size != 1:
         return None
+    source, bound = operands[0], operands[1].item()
     if site.node.op == "Max":
-        return _clamped(site, sources[0], bounds[0].item(), math.inf)
-    return _clamped(site, sources[0], -math.inf, bounds[0].item())
+        return _clamped(site, source, bound, math.inf)
+    return _clamped(site, source, -math.inf, bound)
+
+
+def _source_and_constant(site: Site) -> tuple[str, Array] | None:
+    """The two operands, in whichever order, if one is on the DLA and the other is constant."""
+    inputs, constants = site.node.inputs, site.graph.constants
+    values = [constants[name] for name in inputs if name in constants]
+    sources = list(filter(None, map(site.direct, site.graph.computed(inputs))))
+    if len(inputs) != 2 or len(sources) != 1 or len(values) != 1:
+        return None
+    return sources[0], values[0]
 
 
 def _clamped(site: Site, source: str, low: float, high: float) -> str | None:
@@ -83,12 +91,9 @@ def _negation(site: Site) -> str | None:
 
 
 def _as_scale(site: Site) -> str | None:
-    inputs, constants = site.node.inputs, site.graph.constants
-    values = [constants[name] for name in inputs if name in constants]
-    sources = list(filter(None, map(site.direct, site.graph.computed(inputs))))
-    if len(inputs) != 2 or len(sources) != 1 or len(values) != 1:
+    if not (operands := _source_and_constant(site)):
         return None
-    (source,), (value,) = sources, values
+    source, value = operands
     if site.shape(source) != site.made or not is_by_channel(value.shape, site.made):
         return None
     if not np.isfinite(value).all():
@@ -97,7 +102,7 @@ def _as_scale(site: Site) -> str | None:
         return site.scale(source, value, 0)
     if site.node.op != "Sub":
         return site.scale(source, 1, value)
-    is_subtracted = inputs[1] in constants
+    is_subtracted = site.node.inputs[1] in site.graph.constants
     return site.scale(source, 1, -value) if is_subtracted else site.scale(source, -1, value)
 
 
@@ -133,13 +138,10 @@ def _with_constant(site: Site) -> str | None:
 
 def _large_factor(site: Site) -> str | None:
     """A Mul by more than fp16 holds, as two."""
-    factors = [
-        site.graph.constants[name] for name in site.node.inputs if name in site.graph.constants
-    ]
-    sources = list(filter(None, map(site.direct, site.graph.computed(site.node.inputs))))
-    if len(sources) != 1 or len(factors) != 1 or not FP16_MAX < np.abs(factors[0]).max() < 2**30:
+    if not (operands := _source_and_constant(site)):
         return None
-    return site.multiply(sources[0], factors[0])
+    source, factors = operands
+    return site.multiply(source, factors) if FP16_MAX < np.abs(factors).max() < 2**30 else None
 
 
 def _large_statistics(site: Site) -> str | None:

@@ -26,7 +26,7 @@ _LONGEST_APPROXIMATE_SOFTMAX = 1024
 
 def is_scale_operand(shape: Shape, of: Shape) -> bool:
     """One value, one for each channel, or one for each element of a sample."""
-    return (1,) * (4 - len(shape)) + shape in ((1, 1, 1, 1), (1, of[1], 1, 1), (1, *of[1:]))
+    return is_by_channel(shape, of) or (1,) * (4 - len(shape)) + shape == (1, *of[1:])
 
 
 def is_broadcastable(shape: Shape, to: Shape) -> bool:

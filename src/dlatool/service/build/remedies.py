@@ -1,4 +1,4 @@
-"""What would mend a build that has failed its check. A command is offered only once it is tried."""
+"""What would mend a build that fails its check. Each but a --cut is tried before it is offered."""
 
 from typing import Any, NamedTuple
 

@@ -7,6 +7,7 @@ from typing import Literal, cast
 
 from dlatool import messages
 from dlatool.errors import FileError, LinkError, UnavailableError
+from dlatool.formats.arch import OLDEST_IN_CUDA_13
 from dlatool.formats.device_code import Module
 from dlatool.linker import probes
 from dlatool.linker.cache import Cache
@@ -14,7 +15,6 @@ from dlatool.linker.inputs import DAMAGED_HINT, Input, as_input
 from dlatool.linker.job import Job
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
-from dlatool.linker.plan import OLDEST_IN_CUDA_13
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.linker.units import Code, as_link_input, units_of, unpacked
 from dlatool.reports import Checked, optional

@@ -4,7 +4,7 @@ import os
 import re
 
 from dlatool.errors import LinkError, UnavailableError, UsageError
-from dlatool.formats.arch import parse_arch
+from dlatool.formats.arch import OLDEST_IN_CUDA_13, parse_arch
 from dlatool.linker.result import LinkResult
 from dlatool.native.board.tegra import sign_of_tegra
 from dlatool.native.toolchain import toolkit
@@ -15,7 +15,6 @@ _CUDA_OF_JETPACK = {5: 12, 6: 12, 7: 13}
 _DEFAULT_JETPACK = 6
 _BOARDS = ("orin", "xavier")
 _LAST_ARCH_OF_JETPACK_6 = 90
-_FIRST_ARCH_OF_JETPACK_7 = 75
 _LAST_PTX_OF_JETPACK_6 = (8, 5)
 _LAST_PTX_OF_CUDA_12 = (8, 8)
 
@@ -86,7 +85,7 @@ def _check_archs(request: LinkRequest, cuda: int, flag: str) -> None:
                 f"{flag} means CUDA 12.6, which cannot build for {arch}",
                 "Use --jetpack 7 for all archs, or link that one apart.",
             )
-        if cuda == 13 and arch.number < _FIRST_ARCH_OF_JETPACK_7:
+        if cuda == 13 and arch.number < OLDEST_IN_CUDA_13:
             raise UsageError(
                 f"{flag} means CUDA 13, which cannot build for {arch}",
                 "Leave out --jetpack, or link that arch apart.",

@@ -20,7 +20,7 @@ _NOTABLE_HARM = 0.001
 
 
 def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
-    worst = max(_NOTABLE_HARM, *(each.harm for each in layers if math.isfinite(each.harm)), 0)
+    worst = max([_NOTABLE_HARM, *(each.harm for each in layers if math.isfinite(each.harm))])
     rows = (
         [
             each.name,

@@ -11,7 +11,7 @@ import numpy as np
 from dlatool.checks.comparer import Comparer
 from dlatool.checks.measures import Tolerance, measure
 from dlatool.data.pictures import Pictures
-from dlatool.data.pixel_range import as_flags
+from dlatool.data.pixel_range import normalising_flags
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import FileError
 from dlatool.runtime.feeds import Feed
@@ -75,11 +75,17 @@ def _alternatives(pictures: Pictures) -> Iterator[tuple[str, Preprocessing]]:
         yield words, swapped
         if 3 in (len(now.mean), len(now.std)) and pictures.channels == 3:
             mean, std = now.mean[::-1], now.std[::-1]
-            yield f"{words} and with {as_flags(mean, std)}", swapped._replace(mean=mean, std=std)
+            yield (
+                f"{words} and with {normalising_flags(mean, std)}",
+                swapped._replace(mean=mean, std=std),
+            )
     for factor in (255, 1 / 255):
         std = tuple(factor * each for each in now.std or (1,))
         for mean in dict.fromkeys((now.mean, tuple(factor * each for each in now.mean))):
-            yield f"with {as_flags(mean, std)} (a factor of 255)", now._replace(mean=mean, std=std)
+            yield (
+                f"with {normalising_flags(mean, std)} (a factor of 255)",
+                now._replace(mean=mean, std=std),
+            )
     if now.may_scale:
         for name in ("bilinear", "bicubic", "nearest", "opencv"):
             yield f"with --interpolation {name}", now._replace(interpolation=name)
