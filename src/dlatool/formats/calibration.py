@@ -1,4 +1,4 @@
-"""Calibration files: TensorRT's text cache, and the open NVDLA compiler's JSON table."""
+"""Calibration files: TensorRT's cache, ONNX Runtime's tables, and the open NVDLA compiler's."""
 
 import json
 import math
@@ -14,13 +14,18 @@ MAX_FILE_BYTES = 16 << 20
 _TENSORRT = r"TRT-[\w.]+-\w+"
 _HEADER = re.compile(rf"{_TENSORRT}|\d+")
 _HEX = re.compile(r"(0x)?[0-9a-f]{1,8}", re.IGNORECASE)
+_RANGE = re.compile(r"[-+]?(\d+(\.\d*)?(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 _HINT = "Give the cache that TensorRT wrote, or make one with `dlatool calibrate`."
 
 
 def parse_calibration(text: str) -> dict[str, float]:
     """Scales by tensor name. A scale is not judged here, since most are never used."""
-    is_json = text.lstrip().startswith("{")
-    scales = _unique(_json_entries(text) if is_json else _cache_entries(text))
+    if text.lstrip().startswith("{"):
+        scales = _unique(_json_entries(text))
+    elif is_range_table(text):
+        scales = _unique(_range_entries(text))
+    else:
+        scales = _unique(_cache_entries(text))
     if not scales:
         raise FormatError("it holds no scales", _HINT)
     return scales
@@ -33,8 +38,30 @@ def header_of(text: str) -> str | None:
 
 def is_calibration(text: str) -> bool:
     """By its start: TensorRT's header, an entry, or the JSON table's first."""
-    entry, table = r"(\d+\s+)?.+: ?[0-9a-f]{8}\s", r'\{[^}]*"(scale|max)"'
+    entry, table = r"(\d+\s+)?.+: ?[0-9a-f]{8}\s", r'\{[^}]*"(scale|max|TensorsData)"'
     return bool(re.match(rf"\s*({_TENSORRT}|{entry}|{table})", text, re.IGNORECASE))
+
+
+def is_range_table(text: str) -> bool:
+    """Whether it starts as ONNX Runtime's table does, with 'NAME RANGE' and no header."""
+    first = text.lstrip().partition("\n")[0].strip()
+    return not first.startswith("{") and _range_entry(first) is not None
+
+
+def parse_ends(text: str) -> dict[str, tuple[float, float]]:
+    """The lowest and highest value of each tensor, in ONNX Runtime's calibration.json."""
+    return {name: _ends_of(name, entry) for name, entry in _json_table(text)}
+
+
+def is_table_of(scales: Mapping[str, float], ends: Mapping[str, tuple[float, float]]) -> bool:
+    """Whether ONNX Runtime wrote the table of those scales from those ends."""
+    return scales.keys() == ends.keys() and all(
+        math.isclose(127 * scales[name], max(ends[name]), rel_tol=1e-5) for name in scales
+    )
+
+
+def scale_spanning(low: float, high: float) -> float:
+    return max(abs(low), abs(high)) / 127
 
 
 def cache_text(scales: Mapping[str, float], tensorrt: int) -> str:
@@ -72,20 +99,63 @@ def _cache_entries(text: str) -> Iterator[tuple[str, float]]:
         yield name, scale
 
 
+def _range_entry(line: str) -> tuple[str, float] | None:
+    """Names may hold spaces and colons. In a cache, a colon comes just before the number."""
+    name, _, number = line.replace("\t", " ").rpartition(" ")
+    name = name.strip()
+    if not name or name.endswith(":") or not _RANGE.fullmatch(number):
+        return None
+    return name, float(number) / 127
+
+
+def _range_entries(text: str) -> Iterator[tuple[str, float]]:
+    for number, raw_line in enumerate(text.split("\n"), 1):
+        if not (line := raw_line.strip()):
+            continue
+        if (entry := _range_entry(line)) is None:
+            raise FormatError(f"line {number} is not 'NAME RANGE': {line[:60]}", _HINT)
+        yield entry
+
+
 class _Pairs(list[tuple[str, object]]):
     """A JSON object as written, so that a repeated name is not silently dropped."""
 
 
-def _json_entries(text: str) -> Iterator[tuple[str, float]]:
+def _json_table(text: str) -> _Pairs:
     try:
         table = json.loads(text, object_pairs_hook=_Pairs, parse_int=float)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"it is not valid JSON: {error}", _HINT) from error
-    for name, entry in table:
-        yield (
-            name,
-            _json_scale(name, dict(entry) if isinstance(entry, _Pairs) else {"scale": entry}),
-        )
+    # ONNX Runtime wraps its table, and each number in it, in an object that names a class.
+    table = _unwrapped(table)
+    if not isinstance(table, _Pairs):
+        raise FormatError("it is not a table of tensors", _HINT)
+    return table
+
+
+def _unwrapped(value: object) -> object:
+    if isinstance(value, _Pairs) and "CLS" in dict(value):
+        return dict(value).get("data", value)
+    return value
+
+
+def _json_entries(text: str) -> Iterator[tuple[str, float]]:
+    for name, entry in _json_table(text):
+        fields = dict(entry) if isinstance(entry, _Pairs) else {"scale": entry}
+        if "highest" in fields or type(entry) is list:
+            yield name, scale_spanning(*_ends_of(name, entry))
+        else:
+            yield name, _json_scale(name, fields)
+
+
+def _ends_of(name: str, entry: object) -> tuple[float, float]:
+    """Older releases of ONNX Runtime write a list of the two."""
+    if isinstance(entry, _Pairs):
+        entry = [_unwrapped(dict(entry).get(end)) for end in ("lowest", "highest")]
+    match entry:
+        case [float(low), float(high)] | [[float(low)], [float(high)]]:
+            return low, high
+    raise FormatError(f"the entry for '{name}' has no lowest and highest value", _HINT)
 
 
 def _json_scale(name: str, entry: dict[str, object]) -> float:
@@ -96,5 +166,5 @@ def _json_scale(name: str, entry: dict[str, object]) -> float:
     if isinstance(scale, float):
         return scale
     if scale is None and isinstance(low, float) and isinstance(high, float):
-        return max(abs(low), abs(high)) / 127
+        return scale_spanning(low, high)
     raise FormatError(f"the entry for '{name}' has no number as its \"scale\"", _HINT)

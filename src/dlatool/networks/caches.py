@@ -15,6 +15,7 @@ from dlatool.units import format_share
 
 # A cache that leaves more of the work than this without scales is not for the model.
 _MAX_UNSCALED_SHARE = 0.25
+_CALIBRATE_AGAIN = "`dlatool calibrate` makes a new one."
 
 
 def check_covers(
@@ -59,13 +60,11 @@ def simulation_from(network: Network, calib: str, fp16_nodes: Collection[str] = 
         raise UsageError(f"{network.path} has no node '{unknown[0]}'", "Correct `fp16-nodes:`.")
     # The DLA has Softmax only in fp16, so its probabilities are not rounded to the cache's range.
     softmaxes = {node for node in graph.working_nodes if node.op == "Softmax"}
-    scales = scales_among(calib, entries, stored_activations(graph))
+    scales = scales_among(calib, entries, stored_activations(graph), _CALIBRATE_AGAIN)
     idle = {node.output for node in softmaxes if node.output not in graph.consumers}
     scales = {name: scale for name, scale in scales.items() if name not in idle}
     simulation = Simulation(graph, scales, pinned | softmaxes)
-    check_covers(
-        simulation, graph.outputs, calib, network.path, "`dlatool calibrate` makes a new one."
-    )
+    check_covers(simulation, graph.outputs, calib, network.path, _CALIBRATE_AGAIN)
     if unscaled := simulation.unscaled:
         count = len(unscaled) + len(simulation.scales)
         messages.warn(

@@ -1,6 +1,8 @@
 """The scale of each integer tensor. No loadable stores one, so it comes from the user."""
 
 import contextlib
+import math
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,11 +11,16 @@ from dlatool.errors import FileError, UsageError, about
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats import calibration, detect
+from dlatool.formats.binary import FormatError
 from dlatool.tensors.names import find_name, plain_name, unknown_name
 from dlatool.tensors.ports import Ports
 
 # Wide enough for any real network. Hex digits that were cut short land far outside.
 _SMALLEST, _LARGEST = 1e-30, 1e30
+_BOTH_ENDS = (
+    "Give the calibration.json that ONNX Runtime wrote with it, or calibrate with "
+    "extra_options={'symmetric': True}."
+)
 
 
 def is_usable(scale: float) -> bool:
@@ -51,7 +58,7 @@ def resolve_scales(
     wanted = [each.name for each in tensors if each.is_integer and each.name not in given]
     if not wanted:
         messages.warn("--calib has no effect: no integer input or output is in need of a scale")
-    found = scales_in_file(calib, wanted)
+    found = scales_in_file(calib, wanted, "Calibrate again, or give that tensor a --scale.")
     if missing := [name for name in wanted if name not in found]:
         messages.warn(f"{calib} has no scale for {messages.quoted(missing)}")
     return found | given
@@ -66,25 +73,61 @@ def parse_cache(path: str, data: bytes) -> dict[str, float]:
 
 
 def read_cache(path: str) -> dict[str, float]:
-    return parse_cache(path, read_bytes(path, calibration.MAX_FILE_BYTES))
+    data = read_bytes(path, calibration.MAX_FILE_BYTES)
+    scales = parse_cache(path, data)
+    if calibration.is_range_table(decode_text(data)):
+        return _with_negative_sides(path, scales)
+    return scales
 
 
-def scales_in_file(path: str, wanted: Sequence[str]) -> dict[str, float]:
+def _with_negative_sides(path: str, scales: dict[str, float]) -> dict[str, float]:
+    """ONNX Runtime's table has each tensor's highest value. The JSON beside it has both ends."""
+    beside = os.path.splitext(path)[0] + ".json"
+    with contextlib.suppress(FileError, FormatError):
+        ends = calibration.parse_ends(decode_text(read_bytes(beside, calibration.MAX_FILE_BYTES)))
+        if calibration.is_table_of(scales, ends):
+            messages.note(f"{path} has only each tensor's highest value; the lowest are {beside}'s")
+            return {name: calibration.scale_spanning(*ends[name]) for name in scales}
+    if negative := [name for name, scale in scales.items() if scale < 0]:
+        raise FileError(
+            f"{path}: the range of '{negative[0]}' is negative, so this table has each tensor's "
+            "highest value, and not its largest magnitude",
+            _BOTH_ENDS,
+        )
+    messages.warn(
+        f"{path} may have only each tensor's highest value, which would clip larger negative "
+        f"ones. {_BOTH_ENDS}"
+    )
+    return scales
+
+
+def scales_in_file(path: str, wanted: Sequence[str], hint: str) -> dict[str, float]:
     """Of those that it has."""
-    return scales_among(path, read_cache(path), wanted)
+    return scales_among(path, read_cache(path), wanted, hint)
 
 
-def scales_among(path: str, entries: dict[str, float], wanted: Sequence[str]) -> dict[str, float]:
+def scales_among(
+    path: str, entries: dict[str, float], wanted: Sequence[str], hint: str
+) -> dict[str, float]:
+    """`hint` is what the caller's command can do about an entry that is no scale."""
     table = {plain_name(name): scale for name, scale in entries.items()} | entries
     scales = {name: table[name] for name in wanted if name in table}
     for name, scale in scales.items():
         if not is_usable(scale):
-            raise FileError(
-                f"{path}: the entry for '{name}' is not a positive scale without an offset "
-                f"(it reads as {scale:g})",
-                "The file may be cut short. Calibrate again. For a loadable, --scale overrides it.",
-            )
+            raise FileError(f"{path}: the scale of '{name}' {_flaw_of(scale)}", hint)
     return scales
+
+
+def _flaw_of(scale: float) -> str:
+    if scale == 0:
+        return "is 0: the tensor was zero on every calibration sample"
+    if scale > _LARGEST:
+        return f"is {scale:g}: the tensor overflowed, or held infinity, on a calibration sample"
+    if math.isnan(scale):
+        return "is not a number: the entry has an offset, or the tensor held NaN"
+    if scale < 0:
+        return f"is {scale:g}, and must be positive"
+    return f"is {scale:g}, which is too small to be real: its line may be cut short"
 
 
 def _named(given: str, ports: Ports) -> str:

@@ -1,94 +1,98 @@
 """Carrying the scales of a cache or of Q/DQ nodes over to the DLA's part.
 
-A scale is only ever given where the range follows from a known one. The rest stays in fp16.
+A scale is only ever given where the range follows from a known one, or was measured.
+The rest stays in fp16.
 """
 
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from dlatool.networks.building import pointwise
 from dlatool.networks.calibration import evened_out
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.names import MARK
-from dlatool.networks.operators import POOLS, clip_bounds
-from dlatool.networks.simulation import FUSED, activations_of, after_normalising, can_fuse
+from dlatool.networks.operators import POOLS
+from dlatool.networks.simulation import (
+    FUSED,
+    activations_of,
+    after_normalising,
+    can_fuse,
+    stored_activations,
+)
 
-# Their results are within the range of their input.
-_WITHIN = (*POOLS, "Relu", "Reshape", "Transpose", "Split", "Resize", "Upsample")
+Scales = Mapping[str, float]
+
+# Their results are within the range of their inputs, and reach about as far.
+_WITHIN = (*POOLS, "Relu", "Reshape", "Transpose", "Split", "Resize", "Upsample", "Concat")
 # What the scale after them clips, the same scale before them clips too, and nothing more.
 _COMMUTING = ("MaxPool", "Relu", "Reshape", "Transpose", "Split", "Concat")
-_UNIT_RANGE = 1 / 127
 
 
 def carried_over(
-    scales: Mapping[str, float], twins: Mapping[str, str], graph: Graph, may_fuse: bool
+    scales: Scales,
+    twins: Mapping[str, str],
+    graph: Graph,
+    may_fuse: bool,
+    calibrate: Callable[[], Scales] = dict,
 ) -> dict[str, float]:
+    """Scales for `graph`, from those of the original, whose tensors have `twins` in it.
+
+    `calibrate` measures every tensor's scale. It is called only if one is missing or a mere bound.
+    """
     known: dict[str, float] = {}
     for name in scales.keys() & twins.keys():
         known[twins[name]] = max(known.get(twins[name], 0), scales[name])
+    _carry_equal_scales(graph, known)
+    if may_fuse:
+        _ask_for_fusing(graph, known)
+    bounds = _bounds_from(graph, known)
+    missing = [name for name in stored_activations(graph) if name not in known]
+    measured = calibrate() if missing else {}
+    for name in missing:
+        if name in bounds or name in measured:
+            known[name] = min(bounds.get(name, math.inf), measured.get(name, math.inf))
+    # Evening out also offers scales to a pool's or a Concat's inputs, which they may exceed.
+    evened = evened_out(graph, known)
+    carried = {}
+    for name in activations_of(graph):
+        stored = name if name in known else after_normalising(graph, name)
+        if stored in known:
+            carried[name] = evened[stored]
+    return carried
+
+
+def _carry_equal_scales(graph: Graph, known: dict[str, float]) -> None:
     nodes = graph.working_nodes
     for node in nodes:
-        if (scale := _forward(graph, node, known)) is not None:
-            known |= {name: scale for name in node.writes if name not in known}
+        inputs = graph.computed(node.inputs)
+        if node.op in _WITHIN and all(name in known for name in inputs):
+            _offer(known, node.writes, max(known[name] for name in inputs))
     for node in reversed(nodes):
-        _backward(graph, node, known)
-    for node in nodes if may_fuse else ():
-        unscaled = [name for name in graph.computed(node.inputs) if name not in known]
-        if node.op == "Add" and len(unscaled) == 1 and can_fuse(graph, unscaled[0]):
-            known[unscaled[0]] = FUSED
-    evened = evened_out(graph, known)
-    inside = {name: after_normalising(graph, name) for name in activations_of(graph)}
-    return {
-        name: evened.get(name) or evened[after]
-        for name, after in inside.items()
-        if {name, after} & evened.keys()
-    }
+        _carry_backward(graph, node, known)
 
 
-def _forward(graph: Graph, node: Node, known: Mapping[str, float]) -> float | None:
-    given = [known.get(name) for name in graph.computed(node.inputs)]
-    scales = [each for each in given if each is not None]
-    if node.op in ("Sigmoid", "Tanh"):
-        return _UNIT_RANGE
-    if node.op == "Clip" and (bound := max(map(abs, clip_bounds(graph, node)))) <= 127:
-        return min(bound / 127, *scales, np.inf)
-    if len(scales) < len(given):
-        return None
-    if node.op in (*_WITHIN, "Concat"):
-        return max(scales)
-    return _of_rewritten(graph, node, scales[0]) if MARK in node.name and len(scales) == 1 else None
+def _offer(known: dict[str, float], names: list[str], scale: float) -> None:
+    for name in names:
+        known.setdefault(name, scale)
 
 
-def _of_rewritten(graph: Graph, node: Node, scale: float) -> float | None:
-    """For the scales, shifts, means and moves that rewriting writes."""
-    constant = graph.constants.get(node.input(1))
-    if constant is None or not constant.any():
-        return None
-    largest = float(np.abs(constant).max())
-    if node.op in ("Mul", "Add"):
-        return scale * largest if node.op == "Mul" else scale + largest / 127
-    # Trained weights have both signs, and their sums lie far within any bound.
-    if node.op in ("Conv", "ConvTranspose") and constant.min() >= 0 and not node.input(2):
-        others = (1, 2, 3) if node.op == "Conv" else (0,)
-        return scale * float(constant.sum(axis=others).max())
-    return None
-
-
-def _backward(graph: Graph, node: Node, known: dict[str, float]) -> None:
+def _carry_backward(graph: Graph, node: Node, known: dict[str, float]) -> None:
     used = [name for name in node.writes if name in graph.consumers or name in graph.outputs]
-    if len(used) != 1 or (scale := known.get(used[0])) is None:
+    if not used or not all(name in known for name in used):
         return
+    scale = max(known[name] for name in used)
     # A Split that only crops has pieces that nothing reads.
-    known |= {name: scale for name in node.writes if name not in known}
-    inputs = graph.computed(node.inputs)
-    gates = [graph.producers[name] for name in inputs if name in graph.producers]
-    is_swish = node.op == "Mul" and any(
-        each.op == "Sigmoid" and each.inputs[0] in inputs for each in gates
-    )
-    for name in inputs:
-        is_its_own = len(graph.consumers[name]) == (2 if is_swish else 1)
-        if (node.op in _COMMUTING or is_swish or _is_one_hot(graph, node)) and is_its_own:
-            known.setdefault(name, scale)
+    _offer(known, node.writes, scale)
+    if node.op in _COMMUTING or _is_one_hot(graph, node):
+        inputs = graph.computed(node.inputs)
+        _offer(known, [name for name in inputs if _has_one_use(graph, name)], scale)
+
+
+def _has_one_use(graph: Graph, name: str) -> bool:
+    return len(graph.consumers[name]) == 1 and name not in graph.outputs
 
 
 def _is_one_hot(graph: Graph, node: Node) -> bool:
@@ -97,3 +101,91 @@ def _is_one_hot(graph: Graph, node: Node) -> bool:
         return False
     weights = graph.constants[node.inputs[1]]
     return bool(np.isin(weights, (0, 1)).all() and weights.sum(axis=(1, 2, 3)).max() == 1)
+
+
+def _ask_for_fusing(graph: Graph, known: dict[str, float]) -> None:
+    for node in graph.working_nodes:
+        unscaled = [name for name in graph.computed(node.inputs) if name not in known]
+        if node.op == "Add" and len(unscaled) == 1 and can_fuse(graph, unscaled[0]):
+            known[unscaled[0]] = FUSED
+
+
+def _bounds_from(graph: Graph, given: Scales) -> dict[str, float]:
+    """Scales that clip nothing that matters, though they may be wider than the tensor is."""
+    known = {
+        name: scale for name, scale in given.items() if scale != FUSED or not can_fuse(graph, name)
+    }
+    _bound_backward(graph, known)
+    for node in graph.working_nodes:
+        if (scale := _bound_after(graph, node, known)) is not None:
+            _offer(known, node.writes, scale)
+    _bound_backward(graph, known)
+    return known
+
+
+def _bound_backward(graph: Graph, known: dict[str, float]) -> None:
+    for node in reversed(graph.working_nodes):
+        _carry_backward(graph, node, known)
+        if node.output in known:
+            _bound_activation(graph, node.output, known)
+            _bound_addend(graph, node, known)
+
+
+def _bound_activation(graph: Graph, result: str, known: dict[str, float]) -> None:
+    """By the longest run of pointwise nodes that has a bound: a part of SiLU alone has none."""
+    activations = pointwise.activations_ending_in(graph, result)
+    unscaled = itertools.takewhile(lambda found: found.source not in known, activations)
+    for activation in reversed(list(unscaled)):
+        if scales := pointwise.scales_before(graph, activation, known[result]):
+            known |= {name: scale for name, scale in scales.items() if name not in known}
+            return
+
+
+def _bound_addend(graph: Graph, node: Node, known: dict[str, float]) -> None:
+    """Beyond the other two ranges together, an operand saturates the sum, clipped or not."""
+    inputs = graph.computed(node.inputs)
+    unscaled = [name for name in inputs if name not in known]
+    if node.op not in ("Add", "Sub") or len(inputs) != 2 or len(unscaled) != 1:
+        return
+    scale = known[node.output] + sum(known.get(name, 0) for name in inputs)
+    if _has_one_use(graph, unscaled[0]) and scale <= pointwise.MAX_COARSENING * known[node.output]:
+        known[unscaled[0]] = scale
+
+
+def _bound_after(graph: Graph, node: Node, known: Scales) -> float | None:
+    inputs = graph.computed(node.inputs)
+    if (scale := pointwise.scale_after(graph, node, known)) is not None:
+        return scale
+    if not all(name in known for name in inputs):
+        return None
+    scales = [known[name] for name in inputs]
+    if node.op in _WITHIN or (node.op in ("Max", "Min") and len(inputs) == 2):
+        return max(scales)
+    if node.op in ("Add", "Sub") and len(inputs) == 2:
+        return sum(scales)
+    # A product of two wide ranges is far wider than its values. One with a gate is not.
+    if node.op == "Mul" and len(inputs) == 2 and min(scales) <= 1 / 127:
+        return 127 * math.prod(scales)
+    gain = _gain_of_rewritten(graph, node)
+    return scales[0] * gain if gain else None
+
+
+def _gain_of_rewritten(graph: Graph, node: Node) -> float | None:
+    """The most by which a Conv that rewriting wrote, to average or to move, enlarges a value."""
+    if node.op not in ("Conv", "ConvTranspose") or MARK not in node.name or node.input(2):
+        return None
+    weights = graph.constants[node.inputs[1]]
+    # Trained weights have both signs, and their sums lie far within any bound.
+    if weights.min() < 0:
+        return None
+    if node.op == "Conv":
+        return float(weights.sum(axis=(1, 2, 3)).max())
+    # Each output element gets every tap that is a whole stride apart, from its group's channels.
+    taps = weights.reshape(node.attributes.get("group", 1), -1, *weights.shape[1:]).sum(axis=1)
+    down, across = node.attributes.get("strides", (1, 1))
+    if max(node.attributes.get("dilations", (1, 1))) > 1:
+        down = across = 1
+    phases = itertools.product(range(down), range(across))
+    return max(
+        float(taps[..., row::down, column::across].sum(axis=(2, 3)).max()) for row, column in phases
+    )

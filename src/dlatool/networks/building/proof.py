@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from dlatool.errors import LinkError
-from dlatool.networks.graph import QUANTISERS, Graph, Node
+from dlatool.networks.graph import Graph
+from dlatool.networks.pairs import without_pairs
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.stepping import Stepper, Values
 from dlatool.tensors.placement import Array
@@ -24,6 +24,8 @@ def random_runs(graph: Graph) -> list[Values]:
 
     def drawn(name: str, span: float) -> Array:
         shape, dtype = graph.known_shape(name), graph.dtype(name)
+        if dtype == "int8":
+            return random.integers(-128, 128, shape, np.int8)
         values = random.uniform(-span, span, shape) if graph.is_float(name) else np.zeros(shape)
         return np.asarray(values, dtype)
 
@@ -111,27 +113,3 @@ def _difference(found: Array, expected: Array) -> float:
         errors = np.abs(np.subtract(found, expected, dtype=np.float64))
         peak = np.abs(expected, dtype=np.float64).max(initial=0, where=is_finite)
         return float(errors.max(initial=0, where=is_finite) / max(float(peak), 1e-3))
-
-
-def without_pairs(graph: Graph) -> Graph:
-    """The same graph, with each Q/DQ pair of an activation passed by."""
-    if not graph.is_quantised:
-        return graph
-    plain = Graph(graph.opsets, graph.inputs, graph.outputs)
-    for name, kind in graph.types.items():
-        plain.set_type(name, kind)
-    plain.constants = graph.constants
-    for node in graph.nodes:
-        if _is_of_a_pair(graph, node):
-            plain.set_type(node.output, plain.types[node.inputs[0]])
-            node = Node.of(helper.make_node("Identity", node.inputs[:1], node.outputs, node.name))
-        plain.add(node)
-    return plain
-
-
-def _is_of_a_pair(graph: Graph, node: Node) -> bool:
-    if node.op not in QUANTISERS or graph.is_folded(node):
-        return False
-    first = node if node.op == "QuantizeLinear" else graph.producers.get(node.inputs[0])
-    readers = {each.op for each in graph.consumers.get(first.output, ())} if first else set()
-    return first is not None and first.op == "QuantizeLinear" and readers == {"DequantizeLinear"}

@@ -8,6 +8,7 @@ import numpy as np
 
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import clip_bounds
+from dlatool.networks.pairs import dequantises_an_input
 from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.rules.arithmetic import is_broadcastable, is_by_channel, is_scale_operand
 from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX
@@ -199,6 +200,7 @@ def as_first_used(graph: Graph, name: str) -> str:
     """An input that is only cast, such as one of uint8 pixels, can be given in its new type."""
     readers = graph.consumers.get(name, [])
     is_only_cast = name in graph.inputs and [each.op for each in readers] == ["Cast"]
+    is_only_cast |= bool(readers) and dequantises_an_input(graph, readers[0])
     return readers[0].output if is_only_cast else name
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dlatool.networks.folding import evaluate
 from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.operators import RESHAPES, slices_of
-from dlatool.networks.rewrites.quantisers import why_untranslatable
+from dlatool.networks.pairs import is_only_rounding
 from dlatool.networks.rewrites.site import Pattern, Site, swapping
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
@@ -70,7 +70,7 @@ def _rounds(graph: Graph, source: str, chain: list[Node]) -> bool:
     """Whether a pair in it changes any value. For JetPack 7 the model must go in as it is."""
     scales = {graph.constants[each.inputs[1]].item() for each in chain if each.op in QUANTISERS}
     before = graph.producers.get(source)
-    if before and before.op == "DequantizeLinear" and not why_untranslatable(graph, before):
+    if before and before.op == "DequantizeLinear" and is_only_rounding(graph, before):
         scales.discard(graph.constants[before.inputs[1]].item())
     return bool(scales)
 
@@ -78,7 +78,7 @@ def _rounds(graph: Graph, source: str, chain: list[Node]) -> bool:
 def _is_moved(graph: Graph, name: str) -> bool:
     node = graph.producers.get(name)
     if node is not None and node.op in QUANTISERS:
-        return not why_untranslatable(graph, node)
+        return is_only_rounding(graph, node)
     return node is not None and _only_moves(graph, node)
 
 

@@ -1,76 +1,135 @@
-"""Taking out Q/DQ pairs, for a TensorRT that wants its scales in a cache."""
+"""Turning Q/DQ nodes into scales for a cache, or for JetPack 7 into symmetric int8 ones."""
 
-import numpy as np
+import math
 
-from dlatool.networks.graph import QUANTISERS, Graph, Node
-from dlatool.networks.operators import WEIGHTED
+from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
+from dlatool.networks.pairs import (
+    Pair,
+    clamp_of,
+    dequantises_an_input,
+    grid_of,
+    pair_ending_in,
+    pairs_through,
+    stored_type,
+    whole_pair,
+    why_no_grid,
+    zero_point,
+)
 from dlatool.networks.rewrites.site import Pattern, Site
-from dlatool.networks.simulation import fake_quantised, weight_scales
 from dlatool.networks.target import DlaTarget
-
-_SAME_SCALE = 0.001
-
-
-def why_untranslatable(graph: Graph, node: Node) -> str | None:
-    """For a Q or DQ node. Anything but a symmetric int8 pair would change what the model does."""
-    scale, zero = (graph.constants.get(node.input(at)) for at in (1, 2))
-    if scale is None or graph.computed(node.inputs[1:]):
-        return "its scale is computed at run time"
-    is_quantiser = node.op == "QuantizeLinear"
-    stored = graph.dtype(node.output if is_quantiser else node.inputs[0])
-    if graph.is_folded(node):
-        return None if is_quantiser or stored == "int32" else _why_not_weights(graph, node, stored)
-    if zero is not None and zero.any():
-        return f"its zero point is {zero.flat[np.flatnonzero(zero)[0]]}, and the DLA's is 0"
-    if stored != "int8":
-        return f"it is {stored}, and the DLA's activations are int8"
-    if scale.size > 1 or not 0 < scale.item() < np.inf:
-        return "an activation needs one positive scale"
-    if is_quantiser:
-        readers = {each.op for each in graph.consumers.get(node.output, ())}
-        is_paired = readers == {"DequantizeLinear"} and node.output not in graph.outputs
-        return None if is_paired else "its integers are used as they are"
-    partner = graph.producers.get(node.inputs[0])
-    if partner is None or partner.op != "QuantizeLinear":
-        return "no QuantizeLinear makes its integers"
-    theirs = graph.constants.get(partner.inputs[1])
-    if theirs is None or not np.allclose(theirs, scale, _SAME_SCALE, 0):
-        return "its scale is not its QuantizeLinear's"
-    return None
-
-
-def _why_not_weights(graph: Graph, node: Node, stored: str | None) -> str | None:
-    zero, weights = graph.constants.get(node.input(2)), graph.constants[node.output]
-    if stored != "int8" or (zero is not None and zero.any()):
-        return f"its weights are {stored} with a zero point, and the DLA's are symmetric int8"
-    for reader in (each for each in graph.consumers.get(node.output, ()) if each.op in WEIGHTED):
-        again = fake_quantised(weights, weight_scales(reader, weights))
-        if not np.allclose(again, weights, _SAME_SCALE, 0):
-            return (
-                "its scales are not each output channel's largest weight over 127, which "
-                "TensorRT would use instead"
-            )
-    return None
 
 
 def untranslatable(graph: Graph, target: DlaTarget) -> dict[Node, str]:
-    nodes = (node for node in graph.nodes if node.op in QUANTISERS and target.jetpack < 7)
-    return {node: reason for node in nodes if (reason := why_untranslatable(graph, node))}
+    """The Q/DQ nodes that nothing on the DLA can stand for, with the reason."""
+    reasons = {}
+    for node in graph.nodes:
+        if node.op not in QUANTISERS:
+            continue
+        if target.jetpack == 7:
+            reason = _why_not_as_weights(graph, node) if graph.is_folded(node) else None
+        else:
+            reason = None if graph.is_folded(node) else _why_not_as_a_scale(graph, node)
+        if reason:
+            reasons[node] = reason
+    return reasons
 
 
-def scales_of_pairs(graph: Graph) -> dict[str, float]:
-    """By the tensor that enters each Q. Of two, the larger clips neither."""
-    scales: dict[str, float] = {}
-    for node in (each for each in graph.working_nodes if each.op == "QuantizeLinear"):
-        name = node.inputs[0]
-        scales[name] = max(scales.get(name, 0), float(graph.constants[node.inputs[1]].item()))
-    return scales
+def _why_not_as_weights(graph: Graph, node: Node) -> str | None:
+    stored = stored_type(graph, node)
+    if stored == "int32" or (stored == "int8" and not zero_point(graph, node)):
+        return None
+    return (
+        f"its weights are {stored} with a zero point of {zero_point(graph, node)}, and JetPack 7 "
+        "takes them only as symmetric int8"
+    )
 
 
-def _stripped(site: Site) -> str | None:
-    if site.target.jetpack == 7 or why_untranslatable(site.graph, site.node):
+def _why_not_as_a_scale(graph: Graph, node: Node) -> str | None:
+    if reason := why_no_grid(graph, node):
+        return reason
+    if node.op == "DequantizeLinear":
+        if pair_ending_in(graph, node) or dequantises_an_input(graph, node):
+            return None
+        return "no QuantizeLinear of the same scale and zero point makes its integers"
+    if pairs_through(graph, node) or _is_last(graph, node):
+        return None
+    return "its integers are used as they are"
+
+
+def _is_last(graph: Graph, quantiser: Node) -> bool:
+    """Whether its integers stay integers as far as the outputs, which the tail can make."""
+    dequantised = [node.inputs[0] for node in graph.working_nodes if node.op == "DequantizeLinear"]
+    return quantiser not in needed_for(dequantised, graph.nodes)
+
+
+def _stays(site: Site, pairs: list[Pair]) -> bool:
+    """JetPack 7 takes a plain pair of symmetric int8 as it is."""
+    return site.target.jetpack == 7 and all(
+        len(pair.nodes) == 2
+        and pair.grid.is_symmetric
+        and stored_type(site.graph, pair.nodes[0]) == "int8"
+        for pair in pairs
+    )
+
+
+def _start_of_a_pair(site: Site) -> str | None:
+    """Its floats are handed on. The DequantizeLinear writes whatever stands for the pair."""
+    pairs = pairs_through(site.graph, site.node)
+    if not pairs or _stays(site, pairs_through(site.graph, pairs[0].nodes[0])):
         return None
     return site.carriers.get(site.node.inputs[0])
 
 
-QUANTISER_PATTERNS = (Pattern("a scale in the cache", QUANTISERS, _stripped),)
+def _end_of_a_pair(site: Site) -> str | None:
+    pair = whole_pair(site.graph, site.node)
+    if pair is None or _stays(site, pairs_through(site.graph, pair.nodes[0])):
+        return None
+    if (values := site.carriers.get(site.node.inputs[0])) is None:
+        return None
+    clamp = clamp_of(site.graph, pair)
+    if clamp == math.inf:
+        values = site.emit("Relu", values)
+    elif clamp is not None:
+        values = site.clip(values, 0, clamp)
+    return _with_scale(site, values, pair.grid.int8_scale)
+
+
+def _with_scale(site: Site, values: str, scale: float) -> str:
+    """Before JetPack 7 the scale goes into the cache, and needs no node."""
+    if site.target.jetpack < 7:
+        return values
+    dtype = site.graph.dtype(values)
+    terms = site.constant(scale, dtype), site.constant(0, "int8")
+    return site.emit("DequantizeLinear", site.emit("QuantizeLinear", values, *terms), *terms)
+
+
+def _dequantised_input(site: Site) -> str | None:
+    graph, node = site.graph, site.node
+    if not dequantises_an_input(graph, node) or node.inputs[0] not in site.carriers:
+        return None
+    grid = grid_of(graph, node)
+    shift = -zero_point(graph, node) * grid.step
+    values = site.scale(site.carriers[node.inputs[0]], grid.step, shift)
+    return _with_scale(site, values, grid.int8_scale)
+
+
+def _conv_of_an_int8_input(site: Site) -> str | None:
+    """The input's scale goes into the weights, so that the DLA reads the integers directly."""
+    graph, node = site.graph, site.node
+    before = graph.producers.get(node.inputs[0])
+    if site.target.jetpack == 7 or before is None or not dequantises_an_input(graph, before):
+        return None
+    integers = site.direct(before.inputs[0])
+    if not integers or zero_point(graph, before) or graph.computed(node.inputs[1:]):
+        return None
+    weights = site.constant(graph.constants[node.inputs[1]] * grid_of(graph, before).step)
+    return site.emit("Conv", integers, weights, *node.inputs[2:], **node.attributes)
+
+
+_AS_A_SCALE = "a symmetric int8 scale"
+QUANTISER_PATTERNS = (
+    Pattern(_AS_A_SCALE, ("QuantizeLinear", "Clip", "Cast"), _start_of_a_pair, merges=True),
+    Pattern(_AS_A_SCALE, ("DequantizeLinear",), _end_of_a_pair, merges=True),
+    Pattern("the input's scale", ("DequantizeLinear",), _dequantised_input, merges=True),
+    Pattern("the same, with the input's scale", ("Conv",), _conv_of_an_int8_input, merges=True),
+)

@@ -45,7 +45,7 @@ UNTRANSLATABLE = Rule(
     "quantisation",
     REFUSED,
     "NVIDIA/Deep-Learning-Accelerator-SW, qdq-translator",
-    "Quantise it symmetrically, with weights by channel; or build the float model with --int8.",
+    "Quantise it to symmetric int8, or build the float model with --int8.",
     bool,
 )
 # Refusals come first.

@@ -193,6 +193,7 @@ def _with_preparation(
         sha256=source.sha256 if source else None,
         rewrites=prepared.rewrites,
         max_error_share=prepared.max_error_share,
+        requantising=prepared.requantising,
     )
     if prepared.measurement:
         limit = FLOOR_COSINE if request.min_cosine is None else request.min_cosine

@@ -37,4 +37,6 @@ def scales_of(place: str, folder: Folder, dla: Graph) -> dict[str, float]:
     if not folder.record.needs_cache:
         return {}
     path = os.path.join(place, CACHE)
-    return scales_among(path, parse_cache(path, folder.files[CACHE]), activations_of(dla))
+    return scales_among(
+        path, parse_cache(path, folder.files[CACHE]), activations_of(dla), _BUILD_AGAIN
+    )

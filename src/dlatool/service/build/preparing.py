@@ -18,6 +18,7 @@ from dlatool.networks.building.parts import parts_of
 from dlatool.networks.building.proof import prove, random_runs
 from dlatool.networks.building.typed import typed_model
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import graph_of
 from dlatool.networks.stage import OnnxBlueprint
@@ -29,7 +30,8 @@ from dlatool.service import suggestions
 from dlatool.service.build import refusals
 from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.remedies import Remedy, remedy_for
-from dlatool.service.build.report import Rewrite
+from dlatool.service.build.report import Requantising, Rewrite
+from dlatool.service.build.requantising import RequantisingMeter
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import FLOOR_COSINE, Measurement, Validator, held_out_runs
 from dlatool.service.calibrate.calibrate import open_samples, read_onnx
@@ -50,6 +52,7 @@ class Prepared(NamedTuple):
     measurement: Measurement | None  # if there are samples
     remedy: Remedy | None  # if it has failed
     checks: list[str]  # the flags of `run` that hold the folder to the original
+    requantising: Requantising | None  # of a Q/DQ model
 
 
 def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Prepared:
@@ -105,11 +108,15 @@ class _Preparation:
         plan = None
         if self._is_int8 and not self._dla.is_quantised:
             plan = quantiser.choose_plan(progress)
-        measurement = remedy = None
+        measurement = remedy = requantising = None
         if validator:
             measurement = quantiser.measure(plan, request.min_cosine)
-            if measurement.problems:
-                remedy = remedy_for(request, measurement, quantiser, progress)
+        if self._original.is_quantised:
+            simulation = quantiser.simulation(plan)
+            meter = RequantisingMeter(self._path, self._original, simulation, self._ending)
+            requantising, measurement = meter.measure(measurement)
+        if measurement and measurement.problems:
+            remedy = remedy_for(request, measurement, quantiser, progress)
         model = self._parts.dla
         if self._target.jetpack == 7:
             model = typed_model(self._dla, self._original, plan)
@@ -121,7 +128,9 @@ class _Preparation:
         folder = Folder.new(self._record(plan, measurement), files, self._inputs(), self._outputs())
         dla = self._dla if self._target.jetpack < 7 else graph_of(DLA, model)
         checks = self._checks(declared_outputs, measurement)
-        return Prepared(folder, dla, _rewrites(self._divided), error, measurement, remedy, checks)
+        return Prepared(
+            folder, dla, _rewrites(self._divided), error, measurement, remedy, checks, requantising
+        )
 
     def _verify(self) -> float:
         runs = random_runs(self._original)
@@ -189,6 +198,7 @@ class _Preparation:
         graph = self._original
         empty = self._validator.empty_outputs if self._validator else []
         real = [name for name in graph.outputs if name in self._ending.names and name not in empty]
+        real += quantised_outputs(graph)
         if not real and empty:
             return ["--expect", self._path]
         if not real:

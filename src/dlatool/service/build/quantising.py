@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
@@ -14,8 +15,8 @@ from dlatool.networks.graph import Graph, Node
 from dlatool.networks.harm import affordable_runs, ranked_by_harm
 from dlatool.networks.names import users_name
 from dlatool.networks.operators import WEIGHTED
+from dlatool.networks.pairs import scales_of_quantisers
 from dlatool.networks.reading import graph_of
-from dlatool.networks.rewrites.quantisers import scales_of_pairs
 from dlatool.networks.simulation import Simulation, activations_of, after_normalising
 from dlatool.networks.stepping import Stepper
 from dlatool.reports import Progress
@@ -29,6 +30,9 @@ from dlatool.tensors.scales import scales_in_file
 Scales = Mapping[str, float]
 
 _MAX_LONE_LAYERS_TRIED = 4
+_DELETE_OR_CALIBRATE = (
+    "Delete that entry to keep its layers in fp16, or calibrate with -i DATA and no --calib."
+)
 
 
 class Quantiser:
@@ -52,7 +56,7 @@ class Quantiser:
     def choose_plan(self, progress: Progress) -> Int8Plan:
         request = self._request
         if request.has_scales_for(self.original):
-            self.scales = writable(self._given_scales())
+            self.scales = writable(self._given_scales(progress))
         else:
             assert self._validator is not None
             note_if_few(self._validator.workload)
@@ -61,15 +65,14 @@ class Quantiser:
         if not plan.scales:
             raise LinkError(
                 f"no layer of {request.subject.model} is left in int8",
-                "Quantise the inputs and outputs of more layers, or build the float model."
-                if self.original.is_quantised
+                "Give -i DATA, to calibrate the tensors that its Q/DQ nodes leave without a scale."
+                if self.original.is_quantised and not self._validator
                 else "Build it for fp16, without --int8; or give scales for more of its tensors, "
                 "and fewer --fp16-nodes.",
             )
         if self._validator and request.has_scales_for(self.original):
-            self._validator.check_inputs_suit(self._simulation(plan))
-        # Layers in fp16 would bring a Q/DQ model no closer to its own rounding.
-        if request.min_cosine is None or self.original.is_quantised:
+            self._validator.check_inputs_suit(self.simulation(plan))
+        if request.min_cosine is None:
             return plan
         if self.passes(plan, request.min_cosine):
             return plan
@@ -88,7 +91,7 @@ class Quantiser:
         assert self._validator is not None
         key = (frozenset(plan.scales.items()) if plan else None, min_cosine)
         if key not in self._measured:
-            self._measured[key] = self._validator.measure(self._simulation(plan), min_cosine)
+            self._measured[key] = self._validator.measure(self.simulation(plan), min_cosine)
         return self._measured[key]
 
     def passes(self, plan: Int8Plan | None, min_cosine: float | None) -> bool:
@@ -106,20 +109,24 @@ class Quantiser:
                 return plan
         return None
 
-    def _simulation(self, plan: Int8Plan | None) -> Simulation:
+    def simulation(self, plan: Int8Plan | None) -> Simulation:
         """Of just what the folder would run."""
         if self._jetpack == 7:
             return Simulation(graph_of(DLA, typed_model(self.dla, self.original, plan)), {})
         return Simulation(self.dla, plan.scales if plan else {}, plan.pinned if plan else ())
 
-    def _given_scales(self) -> Scales:
+    def _given_scales(self, progress: Progress) -> Scales:
         """From the model's Q/DQ nodes, or else from --calib."""
         original, dla, twins = self.original, self.dla, self._twins
         if original.is_quantised:
-            return carried_over(scales_of_pairs(original), twins, dla, may_fuse=self._jetpack == 6)
+            # The largest values seen, since the model was trained with these tensors unclipped.
+            measure = partial(self.calibrate, Method("minmax"), progress)
+            given = scales_of_quantisers(original)
+            may_fuse = self._jetpack == 6
+            return carried_over(given, twins, dla, may_fuse, measure if self._validator else dict)
         calib = self._request.subject.inputs.calib
         assert calib is not None
-        given = scales_in_file(calib, activations_of(original))
+        given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)
         scales = carried_over(given, twins, dla, may_fuse=False)
         # Judged on the original, since a rewrite may make tensors that no scale is carried to.
         placed = [
@@ -146,7 +153,7 @@ class Quantiser:
             return self.plan_for({name: self.scales[name] for name in self.scales if name in kept})
 
         def is_promising(dropped: Collection[str]) -> bool:
-            return validator.is_promising(self._simulation(without(dropped)), min_cosine)
+            return validator.is_promising(self.simulation(without(dropped)), min_cosine)
 
         ranked = self._ranked_for_fp16(validator)
         chosen = fewest_in_fp16(ranked, is_promising)

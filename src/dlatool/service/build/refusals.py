@@ -4,11 +4,10 @@ import difflib
 import shlex
 from collections.abc import Sequence
 
-import numpy as np
-
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
-from dlatool.networks.graph import QUANTISERS, Graph
+from dlatool.networks.graph import Graph
+from dlatool.networks.pairs import pairs_of, zero_point
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import Network
 from dlatool.networks.rules.rule import REFUSED
@@ -27,11 +26,8 @@ def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
         subject.refuse(["fp16_nodes"] if jetpack == 7 else [], reason)
         if not request.int8:
             messages.note(f"{reason}; building for int8")
-        if jetpack == 7 and (offset := _with_zero_points(graph)):
-            messages.warn(
-                f"{messages.quoted(offset, 3)} have a zero point, and the DLA's int8 has none; "
-                "if trtexec refuses them, quantise it symmetrically"
-            )
+        if "input" not in subject.given:
+            _check_zero_points(subject.model, graph)
     elif not request.int8:
         if names := [name for name in ONLY_FOR_INT8 if name in subject.given]:
             flag = f"--{names[0].replace('_', '-')}"
@@ -43,9 +39,20 @@ def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
         )
 
 
-def _with_zero_points(graph: Graph) -> list[str]:
-    nodes = (node for node in graph.nodes if node.op in QUANTISERS)
-    return [node.name for node in nodes if np.any(graph.constants.get(node.input(2)))]
+def _check_zero_points(path: str, graph: Graph) -> None:
+    """Any but a symmetric range, or one from 0, clamps where the DLA's int8 will not."""
+    for pair in pairs_of(graph):
+        if pair.grid.is_symmetric or pair.grid.lowest == 0:
+            continue
+        node = pair.nodes[0]
+        raise LinkError(
+            f"{path}: node '{node.name}': its zero point is {zero_point(graph, node)}, for steps "
+            f"from {pair.grid.lowest} to {pair.grid.highest}, and the DLA's int8 is symmetric",
+            "Give -i DATA to build it with symmetric ranges, and measure the cost. Or quantise it "
+            "again: in PyTorch, give the activations' observer qscheme=torch.per_tensor_symmetric "
+            "and reduce_range=False; in ONNX Runtime, set extra_options={'ActivationSymmetric': "
+            "True}.",
+        )
 
 
 def hint_for(name: str, known: Sequence[str]) -> str:

@@ -12,6 +12,10 @@ from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.suggestions import build_command
 
 _COSINE_TO_SEARCH_FOR = 0.99
+_QUANTISE_AGAIN = (
+    "The DLA's int8 is symmetric, with each output channel's largest weight as 127: quantise the "
+    "model that way, or build the float model with --int8."
+)
 
 
 class Remedy(NamedTuple):
@@ -24,7 +28,7 @@ def remedy_for(
 ) -> Remedy:
     """The one that leaves the model fastest."""
     if quantiser.original.is_quantised:
-        return Remedy("Build the float model with --int8, in place of this one with Q/DQ nodes.")
+        return _for_quantised_model(request, failed, quantiser)
     limit = request.min_cosine
     if request.int8 and not failed.overflowed:
         calibrates = not request.has_scales_for(quantiser.original)
@@ -45,6 +49,18 @@ def remedy_for(
     if limit is not None and quantiser.passes(None, None):
         return Remedy(f"Not even fp16 reaches a cosine of {limit}. Give a lower --min-cosine.")
     return Remedy("Even fp16 falls short. Check the samples, or rescale the model's small values.")
+
+
+def _for_quantised_model(
+    request: BuildRequest, failed: Measurement, quantiser: Quantiser
+) -> Remedy:
+    if not failed.samples:
+        return Remedy(f"Give -i DATA, to judge it on real samples. {_QUANTISE_AGAIN}")
+    can_search = request.min_cosine is None and not quantiser.dla.is_quantised
+    if can_search and quantiser.plan_with_one_int8_layer(_COSINE_TO_SEARCH_FOR):
+        command = _changed(request, min_cosine=_COSINE_TO_SEARCH_FOR)
+        return Remedy("Keep the layers that int8 harms most in fp16:", command)
+    return Remedy(_QUANTISE_AGAIN)
 
 
 def _for_overflow(request: BuildRequest, quantiser: Quantiser, tensor: str) -> Remedy:

@@ -14,6 +14,18 @@ class Rewrite:
 
 
 @dataclass(frozen=True, slots=True)
+class Requantising:
+    """What a Q/DQ model loses by getting the DLA's own weight scales and zero points."""
+
+    layers: int  # whose weights change
+    max_weight_error: float  # the norm of a layer's change, as a share of that of its weights
+    worst_node: str | None
+    asymmetric_activations: int
+    cosine: float | None  # of the whole build with the Q/DQ model, in the worst output
+    measured_on: str
+
+
+@dataclass(frozen=True, slots=True)
 class BuildReport(Checked):
     model: str
     sha256: str | None
@@ -37,6 +49,7 @@ class BuildReport(Checked):
     files: list[str]
     check_command: str | None = None
     warnings: list[str] = field(default_factory=list)
+    requantising: Requantising | None = optional()
     min_cosine: float | None = optional()
     held_out: bool | None = optional()  # whether the validation samples set no scale
     passed: bool | None = optional()

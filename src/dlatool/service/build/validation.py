@@ -110,7 +110,8 @@ class Validator:
                 allow_clipping=False,
             )
             for feed in self.workload.feeds
-            if feed.tensor.name in simulation.graph.inputs
+            # Integers are quantised already.
+            if feed.tensor.name in simulation.graph.inputs and not feed.tensor.is_integer
         }
         for _, inputs in self._inputs(range(self.workload.runs)):
             for name, converter in converters.items():

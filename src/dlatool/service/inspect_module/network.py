@@ -114,7 +114,7 @@ def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
         if finding is None and set(node.reads) & set(network.dynamic_batches):
             finding = DYNAMIC_BATCH
         finding = finding and as_reported(finding, node, target)
-        if finding and node in divided.untranslatable:
+        if node in divided.untranslatable:
             finding = Finding(REFUSED, divided.untranslatable[node], UNTRANSLATABLE)
         pattern = divided.rewriting.patterns.get(node) if remedy == "rewrite" else None
         return NodeVerdict(

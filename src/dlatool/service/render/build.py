@@ -11,6 +11,7 @@ from rich.console import RenderableType
 from dlatool.messages import counted, quoted
 from dlatool.service.build.report import BuildReport
 from dlatool.service.render.preprocessing import preprocessing_in_words
+from dlatool.service.render.requantising import requantising_rows
 from dlatool.service.render.tables import Cell, captioned, facts, text, to_text
 from dlatool.units import format_share
 
@@ -37,6 +38,8 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
         yield "Verified", f"before any rounding, the rewrites change {change}"
     if report.precision == "int8":
         yield from _int8(report)
+    if report.requantising:
+        yield from requantising_rows(report.requantising)
     yield "Images", preprocessing_in_words(report.preprocessing)
     yield "Accuracy", _accuracy(report)
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.networks.building.ending import ModelEnding
-from dlatool.networks.building.proof import without_pairs
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.harm import Ending, TensorHarm, affordable_runs, ranked_by_harm
 from dlatool.networks.judged_outputs import judged_outputs
 from dlatool.networks.names import original_name, users_name
-from dlatool.networks.rewrites.quantisers import scales_of_pairs
+from dlatool.networks.pairs import scales_of_quantisers, without_pairs
 from dlatool.networks.samples import real_runs_spread_over
 from dlatool.networks.simulation import Simulation
 from dlatool.networks.stage import OnnxBlueprint
@@ -70,7 +69,7 @@ def harm_ranker_for(blueprint: Blueprint) -> HarmRanker:
             f"--layers does not apply: another stage of {place} comes before the DLA's",
             "Rank a folder as `dlatool build` wrote it.",
         )
-    scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_pairs(dla)
+    scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_quantisers(dla)
     outputs = [name for name in dla.outputs if name not in folder.record.cut]
     ending = ModelEnding(TAIL, dla, tail, outputs)
     return HarmRanker(blueprint.path, _without_quantisers(dla), scales, ending, users_name)
