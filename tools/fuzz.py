@@ -252,6 +252,8 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         lambda: [
             (DIGITS / "digits.cache").read_bytes(),
             b'{"a": {"min": -1, "max": 2}, "b": {"scale": 1}}',
+            b"input:0 2.5\nan output 1e-05\n",
+            b'{"CLS": "T", "data": {"a": {"lowest": {"data": [-1], "CLS": "n"}, "highest": [2]}}}',
         ],
     ),
     "labels": (

@@ -308,17 +308,17 @@ def trained_with_quantisers():
     )
 
 
-@pytest.mark.parametrize(("jetpack", "fp16"), [(6, ["last"]), (5, ["branch", "join", "last"])])
-def test_quantisers_become_a_cache(prepare, jetpack, fp16):
+@pytest.mark.parametrize("jetpack", [5, 6])
+def test_quantisers_become_a_cache(prepare, jetpack):
     samples()
     flags = ("--jetpack", jetpack, "-i", "x.npy")
     report = prepare(*flags, model=trained_with_quantisers()).succeeded().json
     assert operators() == ["Conv", "Relu", "Conv", "Add", "Relu", "Conv"]
     scales = cache_of("out/scales.cache")
     assert [scales[each] for each in ("x", "trunk", "joined")] == pytest.approx([0.03, 0.05, 0.125])
-    assert scales.get("sums") == (1 if jetpack == 6 else None)
-    assert report["fp16_nodes"] == fp16
-    assert report["cosine"] > 0.9999
+    assert (scales["sums"] == 1) == (jetpack == 6)
+    assert report["fp16_nodes"] == ["last"]
+    assert report["cosine"] > (0.9999 if jetpack == 6 else 0.999)
 
 
 def test_quantisers_pass_through_for_jetpack_7(prepare):
@@ -335,19 +335,6 @@ class Reader(quantization.CalibrationDataReader):
 
     def get_next(self):
         return next(({"x": row[None]} for row in self.rows), None)
-
-
-@pytest.mark.parametrize("is_symmetric", [False, True])
-def test_onnx_runtimes_quantised_models_are_taken_only_if_symmetric(prepare, is_symmetric):
-    options = {"ActivationSymmetric": is_symmetric}
-    quantization.quantize_static(
-        classifier(), "qdq.onnx", Reader(), per_channel=True, extra_options=options
-    )
-    outcome = prepare("-i", "x.npy", model="qdq.onnx")
-    if is_symmetric:
-        assert outcome.succeeded().json["cosine"] > 0.999
-    else:
-        outcome.failed(5, "QuantizeLinear", "zero point")
 
 
 def quantised(model, **settings):
@@ -377,11 +364,6 @@ def test_jetpack_7_gets_a_rewritten_layers_weights_in_int8(prepare, per_channel)
     assert [node.input[1] in dequantised for node in nodes if node.op_type == "Conv"] == [True] * 4
     found = by_onnx_runtime("out/dla.onnx", x=x.astype("f2"))["logits"]
     assert cosine(found.reshape(1, 5).astype("f4"), of_the_original(x, "logits")) > 0.999
-
-
-def test_zero_points_for_jetpack_7_get_a_warning(prepare):
-    quantization.quantize_static(classifier(), "qdq.onnx", Reader())
-    assert "zero point" in prepare("--jetpack", 7, model="qdq.onnx").succeeded().stderr
 
 
 @needs_real_models

@@ -128,7 +128,7 @@ def test_a_cache_that_does_not_serve_is_refused(simulate):
     model, _ = save_convolution()
     simulate(model, {"other": FINE}).failed(3, "no scale for 2 of the 2", "dlatool calibrate")
     simulate(model, {"x": FINE}).failed(3, "such as 'y'", "100% of it would not be in int8")
-    simulate(model, {"x": FINE, "y": -1}).failed(3, "'y' is not a positive scale")
+    simulate(model, {"x": FINE, "y": -1}).failed(3, "'y' is -1, and must be positive")
 
 
 @needs_real_models

@@ -12,9 +12,9 @@ import numpy as np
 
 from dlatool.networks.building import pointwise
 from dlatool.networks.calibration import evened_out
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.names import MARK
-from dlatool.networks.operators import POOLS
+from dlatool.networks.operators import POOLS, WEIGHTED
 from dlatool.networks.simulation import (
     FUSED,
     activations_of,
@@ -28,7 +28,7 @@ Scales = Mapping[str, float]
 # Their results are within the range of their inputs, and reach about as far.
 _WITHIN = (*POOLS, "Relu", "Reshape", "Transpose", "Split", "Resize", "Upsample", "Concat")
 # What the scale after them clips, the same scale before them clips too, and nothing more.
-_COMMUTING = ("MaxPool", "Relu", "Reshape", "Transpose", "Split", "Concat")
+_COMMUTING = ("MaxPool", "Relu", "Clip", "Reshape", "Transpose", "Split", "Concat")
 
 
 def carried_over(
@@ -49,7 +49,7 @@ def carried_over(
     if may_fuse:
         _ask_for_fusing(graph, known)
     bounds = _bounds_from(graph, known)
-    missing = [name for name in stored_activations(graph) if name not in known]
+    missing = [name for name in _worth_a_scale(graph, known) if name not in known]
     measured = calibrate() if missing else {}
     for name in missing:
         if name in bounds or name in measured:
@@ -62,6 +62,19 @@ def carried_over(
         if stored in known:
             carried[name] = evened[stored]
     return carried
+
+
+def _worth_a_scale(graph: Graph, known: Scales) -> list[str]:
+    """Not a head that follows the last weights and scales: fp16 costs little there, and int8 much.
+
+    If there are only heads, nothing else could be in int8.
+    """
+    weighted = [node.inputs[0] for node in graph.working_nodes if node.op in WEIGHTED]
+    body = needed_for([*weighted, *known], graph.working_nodes)
+    if not any(node.op in WEIGHTED for node in body):
+        return stored_activations(graph)
+    inside = {name for node in body for name in (*node.reads, *node.writes)}
+    return [name for name in stored_activations(graph) if name in inside]
 
 
 def _carry_equal_scales(graph: Graph, known: dict[str, float]) -> None:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
 from dlatool.networks.pairs import (
     Pair,
@@ -17,6 +19,7 @@ from dlatool.networks.pairs import (
 )
 from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.target import DlaTarget
+from dlatool.tensors.placement import Array
 
 
 def untranslatable(graph: Graph, target: DlaTarget) -> dict[Node, str]:
@@ -126,10 +129,47 @@ def _conv_of_an_int8_input(site: Site) -> str | None:
     return site.emit("Conv", integers, weights, *node.inputs[2:], **node.attributes)
 
 
+def _normalisation_after_training(site: Site) -> str | None:
+    """PyTorch trains a fused layer as Conv, Div, Add of the bias, and BatchNormalization.
+
+    As a Conv and one BatchNormalization it is one layer, with no tensor inside to need a scale.
+    """
+    graph, node = site.graph, site.node
+    if graph.computed(node.inputs[1:]):
+        return None
+    source, added = _before_constant(graph, node.inputs[0], "Add") or (node.inputs[0], 0.0)
+    division = _before_constant(graph, source, "Div")
+    if division is None or not site.direct(division[0]) or not division[1].all():
+        return None
+    source, divisor = division
+    gain, bias, mean, variance = (graph.constants[name].astype(float) for name in node.inputs[1:])
+    factor = gain / np.sqrt(variance + site.attribute("epsilon", 1e-5))
+    return site.scale(site.carriers[source], factor / divisor, bias + (added - mean) * factor)
+
+
+def _before_constant(graph: Graph, name: str, op: str) -> tuple[str, Array] | None:
+    """The operands of the node that makes it, if the second has a value for each channel."""
+    node = graph.producers.get(name)
+    if node is None or node.op != op or node.inputs[1] not in graph.constants:
+        return None
+    values, shape = graph.constants[node.inputs[1]], graph.known_shape(name)
+    if len(shape) != 4 or values.shape != (1, shape[1], 1, 1) or len(graph.consumers[name]) > 1:
+        return None
+    if graph.shape(node.inputs[0]) != shape:
+        return None
+    return node.inputs[0], values.ravel().astype(np.float64)
+
+
 _AS_A_SCALE = "a symmetric int8 scale"
 QUANTISER_PATTERNS = (
     Pattern(_AS_A_SCALE, ("QuantizeLinear", "Clip", "Cast"), _start_of_a_pair, merges=True),
     Pattern(_AS_A_SCALE, ("DequantizeLinear",), _end_of_a_pair, merges=True),
     Pattern("the input's scale", ("DequantizeLinear",), _dequantised_input, merges=True),
     Pattern("the same, with the input's scale", ("Conv",), _conv_of_an_int8_input, merges=True),
+    Pattern(
+        "merged with the Div before it",
+        ("BatchNormalization",),
+        _normalisation_after_training,
+        merges=True,
+    ),
 )
