@@ -131,6 +131,18 @@ def test_pytorchs_uint8_becomes_symmetric(build, step, top, scale, restored):
     assert cosine_of_the_folder(samples()) > 0.999
 
 
+def test_widened_ranges_that_fail_are_narrowed_to_the_samples(build):
+    net = QuantisedNet()
+    x = net.layer(net.pair(net.input(SHAPE), 0.03), 3)
+    net.save(net.layer(net.pair(x, 0.2, 0, "uint8"), 8, output="y"))
+    x = samples()
+    build().succeeded()
+    assert cosine_of_the_folder(x) < 0.99
+    report = build("-i", "x.npy", "--min-cosine", 0.99).succeeded().json
+    assert len(report["fp16_nodes"]) == 1
+    assert cosine_of_the_folder(x) > 0.99
+
+
 def test_pytorchs_fused_layer_stays_one_layer(build):
     net = QuantisedNet()
     x = net.layer(net.pair(net.input(SHAPE), 0.03), 3)

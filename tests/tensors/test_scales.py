@@ -55,10 +55,10 @@ def test_an_output_without_a_scale_stays_int8(run):
     [
         (b"in: 0: 0.5", "line 1"),
         (b"in: 0: 3f00", "cut short"),
-        (b"in: 0: bf000000", "not a positive scale"),
+        (b"in: 0: bf000000", "must be positive"),
         (b"in: 0: 3f000000\nin: 0: 3e800000", "two scales"),
         (b"TRT-8600-EntropyCalibration2\n", "no scales"),
-        (b'{"in: 0": {"scale": 0.5, "offset": 3}}', "without an offset"),
+        (b'{"in: 0": {"scale": 0.5, "offset": 3}}', "has an offset"),
         (b'{"in: 0": {"scale": "big"}}', "no number"),
         (b'{"a":' * 100_000, "not valid JSON"),
     ],

@@ -15,14 +15,14 @@ from dlatool.networks.graph import Graph, Node
 from dlatool.networks.harm import affordable_runs, ranked_by_harm
 from dlatool.networks.names import users_name
 from dlatool.networks.operators import WEIGHTED
-from dlatool.networks.pairs import scales_of_quantisers
+from dlatool.networks.pairs import pairs_of, scales_of_quantisers
 from dlatool.networks.reading import graph_of
-from dlatool.networks.simulation import Simulation, activations_of, after_normalising
+from dlatool.networks.simulation import FUSED, Simulation, activations_of, after_normalising
 from dlatool.networks.stepping import Stepper
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import Measurement, Validator
+from dlatool.service.build.validation import Measurement, Validator, held_out_runs
 from dlatool.service.calibrate.calibrate import Method, note_if_few, scales_for, writable
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.scales import scales_in_file
@@ -72,6 +72,8 @@ class Quantiser:
             )
         if self._validator and request.has_scales_for(self.original):
             self._validator.check_inputs_suit(self.simulation(plan))
+        if self.original.is_quantised and self._validator:
+            plan = self._narrowed_if_failing(plan, progress)
         if request.min_cosine is None:
             return plan
         if self.passes(plan, request.min_cosine):
@@ -83,6 +85,32 @@ class Quantiser:
         assert validator is not None
         samples = validator.blueprint, validator.workload
         return writable(scales_for(self.dla, *samples, method, progress, validator.held_out))
+
+    def _peaks(self, progress: Progress) -> Scales:
+        """Scales for the largest values seen, since a Q/DQ model has had the rest unclipped."""
+        validator = self._validator
+        if validator is None:
+            return {}
+        held_out = held_out_runs(validator.workload.runs)
+        samples = validator.blueprint, validator.workload
+        return scales_for(self.dla, *samples, Method("minmax"), progress, held_out)
+
+    def _narrowed_if_failing(self, plan: Int8Plan, progress: Progress) -> Int8Plan:
+        """A converted PyTorch model declares 8 bits and uses 7. Widening those would leave 6."""
+        limit = self._request.min_cosine
+        is_widened = any(pair.grid.int8_scale > pair.grid.step for pair in pairs_of(self.original))
+        if not is_widened or self.passes(plan, limit):
+            return plan
+        peaks = self._peaks(progress)
+        narrowed = dict(self.scales)
+        for name, scale in self.scales.items():
+            if scale != FUSED:
+                narrowed[name] = min(scale, peaks[name])
+        if not self.passes(self.plan_for(narrowed), limit):
+            return plan
+        messages.note("the model's own ranges fail the check, so they are narrowed to the samples'")
+        self.scales = narrowed
+        return self.plan_for(narrowed)
 
     def plan_for(self, scales: Scales) -> Int8Plan:
         return int8_plan(self.dla, scales, self._pinned, self._jetpack)
@@ -119,11 +147,8 @@ class Quantiser:
         """From the model's Q/DQ nodes, or else from --calib."""
         original, dla, twins = self.original, self.dla, self._twins
         if original.is_quantised:
-            # The largest values seen, since the model was trained with these tensors unclipped.
-            measure = partial(self.calibrate, Method("minmax"), progress)
-            given = scales_of_quantisers(original)
-            may_fuse = self._jetpack == 6
-            return carried_over(given, twins, dla, may_fuse, measure if self._validator else dict)
+            given, may_fuse = scales_of_quantisers(original), self._jetpack == 6
+            return carried_over(given, twins, dla, may_fuse, partial(self._peaks, progress))
         calib = self._request.subject.inputs.calib
         assert calib is not None
         given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)
