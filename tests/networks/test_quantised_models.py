@@ -156,6 +156,17 @@ def test_pytorchs_fused_layer_stays_one_layer(build):
     assert cosine_of_the_folder(samples()) > 0.9999
 
 
+def test_modelopts_fp16_export_is_given_one_type(build):
+    net = QuantisedNet(19)
+    x = net.node("Cast", net.input(SHAPE, dtype="float16"), to=onnx.TensorProto.FLOAT)
+    terms = [np.full(8, value, "f2") for value in (0.5, 0.1, 0.02, 1.5)]
+    x = net.node("BatchNormalization", net.layer(net.pair(x, 0.03), 3), *terms)
+    net.save(net.layer(net.pair(x, 0.03), 8, output="y"))
+    assert build().succeeded().json["requantising"]["cosine"] > 0.9999
+    types = {tensor.data_type for tensor in onnx.load("out/dla.onnx").graph.initializer}
+    assert types == {onnx.TensorProto.FLOAT}
+
+
 @pytest.mark.parametrize(("jetpack", "zero"), [(6, 0), (6, 20), (7, 0)])
 def test_int8_inputs_and_outputs_keep_their_integers(build, dlatool, jetpack, zero):
     net = QuantisedNet()

@@ -147,6 +147,17 @@ def _normalisation_after_training(site: Site) -> str | None:
     return site.scale(site.carriers[source], factor / divisor, bias + (added - mean) * factor)
 
 
+def _normalisation_of_mixed_types(site: Site) -> str | None:
+    """ModelOpt's fp16 export has float32 data. The parser would make six layers and constants."""
+    graph, terms = site.graph, site.node.inputs[1:]
+    is_mixed = any(graph.dtype(name) != graph.dtype(site.node.output) for name in terms)
+    if not is_mixed or not site.source or graph.computed(terms):
+        return None
+    constants = [site.constant(graph.constants[name]) for name in terms]
+    epsilon = site.attribute("epsilon", 1e-5)
+    return site.emit("BatchNormalization", site.source, *constants, epsilon=epsilon)
+
+
 def _before_constant(graph: Graph, name: str, op: str) -> tuple[str, Array] | None:
     """The operands of the node that makes it, if the second has a value for each channel."""
     node = graph.producers.get(name)
@@ -171,5 +182,8 @@ QUANTISER_PATTERNS = (
         ("BatchNormalization",),
         _normalisation_after_training,
         merges=True,
+    ),
+    Pattern(
+        "the same, in one type", ("BatchNormalization",), _normalisation_of_mixed_types, merges=True
     ),
 )
