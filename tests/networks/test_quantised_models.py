@@ -259,7 +259,8 @@ def test_onnx_runtimes_calibration_table(build):
     net.save(net.conv(net.conv(x, 3, 3), 3, 3))
     x = samples() - 1
     reader = Reader()
-    reader.get_next = lambda rows=iter(x): next(({"in: 0": row[None]} for row in rows), None)
+    feeds = ({"in: 0": row[None]} for row in x)
+    reader.get_next = lambda: next(feeds, None)
     calibrator = quantization.create_calibrator("model.onnx")
     calibrator.collect_data(reader)
     quantization.write_calibration_table(calibrator.compute_data())

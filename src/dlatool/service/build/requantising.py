@@ -17,12 +17,14 @@ from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import Simulation, fake_quantised, weight_scales
 from dlatool.networks.stepping import Values
 from dlatool.service.build.report import Requantising
-from dlatool.service.build.validation import FLOOR_COSINE, Measurement
+from dlatool.service.build.validation import Measurement
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.placement import Array
 
 ON_SAMPLES, ON_NOISE = "samples", "random inputs"
 _RANDOM_RUNS = 4
+# Noise shows no lost signal, so its floor is stricter. Sound builds had 0.98, a spoilt one 0.96.
+_FLOOR_ON_NOISE = 0.97
 # Weights that change by less than this are the same but for float rounding.
 _UNCHANGED = 1e-4
 # An input's range spans this many standard deviations of the noise, about as it does of photos.
@@ -50,10 +52,10 @@ class RequantisingMeter:
             cosine=cosine,
             measured_on=ON_SAMPLES if on_samples else ON_NOISE,
         )
-        if on_samples or cosine is None or cosine >= FLOOR_COSINE:
+        if on_samples or cosine is None or cosine >= _FLOOR_ON_NOISE:
             return figures, on_samples
         problem = (
-            f"on {ON_NOISE}, its cosine with {self.path} is {cosine:.4f}, below {FLOOR_COSINE}"
+            f"on {ON_NOISE}, its cosine with {self.path} is {cosine:.4f}, below {_FLOOR_ON_NOISE}"
         )
         return figures, Measurement(None, None, 0, [problem])
 
