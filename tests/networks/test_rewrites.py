@@ -153,7 +153,7 @@ def overflowing_convolution(net, d):
 @case("_plain_deconvolution")
 def padded_deconvolution(net, d):
     x, _ = features(net, d, channels=4)
-    kernel, strides, group = d.ints(2, 3, 4), d.ints(2, 1, 3), d.one(1, 2, 4)
+    kernel, strides, group = d.ints(2, 3, 4), [d.int(2, 3), d.int(1, 3)], d.one(1, 2, 4)
     attributes = {
         "pads": [1, *d.ints(3, 0, 1)],
         "output_padding": [d.int(0, each - 1) for each in strides],
@@ -364,14 +364,65 @@ def dense_head_on_a_wide_map(net, d):
 
 @case("_padded_apart")
 def atrous_convolution(net, d):
-    (x, shape), rate = features(net, d), d.one(12, 18, 24)
-    return net.conv(x, shape[1], 4, 3, dilations=[rate] * 2, pads=[rate] * 4)
+    x, rate = net.input([1, 2, 40, 40]), d.int(3, 8)
+    return net.conv(x, 2, 64, 3, dilations=[rate] * 2, pads=[rate] * 4)
+
+
+@case("_without_idle_taps")
+def dilation_past_the_map(net, d):
+    (x, shape), rates = features(net, d, sides=d.ints(2, 4, 12)), [d.one(12, 36), d.one(2, 9, 36)]
+    pads = [rates[0] + d.int(0, 1), rates[1], rates[0], rates[1] + d.int(0, 1)]
+    return net.conv(x, shape[1], 4, 3, dilations=rates, pads=pads, strides=[d.int(1, 2), 1])
+
+
+@case("_tap_by_tap")
+def dilation_beyond_the_limit(net, d):
+    (x, _), rates = features(net, d, 16, [40, d.one(9, 41)]), [d.one(36, 37), d.one(2, 36)]
+    pads = [rates[0], rates[1], d.one(rates[0], 35), rates[1]]
+    return net.conv(x, 16, 4, 3, dilations=rates, pads=pads, group=d.int(1, 2))
 
 
 @case("_less_dilated")
-def dilation_beyond_the_limit(net, d):
-    (x, shape), rates = features(net, d, sides=[40, 9]), [36, d.one(2, 36)]
-    return net.conv(x, shape[1], 4, 3, dilations=rates, pads=rates * 2)
+def strided_dilation_beyond_the_limit(net, d):
+    x, shape = features(net, d, sides=[80, 9])
+    return net.conv(x, shape[1], 4, 3, dilations=[36, 2], pads=[0, 2, 0, 2], strides=[2, 1])
+
+
+@case("_deconvolution_in_pieces")
+def wide_depthwise_deconvolution(net, d):
+    channels, depth = d.one(64, 70), d.int(1, 2)
+    x, _ = features(net, d, channels)
+    inputs = x, net.weights(channels, 1, 4, 4), net.weights(channels // depth)
+    return net.node("ConvTranspose", *inputs, strides=[2, 2], pads=[1] * 4, group=channels // depth)
+
+
+@case("_as_one_hot")
+def shuffle_with_channels_last(net, d):
+    x, (batch, channels, *sides) = features(net, d, 2 * d.int(1, 4))
+    halves = [net.node("Transpose", half, perm=[0, 2, 3, 1]) for half in (x, net.node("Tanh", x))]
+    x = net.node("Reshape", net.node("Concat", *halves, axis=3), [batch, *sides, 2, channels])
+    x = net.node("Transpose", x, perm=[0, 1, 2, 4, 3])
+    x = net.node(
+        "Split", net.node("Reshape", x, [batch, *sides, -1]), axis=3, count=2, **halved(net)
+    )
+    x = [net.node("Transpose", half, perm=[0, 3, 1, 2]) for half in x]
+    return net.node("Add", net.conv(x[0], channels, channels, 3), x[1])
+
+
+def halved(net):
+    return {"num_outputs": 2} if net.opset >= 18 else {}
+
+
+@case("_whole_front")
+def normalised_inside(net, d):
+    x = net.node("Div", net.node("Sub", net.input([1, 3, 6, 7]), net.weights(3, 1, 1)), 0.25)
+    return net.conv(net.node("Gather", x, [2, 1, 0], axis=1), 3, 4, d.one(1, 3))
+
+
+@case("_with_padding_of_the_front")
+def padded_inside(net, d):
+    x = net.node("Mul", net.input([1, 3, 6, 7]), 2.0)
+    return net.conv(net.node("Pad", x, [0, 0, *d.ints(2, 0, 1), 0, 0, 1, 1]), 3, 4, 3)
 
 
 @case("_in_two_dimensions")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dlatool.errors import UsageError
+from dlatool.tensors.input_formats import InputFormat
 
 FOR_PICTURES = ("mean", "std", "bgr", "resize", "crop", "letterbox", "interpolation", "preset")
 
@@ -70,9 +71,8 @@ class RecordedInput(NamedTuple):
     """What a build folder remembers of one input."""
 
     preprocessing: Preprocessing = Preprocessing()
-    array_peak: float | None = (
-        None  # of the arrays that it was built with, if they were no pictures
-    )
+    array_peak: float | None = None  # of the arrays that it was built with, if not pictures
+    input_format: InputFormat | None = None  # for the DLA's part, when that is run by itself
 
 
 def as_flags(options: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from dlatool.tensors.input_formats import InputFormat
 from dlatool.tensors.placement import Array
 
 Shape = tuple[int, ...]
@@ -91,6 +92,8 @@ class Graph:
 
     def __init__(self, opsets: dict[str, int], inputs: list[str], outputs: list[str]) -> None:
         self.opsets, self.inputs, self.outputs = opsets, inputs, outputs
+        # For a DLA's part: how the original's inputs become its own, if they differ.
+        self.input_formats: dict[str, InputFormat] = {}
         self.nodes: list[Node] = []
         self.types: dict[str, onnx.TypeProto] = {}
         self.constants: dict[str, Array] = {}

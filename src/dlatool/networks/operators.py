@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,12 @@ from dlatool.networks.graph import Graph, Node, every_node, subgraphs_of
 
 # Each gives its input's elements, in the same order.
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+# Each only moves or copies elements.
+MOVERS = (
+    *RESHAPES,
+    *("Transpose", "Gather", "Slice", "Split", "Concat", "Tile", "Expand", "Identity"),
+    *("SpaceToDepth", "DepthToSpace"),
+)
 POOLS = ("MaxPool", "AveragePool")
 GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool")
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -121,6 +128,11 @@ def spans_several_axes(graph: Graph, softmax: Node) -> bool:
     return sum(given[axis] > 1 for axis in softmax_axes(graph, softmax)) > 1
 
 
+def moved_inputs(mover: Node) -> list[str]:
+    """The inputs whose elements one of the MOVERS moves. The others say where to."""
+    return list(mover.inputs if mover.op == "Concat" else mover.inputs[:1])
+
+
 def does_nothing(graph: Graph, node: Node) -> bool:
     if node.op == "Cast":
         return graph.dtype(node.inputs[0]) == graph.dtype(node.output)
@@ -156,6 +168,11 @@ def multiply_adds(graph: Graph, node: Node) -> int | None:
     # Each query meets each key, and then each value.
     is_attention = node.op == "Attention" and len(weights) > 2
     return (math.prod(given) + math.prod(made)) * weights[-2] if is_attention else None
+
+
+def total_multiply_adds(graph: Graph, nodes: Iterable[Node]) -> int:
+    """Of those nodes whose work can be counted."""
+    return sum(multiply_adds(graph, node) or 0 for node in nodes)
 
 
 def _multiplies(op: str) -> bool:

@@ -4,12 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
-from dlatool.networks.operators import RESHAPES, does_nothing, multiply_adds
+from dlatool.networks.operators import RESHAPES, does_nothing, multiply_adds, total_multiply_adds
+from dlatool.networks.rewrites.merging import merge_layers
 from dlatool.networks.rewrites.quantisers import untranslatable
 from dlatool.networks.rewrites.rewriting import Rewriting
+from dlatool.networks.rewrites.site import Pattern
 from dlatool.networks.rules.memory import Shortage, shortages
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import DlaTarget
+from dlatool.tensors.input_formats import InputFormat
 from dlatool.tensors.ports import without_unit_axes
 
 _LEAST_SHARE = 0.5
@@ -23,7 +26,8 @@ class Partition:
     target: DlaTarget
     rewriting: Rewriting
     exports: list[str]  # what the DLA gives, by the original's names
-    on_dla: list[Node]  # rewritten
+    placed: list[Node]  # rewritten
+    on_dla: list[Node]  # and then merged
     tail: list[Node]  # of the original
     multiply_adds: int | None
     dla_share: float | None
@@ -34,6 +38,24 @@ class Partition:
     def cut(self) -> list[str]:
         read = {name for node in self.tail for name in node.reads}
         return [name for name in self.exports if name in read]
+
+    @property
+    def input_formats(self) -> dict[str, InputFormat]:
+        """For those inputs that the DLA's part reads, and not as they are."""
+        read = {name for node in self.on_dla for name in node.reads}
+        formats = {}
+        for name, given in self.rewriting.inputs.items():
+            front = self.rewriting.fronts.get(given)
+            if given in read and front and front.format:
+                formats[name] = front.format
+        return formats
+
+    @property
+    def built_multiply_adds(self) -> int | None:
+        """Of the rewritten model, with its tail."""
+        if self.multiply_adds is None:
+            return None
+        return total_multiply_adds(self.graph, [*self.on_dla, *self.tail])
 
     @property
     def is_hopeless(self) -> bool:
@@ -55,11 +77,25 @@ class Partition:
         layers = [node for node in needed if multiply_adds(graph, node) != 0]
         return sum(node not in tail for node in layers) / len(layers)
 
+    def patterns(self) -> dict[Node, Pattern]:
+        """What each rewritten node became. One that a later rewrite passes by is part of that."""
+        graph, rewriting = self.graph, self.rewriting
+        made = {name for node in self.placed for name in node.writes}
+        patterns: dict[Node, Pattern] = {}
+        for node in reversed(graph.working_nodes):
+            readers = [reader for name in node.writes for reader in graph.consumers.get(name, ())]
+            merging = [patterns[it] for it in readers if it in patterns and patterns[it].merges]
+            if merging and made.isdisjoint(map(rewriting.carriers.get, node.writes)):
+                patterns[node] = merging[0]
+            elif node in rewriting.patterns:
+                patterns[node] = rewriting.patterns[node]
+        return patterns
+
     def remedies(self) -> dict[Node, str | None]:
         graph, rewriting = self.graph, self.rewriting
         is_hopeless = self.is_hopeless
         left = set(rewriting.obstacles() if is_hopeless else self.tail)
-        used = set(rewriting.nodes if is_hopeless else self.on_dla)
+        used = set(rewriting.nodes if is_hopeless else self.placed)
         needed = set(needed_for(graph.outputs, graph.working_nodes))
 
         def remedy(node: Node) -> str | None:
@@ -80,7 +116,9 @@ def partition(graph: Graph, target: DlaTarget, cut: Collection[str] = ()) -> Par
     """The DLA takes all that it can, but nothing after the tensors in `cut`."""
     rewriting = Rewriting(graph, target, cut)
     exports, tail = _walk_back(graph, rewriting, cut)
-    on_dla = needed_for((rewriting.carriers[name] for name in exports), rewriting.nodes)
+    results = [rewriting.carriers[name] for name in exports]
+    placed = needed_for(results, rewriting.nodes)
+    on_dla = merge_layers(graph, placed, results, target)
     work = {
         node: multiply_adds(graph, node) for node in needed_for(graph.outputs, graph.working_nodes)
     }
@@ -93,6 +131,7 @@ def partition(graph: Graph, target: DlaTarget, cut: Collection[str] = ()) -> Par
         target,
         rewriting,
         exports,
+        placed,
         on_dla,
         tail,
         total,
@@ -106,7 +145,7 @@ def _walk_back(
     graph: Graph, rewriting: Rewriting, cut: Collection[str]
 ) -> tuple[list[str], list[Node]]:
     """From the outputs, as far as tensors that the DLA can give. What is passed is the tail."""
-    given = {rewriting.carriers.get(name) for name in graph.inputs}
+    given = set(rewriting.inputs.values())
 
     def can_export(name: str) -> bool:
         if not rewriting.is_within_reach(name) or (carrier := rewriting.carriers[name]) in given:

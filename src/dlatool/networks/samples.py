@@ -15,11 +15,14 @@ from dlatool.tensors.placement import Array, Buffers
 
 
 def as_inputs_of(graph: Graph, inputs: Values) -> Values:
-    """A part of a model may take only some of them, and with other unit axes or as float32."""
-    return {
-        name: inputs[name].reshape(graph.known_shape(name)).astype(graph.dtype(name), copy=False)
-        for name in graph.inputs
-    }
+    """The values that a part of a model takes, in its own formats, shapes and types."""
+    taken = {}
+    for name in graph.inputs:
+        values = inputs[name]
+        if name in graph.input_formats:
+            values = graph.input_formats[name].apply(values)
+        taken[name] = values.reshape(graph.known_shape(name)).astype(graph.dtype(name), copy=False)
+    return taken
 
 
 def _inputs_in(

@@ -50,12 +50,12 @@ class Feed:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.count, *self.tensor.shape[1:]) if self.dataset else self.tensor.shape
+        return (self.count, *self.tensor.as_given.shape[1:]) if self.dataset else self.tensor.shape
 
     @property
     def shape_as_read(self) -> tuple[int, ...]:
         """Without a channel that is only padding."""
-        if self.dataset and self.tensor.is_image:
+        if self.dataset and self.tensor.as_given.is_image:
             return (self.count, self.dataset.channels, *self.shape[2:])
         return self.shape
 
@@ -83,6 +83,8 @@ class Feed:
     def fill(self, buffers: Buffers, samples: Array) -> None:
         """With what `read` gave. The buffers' padding must be zero."""
         if self._converter:
+            if self.tensor.input_format:
+                samples = self.tensor.input_format.apply(samples)
             pack(self.tensor, self._converter.convert(samples), buffers)
         else:
             buffers[...] = samples
@@ -108,6 +110,8 @@ class Feed:
 
 
 def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Dataset | RawBuffer:
+    if tensor.input_format and tensor.placement:
+        return open_dataset(source, _wanted_for(tensor.as_given), preprocessing)
     if isinstance(source, OtherFile) and not (preprocessing.raw and tensor.placement):
         own = tensor.padded or tensor
         could_be_buffer = source.size == own.size_bytes and source.kind not in NEVER_RAW
@@ -121,8 +125,11 @@ def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Da
             f"dlatool does not know the layout of '{tensor.name}'",
             f"Give its {tensor.size_bytes:,} bytes raw, or rebuild it with another I/O format.",
         )
-    wanted = Wanted(tensor.name, tensor.shape, tensor.channel_counts, tensor.layout == PLAIN)
-    return open_dataset(source, wanted, preprocessing)
+    return open_dataset(source, _wanted_for(tensor), preprocessing)
+
+
+def _wanted_for(tensor: Tensor) -> Wanted:
+    return Wanted(tensor.name, tensor.shape, tensor.channel_counts, tensor.layout == PLAIN)
 
 
 def _buffer_from(data: bytes, tensor: Tensor) -> Buffers:

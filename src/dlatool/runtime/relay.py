@@ -64,7 +64,7 @@ class _Passed(Dataset):
         self._relay, self._feed = relay, feed
         self._waiting: deque[Array] = deque()
         self.label, self.count = f"{feed.source.label}, for {path}", feed.count
-        self._channels_kept, self._sample_shape = _fitted(feed, wanted, path)
+        self._channels_kept, self._sample_shape = _fitted(feed, wanted.as_given, path)
         self.channels = (*self._sample_shape, 1)[0]
         self._is_unscaled = _is_unscaled(feed.tensor, feed.scale)
         if self._is_unscaled and not _is_unscaled(wanted, scales.get(wanted.name)):
@@ -97,7 +97,7 @@ def _fitted(feed: Feed, wanted: Tensor, path: str) -> tuple[int | None, tuple[in
     """How many channels to keep, if the others are an image's padding, and a sample's shape."""
     given = feed.shape_as_read[1:]
     shapes = [(each, *wanted.shape[2:]) for each in wanted.channel_counts] or [()]
-    fewer = [each for each in feed.tensor.channel_counts[1:] if given[0] == 4]
+    fewer = [each for each in feed.tensor.as_given.channel_counts[1:] if given[0] == 4]
     for kept in (None, *fewer):
         for shape in shapes if feed.tensor.placement and wanted.placement else ():
             if without_unit_axes((kept, *given[1:]) if kept else given) == without_unit_axes(shape):

@@ -33,6 +33,7 @@ def has_shortcut(workload: Workload) -> bool:
         workload.runs == 1
         and all(isinstance(feed.source, Arrays) for feed in workload.feeds)
         and all(map(_is_aligned, tensors))
+        and not any(tensor.input_format for tensor in tensors)
         and not any(tensor.declared for tensor in workload.outputs)
         and sum(math.prod(tensor.shape) for tensor in tensors) <= _MOST_ELEMENTS
     )

@@ -1,12 +1,15 @@
 """What a stage reads and writes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dlatool.errors import FileError
+from dlatool.tensors.input_formats import InputFormat
 from dlatool.tensors.placement import Placement
+from dlatool.units import format_shape
 
 DENSE = "dense"
 PLAIN = "plain"
@@ -45,6 +48,7 @@ class Tensor:
     # TensorRT pads 3 channels to 4, and leaves 1 alone. The open compiler pads 1 to 4 as well.
     is_padded_grey: bool = False
     rounding: Rounding | None = None  # for an input of a simulation
+    input_format: InputFormat | None = None  # for an input of a build folder's DLA part
 
     @property
     def batch(self) -> int:
@@ -52,7 +56,25 @@ class Tensor:
 
     @property
     def shape_for_users(self) -> tuple[int, ...]:
-        return self.declared[0] if self.declared else self.shape
+        return self.declared[0] if self.declared else self.as_given.shape
+
+    @property
+    def as_given(self) -> "Tensor":
+        """The tensor that samples are read for: the original's, if it has an input format."""
+        if self.input_format is None:
+            return self
+        return plain_tensor(self.name, self.input_format.original_shape(self.shape), "float32")
+
+    def with_format(self, input_format: InputFormat | None) -> "Tensor":
+        if input_format is None:
+            return self
+        if len(self.shape) != 4 or len(input_format.mean) not in self.channel_counts:
+            raise FileError(
+                f"the recorded format of '{self.name}' has {len(input_format.mean)} channels, "
+                f"but the input is {format_shape(self.shape)}",
+                "Build again from the model.",
+            )
+        return replace(self, input_format=input_format, integers_are="numbers")
 
     @property
     def is_image(self) -> bool:

@@ -16,6 +16,7 @@ from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import graph_of
 from dlatool.networks.rewrites.site import Site
+from dlatool.tensors.input_formats import InputFormat
 
 
 class Parts(NamedTuple):
@@ -23,14 +24,15 @@ class Parts(NamedTuple):
     tail: onnx.ModelProto | None
     # For each tensor of the original that the DLA's part has too, its name there.
     twins: dict[str, str]
+    input_formats: dict[str, InputFormat]
 
 
 def parts_of(divided: Partition) -> Parts:
     graph, carriers = divided.graph, divided.rewriting.carriers
     nodes = [*_weights_quantisers(divided), *(respelled(graph, each) for each in divided.on_dla)]
     read = {name for node in nodes for name in node.reads}
-    inputs = [name for name in graph.inputs if carriers.get(name) in read]
-    names = {carriers[name]: name for name in inputs}
+    names = {given: name for name, given in divided.rewriting.inputs.items() if given in read}
+    inputs = list(names)
     outputs = []
     for name in _in_order_of_outputs(divided):
         carrier = carriers[name]
@@ -45,13 +47,13 @@ def parts_of(divided: Partition) -> Parts:
         is_own = name in graph.producers and name not in written and name not in divided.exports
         if is_own and carrier in written and carrier not in graph.producers:
             names.setdefault(carrier, name)
-    model = graph.model_of(nodes, [carriers[name] for name in inputs], outputs)
+    model = graph.model_of(nodes, inputs, outputs)
     model = _with_plain_softmaxes(model)
     _name_nodes(model.graph)
     rename_tensors(model.graph, names)
     own = (name for name in (*graph.inputs, *graph.producers) if carriers.get(name) in written)
     twins = {name: names.get(carriers[name], carriers[name]) for name in own}
-    return Parts(model, _tail_of(divided), twins)
+    return Parts(model, _tail_of(divided), twins, divided.input_formats)
 
 
 def _in_order_of_outputs(divided: Partition) -> list[str]:

@@ -24,8 +24,12 @@ def random_runs(graph: Graph) -> list[Values]:
 
     def drawn(name: str, span: float) -> Array:
         shape, dtype = graph.known_shape(name), graph.dtype(name)
-        values = random.uniform(-span, span, shape) if graph.is_float(name) else np.zeros(shape)
-        return np.asarray(values, dtype)
+        if graph.is_float(name):
+            return random.uniform(-span, span, shape).astype(dtype)
+        if dtype in ("uint8", "int8"):
+            return random.integers(0, 256, shape).astype(dtype)
+        # Wider integers may be indices, for which only 0 is sure to be valid.
+        return np.zeros(shape, dtype)
 
     return [{name: drawn(name, span) for name in graph.inputs} for span in _RANDOM_SPANS]
 
@@ -121,6 +125,7 @@ def without_pairs(graph: Graph) -> Graph:
     for name, kind in graph.types.items():
         plain.set_type(name, kind)
     plain.constants = graph.constants
+    plain.input_formats = graph.input_formats
     for node in graph.nodes:
         if _is_of_a_pair(graph, node):
             plain.set_type(node.output, plain.types[node.inputs[0]])

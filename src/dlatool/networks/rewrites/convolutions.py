@@ -5,12 +5,13 @@ from functools import partial, reduce
 import numpy as np
 
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.operators import overhang_of, padding_of, setting
+from dlatool.networks.operators import Window, overhang_of, padding_of, setting
 from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.rules.windows import BANKS, WIDEST_DILATION, WIDEST_KERNEL, banks_at_worst
 
 _MOST_PARTS = 128  # as DeepLab needs, for 2,048 channels dilated by 36
-_MOST_PADDED_AT_ONCE, _MOST_PADDING = 8, 64
+# The DLA works on this many channels at once, so narrower pieces would save no time.
+_CHANNELS_IN_A_PIECE = 32
 _LARGEST_FP16 = 65_504
 _NEVER_NEGATIVE = ("Relu", "Sigmoid", "Abs", "HardSigmoid")
 
@@ -52,19 +53,6 @@ def _merged_pad(site: Site) -> str | None:
     return site.emit(node.op, source, *node.inputs[1:], **attributes | {"pads": pads.tolist()})
 
 
-def _zero_padded(site: Site, source: str, pads: tuple[int, ...]) -> str | None:
-    """Unpadded, a kernel with a single 1 would crop. With twice the padding, it pads."""
-    if max(pads) > _MOST_PADDING:
-        return None
-    while any(pads):
-        top, left, bottom, right = step = [min(each, _MOST_PADDED_AT_ONCE) for each in pads]
-        kernel = np.zeros((top + bottom + 1, left + right + 1))
-        kernel[bottom, right] = 1
-        source = site.depthwise(source, kernel, pads=[top + bottom, left + right] * 2)
-        pads = tuple(each - done for each, done in zip(pads, step, strict=True))
-    return source
-
-
 def _lone_pad(site: Site) -> str | None:
     source, padding = site.source, _padding_of(site.graph, site.node)
     if not source or not padding or padding[1] != 0 or padding[0][0] or padding[0][4]:
@@ -80,20 +68,93 @@ def _lone_pad(site: Site) -> str | None:
         channels = site.shape(source)[1]
         weights = np.eye(before + channels + after, channels, -before, np.float32)
         source = site.conv(source, weights[..., np.newaxis, np.newaxis])
-    return _zero_padded(site, source, (top, left, bottom, right))
+    return site.pad_with_zeros(source, (top, left, bottom, right))
 
 
 def _has_constant_weights(site: Site) -> bool:
     return not site.graph.computed(site.node.inputs[1:])
 
 
+def _is_padded_past_kernel(window: Window) -> bool:
+    return bool((np.array(window.pads) >= window.kernel * 2).any())
+
+
+def _is_within_limits(window: Window) -> bool:
+    return not _is_padded_past_kernel(window) and max(window.dilations) <= WIDEST_DILATION
+
+
+def _without_idle_taps(site: Site) -> str | None:
+    """Drop the outer rows and columns of a kernel, where those only ever meet padding."""
+    if not site.source or not _has_constant_weights(site):
+        return None
+    window, weights = site.window, site.graph.constants[site.node.inputs[1]]
+    pads, dilations = list(window.pads), list(window.dilations)
+    for at in (0, 1):
+        starts = np.arange(site.made[2 + at]) * window.strides[at] - pads[at]
+        places = np.add.outer(np.arange(window.kernel[at]) * dilations[at], starts)
+        meets_the_map = (places >= 0) & (places < site.shape(site.source)[2 + at])
+        if not (taps := np.flatnonzero(meets_the_map.any(axis=1)).tolist()):
+            return None
+        before = min(taps[0], pads[at] // dilations[at])
+        after = min(window.kernel[at] - 1 - taps[-1], pads[2 + at] // dilations[at])
+        weights = weights.take(range(before, window.kernel[at] - after), 2 + at)
+        pads[at] -= before * dilations[at]
+        pads[2 + at] -= after * dilations[at]
+        if weights.shape[2 + at] == 1:
+            dilations[at] = 1
+    smaller = Window(weights.shape[2:], window.strides, tuple(dilations), tuple(pads))
+    if smaller == window:
+        return None
+    inputs = site.source, site.constant(weights), *site.node.inputs[2:]
+    return site.emit("Conv", *inputs, group=site.attribute("group", 1), **smaller.as_attributes())
+
+
+def _tap_by_tap(site: Site) -> str | None:
+    """A sum over the kernel's rows, or its columns, each on the part of the map that it meets."""
+    source, node = site.source, site.node
+    if not source or not _has_constant_weights(site):
+        return None
+    window, weights = site.window, site.graph.constants[node.inputs[1]]
+    axes = [at for at in (0, 1) if window.reach(at) > window.kernel[at] and window.strides[at] == 1]
+    if not axes or _is_within_limits(window):
+        return None
+    at = max(axes, key=window.dilations.__getitem__)
+    length, made = site.shape(source)[2 + at], site.made[2 + at]
+    attributes = _without_axis(window, at).as_attributes() | {"group": site.attribute("group", 1)}
+    terms = []
+    for tap in range(window.kernel[at]):
+        offset = tap * window.dilations[at] - window.pads[at]
+        start, stop = max(0, -offset), min(made, length - offset)
+        if start >= stop:
+            continue
+        part = site.crop(source, 2 + at, start + offset, stop + offset)
+        term = site.conv(part, weights.take([tap], 2 + at), **attributes)
+        pads = (start, 0, made - stop, 0) if at == 0 else (0, start, 0, made - stop)
+        if not (placed := site.pad_with_zeros(term, pads)):
+            return None
+        terms.append(placed)
+    if not terms:
+        return None
+    total = reduce(partial(site.emit, "Add"), terms)
+    bias = site.graph.constants.get(node.input(2))
+    return total if bias is None else site.scale(total, 1, bias)
+
+
+def _without_axis(window: Window, at: int) -> Window:
+    """The window of one row of the kernel, or of one column."""
+    kernel, dilations, pads = list(window.kernel), list(window.dilations), list(window.pads)
+    kernel[at] = dilations[at] = 1
+    pads[at] = pads[2 + at] = 0
+    return Window(tuple(kernel), window.strides, tuple(dilations), tuple(pads))
+
+
 def _padded_apart(site: Site) -> str | None:
     if not site.source or not _has_constant_weights(site):
         return None
     window = site.window
-    if (np.array(window.pads) < window.kernel * 2).all():
+    if not _is_padded_past_kernel(window) or max(window.dilations) > WIDEST_DILATION:
         return None
-    padded = _zero_padded(site, site.source, window.pads)
+    padded = site.pad_with_zeros(site.source, window.pads)
     attributes = window._replace(pads=(0,) * 4).as_attributes()
     group = site.attribute("group", 1)
     return padded and site.emit("Conv", padded, *site.node.inputs[1:], group=group, **attributes)
@@ -144,6 +205,8 @@ def _in_parts(site: Site) -> str | None:
     if not source or not _has_constant_weights(site):
         return None
     window, (_, channels, _, width) = site.window, site.shape(source)
+    if not _is_within_limits(window):
+        return None
     groups = site.attribute("group", 1)
     units, unit = (groups, channels // groups) if groups > 1 else (channels, 1)
 
@@ -204,12 +267,39 @@ def _plain_deconvolution(site: Site) -> str | None:
     return source
 
 
+def _deconvolution_in_pieces(site: Site) -> str | None:
+    """Each piece takes a few of the groups, so that fewer zeros fill its kernel."""
+    source, node = site.source, site.node
+    if not source or not _has_constant_weights(site):
+        return None
+    groups, channels = site.attribute("group", 1), site.shape(source)[1]
+    rows, columns = channels // groups, site.made[1] // groups
+    in_a_piece = max(1, _CHANNELS_IN_A_PIECE // rows)
+    starts = range(0, groups, in_a_piece)
+    if not 1 < len(starts) <= _MOST_PARTS:
+        return None
+    counts = [min(in_a_piece, groups - start) for start in starts]
+    pieces = site.split(source, 1, [count * rows for count in counts])
+    weights, bias = site.graph.constants[node.inputs[1]], site.graph.constants.get(node.input(2))
+    results = []
+    for piece, start, count in zip(pieces, starts, counts, strict=True):
+        constants = [weights[start * rows : (start + count) * rows]]
+        if bias is not None:
+            constants.append(bias[start * columns : (start + count) * columns])
+        attributes = node.attributes | {"group": count}
+        results.append(site.emit(node.op, piece, *map(site.constant, constants), **attributes))
+    return site.emit("Concat", *results, axis=1)
+
+
 CONVOLUTIONS = (
     Pattern("merged with the Pad before it", ("Conv", "MaxPool", "AveragePool"), _merged_pad, True),
     Pattern("a Conv that pads", ("Pad",), _lone_pad),
+    Pattern("a kernel without the taps that meet only padding", ("Conv",), _without_idle_taps),
     Pattern("a wider kernel, less dilated", ("Conv",), _less_dilated),
     Pattern("several, over pieces of the map", ("Conv",), _in_tiles),
     Pattern("padded by a Conv before it", ("Conv",), _padded_apart),
+    Pattern("a sum over the taps of its kernel", ("Conv",), _tap_by_tap),
     Pattern("several, over fewer input channels", ("Conv",), _in_parts),
     Pattern("a plain one, and cropped", ("ConvTranspose",), _plain_deconvolution),
+    Pattern("several, over fewer groups", ("ConvTranspose",), _deconvolution_in_pieces),
 )

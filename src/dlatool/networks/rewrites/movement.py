@@ -4,11 +4,14 @@ A chain of them is run on the elements' own numbers. Whatever its operators, wha
 whether it picks channels, moves space into depth, or moves depth into space.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from dlatool.networks.folding import evaluate
 from dlatool.networks.graph import QUANTISERS, Graph, Node
-from dlatool.networks.operators import RESHAPES, slices_of
+from dlatool.networks.operators import MOVERS, moved_inputs, slices_of
 from dlatool.networks.rewrites.quantisers import why_untranslatable
 from dlatool.networks.rewrites.site import Pattern, Site, swapping
 from dlatool.networks.rules.general import LONGEST_AXIS
@@ -16,13 +19,15 @@ from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.windows import LONGEST_STRIDE, WIDEST_KERNEL
 from dlatool.tensors.placement import Array
 
-MOVERS = (
-    *RESHAPES,
-    *("Transpose", "Gather", "Slice", "Split", "Concat", "Tile", "Expand", "Identity"),
-    *("SpaceToDepth", "DepthToSpace"),
-)
 _LONGEST_CHAIN = 24
 _MOST_ELEMENTS = 1 << 26
+
+
+class _Chain(NamedTuple):
+    """Movers that make a node's output from tensors on the DLA, which differ in channels alone."""
+
+    sources: list[str]
+    nodes: list[Node]
 
 
 def _slice_as_split(site: Site) -> str | None:
@@ -45,25 +50,35 @@ def _joined_as_channels(site: Site) -> str | None:
     return site.transpose(joined, swap)
 
 
-def _chain_to(site: Site) -> tuple[str, list[Node]] | None:
-    """The furthest one tensor on the DLA from which movers alone make the node's output."""
-    graph, chain, found = site.graph, [site.node], None
+def _chains_to(site: Site) -> Iterator[_Chain]:
+    """The longest chain from one tensor, and then any longer one from several."""
+    graph, nodes = site.graph, [site.node]
+    from_one = from_several = None
     frontier = set(graph.computed(site.node.inputs))
-    while len(chain) <= _LONGEST_CHAIN:
+    while len(nodes) <= _LONGEST_CHAIN:
         # A Q/DQ pair within the chain is passed by. One before it stays.
-        if len(frontier) == 1 and chain[-1].op not in QUANTISERS:
-            (source,) = frontier
-            if site.direct(source) and (
-                site.target.jetpack < 7 or not _rounds(graph, source, chain)
-            ):
-                found = source, chain[::-1]
+        if nodes[-1].op not in QUANTISERS and _can_start_from(site, frontier, nodes):
+            chain = _Chain(sorted(frontier), nodes[::-1])
+            if len(frontier) == 1:
+                from_one, from_several = chain, None
+            else:
+                from_several = chain
         movers = {graph.producers[name] for name in frontier if _is_moved(graph, name)}
         if not movers:
             break
         latest = max(movers, key=graph.positions.__getitem__)
-        chain.append(latest)
+        nodes.append(latest)
         frontier = frontier - set(latest.outputs) | set(graph.computed(latest.inputs))
-    return found
+    return filter(None, (from_one, from_several))
+
+
+def _can_start_from(site: Site, sources: set[str], nodes: list[Node]) -> bool:
+    if not all(map(site.direct, sources)):
+        return False
+    shapes = map(site.shape, sources)
+    if len({(batch, height, width) for batch, _, height, width in shapes}) > 1:
+        return False
+    return site.target.jetpack < 7 or not any(_rounds(site.graph, name, nodes) for name in sources)
 
 
 def _rounds(graph: Graph, source: str, chain: list[Node]) -> bool:
@@ -83,19 +98,24 @@ def _is_moved(graph: Graph, name: str) -> bool:
 
 
 def _only_moves(graph: Graph, node: Node) -> bool:
-    data = node.inputs if node.op == "Concat" else node.inputs[:1]
+    data = moved_inputs(node)
     is_known = all(
         0 < graph.elements(name) <= _MOST_ELEMENTS and graph.shape(name)
         for name in (*data, *node.outputs)
     )
-    return node.op in MOVERS and is_known and graph.computed(node.inputs) == list(data)
+    return node.op in MOVERS and is_known and graph.computed(node.inputs) == data
 
 
-def _origins(site: Site, source: str, chain: list[Node]) -> Array | None:
-    """For each element of a sample of the output, the number of its origin in a sample."""
-    graph, shape = site.graph, site.shape(source)
-    numbers = {source: np.arange(graph.elements(source), dtype=np.int32).reshape(shape)}
-    for node in chain:
+def _origins(site: Site, chain: _Chain) -> Array | None:
+    """For each element of a sample of the output, the number of its origin in a sample.
+
+    Several sources are numbered as their Concat would be.
+    """
+    graph, shape = site.graph, _joined_shape(site, chain.sources)
+    joined = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    ends = np.cumsum([site.shape(name)[1] for name in chain.sources])
+    numbers = dict(zip(chain.sources, np.split(joined, ends[:-1], axis=1), strict=True))
+    for node in chain.nodes:
         if node.op in QUANTISERS:
             numbers[node.output] = numbers[node.inputs[0]]
             continue
@@ -106,7 +126,7 @@ def _origins(site: Site, source: str, chain: list[Node]) -> Array | None:
             numbers |= zip(node.outputs, evaluate(graph, node, inputs), strict=True)
         except Exception:  # the evaluator raises anything at all for what it lacks
             return None
-    origins, step = numbers[site.node.output], graph.elements(source) // shape[0]
+    origins, step = numbers[site.node.output], joined[0].size
     within = origins - np.arange(shape[0]).reshape(-1, 1, 1, 1) * step
     return (
         within[0]
@@ -115,29 +135,64 @@ def _origins(site: Site, source: str, chain: list[Node]) -> Array | None:
     )
 
 
+def _joined_shape(site: Site, sources: list[str]) -> tuple[int, ...]:
+    batch, _, height, width = site.shape(sources[0])
+    return batch, sum(site.shape(name)[1] for name in sources), height, width
+
+
 def _as_one_hot(site: Site) -> str | None:
-    graph, made = site.graph, site.made
-    if len(made) != 4 or site.node.op == "Split" or not _only_moves(graph, site.node):
+    if len(site.made) != 4 or site.node.op == "Split" or not _only_moves(site.graph, site.node):
         return None
-    if not (found := _chain_to(site)) or not any(
-        judge(graph, each, site.target)
-        for each in found[1]
-        if each.op in MOVERS and (each.op != "Slice" or _has_steps(graph, each))
-    ):
+    for chain in _chains_to(site):
+        if _has_a_refused_mover(site, chain) and (result := _one_hot_for(site, chain)):
+            return result
+        site.emitted.clear()
+    return None
+
+
+def _has_a_refused_mover(site: Site, chain: _Chain) -> bool:
+    """A Slice without steps does not count, since a Split is cheaper."""
+    graph = site.graph
+    return any(
+        judge(graph, node, site.target)
+        for node in chain.nodes
+        if node.op in MOVERS and (node.op != "Slice" or _has_steps(graph, node))
+    )
+
+
+def _one_hot_for(site: Site, chain: _Chain) -> str | None:
+    given, made = _joined_shape(site, chain.sources), site.made
+    if given[0] != made[0] or max(given[1], made[1]) > LONGEST_AXIS:
         return None
-    source, given = site.direct(found[0]), site.shape(found[0])
-    sides = list(zip(given[2:], made[2:], strict=True))
-    shrinks, grows = all(a % b == 0 for a, b in sides), all(b % a == 0 for a, b in sides)
-    if (
-        not source
-        or given[0] != made[0]
-        or max(given[1], made[1]) > LONGEST_AXIS
-        or not (shrinks or grows)
-    ):
+    shrinks = not np.mod(given[2:], made[2:]).any()
+    grows = not np.mod(made[2:], given[2:]).any()
+    if not (shrinks or grows) or (origins := _origins(site, chain)) is None:
         return None
-    if (origins := _origins(site, *found)) is None:
+    if len(chain.sources) == 1:
+        source = site.carriers[chain.sources[0]]
+    elif given[2:] != made[2:] or site.node.op == "Concat":
         return None
+    else:
+        source, origins = _join_used_channels(site, chain.sources, origins)
     return (_gathering if shrinks else _scattering)(site, source, origins)
+
+
+def _join_used_channels(site: Site, sources: list[str], origins: Array) -> tuple[str, Array]:
+    """A Concat of the used part of each source, and the origins as numbered in that."""
+    plane = origins[0].size
+    used = np.unique(origins // plane)
+    pieces: list[str] = []
+    kept: list[int] = []
+    first = 0
+    for name in sources:
+        stop = first + site.shape(name)[1]
+        own = used[(first <= used) & (used < stop)].tolist()
+        if own:
+            pieces.append(site.crop(site.carriers[name], 1, own[0] - first, own[-1] + 1 - first))
+            kept += range(own[0], own[-1] + 1)
+        first = stop
+    joined = site.emit("Concat", *pieces, axis=1) if len(pieces) > 1 else pieces[0]
+    return joined, np.searchsorted(kept, origins // plane) * plane + origins % plane
 
 
 def _has_steps(graph: Graph, node: Node) -> bool:

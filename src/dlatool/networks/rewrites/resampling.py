@@ -7,11 +7,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dlatool.errors import DlatoolError
 from dlatool.networks.operators import overhang_of, padding_of, setting, slices_of
-from dlatool.networks.rewrites.site import Pattern, Site, fresh_name
+from dlatool.networks.rewrites.interpolation import ResizedAxis, resize_matrix
+from dlatool.networks.rewrites.site import Pattern, Site
 from dlatool.networks.rules.general import LONGEST_AXIS
-from dlatool.networks.sessions import Session, onnx_runtime
 from dlatool.tensors.placement import Array
 
 _ABOUT_SIZES = ("axes", "keep_aspect_ratio_policy", "scales")
@@ -41,29 +40,6 @@ def _stated_scales(site: Site) -> Array | None:
     return scales
 
 
-def _resized(site: Site, axis: int, lines: Array) -> Array | None:
-    """What the node makes of each line, as of that axis. ONNX's evaluator lacks some modes."""
-    onnx_runtime()  # its absence must not pass for a mode that it lacks
-    graph, shape = site.graph, (1, *lines.shape, 1)
-    is_cropping = "crop" in site.attribute("coordinate_transformation_mode", "")
-    if is_cropping or site.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
-        return None
-    probe, given = Site(graph, site.node, site.target, {}), fresh_name(graph, site.node.name)
-    graph.set_shape(given, "float32", shape)
-    if (scales := _stated_scales(site)) is None:
-        nothing = probe.constant([], "float32")
-        sizes = probe.constant([1, len(lines), site.made[axis], 1], "int64")
-        made = probe.emit("Resize", given, nothing, nothing, sizes, **_manner(site))
-    else:
-        made = _by_scales(probe, given, np.array([1, 1, scales[axis], 1]), _manner(site))
-    try:
-        session = Session(made, graph.model_of(probe.emitted, [given], [made]), 1, optimises=False)
-        result: Array = session.run({given: lines.astype(np.float32).reshape(shape)})[0]
-    except DlatoolError:
-        return None
-    return result[0, :, :, 0]
-
-
 def _resize(site: Site) -> str | None:
     source, graph = site.source, site.graph
     if not source or graph.computed(site.node.inputs[1:]):
@@ -80,14 +56,18 @@ def _resize(site: Site) -> str | None:
 
 def _repeats_pixels(site: Site, axis: int, factor: int) -> bool:
     """Whether its way of rounding or blending comes to plain repetition here."""
-    line = np.arange(1, 1 + site.made[axis] // factor)[np.newaxis]
-    resized = _resized(site, axis, line)
-    return resized is not None and np.allclose(resized, line.repeat(factor, axis=1), 1e-6)
+    length = site.made[axis] // factor
+    matrix = _of_resize(site, axis, length)
+    if matrix is None:
+        return False
+    rows = np.arange(len(matrix))
+    return bool(np.allclose(matrix[rows, rows // factor], 1, 1e-6))
 
 
 def _of_resize(site: Site, axis: int, length: int) -> Array | None:
-    columns = _resized(site, axis, np.eye(length, dtype=np.float32))
-    return None if columns is None else columns.T
+    made, scales = site.made[axis], _stated_scales(site)
+    scale = np.float32(made) / np.float32(length) if scales is None else scales[axis]
+    return resize_matrix(site.graph, site.node, ResizedAxis(length, made, float(scale)))
 
 
 def _of_slice(site: Site, axis: int, length: int) -> Array:

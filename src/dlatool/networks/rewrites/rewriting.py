@@ -1,12 +1,18 @@
 """Placing each node of a graph on the DLA: as it is, rewritten, or not at all."""
 
 from collections.abc import Collection
+from operator import attrgetter
+from typing import NamedTuple
+
+from onnx import helper
 
 from dlatool.networks.graph import Graph, Node, needed_for
-from dlatool.networks.operators import multiply_adds
+from dlatool.networks.operators import multiply_adds, total_multiply_adds
 from dlatool.networks.rewrites.arithmetic import ARITHMETIC_PATTERNS, as_first_used
 from dlatool.networks.rewrites.convolutions import CONVOLUTIONS
+from dlatool.networks.rewrites.fronts import Front, find_front
 from dlatool.networks.rewrites.heads import HEADS
+from dlatool.networks.rewrites.inputs import INPUT_PATTERNS, in_original_form
 from dlatool.networks.rewrites.movement import MOVEMENT
 from dlatool.networks.rewrites.pools import POOLS
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
@@ -18,8 +24,9 @@ from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.rules.rule import REFUSED, Finding
 from dlatool.networks.target import DlaTarget
 
-# The first that applies is taken. What it writes may be rewritten in turn.
+# The simplest come first. What one writes may be rewritten in turn.
 PATTERNS = (
+    *INPUT_PATTERNS,
     *QUANTISER_PATTERNS,
     *MOVEMENT,
     *HEADS,
@@ -30,6 +37,16 @@ PATTERNS = (
 )
 _MOST_REWRITES_IN_A_ROW = 5
 _SLIGHT_SHARE = 0.01
+# Of a node's own multiply-adds. Up to this, fewer layers save more time than less work would.
+_WORK_WORTH_SIMPLICITY = 1.2
+
+
+class _Rewrite(NamedTuple):
+    """One way to place a node."""
+
+    pattern: Pattern
+    carrier: str
+    work: int  # in multiply-adds
 
 
 class Rewriting:
@@ -47,8 +64,10 @@ class Rewriting:
         # What the DLA refuses in a rewrite that was tried, which says more than the node's own.
         self.setbacks: dict[Node, Finding] = {}
         self._makers: dict[str, Node] = {}
+        self.inputs: dict[str, str] = {}  # the DLA's tensor for each input of the model
+        self.fronts: dict[str, Front] = {}  # by the DLA's tensor
         for name in graph.inputs:
-            self._admit(name)
+            self._admit_input(name)
         beyond_cut, leading_to_work = _beyond(graph, cut), _leading_to_work(graph)
         for node in graph.working_nodes:
             if node in beyond_cut or not self._place(node, 0, node in leading_to_work):
@@ -72,6 +91,32 @@ class Rewriting:
                     waiting += node.reads
         return sorted(found, key=graph.positions.__getitem__)
 
+    def _admit_input(self, name: str) -> None:
+        graph, front = self._graph, find_front(self._graph, name)
+        if front and front.format:
+            given = fresh_name(graph, name)
+            graph.set_shape(given, front.dtype, front.shape)
+            self.carriers[given] = given
+            self._restore_original(name, given, front)
+        elif not (given := self._admit(name) or ""):
+            return
+        self.inputs[name] = given
+        if front:
+            self.fronts[given] = front
+
+    def _restore_original(self, name: str, given: str, front: Front) -> None:
+        """For any node that reads the input itself, and is no part of its front."""
+        graph = self._graph
+        if graph.dtype(name) != front.dtype:
+            return
+        site = self._site(Node.of(helper.make_node("Identity", [given], [name], name)))
+        restored = in_original_form(site, given, front)
+        if all(self._place(node, 1, leads_to_work=False) for node in site.emitted):
+            self.carriers[name] = self.carriers[restored]
+
+    def _site(self, node: Node) -> Site:
+        return Site(self._graph, node, self._target, self.carriers, self.fronts)
+
     def _admit(self, name: str) -> str | None:
         """A tensor from outside. Rows of features are taken as channels."""
         graph, shape = self._graph, self._graph.shape(name)
@@ -93,21 +138,16 @@ class Rewriting:
             for name in (*computed, node.output)
         ):
             return False
-        site, finding = (
-            Site(graph, node, self._target, self.carriers),
-            judge(graph, node, self._target),
-        )
+        site, finding = self._site(node), judge(graph, node, self._target)
         can_stay = all(map(site.direct, computed)) and graph.dtype(node.output) != "bool"
         can_stay = can_stay and not (finding and finding.verdict == REFUSED)
         # No rewrite makes a map smaller, and one might well fill the memory in trying.
         is_too_large = len(site.made) == 4 and max(site.made) > LONGEST_AXIS
-        for pattern in () if is_too_large or depth >= _MOST_REWRITES_IN_A_ROW else PATTERNS:
-            is_wanted = pattern.merges or finding or not can_stay
-            if pattern.is_last_resort:
-                is_wanted = leads_to_work and not can_stay
-            applies = node.op in pattern.ops and is_wanted
-            if applies and self._rewrite(node, pattern, depth, leads_to_work):
-                self.patterns[node] = pattern
+        if not is_too_large and depth < _MOST_REWRITES_IN_A_ROW:
+            patterns = _patterns_for(node, finding, can_stay, leads_to_work)
+            if best := self._cheapest_rewrite(node, patterns, depth, leads_to_work):
+                self.patterns[node] = best.pattern
+                self.carriers[node.output] = best.carrier
                 return True
         if can_stay:
             self._keep(node)
@@ -115,20 +155,38 @@ class Rewriting:
             self.setbacks.setdefault(node, finding)
         return can_stay
 
-    def _rewrite(self, node: Node, pattern: Pattern, depth: int, leads_to_work: bool) -> bool:
-        site = Site(self._graph, node, self._target, self.carriers)
+    def _cheapest_rewrite(
+        self, node: Node, patterns: list[Pattern], depth: int, leads_to_work: bool
+    ) -> _Rewrite | None:
+        """The first that adds little work, or else the one that adds least."""
+        allowance = _WORK_WORTH_SIMPLICITY * total_multiply_adds(self._graph, [node])
+        found: list[_Rewrite] = []
+        for pattern in patterns:
+            if found and pattern.is_last_resort:
+                continue
+            if rewrite := self._rewrite(node, pattern, depth, leads_to_work):
+                # One that merges replaces earlier nodes too, so its work is not comparable.
+                if rewrite.work <= allowance or pattern.merges:
+                    return rewrite
+                found.append(rewrite)
+        return min(found, key=attrgetter("work"), default=None)
+
+    def _rewrite(
+        self, node: Node, pattern: Pattern, depth: int, leads_to_work: bool
+    ) -> _Rewrite | None:
+        site, first = self._site(node), len(self.nodes)
         if (result := pattern.apply(site)) is None:
-            return False
-        for each in site.emitted:
-            if not self._place(each, depth + 1, leads_to_work):
-                if each in self.setbacks:
-                    self.setbacks.setdefault(node, self.setbacks[each])
-                return False
+            return None
+        for emitted in site.emitted:
+            if not self._place(emitted, depth + 1, leads_to_work):
+                if emitted in self.setbacks:
+                    self.setbacks.setdefault(node, self.setbacks[emitted])
+                return None
         carrier, made = self.carriers[result], site.made
         if len(made) == 4 and site.shape(carrier) != made:
-            return False
-        self.carriers[node.output] = carrier
-        return True
+            return None
+        work = total_multiply_adds(self._graph, needed_for([carrier], self.nodes[first:]))
+        return _Rewrite(pattern, carrier, work)
 
     def _keep(self, node: Node) -> None:
         inputs = [self._kept_apart(self.carriers.get(name, name), node) for name in node.inputs]
@@ -145,10 +203,21 @@ class Rewriting:
         ops = {reader.op, self._makers[carrier].op} if carrier in self._makers else set()
         if "Reshape" not in ops or ops.isdisjoint(CUTS_AND_JOINS):
             return carrier
-        site = Site(self._graph, reader, self._target, self.carriers)
+        site = self._site(reader)
         copy = site.copy(carrier)
         self._keep(*site.emitted)
         return copy
+
+
+def _patterns_for(
+    node: Node, finding: Finding | None, can_stay: bool, leads_to_work: bool
+) -> list[Pattern]:
+    def is_wanted(pattern: Pattern) -> bool:
+        if pattern.is_last_resort:
+            return leads_to_work and not can_stay
+        return pattern.merges or finding is not None or not can_stay
+
+    return [pattern for pattern in PATTERNS if node.op in pattern.ops and is_wanted(pattern)]
 
 
 def _beyond(graph: Graph, cut: Collection[str]) -> set[Node]:

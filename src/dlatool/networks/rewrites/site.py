@@ -10,13 +10,17 @@ from onnx import helper
 from dlatool.networks.graph import Graph, Node, Shape
 from dlatool.networks.names import MARK, original_name
 from dlatool.networks.operators import Window, window_of
+from dlatool.networks.rewrites.fronts import Front
 from dlatool.networks.rules.general import FP16_MAX, FP16_SMALLEST_NORMAL
 from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
 
 # 1 less this is exact in fp16, so a variance of that divides by exactly 1.
-_EPSILON = 2.0**-10
+SCALE_EPSILON = 2.0**-10
+_MAX_PADDING_AT_ONCE, _MAX_PADDING = 15, 128
+# A larger kernel pads for less as one pass over the rows and one over the columns.
+_MAX_AREA_IN_ONE_PASS = 25
 
 
 class Site:
@@ -26,9 +30,15 @@ class Site:
     """
 
     def __init__(
-        self, graph: Graph, node: Node, target: DlaTarget, carriers: Mapping[str, str]
+        self,
+        graph: Graph,
+        node: Node,
+        target: DlaTarget,
+        carriers: Mapping[str, str],
+        fronts: Mapping[str, Front] | None = None,
     ) -> None:
         self.graph, self.node, self.target, self.carriers = graph, node, target, carriers
+        self.fronts = fronts or {}  # by the input of the DLA's part
         self.emitted: list[Node] = []
 
     @property
@@ -89,26 +99,40 @@ class Site:
         """As a Conv, since an Identity is no layer."""
         return self.depthwise(source, [[1]])
 
+    def pad_with_zeros(self, source: str, pads: Sequence[int]) -> str | None:
+        """Unpadded, a kernel with a single 1 would crop. With twice the padding, it pads."""
+        if max(pads) > _MAX_PADDING:
+            return None
+        while any(pads):
+            top, left, bottom, right = (min(pad, _MAX_PADDING_AT_ONCE) for pad in pads)
+            if top + bottom and (top + bottom + 1) * (left + right + 1) > _MAX_AREA_IN_ONE_PASS:
+                left = right = 0
+            kernel = np.zeros((top + bottom + 1, left + right + 1))
+            kernel[bottom, right] = 1
+            source = self.depthwise(source, kernel, pads=[top + bottom, left + right] * 2)
+            pads = np.subtract(pads, (top, left, bottom, right)).tolist()
+        return source
+
     def clip(self, source: str, low: float, high: float) -> str:
         if self.graph.opset < 11:
             return self.emit("Clip", source, min=float(low), max=float(high))
         return self.emit("Clip", source, self.constant(low), self.constant(high))
 
     def affine(self, source: str, factor: float, added: float) -> str:
-        if _fits_fp16(factor):
+        if fits_fp16(factor):
             return source if (factor, added) == (1, 0) else self.scale(source, factor, added)
         return self.affine(self.multiply(source, factor), 1, added)
 
     def scale(self, source: str, factors: ArrayLike, added: ArrayLike) -> str:
         """By one value or one for each channel. TensorRT makes one Scale layer only of this."""
         channels = self.shape(source)[1]
-        terms = (factors, added, 0, 1 - _EPSILON)
+        terms = (factors, added, 0, 1 - SCALE_EPSILON)
         constants = (self.constant(np.broadcast_to(np.ravel(each), channels)) for each in terms)
-        return self.emit("BatchNormalization", source, *constants, epsilon=_EPSILON)
+        return self.emit("BatchNormalization", source, *constants, epsilon=SCALE_EPSILON)
 
     def multiply(self, source: str, factors: ArrayLike) -> str:
         """In two steps, if fp16 cannot hold the factors. The second is by powers of two."""
-        sizes, fits = np.abs(np.asarray(factors, np.float64)), _fits_fp16(factors)
+        sizes, fits = np.abs(np.asarray(factors, np.float64)), fits_fp16(factors)
         if fits.all():
             return self.emit("Mul", source, self.constant(factors))
         powers = 2.0 ** np.rint(np.log2(np.where(fits, 1, sizes)) / 2)
@@ -156,7 +180,8 @@ class Pattern(NamedTuple):
     is_last_resort: bool = False
 
 
-def _fits_fp16(values: ArrayLike) -> Array:
+def fits_fp16(values: ArrayLike) -> Array:
+    """Whether fp16 holds each value with all its digits."""
     sizes = np.abs(np.asarray(values, np.float64))
     is_normal = (sizes >= FP16_SMALLEST_NORMAL) & (sizes <= FP16_MAX)
     return np.asarray(is_normal | (sizes == 0) | np.isinf(sizes))

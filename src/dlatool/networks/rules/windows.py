@@ -12,6 +12,7 @@ BANKS = 16
 _BANK_BYTES, _ENTRIES_IN_A_BANK = 32_768, 256
 _KERNELS_AT_ONCE = 16
 _FP16_BYTES = 2
+_TENSORRT_10_3 = 100300
 _CONV, _DECONV = ("Conv",), ("ConvTranspose",)
 _SMALLER_LAYERS = "Use several smaller layers."
 _LESS_IN_THE_BUFFER = "Use fewer input channels, a narrower input, or int8."
@@ -65,6 +66,15 @@ def _deconvolution_size(what: str, sizes: tuple[int, ...]) -> str | None:
     return f"{what} {format_shape(sizes)}; at most 32, or 64, 96 or 128 by 1"
 
 
+def _deconvolution_padding(it: Subject) -> str | None:
+    """The guide allows none, but TensorRT 10.3 has compiled even padding at stride 1."""
+    window = it.window
+    is_even = window.pads[:2] == window.pads[2:] and not _padding_past_kernel(it)
+    if is_even and window.strides == (1, 1) and it.target.tensorrt >= _TENSORRT_10_3:
+        return None
+    return above("padding", window.pads, 0)
+
+
 def _disabled_square(it: Subject) -> str | None:
     height, width = it.window.kernel
     is_disabled = height == width and 23 <= height <= WIDEST_KERNEL
@@ -114,7 +124,7 @@ WINDOWS = (
     Rule(_CONV, "padding", REFUSED, GUIDE, "Pad less, or dilate less.", _padding_past_kernel),
     Rule(_CONV, "convolution buffer", REFUSED, GUIDE, _LESS_IN_THE_BUFFER, _overflows),
     Rule(_CONV, "convolution buffer", RISKY, LOGS, _LESS_IN_THE_BUFFER, _may_overflow),
-    _limit(_DECONV, "padding", "pads", 0),
+    Rule(_DECONV, "padding", REFUSED, GUIDE, "Train it without padding.", _deconvolution_padding),
     _limit(_DECONV, "dilation", "dilations", 1),
     Rule(
         _DECONV,

@@ -48,5 +48,7 @@ class HostConverter(Converter):
         self._queue.wait()
         values = dequantised(unpack(source.tensor, given), source.scale).astype(np.float32)
         values = values.reshape(-1, *self.conversion.shape[1:])
+        if target.tensor.input_format:
+            values = target.tensor.input_format.apply(values)
         pack(target.tensor, self._packer.convert(values), made)
         self._queue.uploader(self._target, made)()

@@ -3,13 +3,14 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dlatool.errors import DlatoolError, UsageError, about
 from dlatool.linker.options import SourceOptions
 from dlatool.runtime.stages.kernel.arguments import Argument, parse_argument, parse_array_type
 from dlatool.runtime.stages.kernel.shape import LaunchShape
+from dlatool.tensors.input_formats import InputFormat
 from dlatool.tensors.ports import DTYPES
 from dlatool.tensors.scales import GivenScale
 
@@ -57,6 +58,7 @@ class ModelEntry:
     shape: tuple[tuple[str | None, tuple[int, ...]], ...]  # of an ONNX model's inputs
     fp16_nodes: tuple[str, ...]  # that its simulation leaves in fp16
     is_built: bool = False  # whether it is the DLA's part in a build folder
+    input_formats: Mapping[str, InputFormat] = field(default_factory=dict)  # of such a part
 
 
 Entry = KernelEntry | ModelEntry

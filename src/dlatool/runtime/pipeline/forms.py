@@ -59,6 +59,8 @@ def as_declared(
 def plain_twin(buffer: Buffer) -> Buffer:
     """A new buffer for it, in the form that a kernel sees."""
     tensor = buffer.tensor
+    if tensor.input_format:
+        return Buffer(tensor.as_given)
     if buffer.is_packed:
         return Buffer(plain_tensor(tensor.name, tensor.shape, REAL))
     return Buffer(replace(tensor, rounding=None))
@@ -66,6 +68,7 @@ def plain_twin(buffer: Buffer) -> Buffer:
 
 def joined_shape(given: Tensor, wanted: Tensor, taker: str) -> tuple[int, ...]:
     """Axes of length one do not count, and nor does an image input's padding."""
+    wanted = wanted.as_given
     for channels in wanted.channel_counts or (None,):
         shape = (wanted.shape[0], channels, *wanted.shape[2:]) if channels else wanted.shape
         if without_unit_axes(shape) == without_unit_axes(given.shape):
@@ -91,6 +94,8 @@ def with_integers(buffer: Buffer, meaning: Literal["numbers", "ambiguous"]) -> B
 
 def can_share(given: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
     """A DLA may leave anything in an output's padding, and an input's must be zero."""
+    if given.tensor.input_format != wanted.tensor.input_format:
+        return False
     if not given.is_packed and not wanted.is_packed:
         kinds = {
             (each.tensor.dtype, without_unit_axes(each.tensor.shape)) for each in (given, wanted)
@@ -118,11 +123,14 @@ def conversion_between(
             f"{target.tensor.batch}",
             "Build both models for one batch, or put a kernel between.",
         )
-    if shape != target.tensor.shape:
+    if shape != target.tensor.as_given.shape:
         messages.note(f"padding '{source.name}' with zeros to the 4 channels that {taker} takes")
     given = plain_twin(source).tensor
     wanted = plain_twin(target).tensor.dtype
-    if not (is_on_host and {given.dtype, wanted} <= set(_FLOATS)):
+    if target.tensor.input_format:
+        # Only the host applies one, and it takes any type of number.
+        is_on_host = True
+    elif not (is_on_host and {given.dtype, wanted} <= set(_FLOATS)):
         check_type(given, wanted, taker)
     packed = [each for each in (source, target) if each.is_packed]
     if any(each.tensor.placement is None for each in packed):

@@ -59,7 +59,8 @@ def _sides(description: Description, entry: ModelEntry, ports: Ports) -> _Sides:
     def renamed(tensor: Tensor) -> Buffer:
         return Buffer(replace(tensor, name=ours[tensor.name]), scales.get(tensor.name))
 
-    return _Sides(*(list(map(renamed, side)) for side in ports))
+    inputs = [tensor.with_format(entry.input_formats.get(tensor.name)) for tensor in ports.inputs]
+    return _Sides(list(map(renamed, inputs)), list(map(renamed, ports.outputs)))
 
 
 class _Joiner:
@@ -280,8 +281,10 @@ class _Joiner:
 
     def _is_read_alike(self, name: str) -> bool:
         readers = [each for each in self._readers[name] if isinstance(each, ModelEntry)]
-        taken = (each for model in readers for each in self._models[model].inputs)
-        kinds = {(it.tensor.shape, it.tensor.dtype, it.scale) for it in taken if it.name == name}
+        taken = [it for model in readers for it in self._models[model].inputs if it.name == name]
+        if len(taken) > 1 and any(buffer.tensor.input_format for buffer in taken):
+            return False
+        kinds = {(buffer.tensor.shape, buffer.tensor.dtype, buffer.scale) for buffer in taken}
         return readers == self._readers[name] and len(kinds) == 1
 
     def _check_is_new(self, name: str, step: Step) -> None:

@@ -167,6 +167,8 @@ def _report(
         precision=record.precision,
         fits=record.fits,
         dla_share=record.dla_share,
+        multiply_adds=record.multiply_adds,
+        built_multiply_adds=record.built_multiply_adds,
         rewrites=None,
         cut=record.cut,
         max_error_share=None,
@@ -179,6 +181,7 @@ def _report(
         signal_kept=record.signal_kept,
         validation_samples=record.validation_samples,
         preprocessing=record.as_written()["preprocessing"],
+        input_formats=record.as_written()["input_formats"],
         command=command,
         files=files,
     )

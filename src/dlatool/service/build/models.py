@@ -24,6 +24,7 @@ def graph_in(place: str, folder: Folder, name: str) -> Graph:
 
 def dla_graph_of(place: str, folder: Folder) -> Graph:
     dla = graph_in(place, folder, DLA)
+    dla.input_formats = folder.record.input_formats
     if unknown := sorted(set(folder.record.pinned) - {node.name for node in dla.nodes}):
         raise FileError(
             f"{os.path.join(place, DLA)} has no node {messages.quoted(unknown, 6)} to keep in fp16",

@@ -81,6 +81,7 @@ class _Preparation:
         self._original, self._path = divided.graph, blueprint.path
         self._parts = parts_of(divided)
         self._dla = graph_of(DLA, self._parts.dla)
+        self._dla.input_formats = self._parts.input_formats
         self._tail = self._parts.tail and graph_of(TAIL, self._parts.tail)
         self._ending = ModelEnding(TAIL, self._dla, self._tail, self._original.outputs)
         self._is_int8 = request.int8 or self._original.is_quantised
@@ -143,6 +144,9 @@ class _Preparation:
             fp16_nodes=_names(plan.precisions.fp16) if plan else [],
             fp16_io_nodes=_names(plan.precisions.fp16_for_io) if plan else [],
             dla_share=self._divided.dla_share,
+            multiply_adds=self._divided.multiply_adds,
+            built_multiply_adds=self._divided.built_multiply_adds,
+            input_formats=self._parts.input_formats,
             cosine=measurement.cosine if measurement else None,
             signal_kept=measurement.signal_kept if measurement else None,
             validation_samples=measurement.samples if measurement else 0,
@@ -174,6 +178,9 @@ class _Preparation:
         graph = self._original
         read = {name for part in (self._dla, self._tail) if part for name in part.inputs}
         real = {*self._dla.inputs, *filter(graph.is_float, graph.inputs)}
+        if self._tail:
+            # It takes integers as the original does.
+            real -= {name for name in self._tail.inputs if not graph.is_float(name)}
         return {
             name: _declared(graph, name, "float32" if name in real else None)
             for name in graph.inputs
@@ -229,7 +236,7 @@ def _names(nodes: Sequence[Node]) -> list[str]:
 
 
 def _rewrites(divided: Partition) -> list[Rewrite]:
-    patterns = divided.rewriting.patterns
+    patterns = divided.patterns()
     return [
         Rewrite(node.name, node.op, patterns[node].name)
         for node, remedy in divided.remedies().items()

@@ -109,7 +109,9 @@ class Quantiser:
     def _simulation(self, plan: Int8Plan | None) -> Simulation:
         """Of just what the folder would run."""
         if self._jetpack == 7:
-            return Simulation(graph_of(DLA, typed_model(self.dla, self.original, plan)), {})
+            typed = graph_of(DLA, typed_model(self.dla, self.original, plan))
+            typed.input_formats = self.dla.input_formats
+            return Simulation(typed, {})
         return Simulation(self.dla, plan.scales if plan else {}, plan.pinned if plan else ())
 
     def _given_scales(self) -> Scales:

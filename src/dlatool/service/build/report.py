@@ -23,6 +23,8 @@ class BuildReport(Checked):
     precision: str
     fits: str
     dla_share: float | None
+    multiply_adds: int | None  # of the original
+    built_multiply_adds: int | None
     rewrites: list[Rewrite] | None
     cut: list[str]
     max_error_share: float | None  # in float, of the worst tensor's peak
@@ -33,6 +35,7 @@ class BuildReport(Checked):
     signal_kept: float | None  # in the worst group of channels
     validation_samples: int | None  # that those two were measured on
     preprocessing: dict[str, Any] | None
+    input_formats: dict[str, Any]
     command: str | None
     files: list[str]
     check_command: str | None = None

@@ -104,7 +104,9 @@ class Validator:
         """Refuse samples that `run` would refuse for the simulation's input ranges."""
         converters = {
             feed.tensor.name: converter_for(
-                replace(feed.tensor, rounding=simulation.rounding_of(feed.tensor.name)),
+                replace(
+                    feed.tensor, dtype="float32", rounding=simulation.rounding_of(feed.tensor.name)
+                ),
                 None,
                 feed.source.label,
                 allow_clipping=False,
@@ -113,8 +115,9 @@ class Validator:
             if feed.tensor.name in simulation.graph.inputs
         }
         for _, inputs in self._inputs(range(self.workload.runs)):
+            taken = as_inputs_of(simulation.graph, inputs)
             for name, converter in converters.items():
-                converter.convert(inputs[name])
+                converter.convert(taken[name])
         try:
             for converter in converters.values():
                 converter.report()

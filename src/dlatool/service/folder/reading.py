@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dlatool.data.preprocessing import RecordedInput
 from dlatool.errors import DlatoolError, FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
@@ -84,22 +83,22 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
         for at in folder.dla_stages:
             entry = stages[at]
             assert isinstance(entry, ModelEntry)
-            stages[at] = replace(entry, is_built=True)
+            stages[at] = replace(entry, is_built=True, input_formats=folder.record.input_formats)
         yield replace(description, stages=tuple(stages)), folder.record
 
 
-def recorded_inputs_beside(path: str, data: bytes) -> dict[str, RecordedInput]:
+def record_beside(path: str, data: bytes) -> Record | None:
     """For a folder's own loadable or DLA part, when that file is named in place of the folder."""
     place, name = os.path.split(path)
     pipeline = os.path.join(place, PIPELINE)
     if name not in (DLA, LOADABLE) or not os.path.isfile(pipeline):
-        return {}
+        return None
     # A pipeline that cannot be read is no concern of a file that is run without it.
     with contextlib.suppress(DlatoolError):
         record = record_in(pipeline, parse_yaml(decode_text(read_bytes(pipeline, MAX_FILE_BYTES))))
         if record and record.files.get(name) == hash_of(name, data):
-            return record.inputs()
-    return {}
+            return record
+    return None
 
 
 def _check_files(place: str, folder: Folder) -> None:

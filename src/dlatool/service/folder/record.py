@@ -1,5 +1,6 @@
 """What a build folder remembers, under `x-build` in its pipeline file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from dlatool.errors import FileError, UsageError
 from dlatool.service.options.running import PREPROCESSING
 from dlatool.service.options.yaml_files import check_keys, parsed
 from dlatool.service.options.yaml_tree import Node, mapping_of, text_of
+from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
 PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.cache"
 LOADABLE, LOG = "model.loadable", "trtexec.log"
@@ -44,6 +46,9 @@ class Record:
     preprocessing: dict[str, Any] | None = None  # the options for pictures, by name
     picture_inputs: list[str] = field(default_factory=list)  # that `preprocessing` is for
     array_peaks: dict[str, float] = field(default_factory=dict)  # of the other inputs' samples
+    input_formats: dict[str, InputFormat] = field(default_factory=dict)
+    multiply_adds: int | None = None  # of the original
+    built_multiply_adds: int | None = None
     interface_sha256: str | None = None  # of the inputs and outputs that `build` declared
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
 
@@ -70,6 +75,10 @@ class Record:
     def as_written(self) -> dict[str, Any]:
         written = asdict(self)
         del written["digest"]
+        written["input_formats"] = {
+            name: {"layout": layout, "mean": list(mean)}
+            for name, (layout, mean) in self.input_formats.items()
+        }
         for name, value in (self.preprocessing or {}).items():
             written["preprocessing"][name] = list(value) if isinstance(value, tuple) else value
         return written
@@ -126,6 +135,17 @@ def _peaks(node: Node) -> dict[str, float]:
     return {name: float(text_of(peak)) for name, peak in mapping_of(node, "it").items()}
 
 
+def _input_formats(node: Node) -> dict[str, InputFormat]:
+    formats = {}
+    for name, entry in mapping_of(node, "it").items():
+        written = mapping_of(entry, "it")
+        mean = tuple(map(float, _texts(written["mean"])))
+        if not mean or not all(map(math.isfinite, mean)):
+            raise ValueError(mean)
+        formats[name] = InputFormat(_one_of(written["layout"], NCHW, NHWC), mean)
+    return formats
+
+
 def _hashes(node: Node) -> dict[str, str]:
     hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
     if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
@@ -152,6 +172,9 @@ _OPTIONAL: dict[str, Callable[[Node], Any]] = {
     "preprocessing": _preprocessing,
     "picture_inputs": _texts,
     "array_peaks": _peaks,
+    "input_formats": _input_formats,
+    "multiply_adds": lambda node: int(text_of(node)),
+    "built_multiply_adds": lambda node: int(text_of(node)),
     "interface_sha256": text_of,
     "files": _hashes,
 }

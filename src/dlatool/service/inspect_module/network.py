@@ -68,6 +68,7 @@ class NetworkReport(Checked):
     fits: str
     risks_left: int  # in what trtexec would be given
     multiply_adds: int | None
+    built_multiply_adds: int | None  # once it is rewritten
     dla_share: float | None
     cut: list[str]
     inputs: list[NetworkTensor]
@@ -95,6 +96,7 @@ def inspect_network(
         fits=fits,
         risks_left=_risks_left(divided),
         multiply_adds=divided.multiply_adds,
+        built_multiply_adds=None if fits == "no" else divided.built_multiply_adds,
         dla_share=divided.dla_share,
         cut=[] if fits == "no" else divided.cut,
         inputs=_tensors(graph, graph.inputs),
@@ -107,7 +109,7 @@ def inspect_network(
 
 
 def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
-    graph, target = network.graph, divided.target
+    graph, target, patterns = network.graph, divided.target, divided.patterns()
 
     def verdict(node: Node, remedy: str | None) -> NodeVerdict:
         finding = judge(graph, node, target)
@@ -116,7 +118,7 @@ def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
         finding = finding and as_reported(finding, node, target)
         if finding and node in divided.untranslatable:
             finding = Finding(REFUSED, divided.untranslatable[node], UNTRANSLATABLE)
-        pattern = divided.rewriting.patterns.get(node) if remedy == "rewrite" else None
+        pattern = patterns.get(node) if remedy == "rewrite" else None
         return NodeVerdict(
             name=node.name,
             op=node.op,

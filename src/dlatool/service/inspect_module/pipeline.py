@@ -52,6 +52,7 @@ class FolderReport(PipelineReport):
     jetpack: int
     compiled: bool
     preprocessing: dict[str, Any] | None
+    input_formats: dict[str, Any]
     source: SourceModel | None
 
 
@@ -69,6 +70,7 @@ def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
         jetpack=record.jetpack,
         compiled=any(stage.backend == "dla" for stage in built),
         preprocessing=record.as_written()["preprocessing"],
+        input_formats=record.as_written()["input_formats"],
         source=record.source,
     )
 

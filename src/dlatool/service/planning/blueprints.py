@@ -3,6 +3,7 @@
 import os
 
 from dlatool import messages
+from dlatool.data.preprocessing import RecordedInput
 from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
@@ -25,9 +26,13 @@ def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint
     data = read_bytes(path, MAX_FILE_BYTES)
     blueprint = _blueprint_of(subject, path, data, for_any_board)
     if path == subject.model and os.path.isfile(model_file(os.path.dirname(path) or ".")):
-        from dlatool.service.folder.reading import recorded_inputs_beside
+        from dlatool.service.folder.reading import record_beside
 
-        blueprint.recorded = blueprint.recorded or recorded_inputs_beside(path, data)
+        if record := record_beside(path, data):
+            blueprint.recorded = record.inputs()
+            for name, input_format in record.input_formats.items():
+                recorded = blueprint.recorded.get(name, RecordedInput())
+                blueprint.recorded[name] = recorded._replace(input_format=input_format)
     return blueprint
 
 

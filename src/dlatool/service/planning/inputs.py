@@ -59,6 +59,7 @@ def workload_of(
         applying = wanted.for_arrays() if of_images and tensor.name not in of_images else wanted
         record = recorded.get(tensor.name, RecordedInput())
         applying = applying.over(record.preprocessing)
+        tensor = tensor.with_format(record.input_format)
         samples = open_for(tensor, source, applying)
         if isinstance(samples, Dataset) and samples.is_pictures:
             _check_pixels_suit(tensor.name, applying, record)

@@ -10,7 +10,8 @@ from rich.console import RenderableType
 
 from dlatool.messages import counted, quoted
 from dlatool.service.build.report import BuildReport
-from dlatool.service.render.preprocessing import preprocessing_in_words
+from dlatool.service.render.inspect_network import work_in_words
+from dlatool.service.render.preprocessing import input_format_rows, preprocessing_in_words
 from dlatool.service.render.tables import Cell, captioned, facts, text, to_text
 from dlatool.units import format_share
 
@@ -30,6 +31,7 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     rewrites = Counter((each.op, each.into) for each in report.rewrites or ())
     for at, ((op, into), count) in enumerate(rewrites.items()):
         yield "" if at else "Rewritten", f"{count:,} {op}: {into}"
+    yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
     yield "Cut at", quoted(report.cut, _MOST_NAMES) if report.cut else None
     if report.max_error_share is not None:
         error = report.max_error_share
@@ -38,6 +40,7 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     if report.precision == "int8":
         yield from _int8(report)
     yield "Images", preprocessing_in_words(report.preprocessing)
+    yield from input_format_rows(report.input_formats)
     yield "Accuracy", _accuracy(report)
 
 

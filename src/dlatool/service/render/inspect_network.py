@@ -29,6 +29,7 @@ def render(report: NetworkReport, with_layers: bool) -> str:
         ("Model", f"{report.path}, opset {report.opset}: {_brief(report.inputs)}"),
         (f"Fits {report.target.title()}", _answer(report)),
         ("On the DLA", _share(report)),
+        ("Work", work_in_words(report.multiply_adds, report.built_multiply_adds)),
         ("Nodes", counts or "none"),
         ("Cut at", quoted(report.cut, 2 * _MOST_NAMES) if report.cut else None),
     ]
@@ -46,6 +47,15 @@ def render(report: NetworkReport, with_layers: bool) -> str:
             facts(closing),
         ]
     )
+
+
+def work_in_words(original: int | None, built: int | None) -> str | None:
+    """How rewriting has changed the multiply-adds. None if by under 1%."""
+    if original is None or built is None or abs(built - original) <= original / 100:
+        return None
+    if not original:
+        return f"{built:,} multiply-adds once rewritten; the original has none"
+    return f"{built / original:.2f} times the original's multiply-adds, once rewritten"
 
 
 def _answer(report: NetworkReport) -> Cell:

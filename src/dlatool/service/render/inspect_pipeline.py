@@ -3,7 +3,7 @@
 from dlatool.messages import counted
 from dlatool.service.inspect_module.pipeline import FolderReport, PipelineReport
 from dlatool.service.render.inspect_loadable import tensor_table
-from dlatool.service.render.preprocessing import preprocessing_in_words
+from dlatool.service.render.preprocessing import input_format_rows, preprocessing_in_words
 from dlatool.service.render.tables import Cell, facts, table, to_text
 
 
@@ -52,4 +52,5 @@ def _build(report: PipelineReport) -> list[tuple[str, Cell]]:
         ("Source", report.source.path if report.source else None),
         ("Its SHA-256", report.source.sha256 if report.source else None),
         ("Images", preprocessing_in_words(report.preprocessing) or "no preprocessing is recorded"),
+        *input_format_rows(report.input_formats),
     ]

@@ -1,0 +1,32 @@
+"""The part of a model's own preprocessing that is done while an input is packed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dlatool.tensors.placement import Array
+
+NCHW, NHWC = "nchw", "nhwc"
+
+
+class InputFormat(NamedTuple):
+    """How the original model's input becomes the input of its DLA part."""
+
+    layout: str  # the original's; the DLA part's is NCHW
+    mean: tuple[float, ...]  # subtracted from each channel
+
+    def original_shape(self, nchw: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the original's input. It has no channel that is only padding."""
+        batch, _, height, width = nchw
+        channels = len(self.mean)
+        if self.layout == NHWC:
+            return batch, height, width, channels
+        return batch, channels, height, width
+
+    def apply(self, samples: Array) -> Array:
+        """Turn the original's samples into the DLA part's, as float32."""
+        if self.layout == NHWC:
+            samples = samples.transpose(0, 3, 1, 2)
+        mean = np.array(self.mean, np.float32).reshape(-1, 1, 1)
+        with np.errstate(over="ignore"):
+            return np.asarray(np.subtract(samples, mean, dtype=np.float32))
