@@ -3,6 +3,7 @@
 import math
 import struct
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +51,10 @@ def tensor(name, shape, dtype, layout):
     element = np.dtype(dtype).itemsize
     if layout == "dla_linear":
         line = math.ceil(width * element / 64) * 64
-        strides = (element, line, line * height, line * height)
-        return TensorEntry(name, shape, dtype, batch * channels * height * line, strides, 3, 0)
+        plane = line * height
+        strides = (element, line, plane, plane, channels * plane)
+        pixel_format = {"int8": 0, "float16": 5}[dtype]
+        return TensorEntry(name, shape, dtype, batch * channels * plane, strides, 3, pixel_format)
     if layout == "dla_hwc4":
         line = math.ceil(width * (1 if channels == 1 else 4) * element / 64) * 64
         pixel_format = {"int8": (0, 12), "float16": (5, 8)}[dtype][channels > 1]
@@ -66,18 +69,46 @@ def tensor(name, shape, dtype, layout):
     )
 
 
-def tensorrt_like(inputs, outputs, layer_names=()):
-    """A synthetic file with the lists and blobs that TensorRT's loadables are reported to have."""
-    container = Container(version=(0, 9, 0), compiler_version=(3, 16, 0))
-    statistics = struct.pack("<7I", 0x300, 2, len(layer_names), 0x1800, 0x1C, 0x400, 0)
-    statistics += b"".join(name.encode().ljust(0x1800, b"\0") for name in layer_names)
-    blobs = {"task-0-nw": bytes(256), "task-0-inst": b"\x5a" * 512, "task-0-stats": statistics}
-    addresses = [container.blob(data, DLA, name) for name, data in blobs.items()]
+def statistics_3_13(names):
+    """As on JetPack 6: a record for each operation, and then room for the counters of each."""
+    counters = math.ceil((12 + 1088 * len(names)) / 64) * 64
+    data = struct.pack("<3I", len(names), 0x100, 0x101)
+    for index, name in enumerate(names):
+        record = struct.pack("<256s20sI", name.encode(), b"\xff" * 20, counters + 384 * index)
+        data += record.ljust(1088, b"\xff")
+    return data.ljust(counters + 384 * len(names), b"\0")
+
+
+def statistics_3_16(names):
+    data = struct.pack("<7I", 0x300, 2, len(names), 0x1800, 0x1C, 0x400, 0)
+    return data + b"".join(name.encode().ljust(0x1800, b"\0") for name in names)
+
+
+def tensorrt_like(inputs, outputs, layer_names=(), compiler=(3, 13, 0)):
+    """A synthetic file with the lists and blobs of TensorRT's loadables.
+
+    Compiler 3.13 is as in real files for Orin, and 3.16 as third parties report it.
+    """
+    container = Container(version=(0, 9, 0), compiler_version=compiler)
+    if compiler == (3, 13, 0):
+        blobs = {
+            "addr0": struct.pack("<4I", 7, 7, 0, 1 << 20).ljust(128, b"\0"),
+            "dep_graph": bytes(512),
+            "ib": b"\x5a" * 512,
+            "db": bytes(320),
+            "stat_list": statistics_3_13(layer_names),
+        }
+    else:
+        blobs = {"nw": bytes(256), "inst": b"\x5a" * 512, "stats": statistics_3_16(layer_names)}
+    addresses = [container.blob(data, DLA, f"task-0-{name}") for name, data in blobs.items()]
     addresses += [container.blob(bytes(2048), name="tb-1"), container.memory(1024, sram=True)]
-    container.blobs["property_global_dram_pool_size"] = (struct.pack("<Q", 4224), 0)
+    for pool, size in {"local_cvsram": 1024, "local_dram": 0, "global_dram": 4224}.items():
+        container.blobs[f"property_{pool}_pool_size"] = (struct.pack("<Q", size), 0)
     for entries, flag in ((inputs, INPUT), (outputs, OUTPUT)):
         for entry in entries:
-            container.bind(container.memory(entry.size), entry, flag)
+            # The apostrophe that cuDLA reports is in the file.
+            marked = replace(entry, name=f"{entry.name}'")
+            container.bind(container.memory(entry.size), marked, flag)
     container.tasks.append((DLA, addresses))
     return container.to_bytes()
 

@@ -1,5 +1,8 @@
 import hashlib
+import struct
 from pathlib import Path
+
+import pytest
 
 from nvdla_writer import Network
 from tests.doubles.build import tensor, tensorrt_like
@@ -34,16 +37,29 @@ def test_layers_are_in_the_table_on_request(dlatool):
     assert "softmax" in dlatool("inspect-module", path, "--layers").stdout
 
 
-def test_a_synthetic_tensorrt_loadable(dlatool):
+@pytest.mark.parametrize(("compiler", "version"), [((3, 13, 0), "3.13.0"), ((3, 16, 0), "3.16.0")])
+def test_a_synthetic_tensorrt_loadable(dlatool, compiler, version):
     inputs = [tensor("images", (1, 3, 8, 8), "int8", "dla_hwc4")]
     outputs = [tensor("boxes", (1, 32, 7, 7), "float16", "chw16")]
-    Path("model").write_bytes(tensorrt_like(inputs, outputs, ["{ForeignNode[/conv1]}"]))
+    names = ["/conv1+/relu", "[Unnamed RUBIK layer rubikReformat-0]", "n" * 256]
+    records = [names[0], *names, "", names[0]]
+    Path("model").write_bytes(tensorrt_like(inputs, outputs, records, compiler))
     report = dlatool("inspect-module", "model", "--format", "json").succeeded().json
-    assert (report["version"], report["compiler_version"]) == ("0.9.0", "3.16.0")
-    assert (report["backends"], report["outputs"][0]["size_bytes"]) == (["dla"], 3136)
+    assert (report["version"], report["compiler_version"]) == ("0.9.0", version)
+    assert report["backends"] == ["dla"]
+    assert (report["outputs"][0]["name"], report["outputs"][0]["size_bytes"]) == ("boxes", 3136)
     assert report["memory"]["sram_bytes"] == 1024
-    assert report["memory"]["pool_bytes"] == {"global_dram": 4224}
-    assert "{ForeignNode[/conv1]}" in dlatool("inspect-module", "model", "--layers").stdout
+    assert report["memory"]["pool_bytes"] == {"sram": 1024, "local_dram": 0, "global_dram": 4224}
+    assert [layer["name"] for layer in report["layers"]] == names
+    assert names[1] in dlatool("inspect-module", "model", "--layers").stdout
+
+
+def test_statistics_that_claim_more_records_than_they_hold_name_no_layer(dlatool):
+    entry = tensor("x", (1, 1, 1, 1), "float16", "dla_linear")
+    data = tensorrt_like([entry], [entry], ["conv"])
+    header = struct.pack("<3I", 1, 0x100, 0x101)
+    Path("model").write_bytes(data.replace(header, b"\2" + header[1:]))
+    assert dlatool("inspect-module", "model", "--format=json").succeeded().json["layers"] is None
 
 
 def test_no_tag_and_an_unknown_version(dlatool):

@@ -1,7 +1,7 @@
 """The loadable container. Field ids follow loadable.fbs in nvdla/sw.
 
-No version is rejected and no tag is required: TensorRT's version on a Jetson is not known, and
-NVIDIA's own regression files carry no tag.
+No version is rejected and no tag is required: TensorRT writes 0.9.0 on JetPack 6, other releases
+may differ, and NVIDIA's own regression files carry no tag.
 """
 
 from dataclasses import dataclass

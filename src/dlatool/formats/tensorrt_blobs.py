@@ -1,9 +1,11 @@
 """What can be read of the blobs that TensorRT's compiler adds to a loadable.
 
-These layouts are known from third-party reports alone, so whatever does not fit is left out.
+NVIDIA documents none of them, so whatever does not fit is left out. The pools and the statistics
+of compiler 3.13 were read from Orin loadables. Those of 3.16 are known from third-party reports.
 """
 
 import re
+from typing import NamedTuple
 
 from dlatool.formats import binary
 from dlatool.formats.loadable import Loadable
@@ -14,9 +16,20 @@ _POOLS = {
     "property_global_dram_pool_size": "global_dram",
 }
 _STATISTICS_BLOB = re.compile(r"task-?\d+-(stats|stat_list)")
-_STATISTICS_START = (0x300, 2)  # a marker, and the one revision whose layout is known
-_LONGEST_NAME = 1024
-_MOST_LAYERS = 16_384
+_HEADER_BYTES = 28  # the longer of the two
+_MARK_3_13 = (0x100, 0x101)  # after the count of records
+_MARK_3_16 = (0x300, 2)  # before it
+_MAX_NAME_BYTES = 1024
+_MAX_RECORDS = 16_384
+
+
+class _Records(NamedTuple):
+    """Where a statistics blob has its records. Each starts with a name."""
+
+    number: int
+    first: int
+    stride: int
+    name_bytes: int
 
 
 def pool_bytes(loadable: Loadable) -> dict[str, int]:
@@ -30,19 +43,34 @@ def pool_bytes(loadable: Loadable) -> dict[str, int]:
 
 
 def layer_names(loadable: Loadable) -> list[str]:
+    """Each name once, in the file's order. A layer has a record for each of its operations."""
     names: list[str] = []
     for blob in loadable.blobs.values():
-        if _STATISTICS_BLOB.fullmatch(blob.name) and len(names) < _MOST_LAYERS:
+        if _STATISTICS_BLOB.fullmatch(blob.name) and len(names) < _MAX_RECORDS:
             names += _record_names(blob.data)
-    return names
+    return [name for name in dict.fromkeys(names) if name]
 
 
 def _record_names(data: memoryview) -> list[str]:
-    if len(data) < 28 or binary.unpack("2I", data) != _STATISTICS_START:
+    records = _find_records(data)
+    if records is None or not records.stride or records.number > _MAX_RECORDS:
         return []
-    count, stride, first = binary.unpack("3I", data, 8)
-    if not stride or count > _MOST_LAYERS or first + count * stride > len(data):
+    end = records.first + records.number * records.stride
+    if end > len(data):
         return []
-    length = min(stride, _LONGEST_NAME)
-    records = (bytes(data[at : at + length]) for at in range(first, first + count * stride, stride))
-    return [binary.text(record.partition(b"\0")[0]) for record in records]
+    names = []
+    for start in range(records.first, end, records.stride):
+        field = bytes(data[start : start + records.name_bytes])
+        names.append(binary.text(field.partition(b"\0")[0]))
+    return names
+
+
+def _find_records(data: memoryview) -> _Records | None:
+    if len(data) < _HEADER_BYTES:
+        return None
+    if binary.unpack("2I", data, 4) == _MARK_3_13:
+        return _Records(binary.integer("I", data, 0), first=12, stride=1088, name_bytes=256)
+    if binary.unpack("2I", data) == _MARK_3_16:
+        number, stride, first = binary.unpack("3I", data, 8)
+        return _Records(number, first, stride, min(stride, _MAX_NAME_BYTES))
+    return None

@@ -77,6 +77,8 @@ def _tensor(direction: str, tensor: TensorFacts) -> list[Cell]:
 def _layers(layers: list[LayerSummary] | None) -> RenderableType | None:
     if not layers:
         return text("The file does not tell its layers.")
+    if not any(layer.operation for layer in layers):
+        return table(["Layer"], ([layer.name] for layer in layers))
     return table(
         ["Layer", "Operation", ">Input", ">Output", ">Multiply-adds"],
         (
