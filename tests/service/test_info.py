@@ -114,6 +114,17 @@ def test_a_module_without_a_dla(info, name, module, cudla):
     )
 
 
+def test_jetpack_7_has_the_dla_on_agx_orin_only_and_from_7_2_2(info):
+    def warnings_on(root):
+        return " ".join(info(root)["warnings"])
+
+    assert "AGX Orin only" in warnings_on(board_tree("orin-nx-7.2.2", "nx"))
+    assert_diagnosis(info("nx", cores=0), "AGX Orin only", "Install JetPack 6")
+    assert "Install JetPack 7.2.2" in warnings_on(board_tree("orin-7.2", "agx"))
+    write("agx", "etc/nv_tegra_release", "# R39 (release), REVISION: 2.2, GCID: 1")
+    assert "TensorRT" not in warnings_on("agx")
+
+
 @off_a_jetson
 def test_a_container_without_the_runtime(info):
     report = info(container_tree(), libraries=())

@@ -22,6 +22,12 @@ _BOARDS = {
         (39, "2.0"),
         2,
     ),
+    "orin-nx-7.2.2": (
+        "NVIDIA Jetson Orin NX Engineering Reference Developer Kit",
+        "p3768-0000+p3767-0000 p3767-0000 tegra234",
+        (39, "2.2"),
+        2,
+    ),
     "orin-nano": (
         "NVIDIA Jetson Orin Nano Engineering Reference Developer Kit Super",
         "p3768-0000+p3767-0005-super tegra234",
@@ -64,7 +70,7 @@ MONITORS = {
         ]
     ],
 }
-_MONITORS_OF = {"orin-7.2": "agx-orin", "orin-nano": "orin-nx-8gb"}
+_MONITORS_OF = {"orin-7.2": "agx-orin", "orin-nano": "orin-nx-8gb", "orin-nx-7.2.2": "orin-nx-8gb"}
 HWMON = "sys/class/hwmon"
 
 

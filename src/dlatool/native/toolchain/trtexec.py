@@ -64,7 +64,8 @@ def find_trtexec(chosen: str | None) -> Trtexec | None:
     if found.release < _OLDEST or _LAST_WITH_A_DLA < found.release < _FIRST_WITH_ONE_AGAIN:
         raise UnavailableError(
             f"{path} is {found}, which cannot build a loadable",
-            "That takes JetPack 5.1, 6, or 7.2.2 and later. To only prepare, add --no-compile.",
+            "That takes JetPack 5.1 or 6, or on AGX Orin 7.2.2 and later. "
+            "To only prepare, add --no-compile.",
         )
     return found
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dlatool.errors import DlatoolError
 from dlatool.native.board.facts import Board, Node
 from dlatool.native.board.models import cudla_package
+from dlatool.native.board.support import why_tensorrt_lacks_dla
 from dlatool.native.libraries import LibraryError
 from dlatool.native.toolchain.compilers import OLDEST_LINKER
 from dlatool.service.info.report import LibraryFacts
@@ -33,6 +34,8 @@ def why_no_dla(
         return error.message, _install_hint(board, error)
     if error:
         return error.message, error.hint or "Read dmesg."
+    if lack := why_tensorrt_lacks_dla(board):
+        return f"cuDLA counts no cores; {lack.message}", lack.hint or ""
     return (
         "cuDLA counts no cores",
         "Read dmesg for nvdla, and check that the power mode enables the DLA.",
@@ -98,6 +101,8 @@ def _install_hint(board: Board, error: LibraryError) -> str:
 
 def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> list[str]:
     warnings = []
+    if lack := why_tensorrt_lacks_dla(board):
+        warnings.append(f"{lack.message}, so `build` cannot compile here. {lack.hint}")
     driver, linker, nvrtc = (libraries[name].release for name in ("driver", "nvjitlink", "nvrtc"))
     wheels = [
         f"{wheel}-cu12" if libraries[name].release[:1] == (12,) else wheel

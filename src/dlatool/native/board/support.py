@@ -1,0 +1,21 @@
+"""Modules that have a DLA which their JetPack's TensorRT does not support."""
+
+from dlatool.errors import UnavailableError
+from dlatool.native.board.facts import Board
+
+
+def why_tensorrt_lacks_dla(board: Board | None) -> UnavailableError | None:
+    """By NVIDIA's notes for TensorRT 11.4.1. This only explains; cuDLA and trtexec are tried."""
+    if board is None or not board.dla_cores_fitted or not (board.jetpack or "").startswith("7"):
+        return None
+    if board.module != "AGX Orin":
+        return UnavailableError(
+            f"on JetPack 7, TensorRT supports the DLA of AGX Orin only, and this is {board.module}",
+            "Install JetPack 6 to use this module's DLA.",
+        )
+    if board.jetpack in ("7.2", "7.2.1"):
+        return UnavailableError(
+            f"the TensorRT of JetPack {board.jetpack} does not support the DLA",
+            "Install JetPack 7.2.2 or later, or JetPack 6.",
+        )
+    return None
