@@ -44,7 +44,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.linker.inputs import as_input
     from dlatool.linker.options import LinkOptions
     from dlatool.linker.units import units_of, unpacked
-    from dlatool.networks.building import failures
+    from dlatool.networks.building import failures, memory_pools
     from dlatool.networks.graph import Graph
     from dlatool.networks.reading import read_network
     from dlatool.networks.target import choose_target
@@ -66,6 +66,8 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     for parser in ("linker.decompression", "runtime.stages.kernel.arguments"):
         importlib.import_module(f"dlatool.{parser}")
 
+from tests.doubles import trtexec as trtexec_double
+from tests.doubles.build import tensor, tensorrt_like
 from tests.support import device_code, random_layers
 from tests.support.commands import DIGITS, ROOT
 from tests.support.onnx_models import Net
@@ -90,6 +92,11 @@ DIGITS_PORTS = describe_bindings(parse_loadable((DIGITS / "digits.loadable").rea
 def saved(data: bytes) -> str:
     Path("input").write_bytes(data)
     return "input"
+
+
+def closed_loadable(compiler: tuple[int, int, int]) -> bytes:
+    entry = tensor("x", (1, 3, 2, 2), "float16", "chw16")
+    return tensorrt_like([entry], [entry], ["conv+relu"], compiler)
 
 
 def code(data: bytes) -> None:
@@ -207,7 +214,8 @@ def trtexec_log(data: bytes) -> None:
 
 def trtexec_logs() -> list[bytes]:
     names = [name for node in digits_graph().nodes for name in (node.name, *node.reads)]
-    return [
+    of_the_parser = "\n".join(trtexec_double.failure_lines("capability", names[0])).encode()
+    return [of_the_parser] + [
         f"[01/02/2025-10:00:00] [W] [TRT] Missing scale and zero-point for tensor {name}, expect\n"
         f"[W] [TRT] {name}: DLA only supports 4D\n"
         f"[E] Error[2]: Layer '{name}' is not supported on DLA\n&&&& FAILED".encode()
@@ -222,6 +230,7 @@ def words(data: bytes) -> None:
         units.parse_share,
         units.parse_watts,
         layer_statistics.parse_layer_statistics,
+        memory_pools.in_mebibytes,
     ):
         with contextlib.suppress(DlatoolError):
             parse(text)
@@ -238,6 +247,7 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], list[bytes]]]] 
         lambda: [
             (DIGITS / "digits.loadable").read_bytes(),
             *(kind(6)[0] for kind in random_layers.KINDS[1:]),
+            *map(closed_loadable, [(3, 13, 0), (3, 16, 0)]),
         ],
     ),
     "ptx": (code, lambda: built("shapes.ptx", "globals.ptx", "kernel.ptx")),

@@ -6,6 +6,7 @@ with no ranges, or a pin on a layer that does not exist. What it writes loads on
 
 import contextlib
 import io
+import math
 import os
 import re
 import shlex
@@ -31,7 +32,29 @@ _REFUSED = (
     "[E] Error[2]: [standardEngineBuilder.cpp::buildEngine::2011] Error Code 2: Internal Error "
     "(Layer '{node}' is not supported on DLA but GPU fallback is not enabled.)"
 )
-# The wording around each fragment is approximate.
+
+
+def parser_error(function, reason):
+    """The parser's report. Only the first line of each message has a time and a severity."""
+    place = "[E] [TRT] ModelImporter.cpp:900:"
+    return [
+        f'{place} While parsing node number 2 [Conv -> "result"]:',
+        f"{place} --- Begin node ---",
+        'input: "source"',
+        'output: "result"',
+        'name: "{node}"',
+        'op_type: "Conv"',
+        "",
+        f"{place} --- End node ---",
+        f"{place} ERROR: importers.cpp:100 In function {function}:",
+        reason,
+        "[E] Failed to parse onnx file",
+        "[E] Parsing model failed",
+    ]
+
+
+# The parser's errors and the warnings about a layer have the form of 10.3's on an Orin.
+# Elsewhere the wording around each fragment is approximate.
 FAILURES = {
     "unknown option": ["[E] Unknown option: --frobnicate "],
     "safety": ["[E] Safety is not supported because safety runtime library is unavailable."],
@@ -40,6 +63,15 @@ FAILURES = {
         "[E] Error[6]: Unable to open library: libnvdla_compiler.so: cannot open shared object file"
     ],
     "bad model": ["[E] Failed to parse onnx file", "[E] Parsing model failed"],
+    "attribute": parser_error("importResize", "[8] Assertion failed: antialias == 0"),
+    "zero point": parser_error(
+        "QuantDequantLinearHelper",
+        "[6] Assertion failed: TensorRT only supports symmetric quantization.",
+    ),
+    "capability": parser_error("checkDLASupport", "[8] DLA validation failed for layer: {node}"),
+    "pool": ["[E] Error[3]: IBuilderConfig::setMemoryPoolLimit: Error Code 3: API Usage Error"],
+    "unnamed": [_NO_FALLBACK],
+    "matmul": ["[W] [TRT] {node}: MatMul is unsupported on DLA, relax constraints.", _NO_FALLBACK],
     "lfs pointer": [
         "[libprotobuf ERROR text_format.cc:298] Error parsing text-format onnx2trt_onnx.ModelProto:"
         ' 1:9: Message type "onnx2trt_onnx.ModelProto" has no field named "version".',
@@ -58,7 +90,11 @@ FAILURES = {
         "[W] [TRT] Dimension: 3 (8400) exceeds maximum allowed size for DLA: 8192",
         _REFUSED,
     ],
-    "rank": ["[W] [TRT] {node}: DLA does not take tensors of less than 4 dimensions.", _REFUSED],
+    "rank": [
+        "[W] [TRT] Input tensor has less than 4 dimensions for {node}. At least one shuffle layer "
+        "will be inserted which cannot run on DLA.",
+        _NO_FALLBACK,
+    ],
     "reshape": [
         "[W] [TRT] {node}: Shuffle is directly connected to Slice or Concat.",
         _NO_FALLBACK,
@@ -87,7 +123,8 @@ FAILURES = {
 }
 MISSING_SCALE = "[W] [TRT] Missing scale and zero-point for tensor {tensor}, expect fall back"
 HARMLESS = "[E] Error[3]: kPREFER_PRECISION_CONSTRAINTS cannot be set if kOBEY is set."
-ENDING = ["[E] Engine could not be created from network", "[E] Engine set up failed"]
+NO_CALIBRATOR = "[W] [TRT] Calibrator is not being used. Users must provide dynamic range."
+ENDING = ["[E] Failed to create engine from model or file.", "[E] Engine set up failed"]
 
 
 def install(folder, release="10.3"):
@@ -95,7 +132,9 @@ def install(folder, release="10.3"):
 
     DOUBLE_TRTEXEC_FAIL    a key of FAILURES, then a colon and the node to blame
     DOUBLE_TRTEXEC_HANG    a pipe to write to and hold open, while it waits for ever
-    DOUBLE_TRTEXEC_WRITE   a flaw for the loadable: see `spoil`; or `nothing`, `junk` or `half`
+    DOUBLE_TRTEXEC_WRITE   a flaw for the loadable: see `spoil`; or `nothing`, `junk` or `half`.
+                           With `misread`, the file has a wrong shape and cuDLA the right one
+    DOUBLE_TRTEXEC_WARN    a line to print on the way
     DOUBLE_TRTEXEC_SAFETY  set if the library that --safe needs is there
     """
     path = Path(folder).absolute() / "trtexec"
@@ -134,7 +173,7 @@ def flags_of(release):
     flags = {"onnx=", "saveEngine=", "useDLACore=", "inputIOFormats=", "outputIOFormats="}
     flags |= {"shapes=", "memPoolSize=", "verbose", "allowGPUFallback", "safe", "help"}
     if release == "11.4":
-        flags |= {"adjustForDLA"}
+        flags |= {"adjustForDLA", "reportCapabilityDLA"}
     else:
         flags |= {"fp16", "int8", "calib=", "precisionConstraints=", "layerPrecisions="}
     if release.startswith("8."):
@@ -163,12 +202,30 @@ def check_mode(release, options):
     require("shapes" not in options, *FAILURES["shapes"])
     if "safe" in options:
         require(os.environ.get("DOUBLE_TRTEXEC_SAFETY"), *FAILURES["safety"])
-        require("buildOnly" in options, *FAILURES["deserialize"])
     else:
         require("buildDLAStandalone" in options, "[E] this would be an engine, not a loadable")
     if release != "11.4":
         require({"fp16", "int8"} & set(options), "[E] the DLA needs --fp16 or --int8")
         require(("int8" in options) == ("calib" in options), "[E] the ranges would be invented")
+
+
+def pool_bytes(release, size):
+    """TensorRT 8 ignores the unit. Later ones look at the last letter alone."""
+    number = float(re.match(r"[\d.]+(e-?\d+)?", size)[0])
+    unit = "M" if release.startswith("8.") or size[-1].isdigit() else size[-1].upper()
+    require(unit in "BKMG", f"[E] invalid unit specifier '{unit}'")
+    return int(number * 1024 ** "BKMG".index(unit))
+
+
+def check_pools(release, options):
+    for pool in filter(None, options.get("memPoolSize", "").split(",")):
+        name, _, size = pool.partition(":")
+        count = pool_bytes(release, size)
+        say(f"[I] Memory Pools: {name}: {count / 2**20:g} MiB")
+        if name.startswith("dla"):
+            # From 8.6 on, trtexec itself rounds the SRAM down to a power of two.
+            is_rounded = name == "dlaSRAM" and not release.startswith("8.5")
+            require(count >= 4096 and (is_rounded or count.bit_count() == 1), *FAILURES["pool"])
 
 
 def read_scales(release, path):
@@ -316,27 +373,44 @@ def spoil(flaw, inputs, outputs):
     elif flaw == "padded":
         for port in inputs:
             port[1] = (port[1][0], 4, *port[1][2:])
+    elif flaw == "groups":
+        for port in (*inputs, *outputs):
+            lanes = {"chw16": 16, "chw32": 32}.get(port[3], 1)
+            batch, channels, *rest = port[1]
+            port[1] = (batch, math.ceil(channels / lanes) * lanes, *rest)
     elif flaw == "order":
         inputs.reverse()
         outputs.reverse()
 
 
-def loadable(inputs, outputs):
-    from tests.doubles.build import double_model, tensor
+def loadable(inputs, outputs, flaw):
+    from tests.doubles.build import double_model, tensor, tensorrt_like
 
-    return double_model([tensor(*each) for each in inputs], [tensor(*each) for each in outputs])
+    def entries(ports):
+        return [tensor(*port) for port in ports]
+
+    for_cudla = entries(inputs), entries(outputs)
+    if flaw == "misread":
+        spoil("shape", inputs, outputs)
+    return double_model(*for_cudla, tensorrt_like(entries(inputs), entries(outputs)))
 
 
 def build(release, arguments):
     options = parse(release, arguments)
     check_mode(release, options)
+    check_pools(release, options)
     say("[I] Start parsing network model.")
+    if warning := os.environ.get("DOUBLE_TRTEXEC_WARN"):
+        say(warning)
     if marker := os.environ.get("DOUBLE_TRTEXEC_HANG"):
         Path(options["saveEngine"]).write_bytes(b"unfinished")
         os.write(os.open(marker, os.O_WRONLY), b"waiting")
         time.sleep(600)
     if failure := os.environ.get("DOUBLE_TRTEXEC_FAIL"):
-        raise Refusal(*failure_lines(*failure.split(":", 1)))
+        kind, _, node = failure.partition(":")
+        if kind == "unnamed" and node and "reportCapabilityDLA" in options:
+            kind = "capability"
+        raise Refusal(*failure_lines(kind, node))
     network = Network(release, options)
     network.check_layers()
     inputs = network.ports("inputIOFormats", network.inputs)
@@ -348,9 +422,11 @@ def build(release, arguments):
         say(f"[V] [TRT] {{ForeignNode[{span}]}} successfully offloaded to DLA.")
         say("[V] [TRT] No layer is running on GPU")
     if flaw != "nothing":
-        data = b"ftrt" + bytes(4096) if flaw == "junk" else loadable(inputs, outputs)
+        data = b"ftrt" + bytes(4096) if flaw == "junk" else loadable(inputs, outputs, flaw)
         Path(options["saveEngine"]).write_bytes(data[: len(data) // 2] if flaw == "half" else data)
-    say("[I] Engine built in 0.01 sec.")
+    say("[I] Engine built in 0.01 sec.", "[I] Created engine with size: 0.01 MiB")
+    # It has saved the loadable by the time that it tries to run it.
+    require("safe" not in options or "buildOnly" in options, *FAILURES["deserialize"])
 
 
 def main(release, arguments):

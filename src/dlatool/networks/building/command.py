@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from dlatool.errors import UnavailableError, UsageError
 from dlatool.native.toolchain.trtexec import Trtexec
+from dlatool.networks.building import memory_pools
 from dlatool.networks.building.io_formats import IoFormat, Precisions
 from dlatool.networks.graph import Node
 
+REPORT_CAPABILITY = "--reportCapabilityDLA"
 _STANDALONE = "--buildDLAStandalone"
 _MAX_ARGUMENT_BYTES = 128 << 10
 _FORBIDDEN = {
@@ -22,6 +24,7 @@ def check_extra_options(options: Sequence[str]) -> None:
     for option in options:
         if reason := _FORBIDDEN.get(option.partition("=")[0]):
             raise UsageError(f"-Xtrtexec {option} is not allowed: {reason}", "Remove it.")
+        _respelled(option)
 
 
 def command_for(
@@ -50,8 +53,16 @@ def command_for(
     return [
         trtexec.path,
         *(each for each in options if each.partition("=")[0] not in replaced),
-        *extra,
+        *map(_respelled, extra),
     ]
+
+
+def _respelled(option: str) -> str:
+    """A user's option, such that every release takes it as it was meant."""
+    flag, _, value = option.partition("=")
+    if flag == memory_pools.FLAG:
+        return f"{flag}={memory_pools.in_mebibytes(value)}"
+    return option
 
 
 def _pins(nodes: Sequence[Node]) -> str:

@@ -11,12 +11,19 @@ from dlatool.native.toolchain.trtexec import INSTALL_THE_COMPILER
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.names import MARK, users_name
 
+NO_CORE = "Cannot create DLA engine"
 _FATAL = ("[E]", "[GpuLayer]", "[libprotobuf ERROR", "error while loading")
 _HARMLESS = "kPREFER_PRECISION_CONSTRAINTS cannot be set"
 _WARNINGS_BEFORE = 8
 _TIME = re.compile(r"^\[[\d/:-]+\] ")
 # Their numbers would pass for the names of tensors.
-_ERROR_CODES = re.compile(r"Error\[\d+\]|Error Code \d+")
+_ERROR_CODES = re.compile(r"Error\[\d+\]|Error Code \d+|\[\d+\] |\(Unnamed Layer\* \d+\)")
+# The parser prints the node and its reason on lines of their own, with no severity.
+_PARSERS_NODE = re.compile(r'--- Begin node ---\n(?:(?:in|out)put: .*\n)*name: "(.*)"')
+_PARSERS_REASON = re.compile(r"\[E\] .*ERROR: .* In function .*:\n(\[\d+\] .*)")
+_REFUSED_BY_PARSER = "DLA validation failed for layer"
+_UNNAMED_REFUSALS = ("DLA validation failed", "not all layers are running on DLA")
+_CACHE_IGNORED = ("Calibrator is not being used", "Calibrator won't be used")
 _SUBGRAPH = re.compile(r"ForeignNode\[(.+?)\.\.\.(.+?)\]\}")
 _AROUND_IT = "{way_around}"
 _REPORT_IT = "Please report it, with the log."
@@ -41,7 +48,7 @@ _CAUSES = (
     ),
     _Cause(("libnvdla_compiler.so",), INSTALL_THE_COMPILER, UnavailableError),
     _Cause(
-        ("Cannot create DLA engine",),
+        (NO_CORE,),
         "TensorRT finds no DLA here; `dlatool info` tells why. Compile on the board itself.",
         UnavailableError,
     ),
@@ -72,8 +79,17 @@ _CAUSES = (
         f"or --int8 would relieve. {_AROUND_IT}",
     ),
     _Cause(("DLA cores do not support", "DLA only supports"), _AROUND_IT),
-    _Cause(("is not supported on DLA", "Unsupported on DLA", "[GpuLayer]"), _AROUND_IT),
-    _Cause(("DLA validation failed", "not all layers are running on DLA"), _AROUND_IT),
+    _Cause(("is unsupported on DLA", "is not supported on DLA"), _AROUND_IT),
+    _Cause(("Unsupported on DLA", "[GpuLayer]"), _AROUND_IT),
+    _Cause(_UNNAMED_REFUSALS, _AROUND_IT),
+    _Cause(
+        ("only supports symmetric quantization",),
+        "Quantise the model again, with every zero point at 0.",
+    ),
+    _Cause(
+        ("setMemoryPoolLimit",),
+        "In -Xtrtexec --memPoolSize, a DLA pool must be a power of two, and 4K or more.",
+    ),
     _Cause(
         ("Failed to parse onnx file",),
         "This TensorRT cannot read it. Export the model with an older opset, such as 13.",
@@ -92,18 +108,16 @@ def has_passed(status: int, log: str) -> bool:
 
 def failure_in(status: int, log: str, graph: Graph, log_path: str) -> DlatoolError:
     """By the first fatal error, with the warnings just before it."""
-    lines = [_TIME.sub("", line) for line in log.splitlines() if line.strip()]
-    errors = list(filter(_is_fatal, lines))
-    before = lines[: lines.index(errors[0])] if errors else lines
-    # Other warnings name innocent nodes.
-    warnings = [line for line in before if "[W]" in line and _cause_in([line])]
-    evidence = [*errors[:1], *reversed(warnings[-_WARNINGS_BEFORE:]), *errors[1:]]
+    lines = _lines_of(log)
+    errors, evidence = _evidence_in(log)
     cause, telling = _cause_in(evidence) or (_Cause((), _hint_for_no_cause(status)), "")
     said = list(dict.fromkeys(filter(None, (telling, *errors[:1]))))
     if status < 0:
         said.append(f"it was ended by signal {-status} ({signal.strsignal(-status)})")
     said = said or lines[-1:] or ["it printed nothing"]
-    nodes = _blamed([telling, *evidence], graph) if cause.kind is LinkError else []
+    nodes = []
+    if cause.kind is LinkError:
+        nodes = _parsers_node(log, graph) or _blamed([telling, *evidence], graph)
     names = list(map(users_name, nodes))
     hint = cause.hint.format(
         nodes=shlex.quote(",".join(names) or "NODE"), way_around=_way_around(nodes, graph)
@@ -113,10 +127,51 @@ def failure_in(status: int, log: str, graph: Graph, log_path: str) -> DlatoolErr
     )
 
 
+def refuses_unnamed_layer(log: str, graph: Graph) -> bool:
+    """Whether the DLA lacks some layer, and the log does not tell of which node."""
+    _, evidence = _evidence_in(log)
+    found = _cause_in(evidence)
+    return found is not None and found[0].hint == _AROUND_IT and len(_blamed(evidence, graph)) != 1
+
+
+def names_refused_node(log: str) -> bool:
+    """Whether --reportCapabilityDLA has found one."""
+    return _REFUSED_BY_PARSER in log
+
+
+def line_ignoring_cache(log: str) -> str | None:
+    """The warning of a build that passes with other int8 ranges than the cache's."""
+    for line in _lines_of(log):
+        if any(fragment in line for fragment in _CACHE_IGNORED):
+            return line
+    return None
+
+
 def unexpected_fp16(log: str, scales: Collection[str]) -> list[str]:
     """The tensors that trtexec says lack a scale, though the cache has one."""
     named = re.findall(r"Missing scale and zero-point for tensor (.+?)(?:, |$)", log, re.MULTILINE)
     return [name for name in dict.fromkeys(named) if name in scales]
+
+
+def _lines_of(log: str) -> list[str]:
+    return [_TIME.sub("", line) for line in log.splitlines() if line.strip()]
+
+
+def _evidence_in(log: str) -> tuple[list[str], list[str]]:
+    """The fatal errors; and those with the warnings that may explain them, the likeliest first."""
+    lines = _lines_of(log)
+    errors = list(filter(_is_fatal, lines))
+    before = lines[: lines.index(errors[0])] if errors else lines
+    # Other warnings name innocent nodes.
+    warnings = [line for line in before if "[W]" in line and _cause_in([line])]
+    if reason := _PARSERS_REASON.search(log):
+        errors.insert(0, reason[1].strip())
+    return errors, [*errors[:1], *reversed(warnings[-_WARNINGS_BEFORE:]), *errors[1:]]
+
+
+def _parsers_node(log: str, graph: Graph) -> list[Node]:
+    printed = _PARSERS_NODE.search(log)
+    return [node for node in graph.nodes if printed and node.name == printed[1]]
 
 
 def _is_fatal(line: str) -> bool:
@@ -180,7 +235,7 @@ def _node_in(line: str, graph: Graph) -> Node | None:
         before, after = (
             (r"(?<![\w/])", r"(?![\w/])")
             if is_distinct
-            else (r"(['\"\[]|\] |[Ll]ayer )", r"['\":\] ]")
+            else (r"(['\"\[]|\] |[Ll]ayer:? |dimensions for )", r"(['\":\] ]|\. )")
         )
         if re.search(before + re.escape(name) + after, f"{line} "):
             return named[name]

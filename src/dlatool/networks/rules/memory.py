@@ -49,6 +49,8 @@ def shortages(graph: Graph, nodes: Sequence[Node]) -> list[Shortage]:
             f"its weights take {format_bytes(weights)}; the default pool has "
             f"{format_bytes(_DEFAULT_WEIGHT_POOL_BYTES)}"
         )
-        advice = "Use --int8, or give `dlatool build` -Xtrtexec --memPoolSize=dlaGlobalDRAM:MIB."
+        # TensorRT takes only a power of two.
+        pool = f"dlaGlobalDRAM:{1 << (weights >> 20).bit_length()}M"
+        advice = f"Use --int8, or give `dlatool build` -Xtrtexec --memPoolSize={pool}"
         found.append(Shortage(RISKY, "weights", reason, advice))
     return found
