@@ -1,6 +1,7 @@
 """The half of `dlatool build` that runs trtexec, against a stand-in for each release."""
 
 import os
+import re
 import select
 import shlex
 import shutil
@@ -14,11 +15,13 @@ import yaml
 
 import dlatool as library
 from dlatool.errors import LinkError, UnavailableError
+from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.toolchain import trtexec as toolchain
 from dlatool.networks.building import failures
 from dlatool.networks.reading import graph_of
 from dlatool.service.build import compiling
 from tests.doubles import trtexec as double
+from tests.support.boards import board_tree
 from tests.support.commands import DLATOOL, environment, in_python
 from tests.support.onnx_models import Net
 
@@ -312,6 +315,113 @@ def test_a_wrong_loadable_is_caught(install, build, model, monkeypatch, flaw, ph
     monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
     build(model, "-o", "out").failed(5, "trtexec passed, but", phrase)
     assert "model.loadable" not in contents()
+    assert stages()[0] == {"model": "dla.onnx"}
+    assert Path("out.failed.loadable").exists() == (flaw != "nothing")
+
+
+def test_a_kept_loadable_replaces_no_other_file(install, build, model, monkeypatch):
+    install()
+    build(model, "-o", "out").succeeded()
+    compiled = contents()
+    Path("out.failed.loadable").write_text("mine")
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", "shape")
+    for _ in range(2):
+        build("out").failed(5, "dlatool inspect-module out.failed-2.loadable")
+    assert library.inspect("out.failed-2.loadable").outputs[0].shape == (1, 4, 8, 9)
+    assert Path("out.failed.loadable").read_text() == "mine"
+    assert contents() == compiled
+
+
+def test_a_loadable_is_kept_if_trtexec_fails_after_saving_it(install, build, model, monkeypatch):
+    install()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_SAFETY", "1")
+    build(model, "-o", "out", "-Xtrtexec", "--safe").failed(5, "out.failed.loadable")
+    assert library.inspect("out.failed.loadable").outputs[0].shape == (1, 4, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "has_tail"), [("groups", False), ("groups", True), ("misread", True)]
+)
+def test_a_folder_has_the_models_shapes_however_the_file_describes_them(
+    dlatool, board, monkeypatch, flaw, has_tail
+):
+    net = Net()
+    result = net.conv(net.input([1, 5, 4, 4]), 5, 5)
+    model = net.save(net.node("Exp", result) if has_tail else result)
+    given = net.random.normal(size=(2, 5, 4, 4)).astype("f2").astype("f4")
+    np.save("x.npy", given)
+    dlatool("build", model, "-o", "out", "--no-compile").succeeded()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
+    built = board("build", "out", "--trtexec", double.install("bin")).succeeded()
+    assert ("cuDLA finds the tensors" in built.stderr) == (flaw == "misread")
+    board("run", "out", "-i", "x.npy", "-o", "y.npy").succeeded()
+    # The cuDLA double copies its input, and fills all padding with junk.
+    np.testing.assert_allclose(np.load("y.npy"), np.exp(given) if has_tail else given, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "settings", "phrase"),
+    [("shape", {}, "1x4x8x9"), ("misread", {"cores": 0}, "cuDLA could not load it here")],
+)
+def test_a_loadable_that_cudla_does_not_confirm_is_kept_and_not_used(
+    prepare, board, monkeypatch, flaw, settings, phrase
+):
+    prepare()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
+    outcome = board("build", "out", "--trtexec", double.install("bin"), **settings)
+    outcome.failed(5, phrase, "out.failed.loadable")
+    assert stages()[0] == {"model": "dla.onnx"}
+
+
+def test_a_pass_that_ignored_the_cache_is_a_failure(install, build, model, monkeypatch):
+    install()
+    monkeypatch.setenv("DOUBLE_TRTEXEC_WARN", double.NO_CALIBRATOR)
+    build(model, "-o", "out", *INT8).failed(5, "did not use the scales", "out.failed.loadable")
+
+
+@pytest.mark.parametrize("release", ["8.5-patched", "10.3", "11.4"])
+def test_a_pools_size_means_the_same_on_each_release(install, build, model, release):
+    install(release)
+    pools = "dlaGlobalDRAM:512MiB,dlaLocalDRAM:2g,dlaSRAM:512K,workspace:64"
+    build(model, "-o", "out", "-Xtrtexec", f"--memPoolSize={pools}").succeeded()
+    sizes = re.findall(r"Memory Pools: \w+: (\S+) MiB", Path("out/trtexec.log").read_text())
+    assert sizes == ["512", "2048", "0.5", "64"]
+
+
+def test_the_stand_in_reads_a_size_by_its_last_letter_from_tensorrt_10():
+    assert double.pool_bytes("10.3", "512MiB") == 512
+    assert double.pool_bytes("8.6", "1G") == 1 << 20
+
+
+@pytest.mark.parametrize("pools", ["", "dlaSRAM", "dlaSRAM:MIB", "dlaSRAM:-1", "dlaSRAM:1T"])
+def test_a_pool_that_cannot_be_read_is_refused_before_any_work(build, model, pools):
+    build(model, "-o", "out", "-Xtrtexec", f"--memPoolSize={pools}").failed(2, "cannot read")
+
+
+@pytest.mark.parametrize(
+    ("release", "failure", "place", "runs"),
+    [
+        ("11.4", "unnamed:last", " at node 'last'", 2),
+        ("11.4", "unnamed", "", 2),
+        ("11.4", "not supported:last", " at node 'last'", 1),
+        ("11.4", "formats", "", 1),
+        ("10.3", "unnamed:last", "", 1),
+    ],
+)
+def test_a_trtexec_that_can_name_the_refused_node_is_asked_to(
+    install, build, model, monkeypatch, release, failure, place, runs
+):
+    install(release)
+    monkeypatch.setenv("DOUBLE_TRTEXEC_FAIL", failure)
+    build(model, "-o", "out").failed(5, f"trtexec failed{place}:")
+    assert contents()["trtexec.log"].count(b"&&&& RUNNING") == runs
+
+
+def test_an_orin_nx_on_jetpack_7_is_told_why_it_cannot_compile(install, build, model, monkeypatch):
+    install("11.4")
+    monkeypatch.setattr(compiling, "Sysroot", lambda: Sysroot(board_tree("orin-nx-7.2.2")))
+    monkeypatch.setenv("DOUBLE_TRTEXEC_FAIL", "no core")
+    build(model, "-o", "out").failed(4, "AGX Orin only", "Install JetPack 6")
 
 
 @pytest.mark.parametrize(
@@ -378,6 +488,10 @@ AT_THE_NODE = {
     "reshape": "A Reshape",
     "conformant": "--fp16-nodes conv1.",
     "compiler": "overflows",
+    "matmul": "--cut 4.",
+    "capability": "--cut 4.",
+    "zero point": "zero point at 0",
+    "attribute": "older opset",
 }
 OF_THE_BUILD = {
     "bad model": "older opset",
@@ -386,6 +500,8 @@ OF_THE_BUILD = {
     "shapes": "use --shape",
     "gpu layer": "--verbose",
     "header": "header",
+    "unnamed": "--verbose",
+    "pool": "power of two",
     "no scale": "-i DATA",
     "deserialize": "--skipInference",
 }
@@ -407,7 +523,21 @@ def test_each_failure_has_the_users_node_and_a_fix(graph, kind):
     assert error.hint.endswith("The log is the.log.")
     place = " at node 'conv1'" if kind in AT_THE_NODE else ""
     assert error.message.startswith(f"trtexec failed{place}:")
-    assert lines[0] in error.message
+    # The parser gives its reason last, on a line with no severity.
+    reasons = [line for line in lines if re.match(r"\[\d\] ", line)]
+    assert (reasons or lines)[0] in error.message
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        "Input tensor has less than 4 dimensions for stem. At least one shuffle layer will be",
+        "Layer 'stem + (Unnamed Layer* 10) [ElementWise]' (CONVOLUTION): Unsupported on DLA.",
+    ],
+)
+def test_a_node_is_found_in_tensorrts_sentences(graph, warning):
+    error = failure_of(graph, [f"[W] [TRT] {warning}", *double.failure_lines("unnamed")])
+    assert "at node 'stem'" in error.message
 
 
 def test_no_one_node_is_blamed_for_a_whole_subgraph(graph):
@@ -519,6 +649,7 @@ def test_a_compile_undoes_no_newer_build(install, prepare, build, monkeypatch, f
     monkeypatch.setenv("DOUBLE_TRTEXEC_FAIL", failure)
     build("out").failed(3, "built again while it was being compiled")
     assert contents().keys() == {"dla.onnx", "tail.onnx", "scales.cache", "pipeline.yaml"}
+    assert Path("out.failed.loadable").exists() == (not failure)
 
 
 def test_a_compiled_folder_remembers_and_ranks(install, build, board, model):

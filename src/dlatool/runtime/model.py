@@ -1,6 +1,7 @@
 """A file that is, or may be, a loadable."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from dlatool.errors import DlatoolError, FileError
 from dlatool.formats import detect
@@ -18,6 +19,8 @@ class Model:
     # None if the reader cannot make sense of it. cuDLA still may, so that is no error yet.
     loadable: Loadable | None
     problem: str = ""
+    # Of the network's inputs and outputs, where a build knows them. A descriptor may count padding.
+    channels: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def is_open_format(self) -> bool:
@@ -45,11 +48,11 @@ class Model:
         return self.loadable
 
 
-def parse_model(path: str, data: bytes) -> Model:
+def parse_model(path: str, data: bytes, channels: Mapping[str, int] | None = None) -> Model:
     kind = detect.identify(data)
     if kind not in (detect.LOADABLE, detect.UNKNOWN):
         raise detect.wrong_kind(path, kind, "a model, a pipeline or device code")
     try:
-        return Model(path, data, parse_loadable(data))
+        return Model(path, data, parse_loadable(data), "", channels or {})
     except FormatError as error:
-        return Model(path, data, None, error.message)
+        return Model(path, data, None, error.message, channels or {})

@@ -1,6 +1,7 @@
 """Decoding a descriptor's layout."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,6 +40,31 @@ def describe_bindings(loadable: Loadable, group_bytes: int | None = None) -> Por
     return Ports(
         describe_tensors([binding.tensor for binding in loadable.inputs], "input", group_bytes),
         describe_tensors([binding.tensor for binding in loadable.outputs], "output", group_bytes),
+    )
+
+
+def without_padding_channels(ports: Ports, channels: Mapping[str, int]) -> Ports:
+    """Give tensors the network's own `channels`, where a descriptor counts whole groups.
+
+    It is not known whether TensorRT's chw16 and chw32 descriptors do.
+    """
+    return Ports(
+        tuple(_with_channels(tensor, channels.get(tensor.name)) for tensor in ports.inputs),
+        tuple(_with_channels(tensor, channels.get(tensor.name)) for tensor in ports.outputs),
+    )
+
+
+def _with_channels(tensor: Tensor, channels: int | None) -> Tensor:
+    placement = tensor.placement
+    if not channels or placement is None or tensor.is_image:
+        return tensor
+    batch, described, height, width = tensor.shape
+    if described != channels + -channels % placement.lanes:
+        return tensor
+    return replace(
+        tensor,
+        shape=(batch, channels, height, width),
+        placement=replace(placement, shape=(channels, height, width)),
     )
 
 

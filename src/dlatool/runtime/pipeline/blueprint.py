@@ -105,11 +105,17 @@ class PipelineBlueprint(Blueprint):
             # cuDLA may yet read what our own reader cannot.
             if not self.is_provisional:
                 raise
-        self._assemble()
+        try:
+            self._assemble()
+        except DlatoolError:
+            # A build keeps a loadable that cuDLA describes as expected, and our reader otherwise.
+            if not (self.is_provisional and self.is_built):
+                raise
+            self._found = None
 
     def ports(self) -> Ports:
         if self._found is None:
-            self._ports_in_files()
+            self.assembly.join(self._ports_in_files())
         return self.assembly.wiring.ports
 
     def scales(

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dlatool.errors import DlatoolError, UsageError, about
@@ -57,6 +57,7 @@ class ModelEntry:
     shape: tuple[tuple[str | None, tuple[int, ...]], ...]  # of an ONNX model's inputs
     fp16_nodes: tuple[str, ...]  # that its simulation leaves in fp16
     is_built: bool = False  # whether it is the DLA's part in a build folder
+    channels: Mapping[str, int] = field(default_factory=dict)  # as that folder records them
 
 
 Entry = KernelEntry | ModelEntry

@@ -20,7 +20,7 @@ from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, ask_driver, 
 from dlatool.runtime.model import Model
 from dlatool.runtime.queues import CudaQueue, NvSciQueue, Queue
 from dlatool.runtime.stages.stage import Blueprint, LayerTime, Stage, Target
-from dlatool.tensors.layouts import describe_bindings, describe_tensors
+from dlatool.tensors.layouts import describe_bindings, describe_tensors, without_padding_channels
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports
 
@@ -32,7 +32,7 @@ DlaQueue = CudaQueue | NvSciQueue
 
 
 class DlaBlueprint(Blueprint):
-    # Our reader has not met a loadable that TensorRT made, so cuDLA has the last word.
+    # Our reader has met few of TensorRT's layouts, so cuDLA has the last word.
     is_provisional = True
     idles_between_runs = True
 
@@ -44,7 +44,7 @@ class DlaBlueprint(Blueprint):
     def ports(self) -> Ports:
         loadable = self._model.require_loadable()
         with about(self.path):
-            return describe_bindings(loadable)
+            return without_padding_channels(describe_bindings(loadable), self._model.channels)
 
     def on_every_core(self) -> list[Blueprint]:
         count = ask_driver(self.timeout, "counting the cores", lambda: Cudla().core_count())
@@ -97,10 +97,11 @@ class DlaStage(Stage):
         self._core.set_timeout(timeout)
         with about(model.path):
             _load(self._core, model)
-            self.ports = Ports(
+            described = Ports(
                 describe_tensors(_with_full_names(self._core.inputs(), model), "input"),
                 describe_tensors(_with_full_names(self._core.outputs(), model), "output"),
             )
+        self.ports = without_padding_channels(described, model.channels)
         self._statistics: list[tuple[Any, int, Buffers]] = []
 
     def share(self, sharers: int) -> None:

@@ -1,6 +1,5 @@
 """Preparing a folder, compiling it, or both."""
 
-import itertools
 import os
 import shlex
 from dataclasses import replace
@@ -17,6 +16,7 @@ from dlatool.reports import Progress, no_progress
 from dlatool.runtime.select import has_dla_software
 from dlatool.service import suggestions
 from dlatool.service.build.compiling import Compiler, Watcher
+from dlatool.service.build.leftovers import keep_loadable, log_beside
 from dlatool.service.build.models import dla_graph_of, scales_of
 from dlatool.service.build.preparing import Prepared, prepare
 from dlatool.service.build.report import BuildReport
@@ -24,7 +24,6 @@ from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import FLOOR_COSINE
 from dlatool.service.folder import writing
 from dlatool.service.folder.folder import Folder, prepared_stage
-from dlatool.service.folder.hashes import is_failures_log
 from dlatool.service.folder.reading import read_prepared
 from dlatool.service.folder.record import LOADABLE, LOG, Record
 
@@ -122,11 +121,13 @@ def _compile(
         writing.with_users_edits(output, folder, earlier, is_in_place)
     # After a failure, the prepared folder is written with its log, unless that would cost a build.
     can_hold_failure = earlier is None or (is_in_place and LOADABLE not in earlier.files)
-    log_path = os.path.join(output, LOG) if can_hold_failure else _log_beside(output)
+    log_path = os.path.join(output, LOG) if can_hold_failure else log_beside(output)
     compiler = Compiler(trtexec, request.trtexec_options, log_path)
     try:
         compiled = compiler.compile(folder, dla, scales_of(output, folder, dla), watch)
-    except DlatoolError:
+    except DlatoolError as error:
+        if compiler.loadable:
+            keep_loadable(compiler.loadable, output, error)
         if compiler.log is not None and can_hold_failure:
             files = folder.files | {LOG: compiler.log}
             with_log = folder.with_files(files, prepared_stage(folder.record))
@@ -136,20 +137,12 @@ def _compile(
         raise
     finally:
         messages.show_status("")
-    written = writing.write_folder(output, compiled.folder, is_in_place)
+    try:
+        written = writing.write_folder(output, compiled.folder, is_in_place)
+    except DlatoolError as error:
+        keep_loadable(compiled.folder.files[LOADABLE], output, error)
+        raise
     return _report(request, compiled.as_built, dla, compiled.command, written)
-
-
-def _log_beside(folder: str) -> str:
-    """A name for a failure's log that no file has, unless that is an earlier failure's."""
-    place = os.path.normpath(folder)
-    has_name = os.path.basename(place) not in ("", ".", "..")
-    is_writable = has_name and os.access(os.path.dirname(place) or ".", os.W_OK)
-    stem = f"{place}.failed" if is_writable else os.path.join(folder, "failed")
-    paths = itertools.chain(
-        [f"{stem}.log"], (f"{stem}-{number}.log" for number in itertools.count(2))
-    )
-    return next(path for path in paths if not os.path.lexists(path) or is_failures_log(path))
 
 
 def _report(

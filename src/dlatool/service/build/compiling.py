@@ -8,14 +8,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dlatool import messages
-from dlatool.errors import FileError, LinkError, UnavailableError, reporting
+from dlatool.errors import DlatoolError, FileError, LinkError, UnavailableError, reporting
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import write_bytes
 from dlatool.formats import loadable
 from dlatool.formats.calibration import cache_text
+from dlatool.native.board.facts import read_board
+from dlatool.native.board.support import why_tensorrt_lacks_dla
+from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.toolchain.trtexec import Trtexec, run_trtexec
 from dlatool.networks.building import failures, typed
-from dlatool.networks.building.command import command_for
+from dlatool.networks.building.command import REPORT_CAPABILITY, command_for
 from dlatool.networks.building.io_formats import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
@@ -23,7 +26,7 @@ from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import choose_target
 from dlatool.process.endings import limit_behind
-from dlatool.service.build.tensors import check_tensors
+from dlatool.service.build.tensors import ExpectedTensors, verified_ports
 from dlatool.service.folder.folder import Folder
 from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, Record
 
@@ -37,11 +40,12 @@ class Compiled(NamedTuple):
 
 
 class Compiler:
-    """`log` is what trtexec has printed, whether or not it then failed."""
+    """`log` is what trtexec has printed and `loadable` what it wrote, even if the build failed."""
 
     def __init__(self, trtexec: Trtexec, options: Sequence[str], log_path: str) -> None:
         self._trtexec, self._options, self._log_path = trtexec, options, log_path
         self.log: bytes | None = None
+        self.loadable: bytes | None = None
 
     def compile(
         self, folder: Folder, dla: Graph, scales: dict[str, float], watch: Watcher
@@ -59,17 +63,18 @@ class Compiler:
             model, plan = typed.for_tensorrt_11(dla, plan).SerializeToString(), None
         precisions = plan.precisions if plan else all_in_fp16(dla)
         command, data = self._run(model, plan, precisions, dla, watch)
+        expected = ExpectedTensors(dla, precisions, self._options, plan.scales if plan else ())
         try:
-            has_int8 = check_tensors(
-                data, dla, precisions, self._options, plan.scales if plan else ()
-            )
+            ports = verified_ports(data, expected)
         except (FileError, LinkError) as error:
             raise LinkError(
                 f"trtexec passed, but {error.message}",
                 f"Check any -Xtrtexec, or report it. The log is {self._log_path}.",
             ) from error
+        has_int8 = any(tensor.dtype == "int8" for tensor in (*ports.inputs, *ports.outputs))
         stage = {"model": LOADABLE, "calib": CACHE} if has_int8 else {"model": LOADABLE}
         files = folder.files | {LOADABLE: data, LOG: self.log or b""}
+        folder = replace(folder, record=replace(record, channels=expected.channels))
         return Compiled(folder.with_files(files, stage), shlex.join(command), as_built)
 
     def _for_this_board(self, record: Record, dla: Graph) -> Record:
@@ -110,20 +115,50 @@ class Compiler:
             messages.note(f"compiling with {self._trtexec}, which can take minutes")
             status, log = run_trtexec(command, watch)
             self.log = log.encode()
-            self._check_log(status, log, dla, plan)
-            if not os.path.exists(result):
+            if os.path.isfile(result) and os.path.getsize(result):
+                self.loadable = read_bytes(result, loadable.MAX_FILE_BYTES)
+            if limit := limit_behind(status):
+                raise limit
+            if not failures.has_passed(status, log):
+                log = self._with_refused_node(command, log, dla, watch)
+                raise self._failure(status, log, dla)
+            if plan:
+                self._check_scales(log, plan)
+            if self.loadable is None:
                 raise LinkError(
                     "trtexec passed, but wrote no loadable",
                     f"Check the free space for temporary files. The log is {self._log_path}.",
                 )
-            return command, read_bytes(result, loadable.MAX_FILE_BYTES)
+            return command, self.loadable
 
-    def _check_log(self, status: int, log: str, dla: Graph, plan: Int8Plan | None) -> None:
-        if limit := limit_behind(status):
-            raise limit
-        if not failures.has_passed(status, log):
-            raise failures.failure_in(status, log, dla, self._log_path)
-        if missed := failures.unexpected_fp16(log, plan.scales if plan else ()):
+    def _with_refused_node(self, command: list[str], log: str, dla: Graph, watch: Watcher) -> str:
+        """The log of a second run that names the refused node, if the first names none.
+
+        The parser then judges each layer before any is folded away, which could stop a good build.
+        So the first run goes without.
+        """
+        can_ask = REPORT_CAPABILITY in self._trtexec.flags and REPORT_CAPABILITY not in command
+        if not can_ask or not failures.refuses_unnamed_layer(log, dla):
+            return log
+        messages.note(f"asking trtexec which node it refuses, with {REPORT_CAPABILITY}")
+        _, second = run_trtexec([*command, REPORT_CAPABILITY], watch)
+        self.log = (log + second).encode()
+        return second if failures.names_refused_node(second) else log
+
+    def _failure(self, status: int, log: str, dla: Graph) -> DlatoolError:
+        if failures.NO_CORE in log and (lack := why_tensorrt_lacks_dla(read_board(Sysroot()))):
+            return UnavailableError(
+                f"trtexec finds no DLA: {lack.message}", f"{lack.hint} The log is {self._log_path}."
+            )
+        return failures.failure_in(status, log, dla, self._log_path)
+
+    def _check_scales(self, log: str, plan: Int8Plan) -> None:
+        if line := failures.line_ignoring_cache(log):
+            raise LinkError(
+                f"trtexec passed, but did not use the scales in {CACHE}:\n  {line}",
+                f"Check any -Xtrtexec, or report it. The log is {self._log_path}.",
+            )
+        if missed := failures.unexpected_fp16(log, plan.scales):
             messages.warn(
                 f"trtexec found no scale for {messages.quoted(missed, 6)}, so their layers are "
                 "in fp16, unlike the simulation's"

@@ -1,55 +1,95 @@
 """Holding a new loadable's inputs and outputs to those of the model that it was made of."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from dlatool.errors import LinkError
+from dlatool import messages
+from dlatool.errors import DlatoolError, FileError, LinkError
 from dlatool.messages import quoted
 from dlatool.networks.building.io_formats import IoFormat, Precisions
 from dlatool.networks.graph import Graph
+from dlatool.runtime.model import parse_model
+from dlatool.runtime.runner import open_runner
+from dlatool.runtime.select import blueprint_of, has_dla_software
+from dlatool.runtime.stages.stage import Blueprint, Target
 from dlatool.service.folder.record import DLA, LOADABLE
-from dlatool.service.inspect_module.loadable import TensorFacts, inspect_loadable
+from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
 
 _DTYPES = {"fp16": "float16", "int8": "int8"}
 
 
-def check_tensors(
-    data: bytes, dla: Graph, precisions: Precisions, options: Sequence[str], scaled: Collection[str]
-) -> bool:
-    """Whether any of them is int8. A format that is among the user's `options` is theirs."""
-    found = inspect_loadable(LOADABLE, data, None, None)
-    sides = (
-        ("input", found.inputs, dla.inputs, precisions.inputs),
-        ("output", found.outputs, dla.outputs, precisions.outputs),
-    )
-    for role, tensors, names, formats in sides:
-        if sorted(each.name for each in tensors) != sorted(names):
+@dataclass(frozen=True, slots=True)
+class ExpectedTensors:
+    """What trtexec was asked for. A format that is among the user's `options` is theirs."""
+
+    dla: Graph
+    precisions: Precisions
+    options: Sequence[str]
+    scaled: Collection[str]
+
+    @property
+    def channels(self) -> dict[str, int]:
+        shapes = {
+            name: self.dla.known_shape(name) for name in (*self.dla.inputs, *self.dla.outputs)
+        }
+        return {name: shape[1] for name, shape in shapes.items() if len(shape) > 1}
+
+    def check(self, ports: Ports) -> None:
+        self._check_side("input", ports.inputs, self.dla.inputs, self.precisions.inputs)
+        self._check_side("output", ports.outputs, self.dla.outputs, self.precisions.outputs)
+
+    def _check_side(
+        self, role: str, tensors: Sequence[Tensor], names: Sequence[str], formats: list[IoFormat]
+    ) -> None:
+        found = [tensor.name for tensor in tensors]
+        if sorted(found) != sorted(names):
             raise LinkError(
-                f"the loadable's {role}s are {quoted(each.name for each in tensors)}, "
-                f"and {DLA}'s are {quoted(names)}"
+                f"the loadable's {role}s are {quoted(found)}, and {DLA}'s are {quoted(names)}"
             )
-        is_chosen = any(each.startswith(f"--{role}IOFormats") for each in options)
+        is_chosen = any(option.startswith(f"--{role}IOFormats") for option in self.options)
         for tensor in tensors:
-            _check_shape(tensor, dla.known_shape(tensor.name))
-            _check_type(tensor, None if is_chosen else formats[names.index(tensor.name)], scaled)
-    return any(each.dtype == "int8" for each in (*found.inputs, *found.outputs))
+            _check_shape(tensor, self.dla.known_shape(tensor.name))
+            wanted = formats[names.index(tensor.name)].precision
+            if not is_chosen and tensor.dtype != _DTYPES[wanted]:
+                raise LinkError(f"'{tensor.name}' is {tensor.dtype}, where {wanted} was asked for")
+            if tensor.dtype == "int8" and tensor.name not in self.scaled:
+                raise LinkError(f"'{tensor.name}' is int8, and has no scale")
 
 
-def _check_shape(tensor: TensorFacts, shape: tuple[int, ...]) -> None:
+def verified_ports(data: bytes, expected: ExpectedTensors) -> Ports:
+    """The loadable's tensors, if they are as expected. Where our reader objects, cuDLA decides."""
+    model = parse_model(LOADABLE, data, expected.channels)
+    blueprint = blueprint_of(model, Target("dla"))
+    try:
+        ports = blueprint.ports()
+        expected.check(ports)
+    except (FileError, LinkError) as objection:
+        ports = _ask_cudla(blueprint, objection)
+        expected.check(ports)
+        messages.note(f"cuDLA finds the tensors of {DLA}, though by our reader {objection.message}")
+    return ports
+
+
+def _ask_cudla(blueprint: Blueprint, objection: DlatoolError) -> Ports:
+    if not has_dla_software():
+        raise LinkError(f"{objection.message}; there is no cuDLA here to confirm that")
+    try:
+        with open_runner(blueprint) as runner:
+            return runner.ports
+    except DlatoolError as error:
+        raise LinkError(
+            f"{objection.message}; cuDLA could not load it here: {error.message}"
+        ) from error
+
+
+def _check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
+    allowed = [shape]
     # It is not known whether a colour image is described with its fourth, padding channel.
-    may_be_padded = tensor.layout == "dla_hwc4" and shape[1] == 3
-    padded = (shape[0], 4, *shape[2:]) if may_be_padded else shape
-    if tensor.shape not in (shape, padded):
+    if tensor.is_image and shape[1] == 3:
+        allowed.append((shape[0], 4, *shape[2:]))
+    if tensor.shape not in allowed:
         raise LinkError(
             f"'{tensor.name}' is {format_shape(tensor.shape)} in the loadable, "
             f"and {format_shape(shape)} in {DLA}"
         )
-
-
-def _check_type(tensor: TensorFacts, wanted: IoFormat | None, scaled: Collection[str]) -> None:
-    if wanted and tensor.dtype != _DTYPES[wanted.precision]:
-        raise LinkError(
-            f"'{tensor.name}' is {tensor.dtype}, where {wanted.precision} was asked for"
-        )
-    if tensor.dtype == "int8" and tensor.name not in scaled:
-        raise LinkError(f"'{tensor.name}' is int8, and has no scale")

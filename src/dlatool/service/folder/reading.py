@@ -84,7 +84,7 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
         for at in folder.dla_stages:
             entry = stages[at]
             assert isinstance(entry, ModelEntry)
-            stages[at] = replace(entry, is_built=True)
+            stages[at] = replace(entry, is_built=True, channels=folder.record.channels)
         yield replace(description, stages=tuple(stages)), folder.record
 
 

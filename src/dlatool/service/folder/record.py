@@ -44,6 +44,7 @@ class Record:
     preprocessing: dict[str, Any] | None = None  # the options for pictures, by name
     picture_inputs: list[str] = field(default_factory=list)  # that `preprocessing` is for
     array_peaks: dict[str, float] = field(default_factory=dict)  # of the other inputs' samples
+    channels: dict[str, int] = field(default_factory=dict)  # of the loadable's inputs and outputs
     interface_sha256: str | None = None  # of the inputs and outputs that `build` declared
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
 
@@ -70,6 +71,8 @@ class Record:
     def as_written(self) -> dict[str, Any]:
         written = asdict(self)
         del written["digest"]
+        if not self.channels:
+            del written["channels"]
         for name, value in (self.preprocessing or {}).items():
             written["preprocessing"][name] = list(value) if isinstance(value, tuple) else value
         return written
@@ -126,6 +129,10 @@ def _peaks(node: Node) -> dict[str, float]:
     return {name: float(text_of(peak)) for name, peak in mapping_of(node, "it").items()}
 
 
+def _counts(node: Node) -> dict[str, int]:
+    return {name: int(text_of(count)) for name, count in mapping_of(node, "it").items()}
+
+
 def _hashes(node: Node) -> dict[str, str]:
     hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
     if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
@@ -152,6 +159,7 @@ _OPTIONAL: dict[str, Callable[[Node], Any]] = {
     "preprocessing": _preprocessing,
     "picture_inputs": _texts,
     "array_peaks": _peaks,
+    "channels": _counts,
     "interface_sha256": text_of,
     "files": _hashes,
 }

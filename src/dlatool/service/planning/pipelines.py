@@ -84,7 +84,7 @@ def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
             if detect.is_pipeline(data, entry.path):
                 raise UsageError(f"{entry.path} is a pipeline", "List its stages here instead.")
             is_onnx = kind == detect.ONNX
-            models[entry] = data if is_onnx else parse_model(entry.path, data)
+            models[entry] = data if is_onnx else parse_model(entry.path, data, entry.channels)
             if (entry.scale or entry.nvdla_config or entry.core is not None) and is_onnx:
                 raise UsageError(
                     f"{entry.path} is an ONNX model",
