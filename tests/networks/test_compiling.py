@@ -19,6 +19,7 @@ from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.toolchain import trtexec as toolchain
 from dlatool.networks.building import failures
 from dlatool.networks.reading import graph_of
+from dlatool.networks.rules import memory
 from dlatool.service.build import compiling
 from tests.doubles import trtexec as double
 from tests.support.boards import board_tree
@@ -678,3 +679,14 @@ def test_a_folder_of_other_files_is_not_overwritten(build, model):
     build("out").failed(3, "not a prepared folder")
     build("mistyped").failed(3, "No such file")
     assert contents() == {"model.loadable": b"theirs"}
+
+
+def test_the_pool_that_is_suggested_for_large_weights_holds_them(install, build, monkeypatch):
+    monkeypatch.setattr(memory, "_DEFAULT_WEIGHT_POOL_BYTES", 1 << 20)
+    net = Net()
+    # 2.25 MiB in fp16.
+    model = net.save(net.conv(net.input([1, 256, 4, 4]), 256, 512, 3))
+    option = "--memPoolSize=dlaGlobalDRAM:4M"
+    assert f"-Xtrtexec {option}" in repr(library.inspect(model))
+    install()
+    build(model, "-o", "out", "-Xtrtexec", option).succeeded()
