@@ -34,11 +34,15 @@ class Parser:
         """`model` is the bytes of an ONNX file."""
         return self._process.submit(_layers_of, model).result()
 
+    def builds(self, model):
+        """Whether the builder makes an engine of it, with the formats that trtexec would set."""
+        return self._process.submit(_builds, model).result()
+
     def close(self):
         self._process.shutdown()
 
 
-def _layers_of(model):
+def _parsed(model):
     importlib.import_module("tensorrt_rtx_libs")
     tensorrt = importlib.import_module("tensorrt_rtx_bindings")
     logger = tensorrt.Logger(tensorrt.Logger.INTERNAL_ERROR)
@@ -47,6 +51,25 @@ def _layers_of(model):
     parser = tensorrt.OnnxParser(network, logger)
     if not parser.parse(model):
         raise ValueError([str(parser.get_error(at)) for at in range(parser.num_errors)])
+    # The network's weights live in the parser.
+    return tensorrt, builder, network, parser
+
+
+def _builds(model):
+    tensorrt, builder, network, _parser = _parsed(model)
+    inputs = map(network.get_input, range(network.num_inputs))
+    outputs = map(network.get_output, range(network.num_outputs))
+    for tensor in (*inputs, *outputs):
+        tensor.allowed_formats = 1 << int(tensorrt.TensorFormat.CHW16)
+    config = builder.create_builder_config()
+    config.num_compute_capabilities = 1
+    config.set_compute_capability(tensorrt.ComputeCapability.SM86, 0)
+    config.builder_optimization_level = 0
+    return builder.build_serialized_network(network, config) is not None
+
+
+def _layers_of(model):
+    _, _, network, _parser = _parsed(model)
     return [_described(network.get_layer(at)) for at in range(network.num_layers)]
 
 

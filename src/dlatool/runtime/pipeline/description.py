@@ -59,6 +59,7 @@ class ModelEntry:
     fp16_nodes: tuple[str, ...]  # that its simulation leaves in fp16
     is_built: bool = False  # whether it is the DLA's part in a build folder
     input_formats: Mapping[str, InputFormat] = field(default_factory=dict)  # of such a part
+    channels: Mapping[str, int] = field(default_factory=dict)  # as that folder records them
 
 
 Entry = KernelEntry | ModelEntry

@@ -83,8 +83,13 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
         for at in folder.dla_stages:
             entry = stages[at]
             assert isinstance(entry, ModelEntry)
-            stages[at] = replace(entry, is_built=True, input_formats=folder.record.input_formats)
+            stages[at] = replace(with_record(entry, folder.record), is_built=True)
         yield replace(description, stages=tuple(stages)), folder.record
+
+
+def with_record(entry: ModelEntry, record: Record) -> ModelEntry:
+    """A stage for a folder's DLA part, with what only the record knows of its tensors."""
+    return replace(entry, input_formats=record.input_formats, channels=record.channels)
 
 
 def record_beside(path: str, data: bytes) -> Record | None:

@@ -49,6 +49,7 @@ class Record:
     input_formats: dict[str, InputFormat] = field(default_factory=dict)
     multiply_adds: int | None = None  # of the original
     built_multiply_adds: int | None = None
+    channels: dict[str, int] = field(default_factory=dict)  # of the loadable's inputs and outputs
     interface_sha256: str | None = None  # of the inputs and outputs that `build` declared
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
 
@@ -79,6 +80,8 @@ class Record:
             name: {"layout": layout, "mean": list(mean)}
             for name, (layout, mean) in self.input_formats.items()
         }
+        if not self.channels:
+            del written["channels"]
         for name, value in (self.preprocessing or {}).items():
             written["preprocessing"][name] = list(value) if isinstance(value, tuple) else value
         return written
@@ -146,6 +149,10 @@ def _input_formats(node: Node) -> dict[str, InputFormat]:
     return formats
 
 
+def _counts(node: Node) -> dict[str, int]:
+    return {name: int(text_of(count)) for name, count in mapping_of(node, "it").items()}
+
+
 def _hashes(node: Node) -> dict[str, str]:
     hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
     if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
@@ -175,6 +182,7 @@ _OPTIONAL: dict[str, Callable[[Node], Any]] = {
     "input_formats": _input_formats,
     "multiply_adds": lambda node: int(text_of(node)),
     "built_multiply_adds": lambda node: int(text_of(node)),
+    "channels": _counts,
     "interface_sha256": text_of,
     "files": _hashes,
 }

@@ -17,7 +17,7 @@ from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.runtime.select import blueprint_of, has_dla_software
 from dlatool.runtime.stages.stage import Blueprint, Target
-from dlatool.service.folder.reading import opened_pipeline, record_beside
+from dlatool.service.folder.reading import opened_pipeline, record_beside, with_record
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.subject import Subject
@@ -84,7 +84,7 @@ def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
             if detect.is_pipeline(data, entry.path):
                 raise UsageError(f"{entry.path} is a pipeline", "List its stages here instead.")
             is_onnx = kind == detect.ONNX
-            models[entry] = data if is_onnx else parse_model(entry.path, data)
+            models[entry] = data if is_onnx else parse_model(entry.path, data, entry.channels)
             if (entry.scale or entry.nvdla_config or entry.core is not None) and is_onnx:
                 raise UsageError(
                     f"{entry.path} is an ONNX model",
@@ -122,7 +122,7 @@ def _with_recorded_formats(entry: ModelEntry, model: Model | bytes) -> ModelEntr
     """A build folder's DLA part needs its inputs' formats in anyone's pipeline."""
     data = model.data if isinstance(model, Model) else model
     record = None if entry.is_built else record_beside(entry.path, data)
-    return replace(entry, input_formats=record.input_formats) if record else entry
+    return with_record(entry, record) if record else entry
 
 
 def _target_of(entry: ModelEntry, description: Description, target: Target) -> Target:
