@@ -1,18 +1,23 @@
 """What `build` prepares, as NVIDIA's real ONNX parser reads it."""
 
 import lzma
+import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dlatool as package
+from dlatool.networks.building.io_formats import int8_plan
 from dlatool.networks.building.parts import parts_of
+from dlatool.networks.building.typed import typed_model
 from dlatool.networks.partition import partition
 from dlatool.networks.reading import graph_of
+from dlatool.networks.simulation import activations_of
 from dlatool.networks.target import choose_target
 from tests.networks.test_rewrites import CASES, Draws
 from tests.support.onnx_models import (
@@ -23,17 +28,17 @@ from tests.support.onnx_models import (
     by_onnx_runtime,
     needs_real_models,
 )
+from tests.support.random_graphs import random_graph
 from tests.support.tensorrt_parser import Parser, needs_tensorrt
 
 pytestmark = needs_tensorrt
 
+JETPACKS = (5, 6, 7)
 DLA_LAYERS = {
     *("CONVOLUTION", "DECONVOLUTION", "POOLING", "ACTIVATION", "PARAMETRIC_RELU", "SCALE"),
     *("ELEMENTWISE", "CONCATENATION", "LRN", "RESIZE", "SLICE", "SHUFFLE", "SOFTMAX", "UNARY"),
     "REDUCE",
 }
-# It has a constant for each element, which no other layer can take, and is reported as risky.
-KEEP_A_CONSTANT = {"broadcast_operand"}
 
 
 @pytest.fixture(scope="module")
@@ -51,49 +56,114 @@ def check_layers(parser, model, takes_constants=False):
     """Only layers that the DLA has, of rank 4, and one of each node's name for its pin."""
     layers = parser.layers_of(model.SerializeToString())
     slopes = {each.inputs[1] for each in layers if each.kind == "PARAMETRIC_RELU"}
+    # JetPack 7 takes its precisions from Q/DQ layers, which have scalars beside them.
+    quantisers = [layer for layer in layers if layer.kind in ("QUANTIZE", "DEQUANTIZE")]
+    scalars = {name for layer in quantisers for name in layer.inputs[1:]}
     for layer in layers:
         if layer.kind == "CONSTANT":
             assert takes_constants or layer.outputs.keys() <= slopes, layer
         else:
-            assert layer.kind in DLA_LAYERS, layer
-        assert {len(shape) for shape in layer.outputs.values()} == {4}, layer
+            assert layer.kind in DLA_LAYERS or layer in quantisers, layer
+        assert (
+            all(len(shape) == 4 for shape in layer.outputs.values())
+            or layer.outputs.keys() <= scalars
+        ), layer
     working = {each.name for each in layers if each.kind != "CONSTANT"}
     assert {node.name for node in model.graph.node} <= working
     return layers
 
 
+def check_int8(layers, scaled, pins):
+    """Each pin names a layer, and each other layer has its scales or cannot be in int8 at all."""
+    assert set(pins) <= {layer.name for layer in layers if layer.kind != "CONSTANT"}
+    constants = {name for layer in layers if layer.kind == "CONSTANT" for name in layer.outputs}
+    softmaxes = {name for layer in layers if layer.kind == "SOFTMAX" for name in layer.outputs}
+    for layer in layers:
+        if layer.name in pins or softmaxes.intersection(layer.inputs):
+            continue
+        if layer.kind == "SLICE" and layer.name.rpartition("_")[0] in pins:
+            continue
+        assert {*layer.inputs, *layer.outputs} - constants <= set(scaled), layer
+
+
+def check_every_form(parser, original, jetpack):
+    """The DLA's part in fp16 and in int8, as trtexec would get it."""
+    graph = graph_of("model", original)
+    model = parts_of(partition(graph, choose_target("orin", jetpack))).dla
+    dla = graph_of("dla", model)
+    # The parser sees no scale's value, so calibrating would add nothing but time.
+    plan = int8_plan(dla, dict.fromkeys(activations_of(dla), 0.05), [], jetpack)
+    if jetpack < 7:
+        layers = check_layers(parser, model)
+        check_int8(layers, plan.scales, [node.name for node in plan.pinned])
+        return
+    for typed in (typed_model(dla, graph, None), typed_model(dla, graph, plan)):
+        check_layers(parser, typed, takes_constants=True)
+    assert parser.builds(typed.SerializeToString())
+
+
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=4)
+@settings(max_examples=1)
 @given(data=st.data())
 def test_every_rewrite(parser, name, data):
     build, _, opsets = CASES[name]
     draws = Draws(data)
-    net, jetpack = Net(draws.one(*opsets)), draws.one(6, 7)
-    model = prepared(net.model(build(net, draws)), jetpack)
-    check_layers(parser, model, jetpack == 7 or name in KEEP_A_CONSTANT)
+    net = Net(draws.one(*opsets))
+    model = net.model(build(net, draws))
+    for jetpack in JETPACKS:
+        check_every_form(parser, model, jetpack)
 
 
-@needs_real_models
-@pytest.mark.parametrize(
-    "path",
-    [
-        *(
-            MODELS / f"{name}.onnx"
-            for name in ("yolox_nano", "yunet_n_320_320", "super_resolution")
-        ),
-        MODELS / "ultraface-slim-320.onnx",
-        *(LIGHT / f"light_{name}.onnx" for name in ("squeezenet", "shufflenet", "inception_v2")),
-        *(SHARED / "skeletons" / f"{name}.onnx.xz" for name in ("yolov8n_seg", "ssdlite320")),
-    ],
-    ids=lambda path: path.name,
-)
-def test_real_models(parser, path):
+def real_model(path):
+    """With fixed shapes, and with weights where it has none."""
     data = path.read_bytes()
     model = onnx.load_from_string(lzma.decompress(data) if path.suffix == ".xz" else data)
     for weights in model.graph.initializer:
         if weights.doc_string.startswith("std="):
             weights.raw_data = np.full(weights.dims, 0.01, "<f4").tobytes()
-    check_layers(parser, prepared(model))
+        elif path.parent == LIGHT and weights.data_type == onnx.TensorProto.INT64:
+            # Dense layers of 4,096 would take a gigabyte, and are the same layers at 64.
+            shape = onnx.numpy_helper.to_array(weights)
+            weights.raw_data = np.where(shape == 4096, 64, shape).astype("<i8").tobytes()
+            del weights.int64_data[:]
+    if path.name.startswith("ssdlite"):
+        # Its own preprocessing keeps all of it off the DLA.
+        first = next(node for node in model.graph.node if node.op_type == "Conv")
+        first.input[0] = model.graph.input[0].name
+    for at, axis in enumerate(model.graph.input[0].type.tensor_type.shape.dim):
+        axis.dim_value = max(axis.dim_value, 0) or (320 if at > 1 else 1)
+    return model
+
+
+@needs_real_models
+@pytest.mark.parametrize("jetpack", JETPACKS)
+@pytest.mark.parametrize(
+    "path",
+    sorted([*MODELS.glob("*.onnx"), *SHARED.glob("skeletons/*.xz"), *LIGHT.glob("*.onnx")]),
+    ids=lambda path: path.name,
+)
+def test_real_models(parser, path, jetpack):
+    check_every_form(parser, real_model(path), jetpack)
+
+
+@pytest.mark.parametrize("jetpack", JETPACKS)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DLATOOL_TEST_GRAPHS", "8"))))
+def test_the_folder_of_a_random_graph(parser, seed, jetpack):
+    net, outputs = random_graph(seed)
+    net.save(*outputs)
+    np.save("x.npy", net.random.normal(size=(4, 3, 16, 16)).astype("f4"))
+    package.calibrate("model.onnx", input="x.npy", output="x.cache", method="minmax")
+    pinned = net.nodes[net.random.integers(len(net.nodes))].name
+    options = {"int8": True, "calib": "x.cache", "fp16_nodes": pinned, "jetpack": jetpack}
+    assert package.build("model.onnx", output="out", no_compile=True, **options).cut == []
+    model = onnx.load("out/dla.onnx")
+    layers = check_layers(parser, model, takes_constants=jetpack == 7)
+    if jetpack == 7:
+        assert parser.builds(model.SerializeToString())
+        return
+    stage = yaml.safe_load(Path("out/pipeline.yaml").read_text())["stages"][0]
+    scaled = [tensor.name for tensor in package.inspect("out/scales.cache").scales]
+    check_int8(layers, scaled, stage["fp16-nodes"])
 
 
 def upsampled_softmax(net, x):

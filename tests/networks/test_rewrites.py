@@ -220,8 +220,17 @@ def division_or_square(net, d):
 @case("_spread_operands")
 def broadcast_operand(net, d):
     x, shape = features(net, d)
-    other = net.conv(x, shape[1], 1) if d.one("plane", "row") == "plane" else net.weights(shape[3])
-    return net.node(d.one("Add", "Mul"), x, other)
+    return net.node(d.one("Add", "Mul"), x, net.conv(x, shape[1], 1))
+
+
+@case("_as_scale_of_places")
+def constant_for_each_place(net, d):
+    x, (_, channels, height, width) = features(net, d)
+    shape = d.one(
+        (width,), (height, 1), (height, width), (channels, 1, width), (1, channels, height, width)
+    )
+    operands = [x, net.weights(*shape)]
+    return net.node(d.one("Add", "Sub", "Mul"), *operands[:: d.one(1, -1)])
 
 
 @case("_slice_as_split")
@@ -514,6 +523,47 @@ def test_deeplabs_widest_convolution_fits():
     net = Net()
     y = net.conv(net.input([1, 2048, 65, 65]), 2048, 2, 3, dilations=[36] * 2, pads=[36] * 4)
     assert partition(graph_of("model", net.model(y)), choose_target("orin", 6)).fits == "rewritten"
+
+
+@pytest.mark.parametrize(("is_last", "fits"), [(True, "cut"), (False, "as_is")])
+def test_a_constant_that_no_scale_can_hold_is_risked_only_for_later_layers(is_last, fits):
+    net = Net()
+    x = net.node("Add", net.conv(net.input([1, 3, 64, 64]), 3, 8), net.weights(1, 8, 64, 64))
+    model = net.model(x if is_last else net.conv(x, 8, 8))
+    assert partition(graph_of("model", model), choose_target("orin", 6)).fits == fits
+
+
+@pytest.mark.parametrize("side", [16, 33, 65])
+@pytest.mark.parametrize("rate", [6, 12, 24, 36])
+def test_a_dilated_convolution_costs_little_more_than_it_did(side, rate):
+    net = Net()
+    y = net.conv(net.input([1, 96, side, side]), 96, 32, 3, dilations=[rate] * 2, pads=[rate] * 4)
+    divided = partition(graph_of("model", net.model(y)), choose_target("orin", 6))
+    built = onnx.shape_inference.infer_shapes(parts_of(divided).dla).graph
+    shapes = {
+        value.name: value.type.tensor_type.shape.dim for value in (*built.value_info, *built.output)
+    }
+    weights = {tensor.name: np.prod(tensor.dims) for tensor in built.initializer}
+    work = sum(
+        weights[node.input[1]] * np.prod([axis.dim_value for axis in shapes[node.output[0]][2:]])
+        for node in built.node
+        if node.op_type == "Conv"
+    )
+    assert divided.built_multiply_adds == work < 1.3 * 96 * 32 * 9 * side**2
+
+
+def test_constants_and_moves_merge_into_the_convolutions_beside_them():
+    net = Net()
+    x = net.conv(
+        net.node("SpaceToDepth", net.input([1, 3, 8, 8]), blocksize=2), 12, 8, 3, name="stem"
+    )
+    model = net.model(net.node("Sub", 1.0, net.node("Div", x, net.weights(8, 1, 1))))
+    dla = parts_of(partition(graph_of("model", model), choose_target("orin", 6))).dla
+    assert [node.name for node in dla.graph.node] == ["stem"]
+    x = net.random.normal(size=(1, 3, 8, 8)).astype("f4")
+    np.testing.assert_allclose(
+        *(list(by_onnx_runtime(it, x=x).values()) for it in (dla, model)), atol=1e-4
+    )
 
 
 def test_no_rewrite_is_left_untested():

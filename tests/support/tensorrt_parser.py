@@ -35,7 +35,7 @@ class Parser:
         return self._process.submit(_layers_of, model).result()
 
     def builds(self, model):
-        """Whether the builder makes an engine of it, with the formats that trtexec would set."""
+        """Whether the builder makes an engine of it, with fp16 inputs and outputs."""
         return self._process.submit(_builds, model).result()
 
     def close(self):
@@ -45,7 +45,7 @@ class Parser:
 def _parsed(model):
     importlib.import_module("tensorrt_rtx_libs")
     tensorrt = importlib.import_module("tensorrt_rtx_bindings")
-    logger = tensorrt.Logger(tensorrt.Logger.INTERNAL_ERROR)
+    logger = tensorrt.Logger(tensorrt.Logger.ERROR)
     builder = tensorrt.Builder(logger)
     network = builder.create_network(0)
     parser = tensorrt.OnnxParser(network, logger)
@@ -59,8 +59,9 @@ def _builds(model):
     tensorrt, builder, network, _parser = _parsed(model)
     inputs = map(network.get_input, range(network.num_inputs))
     outputs = map(network.get_output, range(network.num_outputs))
-    for tensor in (*inputs, *outputs):
-        tensor.allowed_formats = 1 << int(tensorrt.TensorFormat.CHW16)
+    # A GPU has no chw16 to ask for, and a DLA has it only in fp16.
+    if {tensor.dtype for tensor in (*inputs, *outputs)} != {tensorrt.DataType.HALF}:
+        return False
     config = builder.create_builder_config()
     config.num_compute_capabilities = 1
     config.set_compute_capability(tensorrt.ComputeCapability.SM86, 0)

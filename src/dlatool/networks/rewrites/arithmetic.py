@@ -8,9 +8,9 @@ import numpy as np
 
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import clip_bounds
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.site import Pattern, Site, as_nchw
 from dlatool.networks.rules.arithmetic import is_broadcastable, is_by_channel, is_scale_operand
-from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX
+from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX, LONGEST_AXIS
 from dlatool.tensors.placement import Array
 
 # Of the DLA's Clip.
@@ -96,6 +96,11 @@ def _as_scale(site: Site) -> str | None:
     source, value = operands
     if site.shape(source) != site.made or not is_by_channel(value.shape, site.made):
         return None
+    return _scaled_by(site, source, value)
+
+
+def _scaled_by(site: Site, source: str, value: Array) -> str | None:
+    """What the node does with its constant, which has a value for each channel of `source`."""
     if not np.isfinite(value).all():
         return None
     if site.node.op == "Mul":
@@ -104,6 +109,26 @@ def _as_scale(site: Site) -> str | None:
         return site.scale(source, 1, value)
     is_subtracted = site.node.inputs[1] in site.graph.constants
     return site.scale(source, 1, -value) if is_subtracted else site.scale(source, -1, value)
+
+
+def _as_scale_of_places(site: Site) -> str | None:
+    """The axes along which the constant varies become the channels, for as long as it takes."""
+    if not (operands := _source_and_constant(site)) or site.target.jetpack == 7:
+        return None
+    (source, value), shape = operands, site.made
+    if site.shape(source) != shape or value.size > LONGEST_AXIS:
+        return None
+    lengths = (1,) * (4 - value.ndim) + value.shape
+    if lengths[0] > 1 or is_by_channel(value.shape, shape):
+        return None
+    varying = [axis for axis in (1, 2, 3) if lengths[axis] > 1]
+    others = [axis for axis in (1, 2, 3) if lengths[axis] == 1]
+    order = [0, *varying, *others]
+    source = site.transpose(source, order)
+    as_channels = as_nchw((shape[0], value.size, *(shape[axis] for axis in others)))
+    if not (scaled := _scaled_by(site, site.reshape(source, as_channels), value)):
+        return None
+    return site.transpose(site.reshape(scaled, site.shape(source)), np.argsort(order).tolist())
 
 
 def _two_at_a_time(site: Site) -> str | None:
@@ -217,6 +242,9 @@ ARITHMETIC_PATTERNS = (
     Pattern("two factors that fp16 can hold", ("Mul",), _large_factor),
     Pattern("the same, with a variance of 1", ("BatchNormalization",), _large_statistics),
     Pattern("a BatchNormalization", ("Add", "Sum", "Sub", "Mul"), _as_scale),
+    Pattern(
+        "a BatchNormalization, between moves", ("Add", "Sum", "Sub", "Mul"), _as_scale_of_places
+    ),
     Pattern("the same, two at a time", ("Sum", "Max", "Min"), _two_at_a_time),
     Pattern("a product or a sum", ("Div", "Pow", "Sub"), _with_constant),
     Pattern("the same, with its operand spread out", (*ARITHMETIC, "PRelu"), _spread_operands),

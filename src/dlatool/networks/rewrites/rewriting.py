@@ -18,6 +18,7 @@ from dlatool.networks.rewrites.pools import POOLS
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.resampling import RESAMPLING
 from dlatool.networks.rewrites.site import Pattern, Site, as_nchw, fresh_name
+from dlatool.networks.rules.arithmetic import CONSTANT_OPERAND
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.movement import CUTS_AND_JOINS
@@ -141,6 +142,9 @@ class Rewriting:
         site, finding = self._site(node), judge(graph, node, self._target)
         can_stay = all(map(site.direct, computed)) and graph.dtype(node.output) != "bool"
         can_stay = can_stay and not (finding and finding.verdict == REFUSED)
+        if finding and finding.rule.cause == CONSTANT_OPERAND and self._target.jetpack < 7:
+            # It may well end the build, which is worth risking only for the layers after it.
+            can_stay = can_stay and leads_to_work
         # No rewrite makes a map smaller, and one might well fill the memory in trying.
         is_too_large = len(site.made) == 4 and max(site.made) > LONGEST_AXIS
         if not is_too_large and depth < _MOST_REWRITES_IN_A_ROW:

@@ -20,6 +20,7 @@ from dlatool.networks.rules.rule import (
 )
 from dlatool.units import format_shape
 
+CONSTANT_OPERAND = "constant operand"
 _TRY_IT = "Try it with trtexec, or avoid it."
 _LONGEST_APPROXIMATE_SOFTMAX = 1024
 
@@ -142,7 +143,7 @@ ARITHMETIC_RULES = (
     Rule(ARITHMETIC, "broadcast", RISKY, INFERRED, _TRY_IT, _early_broadcast),
     Rule(
         ("Max", "Min", "Concat"),
-        "constant operand",
+        CONSTANT_OPERAND,
         RISKY,
         LOGS,
         _TRY_IT,
@@ -150,7 +151,7 @@ ARITHMETIC_RULES = (
     ),
     Rule(
         ("Add", "Sum", "Sub", "Mul"),
-        "constant operand",
+        CONSTANT_OPERAND,
         RISKY,
         LOGS,
         "Fold it into a Conv, or use a BatchNormalization.",
