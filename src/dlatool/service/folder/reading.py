@@ -62,7 +62,7 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
     """Any pipeline, with its record if it has one. Inside, no build can replace its files."""
     description = parse_pipeline(path, data)
     if record_in(path, parse_yaml(decode_text(data))) is None:
-        yield description, None
+        yield _with_other_folders_records(description), None
         return
     place = os.path.dirname(path) or "."
     with locked(place, exclusive=False):
@@ -70,7 +70,7 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
             data = read_bytes(path, MAX_FILE_BYTES)
         description, folder = parse_pipeline(path, data), read_as_it_is(path, data)
         if folder is None or not folder.dla_stages:
-            yield description, folder.record if folder else None
+            yield _with_other_folders_records(description), folder.record if folder else None
             return
         folder.check_stages(path)
         _check_files(place, folder)
@@ -83,11 +83,30 @@ def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Recor
         for at in folder.dla_stages:
             entry = stages[at]
             assert isinstance(entry, ModelEntry)
-            stages[at] = replace(with_record(entry, folder.record), is_built=True)
-        yield replace(description, stages=tuple(stages)), folder.record
+            stages[at] = replace(_with_record(entry, folder.record), is_built=True)
+        yield _with_other_folders_records(replace(description, stages=tuple(stages))), folder.record
 
 
-def with_record(entry: ModelEntry, record: Record) -> ModelEntry:
+def _with_other_folders_records(description: Description) -> Description:
+    """A build folder's DLA part needs its record in anyone's pipeline."""
+    stages = []
+    for entry in description.stages:
+        if isinstance(entry, ModelEntry) and not entry.is_built and _is_a_dla_part(entry.path):
+            with description.at(entry.line):
+                record = record_beside(entry.path, read_bytes(entry.path, MAX_FILE_BYTES))
+            if record:
+                entry = _with_record(entry, record)
+        stages.append(entry)
+    return replace(description, stages=tuple(stages))
+
+
+def _is_a_dla_part(path: str) -> bool:
+    """Whether it has the name and the place of one."""
+    place, name = os.path.split(path)
+    return name in (DLA, LOADABLE) and os.path.isfile(os.path.join(place, PIPELINE))
+
+
+def _with_record(entry: ModelEntry, record: Record) -> ModelEntry:
     """A stage for a folder's DLA part, with what only the record knows of its tensors."""
     return replace(entry, input_formats=record.input_formats, channels=record.channels)
 
@@ -96,7 +115,7 @@ def record_beside(path: str, data: bytes) -> Record | None:
     """For a folder's own loadable or DLA part, when that file is named in place of the folder."""
     place, name = os.path.split(path)
     pipeline = os.path.join(place, PIPELINE)
-    if name not in (DLA, LOADABLE) or not os.path.isfile(pipeline):
+    if not _is_a_dla_part(path):
         return None
     # A pipeline that cannot be read is no concern of a file that is run without it.
     with contextlib.suppress(DlatoolError):

@@ -17,7 +17,7 @@ from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.runtime.select import blueprint_of, has_dla_software
 from dlatool.runtime.stages.stage import Blueprint, Target
-from dlatool.service.folder.reading import opened_pipeline, record_beside, with_record
+from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.subject import Subject
@@ -102,12 +102,6 @@ def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
 def assembled(
     description: Description, models: Mapping[ModelEntry, Model | bytes], target: Target
 ) -> PipelineBlueprint:
-    recorded = {entry: _with_recorded_formats(entry, model) for entry, model in models.items()}
-    stages = tuple(
-        recorded[entry] if isinstance(entry, ModelEntry) else entry for entry in description.stages
-    )
-    description = replace(description, stages=stages)
-    models = {recorded[entry]: model for entry, model in models.items()}
     blueprints = {}
     for entry, model in models.items():
         with description.at(entry.line):
@@ -116,13 +110,6 @@ def assembled(
             else:
                 blueprints[entry] = _onnx_stage(entry, model, target)
     return PipelineBlueprint(description, blueprints, target)
-
-
-def _with_recorded_formats(entry: ModelEntry, model: Model | bytes) -> ModelEntry:
-    """A build folder's DLA part needs its inputs' formats in anyone's pipeline."""
-    data = model.data if isinstance(model, Model) else model
-    record = None if entry.is_built else record_beside(entry.path, data)
-    return with_record(entry, record) if record else entry
 
 
 def _target_of(entry: ModelEntry, description: Description, target: Target) -> Target:
