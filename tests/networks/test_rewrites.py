@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from dlatool.networks.building.parts import parts_of
 from dlatool.networks.partition import partition
 from dlatool.networks.reading import graph_of
+from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.rewriting import PATTERNS
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.target import choose_target
@@ -153,7 +154,7 @@ def overflowing_convolution(net, d):
 @case("_plain_deconvolution")
 def padded_deconvolution(net, d):
     x, _ = features(net, d, channels=4)
-    kernel, strides, group = d.ints(2, 3, 4), d.ints(2, 1, 3), d.one(1, 2, 4)
+    kernel, strides, group = d.ints(2, 3, 4), [d.int(2, 3), d.int(1, 3)], d.one(1, 2, 4)
     attributes = {
         "pads": [1, *d.ints(3, 0, 1)],
         "output_padding": [d.int(0, each - 1) for each in strides],
@@ -220,8 +221,17 @@ def division_or_square(net, d):
 @case("_spread_operands")
 def broadcast_operand(net, d):
     x, shape = features(net, d)
-    other = net.conv(x, shape[1], 1) if d.one("plane", "row") == "plane" else net.weights(shape[3])
-    return net.node(d.one("Add", "Mul"), x, other)
+    return net.node(d.one("Add", "Mul"), x, net.conv(x, shape[1], 1))
+
+
+@case("_as_scale_of_places")
+def constant_for_each_place(net, d):
+    x, (_, channels, height, width) = features(net, d)
+    shape = d.one(
+        (width,), (height, 1), (height, width), (channels, 1, width), (1, channels, height, width)
+    )
+    operands = [x, net.weights(*shape)]
+    return net.node(d.one("Add", "Sub", "Mul"), *operands[:: d.one(1, -1)])
 
 
 @case("_slice_as_split")
@@ -364,14 +374,65 @@ def dense_head_on_a_wide_map(net, d):
 
 @case("_padded_apart")
 def atrous_convolution(net, d):
-    (x, shape), rate = features(net, d), d.one(12, 18, 24)
-    return net.conv(x, shape[1], 4, 3, dilations=[rate] * 2, pads=[rate] * 4)
+    x, rate = net.input([1, 2, 40, 40]), d.int(3, 8)
+    return net.conv(x, 2, 64, 3, dilations=[rate] * 2, pads=[rate] * 4)
+
+
+@case("_without_idle_taps")
+def dilation_past_the_map(net, d):
+    (x, shape), rates = features(net, d, sides=d.ints(2, 4, 12)), [d.one(12, 36), d.one(2, 9, 36)]
+    pads = [rates[0] + d.int(0, 1), rates[1], rates[0], rates[1] + d.int(0, 1)]
+    return net.conv(x, shape[1], 4, 3, dilations=rates, pads=pads, strides=[d.int(1, 2), 1])
+
+
+@case("_tap_by_tap")
+def dilation_beyond_the_limit(net, d):
+    (x, _), rates = features(net, d, 16, [40, d.one(9, 41)]), [d.one(36, 37), d.one(2, 36)]
+    pads = [rates[0], rates[1], d.one(rates[0], 35), rates[1]]
+    return net.conv(x, 16, 4, 3, dilations=rates, pads=pads, group=d.int(1, 2))
 
 
 @case("_less_dilated")
-def dilation_beyond_the_limit(net, d):
-    (x, shape), rates = features(net, d, sides=[40, 9]), [36, d.one(2, 36)]
-    return net.conv(x, shape[1], 4, 3, dilations=rates, pads=rates * 2)
+def strided_dilation_beyond_the_limit(net, d):
+    x, shape = features(net, d, sides=[80, 9])
+    return net.conv(x, shape[1], 4, 3, dilations=[36, 2], pads=[0, 2, 0, 2], strides=[2, 1])
+
+
+@case("_deconvolution_in_pieces")
+def wide_depthwise_deconvolution(net, d):
+    channels, depth = d.one(64, 70), d.int(1, 2)
+    x, _ = features(net, d, channels)
+    inputs = x, net.weights(channels, 1, 4, 4), net.weights(channels // depth)
+    return net.node("ConvTranspose", *inputs, strides=[2, 2], pads=[1] * 4, group=channels // depth)
+
+
+@case("_as_one_hot")
+def shuffle_with_channels_last(net, d):
+    x, (batch, channels, *sides) = features(net, d, 2 * d.int(1, 4))
+    halves = [net.node("Transpose", half, perm=[0, 2, 3, 1]) for half in (x, net.node("Tanh", x))]
+    x = net.node("Reshape", net.node("Concat", *halves, axis=3), [batch, *sides, 2, channels])
+    x = net.node("Transpose", x, perm=[0, 1, 2, 4, 3])
+    x = net.node(
+        "Split", net.node("Reshape", x, [batch, *sides, -1]), axis=3, count=2, **halved(net)
+    )
+    x = [net.node("Transpose", half, perm=[0, 3, 1, 2]) for half in x]
+    return net.node("Add", net.conv(x[0], channels, channels, 3), x[1])
+
+
+def halved(net):
+    return {"num_outputs": 2} if net.opset >= 18 else {}
+
+
+@case("_whole_front")
+def normalised_inside(net, d):
+    x = net.node("Div", net.node("Sub", net.input([1, 3, 6, 7]), net.weights(3, 1, 1)), 0.25)
+    return net.conv(net.node("Gather", x, [2, 1, 0], axis=1), 3, 4, d.one(1, 3))
+
+
+@case("_with_padding_of_the_front")
+def padded_inside(net, d):
+    x = net.node("Mul", net.input([1, 3, 6, 7]), 2.0)
+    return net.conv(net.node("Pad", x, [0, 0, *d.ints(2, 0, 1), 0, 0, 1, 1]), 3, 4, 3)
 
 
 @case("_in_two_dimensions")
@@ -465,8 +526,49 @@ def test_deeplabs_widest_convolution_fits():
     assert partition(graph_of("model", net.model(y)), choose_target("orin", 6)).fits == "rewritten"
 
 
+@pytest.mark.parametrize(("is_last", "fits"), [(True, "cut"), (False, "as_is")])
+def test_a_constant_that_no_scale_can_hold_is_risked_only_for_later_layers(is_last, fits):
+    net = Net()
+    x = net.node("Add", net.conv(net.input([1, 3, 64, 64]), 3, 8), net.weights(1, 8, 64, 64))
+    model = net.model(x if is_last else net.conv(x, 8, 8))
+    assert partition(graph_of("model", model), choose_target("orin", 6)).fits == fits
+
+
+@pytest.mark.parametrize("side", [16, 33, 65])
+@pytest.mark.parametrize("rate", [6, 12, 24, 36])
+def test_a_dilated_convolution_costs_little_more_than_it_did(side, rate):
+    net = Net()
+    y = net.conv(net.input([1, 96, side, side]), 96, 32, 3, dilations=[rate] * 2, pads=[rate] * 4)
+    divided = partition(graph_of("model", net.model(y)), choose_target("orin", 6))
+    built = onnx.shape_inference.infer_shapes(parts_of(divided).dla).graph
+    shapes = {
+        value.name: value.type.tensor_type.shape.dim for value in (*built.value_info, *built.output)
+    }
+    weights = {tensor.name: np.prod(tensor.dims) for tensor in built.initializer}
+    work = sum(
+        weights[node.input[1]] * np.prod([axis.dim_value for axis in shapes[node.output[0]][2:]])
+        for node in built.node
+        if node.op_type == "Conv"
+    )
+    assert divided.built_multiply_adds == work < 1.3 * 96 * 32 * 9 * side**2
+
+
+def test_constants_and_moves_merge_into_the_convolutions_beside_them():
+    net = Net()
+    x = net.conv(
+        net.node("SpaceToDepth", net.input([1, 3, 8, 8]), blocksize=2), 12, 8, 3, name="stem"
+    )
+    model = net.model(net.node("Sub", 1.0, net.node("Div", x, net.weights(8, 1, 1))))
+    dla = parts_of(partition(graph_of("model", model), choose_target("orin", 6))).dla
+    assert [node.name for node in dla.graph.node] == ["stem"]
+    x = net.random.normal(size=(1, 3, 8, 8)).astype("f4")
+    np.testing.assert_allclose(
+        *(list(by_onnx_runtime(it, x=x).values()) for it in (dla, model)), atol=1e-4
+    )
+
+
 def test_no_rewrite_is_left_untested():
     tested = {pattern for _, patterns, _ in CASES.values() for pattern in patterns}
-    # These two compute nothing, and are tested with the folders that they leave.
-    untested = {each.apply.__name__ for each in PATTERNS} - tested
-    assert untested == {"_stripped", "_cast_of_an_input"}
+    # Those of Q/DQ models and of a cast input are tested with the folders that they leave.
+    others = [pattern for pattern in PATTERNS if pattern not in QUANTISER_PATTERNS]
+    assert {pattern.apply.__name__ for pattern in others} - tested == {"_cast_of_an_input"}

@@ -223,6 +223,7 @@ def without_pairs(graph: Graph) -> Graph:
     for name, kind in graph.types.items():
         plain.set_type(name, kind)
     plain.constants = dict(graph.constants)
+    plain.input_formats = graph.input_formats
     pairs = pairs_of(graph)
     inside = {node for pair in pairs for node in pair.nodes}
     clamps = {pair.nodes[-1]: clamp_of(graph, pair) for pair in pairs}

@@ -24,10 +24,12 @@ def random_runs(graph: Graph) -> list[Values]:
 
     def drawn(name: str, span: float) -> Array:
         shape, dtype = graph.known_shape(name), graph.dtype(name)
-        if dtype == "int8":
-            return random.integers(-128, 128, shape, np.int8)
-        values = random.uniform(-span, span, shape) if graph.is_float(name) else np.zeros(shape)
-        return np.asarray(values, dtype)
+        if graph.is_float(name):
+            return random.uniform(-span, span, shape).astype(dtype)
+        if dtype in ("uint8", "int8"):
+            return random.integers(0, 256, shape).astype(dtype)
+        # Wider integers may be indices, for which only 0 is sure to be valid.
+        return np.zeros(shape, dtype)
 
     return [{name: drawn(name, span) for name in graph.inputs} for span in _RANDOM_SPANS]
 
