@@ -14,6 +14,8 @@ from dlatool.tensors.placement import Array
 
 # How far each filter reaches, in pixels.
 _RADII = {"linear": 1, "bilinear": 1, "cubic": 2}
+# A place this near the middle of two pixels is a tie, as in ONNX Runtime.
+_TIE = 1e-6
 
 
 class ResizedAxis(NamedTuple):
@@ -68,8 +70,8 @@ def _rounded(rounding: str, places: Array) -> Array | None:
     ways = {
         "floor": np.floor(places),
         "ceil": np.ceil(places),
-        "round_prefer_floor": np.ceil(places - 0.5),
-        "round_prefer_ceil": np.floor(places + 0.5),
+        "round_prefer_floor": np.ceil(places - np.float64(0.5 + _TIE)),
+        "round_prefer_ceil": np.floor(places + np.float64(0.5 + _TIE)),
     }
     return ways.get(rounding)
 
