@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dlatool.checks.segmentation import Segmentation
 
 _NO_GATES = CheckOptions(Tolerances())
+_MIN_FOREGROUND_AGREEMENT = 0.5
 
 
 class Agreement:
@@ -31,6 +32,7 @@ class Agreement:
         self._options = options
         self._same = self._count = 0
         self._chosen: Counter[float] = Counter()  # by the reference
+        self._agreed: Counter[float] = Counter()  # by both, in a class map
 
     def add(self, values: Array, reference: Array) -> None:
         if self._scorer:
@@ -38,9 +40,25 @@ class Agreement:
         ours, theirs = self._best(values), self._best(reference)
         self._same += int(np.count_nonzero(ours == theirs))
         self._count += ours.size
-        if self._options.min_agreement is not None:
-            classes, times = np.unique(theirs, return_counts=True)
-            self._chosen.update(dict(zip(classes.tolist(), times.tolist(), strict=True)))
+        if self._options.gates_agreement:
+            self._chosen.update(_counts_of(theirs))
+            if self.is_for_a_class_map:
+                self._agreed.update(_counts_of(theirs[ours == theirs]))
+
+    @property
+    def is_for_a_class_map(self) -> bool:
+        return bool(self._output.stored.class_count) and not self._output.is_one_value
+
+    def lost_foreground(self) -> list[str]:
+        """A sentence if a class map agrees on little but the reference's commonest class."""
+        [(background, pixels)] = self._chosen.most_common(1)
+        others, agreed = self._count - pixels, self._same - self._agreed[background]
+        if agreed >= _MIN_FOREGROUND_AGREEMENT * others:
+            return []
+        return [
+            f"outside the reference's commonest class, {background:g}, only "
+            f"{agreed / others:.1%} of the pixels agree"
+        ]
 
     def added_to(self, accuracy: Accuracy | None) -> Accuracy:
         options, scorer = self._options, self._scorer
@@ -78,11 +96,16 @@ class Agreement:
 
     def _best(self, scores: Array) -> Array:
         """NaN where the scores have one, so that it agrees with nothing."""
-        if self._output.is_one_value:
+        if self._output.is_one_value or self._output.stored.class_count:
             return scores
         if self._output.is_classifier:
             scores = scores.reshape(len(scores), -1)
         return np.where(np.isnan(scores).any(axis=1), np.nan, scores.argmax(axis=1))
+
+
+def _counts_of(choices: Array) -> dict[float, int]:
+    classes, times = np.unique(choices, return_counts=True)
+    return dict(zip(classes.tolist(), times.tolist(), strict=True))
 
 
 def output_to_agree_on(compared: Mapping[str, Planned]) -> str:
@@ -98,7 +121,8 @@ def output_to_agree_on(compared: Mapping[str, Planned]) -> str:
     chosen = [
         name for name, each in compared.items() if each.is_one_value and each.tensor.is_integer
     ]
-    candidates = classifiers or chosen or segmenters
+    class_maps = [name for name, output in compared.items() if output.stored.class_count]
+    candidates = classifiers or chosen or class_maps or segmenters
     if len(candidates) == 1:
         return candidates[0]
     if candidates:

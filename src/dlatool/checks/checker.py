@@ -2,8 +2,8 @@
 
 import contextlib
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from dlatool import messages
 from dlatool.checks.accuracy import Accuracy
@@ -22,6 +22,9 @@ from dlatool.data.shapes import ShapeError
 from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
 from dlatool.tensors.placement import Array
+
+if TYPE_CHECKING:
+    from dlatool.checks.segmentation import Segmentation
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,8 @@ class Checker:
         self.names, self._classification, self.segmentation = open_labelling(
             options, planned, samples, stack
         )
+        if self.segmentation and self.segmentation.map_size:
+            self._planned = planned = _with_class_count(planned, self.segmentation)
         if live:
             self._expect_live(live, stack)
         elif options.expect:
@@ -195,3 +200,12 @@ class Checker:
             self.misfits += [Comparison(name, False, [hint]) for name in unchecked]
         elif unchecked:
             self.doubts.append(f"there is no reference for {messages.quoted(unchecked)}")
+
+
+def _with_class_count(
+    planned: Mapping[str, Planned], segmentation: "Segmentation"
+) -> dict[str, Planned]:
+    """Only --classes may have shown that the output is a class map."""
+    output = planned[segmentation.name]
+    stored = replace(output.stored, class_count=segmentation.class_count)
+    return {**planned, segmentation.name: replace(output, stored=stored)}

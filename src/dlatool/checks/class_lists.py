@@ -93,7 +93,7 @@ def _in_order(by_number: ClassList, counts: Collection[int]) -> ClassList:
     """With a name for every class, the numbers give only the order: COCO's run from 1 to 90."""
     last = max(by_number, default=-1)
     has_gaps = len(by_number) <= last
-    if has_gaps and len(by_number) not in counts and last < min(counts):
+    if has_gaps and len(by_number) not in counts and last < min(counts, default=0):
         return {number: by_number.get(number, [str(number)]) for number in range(min(counts))}
     return dict(sorted(by_number.items()))
 

@@ -65,14 +65,14 @@ def _key(name: str) -> str:
 
 
 def read_classes(path: str, counts: Collection[int]) -> Classes:
-    """It must name as many as one of the outputs has."""
+    """It must name as many as one of the outputs has, if any `counts` are known."""
     data = read_bytes(path, _MAX_FILE_BYTES)
     with about(path, _FORMS):
         if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN):
             raise FileError(f"it is {kind.description}", kind.hint)
         text = decode_text(data)
         listed = parse_classes(text, counts)
-        if len(listed) not in counts:
+        if counts and len(listed) not in counts:
             hint = "If the network has a class for the background, add a first line for it."
             raise FileError(
                 f"it names {len(listed):,} classes, and the output has {min(counts):,}",

@@ -47,6 +47,9 @@ class Comparer:
         self._must_keep_signal = expected.needs_signal_check or self._hides_scores()
         # Whether a gate on the classes can decide alone is known only at the end.
         may_need_signal = self._must_keep_signal or expected.has_no_tolerance
+        # The numbers of classes are no signal: 14 is no nearer to 15 than 0 is.
+        if agreement and agreement.is_for_a_class_map and not self._must_keep_signal:
+            may_need_signal = False
         self._signal = SignalSums(self._profile) if may_need_signal else None
         self._step_size: float | None = None
         self._watch = None
@@ -114,6 +117,13 @@ class Comparer:
             return judge_signal(self._signal, files)
         return None
 
+    def _lost_foreground(self) -> list[str]:
+        """For a class map whose only gate would pass an output that is all background."""
+        agreement = self._agreement
+        if not (agreement and agreement.is_for_a_class_map and self._expected.has_no_tolerance):
+            return []
+        return agreement.lost_foreground() if agreement.is_met_by_a_constant else []
+
     def result(self, files: Sequence[str] = (), hints: Sequence[str] = ()) -> Comparison:
         """`files` are the samples'. `hints` are what is known of the inputs, in case it fails."""
         assert self._rows_done == self.reference.shape[0]
@@ -128,7 +138,7 @@ class Comparer:
         )
         # NaN fails by itself, and would only look like a lost signal.
         signal = None if measures.unbounded else self.signal_loss(files)
-        lost = signal.lost if signal else []
+        lost = signal.lost if signal else self._lost_foreground()
         passed = (
             is_close
             and not lost

@@ -18,6 +18,7 @@ from dlatool.data.mixtures import check_no_truths
 from dlatool.data.patterns import is_pattern
 from dlatool.errors import UsageError
 from dlatool.tensors.names import NamedFile, unknown_name
+from dlatool.tensors.ports import PLAIN
 from dlatool.units import format_shape
 
 if TYPE_CHECKING:
@@ -109,19 +110,49 @@ def _with_masks(
     from dlatool.checks.masks import Masks  # Pillow is slow to import
     from dlatool.checks.segmentation import Segmentation
 
-    name, shape = output.tensor.name, output.shape
-    if len(shape) != 4 or output.is_classifier or not 2 <= shape[1] <= _MOST_SEGMENT_CLASSES:
+    size = output.plane or output.shape[2:]
+    class_count = _segment_class_count(output, has_names=bool(options.classes))
+    names = None
+    if options.classes:
+        names = read_classes(options.classes, [class_count] if class_count else [])
+        class_count = len(names.names)
+    name = output.tensor.name
+    if class_count is None or not 2 <= class_count <= _MOST_SEGMENT_CLASSES:
         raise UsageError(
-            f"masks need an output with a plane for each of two or more classes, "
-            f"and '{name}' is {format_shape(shape)}",
-            "For a classifier's subfolders, write --labels folders. Judge other outputs in Python.",
+            f"masks need 2 to {_MOST_SEGMENT_CLASSES:,} classes, and '{name}' has {class_count}",
+            "Check the model and any --classes, or judge the output in Python.",
         )
-    names = read_classes(options.classes, shape[1:2]) if options.classes else None
     if samples and samples.listing and names:
         check_no_truths(samples.listing)
-    masks = Masks(folder, samples, shape)
-    check_none_missing(masks.unused, folder, shape[0], options)
-    return Labelling(names, None, Segmentation(name, shape[1], masks, names, stack))
+    count = output.samples if output.plane else output.shape[0]
+    masks = Masks(folder, samples, (count, class_count, *size))
+    check_none_missing(masks.unused, folder, count, options)
+    segmentation = Segmentation(name, class_count, masks, names, stack, output.plane)
+    return Labelling(names, None, segmentation)
+
+
+def _segment_class_count(output: Planned, has_names: bool) -> int | None:
+    """None for a class map whose classes only --classes can count."""
+    name, shape, stored = output.tensor.name, output.shape, output.stored
+    if output.plane and stored.class_count:
+        return stored.class_count
+    # The DLA has no ArgMax, so a plane in one of its layouts holds scores.
+    if output.plane and output.tensor.layout == PLAIN and stored.scale is None:
+        if has_names:
+            return None
+        raise UsageError(
+            f"'{name}' is {format_shape(shape)}, and no ArgMax shows that it holds classes and "
+            "not scores",
+            "If it holds each pixel's class, name the classes with --classes FILE. If it holds "
+            "one score for each pixel, end the model with a threshold, such as `scores > 0.5`.",
+        )
+    if len(shape) != 4 or output.plane or output.is_classifier or stored.class_count:
+        raise UsageError(
+            "masks need an output with each pixel's class, or with a plane for each of two or "
+            f"more classes, and '{name}' is {format_shape(shape)}",
+            "For a classifier's subfolders, write --labels folders. Judge other outputs in Python.",
+        )
+    return shape[1]
 
 
 def _no_classifier(flag: str, output: Planned) -> UsageError:

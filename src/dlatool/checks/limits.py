@@ -99,7 +99,7 @@ def expectation_for(
     atol, rtol = _value_for(name, options.atol), _value_for(name, options.rtol)
     is_stated = steps is not None or options.exact or atol is not None or rtol is not None
     is_integer = stored.scale is None and np.dtype(stored.dtype).kind != "f"
-    is_default = not (is_stated or is_quantised or is_integer)
+    is_default = not (is_stated or is_quantised or is_integer or stored.class_count)
     survey = _survey_of(reference, 0 if steps is not None else rtol or 0)
     if is_default and is_probability and survey.finite_peak < NO_FINDING:
         # fp16 has few digits for such values, and they all mean the same.

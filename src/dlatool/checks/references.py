@@ -32,6 +32,7 @@ class Stored:
 
     dtype: str
     scale: float | None = None  # if its values are integers times this
+    class_count: int | None = None  # if its values are classes, as after an ArgMax
 
     @property
     def step(self) -> float | None:
@@ -46,6 +47,7 @@ class Planned:
     stored: Stored
     tensor: Tensor
     available: int  # the rows that it would have without --limit
+    samples: int
 
     @property
     def is_one_value(self) -> bool:
@@ -55,7 +57,21 @@ class Planned:
     @property
     def is_classifier(self) -> bool:
         """Whether each sample is one list of scores."""
-        return len(without_unit_axes(self.shape[1:])) <= 1 and not self.is_one_value
+        if self.is_one_value or self.stored.class_count:
+            return False
+        return len(without_unit_axes(self.shape[1:])) <= 1
+
+    @property
+    def plane(self) -> tuple[int, ...] | None:
+        """Its height and width, if each sample has one value for each pixel."""
+        if len(self.shape) == 4 and 1 not in (self.shape[1], self.shape[3]):
+            return None
+        rows, remainder = divmod(self.shape[0], self.samples)
+        # An output with no batch axis has the rows of all its samples along the first.
+        if remainder or rows not in (1, self.tensor.shape_for_users[0]):
+            return None
+        lengths = without_unit_axes((rows, *self.shape[1:]))
+        return lengths if len(lengths) == 2 else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,9 +30,11 @@ class Segmentation:
         masks: Masks,
         names: Classes | None,
         stack: contextlib.ExitStack,
+        map_size: tuple[int, ...] | None = None,
     ) -> None:
+        """`map_size` is the height and width of an output that holds classes, and not scores."""
         self.name, self.masks, self._names = name, masks, names
-        self._stack = stack
+        self.class_count, self.map_size, self._stack = class_count, map_size, stack
         # Rows are labels, and columns predictions. The last is for pixels that have NaN.
         self._matrix = np.zeros((class_count, class_count + 1), np.int64)
         self.scores: list[float] = []  # each sample's share of pixels that are right
@@ -41,18 +43,37 @@ class Segmentation:
 
     def twin(self) -> "Segmentation":
         """For another output, with the same masks."""
-        return Segmentation(self.name, len(self._matrix), self.masks, self._names, self._stack)
+        return Segmentation(
+            self.name, self.class_count, self.masks, self._names, self._stack, self.map_size
+        )
 
     def add(self, values: Array) -> None:
         classes, columns = self._matrix.shape
-        for scores in values:
-            mask = next(self._upcoming)
-            best = np.where(np.isnan(scores).any(axis=0), classes, scores.argmax(axis=0))
+        if self.map_size:
+            values = values.reshape(-1, *self.map_size)
+        for sample in values:
+            mask, best = next(self._upcoming), self._classes_in(sample)
             labels, predictions = mask[mask != IGNORED].astype(np.int64), best[mask != IGNORED]
             self._matrix += np.bincount(
                 labels * columns + predictions, minlength=self._matrix.size
             ).reshape(classes, -1)
             self.scores.append(float((labels == predictions).mean()) if labels.size else np.nan)
+
+    def _classes_in(self, sample: Array) -> Array:
+        """Each pixel's column of the matrix."""
+        classes = self.class_count
+        if not self.map_size:
+            return np.where(np.isnan(sample).any(axis=0), classes, sample.argmax(axis=0))
+        is_void = np.isnan(sample)
+        strays = sample[~is_void & ~np.isin(sample, np.arange(classes))]
+        if strays.size:
+            raise FileError(
+                f"'{self.name}' or its reference has the value {strays[0]:g}, which is no class "
+                f"from 0 to {classes - 1}",
+                "Check any --classes. If the values are scores, end the model with an ArgMax or "
+                "a threshold.",
+            )
+        return np.where(is_void, np.int64(classes), sample).astype(np.int64)
 
     def accuracy(self, options: CheckOptions, files: Sequence[str]) -> Accuracy:
         """A class that neither the masks nor the output has is left out of the mean."""

@@ -13,6 +13,7 @@ from dlatool.errors import DeviceError, UnavailableError
 from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.processor import processor_name
 from dlatool.native.board.sysroot import Sysroot
+from dlatool.networks.class_counts import class_count
 from dlatool.networks.graph import Shape, needed_for
 from dlatool.networks.judged_outputs import is_probability
 from dlatool.networks.reading import Network
@@ -81,6 +82,9 @@ class OnnxBlueprint(Blueprint):
 
     def is_probability(self, output: str) -> bool:
         return is_probability(self.network.graph, output)
+
+    def class_count(self, output: str) -> int | None:
+        return class_count(self.network.graph, output)
 
     def faults(self) -> list[str]:
         return self._overflows

@@ -119,6 +119,18 @@ class PipelineBlueprint(Blueprint):
         wiring = self.assembly.wiring
         return {each.name: each.scale for each in (*wiring.inputs, *wiring.outputs) if each.scale}
 
+    def class_count(self, output: str) -> int | None:
+        """The last stage to write it knows, unless that is a kernel."""
+        for step in reversed(self.assembly.wiring.steps):
+            written = [buffer.name for buffer in step.writes]
+            if output not in written:
+                continue
+            if not isinstance(step.entry, ModelEntry):
+                return None
+            own = self.assembly.model_ports[step.entry].outputs[written.index(output)]
+            return self.models[step.entry].class_count(own.name)
+        return None
+
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         wiring = self.assembly.wiring
         written = [each.name for each in wiring.poisoned if each in wiring.outputs]

@@ -165,6 +165,10 @@ class Blueprint(ABC):
         """Whether that output is known to hold probabilities."""
         return False
 
+    def class_count(self, output: str) -> int | None:
+        """If that output is known to hold chosen classes, how many there are to choose from."""
+        return None
+
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         """What is wrong with some outputs whatever the reference, by their names."""
         return {}

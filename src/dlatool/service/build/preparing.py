@@ -17,6 +17,7 @@ from dlatool.networks.building.io_formats import Int8Plan
 from dlatool.networks.building.parts import parts_of
 from dlatool.networks.building.proof import prove, random_runs
 from dlatool.networks.building.typed import typed_model
+from dlatool.networks.class_counts import class_count
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import graph_of
@@ -193,9 +194,12 @@ class _Preparation:
             return ["--expect", self._path]
         if not real:
             sizes = [graph.shape(name) and graph.elements(name) for name in graph.outputs]
-            is_a_class = sizes == [self._batch]
-            agreement = ["--expect", self._path, "--min-agreement", _AGREEMENT_TO_CHECK]
-            return agreement if is_a_class else []
+            gate = ["--min-agreement", _AGREEMENT_TO_CHECK]
+            classes = [name for name in graph.outputs if class_count(graph, name)]
+            if sizes == [self._batch] or (classes and len(declared_outputs) == 1):
+                return ["--expect", self._path, *gate]
+            # The gate holds one output.
+            return ["--expect", f"{classes[0]}={self._path}", *gate] if classes else []
         references = [f"{name}={self._path}" for name in real]
         if set(real) == set(declared_outputs):
             references = [self._path]

@@ -151,9 +151,8 @@ def _open_files(
     for tensor in ports.outputs:
         shape, dtype = workload.stored_as(tensor)
         available = workload.available if shape[0] == workload.samples else shape[0]
-        planned[tensor.name] = Planned(
-            shape, Stored(dtype, workload.scale_of(tensor)), tensor, available
-        )
+        stored = Stored(dtype, workload.scale_of(tensor), blueprint.class_count(tensor.name))
+        planned[tensor.name] = Planned(shape, stored, tensor, available, workload.samples)
     preprocessing = request.subject.inputs.preprocessing
     reference = plan_reference(request.checks.expect, request.subject, blueprint, workload, planned)
     live = reference.outputs if reference else None
