@@ -127,6 +127,7 @@ class PipelineBlueprint(Blueprint):
                 continue
             if not isinstance(step.entry, ModelEntry):
                 return None
+            assert self.assembly.model_ports is not None
             own = self.assembly.model_ports[step.entry].outputs[written.index(output)]
             return self.models[step.entry].class_count(own.name)
         return None
