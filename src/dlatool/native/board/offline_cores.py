@@ -7,6 +7,8 @@ from dlatool.errors import UnavailableError
 from dlatool.native.board.sysroot import Sysroot
 
 _CPUS = "/sys/devices/system/cpu"
+# 1.19 and 1.20 can be imported, and abort at the first session.
+_FIRST_RELEASE_THAT_ABORTS = (1, 19)
 _FIRST_MENDED_RELEASE = (1, 27)
 _DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
 
@@ -17,12 +19,18 @@ def why_onnx_runtime_aborts(root: Sysroot) -> UnavailableError | None:
     if os.uname().machine != "aarch64" or online == present or not (online and present):
         return None
     for name in _DISTRIBUTIONS:
-        for found in importlib.metadata.distributions(name=name):
-            if tuple(map(int, found.version.split(".")[:2])) < _FIRST_MENDED_RELEASE:
-                return UnavailableError(
-                    f"{name} {found.version} aborts where processor cores are offline, and of "
-                    f"{present} only {online} are online",
-                    "Choose a power mode with every core, as `sudo nvpmodel -m 0` does, or upgrade "
-                    "it to 1.27. Or prepare the model on a PC: compiling a folder works here.",
-                )
+        try:
+            # Of several copies this finds the first, as an import does.
+            version = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        release = tuple(map(int, version.split(".")[:2]))
+        if _FIRST_RELEASE_THAT_ABORTS <= release < _FIRST_MENDED_RELEASE:
+            return UnavailableError(
+                f"{name} {version} aborts where processor cores are offline, and of "
+                f"{present} only {online} are online",
+                "Choose a power mode with every core, as `sudo nvpmodel -m 0` does, or upgrade it "
+                "to 1.27, which needs Python 3.11. Or prepare the model on a PC: compiling a "
+                "folder works here.",
+            )
     return None
