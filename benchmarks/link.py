@@ -1,6 +1,9 @@
 """Whole-process time of `dlatool link` over `nvcc -dlink -cubin`, in alternating pairs.
 
     python benchmarks/link.py
+    python benchmarks/link.py SOURCE.cu... [-IFOLDER...]
+
+The second form compiles only those sources, and gives processor time over `nvcc -cubin`'s.
 
 It needs nvcc on PATH, dlatool installed with its ptxas extra, and for the row of a large library
 `pip install --no-deps nvidia-nvshmem-cu13`.
@@ -9,6 +12,7 @@ It needs nvcc on PATH, dlatool installed with its ptxas extra, and for the row o
 import compileall
 import contextlib
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -28,6 +32,12 @@ CALLER = """
 extern "C" __device__ int nvshmem_my_pe();
 extern "C" __global__ void which(int *p) { *p = nvshmem_my_pe(); }
 """
+WITH_HOST_CODE = """
+#include <cstdio>
+#include <vector>
+__global__ void fill(float *p) { p[threadIdx.x] = 1; }
+void launch(float *p) { fill<<<1, 32>>>(p); }
+"""
 BARE_LINK = """
 import sys
 from cuda.bindings import nvjitlink as api
@@ -42,6 +52,30 @@ def seconds(*command: str) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def processor_seconds(*command: str) -> float:
+    """User and system time, of the command and all that it starts."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def compare_cold_compile(source: str, includes: list[str], rounds: int = 7) -> None:
+    """For a source that needs nvcc, so all of the excess is dlatool's own."""
+    flags = (source, "-arch=sm_87", "-cubin", *includes, "-o", "compiled.cubin")
+    theirs, cold, uncached = [], [], []
+    for _ in range(rounds):
+        shutil.rmtree("cache", ignore_errors=True)
+        theirs.append(processor_seconds("nvcc", *flags))
+        cold.append(processor_seconds(DLATOOL, "link", *flags) / theirs[-1])
+        uncached.append(processor_seconds(DLATOOL, "link", *flags, "--no-cache") / theirs[-1])
+    print(
+        f"{Path(source).name:28} {statistics.median(cold):4.2f}x with an empty cache, "
+        f"{statistics.median(uncached):4.2f}x with --no-cache (target 1.2x) "
+        f"of {statistics.median(theirs) * 1000:.0f} ms of processor time"
+    )
 
 
 def to_ptx(source: str, output: str, *flags: str) -> str:
@@ -139,9 +173,15 @@ def main() -> None:
     # As pip does when it installs.
     compileall.compile_dir(Path(dlatool.__file__).parent, quiet=1)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    sources = [os.path.abspath(word) for word in sys.argv[1:] if not word.startswith("-I")]
+    includes = [f"-I{os.path.abspath(word[2:])}" for word in sys.argv[1:] if word.startswith("-I")]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["DLATOOL_CACHE_DIR"] = "cache"
+        if sources:
+            for source in sources:
+                compare_cold_compile(source, includes)
+            return
         small = [to_ptx("kernel.cu", "kernel.ptx"), to_ptx("scale.cu", "scale.ptx")]
         compare("two small PTX files, cold", small, empty_the_cache, 31, 1.0)
         compare("the same, cache hit", small, change_nothing, 31, 0.9)
@@ -152,6 +192,8 @@ def main() -> None:
         compare("four CUB units, cold", [*heavy, small[1]], empty_the_cache, 5, 0.7)
         compare("the same, one changed", [*heavy, small[1]], change_one, 8, 0.4)
         compare("the same, cache hit", [*heavy, small[1]], change_nothing, 5, 0.05)
+        Path("host.cu").write_text(WITH_HOST_CODE)
+        compare_cold_compile("host.cu", [])
         compare_with_bare_linker()
         time_inspection()
 

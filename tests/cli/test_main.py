@@ -109,7 +109,8 @@ def modules_loaded_by(arguments):
     )
     command = [sys.executable, "-c", script, *map(str, arguments)]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
-    return {name.partition(".")[0] for name in done.stderr.split()}
+    modules = done.stderr.split()
+    return {*modules, *(name.partition(".")[0] for name in modules)}
 
 
 @pytest.mark.parametrize(
@@ -131,4 +132,4 @@ def test_link_loads_nothing_heavy(build_input):
     arguments = ["link", *build_input("solo.ptx"), "-o", "out.cubin"]
     heavy = {"numpy", "rich", "yaml", "PIL", "cuda"}
     assert not modules_loaded_by(arguments) & heavy
-    assert not modules_loaded_by(arguments) & {*heavy, "ctypes", "pickle"}
+    assert not modules_loaded_by(arguments) & {*heavy, "ctypes", "pickle", "dlatool.linker.plan"}

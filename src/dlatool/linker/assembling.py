@@ -60,7 +60,8 @@ def _assemblers(job: Job) -> list[tuple[toolkit.Tool, bool]]:
         return []
     key = key_of("releases", job.linker.identity, [each.identity for each in found])
     if (releases := job.cache.get(key)) is None:
-        releases = tuple(toolkit.release_of(each.path) or "" for each in (job.linker, *found))
+        of_assemblers = [toolkit.release_of(ptxas.path) or "" for ptxas in found]
+        releases = (job.linker_release or "", *of_assemblers)
         job.cache.put(key, releases)
     wanted, *offered = releases
     usable = [

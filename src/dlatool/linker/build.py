@@ -226,6 +226,11 @@ def _kernels_of(image: Code, runtime: Sequence[Code] = ()) -> tuple[Kernel, ...]
 
 
 def _version(job: Job) -> tuple[int, int]:
+    """The linker's, for a result that did not need it."""
+    if job.linker_release:
+        major, minor, _ = map(int, job.linker_release.split("."))
+        if (major, minor) >= compilers.OLDEST_LINKER:
+            return major, minor
     outcome = run_isolated(partial(compilers.nvjitlink_version, job.linker.path))
     diagnostics.printed_by(outcome, "nvJitLink")
     version: tuple[int, int] = outcome.value

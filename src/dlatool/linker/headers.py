@@ -4,20 +4,22 @@ It would not if one has changed, or if a name that they mention has come to mean
 new header can shadow an old one, or turn a __has_include.
 """
 
+import functools
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dlatool.errors import DlatoolError
+from dlatool.errors import DlatoolError, reporting
 from dlatool.files.reading import read_bytes
 from dlatool.formats.device_code import MAX_FILE_BYTES
 
-_DIRECTIVE = rb"#[^\n\\]*(?:\\(?:\r?\n)?[^\n\\]*)*"
+_DIRECTIVE = rb"#.*(?:\n(?:(?<=\\\n)|(?<=\\\r\n)).*)*"
 _NAME = rb'"([^"\n\0]+)"|<([^<>\n\0]+)>'
-# What they stand for cannot be told from the text.
-_UNKNOWABLE = rb"__(?:DATE|TIME|TIMESTAMP)__|#\s*(?:el)?if[^\n]*__has_include\w*\s*\(\s*\w"
+# What they stand for cannot be told from the text. One pattern for both would be far slower.
+_UNKNOWABLE = (rb"__(?:DATE|TIME|TIMESTAMP)__", rb"#\s*(?:el)?if[^\n]*__has_include\w*\s*\(\s*\w")
 
 _Tree = dict[str, Any]  # names, split at their slashes
 
@@ -61,19 +63,30 @@ def record_headers(
         system=tuple(path for path in found if path in system),
         is_complete=len(found) == len(set(files)),
     )
-    if started_ns is None:
+    if started_ns is None or not headers.is_complete:
         return headers
-    texts = {path: read_bytes(path, MAX_FILE_BYTES) for path in found} | {source[0]: source[1]}
-    own_texts = (text for path, text in texts.items() if path not in system)
-    if not headers.is_complete or any(re.search(_UNKNOWABLE, text) for text in own_texts):
-        return headers
-    folders = dict.fromkeys(["", *searched, *map(os.path.dirname, texts)])
-    names = {name for text in texts.values() for name in names_in(text)}
+    names: set[str] = set()
+    for path, text in _texts_of(found, source):
+        if path not in system and any(re.search(pattern, text) for pattern in _UNKNOWABLE):
+            return headers
+        names.update(names_in(text))
+    folders = dict.fromkeys(["", *searched, *map(os.path.dirname, (*found, source[0]))])
     prefixes = [os.path.join(folder, "") for folder in folders]
     # Also the names by which a macro could have asked for each.
     names.update(path[len(each) :] for path in found for each in prefixes if path.startswith(each))
     headers = headers._replace(folders=tuple(folders), names=tuple(sorted(names)))
     return headers._replace(fingerprint=_fingerprint(headers, started_ns))
+
+
+def _texts_of(paths: Sequence[str], source: tuple[str, bytes]) -> Iterator[tuple[str, bytes]]:
+    """One at a time, since the toolkit's headers come to megabytes."""
+    yield source
+    for path in paths:
+        if path != source[0]:
+            # They are known to be regular files, so read_bytes would only double the time.
+            with reporting("read", path), open(path, "rb", buffering=0) as file:
+                text = file.read()
+            yield path, text
 
 
 def names_in(text: bytes) -> Iterator[str]:
@@ -93,31 +106,50 @@ def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
         tree = relative
         for part in [] if name.startswith("/") else filter(None, name.split("/")):
             tree = tree.setdefault(part, {})
+    disk = _Disk()
     try:
-        reachable = [path for folder in headers.folders for path in _reachable(folder, relative)]
-        reachable += [name for name in headers.names if name[:1] == "/" and os.path.isfile(name)]
+        reachable: list[str] = []
+        for folder in headers.folders:
+            reachable += disk.reachable(folder, relative)
+        reachable += [name for name in headers.names if name[:1] == "/" and disk.is_file(name)]
         contents = [
             hashlib.sha256(read_bytes(path, MAX_FILE_BYTES)).digest() for path in headers.own
         ]
         # There are hundreds of these, and nobody edits them twice in a tick of the clock.
-        stamps = [(each.st_size, each.st_mtime_ns) for each in map(os.stat, headers.system)]
-        watched = filter(os.path.exists, (*headers.own, *headers.system, *reachable))
-        if started_ns and any(os.stat(path).st_ctime_ns >= started_ns for path in watched):
+        stamps = [(each.st_size, each.st_mtime_ns) for each in map(disk.status, headers.system)]
+        watched = (*headers.own, *headers.system, *reachable)
+        if started_ns and any(disk.status(path).st_ctime_ns >= started_ns for path in watched):
             return None
     except (OSError, DlatoolError):
         return None
     return hashlib.sha256(ascii((reachable, contents, stamps)).encode()).hexdigest()
 
 
-def _reachable(folder: str, names: _Tree) -> Iterator[str]:
-    """The files that the names lead to from there. Listing is far quicker than trying each."""
+class _Disk:
+    """Asks about each file and folder once, though many names lead to the same one."""
+
+    def __init__(self) -> None:
+        self.status = functools.cache(os.stat)
+        self._entries_of = functools.cache(_entries_of)
+
+    def is_file(self, path: str) -> bool:
+        try:
+            return stat.S_ISREG(self.status(path).st_mode)
+        except OSError:
+            return False
+
+    def reachable(self, folder: str, names: _Tree) -> Iterator[str]:
+        """The files that the names lead to from there. Listing is far quicker than trying each."""
+        prefix = os.path.join(folder, "")
+        for entry in sorted(names.keys() & self._entries_of(folder)):
+            if self.is_file(prefix + entry):
+                yield prefix + entry
+            elif names[entry]:
+                yield from self.reachable(prefix + entry, names[entry])
+
+
+def _entries_of(folder: str) -> list[str]:
     try:
-        entries = [".", "..", *os.listdir(folder or ".")]
+        return [".", "..", *os.listdir(folder or ".")]
     except (FileNotFoundError, NotADirectoryError):
-        return
-    for entry in sorted(names.keys() & entries):
-        path = os.path.join(folder, entry)
-        if os.path.isfile(path):
-            yield path
-        elif names[entry]:
-            yield from _reachable(path, names[entry])
+        return []

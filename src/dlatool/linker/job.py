@@ -56,6 +56,11 @@ class Job:
         return toolkit.require_library(name, self.major)
 
     @functools.cached_property
+    def linker_release(self) -> str | None:
+        """Such as "13.0.88". It is read from the file, which is quicker than loading it."""
+        return toolkit.release_of(self.linker.path)
+
+    @functools.cached_property
     def nvccs(self) -> list[toolkit.Tool]:
         return [] if self.options.source.is_for_nvrtc else toolkit.find_nvccs(self.major)
 

@@ -19,7 +19,7 @@ from dlatool.linker.headers import Headers, record_headers
 from dlatool.linker.missing_nvcc import ways_to_an_nvcc
 from dlatool.linker.nvrtc_gaps import LAUNCH, Attempt, find_gap
 from dlatool.linker.options import LinkOptions
-from dlatool.native.toolchain import compilers, toolkit
+from dlatool.native.toolchain import compilers, nvcc, toolkit
 from dlatool.native.toolchain.compilers import Compiled
 
 C_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
@@ -85,8 +85,8 @@ def translate(order: Order) -> Translation:
 
 def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
     if order.nvrtc is None:
-        if nvcc := _nvcc_for(order):
-            return _by_nvcc(order, kernels, nvcc)
+        if nvcc_path := _nvcc_for(order):
+            return _by_nvcc(order, kernels, nvcc_path)
         raise UnavailableError(
             f"cannot find an nvcc of CUDA {order.major}, the linker's",
             f"{_ways_to_nvcc(order)}\nOr leave out --compiler nvcc.",
@@ -99,9 +99,9 @@ def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
     first = _with_gap(order, first, took_host)
     if first.reason is None or order.options.source.is_for_nvrtc:
         return first
-    if (nvcc := _nvcc_for(order)) is None:
+    if (nvcc_path := _nvcc_for(order)) is None:
         return first._replace(ways_to_nvcc=_ways_to_nvcc(order))
-    second = (second or _by_nvcc(order, kernels, nvcc))._replace(reason=first.reason)
+    second = (second or _by_nvcc(order, kernels, nvcc_path))._replace(reason=first.reason)
     # A failure that names no line is of nvcc's set-up.
     if second.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log):
         return second
@@ -114,10 +114,10 @@ def _if_foreseen(order: Order, nvrtc: toolkit.Tool, kernels: tuple[str, ...]) ->
         return None
     folders = [*toolkit.include_folders(nvrtc), C_HEADERS]
     reason = reason_for_nvcc(order.name, order.text, order.options, folders)
-    if reason is None or (nvcc := _nvcc_for(order)) is None:
+    if reason is None or (nvcc_path := _nvcc_for(order)) is None:
         return None
     try:
-        return _by_nvcc(order, kernels, nvcc)._replace(reason=reason)
+        return _by_nvcc(order, kernels, nvcc_path)._replace(reason=reason)
     except LinkError:  # such as a path that nvcc cannot take, and NVRTC can
         return None
 
@@ -183,8 +183,6 @@ def _by_nvrtc(
 
 
 def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
-    from dlatool.native.toolchain import nvcc
-
     options, source, started_ns = order.options, order.options.source, time.time_ns()
     preprocessing = [*source.macros, *(f"-I{each}" for each in source.include)]
     preprocessing += [f"-isystem{each}" for each in source.system_include]
@@ -240,15 +238,9 @@ def _template_of(kernel: str) -> str:
 
 
 def _nvcc_for(order: Order) -> str | None:
-    if not order.nvccs:
-        return None
-    from dlatool.native.toolchain.nvcc import first_of_major
-
-    return first_of_major(order.nvccs, order.major)
+    return nvcc.first_of_major(order.nvccs, order.major)
 
 
 def _ways_to_nvcc(order: Order) -> str:
-    from dlatool.native.toolchain.nvcc import with_majors
-
-    found = [major for _, major in with_majors(order.nvccs)]
+    found = [major for _, major in nvcc.with_majors(order.nvccs)]
     return ways_to_an_nvcc(order.major, found, order.arch)
