@@ -146,3 +146,17 @@ def test_agreement_on_the_background_alone_does_not_pass(run):
     report = run(write_model(bias=(999, 0, 0)), *gate).failed(1).json
     assert report["accuracy"]["agreement"] > 0.9
     assert "only 0.0% of the pixels agree" in report["comparisons"][0]["lost_signal"][0]
+
+
+def test_scores_with_their_classes_last(dlatool):
+    write_images("images", IMAGES)
+    write_images("masks", MASKS)
+    for path, bias in (("model.onnx", (0, 0, 0)), ("other.onnx", (40, 0, 0))):
+        write_model(lambda net, x: net.node("Transpose", x, perm=[0, 2, 3, 1]), bias, path=path)
+    checks = ["--labels", "masks", "--expect", "other.onnx", "--min-agreement", "10%"]
+    accuracy = dlatool("run", "model.onnx", "-i", "images", *checks, "--format=json").json[
+        "accuracy"
+    ]
+    others = np.add(IMAGES, (40, 0, 0)).argmax(axis=3)
+    assert (accuracy["miou"], accuracy["reference_miou"]) == (miou_of(CHOSEN), miou_of(others))
+    assert accuracy["agreement"] == pytest.approx((others == CHOSEN).mean())

@@ -100,6 +100,8 @@ class Agreement:
             return scores
         if self._output.is_classifier:
             scores = scores.reshape(len(scores), -1)
+        elif self._output.has_classes_last:
+            scores = scores.transpose(0, 3, 1, 2)
         return np.where(np.isnan(scores).any(axis=1), np.nan, scores.argmax(axis=1))
 
 

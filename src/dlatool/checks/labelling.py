@@ -110,7 +110,7 @@ def _with_masks(
     from dlatool.checks.masks import Masks  # Pillow is slow to import
     from dlatool.checks.segmentation import Segmentation
 
-    size = output.plane or output.shape[2:]
+    size = output.plane or output.nchw_shape[2:]
     class_count = _segment_class_count(output, has_names=bool(options.classes))
     names = None
     if options.classes:
@@ -127,7 +127,9 @@ def _with_masks(
     count = output.samples if output.plane else output.shape[0]
     masks = Masks(folder, samples, (count, class_count, *size))
     check_none_missing(masks.unused, folder, count, options)
-    segmentation = Segmentation(name, class_count, masks, names, stack, output.plane)
+    segmentation = Segmentation(
+        name, class_count, masks, names, stack, output.plane, output.has_classes_last
+    )
     return Labelling(names, None, segmentation)
 
 
@@ -152,7 +154,7 @@ def _segment_class_count(output: Planned, has_names: bool) -> int | None:
             f"more classes, and '{name}' is {format_shape(shape)}",
             "For a classifier's subfolders, write --labels folders. Judge other outputs in Python.",
         )
-    return shape[1]
+    return output.nchw_shape[1]
 
 
 def _no_classifier(flag: str, output: Planned) -> UsageError:

@@ -48,6 +48,26 @@ class Planned:
     tensor: Tensor
     available: int  # the rows that it would have without --limit
     samples: int
+    picture_sides: tuple[int, ...] | None = None  # the height and width of the model's input
+
+    @property
+    def has_classes_last(self) -> bool:
+        """Whether it is NHWC, as Keras exports scores: only then is it shaped as the input is."""
+        if self.tensor.layout != PLAIN or len(self.shape) != 4 or not self.picture_sides:
+            return False
+        height, width = self.picture_sides
+
+        def has_their_shape(rows: int, columns: int) -> bool:
+            # Strides round each side by up to one.
+            return abs(rows * width - columns * height) < max(height, width)
+
+        return has_their_shape(*self.shape[1:3]) and not has_their_shape(*self.shape[2:])
+
+    @property
+    def nchw_shape(self) -> tuple[int, ...]:
+        if self.has_classes_last:
+            return (self.shape[0], self.shape[3], *self.shape[1:3])
+        return self.shape
 
     @property
     def is_one_value(self) -> bool:

@@ -31,10 +31,12 @@ class Segmentation:
         names: Classes | None,
         stack: contextlib.ExitStack,
         map_size: tuple[int, ...] | None = None,
+        has_classes_last: bool = False,
     ) -> None:
         """`map_size` is the height and width of an output that holds classes, and not scores."""
         self.name, self.masks, self._names = name, masks, names
         self.class_count, self.map_size, self._stack = class_count, map_size, stack
+        self._has_classes_last = has_classes_last
         # Rows are labels, and columns predictions. The last is for pixels that have NaN.
         self._matrix = np.zeros((class_count, class_count + 1), np.int64)
         self.scores: list[float] = []  # each sample's share of pixels that are right
@@ -44,13 +46,21 @@ class Segmentation:
     def twin(self) -> "Segmentation":
         """For another output, with the same masks."""
         return Segmentation(
-            self.name, self.class_count, self.masks, self._names, self._stack, self.map_size
+            self.name,
+            self.class_count,
+            self.masks,
+            self._names,
+            self._stack,
+            self.map_size,
+            self._has_classes_last,
         )
 
     def add(self, values: Array) -> None:
         classes, columns = self._matrix.shape
         if self.map_size:
             values = values.reshape(-1, *self.map_size)
+        elif self._has_classes_last:
+            values = values.transpose(0, 3, 1, 2)
         for sample in values:
             mask, best = next(self._upcoming), self._classes_in(sample)
             labels, predictions = mask[mask != IGNORED].astype(np.int64), best[mask != IGNORED]

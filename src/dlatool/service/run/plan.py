@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dlatool.service.run.simulation import HarmRanker
 
 _PREDICTIONS_HEADING = re.compile(r"\W*file\W+label\W+prediction")
+_MAX_PICTURE_CHANNELS = 4
 _BYTES_REHEARSED_AT_ONCE = 1 << 22
 
 
@@ -138,6 +139,18 @@ def _name_unused_options(subject: Subject, ours: Blueprint, theirs: Blueprint) -
             refuse_calib_for_onnx_stages(subject)
 
 
+def _picture_sides(ports: Ports) -> tuple[int, ...] | None:
+    """The height and width of the first input that has the shape of a picture."""
+    for tensor in ports.inputs:
+        if (
+            len(tensor.shape) == 4
+            and min(tensor.shape[1], tensor.shape[3]) <= _MAX_PICTURE_CHANNELS
+        ):
+            is_nchw = tensor.shape[1] <= _MAX_PICTURE_CHANNELS
+            return tensor.shape[2:] if is_nchw else tensor.shape[1:3]
+    return None
+
+
 def _open_files(
     request: RunRequest,
     blueprint: Blueprint,
@@ -152,7 +165,9 @@ def _open_files(
         shape, dtype = workload.stored_as(tensor)
         available = workload.available if shape[0] == workload.samples else shape[0]
         stored = Stored(dtype, workload.scale_of(tensor), blueprint.class_count(tensor.name))
-        planned[tensor.name] = Planned(shape, stored, tensor, available, workload.samples)
+        planned[tensor.name] = Planned(
+            shape, stored, tensor, available, workload.samples, _picture_sides(ports)
+        )
     preprocessing = request.subject.inputs.preprocessing
     reference = plan_reference(request.checks.expect, request.subject, blueprint, workload, planned)
     live = reference.outputs if reference else None
