@@ -211,7 +211,7 @@ def test_an_activation_is_in_int8_with_its_negative_side_whole(build, name):
 
 def carried(net, last, **scales):
     graph = graph_of("model", net.model(net.conv(last, 3, 3)))
-    return carried_over(scales, {name: name for name in scales}, graph, may_fuse=False)
+    return carried_over(scales, graph, may_fuse=False)
 
 
 def test_a_mean_says_nothing_of_what_was_averaged():

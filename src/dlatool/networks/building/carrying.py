@@ -33,18 +33,15 @@ _COMMUTING = ("MaxPool", "Relu", "Clip", "Reshape", "Transpose", "Split", "Conca
 
 def carried_over(
     scales: Scales,
-    twins: Mapping[str, str],
     graph: Graph,
     may_fuse: bool,
     calibrate: Callable[[], Scales] = dict,
 ) -> dict[str, float]:
-    """Scales for `graph`, from those of the original, whose tensors have `twins` in it.
+    """Those scales of the graph, and all that follow from them.
 
     `calibrate` measures every tensor's scale. It is called only if one is missing or a mere bound.
     """
-    known: dict[str, float] = {}
-    for name in scales.keys() & twins.keys():
-        known[twins[name]] = max(known.get(twins[name], 0), scales[name])
+    known = dict(scales)
     _carry_equal_scales(graph, known)
     if may_fuse:
         _ask_for_fusing(graph, known)

@@ -15,6 +15,7 @@ from dlatool.networks.graph import QUANTISERS, Node, needed_for
 from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import graph_of
+from dlatool.networks.rewrites.fronts import Front
 from dlatool.networks.rewrites.site import Site
 from dlatool.tensors.input_formats import InputFormat
 
@@ -25,6 +26,7 @@ class Parts(NamedTuple):
     # For each tensor of the original that the DLA's part has too, its name there.
     twins: dict[str, str]
     input_formats: dict[str, InputFormat]
+    fronts: dict[str, Front]  # by the inputs of the DLA's part
 
 
 def parts_of(divided: Partition) -> Parts:
@@ -53,7 +55,10 @@ def parts_of(divided: Partition) -> Parts:
     rename_tensors(model.graph, names)
     own = (name for name in (*graph.inputs, *graph.producers) if carriers.get(name) in written)
     twins = {name: names.get(carriers[name], carriers[name]) for name in own}
-    return Parts(model, _tail_of(divided), twins, divided.input_formats)
+    fronts = {
+        names[name]: front for name, front in divided.rewriting.fronts.items() if name in read
+    }
+    return Parts(model, _tail_of(divided), twins, divided.input_formats, fronts)
 
 
 def _in_order_of_outputs(divided: Partition) -> list[str]:

@@ -104,7 +104,7 @@ class _Preparation:
     def prepare(self, declared_outputs: list[str], progress: Progress) -> Prepared:
         request, validator = self._request, self._validator
         quantiser = Quantiser(
-            request, self._original, self._dla, self._parts.twins, self._target.jetpack, validator
+            request, self._original, self._dla, self._parts, self._target.jetpack, validator
         )
         error = self._verify()
         plan = None

@@ -8,6 +8,7 @@ from dlatool import messages
 from dlatool.errors import LinkError, UsageError
 from dlatool.networks.building.carrying import carried_over
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
+from dlatool.networks.building.parts import Parts
 from dlatool.networks.building.precision import by_harm_for_cost, fewest_in_fp16
 from dlatool.networks.building.typed import typed_model
 from dlatool.networks.caches import check_covers
@@ -43,11 +44,11 @@ class Quantiser:
         request: BuildRequest,
         original: Graph,
         dla: Graph,
-        twins: Mapping[str, str],
+        parts: Parts,
         jetpack: int,
         validator: Validator | None,
     ) -> None:
-        self._request, self.original, self.dla, self._twins = request, original, dla, twins
+        self._request, self.original, self.dla, self._parts = request, original, dla, parts
         self._jetpack, self._validator = jetpack, validator
         self._pinned = _pinned_nodes(request.fp16_nodes, original, dla)
         self._measured: dict[object, Measurement] = {}
@@ -147,14 +148,14 @@ class Quantiser:
 
     def _given_scales(self, progress: Progress) -> Scales:
         """From the model's Q/DQ nodes, or else from --calib."""
-        original, dla, twins = self.original, self.dla, self._twins
+        original, dla, twins = self.original, self.dla, self._parts.twins
         if original.is_quantised:
-            given, may_fuse = scales_of_quantisers(original), self._jetpack == 6
-            return carried_over(given, twins, dla, may_fuse, partial(self._peaks, progress))
+            on_dla = self._in_dla_names(scales_of_quantisers(original))
+            return carried_over(on_dla, dla, self._jetpack == 6, partial(self._peaks, progress))
         calib = self._request.subject.inputs.calib
         assert calib is not None
         given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)
-        scales = carried_over(given, twins, dla, may_fuse=False)
+        scales = carried_over(self._in_dla_names(given), dla, may_fuse=False)
         # Judged on the original, since a rewrite may make tensors that no scale is carried to.
         placed = [
             node for node in original.working_nodes if not twins.keys().isdisjoint(node.writes)
@@ -169,6 +170,16 @@ class Quantiser:
             "Calibrate with -i DATA and no --calib, or name its fp16 layers with --fp16-nodes.",
         )
         return scales
+
+    def _in_dla_names(self, scales: Scales) -> Scales:
+        """The original's scales, for the tensors that they have become. Of two, the larger."""
+        twins, renamed = self._parts.twins, dict[str, float]()
+        for name in scales.keys() & twins.keys():
+            renamed[twins[name]] = max(renamed.get(twins[name], 0), scales[name])
+        for name, front in self._parts.fronts.items():
+            if scale := front.input_scale(scales):
+                renamed.setdefault(name, scale)
+        return renamed
 
     def _with_harmful_layers_in_fp16(self, min_cosine: float) -> Int8Plan | None:
         """Drop the scales of the most harmful tensors. None if no layer can stay in int8."""
