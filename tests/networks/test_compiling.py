@@ -179,6 +179,19 @@ def test_several_outputs_have_one_format_for_tensorrt_8(install, build, release,
     assert f"--outputIOFormats={wanted}" in report["command"].split()
 
 
+def test_a_compiled_folder_takes_an_int8_input_as_it_is(install, build, board):
+    install("10.3")
+    net = Net()
+    x = net.node("DequantizeLinear", net.input([1, 3, 8, 8], dtype="int8"), 0.02, np.int8(0))
+    step = 0.05, np.int8(0)
+    x = net.node("QuantizeLinear", net.node("Relu", net.conv(x, 3, 4)), *step)
+    model = net.save(net.conv(net.node("DequantizeLinear", x, *step), 4, 4))
+    np.save("x.npy", net.random.integers(-128, 128, (4, 3, 8, 8), np.int8))
+    assert "--inputIOFormats=int8" in build(model, "-o", "out").succeeded().json["command"]
+    board("run", "out", "-i", "x.npy", "--save-inputs=given.npy").succeeded()
+    np.testing.assert_array_equal(np.load("given.npy"), np.load("x.npy"), strict=True)
+
+
 def test_an_uncompiled_folder_never_passes_for_a_run_on_the_dla(prepare, dlatool):
     assert prepare()["command"] is None
     dlatool("run", "out", "-i", "x.npy", "--backend=dla").failed(2, "has no loadable")

@@ -180,6 +180,8 @@ def test_int8_inputs_and_outputs_keep_their_integers(build, dlatool, jetpack, ze
     with package.load("out") as model:
         found = model.run(x)["y"]
     assert found.dtype == np.int8
+    np.save("real.npy", x * np.float32(0.02))
+    dlatool("run", "out", "-i", "real.npy").failed(3, "int8")
     assert np.abs(found.astype(int) - of_the_original(x, "y")).max() <= 2
     if (jetpack, zero) == (6, 0):
         assert operators() == ["Conv", "Relu", "Conv"]

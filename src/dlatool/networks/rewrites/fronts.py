@@ -12,6 +12,7 @@ import numpy as np
 from dlatool.networks.folding import evaluate
 from dlatool.networks.graph import Graph, Node, Shape
 from dlatool.networks.operators import MOVERS, does_nothing, moved_inputs, setting
+from dlatool.networks.pairs import dequantises_an_input
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 from dlatool.tensors.placement import Array
 
@@ -91,6 +92,15 @@ def find_front(graph: Graph, name: str) -> Front | None:
     if not tensors or {graph.dtype(end) for end in tensors} != {graph.dtype(name)}:
         return None
     return Front(shape, str(graph.dtype(name)), None, tensors)
+
+
+def front_of_quantised(graph: Graph, name: str) -> Front | None:
+    """For a map that is quantised already. With a format, a folder can keep its integer type."""
+    shape, readers = graph.known_shape(name), graph.consumers.get(name, [])
+    if len(shape) != 4 or not readers or not dequantises_an_input(graph, readers[0]):
+        return None
+    dtype = str(graph.dtype(readers[0].output))
+    return Front(shape, dtype, InputFormat(NCHW, (0.0,) * shape[1]), {})
 
 
 def _is_read_by_a_conv(graph: Graph, name: str) -> bool:

@@ -10,7 +10,7 @@ from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.operators import multiply_adds, total_multiply_adds
 from dlatool.networks.rewrites.arithmetic import ARITHMETIC_PATTERNS, as_first_used
 from dlatool.networks.rewrites.convolutions import CONVOLUTIONS
-from dlatool.networks.rewrites.fronts import Front, find_front
+from dlatool.networks.rewrites.fronts import Front, find_front, front_of_quantised
 from dlatool.networks.rewrites.heads import HEADS
 from dlatool.networks.rewrites.inputs import INPUT_PATTERNS, in_original_form
 from dlatool.networks.rewrites.movement import MOVEMENT
@@ -102,7 +102,7 @@ class Rewriting:
         elif not (given := self._admit(name) or ""):
             return
         self.inputs[name] = given
-        if front:
+        if front := front or front_of_quantised(graph, name):
             self.fronts[given] = front
 
     def _restore_original(self, name: str, given: str, front: Front) -> None:
