@@ -42,7 +42,20 @@ def grey(net):
     return net.node("Tile", x, [1, 3, 1, 1])
 
 
-FRONTS = [as_pytorch_exports, as_keras_exports, channel_by_channel, grey]
+def flipped_and_padded_as_integers(net):
+    planes = net.node("Split", net.input([1, HEIGHT, WIDTH, 3], dtype="uint8"), axis=3, count=3)
+    x = net.node("Concat", *(net.node("Cast", plane, to=7) for plane in planes[::-1]), axis=3)
+    x = net.node("Pad", net.node("Cast", x, to=2), [0, 1, 0, 0, 0, 0, 1, 0])
+    return net.node("Transpose", net.node("Div", net.node("Cast", x, to=1), 255.0), **TO_NCHW)
+
+
+FRONTS = [
+    flipped_and_padded_as_integers,
+    as_pytorch_exports,
+    as_keras_exports,
+    channel_by_channel,
+    grey,
+]
 
 
 def save(front, pads=1, ending=lambda net, x: x):
@@ -113,6 +126,29 @@ def test_images_and_python_calls():
             assert_close(next(iter(model.run(given).values())), expected[:1])
 
 
+def test_what_the_original_refuses_its_folder_refuses(dlatool):
+    save(as_pytorch_exports)
+    np.save("normalised.npy", np.load("x.npy") / 255)
+    library.build("model.onnx", output="out", no_compile=True)
+    for model in ("model.onnx", "out", "out/dla.onnx"):
+        for data in (["normalised.npy"], ["x.npy", "--std=255"]):
+            assert (
+                "does not fit the uint8 input" in dlatool("run", model, "-i", *data).failed(3).stderr
+            )
+
+
+def test_small_filters_keep_their_digits():
+    net = Net()
+    sizes = np.array([1, 1e-4, 1e-4, 1e-4])
+    weights = net.random.normal(size=(4, 3, 3, 3)) * sizes.reshape(-1, 1, 1, 1)
+    x = net.node("Conv", as_pytorch_exports(net), weights)
+    net.save(net.node("BatchNormalization", x, 1 / sizes, *np.zeros((2, 4)), np.ones(4)))
+    np.save("x.npy", net.random.integers(0, 256, (1, HEIGHT, WIDTH, 3), np.uint8))
+    library.build("model.onnx", output="out", no_compile=True)
+    assert len(onnx.load("out/dla.onnx").graph.node) == 2
+    assert_close(run_and_load("out"), *by_onnx_runtime("model.onnx", x=np.load("x.npy")).values())
+
+
 def test_the_tail_may_read_the_input_too():
     def plus_brightness(net, x):
         pixels = net.node("Cast", "x", to=1)
@@ -155,5 +191,7 @@ def test_a_mean_for_each_pixel_is_no_input_format():
 
     expected = save(front)
     report = library.build("model.onnx", output="out", no_compile=True)
-    assert report.input_formats == {"x": {"layout": "nhwc", "mean": [0, 0, 0]}}
+    assert report.input_formats == {
+        "x": {"layout": "nhwc", "dtype": "float32", "mean": [0] * 3, "std": [1] * 3}
+    }
     assert_close(run_and_load("out"), expected)

@@ -392,10 +392,11 @@ def dilation_beyond_the_limit(net, d):
     return net.conv(x, 16, 4, 3, dilations=rates, pads=pads, group=d.int(1, 2))
 
 
-@case("_less_dilated")
+@case("_tap_by_tap")
 def strided_dilation_beyond_the_limit(net, d):
-    x, shape = features(net, d, sides=[80, 9])
-    return net.conv(x, shape[1], 4, 3, dilations=[36, 2], pads=[0, 2, 0, 2], strides=[2, 1])
+    (x, shape), pad = features(net, d, sides=[d.int(79, 81), 9]), d.one(0, 35, 36)
+    strides = d.ints(2, 2, 3)
+    return net.conv(x, shape[1], 4, 3, dilations=[36, 2], pads=[pad, 2, pad, 2], strides=strides)
 
 
 @case("_deconvolution_in_pieces")

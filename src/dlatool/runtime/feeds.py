@@ -84,7 +84,9 @@ class Feed:
         """With what `read` gave. The buffers' padding must be zero."""
         if self._converter:
             if self.tensor.input_format:
-                samples = self.tensor.input_format.apply(samples)
+                # The original's own type refuses what it would, such as normalised pixels.
+                original = converter_for(self.tensor.as_given, None, self.source.label, True)
+                samples = self.tensor.input_format.apply(original.convert(samples))
             pack(self.tensor, self._converter.convert(samples), buffers)
         else:
             buffers[...] = samples

@@ -13,7 +13,9 @@ class InputFormat(NamedTuple):
     """How the original model's input becomes the input of its DLA part."""
 
     layout: str  # the original's; the DLA part's is NCHW
+    dtype: str  # the original's
     mean: tuple[float, ...]  # subtracted from each channel
+    std: tuple[float, ...]  # which is then divided by this
 
     def original_shape(self, nchw: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the original's input. It has no channel that is only padding."""
@@ -27,6 +29,8 @@ class InputFormat(NamedTuple):
         """Turn the original's samples into the DLA part's, as float32."""
         if self.layout == NHWC:
             samples = samples.transpose(0, 3, 1, 2)
-        mean = np.array(self.mean, np.float32).reshape(-1, 1, 1)
+        mean, std = np.array([self.mean, self.std], np.float32).reshape(2, -1, 1, 1)
         with np.errstate(over="ignore"):
-            return np.asarray(np.subtract(samples, mean, dtype=np.float32))
+            values: Array = np.subtract(samples, mean, dtype=np.float32)
+            values /= std
+        return values

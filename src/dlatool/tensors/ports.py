@@ -63,7 +63,8 @@ class Tensor:
         """The tensor that samples are read for: the original's, if it has an input format."""
         if self.input_format is None:
             return self
-        return plain_tensor(self.name, self.input_format.original_shape(self.shape), "float32")
+        shape = self.input_format.original_shape(self.shape)
+        return plain_tensor(self.name, shape, self.input_format.dtype)
 
     def with_format(self, input_format: InputFormat | None) -> "Tensor":
         if input_format is None:

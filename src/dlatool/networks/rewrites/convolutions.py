@@ -115,19 +115,19 @@ def _tap_by_tap(site: Site) -> str | None:
     if not source or not _has_constant_weights(site):
         return None
     window, weights = site.window, site.graph.constants[node.inputs[1]]
-    axes = [at for at in (0, 1) if window.reach(at) > window.kernel[at] and window.strides[at] == 1]
+    axes = [at for at in (0, 1) if window.reach(at) > window.kernel[at]]
     if not axes or _is_within_limits(window):
         return None
     at = max(axes, key=window.dilations.__getitem__)
     length, made = site.shape(source)[2 + at], site.made[2 + at]
     attributes = _without_axis(window, at).as_attributes() | {"group": site.attribute("group", 1)}
-    terms = []
+    stride, terms = window.strides[at], []
     for tap in range(window.kernel[at]):
         offset = tap * window.dilations[at] - window.pads[at]
-        start, stop = max(0, -offset), min(made, length - offset)
+        start, stop = max(0, -(offset // stride)), min(made, (length - 1 - offset) // stride + 1)
         if start >= stop:
             continue
-        part = site.crop(source, 2 + at, start + offset, stop + offset)
+        part = site.crop(source, 2 + at, start * stride + offset, (stop - 1) * stride + offset + 1)
         term = site.conv(part, weights.take([tap], 2 + at), **attributes)
         pads = (start, 0, made - stop, 0) if at == 0 else (0, start, 0, made - stop)
         if not (placed := site.pad_with_zeros(term, pads)):
@@ -158,26 +158,6 @@ def _padded_apart(site: Site) -> str | None:
     attributes = window._replace(pads=(0,) * 4).as_attributes()
     group = site.attribute("group", 1)
     return padded and site.emit("Conv", padded, *site.node.inputs[1:], group=group, **attributes)
-
-
-def _less_dilated(site: Site) -> str | None:
-    """Zeros between the weights make up for it."""
-    if not site.source or not _has_constant_weights(site):
-        return None
-    window, weights = site.window, site.graph.constants[site.node.inputs[1]]
-    dilations = tuple(
-        max(part for part in range(1, WIDEST_DILATION + 1) if each % part == 0)
-        for each in window.dilations
-    )
-    down, across = np.floor_divide(window.dilations, dilations)
-    kernel = tuple((window.reach(at) - 1) // dilations[at] + 1 for at in (0, 1))
-    if dilations == window.dilations or max(kernel) > WIDEST_KERNEL:
-        return None
-    sparse = np.zeros((*weights.shape[:2], *kernel), weights.dtype)
-    sparse[..., ::down, ::across] = weights
-    attributes = window._replace(kernel=kernel, dilations=dilations).as_attributes()
-    inputs = site.source, site.constant(sparse), *site.node.inputs[2:]
-    return site.emit("Conv", *inputs, group=site.attribute("group", 1), **attributes)
 
 
 def _in_tiles(site: Site) -> str | None:
@@ -295,7 +275,6 @@ CONVOLUTIONS = (
     Pattern("merged with the Pad before it", ("Conv", "MaxPool", "AveragePool"), _merged_pad, True),
     Pattern("a Conv that pads", ("Pad",), _lone_pad),
     Pattern("a kernel without the taps that meet only padding", ("Conv",), _without_idle_taps),
-    Pattern("a wider kernel, less dilated", ("Conv",), _less_dilated),
     Pattern("several, over pieces of the map", ("Conv",), _in_tiles),
     Pattern("padded by a Conv before it", ("Conv",), _padded_apart),
     Pattern("a sum over the taps of its kernel", ("Conv",), _tap_by_tap),

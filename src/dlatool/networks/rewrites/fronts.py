@@ -13,15 +13,17 @@ from dlatool.networks.folding import evaluate
 from dlatool.networks.graph import Graph, Node, Shape
 from dlatool.networks.operators import MOVERS, does_nothing, moved_inputs, setting
 from dlatool.networks.pairs import dequantises_an_input
+from dlatool.networks.rewrites.fp16 import keeps_its_digits
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 from dlatool.tensors.placement import Array
 
 _MAX_NODES = 48
 _MAX_ELEMENTS = 1 << 25
 # Arithmetic on more channels than a picture has is cheaper as it is than in a 1x1 Conv.
-_MAX_PICTURE_CHANNELS = 4
+_MAX_PICTURE_CHANNELS = 16
 _PIXEL_TYPES = ("uint8", "int8", "float16", "float32")
 _PADDING = -1
+_ROUNDING = 1e-6
 
 
 class ScaledChannels(NamedTuple):
@@ -78,11 +80,11 @@ def find_front(graph: Graph, name: str) -> Front | None:
     tensors = _scaled_tensors(graph, name, ends, NCHW)
     as_nhwc = _scaled_tensors(graph, name, ends, NHWC)
     if as_nhwc and not any(_is_read_by_a_conv(graph, end) for end in tensors):
-        return _with_format(graph, (shape[0], shape[3], *shape[1:3]), NHWC, as_nhwc)
+        return _with_format(graph, name, (shape[0], shape[3], *shape[1:3]), NHWC, as_nhwc)
     if not tensors:
         return None
     if not graph.is_float(name):
-        return _with_format(graph, shape, NCHW, tensors)
+        return _with_format(graph, name, shape, NCHW, tensors)
     # A float NCHW input keeps its meaning, so only what a Conv can absorb is worth rewriting.
     tensors = {
         end: scaled
@@ -100,7 +102,12 @@ def front_of_quantised(graph: Graph, name: str) -> Front | None:
     if len(shape) != 4 or not readers or not dequantises_an_input(graph, readers[0]):
         return None
     dtype = str(graph.dtype(readers[0].output))
-    return Front(shape, dtype, InputFormat(NCHW, (0.0,) * shape[1]), {})
+    return Front(
+        shape,
+        dtype,
+        InputFormat(NCHW, str(graph.dtype(name)), (0.0,) * shape[1], (1.0,) * shape[1]),
+        {},
+    )
 
 
 def _is_read_by_a_conv(graph: Graph, name: str) -> bool:
@@ -108,24 +115,50 @@ def _is_read_by_a_conv(graph: Graph, name: str) -> bool:
 
 
 def _with_format(
-    graph: Graph, shape: Shape, layout: str, tensors: dict[str, ScaledChannels]
+    graph: Graph, name: str, shape: Shape, layout: str, tensors: dict[str, ScaledChannels]
 ) -> Front:
-    """Move a shift into the input's format, where a Conv's bias cannot take it."""
-    dtype = str(graph.dtype(next(iter(tensors))))
-    mean = np.zeros(shape[1])
-    for name, scaled in tensors.items():
-        if not _bias_can_take_shift(graph, name, scaled):
+    """Move into the input's format what the first Convs cannot take."""
+    mean, std = np.zeros(shape[1], np.float32), np.ones(shape[1], np.float32)
+    for end, scaled in tensors.items():
+        takes_factors = _weights_can_take_factors(graph, end, scaled)
+        if not takes_factors:
+            std[scaled.channels] = 1 / scaled.factors
+        if not (takes_factors and _bias_can_take_shift(graph, end, scaled)):
             mean[scaled.channels] = -scaled.shifts / scaled.factors
-    mean = mean.astype(np.float32)
-    shifted = {}
-    for name, scaled in tensors.items():
-        rest = scaled.shifts + scaled.factors * mean[scaled.channels]
-        # What is left of a shift that was moved is float32's rounding.
-        rest[np.abs(rest) <= 1e-6 * np.abs(scaled.shifts)] = 0
-        if graph.dtype(name) == dtype:
-            shifted[name] = scaled._replace(shifts=rest)
-    shortest = tuple(float(str(value + 0)) for value in mean)
-    return Front(shape, dtype, InputFormat(layout, shortest), shifted)
+    dtype = str(graph.dtype(next(iter(tensors))))
+    left = {
+        end: _after_format(scaled, mean, std)
+        for end, scaled in tensors.items()
+        if graph.dtype(end) == dtype
+    }
+    given = "float32" if graph.is_float(name) else str(graph.dtype(name))
+    return Front(shape, dtype, InputFormat(layout, given, _shortest(mean), _shortest(std)), left)
+
+
+def _after_format(scaled: ScaledChannels, mean: Array, std: Array) -> ScaledChannels:
+    """What is left to do. Of what was moved, only float32's rounding would be."""
+    factors = scaled.factors * std[scaled.channels]
+    shifts = scaled.shifts + scaled.factors * mean[scaled.channels]
+    factors[np.abs(factors - 1) <= _ROUNDING] = 1
+    shifts[np.abs(shifts) <= _ROUNDING * np.abs(scaled.shifts)] = 0
+    return scaled._replace(factors=factors, shifts=shifts)
+
+
+def _shortest(values: Array) -> tuple[float, ...]:
+    """With no more digits than float32 needs."""
+    return tuple(float(str(value + 0)) for value in values)
+
+
+def _weights_can_take_factors(graph: Graph, name: str, scaled: ScaledChannels) -> bool:
+    """A Q/DQ model's weights must stay as they are, and small ones must keep fp16's digits."""
+    if graph.is_quantised:
+        return False
+    convs = [node for node in graph.consumers[name] if node.op == "Conv"]
+    kernels = [
+        graph.constants[conv.inputs[1]] for conv in convs if conv.inputs[1] in graph.constants
+    ]
+    least = np.abs(scaled.factors).min()
+    return all(keeps_its_digits(weights, weights * least) for weights in kernels)
 
 
 def _bias_can_take_shift(graph: Graph, name: str, scaled: ScaledChannels) -> bool:
@@ -145,7 +178,6 @@ def _trace_to_ends(graph: Graph, name: str) -> dict[str, _Traced]:
     numbers = np.arange(graph.elements(name), dtype=np.int32).reshape(shape)
     ones = np.broadcast_to(np.float32(1), shape)
     traced = {name: _Traced(numbers, ones, np.broadcast_to(np.float32(0), shape))}
-    is_picture = min(shape[1], shape[3]) <= _MAX_PICTURE_CHANNELS
     ends: dict[str, _Traced] = {}
     count = 0
     for node in graph.working_nodes:
@@ -154,7 +186,7 @@ def _trace_to_ends(graph: Graph, name: str) -> dict[str, _Traced]:
             continue
         results = None
         if count < _MAX_NODES and traced.keys() >= set(inputs):
-            results = _trace_node(graph, node, traced, is_picture)
+            results = _trace_node(graph, name, node, traced)
         if results is None:
             ends |= {read: traced[read] for read in inputs if read in traced}
         else:
@@ -167,26 +199,31 @@ def _trace_to_ends(graph: Graph, name: str) -> dict[str, _Traced]:
 
 
 def _trace_node(
-    graph: Graph, node: Node, traced: dict[str, _Traced], is_picture: bool
+    graph: Graph, name: str, node: Node, traced: dict[str, _Traced]
 ) -> list[_Traced] | None:
-    """The node's outputs. None if it is no part of a front."""
-    if not all(0 < graph.elements(name) <= _MAX_ELEMENTS for name in node.writes):
+    """The node's outputs. None if it is no part of the front of the input `name`."""
+    if not all(0 < graph.elements(output) <= _MAX_ELEMENTS for output in node.writes):
         return None
     inputs = graph.computed(node.inputs)
-    if does_nothing(graph, node) or _keeps_values(graph, node):
+    if does_nothing(graph, node) or _keeps_values(graph, node, graph.dtype(name)):
         return [traced[inputs[0]]]
     if node.op in MOVERS and inputs == moved_inputs(node) and _keeps_pixels(graph, node):
         return _moved(graph, node, traced)
-    if len(inputs) != 1 or not graph.is_float(node.output):
+    if len(inputs) != 1:
         return None
     if node.op == "Pad" and inputs[0] == node.inputs[0]:
         return _padded(graph, node, traced[inputs[0]])
-    if is_picture and graph.shape(node.output) == graph.shape(inputs[0]):
+    is_picture = min(graph.known_shape(name)[1::2]) <= _MAX_PICTURE_CHANNELS
+    if (
+        is_picture
+        and graph.is_float(node.output)
+        and graph.shape(node.output) == graph.shape(inputs[0])
+    ):
         return _scaled(graph, node, traced[inputs[0]])
     return None
 
 
-def _keeps_values(graph: Graph, node: Node) -> bool:
+def _keeps_values(graph: Graph, node: Node, pixel_type: str | None) -> bool:
     """Whether it is a Cast that loses nothing which the DLA would keep."""
     if node.op != "Cast":
         return False
@@ -194,7 +231,7 @@ def _keeps_values(graph: Graph, node: Node) -> bool:
     # A front's integers have 8 bits, whatever holds them, and the DLA's floats have 16.
     if graph.is_float(node.output):
         return True
-    return made in ("int16", "int32", "int64") and np.can_cast(str(given), made)
+    return made in ("int16", "int32", "int64", pixel_type) and "int" in str(given)
 
 
 def _keeps_pixels(graph: Graph, node: Node) -> bool:
@@ -227,10 +264,13 @@ def _padded(graph: Graph, node: Node, given: _Traced) -> list[_Traced] | None:
 
 
 def _scaled(graph: Graph, node: Node, given: _Traced) -> list[_Traced] | None:
-    """Trace arithmetic with constants. A front ends where it has padded."""
-    if (terms := _factor_and_shift(graph, node)) is None or given.origins.min() == _PADDING:
+    """Trace arithmetic with constants."""
+    if (terms := _factor_and_shift(graph, node)) is None:
         return None
     factor, shift = terms
+    if shift.any() and given.origins.min() == _PADDING:
+        # The padding would no longer be zeros.
+        return None
     if not (np.isfinite(factor).all() and np.isfinite(shift).all() and np.all(factor)):
         return None
     return [_Traced(given.origins, given.factors * factor, given.shifts * factor + shift)]

@@ -13,8 +13,8 @@ _FRONT_OPS = (*MOVERS, "Cast", "Dropout", "Pad", "Add", "Sub", "Mul", "Div", "Ba
 def in_original_form(site: Site, given: str, front: Front) -> str:
     """Undo the input's format."""
     assert front.format is not None
-    if any(front.format.mean):
-        given = site.scale(given, 1, front.format.mean)
+    if any(front.format.mean) or set(front.format.std) != {1}:
+        given = site.scale(given, front.format.std, front.format.mean)
     return site.transpose(given, (0, 2, 3, 1)) if front.format.layout == NHWC else given
 
 

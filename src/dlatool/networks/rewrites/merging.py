@@ -9,7 +9,8 @@ from onnx import helper
 from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.names import MARK
 from dlatool.networks.operators import Window, multiply_adds, window_of
-from dlatool.networks.rewrites.site import SCALE_EPSILON, fits_fp16, fresh_name
+from dlatool.networks.rewrites.fp16 import fits_fp16, keeps_its_digits
+from dlatool.networks.rewrites.site import SCALE_EPSILON, fresh_name
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
@@ -82,10 +83,10 @@ def _factors_and_shifts(graph: Graph, scale: Node) -> tuple[Array, Array]:
 def _scaled_conv(graph: Graph, conv: Node, scale: Node) -> Node | None:
     weights, bias = _weights_and_bias(graph, conv)
     factors, shifts = _factors_and_shifts(graph, scale)
-    weights = weights * factors.reshape(-1, 1, 1, 1)
-    if not _keeps_its_digits(weights):
+    scaled = weights * factors.reshape(-1, 1, 1, 1)
+    if not keeps_its_digits(weights, scaled):
         return None
-    inputs = [conv.inputs[0], *_constants(graph, conv, weights, bias * factors + shifts)]
+    inputs = [conv.inputs[0], *_constants(graph, conv, scaled, bias * factors + shifts)]
     return conv.with_names(conv.name, inputs, scale.outputs)
 
 
@@ -116,18 +117,13 @@ def _chained_convs(graph: Graph, block: Node, conv: Node, spared_work: int) -> N
     chained = np.einsum("omyx,mcij->ocyixj", weights, block_weights, optimize=True)
     kernel, strides = (np.multiply(pair, size).tolist() for pair in window[:2])
     chained = chained.reshape(*chained.shape[:2], *kernel)
-    if not _keeps_its_digits(chained):
+    if not keeps_its_digits(weights, chained):
         return None
     pads = np.multiply(window.pads, size * 2).tolist()
     attributes = Window(kernel, strides, window.dilations, pads).as_attributes()
     constants = _constants(graph, conv, chained, bias + weights.sum(axis=(2, 3)) @ block_bias)
     inputs = [block.inputs[0], *constants]
     return Node.of(helper.make_node("Conv", inputs, conv.outputs, conv.name, **attributes))
-
-
-def _keeps_its_digits(weights: Array) -> bool:
-    """Whether fp16 holds the largest weight in full, and so the others to the same error."""
-    return bool(fits_fp16(np.abs(weights).max()).all())
 
 
 def _constants(graph: Graph, node: Node, *values: Array) -> list[str]:

@@ -10,8 +10,8 @@ from onnx import helper
 from dlatool.networks.graph import Graph, Node, Shape
 from dlatool.networks.names import MARK, original_name
 from dlatool.networks.operators import Window, window_of
+from dlatool.networks.rewrites.fp16 import fits_fp16
 from dlatool.networks.rewrites.fronts import Front
-from dlatool.networks.rules.general import FP16_MAX, FP16_SMALLEST_NORMAL
 from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
@@ -178,13 +178,6 @@ class Pattern(NamedTuple):
     merges: bool = False  # with earlier nodes, and so is tried on a node that is fine itself
     # It costs the DLA much, and so is taken only to keep later convolutions out of the tail.
     is_last_resort: bool = False
-
-
-def fits_fp16(values: ArrayLike) -> Array:
-    """Whether fp16 holds each value with all its digits."""
-    sizes = np.abs(np.asarray(values, np.float64))
-    is_normal = (sizes >= FP16_SMALLEST_NORMAL) & (sizes <= FP16_MAX)
-    return np.asarray(is_normal | (sizes == 0) | np.isinf(sizes))
 
 
 def swapping(one: int, other: int) -> list[int]:

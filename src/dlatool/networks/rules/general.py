@@ -190,7 +190,14 @@ GENERAL = (
         "Quantise it to symmetric int8, or build the float model with --int8.",
         _wrong_type,
     ),
-    Rule((), "type", REFUSED, GUIDE, "Keep integers and doubles out of the network.", _wrong_type),
+    Rule(
+        (),
+        "type",
+        REFUSED,
+        GUIDE,
+        "Cast integers and doubles to float32 before any other step.",
+        _wrong_type,
+    ),
     Rule(
         (),
         "rank",

@@ -263,10 +263,8 @@ class _Joiner:
                 stated = forms.declared_buffer(name, declared.dtype, declared.shape, self._batch)
             if not (wanted and is_alike):
                 return stated
-            if wanted.tensor.input_format and stated.tensor.is_integer:
-                return stated
             forms.joined_shape(stated.tensor, wanted.tensor, step.entry.name)
-            if declared.dtype == wanted.tensor.dtype:
+            if declared.dtype == wanted.tensor.as_given.dtype:
                 return wanted
             forms.check_type(stated.tensor, forms.REAL, step.entry.name)
             return forms.with_integers(wanted, "numbers")

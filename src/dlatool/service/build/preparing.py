@@ -22,7 +22,6 @@ from dlatool.networks.graph import Graph, Node
 from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import graph_of
-from dlatool.networks.rewrites.fronts import front_of_quantised
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
@@ -189,8 +188,7 @@ class _Preparation:
         graph = self._original
         read = {name for part in (self._dla, self._tail) if part for name in part.inputs}
         real = {*self._dla.inputs, *filter(graph.is_float, graph.inputs)}
-        # Real values would be taken for steps.
-        real -= {name for name in self._parts.input_formats if front_of_quantised(graph, name)}
+        real -= {name for name in self._parts.input_formats if not graph.is_float(name)}
         if self._tail:
             # It takes integers as the original does.
             real -= {name for name in self._tail.inputs if not graph.is_float(name)}

@@ -77,8 +77,8 @@ class Record:
         written = asdict(self)
         del written["digest"]
         written["input_formats"] = {
-            name: {"layout": layout, "mean": list(mean)}
-            for name, (layout, mean) in self.input_formats.items()
+            name: {"layout": layout, "dtype": dtype, "mean": list(mean), "std": list(std)}
+            for name, (layout, dtype, mean, std) in self.input_formats.items()
         }
         if not self.channels:
             del written["channels"]
@@ -142,10 +142,12 @@ def _input_formats(node: Node) -> dict[str, InputFormat]:
     formats = {}
     for name, entry in mapping_of(node, "it").items():
         written = mapping_of(entry, "it")
-        mean = tuple(map(float, _texts(written["mean"])))
-        if not mean or not all(map(math.isfinite, mean)):
-            raise ValueError(mean)
-        formats[name] = InputFormat(_one_of(written["layout"], NCHW, NHWC), mean)
+        mean, std = (tuple(map(float, _texts(written[key]))) for key in ("mean", "std"))
+        if len(mean) != len(std) or not all(map(math.isfinite, mean + std)) or 0 in std:
+            raise ValueError(mean, std)
+        layout = _one_of(written["layout"], NCHW, NHWC)
+        dtype = _one_of(written["dtype"], "uint8", "int8", "float32")
+        formats[name] = InputFormat(layout, dtype, mean, std)
     return formats
 
 

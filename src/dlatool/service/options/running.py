@@ -167,9 +167,7 @@ TOLERANCES = (
 RUN = (
     *INPUTS,
     Option("-o --output", values.path("PATH"), "Save the outputs to OUT.npy, OUT.npz or DIR/."),
-    Option(
-        "--save-inputs", FILE, "Save what the model was given, as float32 NCHW, to a .npy or .npz."
-    ),
+    Option("--save-inputs", FILE, "Save what the model was given, as float32, to a .npy or .npz."),
     Option("--predictions", FILE, "Save each sample's file, label, prediction and score, as CSV."),
     Option("--top", count(1, placeholder="K"), "Show each sample's K best classes."),
     Option(

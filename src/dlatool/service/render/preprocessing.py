@@ -15,12 +15,8 @@ def preprocessing_in_words(preprocessing: Mapping[str, Any] | None) -> str | Non
 def input_format_rows(formats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """What is done to each input on its way to the DLA, as rows of facts."""
     for name, input_format in formats.items():
-        steps = []
-        if input_format["layout"] == "nhwc":
-            steps.append("read as NHWC")
-        if any(input_format["mean"]):
-            mean = ", ".join(f"{value:g}" for value in input_format["mean"])
-            steps.append(f"has {mean} subtracted")
-        if steps:
-            verb = "is " if input_format["layout"] == "nhwc" else ""
-            yield "Input", f"'{name}' {verb}{' and '.join(steps)} while it is packed"
+        steps = [f"{input_format['dtype']} {input_format['layout'].upper()}"]
+        for key, neutral, step in (("mean", 0, "less"), ("std", 1, "divided by")):
+            if set(input_format[key]) != {neutral}:
+                steps.append(f"{step} {','.join(f'{value:g}' for value in input_format[key])}")
+        yield "Input", f"'{name}' is packed from {', '.join(steps)}"
