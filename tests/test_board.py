@@ -17,10 +17,10 @@ import pytest
 from dlatool.native.cudla import MODES
 from dlatool.native.cudla.core import NO_OP
 from dlatool.native.toolchain.trtexec import find_trtexec
-from dlatool.runtime.model import parse_model
+from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import blueprint_of
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.tensors.layouts import describe_bindings
 
 LOADABLE = os.environ.get("DLATOOL_TEST_LOADABLE", "")
@@ -61,13 +61,13 @@ def cores(info):
 @pytest.fixture(scope="module")
 def model():
     with open(LOADABLE, "rb") as file:
-        return parse_model(LOADABLE, file.read())
+        return read_loadable_file(LOADABLE, file.read())
 
 
 @pytest.fixture(scope="module")
 def tensors(cores, model):
     """The inputs and the outputs, as cuDLA describes them."""
-    with open_runner(blueprint_of(model, Target("dla"))) as runner:
+    with open_runner(blueprint_of(model, ExecutionTarget("dla"))) as runner:
         return runner.ports
 
 
@@ -159,7 +159,7 @@ def test_a_no_op_is_quicker_than_the_network(cores, mode):
 
 def test_whether_skipping_the_submit_lock_would_pay(cores, model):
     """Each runner has its own handle, buffers and thread, so it would be safe."""
-    with open_runner(blueprint_of(model, Target("dla"))) as runner:
+    with open_runner(blueprint_of(model, ExecutionTarget("dla"))) as runner:
 
         def seconds_with(flags):
             runner.resize(1)
@@ -209,7 +209,7 @@ def classifier(tmp_path):
     reason = "the onnx extra is not installed"
     pytest.importorskip("onnxruntime", reason=reason)
     onnx, random = pytest.importorskip("onnx", reason=reason), np.random.default_rng(0)
-    model = onnx.parser.parse_model("""
+    model = onnx.parser.read_loadable_file("""
         <ir_version: 7, opset_import: ["" : 13]>
         classifier (float[1, 3, 32, 32] image) => (float[1, 10] scores) {
             first = Conv <kernel_shape = [3, 3], strides = [2, 2]> (image, first_weights)

@@ -133,7 +133,8 @@ def test_what_the_original_refuses_its_folder_refuses(dlatool):
     for model in ("model.onnx", "out", "out/dla.onnx"):
         for data in (["normalised.npy"], ["x.npy", "--std=255"]):
             assert (
-                "does not fit the uint8 input" in dlatool("run", model, "-i", *data).failed(3).stderr
+                "does not fit the uint8 input"
+                in dlatool("run", model, "-i", *data).failed(3).stderr
             )
 
 

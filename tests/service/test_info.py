@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dlatool.native.board.facts import Node, device_nodes, read_board
+from dlatool.native.board.facts import DeviceNode, device_nodes, read_board
 from dlatool.native.board.models import jetpack_of
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.board.tegra import sign_of_tegra
@@ -192,7 +192,7 @@ def test_jetpack_6_needs_the_render_group_and_only_reads_nvmap(monkeypatch, name
 )
 def test_both_groups_are_named_and_never_roots(nodes, fix):
     board = read_board(Sysroot(board_tree("agx-orin")))
-    assert missing_permission(board, [Node(*each) for each in nodes])[1].startswith(fix)
+    assert missing_permission(board, [DeviceNode(*each) for each in nodes])[1].startswith(fix)
 
 
 def test_not_supported_from_cuinit_is_a_matter_of_groups(info):

@@ -171,7 +171,7 @@ def test_one_failed_transfer_costs_no_total(brief, monkeypatch):
     [(range(0, 50, 4), 4.76), (range(20, 25), 4.76), (range(20, 30), None), (range(40, 50), None)],
 )
 def test_short_gaps_are_bridged_however_many(failing, watts):
-    window = sampling.Window(rails.Rails(Sysroot(board_tree("orin-nx-8gb"))))
+    window = sampling.SamplingWindow(rails.Rails(Sysroot(board_tree("orin-nx-8gb"))))
     for reading in range(50):
         write("root", f"{HWMON}/hwmon1/curr1_input", "" if reading in failing else "952")
         window._read()

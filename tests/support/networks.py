@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dlatool.runtime.model import parse_model
-from dlatool.runtime.runner import Batch, open_runner
+from dlatool.runtime.model import read_loadable_file
+from dlatool.runtime.runner import PackedBatch, open_runner
 from dlatool.runtime.select import blueprint_of
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.tensors.packing import pack, unpack
 from nvdla_writer import Network
 
@@ -26,7 +26,9 @@ def write_identity(shape, dtype="int8", names=("x",), batch=1, path="model"):
 
 def run_buffers(loadable, arrays, backend="cpu", **target):
     """The output tensors, and their raw device buffers."""
-    blueprint = blueprint_of(parse_model("model", loadable), Target(backend, **target))
+    blueprint = blueprint_of(
+        read_loadable_file("model", loadable), ExecutionTarget(backend, **target)
+    )
     blueprint.build()
     with open_runner(blueprint) as runner:
         inputs, outputs = runner.ports
@@ -34,7 +36,7 @@ def run_buffers(loadable, arrays, backend="cpu", **target):
         buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in inputs]
         for tensor, array, buffer in zip(inputs, arrays, buffers, strict=False):
             pack(tensor, array, buffer)
-        done = runner.submit(Batch(runs, buffers)).result()
+        done = runner.submit(PackedBatch(runs, buffers)).result()
         return outputs, done.buffers
 
 

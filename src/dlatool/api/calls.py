@@ -7,7 +7,7 @@ from typing import Any
 
 from dlatool.errors import UsageError, explain
 from dlatool.service.options.option import Given, Option, Written, closest
-from dlatool.service.options.values import Value
+from dlatool.service.options.values import ValueType
 
 # An empty list here is more likely a glob that matched nothing than a wish.
 _CHECKS = ("expect", "labels", "max_latency", "require")
@@ -59,7 +59,7 @@ def read_keywords(keywords: Mapping[str, Any], table: Sequence[Option]) -> Given
     return given
 
 
-def _written(value: Any, kind: Value) -> Written:
+def _written(value: Any, kind: ValueType) -> Written:
     if isinstance(value, Mapping):
         return {str(name): _text(item, kind) for name, item in value.items()}
     if kind.is_path and hasattr(value, "shape"):
@@ -71,7 +71,7 @@ def _written(value: Any, kind: Value) -> Written:
     return _text(value, kind)
 
 
-def _text(value: object, kind: Value) -> str:
+def _text(value: object, kind: ValueType) -> str:
     if kind.is_path:
         return path_of(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

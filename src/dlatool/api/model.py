@@ -26,7 +26,7 @@ from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import workload_of
 from dlatool.service.planning.plan import Plan
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.tensors.names import find_name, unknown_name
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
@@ -57,7 +57,7 @@ class Model:
     emulated: bool
     simulated: str | None
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: ModelOptions) -> None:
         blueprint, self._options = choose_blueprint(subject), subject.inputs
         if blueprint.own_inputs is not None:
             raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
@@ -191,5 +191,5 @@ def load(model: Path, **options: Unpack[keywords.Load]) -> Model:
     """
     with explaining:
         return Model(
-            Subject.of(path_of(model), read_keywords(options, (*CONVERSION, *BACKEND, CORE)))
+            ModelOptions.of(path_of(model), read_keywords(options, (*CONVERSION, *BACKEND, CORE)))
         )

@@ -24,7 +24,7 @@ _BLOCK_ELEMENTS = 1 << 15
 _MOST_NAMED = 3
 
 
-class Channels(NamedTuple):
+class ChannelTolerances(NamedTuple):
     by_element: Array  # the tolerance of each element of a sample
     hints: list[str]  # on the channels that only their own tolerance fails
 
@@ -60,7 +60,7 @@ class ChannelWatch:
         self._atol, self._step, self._size = atol, step, 0
         self._figures = _Figures(*np.zeros((len(_JOINS), *shape), np.float32))
 
-    def tolerances_with(self, output: Array, reference: Array) -> Channels | None:
+    def tolerances_with(self, output: Array, reference: Array) -> ChannelTolerances | None:
         """None if every channel is held to just the tensor's."""
         if output.ndim < 2 or not self._atol:
             return None
@@ -70,7 +70,7 @@ class ChannelWatch:
         return _tolerances(self._figures, self._size, self._atol, self._step)
 
 
-def _tolerances(figures: _Figures, size: int, atol: float, step: float) -> Channels | None:
+def _tolerances(figures: _Figures, size: int, atol: float, step: float) -> ChannelTolerances | None:
     shape, peak = figures.peak.shape, atol / SHARE_OF_PEAK
     axes = [axis for axis, length in enumerate(shape) if 1 < length <= size / _FEWEST_VALUES]
     floor = max(step / peak, _LEAST_SHARE_OF_PEAK)
@@ -92,7 +92,7 @@ def _tolerances(figures: _Figures, size: int, atol: float, step: float) -> Chann
         ]
     if (shares == SHARE_OF_PEAK).all():
         return None
-    return Channels(np.where(shares < SHARE_OF_PEAK, shares * peak, atol).ravel(), hints)
+    return ChannelTolerances(np.where(shares < SHARE_OF_PEAK, shares * peak, atol).ravel(), hints)
 
 
 def _allowed(channels: _Figures, count: int, floor: float) -> Array:

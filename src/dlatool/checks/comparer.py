@@ -9,7 +9,7 @@ import numpy as np
 
 from dlatool.checks.agreement import Agreement
 from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE
-from dlatool.checks.channels import Channels, ChannelWatch
+from dlatool.checks.channels import ChannelTolerances, ChannelWatch
 from dlatool.checks.comparison import Comparison, SampleError, is_below
 from dlatool.checks.hints import diagnose
 from dlatool.checks.limits import MAX_STRAY_FACTOR, MAX_STRAY_SHARE, SHARE_OF_PEAK, Expectation
@@ -57,7 +57,7 @@ class Comparer:
             self._watch = ChannelWatch(
                 self.reference.shape[1:], expected.tolerance.atol, stored.scale or 0
             )
-        self._channels: Channels | None = None
+        self._channels: ChannelTolerances | None = None
         self._channel_hints: list[str] = []
         self._part: Array | None = None
         self._rows_done = self._rows_waiting = self._saturated = 0

@@ -9,7 +9,7 @@ from dlatool.checks.channel_groups import (
     MAX_CHANNELS,
     MIN_CONFIDENT_SCORE,
     MIN_VALUES,
-    Channels,
+    ChannelLayout,
     group_channels,
     most_varied,
     scores_among_few,
@@ -83,7 +83,7 @@ class SignalProfile:
             for members in groups
         ]
 
-    def _survey(self, shape: tuple[int, ...]) -> list[Channels]:
+    def _survey(self, shape: tuple[int, ...]) -> list[ChannelLayout]:
         reference, rows = self._reference, self._reference.shape[0]
         step = rows_in_a_part(reference, self._samples)
         parts = (reference.read(start, min(start + step, rows)) for start in range(0, rows, step))
@@ -132,7 +132,9 @@ class SignalProfile:
         noun, axis = f"channel{plural}", self._users_axes[at]
         return f"{noun} {listed}" if axis == 1 else f"{noun} {listed} of axis {axis}"
 
-    def _add_group(self, channels: Channels, members: Array, holds_scores: bool) -> ChannelGroup:
+    def _add_group(
+        self, channels: ChannelLayout, members: Array, holds_scores: bool
+    ) -> ChannelGroup:
         if holds_scores and channels.count < MIN_VALUES:
             # Too few to have a usual value, so all that is above 0 is signal.
             self.baseline[members] = 0

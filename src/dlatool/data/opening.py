@@ -22,7 +22,7 @@ from dlatool.data.shapes import (
     choose_reading,
     count_samples,
 )
-from dlatool.data.sources import Folder, OtherFile, Source, open_file
+from dlatool.data.sources import OtherFile, SampleFolder, Source, open_file
 from dlatool.errors import FileError
 from dlatool.formats import detect
 from dlatool.units import format_shape
@@ -34,7 +34,7 @@ NEVER_RAW = (detect.EMPTY, detect.LFS_POINTER, detect.LOADABLE, detect.PNG, dete
 def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Dataset:
     """With any option for pictures, uint8 arrays are frames."""
     listing = None
-    if isinstance(source, Folder):
+    if isinstance(source, SampleFolder):
         listing = list_samples(
             source.label, options.order, bool(options.raw), source.has_class_list
         )
@@ -74,7 +74,7 @@ def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Data
 
 
 def holds_images(source: Source) -> bool:
-    if isinstance(source, Folder):
+    if isinstance(source, SampleFolder):
         return has_images(source.label)
     return isinstance(source, OtherFile) and is_image(source)
 

@@ -35,7 +35,7 @@ _ANY_FRAME = (0,)  # stands for the shape of uint8 frames, which can be scaled t
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class SampleFolder:
     """Or a pattern. Its files are samples."""
 
     label: str
@@ -58,7 +58,7 @@ class OtherFile:
             return self.file.read()
 
 
-Source = OpenArray | Series | Folder | OtherFile
+Source = OpenArray | Series | SampleFolder | OtherFile
 
 
 class _Keyed(Protocol):
@@ -119,9 +119,9 @@ def match_sources(
         if flag == "--input" and os.path.isdir(path):
             _check_archives_in(path)
         if isinstance(opened, _KeyedFolder) and _is_folder_of_samples(opened, names, name):
-            opened = Folder(path)
-        if isinstance(opened, Folder) and has_class_list and len(names) == 1:
-            opened = Folder(path, has_class_list)
+            opened = SampleFolder(path)
+        if isinstance(opened, SampleFolder) and has_class_list and len(names) == 1:
+            opened = SampleFolder(path, has_class_list)
         if not isinstance(opened, Source):
             keys = _archive_keys(opened, [name] if name else names)
             matches.whole_archives += [] if name else [path]
@@ -255,9 +255,9 @@ def _open(
 ) -> "Source | Archive | _KeyedFolder | TensorJson":
     if os.path.isdir(path):
         paths = _by_tensor(path, names, flag)
-        return _KeyedFolder(paths, stack) if paths else Folder(path)
+        return _KeyedFolder(paths, stack) if paths else SampleFolder(path)
     if is_pattern(path):
-        return Folder(path)
+        return SampleFolder(path)
     opened = open_file(path, stack)
     if isinstance(opened, OtherFile) and opened.kind == detect.ZIP:
         return Archive(opened.file, path, stack)

@@ -14,12 +14,12 @@ _LONGEST_NAME = 4096
 _INDEXES = (b"/", b"/SYM64/")
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     name: str
     data: memoryview | None  # None in a thin archive, whose members are files of their own
 
 
-def parse_archive(data: bytes) -> list[Member]:
+def parse_archive(data: bytes) -> list[ArchiveMember]:
     members = []
     starts: set[int] = set()
     indexed: tuple[int, ...] = ()
@@ -62,7 +62,7 @@ def _indexed_members(index: memoryview, width: int) -> tuple[int, ...]:
     )
 
 
-def _member(name: bytes, contents: memoryview | None, long_names: bytes) -> Member:
+def _member(name: bytes, contents: memoryview | None, long_names: bytes) -> ArchiveMember:
     if name.startswith(b"#1/") and name[3:].isdigit() and contents is not None:
         length = min(int(name[3:]), _LONGEST_NAME)
         name, contents = bytes(contents[:length]).rstrip(b"\0"), contents[length:]
@@ -70,4 +70,4 @@ def _member(name: bytes, contents: memoryview | None, long_names: bytes) -> Memb
         name = long_names[int(name[1:]) : int(name[1:]) + _LONGEST_NAME].partition(b"\n")[0]
     if not name or b"\0" in name:
         raise FormatError("damaged: a member has no usable name")
-    return Member(os.fsdecode(name.removesuffix(b"/")), contents)
+    return ArchiveMember(os.fsdecode(name.removesuffix(b"/")), contents)

@@ -31,7 +31,7 @@ class _Buffer:
         return binary.text(binary.span(self.data, position + 4, length))
 
 
-class Table:
+class FlatTable:
     """Fields are addressed by id. An absent one is zero or empty, and unknown ones are unread."""
 
     def __init__(self, buffer: _Buffer, position: int) -> None:
@@ -67,8 +67,8 @@ class Table:
     def strings(self, field: int) -> tuple[str, ...]:
         return tuple(self._buffer.string(position) for position in self._targets(field))
 
-    def tables(self, field: int) -> list["Table"]:
-        return [Table(self._buffer, position) for position in self._targets(field)]
+    def tables(self, field: int) -> list["FlatTable"]:
+        return [FlatTable(self._buffer, position) for position in self._targets(field)]
 
     def _locate(self, field: int) -> int | None:
         slot = 4 + 2 * field
@@ -96,6 +96,6 @@ class Table:
         return [self._buffer.follow(start + 4 * index) for index in range(count)]
 
 
-def root(data: Bytes) -> Table:
+def root(data: Bytes) -> FlatTable:
     buffer = _Buffer(data)
-    return Table(buffer, buffer.follow(0))
+    return FlatTable(buffer, buffer.follow(0))

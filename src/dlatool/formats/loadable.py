@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dlatool.formats import flatbuffer
 from dlatool.formats.binary import Bytes, FormatError
 from dlatool.formats.descriptor import TensorDescriptor
-from dlatool.formats.flatbuffer import Table
+from dlatool.formats.flatbuffer import FlatTable
 
 MAX_FILE_BYTES = 2 << 30
 
@@ -24,7 +24,7 @@ Version = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class LoadableTask:
     id: int
     interface: int
     address_ids: tuple[int, ...]
@@ -63,7 +63,7 @@ class Binding:
 @dataclass(frozen=True, slots=True)
 class Loadable:
     version: Version | None
-    tasks: tuple[Task, ...]  # in the order of submission
+    tasks: tuple[LoadableTask, ...]  # in the order of submission
     memories: dict[int, Memory]
     addresses: dict[int, Address]
     blobs: dict[str, Blob]
@@ -89,7 +89,7 @@ def parse_loadable(data: Bytes) -> Loadable:
     )
 
 
-def _submitted_tasks(root: Table) -> tuple[Task, ...]:
+def _submitted_tasks(root: FlatTable) -> tuple[LoadableTask, ...]:
     tasks = {task.id: task for task in map(_task, root.tables(1))}
     order = [task_id for submit in root.tables(8) for task_id in submit.integers(1, "H")]
     if not order:
@@ -101,19 +101,19 @@ def _submitted_tasks(root: Table) -> tuple[Task, ...]:
     return tuple(tasks[task_id] for task_id in order)
 
 
-def _task(table: Table) -> Task:
-    return Task(table.integer(0, "H"), table.integer(1, "I"), table.integers(3, "H"))
+def _task(table: FlatTable) -> LoadableTask:
+    return LoadableTask(table.integer(0, "H"), table.integer(1, "I"), table.integers(3, "H"))
 
 
-def _blob(table: Table) -> Blob:
+def _blob(table: FlatTable) -> Blob:
     return Blob(table.string(0), table.integer(2, "I"), table.data(5), table.inline(6, "3B"))
 
 
-def _address(table: Table) -> Address:
+def _address(table: FlatTable) -> Address:
     return Address(memory_id=table.integer(1, "H"), offset=table.integer(2, "Q"))
 
 
-def _memory(table: Table, blobs: dict[str, Blob]) -> Memory:
+def _memory(table: FlatTable, blobs: dict[str, Blob]) -> Memory:
     memory_id, size = table.integer(0, "H"), table.integer(3, "Q")
     contents = []
     # Entries that are not filled may still list a name, and an empty one at that.
@@ -130,7 +130,9 @@ def _memory(table: Table, blobs: dict[str, Blob]) -> Memory:
     return Memory(memory_id, table.integer(1, "B"), size, tuple(contents))
 
 
-def _bindings(memories: list[Table], tensors: dict[int, Table], flag: int) -> tuple[Binding, ...]:
+def _bindings(
+    memories: list[FlatTable], tensors: dict[int, FlatTable], flag: int
+) -> tuple[Binding, ...]:
     bound = [memory for memory in memories if memory.integer(2, "H") & flag]
     bindings = []
     for memory in sorted(bound, key=lambda memory: memory.integer(7, "H")):
@@ -141,7 +143,7 @@ def _bindings(memories: list[Table], tensors: dict[int, Table], flag: int) -> tu
     return tuple(bindings)
 
 
-def _tensor(table: Table) -> TensorDescriptor:
+def _tensor(table: FlatTable) -> TensorDescriptor:
     n, c, h, w = (table.integer(field, "i") for field in range(10, 14))
     return TensorDescriptor(
         name=table.string(0),

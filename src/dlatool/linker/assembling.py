@@ -8,8 +8,8 @@ from dlatool.formats.arch import Arch
 from dlatool.linker import diagnostics
 from dlatool.linker.cache import key_of
 from dlatool.linker.diagnostics import Remarks
-from dlatool.linker.job import Job
-from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.job import LinkJob
+from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, ptx_name
 from dlatool.native.toolchain import toolkit
 from dlatool.process.children import Outcome
@@ -18,7 +18,7 @@ from dlatool.process.children import Outcome
 _WORTH_ASSEMBLING_BYTES = 32_000
 
 
-def assemble(job: Job, codes: list[Code], arch: Arch, remarks: Remarks) -> list[Code]:
+def assemble(job: LinkJob, codes: list[Code], arch: Arch, remarks: Remarks) -> list[Code]:
     """`ptxas -c` gives the code of a direct link, and nvJitLink's -r does not.
 
     A piece that does not assemble stays PTX, for the link to say why.
@@ -41,7 +41,7 @@ def assemble(job: Job, codes: list[Code], arch: Arch, remarks: Remarks) -> list[
 
 
 def whole_program(
-    job: Job, code: Code, arch: Arch, kernels: Sequence[str]
+    job: LinkJob, code: Code, arch: Arch, kernels: Sequence[str]
 ) -> tuple[bytes, str] | None:
     """A cubin and a log. nvJitLink makes only relocatable code, which takes more registers."""
     flags = job.options.for_ptxas(arch)
@@ -53,7 +53,7 @@ def whole_program(
     return None
 
 
-def _assemblers(job: Job) -> list[tuple[toolkit.Tool, bool]]:
+def _assemblers(job: LinkJob) -> list[tuple[toolkit.Tool, bool]]:
     """Those of the linker's major version, best first, with whether each is of its very release."""
     found = toolkit.find_assemblers(job.major)
     if not found:
@@ -73,14 +73,14 @@ def _assemblers(job: Job) -> list[tuple[toolkit.Tool, bool]]:
 
 
 def _cubins(
-    job: Job, ptxas: toolkit.Tool, flags: list[str], texts: list[Code]
+    job: LinkJob, ptxas: toolkit.Tool, flags: list[str], texts: list[Code]
 ) -> dict[Code, tuple[bytes, str]]:
     from dlatool.native.toolchain.programs import has_scratch_room, run_ptxas
 
     if not has_scratch_room(sum(len(code.data) for code in texts)):
         return {}
     tasks = [
-        Task(
+        LinkTask(
             key_of("ptxas", ptxas.identity, flags, code.data),
             len(code.data),
             partial(run_ptxas, [ptxas.path, *flags], code.data),

@@ -12,11 +12,11 @@ from dlatool.linker.cache import key_of
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.gathering import Gathered, gather
 from dlatool.linker.inputs import read_input
-from dlatool.linker.job import Job
-from dlatool.linker.preparing import Prepared, Target, prepare, read_codes
+from dlatool.linker.job import LinkJob
+from dlatool.linker.preparing import LinkTarget, PreparedInputs, prepare, read_codes
 from dlatool.linker.result import LinkResult, Source
 from dlatool.linker.symbols import SymbolTable
-from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, as_link_input, dialect_flags
 from dlatool.linker.verifying import verified
 from dlatool.native.toolchain import compilers
@@ -25,7 +25,7 @@ from dlatool.process.children import Outcome
 from dlatool.process.isolated import run_isolated
 
 
-def build(job: Job) -> LinkResult:
+def build(job: LinkJob) -> LinkResult:
     if images := packing.finished_images(job):
         data = packing.fatbin_of(job, images) if job.options.emit == "fatbin" else images[0].data
         labels = tuple(map(packing.label_of, images))
@@ -37,7 +37,7 @@ def build(job: Job) -> LinkResult:
 
 
 class _Build:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: LinkJob) -> None:
         self.job, self.remarks = job, Remarks()
         self.gathered = gather(job, self.remarks)
         self.sources: list[Source] = []
@@ -75,7 +75,7 @@ class _Build:
             device_runtime=job.device_runtime if uses_runtime else None,
         )
 
-    def _targets(self) -> list[tuple[Target, Gathered]]:
+    def _targets(self) -> list[tuple[LinkTarget, Gathered]]:
         options, units = self.job.options, self.gathered.units
         if not units:
             return []
@@ -83,10 +83,10 @@ class _Build:
         archs = options.archs
         if not archs and not options.ptx_archs:
             archs = (plan.infer_arch(units, lto, self.remarks),)
-        targets = [(Target(arch, lto, options.emit == "ptx"), self.gathered) for arch in archs]
+        targets = [(LinkTarget(arch, lto, options.emit == "ptx"), self.gathered) for arch in archs]
         return targets + [each for arch in options.ptx_archs if (each := self._ptx_target(arch))]
 
-    def _ptx_target(self, arch: Arch) -> tuple[Target, Gathered] | None:
+    def _ptx_target(self, arch: Arch) -> tuple[LinkTarget, Gathered] | None:
         """PTX cannot be linked, so it is a lone input's, or else what LTO makes of them all."""
         units = self.gathered.units
         for kinds, lto in ((("ptx", "source"), False), (("ltoir", "source"), True)):
@@ -95,7 +95,7 @@ class _Build:
                 for unit in units
             ]
             if all(unit.forms for unit in fitting) and (lto or len(units) == 1):
-                return Target(arch, lto, as_ptx=True), self.gathered._replace(units=fitting)
+                return LinkTarget(arch, lto, as_ptx=True), self.gathered._replace(units=fitting)
         self._do_without_ptx(arch, "only LTO can join several inputs as PTX, and a cubin has none")
         return None
 
@@ -107,7 +107,7 @@ class _Build:
         # No warning, since a Makefile gives one -gencode to every step, and may have --werror.
         self.remarks.note(f"{problem}. {remedy}")
 
-    def _prepared(self, target: Target, gathered: Gathered) -> Prepared | None:
+    def _prepared(self, target: LinkTarget, gathered: Gathered) -> PreparedInputs | None:
         job = self.job
         codes, sources = read_codes(job, gathered, target, self.remarks)
         self.sources += sources
@@ -129,7 +129,9 @@ class _Build:
                 return None
         return prepared
 
-    def _head_start(self, gathered: Gathered, codes: list[Code], target: Target) -> list[Task]:
+    def _head_start(
+        self, gathered: Gathered, codes: list[Code], target: LinkTarget
+    ) -> list[LinkTask]:
         """The link that will likely be wanted, to do while the libraries are read."""
         outside_lto = SymbolTable([code for code in codes if code.kind != "ltoir"])
         if self.job.parallel > 1 and not outside_lto.unresolved():
@@ -138,11 +140,11 @@ class _Build:
                 return [self._link_task(self._assembled(guess))._replace(key=None)]
         return []
 
-    def _assembled(self, prepared: Prepared) -> Prepared:
+    def _assembled(self, prepared: PreparedInputs) -> PreparedInputs:
         codes = assembling.assemble(self.job, prepared.codes, prepared.target.arch, self.remarks)
         return prepared._replace(codes=codes)
 
-    def _linked(self, prepared: list[Prepared]) -> list[tuple[Prepared, Linked]]:
+    def _linked(self, prepared: list[PreparedInputs]) -> list[tuple[PreparedInputs, Linked]]:
         direct = [self._without_linker(each) for each in prepared]
         prepared = [
             each if done else self._assembled(each)
@@ -161,7 +163,7 @@ class _Build:
             for each, done in zip(prepared, direct, strict=True)
         ]
 
-    def _without_linker(self, prepared: Prepared) -> Linked | None:
+    def _without_linker(self, prepared: PreparedInputs) -> Linked | None:
         """PTX that needs nothing else is carried as it is, or assembled as a whole program."""
         options, (code, *others) = self.job.options, prepared.codes
         is_lone_ptx = code.kind == "ptx" and not others
@@ -178,11 +180,11 @@ class _Build:
         self._whole.append(all(each.kind == "ltoir" for each in prepared.codes))
         return None
 
-    def _key_of(self, prepared: Prepared) -> str:
+    def _key_of(self, prepared: PreparedInputs) -> str:
         data = (code.data for code in prepared.codes)
         return key_of("nvjitlink", self.job.linker.identity, prepared.flags, *data)
 
-    def _link_task(self, prepared: Prepared) -> Task:
+    def _link_task(self, prepared: PreparedInputs) -> LinkTask:
         job, key = self.job, self._key_of(prepared)
         inputs = list(map(as_link_input, prepared.codes))
 
@@ -198,7 +200,7 @@ class _Build:
         may_recur = any(each.kind in ("object", "archive", "source") for each in job.inputs)
         work = partial(compilers.link, job.linker.path, prepared.flags, inputs)
         size = sum(len(each.data) for each in inputs)
-        return Task(
+        return LinkTask(
             key if may_recur else None, size, work, finish, lambda made: bool(Linked(*made).data)
         )
 
@@ -225,7 +227,7 @@ def _kernels_of(image: Code, runtime: Sequence[Code] = ()) -> tuple[Kernel, ...]
     return tuple(kernel for kernel in image.module.kernels if kernel.name not in internal)
 
 
-def _version(job: Job) -> tuple[int, int]:
+def _version(job: LinkJob) -> tuple[int, int]:
     """The linker's, for a result that did not need it."""
     if job.linker_release:
         major, minor, _ = map(int, job.linker_release.split("."))

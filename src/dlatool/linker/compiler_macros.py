@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from dlatool.files.reading import read_bytes
 from dlatool.formats.device_code import MAX_FILE_BYTES
-from dlatool.linker.conditions import Conditions
+from dlatool.linker.conditions import MacroConditions
 
 LIST_PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "compiler_macros.txt")
 # These families grow with every release, so the list leaves them to their prefixes.
@@ -44,7 +44,7 @@ def listed_macros() -> frozenset[str]:
     return frozenset(read_bytes(LIST_PATH, MAX_FILE_BYTES).decode().split())
 
 
-def disputed_macros(conditions: Conditions, system_headers: Sequence[str]) -> set[str]:
+def disputed_macros(conditions: MacroConditions, system_headers: Sequence[str]) -> set[str]:
     """The tested macros that can differ. A toolkit's header may define any for one compiler."""
     names = conditions.names - AGREED
     # A user's guard, such as __NV_UTILS_H__, may begin as a family does.

@@ -12,11 +12,11 @@ from dlatool.linker.cache import key_of
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.headers import Headers
 from dlatool.linker.inputs import Input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.options import NVRTC_MACRO
 from dlatool.linker.result import Source
 from dlatool.linker.sources import C_HEADERS, Order, Translation, translate
-from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, units_of, unpacked
 from dlatool.messages import quoted
 from dlatool.process.children import Outcome
@@ -25,7 +25,7 @@ _HOST_CODE = r"JIT mode|host code launches|open source file .[a-z_]+.(?!\.)\s"
 
 
 def compile_sources(
-    job: Job, codes: list[Code], arch: Arch, lto: bool, remarks: Remarks
+    job: LinkJob, codes: list[Code], arch: Arch, lto: bool, remarks: Remarks
 ) -> tuple[list[Code], list[Source]]:
     sources = [code for code in codes if code.kind == "source"]
     is_alone = len(codes) == 1 and job.options.emit != "object"
@@ -49,7 +49,7 @@ def compile_sources(
 
 
 def translations_of(
-    job: Job, sources: Sequence[Code], arch: Arch, lto: bool, is_alone: bool
+    job: LinkJob, sources: Sequence[Code], arch: Arch, lto: bool, is_alone: bool
 ) -> list[Translation]:
     """One that failed has no data."""
     options = job.options
@@ -59,7 +59,7 @@ def translations_of(
     host = options.host_compiler, options.host_options, options.optimisation
     flags = options.for_compiler(as_arch, not is_alone), options.source, options.arch_list, host
 
-    def task(code: Code) -> Task:
+    def task(code: Code) -> LinkTask:
         if b"\0" in code.data:
             raise FileError(f"{code.name} is not text: it has a NUL byte", "Check the file.")
         order = Order(
@@ -79,7 +79,7 @@ def translations_of(
             "source", job.compilers, flags, lto, order.is_only_source, code.name, code.data
         )
         work, finish = partial(translate, order), partial(_translated, code)
-        return Task(key, len(code.data), work, finish, _can_be_checked, _is_current)
+        return LinkTask(key, len(code.data), work, finish, _can_be_checked, _is_current)
 
     tasks = list(map(task, sources))
     return list(map(_restored, run_tasks(job, tasks, f"compiling for {arch}", makes_files=True)))
@@ -111,7 +111,7 @@ def _take_warnings(translation: Translation, remarks: Remarks) -> None:
             remarks.warn(diagnostics.in_users_terms(block.rstrip(), None))
 
 
-def _failure(job: Job, code: Code, translation: Translation) -> LinkError | UnavailableError:
+def _failure(job: LinkJob, code: Code, translation: Translation) -> LinkError | UnavailableError:
     failure = diagnostics.failure(f"cannot compile {code.name}", translation.log, major=job.major)
     if translation.remedy:
         headline = f"{code.name} needs nvcc: {translation.reason}"
@@ -130,7 +130,7 @@ def _failure(job: Job, code: Code, translation: Translation) -> LinkError | Unav
 
 
 def _for_want_of_nvcc(
-    job: Job, translation: Translation, message: str, remedy: str
+    job: LinkJob, translation: Translation, message: str, remedy: str
 ) -> LinkError | UnavailableError:
     if translation.ways_to_nvcc:
         return UnavailableError(
@@ -140,7 +140,7 @@ def _for_want_of_nvcc(
     return LinkError(message, f"{_how_to_get_nvcc(job)}. Or {remedy}.")
 
 
-def _how_to_get_nvcc(job: Job) -> str:
+def _how_to_get_nvcc(job: LinkJob) -> str:
     source = job.options.source
     if source.compiler == "nvrtc":
         return "Leave out --compiler nvrtc"

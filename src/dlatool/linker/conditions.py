@@ -22,7 +22,7 @@ _HAS_INCLUDE = r'\b__has_include\s*\(\s*("[^"]*"|<[^<>]*>)\s*\)'
 _ASKS_IF_DEFINED = ("ifdef", "ifndef", "elifdef", "elifndef")
 
 
-class Conditions(NamedTuple):
+class MacroConditions(NamedTuple):
     """What the conditions of a source and its headers depend on."""
 
     names: set[str]  # tested directly, or through other macros
@@ -45,7 +45,7 @@ def without_comments(data: bytes) -> str:
     return re.sub(_SKIPPED, lambda found: found["kept"] or " ", text)
 
 
-def read_conditions(files: Iterable[tuple[str, str]], others: Collection[str]) -> Conditions:
+def read_conditions(files: Iterable[tuple[str, str]], others: Collection[str]) -> MacroConditions:
     """`files` are paths with their text, less comments. `others` are macros from elsewhere."""
     bodies: dict[str, list[_Body]] = {}
     asked: set[str] = set()
@@ -66,7 +66,7 @@ def read_conditions(files: Iterable[tuple[str, str]], others: Collection[str]) -
             if keyword in ("elifdef", "elifndef", "assert"):
                 extensions.append(f"#{keyword}")
     names = asked | _reached(expressions, bodies, others)
-    return Conditions(names, bodies.keys(), asked_headers, extensions)
+    return MacroConditions(names, bodies.keys(), asked_headers, extensions)
 
 
 def _reached(

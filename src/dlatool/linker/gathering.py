@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dlatool.errors import LinkError
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.inputs import Input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.units import Unit, units_of, unpacked
 from dlatool.messages import quoted
 from dlatool.native.toolchain.demangle import demangle
@@ -17,11 +17,11 @@ class Gathered(NamedTuple):
     module_ids: list[str]  # of the host objects that an object output is to register
 
 
-def gather(job: Job, remarks: Remarks) -> Gathered:
+def gather(job: LinkJob, remarks: Remarks) -> Gathered:
     return _for_an_object(job) if job.options.emit == "object" else _for_a_module(job, remarks)
 
 
-def _for_a_module(job: Job, remarks: Remarks) -> Gathered:
+def _for_a_module(job: LinkJob, remarks: Remarks) -> Gathered:
     units, left_out = [], []
     for given in job.inputs:
         found = {part: units_of(part) for part in given.members or [given]}
@@ -61,7 +61,7 @@ def _check_no_kernel_is_lost(member: Input, units: list[Unit]) -> None:
             )
 
 
-def _for_an_object(job: Job) -> Gathered:
+def _for_an_object(job: LinkJob) -> Gathered:
     """An object built without -dc, or covered by another device link, is registered already."""
     from dlatool.linker.host_object import module_ids
 

@@ -13,7 +13,7 @@ from dlatool.errors import LinkError, UnavailableError, about
 from dlatool.formats.elf import TYPE_RELOCATABLE, Elf
 from dlatool.linker import diagnostics
 from dlatool.linker.inputs import DAMAGED_HINT, Input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.native.toolchain import toolkit
 from dlatool.native.toolchain.programs import run_on_files
 from dlatool.process.isolated import run_all_isolated
@@ -54,7 +54,7 @@ def module_ids(given: Input) -> ModuleIds:
     return ids
 
 
-def host_object(job: Job, fatbin: bytes, ids: Sequence[str]) -> bytes:
+def host_object(job: LinkJob, fatbin: bytes, ids: Sequence[str]) -> bytes:
     compiler = toolkit.find_host_compiler(job.options.host_compiler)
     if job.toolkit is None:
         raise UnavailableError(
@@ -97,7 +97,7 @@ def host_object(job: Job, fatbin: bytes, ids: Sequence[str]) -> bytes:
     return data
 
 
-def _check_machine(job: Job, compiler: str, data: bytes) -> None:
+def _check_machine(job: LinkJob, compiler: str, data: bytes) -> None:
     for part in (part for given in job.inputs for part in given.flattened()):
         if (
             part.kind == "object"

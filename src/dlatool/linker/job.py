@@ -20,7 +20,7 @@ _COMPILERS_SETTINGS = (
 )
 
 
-class Job:
+class LinkJob:
     def __init__(
         self,
         inputs: Sequence[Input],

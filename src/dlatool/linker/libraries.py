@@ -7,11 +7,11 @@ from dlatool.formats.arch import Arch
 from dlatool.linker import diagnostics, plan
 from dlatool.linker.cache import key_of
 from dlatool.linker.inputs import read_input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.options import SourceOptions
 from dlatool.linker.probes import WANTED_TABLE, stub_source
 from dlatool.linker.symbols import SymbolTable
-from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, read_code, units_of
 from dlatool.native.toolchain import compilers
 from dlatool.process.children import Outcome
@@ -19,7 +19,7 @@ from dlatool.process.children import Outcome
 _RUNTIME_PREFIXES = ("__cudaCDP", "cuda")
 
 
-def device_runtime(job: Job, symbols: SymbolTable, arch: Arch) -> list[Code]:
+def device_runtime(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]:
     """It adds 32 kernels even where it is unused."""
     wanted = {name for name in symbols.unresolved() if name.startswith(_RUNTIME_PREFIXES)}
     if not wanted or not job.device_runtime:
@@ -28,7 +28,7 @@ def device_runtime(job: Job, symbols: SymbolTable, arch: Arch) -> list[Code]:
     return codes if wanted & SymbolTable(codes).definitions.keys() else []
 
 
-def libdevice(job: Job, symbols: SymbolTable, arch: Arch) -> list[Code]:
+def libdevice(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]:
     """PTX for such as __nv_sinf. nvJitLink cannot read libdevice, but NVRTC holds a copy."""
     wanted = sorted(
         name for name in symbols.unresolved_functions() if re.fullmatch(r"__nv_\w+", name)
@@ -38,7 +38,7 @@ def libdevice(job: Job, symbols: SymbolTable, arch: Arch) -> list[Code]:
     nvrtc = job.library("nvrtc")
     flags = job.options._replace(source=SourceOptions()).for_compiler(arch, relocatable=True)
     work = partial(compilers.compile_source, nvrtc.path, stub_source(wanted), "libdevice", flags)
-    task = Task(
+    task = LinkTask(
         key_of("libdevice", nvrtc.identity, flags, wanted), 0, work, partial(_compiled, job)
     )
     (text,) = run_tasks(job, [task], "compiling libdevice")
@@ -51,9 +51,9 @@ def libdevice(job: Job, symbols: SymbolTable, arch: Arch) -> list[Code]:
     return [code._replace(module=code.module._replace(symbols=defined))]
 
 
-def _compiled(job: Job, outcome: Outcome) -> bytes:
+def _compiled(job: LinkJob, outcome: Outcome) -> bytes:
     diagnostics.printed_by(outcome, "NVRTC, compiling libdevice,")
-    compiled: compilers.Compiled = outcome.value
+    compiled: compilers.CompilerOutput = outcome.value
     if compiled.data is None:
         raise diagnostics.failure("cannot compile libdevice", compiled.log, major=job.major)
     return compiled.data

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.result import LinkResult, from_stored
 from dlatool.process import ownership
 
 
-def link(job: Job) -> LinkResult:
+def link(job: LinkJob) -> LinkResult:
     key, names = job.key(), tuple(each.name for each in job.inputs)
     if stored := job.cache.get(key):
         result = from_stored(stored[1])
@@ -20,7 +20,7 @@ def link(job: Job) -> LinkResult:
     return result
 
 
-def _built(job: Job) -> LinkResult:
+def _built(job: LinkJob) -> LinkResult:
     from dlatool.native.toolchain.compilers import load_linker
     from dlatool.process import children
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dlatool.linker.compiler_macros import AGREED, disputed_macros, listed_macros
-from dlatool.linker.conditions import Conditions, read_conditions, without_comments
+from dlatool.linker.conditions import MacroConditions, read_conditions, without_comments
 from dlatool.linker.headers import Headers
 from dlatool.linker.options import NVRTC_MACRO, LinkOptions
 from dlatool.native.toolchain import toolkit
@@ -124,7 +124,7 @@ def _as_definitions(options: LinkOptions) -> str:
     return without_comments(os.fsencode("\n".join(lines)))
 
 
-def _set_by_the_host(conditions: Conditions, options: LinkOptions) -> set[str]:
+def _set_by_the_host(conditions: MacroConditions, options: LinkOptions) -> set[str]:
     """The tested names that nvcc's settings could define, beyond those of a plain gcc."""
     settings = " ".join(os.environ.get(name, "") for name in toolkit.NVCC_FLAGS)
     names = conditions.names & set(re.findall(r"(?:-[DU]|\b)(\w+)", settings))

@@ -7,7 +7,7 @@ from dlatool.errors import LinkError
 from dlatool.formats.arch import Arch
 from dlatool.formats.device_code import Module
 from dlatool.linker import diagnostics, plan
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.units import Code, units_of
 from dlatool.messages import quoted
 from dlatool.native.toolchain import compilers
@@ -20,7 +20,7 @@ def label_of(image: Code) -> str:
     return f"compute_{image.arch.label}" if image.kind == "ptx" else str(image.arch)
 
 
-def fatbin_of(job: Job, images: Sequence[Code]) -> bytes:
+def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
     listed = [(each.kind, each.arch.label, each.data) for each in images if each.arch]
     outcome = run_isolated(partial(compilers.make_fatbin, job.library("nvfatbin").path, listed))
     diagnostics.printed_by(outcome, "nvFatbin")
@@ -28,7 +28,7 @@ def fatbin_of(job: Job, images: Sequence[Code]) -> bytes:
     return fatbin
 
 
-def finished_images(job: Job) -> list[Code]:
+def finished_images(job: LinkJob) -> list[Code]:
     """The inputs, if they are builds of one program that need packing and no linking."""
     kinds = {each.kind for each in job.inputs}
     if not job.options.may_pack or "cubin" not in kinds or not kinds <= {"cubin", "ptx"}:

@@ -8,7 +8,7 @@ from dlatool.formats.ptx import count_names
 from dlatool.linker import libraries, plan, probes
 from dlatool.linker.diagnostics import Remarks
 from dlatool.linker.gathering import Gathered
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import Source
 from dlatool.linker.symbols import SymbolTable
@@ -16,14 +16,14 @@ from dlatool.linker.units import Code, dialect_flags
 from dlatool.messages import quoted
 
 
-class Target(NamedTuple):
+class LinkTarget(NamedTuple):
     arch: Arch
     lto: bool
     as_ptx: bool = False
 
 
-class Prepared(NamedTuple):
-    target: Target
+class PreparedInputs(NamedTuple):
+    target: LinkTarget
     codes: list[Code]
     flags: list[str]
     symbols: SymbolTable
@@ -32,7 +32,7 @@ class Prepared(NamedTuple):
 
 
 def read_codes(
-    job: Job, gathered: Gathered, target: Target, remarks: Remarks
+    job: LinkJob, gathered: Gathered, target: LinkTarget, remarks: Remarks
 ) -> tuple[list[Code], list[Source]]:
     """A form of each unit, with sources compiled. All but libraries of LTO-IR have their module."""
     plan.check_arch(gathered.units, target.arch, target.lto, job.major)
@@ -56,8 +56,8 @@ def read_codes(
 
 
 def prepare(
-    job: Job, gathered: Gathered, codes: list[Code], target: Target, remarks: Remarks
-) -> Prepared:
+    job: LinkJob, gathered: Gathered, codes: list[Code], target: LinkTarget, remarks: Remarks
+) -> PreparedInputs:
     arch, symbols = target.arch, SymbolTable(codes)
     options = _with_recorded_fmad(job, codes, remarks)
     kernels = _wanted_kernels(job, symbols)
@@ -80,10 +80,10 @@ def prepare(
     codes = [*codes, *runtime, *([] if target.as_ptx else libraries.libdevice(job, symbols, arch))]
     symbols = SymbolTable(codes, gathered.left_out)
     symbols.check()
-    return Prepared(target, codes, flags, symbols, kernels, runtime)
+    return PreparedInputs(target, codes, flags, symbols, kernels, runtime)
 
 
-def _with_recorded_fmad(job: Job, codes: list[Code], remarks: Remarks) -> LinkOptions:
+def _with_recorded_fmad(job: LinkJob, codes: list[Code], remarks: Remarks) -> LinkOptions:
     options = job.options
     fixed = [
         code.name for code in codes if code.kind != "ltoir" and code.name not in job.source_names
@@ -103,7 +103,7 @@ def _with_recorded_fmad(job: Job, codes: list[Code], remarks: Remarks) -> LinkOp
     return options
 
 
-def _wanted_kernels(job: Job, symbols: SymbolTable) -> list[str]:
+def _wanted_kernels(job: LinkJob, symbols: SymbolTable) -> list[str]:
     if job.options.kernels_used:
         return symbols.matching("kernel", job.options.kernels_used, "--kernels-used")
     kernels = list(symbols.defined("kernel"))
@@ -116,7 +116,7 @@ def _wanted_kernels(job: Job, symbols: SymbolTable) -> list[str]:
     raise LinkError("the inputs define no kernel, so the output would hold no code", hint)
 
 
-def _kept_variables(job: Job, symbols: SymbolTable) -> list[str]:
+def _kept_variables(job: LinkJob, symbols: SymbolTable) -> list[str]:
     """Told to drop anything, LTO also drops what only the host sets, and computes with zeros."""
     options = job.options
     named = symbols.matching("variable", options.variables_used, "--variables-used")

@@ -13,9 +13,9 @@ from dlatool.formats.arch import Arch
 from dlatool.formats.ptx import count_names
 from dlatool.linker import diagnostics
 from dlatool.linker.cache import key_of
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.symbols import SymbolTable
-from dlatool.linker.tasks import Task, run_tasks
+from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, as_link_input, dialect_flags, read_code
 from dlatool.native.toolchain import compilers, toolkit
 from dlatool.process.children import Outcome
@@ -35,7 +35,7 @@ def is_library(code: Code) -> bool:
     return code.kind == "ltoir" and len(code.data) > LIBRARY_BYTES
 
 
-def probe_whole(job: Job, codes: list[Code], arch: Arch) -> list[Code]:
+def probe_whole(job: LinkJob, codes: list[Code], arch: Arch) -> list[Code]:
     """The codes, with the modules of the small pieces of LTO-IR."""
     small = [code for code in codes if code.kind == "ltoir" and not is_library(code)]
     texts = run_tasks(job, [_task(job, code, arch, None) for code in small], "reading LTO-IR")
@@ -44,7 +44,7 @@ def probe_whole(job: Job, codes: list[Code], arch: Arch) -> list[Code]:
 
 
 def probe_libraries(
-    job: Job, codes: list[Code], arch: Arch, meanwhile: Sequence[Task] = ()
+    job: LinkJob, codes: list[Code], arch: Arch, meanwhile: Sequence[LinkTask] = ()
 ) -> list[Code]:
     """The codes, with as much of each library's module as concerns the rest."""
     known = SymbolTable(codes)
@@ -82,13 +82,17 @@ def _identifiers(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _task(
-    job: Job, code: Code, arch: Arch, question: _Question | None, known: SymbolTable | None = None
-) -> Task:
+    job: LinkJob,
+    code: Code,
+    arch: Arch,
+    question: _Question | None,
+    known: SymbolTable | None = None,
+) -> LinkTask:
     flags = [f"-arch={arch}", "-lto", "-ptx", "-O0", *dialect_flags([code], arch)]
     nvrtc = toolkit.find_library("nvrtc", job.major) if question else None
     work = partial(_probe, job.linker.path, nvrtc, flags, as_link_input(code), arch, question)
     key = key_of("probe", job.linker.identity, flags, question, code.data)
-    return Task(key, len(code.data), work, partial(_probed, job, code, arch, known))
+    return LinkTask(key, len(code.data), work, partial(_probed, job, code, arch, known))
 
 
 def _probe(
@@ -115,7 +119,9 @@ def _probe(
     return compilers.link(linker, [*flags, KEEP_FUNCTIONS], [code])
 
 
-def _probed(job: Job, code: Code, arch: Arch, known: SymbolTable | None, outcome: Outcome) -> bytes:
+def _probed(
+    job: LinkJob, code: Code, arch: Arch, known: SymbolTable | None, outcome: Outcome
+) -> bytes:
     printed = diagnostics.printed_by(outcome, f"nvJitLink, reading {code.name},")
     linked: compilers.Linked = outcome.value
     diagnostics.check_created(linked, arch, printed, dialect_flags([code], arch))

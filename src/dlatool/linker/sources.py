@@ -20,7 +20,7 @@ from dlatool.linker.missing_nvcc import ways_to_an_nvcc
 from dlatool.linker.nvrtc_gaps import LAUNCH, Attempt, find_gap
 from dlatool.linker.options import LinkOptions
 from dlatool.native.toolchain import compilers, nvcc, toolkit
-from dlatool.native.toolchain.compilers import Compiled
+from dlatool.native.toolchain.compilers import CompilerOutput
 
 C_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
@@ -217,7 +217,9 @@ def _is_relocatable(order: Order) -> bool:
     return bool(order.options.source.rdc) or order.lto or not order.is_alone
 
 
-def _headers(order: Order, compiled: Compiled, own_folders: list[str], started_ns: int) -> Headers:
+def _headers(
+    order: Order, compiled: CompilerOutput, own_folders: list[str], started_ns: int
+) -> Headers:
     macros = (*order.options.source.define, *order.options.host_options)
     text = order.text + os.fsencode("".join(f"\n#define {each}" for each in macros))
     since = started_ns if order.is_cached else None

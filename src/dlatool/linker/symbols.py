@@ -16,7 +16,7 @@ _ONE_DEFINITION = "Keep one definition, or make them static or inline."
 _SAME_DECLARATION = "Declare it once, in a header that both files include."
 
 
-class Site(NamedTuple):
+class SymbolUse(NamedTuple):
     code: Code
     symbol: Symbol
 
@@ -32,9 +32,9 @@ class SymbolTable:
     def __init__(self, codes: Sequence[Code], left_out: Sequence[Input] = ()) -> None:
         self.codes = [code for code in codes if code.module]
         self._left_out = left_out
-        self.definitions: dict[str, list[Site]] = {}
-        self.references: dict[str, list[Site]] = {}
-        self._locals: dict[str, Site] = {}
+        self.definitions: dict[str, list[SymbolUse]] = {}
+        self.references: dict[str, list[SymbolUse]] = {}
+        self._locals: dict[str, SymbolUse] = {}
         for site in self._sites():
             if site.symbol.binding == "local":
                 self._locals[site.symbol.name] = site
@@ -42,7 +42,7 @@ class SymbolTable:
                 table = self.references if site.symbol.binding == "undefined" else self.definitions
                 table.setdefault(site.symbol.name, []).append(site)
 
-    def defined(self, kind: str) -> dict[str, Site]:
+    def defined(self, kind: str) -> dict[str, SymbolUse]:
         sites = (site for site in self._sites() if site.symbol.binding != "undefined")
         return {site.symbol.name: site for site in sites if site.symbol.kind == kind}
 
@@ -116,12 +116,12 @@ class SymbolTable:
             chosen += found
         return list(dict.fromkeys(chosen))
 
-    def _sites(self) -> Iterator[Site]:
+    def _sites(self) -> Iterator[SymbolUse]:
         for code in self.codes:
             assert code.module is not None
-            yield from (Site(code, symbol) for symbol in code.module.symbols)
+            yield from (SymbolUse(code, symbol) for symbol in code.module.symbols)
 
-    def files(self, table: dict[str, list[Site]], name: str) -> str:
+    def files(self, table: dict[str, list[SymbolUse]], name: str) -> str:
         return ", ".join(map(str, table.get(name, [])[:_MOST_PROBLEMS])) or "an input"
 
     def _duplicates(self) -> Iterator[str]:

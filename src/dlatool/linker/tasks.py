@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dlatool.errors import LinkError
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.process.children import Outcome
 from dlatool.process.isolated import run_all_isolated
 
 _SECONDS_TO_REMOVE_SCRATCH = 1
 
 
-class Task(NamedTuple):
+class LinkTask(NamedTuple):
     key: str | None  # None: never cached
     size: int
     work: Callable[[], Any]
@@ -21,7 +21,7 @@ class Task(NamedTuple):
 
 
 def run_tasks(
-    job: Job, tasks: Sequence[Task], activity: str, makes_files: bool = False
+    job: LinkJob, tasks: Sequence[LinkTask], activity: str, makes_files: bool = False
 ) -> list[Any]:
     """Their products. One that has come through the cache is plain tuples."""
     products = [job.cache.get(task.key) for task in tasks]

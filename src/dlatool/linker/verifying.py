@@ -8,8 +8,8 @@ from dlatool.formats.device_code import Module
 from dlatool.formats.ptx import ptx_variables
 from dlatool.linker import diagnostics
 from dlatool.linker.diagnostics import Remarks
-from dlatool.linker.job import Job
-from dlatool.linker.preparing import Prepared
+from dlatool.linker.job import LinkJob
+from dlatool.linker.preparing import PreparedInputs
 from dlatool.linker.probes import is_library
 from dlatool.linker.symbols import SymbolTable
 from dlatool.linker.units import Code, ptx_name, read_code
@@ -27,7 +27,7 @@ _OVERFLOW = (
 _MOST_VARIABLES = 8
 
 
-def verified(job: Job, prepared: Prepared, linked: Linked, remarks: Remarks) -> Code:
+def verified(job: LinkJob, prepared: PreparedInputs, linked: Linked, remarks: Remarks) -> Code:
     arch = prepared.target.arch
     _explain_log(prepared.symbols, linked.log)
     if linked.failed_input is not None:
@@ -101,7 +101,7 @@ def _variables(code: Code, space: str) -> dict[str, int]:
     return ptx_variables(code.probe or code.data, space)
 
 
-def _check_output(job: Job, prepared: Prepared, output: Module, remarks: Remarks) -> None:
+def _check_output(job: LinkJob, prepared: PreparedInputs, output: Module, remarks: Remarks) -> None:
     symbols = prepared.symbols
     present = {symbol.name for symbol in output.symbols}
     if lost := [name for name in prepared.kernels if name not in present]:

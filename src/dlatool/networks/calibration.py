@@ -26,7 +26,7 @@ _LEAST_RANGE = 1e-25
 _NOTABLY_CLIPPED = 0.5
 
 
-class Run(NamedTuple):
+class InferenceInputs(NamedTuple):
     inputs: Values
     rows: int  # of its batch that are new samples; the rest repeat them
     batch: int
@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 def calibrated(
     stepper: Stepper,
-    runs: Callable[[], Iterable[Run]],
+    runs: Callable[[], Iterable[InferenceInputs]],
     method: str,
     percentile: float,
     is_checked: bool,
@@ -56,7 +56,7 @@ def calibrated(
     counts = {name: np.zeros(bins, np.int64) for name in largest if largest[name] > _LEAST_RANGE}
     adding = threading.Lock()
 
-    def count(name: str, magnitudes: Array, run: Run) -> None:
+    def count(name: str, magnitudes: Array, run: InferenceInputs) -> None:
         if name in counts:
             own = magnitudes[: run.rows] if magnitudes.shape[:1] == (run.batch,) else magnitudes
             found = histograms.histogram_of(own, largest[name], bins)
@@ -89,11 +89,11 @@ def _warn_of_clipped_outputs(
         )
 
 
-def _largest_magnitudes(stepper: Stepper, runs: Iterable[Run]) -> dict[str, float]:
+def _largest_magnitudes(stepper: Stepper, runs: Iterable[InferenceInputs]) -> dict[str, float]:
     largest = dict.fromkeys(activations_of(stepper.graph), 0.0)
     comparing = threading.Lock()
 
-    def compare(name: str, magnitudes: Array, _: Run) -> None:
+    def compare(name: str, magnitudes: Array, _: InferenceInputs) -> None:
         found = float(magnitudes.max(initial=0))
         if not np.isfinite(found):
             raise FileError(
@@ -108,9 +108,11 @@ def _largest_magnitudes(stepper: Stepper, runs: Iterable[Run]) -> dict[str, floa
 
 
 def _pass_over(
-    stepper: Stepper, runs: Iterable[Run], see: Callable[[str, Array, Run], None]
+    stepper: Stepper,
+    runs: Iterable[InferenceInputs],
+    see: Callable[[str, Array, InferenceInputs], None],
 ) -> None:
-    def look_at(run: Run) -> None:
+    def look_at(run: InferenceInputs) -> None:
         for name, value in stepper.tensors(run.inputs):
             if stepper.graph.is_float(name):
                 see(name, np.abs(value), run)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.sessions import Session
+from dlatool.networks.sessions import OrtSession
 from dlatool.networks.stepping import Stepper, Values
 
 # Up to this many elements, starting a node costs about as much as its work, or far more.
@@ -29,7 +29,7 @@ class Point(NamedTuple):
 class _Stretch(NamedTuple):
     """Small nodes in a row, as one session."""
 
-    session: Session
+    session: OrtSession
     inputs: list[str]
     outputs: list[str]
     stop: int

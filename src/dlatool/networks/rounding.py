@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for, subgraphs_of
 from dlatool.networks.names import users_words_for
 from dlatool.networks.operators import WEIGHTED
-from dlatool.networks.sessions import Session
+from dlatool.networks.sessions import OrtSession
 from dlatool.networks.simulation import (
     Simulation,
     after_normalising,
@@ -40,7 +40,9 @@ class RoundingSession:
         self._inputs, self._watched = simulation.graph.inputs, writer.watched
         self._count = len(outputs)
         # The optimiser would take the rounding out again.
-        self._session = Session(path, writer.model, len(os.sched_getaffinity(0)), optimises=False)
+        self._session = OrtSession(
+            path, writer.model, len(os.sched_getaffinity(0)), optimises=False
+        )
 
     def run(self, inputs: Mapping[str, Any]) -> RoundedRun:
         results = self._session.run({_given(name): inputs[name] for name in self._inputs})

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from dlatool.networks.calibration import Run
+from dlatool.networks.calibration import InferenceInputs
 from dlatool.networks.graph import Graph
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Values
@@ -64,9 +64,9 @@ def real_runs_spread_over(workload: Workload, most: int) -> list[Values]:
     ]
 
 
-def runs_of(blueprint: OnnxBlueprint, workload: Workload) -> Generator[Run, None, None]:
+def runs_of(blueprint: OnnxBlueprint, workload: Workload) -> Generator[InferenceInputs, None, None]:
     with contextlib.closing(workload.batches(1, 1)) as batches:
         for batch in batches:
             inputs = _inputs_in(batch.buffers, blueprint, workload, batch.first_run)
             rows = min(workload.batch, workload.samples - batch.first_run * workload.batch)
-            yield Run(inputs, rows, workload.batch)
+            yield InferenceInputs(inputs, rows, workload.batch)

@@ -33,7 +33,7 @@ def onnx_runtime() -> Any:
     return onnxruntime
 
 
-class Session:
+class OrtSession:
     """Any thread may run it."""
 
     def __init__(self, path: str, model: onnx.ModelProto, threads: int, optimises: bool) -> None:

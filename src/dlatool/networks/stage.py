@@ -18,12 +18,12 @@ from dlatool.networks.graph import Shape, needed_for
 from dlatool.networks.judged_outputs import is_probability
 from dlatool.networks.reading import Network
 from dlatool.networks.rounding import RoundingSession, overflow_message
-from dlatool.networks.sessions import Session
+from dlatool.networks.sessions import OrtSession
 from dlatool.networks.simulation import Simulation, activations_of
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
 from dlatool.runtime.queues import HostQueue, Queue
-from dlatool.runtime.stages.stage import Blueprint, Stage, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, Stage
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DTYPES, Ports, Tensor, plain_tensor
 from dlatool.tensors.scales import GivenScale
@@ -41,7 +41,7 @@ class OnnxBlueprint(Blueprint):
     def __init__(
         self,
         network: Network,
-        target: Target,
+        target: ExecutionTarget,
         simulation: Simulation | None = None,
         outputs: Sequence[str] = (),
     ) -> None:
@@ -61,18 +61,18 @@ class OnnxBlueprint(Blueprint):
         self.results = list(dict.fromkeys((*self.outputs, *self.layers)))
 
     @cached_property
-    def session(self) -> Session | RoundingSession:
+    def session(self) -> OrtSession | RoundingSession:
         if self.simulation:
             return RoundingSession(self.path, self.simulation, self.results)
         graph = self.network.graph
         nodes = needed_for(self.results, graph.working_nodes)
         model = graph.model_of(nodes, graph.inputs, self.results)
         # The optimiser would turn a quantised model into integer kernels, which round otherwise.
-        return Session(self.path, model, len(os.sched_getaffinity(0)), not graph.is_quantised)
+        return OrtSession(self.path, model, len(os.sched_getaffinity(0)), not graph.is_quantised)
 
     def run(self, inputs: Mapping[str, Array]) -> list[Any]:
         """One run's `results`."""
-        if isinstance(self.session, Session):
+        if isinstance(self.session, OrtSession):
             return self.session.run(inputs)
         outputs, overflowed = self.session.run(inputs)
         if overflowed and not self._overflows:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper
 
 from dlatool.networks.graph import Graph, Node, needed_for
-from dlatool.networks.sessions import Session
+from dlatool.networks.sessions import OrtSession
 
 Values = Mapping[str, Any]
 
@@ -21,7 +21,7 @@ class Stepper:
         self.graph, self._path, nodes = graph, path, graph.working_nodes
         self.nodes = list(dict.fromkeys((*needed_for(first, nodes), *nodes)))
         self._last_reads = {name: node for node in self.nodes for name in node.reads}
-        self._sessions: dict[Node, Session] = {}
+        self._sessions: dict[Node, OrtSession] = {}
         self._opening = threading.Lock()
 
     def tensors(self, inputs: Values) -> Iterator[tuple[str, Any]]:
@@ -55,12 +55,12 @@ class Stepper:
 
     def session_of(
         self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Sequence[str]
-    ) -> Session:
+    ) -> OrtSession:
         model = self.graph.model_of(nodes, inputs, outputs)
         # ONNX Runtime refuses two nodes of one name.
         for node in model.graph.node[1:]:
             node.ClearField("name")
-        return Session(self._path, model, threads=1, optimises=False)
+        return OrtSession(self._path, model, threads=1, optimises=False)
 
     def _forget(self, node: Node, values: dict[str, Any]) -> None:
         for name in (*node.reads, *node.writes):

@@ -12,14 +12,14 @@ from dlatool.nvdla.graph import Layer, Pointwise
 from dlatool.nvdla.hardware import Hardware
 from dlatool.nvdla.memory import MemoryTracker
 from dlatool.nvdla.program import Operation
-from dlatool.nvdla.records import Converter, Cube
+from dlatool.nvdla.records import ConverterRecord, Cube
 from dlatool.nvdla.steps import (
     Clamp,
     Combine,
+    LayerValue,
     RoundToHalf,
     ShiftRight,
     Step,
-    Value,
     bounds_after,
     bounds_of_type,
     simplified,
@@ -35,7 +35,7 @@ class GraphBuilder:
     def __init__(self, loadable: Loadable, hardware: Hardware) -> None:
         self.hardware = hardware
         self.layers: list[Layer] = []
-        self.labels: dict[Value, str] = {}
+        self.labels: dict[LayerValue, str] = {}
         self.label = ""
         self.caveats: dict[str, None] = {}
         # For each memory that is read as an image, the lanes that any weight is not zero for.
@@ -45,9 +45,9 @@ class GraphBuilder:
         self._trackers = {
             memory.id: MemoryTracker(memory, self.emit) for memory in loadable.memories.values()
         }
-        self._streams: dict[int, Value] = {}
+        self._streams: dict[int, LayerValue] = {}
 
-    def emit(self, layer: Layer) -> Value:
+    def emit(self, layer: Layer) -> LayerValue:
         self.layers.append(layer)
         self.labels[layer.output] = self.label
         return layer.output
@@ -76,7 +76,9 @@ class GraphBuilder:
         )
         return self.memory_at(address), placement
 
-    def read(self, operation: Operation, cube: Cube, dtype: str, lanes: int | None = None) -> Value:
+    def read(
+        self, operation: Operation, cube: Cube, dtype: str, lanes: int | None = None
+    ) -> LayerValue:
         check_size(cube.shape)
         if not cube.streamed:
             memory, placement = self.locate(operation, cube, dtype, lanes)
@@ -90,8 +92,8 @@ class GraphBuilder:
         return streamed
 
     def write(
-        self, operation: Operation, cube: Cube, value: Value, lanes: int | None = None
-    ) -> Value:
+        self, operation: Operation, cube: Cube, value: LayerValue, lanes: int | None = None
+    ) -> LayerValue:
         check_same_shape(value.shape, cube.shape)
         if cube.streamed:
             self._streams[operation.index] = value
@@ -100,7 +102,7 @@ class GraphBuilder:
             memory.write(placement, value)
         return value
 
-    def pointwise(self, source: Value, steps: Sequence[Step], dtype: str) -> Value:
+    def pointwise(self, source: LayerValue, steps: Sequence[Step], dtype: str) -> LayerValue:
         """Apply steps in the source's own arithmetic, then saturate or round to `dtype`."""
         if source.bounds is None:
             rounding = [RoundToHalf()] if dtype == "float16" else []
@@ -108,14 +110,14 @@ class GraphBuilder:
         kept = simplified([*steps, Clamp(*bounds_of_type(dtype))], source.bounds)
         if not kept and dtype == source.dtype:
             return source
-        output = Value(source.shape, dtype, bounds_after(kept, source.bounds))
+        output = LayerValue(source.shape, dtype, bounds_after(kept, source.bounds))
         return self.emit(Pointwise(output, source, kept, source.bounds))
 
-    def in_float(self, source: Value, steps: Sequence[Step], dtype: str) -> Value:
-        return self.emit(Pointwise(Value.of(source.shape, dtype), source, tuple(steps), None))
+    def in_float(self, source: LayerValue, steps: Sequence[Step], dtype: str) -> LayerValue:
+        return self.emit(Pointwise(LayerValue.of(source.shape, dtype), source, tuple(steps), None))
 
 
-def converter_steps(converter: Converter, offsets: Sequence[int] | None = None) -> list[Step]:
+def converter_steps(converter: ConverterRecord, offsets: Sequence[int] | None = None) -> list[Step]:
     """`offsets` replaces the converter's own with one for each channel."""
     subtracted = [-offset for offset in offsets] if offsets else -converter.offset
     return [

@@ -3,13 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
-from dlatool.nvdla.graph import Assemble, Convolution, Graph, Layer, Pointwise, sources_of
-from dlatool.nvdla.steps import Combine, Elements, Value, operands_of
+from dlatool.nvdla.graph import Assemble, Convolution, Layer, LayerGraph, Pointwise, sources_of
+from dlatool.nvdla.steps import Combine, Elements, LayerValue, operands_of
 
 _COMMUTATIVE = ("add", "multiply")
 
 
-def without_unused_layers(graph: Graph) -> Graph:
+def without_unused_layers(graph: LayerGraph) -> LayerGraph:
     needed = set(graph.results)
     kept = []
     for layer in reversed(graph.layers):
@@ -19,7 +19,7 @@ def without_unused_layers(graph: Graph) -> Graph:
     return replace(graph, layers=tuple(reversed(kept)))
 
 
-def without_idle_crops(graph: Graph) -> Graph:
+def without_idle_crops(graph: LayerGraph) -> LayerGraph:
     """Let a convolution read a whole value if it never reaches the rows that a crop removes."""
     crops = {
         layer.output: layer.pieces[0].source
@@ -39,12 +39,12 @@ def without_idle_crops(graph: Graph) -> Graph:
     return replace(graph, layers=tuple(layers))
 
 
-def fused(graph: Graph) -> Graph:
+def fused(graph: LayerGraph) -> LayerGraph:
     """Fold per-element layers into the layer before them, where nothing else reads that."""
     readers = Counter(source for layer in graph.layers for source in sources_of(layer))
     readers.update(graph.results)
     labels = dict(graph.labels)
-    layers: dict[Value, Layer] = {}
+    layers: dict[LayerValue, Layer] = {}
     position = {layer.output: index for index, layer in enumerate(graph.layers)}
     for layer in graph.layers:
         if isinstance(layer, Pointwise):

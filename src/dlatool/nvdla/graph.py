@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dlatool.nvdla.records import Pair
-from dlatool.nvdla.steps import Bounds, Step, Value, operands_of
+from dlatool.nvdla.steps import Bounds, LayerValue, Step, operands_of
 from dlatool.tensors.placement import Array, Placement, Shape
 from dlatool.tensors.ports import Tensor
 
@@ -19,8 +19,8 @@ from dlatool.tensors.ports import Tensor
 class Convolution:
     """Sums of products, exact or as float32, and then per-element steps."""
 
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
     weights: Array  # kernels, rows, columns, channels
     stride: Pair
     dilation: Pair
@@ -48,16 +48,16 @@ class Convolution:
 class Pointwise:
     """Per-element steps. A float result that is stored as an integer is cut toward zero."""
 
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
     steps: tuple[Step, ...]
     source_bounds: Bounds | None  # None if the steps run in float32
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pooling:
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
     method: Literal["average", "max", "min"]
     window: Pair
     stride: Pair
@@ -77,8 +77,8 @@ class Pooling:
 class SquareSum:
     """The sum of squares over a centred window of channels, in rising order."""
 
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
     window: int
 
 
@@ -86,22 +86,22 @@ class SquareSum:
 class Softmax:
     """Over the channels of a single pixel, in float32."""
 
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DepthToSpace:
     """Spread equal ranges of channels over blocks of pixels, then crop to the output."""
 
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
     block: Pair
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:
-    source: Value
+    source: LayerValue
     source_origin: Shape
     origin: Shape
     shape: Shape
@@ -111,7 +111,7 @@ class Piece:
 class Assemble:
     """Slicing and concatenation. The pieces are disjoint, and the rest is zero."""
 
-    output: Value
+    output: LayerValue
     pieces: tuple[Piece, ...]
 
 
@@ -119,15 +119,15 @@ class Assemble:
 class Pack:
     """Bytes: the background or zeros, then each part in order, its unused lanes zeroed."""
 
-    output: Value
+    output: LayerValue
     background: Array | None
-    parts: tuple[tuple[Value, Placement], ...]
+    parts: tuple[tuple[LayerValue, Placement], ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Unpack:
-    output: Value
-    source: Value
+    output: LayerValue
+    source: LayerValue
     placement: Placement
 
 
@@ -145,21 +145,21 @@ Layer = (
 
 
 @dataclass(frozen=True, slots=True)
-class Graph:
+class LayerGraph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    input_values: tuple[Value, ...]  # the bytes of each input's device buffer
-    output_values: tuple[Value, ...]
+    input_values: tuple[LayerValue, ...]  # the bytes of each input's device buffer
+    output_values: tuple[LayerValue, ...]
     layers: tuple[Layer, ...]
-    labels: dict[Value, str]  # the operations that each layer's output comes from
-    taps: dict[str, Value]  # further values to keep, by name
+    labels: dict[LayerValue, str]  # the operations that each layer's output comes from
+    taps: dict[str, LayerValue]  # further values to keep, by name
     caveats: tuple[str, ...]  # behaviour in use that no hardware result has confirmed
 
     @property
-    def results(self) -> tuple[Value, ...]:
+    def results(self) -> tuple[LayerValue, ...]:
         return (*self.output_values, *self.taps.values())
 
-    def last_uses(self) -> list[list[Value]]:
+    def last_uses(self) -> list[list[LayerValue]]:
         """For each layer, the values that nothing needs once it has run."""
         seen = set(self.results)
         released = []
@@ -169,8 +169,8 @@ class Graph:
         return released[::-1]
 
 
-def sources_of(layer: Layer) -> list[Value]:
-    sources: Iterable[Value]
+def sources_of(layer: Layer) -> list[LayerValue]:
+    sources: Iterable[LayerValue]
     match layer:
         case Convolution() | Pointwise():
             sources = (layer.source, *operands_of(layer.steps))

@@ -7,7 +7,7 @@ from dlatool.formats.binary import FormatError
 from dlatool.formats.loadable import Binding, Loadable
 from dlatool.nvdla import fuse
 from dlatool.nvdla.builder import GraphBuilder
-from dlatool.nvdla.graph import Convolution, Graph
+from dlatool.nvdla.graph import Convolution, LayerGraph
 from dlatool.nvdla.hardware import CONFIGURATIONS, detect_hardware
 from dlatool.nvdla.lower_conv import lower_conv
 from dlatool.nvdla.lower_cpu_task import lower_cpu_operation
@@ -16,7 +16,7 @@ from dlatool.nvdla.lower_sdp import lower_sdp
 from dlatool.nvdla.program import Operation, read_program
 from dlatool.nvdla.records import Bdma, Cdp, Conv, Pdp, Rubik, Sdp
 from dlatool.nvdla.row_slices import join_row_slices
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.steps import LayerValue
 from dlatool.tensors.layouts import describe_bindings
 from dlatool.tensors.placement import Placement
 from dlatool.units import format_bytes
@@ -26,7 +26,9 @@ MAX_MULTIPLY_ADDS = 1 << 40
 MAX_WEIGHTS = 1 << 30
 
 
-def lower(loadable: Loadable, configuration: str | None = None, every_layer: bool = False) -> Graph:
+def lower(
+    loadable: Loadable, configuration: str | None = None, every_layer: bool = False
+) -> LayerGraph:
     """With `every_layer`, nothing is fused and each operation's output is kept as a tap."""
     _check_memory(loadable)
     operations = read_program(loadable)
@@ -49,7 +51,7 @@ def lower(loadable: Loadable, configuration: str | None = None, every_layer: boo
             taps[operation.name] = result
     builder.label = "output"
     output_values = tuple(_read_output(builder, binding) for binding in loadable.outputs)
-    graph = Graph(
+    graph = LayerGraph(
         inputs=tuple(
             replace(tensor, is_padded_grey=builder.image_lanes[binding.address.memory_id] == {0})
             for tensor, binding in zip(inputs, loadable.inputs, strict=True)
@@ -99,14 +101,14 @@ def _buffer_of(binding: Binding) -> Placement:
     return Placement.flat(binding.address.offset, binding.tensor.size)
 
 
-def _bind_input(builder: GraphBuilder, binding: Binding) -> Value:
-    value = Value.of((binding.tensor.size, 1, 1), "uint8")
+def _bind_input(builder: GraphBuilder, binding: Binding) -> LayerValue:
+    value = LayerValue.of((binding.tensor.size, 1, 1), "uint8")
     with about(f"input '{binding.tensor.name}'"):
         builder.memory_at(binding.address).write(_buffer_of(binding), value)
     return value
 
 
-def _read_output(builder: GraphBuilder, binding: Binding) -> Value:
+def _read_output(builder: GraphBuilder, binding: Binding) -> LayerValue:
     memory = builder.memory_at(binding.address)
     with about(f"output '{binding.tensor.name}'"):
         if not memory.is_written(_buffer_of(binding)):
@@ -114,7 +116,7 @@ def _read_output(builder: GraphBuilder, binding: Binding) -> Value:
         return memory.read(_buffer_of(binding))
 
 
-def _lower_operation(builder: GraphBuilder, operation: Operation) -> Value | None:
+def _lower_operation(builder: GraphBuilder, operation: Operation) -> LayerValue | None:
     match record := operation.record:
         case Conv():
             return lower_conv(builder, operation, record)

@@ -19,7 +19,7 @@ from dlatool.nvdla.builder import (
 from dlatool.nvdla.graph import Convolution, DepthToSpace
 from dlatool.nvdla.program import Operation
 from dlatool.nvdla.records import FEATURE_FORMAT, Conv, Pair
-from dlatool.nvdla.steps import Bounds, Step, Value, bounds_after, saturate, simplified
+from dlatool.nvdla.steps import Bounds, LayerValue, Step, bounds_after, saturate, simplified
 from dlatool.tensors.placement import Array, Placement, Shape
 from dlatool.units import round_up
 
@@ -28,7 +28,7 @@ _IMAGE_DTYPES = {8: "float16", 12: "int8"}
 _IMAGE_CHANNELS = 4
 
 
-def lower_conv(builder: GraphBuilder, operation: Operation, conv: Conv) -> Value:
+def lower_conv(builder: GraphBuilder, operation: Operation, conv: Conv) -> LayerValue:
     _check_supported(conv)
     source = _converted_source(builder, operation, conv)
     weights = _weights(builder, operation, conv)
@@ -40,7 +40,7 @@ def lower_conv(builder: GraphBuilder, operation: Operation, conv: Conv) -> Value
         tiles_shape = (4 * kernels, -(-height // 2), -(-width // 2))
         tiles = _convolve(builder, conv, source, weights, tiles_shape, stride=(2, 2))
         sums = builder.emit(
-            DepthToSpace(Value.of(conv.destination.shape, "float32"), tiles, (2, 2))
+            DepthToSpace(LayerValue.of(conv.destination.shape, "float32"), tiles, (2, 2))
         )
     else:
         sums = _convolve(builder, conv, source, weights, conv.destination.shape, conv.stride)
@@ -68,7 +68,7 @@ def _check_supported(conv: Conv) -> None:
     check_range("dilation", conv.dilation, 32)
 
 
-def _converted_source(builder: GraphBuilder, operation: Operation, conv: Conv) -> Value:
+def _converted_source(builder: GraphBuilder, operation: Operation, conv: Conv) -> LayerValue:
     is_image = conv.input_format != FEATURE_FORMAT
     lanes = _IMAGE_CHANNELS if is_image else None
     if conv.dtype == "float16" or not conv.input_converter.enabled:
@@ -123,18 +123,23 @@ def _stored_shape(builder: GraphBuilder, conv: Conv) -> orders.WeightShape:
 
 
 def _convolve(
-    builder: GraphBuilder, conv: Conv, source: Value, weights: Array, shape: Shape, stride: Pair
-) -> Value:
+    builder: GraphBuilder,
+    conv: Conv,
+    source: LayerValue,
+    weights: Array,
+    shape: Shape,
+    stride: Pair,
+) -> LayerValue:
     steps: tuple[Step, ...] = ()
     if source.bounds is None:
         padding_value, sum_bounds = half_from_bits(conv.padding_value), None
-        output = Value.of(shape, "float32")
+        output = LayerValue.of(shape, "float32")
     else:
         padding_value = _integer_padding(conv)
         low, high = min(source.bounds[0], padding_value), max(source.bounds[1], padding_value)
         sum_bounds = _sum_bounds(weights, (int(low), int(high)))
         steps = simplified([shift_step(conv.shift), saturate(32)], sum_bounds)
-        output = Value(shape, "int32", bounds_after(steps, sum_bounds))
+        output = LayerValue(shape, "int32", bounds_after(steps, sum_bounds))
     layer = Convolution(
         output,
         source,

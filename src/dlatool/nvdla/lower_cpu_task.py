@@ -8,12 +8,14 @@ from dlatool.nvdla.builder import GraphBuilder, check_one_precision, refuse
 from dlatool.nvdla.cpu_records import CpuOperation
 from dlatool.nvdla.graph import Softmax
 from dlatool.nvdla.program import Operation
-from dlatool.nvdla.steps import Clamp, Combine, Function, Logarithm, RoundToHalf, Step, Value
+from dlatool.nvdla.steps import Clamp, Combine, Function, LayerValue, Logarithm, RoundToHalf, Step
 
 _TO_HALF = RoundToHalf(ties_away=True)
 
 
-def lower_cpu_operation(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> Value:
+def lower_cpu_operation(
+    builder: GraphBuilder, operation: Operation, task: CpuOperation
+) -> LayerValue:
     check_one_precision(task.input_dtype, task.dtype)
     if task.kind == "softmax":
         return _softmax(builder, operation, task)
@@ -25,7 +27,7 @@ def lower_cpu_operation(builder: GraphBuilder, operation: Operation, task: CpuOp
     raise refuse(f"the CPU operation '{task.kind}' on {task.dtype}")
 
 
-def _softmax(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> Value:
+def _softmax(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> LayerValue:
     # The runtime takes consecutive elements, and ignores height, width and strides.
     channels, height, width = task.source.shape
     if height * width > 1:
@@ -40,12 +42,12 @@ def _softmax(builder: GraphBuilder, operation: Operation, task: CpuOperation) ->
             scores, [_with("multiply", task.input_scale), _TO_HALF], "float16"
         )
         steps += _to_int8(task)
-    shares = builder.emit(Softmax(Value.of(scores.shape, "float32"), scores))
+    shares = builder.emit(Softmax(LayerValue.of(scores.shape, "float32"), scores))
     result = builder.in_float(shares, steps, task.dtype)
     return builder.write(operation, destination, result, lanes=channels)
 
 
-def _power(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> Value:
+def _power(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> LayerValue:
     if (task.power, task.scale, task.shift, task.dtype) != (1, 1, 0, "float16"):
         builder.unconfirmed("a power operation other than an fp16 copy")
     steps = [_with("multiply", task.scale), _with("add", task.shift), _with("power", task.power)]
@@ -58,7 +60,7 @@ def _power(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> V
 
 def _on_every_element(
     builder: GraphBuilder, operation: Operation, task: CpuOperation, steps: list[Step]
-) -> Value:
+) -> LayerValue:
     size = np.dtype(task.dtype).itemsize
     source = builder.read(operation, task.source, task.dtype, task.input_atom_bytes // size)
     result = builder.in_float(source, steps, task.dtype)

@@ -20,9 +20,9 @@ from dlatool.nvdla.steps import (
     HALF_MAX,
     Combine,
     Elements,
+    LayerValue,
     Lookup,
     Step,
-    Value,
     bounds_of_type,
     saturate,
 )
@@ -31,7 +31,7 @@ _METHODS: tuple[Literal["average", "max", "min"], ...] = ("average", "max", "min
 _RUBIK_MODES = {1: "split", 2: "merge"}
 
 
-def lower_pdp(builder: GraphBuilder, operation: Operation, pdp: Pdp) -> Value:
+def lower_pdp(builder: GraphBuilder, operation: Operation, pdp: Pdp) -> LayerValue:
     if pdp.method >= len(_METHODS):
         raise FormatError(f"damaged: {pdp.method} is not a pooling method")
     check_range("window", pdp.window, 8)
@@ -40,7 +40,7 @@ def lower_pdp(builder: GraphBuilder, operation: Operation, pdp: Pdp) -> Value:
     check_one_precision(source.dtype, pdp.dtype)
     method = _METHODS[pdp.method]
     shape = (source.shape[0], *pdp.destination.shape[1:])
-    output = Value.of(shape, pdp.dtype)
+    output = LayerValue.of(shape, pdp.dtype)
     layer = Pooling(output, source, method, pdp.window, pdp.stride, pdp.padding, _padding(pdp))
     check_size((shape[0], *layer.reach))
     return builder.write(operation, pdp.destination, builder.emit(layer))
@@ -57,7 +57,7 @@ def _padding(pdp: Pdp) -> float:
     return pdp.padding_value
 
 
-def lower_cdp(builder: GraphBuilder, operation: Operation, cdp: Cdp) -> Value:
+def lower_cdp(builder: GraphBuilder, operation: Operation, cdp: Cdp) -> LayerValue:
     check_one_precision(cdp.input_dtype, cdp.dtype)
     is_float = cdp.dtype == "float16"
     values = builder.read(operation, cdp.source, cdp.dtype)
@@ -75,17 +75,17 @@ def lower_cdp(builder: GraphBuilder, operation: Operation, cdp: Cdp) -> Value:
     return builder.write(operation, cdp.destination, builder.pointwise(looked_up, steps, cdp.dtype))
 
 
-def _square_sum(builder: GraphBuilder, values: Value, window: int) -> Value:
+def _square_sum(builder: GraphBuilder, values: LayerValue, window: int) -> LayerValue:
     if window not in (3, 5, 7, 9):
         raise FormatError(f"damaged: it normalises over {window} channels")
     if values.bounds is None:
-        output = Value.of(values.shape, "float32")
+        output = LayerValue.of(values.shape, "float32")
     else:
-        output = Value(values.shape, "int64", (0, window * max(map(abs, values.bounds)) ** 2))
+        output = LayerValue(values.shape, "int64", (0, window * max(map(abs, values.bounds)) ** 2))
     return builder.emit(SquareSum(output, values, window))
 
 
-def lower_rubik(builder: GraphBuilder, operation: Operation, rubik: Rubik) -> Value:
+def lower_rubik(builder: GraphBuilder, operation: Operation, rubik: Rubik) -> LayerValue:
     if rubik.mode:
         raise refuse(f"Rubik {_RUBIK_MODES.get(rubik.mode, f'mode {rubik.mode}')}")
     check_range("stride", rubik.stride, 32)
@@ -97,7 +97,7 @@ def lower_rubik(builder: GraphBuilder, operation: Operation, rubik: Rubik) -> Va
     if rest or any(wanted > most for wanted, most in zip(shape, available, strict=True)):
         raise FormatError("damaged: its output does not follow from its input and stride")
     check_one_precision(source.dtype, rubik.dtype)
-    spread = builder.emit(DepthToSpace(Value.of(shape, rubik.dtype), source, rubik.stride))
+    spread = builder.emit(DepthToSpace(LayerValue.of(shape, rubik.dtype), source, rubik.stride))
     return builder.write(operation, rubik.destination, spread)
 
 

@@ -16,16 +16,16 @@ from dlatool.nvdla.builder import (
 )
 from dlatool.nvdla.lut import parse_lut
 from dlatool.nvdla.program import Operation
-from dlatool.nvdla.records import PER_CHANNEL, PER_ELEMENT, PER_LAYER, Sdp, Stage, precision
+from dlatool.nvdla.records import PER_CHANNEL, PER_ELEMENT, PER_LAYER, Sdp, SdpStage, precision
 from dlatool.nvdla.steps import (
     Clamp,
     Combine,
     Elements,
     Function,
+    LayerValue,
     Lookup,
     Operand,
     Step,
-    Value,
     WhereNegative,
     bounds_after,
     saturate,
@@ -38,7 +38,7 @@ _EQUALITY = 3
 _RELU, _LUT, _PRELU = 1, 2, 3
 
 
-def lower_sdp(builder: GraphBuilder, operation: Operation, sdp: Sdp) -> Value:
+def lower_sdp(builder: GraphBuilder, operation: Operation, sdp: Sdp) -> LayerValue:
     if sdp.batch > 1:
         raise refuse("hardware batching")
     check_one_precision(sdp.input_dtype, sdp.dtype)
@@ -56,7 +56,9 @@ def lower_sdp(builder: GraphBuilder, operation: Operation, sdp: Sdp) -> Value:
 
 
 class _StageLowering:
-    def __init__(self, builder: GraphBuilder, operation: Operation, sdp: Sdp, stage: Stage) -> None:
+    def __init__(
+        self, builder: GraphBuilder, operation: Operation, sdp: Sdp, stage: SdpStage
+    ) -> None:
         self._builder = builder
         self._operation = operation
         self._sdp = sdp

@@ -9,7 +9,7 @@ from dlatool.tensors.placement import Array
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Table:
+class LookupTable:
     """Entries to interpolate between, and a straight line for each side of them."""
 
     entries: Array  # float64
@@ -24,7 +24,7 @@ class Table:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Lut:
-    tables: tuple[Table, Table]
+    tables: tuple[LookupTable, LookupTable]
     # Which table wins unless exactly one of them is hit.
     when_mixed: int
     when_below: int
@@ -37,14 +37,14 @@ def parse_lut(record: Bytes, is_float: bool) -> Lut:
     return Lut(tables, when_mixed, when_below, when_above)
 
 
-def _table(record: Bytes, which: int, is_float: bool) -> Table:
+def _table(record: Bytes, which: int, is_float: bool) -> LookupTable:
     offset, count = ((0, 65), (130, 257))[which]
     exponential = which == 0 and record[699] == 0
     exponent = integer("b", record, 644 + 2 * which)
     start, end = unpack("f4xf" if is_float else "2q", record, 648 + 16 * which)
     below, above = (_slope(record, 680 + 8 * which + side, is_float) for side in (0, 4))
     first_step = 2.0**exponent if exponential and (is_float or exponent > 0) else 0.0
-    return Table(
+    return LookupTable(
         entries=np.array(unpack(f"{count}{'e' if is_float else 'h'}", record, offset), np.float64),
         exponential=exponential,
         exponent=exponent,

@@ -14,27 +14,27 @@ from dlatool.errors import UnavailableError
 from dlatool.formats.binary import FormatError
 from dlatool.formats.loadable import Memory
 from dlatool.nvdla.graph import Assemble, Layer, Pack, Piece, Unpack
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.steps import LayerValue
 from dlatool.tensors.placement import Array, Placement, atoms, load, store
 
 
 @dataclass(frozen=True, slots=True)
 class _Write:
     placement: Placement
-    value: Value
+    value: LayerValue
     constant: Array | None  # the data itself, where it does not depend on an input
 
 
 class MemoryTracker:
     """The history of one memory entry. `emit` adds a layer to the graph."""
 
-    def __init__(self, memory: Memory, emit: Callable[[Layer], Value]) -> None:
+    def __init__(self, memory: Memory, emit: Callable[[Layer], LayerValue]) -> None:
         self._memory = memory
         self._emit = emit
         self._writes: list[_Write] = []
-        self._unpacked: dict[tuple[Value, Placement], Value] = {}
+        self._unpacked: dict[tuple[LayerValue, Placement], LayerValue] = {}
 
-    def write(self, placement: Placement, value: Value, constant: Array | None = None) -> None:
+    def write(self, placement: Placement, value: LayerValue, constant: Array | None = None) -> None:
         self._check(placement)
         self._writes.append(_Write(placement, value, constant))
 
@@ -42,7 +42,7 @@ class MemoryTracker:
         self._check(placement)
         return bool(self._visible_writes(placement)[0])
 
-    def read(self, placement: Placement) -> Value:
+    def read(self, placement: Placement) -> LayerValue:
         self._check(placement)
         writes, covered = self._visible_writes(placement)
         if covered and len(writes) == 1:
@@ -58,7 +58,7 @@ class MemoryTracker:
         initial = None if covered else self._initial_bytes(start, end)
         background = initial if initial is not None and initial.any() else None
         parts = tuple((write.value, write.placement.moved(-start)) for write in writes)
-        packed = self._emit(Pack(Value.of((end - start, 1, 1), "uint8"), background, parts))
+        packed = self._emit(Pack(LayerValue.of((end - start, 1, 1), "uint8"), background, parts))
         return self._unpack(packed, placement.moved(-start))
 
     def read_if_constant(self, placement: Placement) -> Array | None:
@@ -91,11 +91,11 @@ class MemoryTracker:
         if placement.overlaps_itself:
             raise FormatError("damaged: its strides make a block of data overlap itself")
 
-    def _unpack(self, packed: Value, placement: Placement) -> Value:
+    def _unpack(self, packed: LayerValue, placement: Placement) -> LayerValue:
         if placement == Placement.flat(0, packed.elements):
             return packed
         if (packed, placement) not in self._unpacked:
-            layer = Unpack(Value.of(placement.shape, placement.dtype), packed, placement)
+            layer = Unpack(LayerValue.of(placement.shape, placement.dtype), packed, placement)
             self._unpacked[packed, placement] = self._emit(layer)
         return self._unpacked[packed, placement]
 
@@ -137,12 +137,12 @@ def _window(placement: Placement, writes: list[_Write]) -> tuple[int, int]:
     return min(each.offset for each in placements), max(each.end for each in placements)
 
 
-def _assembled(placement: Placement, pieces: tuple[Piece, ...]) -> Value:
+def _assembled(placement: Placement, pieces: tuple[Piece, ...]) -> LayerValue:
     known = [piece.source.bounds for piece in pieces if piece.source.bounds]
     if not known:
-        return Value.of(placement.shape, placement.dtype)
+        return LayerValue.of(placement.shape, placement.dtype)
     bounds = min(0, *(low for low, _ in known)), max(0, *(high for _, high in known))
-    return Value(placement.shape, placement.dtype, bounds)
+    return LayerValue(placement.shape, placement.dtype, bounds)
 
 
 def _pieces(read: Placement, writes: list[_Write]) -> tuple[Piece, ...] | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dlatool.errors import UnavailableError
 from dlatool.formats.binary import Bytes, FormatError, integer, span, unpack
-from dlatool.formats.loadable import INTERFACE_CPU, INTERFACE_DLA, Address, Loadable, Task
+from dlatool.formats.loadable import INTERFACE_CPU, INTERFACE_DLA, Address, Loadable, LoadableTask
 from dlatool.nvdla import records
 from dlatool.nvdla.cpu_records import BUFFER_PAIR_BYTES, CpuOperation, parse_cpu_operation
 from dlatool.nvdla.records import Bdma, Cube, EngineRecord
@@ -34,7 +34,7 @@ class ClosedFormatError(UnavailableError):
 class TaskAddresses:
     """What a task's records mean by an address index."""
 
-    def __init__(self, loadable: Loadable, task: Task) -> None:
+    def __init__(self, loadable: Loadable, task: LoadableTask) -> None:
         self._loadable = loadable
         self._ids = task.address_ids
 
@@ -91,7 +91,7 @@ def read_program(loadable: Loadable) -> tuple[Operation, ...]:
 
 
 def _task_records(
-    task: Task, addresses: TaskAddresses
+    task: LoadableTask, addresses: TaskAddresses
 ) -> Iterator[tuple[EngineRecord | CpuOperation, int]]:
     if task.interface == INTERFACE_DLA:
         yield from _hardware_records(addresses)

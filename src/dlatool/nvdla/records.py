@@ -46,7 +46,7 @@ class Cube:
 
 
 @dataclass(frozen=True, slots=True)
-class Converter:
+class ConverterRecord:
     """Maps x to ((x - offset) * scale) >> shift."""
 
     scale: int
@@ -75,12 +75,12 @@ class Conv:
     input_dtype: str
     dtype: str
     padding_value: int
-    input_converter: Converter
+    input_converter: ConverterRecord
     shift: int
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class SdpStage:
     """One of SDP's three arithmetic stages."""
 
     function: int
@@ -93,8 +93,8 @@ class Stage:
     operand_precision: int
     alu_operand: int
     multiplier_operand: int
-    alu_converter: Converter
-    multiplier_converter: Converter
+    alu_converter: ConverterRecord
+    multiplier_converter: ConverterRecord
     operands: Cube
 
     @property
@@ -109,11 +109,11 @@ class Sdp:
     input_dtype: str
     dtype: str
     lut_index: int
-    output_converter: Converter
+    output_converter: ConverterRecord
     batch: int
-    x1: Stage | None
-    x2: Stage | None
-    y: Stage | None
+    x1: SdpStage | None
+    x2: SdpStage | None
+    y: SdpStage | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,8 +135,8 @@ class Cdp:
     input_dtype: str
     dtype: str
     lut_index: int
-    input_converter: Converter
-    output_converter: Converter
+    input_converter: ConverterRecord
+    output_converter: ConverterRecord
     window: int
     skips_square_sum: bool
     skips_multiply: bool
@@ -269,14 +269,14 @@ def parse_bdma(surface: Bytes) -> Bdma:
     return Bdma(tuple(transfers))
 
 
-def _converter(record: Bytes, offset: int) -> Converter:
-    return Converter(*unpack("hBBi", record, offset))
+def _converter(record: Bytes, offset: int) -> ConverterRecord:
+    return ConverterRecord(*unpack("hBBi", record, offset))
 
 
-def _stage(record: Bytes, operands: Cube) -> Stage | None:
+def _stage(record: Bytes, operands: Cube) -> SdpStage | None:
     if not record[0]:
         return None
-    return Stage(
+    return SdpStage(
         function=record[1],
         uses_multiplier=bool(record[2] & 1),
         uses_alu=bool(record[2] & 2),

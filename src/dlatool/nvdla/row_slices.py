@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from dlatool.formats.loadable import Address
 from dlatool.nvdla.program import Operation
-from dlatool.nvdla.records import PER_ELEMENT, Conv, Converter, Cube, Sdp, Stage
+from dlatool.nvdla.records import PER_ELEMENT, Conv, ConverterRecord, Cube, Sdp, SdpStage
 
-_IDENTITY = Converter(scale=1, shift=0, enabled=0, offset=0)
+_IDENTITY = ConverterRecord(scale=1, shift=0, enabled=0, offset=0)
 
 _Pair = tuple[Operation, Operation]
 
@@ -150,7 +150,9 @@ def _continues(cubes: _Cubes, upper: Sdp, lower: Sdp, rows: int) -> bool:
     )
 
 
-def _stage_continues(cubes: _Cubes, upper: Stage | None, lower: Stage | None, rows: int) -> bool:
+def _stage_continues(
+    cubes: _Cubes, upper: SdpStage | None, lower: SdpStage | None, rows: int
+) -> bool:
     if upper is None or lower is None:
         return upper is lower
     if replace(lower, operands=upper.operands) != upper:

@@ -18,7 +18,7 @@ HALF_MAX = 65504.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Value:
+class LayerValue:
     """The data that one layer makes and others read. Backends hold it as NHWC."""
 
     shape: Shape
@@ -26,7 +26,7 @@ class Value:
     bounds: Bounds | None = None  # for integers: no element lies outside
 
     @classmethod
-    def of(cls, shape: Shape, dtype: str) -> "Value":
+    def of(cls, shape: Shape, dtype: str) -> "LayerValue":
         """A value that may hold anything that its type can."""
         return cls(shape, dtype, None if dtype.startswith("float") else bounds_of_type(dtype))
 
@@ -43,7 +43,7 @@ class Value:
 class Elements:
     """An operand for each element, prepared by steps of its own."""
 
-    value: Value
+    value: LayerValue
     steps: tuple["Step", ...]
 
 
@@ -113,7 +113,7 @@ def shift_right(number: int, bits: int) -> int:
     return magnitude if number >= 0 else -magnitude
 
 
-def operands_of(steps: Sequence[Step]) -> Iterator[Value]:
+def operands_of(steps: Sequence[Step]) -> Iterator[LayerValue]:
     """The values that the steps read besides their source."""
     for step in steps:
         if isinstance(step, WhereNegative):

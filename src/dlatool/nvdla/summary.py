@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from dlatool.nvdla.program import Operation
-from dlatool.nvdla.records import FEATURE_FORMAT, Bdma, Cdp, Conv, Pdp, Rubik, Sdp, Stage
+from dlatool.nvdla.records import FEATURE_FORMAT, Bdma, Cdp, Conv, Pdp, Rubik, Sdp, SdpStage
 from dlatool.units import format_shape
 
 _SCOPES = {0: "layer", 1: "channel", 2: "element"}
@@ -65,7 +65,7 @@ def _words(operation: Operation) -> str:
             return record.kind
 
 
-def _stage_words(stage: Stage) -> list[str]:
+def _stage_words(stage: SdpStage) -> list[str]:
     units = [_FUNCTIONS.get(stage.function, "unknown")] if stage.uses_alu else []
     if stage.uses_multiplier:
         units.append("multiply")

@@ -14,7 +14,7 @@ from dlatool.errors import DeviceError, DlatoolError, UnavailableError
 from dlatool.native.cudla.errors import DlaFault
 from dlatool.process import ownership
 from dlatool.process.workers import Job
-from dlatool.runtime.runner import Batch, Runner
+from dlatool.runtime.runner import PackedBatch, Runner
 from dlatool.runtime.stages.stage import Blueprint
 
 # Loading the model again is not worth it for fewer.
@@ -40,9 +40,11 @@ class Crew:
         in_a_job = max(1, min(_MOST_RUNS_IN_A_JOB, _MOST_BYTES_IN_A_JOB // max(1, run_bytes)))
         self.batch_runs = in_a_job if self._may_double else first.capacity
 
-    def map(self, batches: Iterable[Batch], most_held: int) -> Generator[Batch, None, None]:
+    def map(
+        self, batches: Iterable[PackedBatch], most_held: int
+    ) -> Generator[PackedBatch, None, None]:
         """It holds that many at once, and each must not change until its result has come."""
-        running: deque[tuple[Runner, Job[Batch]]] = deque()
+        running: deque[tuple[Runner, Job[PackedBatch]]] = deque()
         upcoming, runs = iter(batches), 0
         while True:
             try:
@@ -62,7 +64,9 @@ class Crew:
             yield from self._drain(running, most_held - 1)
         yield from self._drain(running, 0)
 
-    def _drain(self, running: deque[tuple[Runner, Job[Batch]]], left: int) -> Iterator[Batch]:
+    def _drain(
+        self, running: deque[tuple[Runner, Job[PackedBatch]]], left: int
+    ) -> Iterator[PackedBatch]:
         while len(running) > left:
             try:
                 result = running[0][1].result()
@@ -72,7 +76,7 @@ class Crew:
             yield result
 
     def _cause_among(
-        self, running: deque[tuple[Runner, Job[Batch]]], first: DeviceError
+        self, running: deque[tuple[Runner, Job[PackedBatch]]], first: DeviceError
     ) -> DeviceError:
         """A fault fails every stream of the context, and only its own handle knows why."""
         self.failed_on = running[0][0].working_on

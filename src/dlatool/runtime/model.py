@@ -13,7 +13,7 @@ DAMAGED_HINT = "Copy or build it again."
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class LoadableFile:
     path: str
     data: bytes
     # None if the reader cannot make sense of it. cuDLA still may, so that is no error yet.
@@ -48,11 +48,13 @@ class Model:
         return self.loadable
 
 
-def parse_model(path: str, data: bytes, channels: Mapping[str, int] | None = None) -> Model:
+def read_loadable_file(
+    path: str, data: bytes, channels: Mapping[str, int] | None = None
+) -> LoadableFile:
     kind = detect.identify(data)
     if kind not in (detect.LOADABLE, detect.UNKNOWN):
         raise detect.wrong_kind(path, kind, "a model, a pipeline or device code")
     try:
-        return Model(path, data, parse_loadable(data), "", channels or {})
+        return LoadableFile(path, data, parse_loadable(data), "", channels or {})
     except FormatError as error:
-        return Model(path, data, None, error.message, channels or {})
+        return LoadableFile(path, data, None, error.message, channels or {})

@@ -92,7 +92,7 @@ class CudaQueue:
         self.stream.synchronise()
 
 
-class Recording:
+class CudaGraph:
     """What `work` enqueues, as a CUDA graph: replaying it takes none of Python's time.
 
     `work` is given a function that marks a moment. Only the first `marks` of them are kept.

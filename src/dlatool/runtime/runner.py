@@ -22,7 +22,7 @@ Turn = contextlib.AbstractContextManager[None]
 ANY_TIME: Turn = contextlib.nullcontext()
 
 
-class Batch(NamedTuple):
+class PackedBatch(NamedTuple):
     runs: int
     buffers: Sequence[Buffers]  # for each port, a row of bytes for each run
     first_run: int = 0  # among all of its workload
@@ -51,7 +51,7 @@ class Runner:
         self._uploaded: Sequence[Buffers] | None = None
         worker.before_release = self._finish
 
-    def submit(self, batch: Batch) -> Job[Batch]:
+    def submit(self, batch: PackedBatch) -> Job[PackedBatch]:
         """The batch must not change until the job is done. It may be more than `capacity`."""
         return self.worker.submit(partial(self._run, batch))
 
@@ -110,7 +110,7 @@ class Runner:
         self.perform(lambda: times.extend(self.stage.time_layers(self.runs, dla_megahertz)))
         return times
 
-    def run_into(self, batch: Batch, outputs: Sequence[Buffers]) -> dict[str, Array]:
+    def run_into(self, batch: PackedBatch, outputs: Sequence[Buffers]) -> dict[str, Array]:
         """Do one batch, from the host to the host. It returns any layers' outputs."""
         layers: dict[str, Array] = {}
 
@@ -129,14 +129,14 @@ class Runner:
             self.perform(enqueue_all)
         return layers
 
-    def _run(self, batch: Batch) -> Batch:
+    def _run(self, batch: PackedBatch) -> PackedBatch:
         outputs = [np.empty((batch.runs, each.size_bytes), np.uint8) for each in self.ports.outputs]
         layers: list[dict[str, Array]] = []
         for start in range(0, batch.runs, self.capacity):
             part = slice(start, min(batch.runs, start + self.capacity))
             inputs = [each[part] for each in batch.buffers]
             is_audited = batch.is_audited and part.stop == batch.runs
-            piece = Batch(part.stop - start, inputs, batch.first_run + start, is_audited)
+            piece = PackedBatch(part.stop - start, inputs, batch.first_run + start, is_audited)
             layers.append(self.run_into(piece, [each[part] for each in outputs]))
         return batch._replace(buffers=outputs, layers=layers)
 

@@ -3,8 +3,8 @@
 from dlatool import messages
 from dlatool.native import libraries
 from dlatool.native.board.tegra import sign_of_tegra
-from dlatool.runtime.model import Model
-from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.runtime.model import LoadableFile
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
 
 
 def has_dla_software() -> bool:
@@ -27,7 +27,7 @@ def resolve_backend(backend: str) -> str:
     return "dla" if has_dla_software() else "cpu"
 
 
-def blueprint_of(model: Model, target: Target) -> Blueprint:
+def blueprint_of(model: LoadableFile, target: ExecutionTarget) -> Blueprint:
     if target.backend == "dla":
         from dlatool.runtime.stages.dla import DlaBlueprint
 

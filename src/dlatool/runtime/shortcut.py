@@ -13,7 +13,7 @@ import numpy as np
 
 from dlatool.data.datasets import Arrays
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import Batch, Runner
+from dlatool.runtime.runner import PackedBatch, Runner
 from dlatool.runtime.workloads import Workload
 from dlatool.tensors.conversion import converter_for
 from dlatool.tensors.packing import element_positions
@@ -55,7 +55,7 @@ class Shortcut:
         self._inputs = [
             _Input(feed, workload.scales.get(feed.tensor.name)) for feed in workload.feeds
         ]
-        self._batch = Batch(1, [each.buffer for each in self._inputs])
+        self._batch = PackedBatch(1, [each.buffer for each in self._inputs])
         self._results = [np.empty((1, each.size_bytes), np.uint8) for each in workload.outputs]
         self._outputs = []
         for tensor, result in zip(workload.outputs, self._results, strict=True):

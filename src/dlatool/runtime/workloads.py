@@ -13,7 +13,7 @@ from dlatool.errors import FileError
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.runtime.crew import Crew
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import Batch
+from dlatool.runtime.runner import PackedBatch
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array, Buffers
@@ -24,7 +24,7 @@ _BYTES_PACKED_AT_ONCE = 1 << 20
 _BYTES_WORTH_A_THREAD = 1 << 18
 
 # Each input's samples if they are to be kept, and the batch if this was its last piece.
-_Piece = tuple[list[Array], Batch | None]
+_Piece = tuple[list[Array], PackedBatch | None]
 
 
 class Workload:
@@ -99,7 +99,7 @@ class Workload:
 
     def batches(
         self, size: int, most_held: int, keeps_samples: bool = False
-    ) -> Generator[Batch, None, None]:
+    ) -> Generator[PackedBatch, None, None]:
         """Of `size` runs. Their buffers take turns, and `most_held` stay valid at once."""
         is_first_pass, self._was_read = not self._was_read, True
         if is_first_pass and (short := self.samples % self.batch):
@@ -123,7 +123,7 @@ class Workload:
         for feed in self.feeds if is_first_pass else ():
             feed.report()
 
-    def unpacked(self, batch: Batch) -> dict[str, Array]:
+    def unpacked(self, batch: PackedBatch) -> dict[str, Array]:
         """Its rows of each output. They may be views of its buffers."""
         arrays = {}
         for tensor, buffers in zip(self.outputs, batch.buffers, strict=True):
@@ -152,7 +152,9 @@ class Workload:
                 stagings.rotate(-1)
             runs = min(size, self.runs - start)
             is_at_an_end = start in (0, self.runs - runs)
-            batch = Batch(runs, [buffer[:runs] for buffer in stagings[-1]], start, is_at_an_end)
+            batch = PackedBatch(
+                runs, [buffer[:runs] for buffer in stagings[-1]], start, is_at_an_end
+            )
             for first in range(start, start + runs, step):
                 piece = range(first, min(first + step, start + runs))
                 # Those that must be read in order are read here, and the rest by the task.
@@ -164,7 +166,7 @@ class Workload:
                 yield partial(self._fill, batch, piece, read, keeps_samples)
 
     def _fill(
-        self, batch: Batch, runs: range, read: dict[Feed, Array], keeps_samples: bool
+        self, batch: PackedBatch, runs: range, read: dict[Feed, Array], keeps_samples: bool
     ) -> _Piece:
         rows, kept = slice(runs.start - batch.first_run, runs.stop - batch.first_run), []
         for feed, buffers in zip(self.feeds, batch.buffers, strict=True):
@@ -179,7 +181,7 @@ def stream(crew: Crew, workloads: Iterable[Workload]) -> Iterator[dict[str, Arra
     started: deque[tuple[Workload, dict[str, Array]]] = deque()
     most_held = max(2, crew.most_runners)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[PackedBatch]:
         for workload in workloads:
             for batch in workload.batches(crew.batch_runs, most_held):
                 if not batch.first_run:

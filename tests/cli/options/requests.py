@@ -22,7 +22,7 @@ from dlatool.service.link.request import link_request
 from dlatool.service.options import nvcc
 from dlatool.service.options.option import record
 from dlatool.service.options.running import RUN
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.service.run.plan import run_request
 from dlatool.service.test.runner import SuiteRequest
 from tests.cli.options.python_calls import keywords_of
@@ -34,10 +34,10 @@ _BUILDERS = {
     "run": run_request,
     "bench": bench_request,
     "test": lambda path, given: record(SuiteRequest, given, suite=path),
-    "calibrate": lambda path, given: (Subject.of(path, given), Method.of(given)),
+    "calibrate": lambda path, given: (ModelOptions.of(path, given), Method.of(given)),
     "build": build_request,
     "link": lambda path, given: link_request([path], given),
-    "load": Subject.of,
+    "load": ModelOptions.of,
     "compare": lambda path, given: record(Tolerances, given),
 }
 

@@ -47,7 +47,7 @@ class CoreState:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class DeviceNode:
     path: str
     group: str
     group_id: int
@@ -118,7 +118,7 @@ def clocks_hz(root: Sysroot) -> dict[str, int]:
     return {name: hertz for name, hertz in clocks.items() if hertz}
 
 
-def device_nodes(root: Sysroot) -> list[Node]:
+def device_nodes(root: Sysroot) -> list[DeviceNode]:
     nodes = []
     names = {
         int(number): name
@@ -131,7 +131,7 @@ def device_nodes(root: Sysroot) -> list[Node]:
         group = os.stat(located).st_gid
         # The driver opens nvmap to read alone, and some releases allow no more.
         is_accessible = os.access(located, os.R_OK if path == _NVMAP else os.R_OK | os.W_OK)
-        nodes.append(Node(path, names.get(group, str(group)), group, is_accessible))
+        nodes.append(DeviceNode(path, names.get(group, str(group)), group, is_accessible))
     return nodes
 
 

@@ -44,7 +44,7 @@ class Linked(NamedTuple):
     failed_input: int | None = None
 
 
-class Compiled(NamedTuple):
+class CompilerOutput(NamedTuple):
     data: bytes | None
     log: str
     files: Sequence[str] | None = None  # that the compiler read; None if it did not say
@@ -107,7 +107,7 @@ def link(path: str, options: Sequence[str], inputs: Sequence[LinkInput]) -> Link
 
 def compile_source(
     path: str, source: bytes, name: str, options: Sequence[str], kernels: Sequence[str] = ()
-) -> Compiled:
+) -> CompilerOutput:
     """To LTO-IR if the options have -dlto, or else to PTX. `kernels` are to be instantiated."""
     options = [*options, _TRACE_INCLUDES]
     if nvrtc_version(path) >= _NVRTC_WITH_A_CACHE:
@@ -141,7 +141,7 @@ def compile_source(
     )
     files = [each for each in trace if each not in (_FIRST_TRACED, _LAST_TRACED)]
     folders = [found[1] for each in options if (found := re.fullmatch(_SEARCH_FOLDER, each))]
-    return Compiled(data, log, files if is_traced else None, folders)
+    return CompilerOutput(data, log, files if is_traced else None, folders)
 
 
 def make_fatbin(path: str, images: Sequence[tuple[str, str, bytes]]) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dlatool.errors import LinkError
-from dlatool.native.toolchain.compilers import Compiled
+from dlatool.native.toolchain.compilers import CompilerOutput
 from dlatool.native.toolchain.programs import run_program, scratch_folder
 
 _SEARCH_LIST = r'(?s)#include "\.\.\." search starts here:(.*?)End of search list\.\n'
@@ -42,7 +42,7 @@ def pre_including(paths: Sequence[str]) -> list[str]:
 
 def compile_source(
     nvcc: str, path: str, options: Sequence[str], kernels: Sequence[str]
-) -> Compiled:
+) -> CompilerOutput:
     """`kernels` are templates to instantiate, such as "scale<float>"."""
     _checked(os.path.abspath(path))
     with scratch_folder() as scratch:
@@ -56,7 +56,7 @@ def compile_source(
         compiled, printed = run_program(command, scratch)
         log = re.sub(_ABOUT_THE_SEARCH, "", re.sub(_SEARCH_LIST, "", printed))
         if not compiled:
-            return Compiled(None, log)
+            return CompilerOutput(None, log)
         folders = [
             line[1:]
             for found in re.findall(_SEARCH_LIST, printed)
@@ -65,9 +65,11 @@ def compile_source(
         ]
         files = [each for text in sorted(kept.glob("*.ii")) for each in _files_read_for(text)]
         if not files or not folders:
-            return Compiled(output.read_bytes(), log)
+            return CompilerOutput(output.read_bytes(), log)
         folders += re.findall(_ABSENT_FOLDER, printed)
-        return Compiled(output.read_bytes(), log, files if wrapper else [source, *files], folders)
+        return CompilerOutput(
+            output.read_bytes(), log, files if wrapper else [source, *files], folders
+        )
 
 
 def _instantiating(path: str, kernels: Sequence[str], scratch: Path) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dlatool.errors import UnavailableError, UsageError
 from dlatool.native.toolchain.trtexec import Trtexec
 from dlatool.networks.building import memory_pools
-from dlatool.networks.building.io_formats import IoFormat, Precisions
+from dlatool.networks.building.io_formats import PortFormat, Precisions
 from dlatool.networks.graph import Node
 
 REPORT_CAPABILITY = "--reportCapabilityDLA"
@@ -86,7 +86,7 @@ def _for_a_loadable(trtexec: Trtexec) -> list[str]:
     )
 
 
-def _spelled(io: IoFormat, trtexec: Trtexec) -> str:
+def _spelled(io: PortFormat, trtexec: Trtexec) -> str:
     if trtexec.jetpack == 7:
         return io.layout
     is_stock_8_5 = _STANDALONE not in trtexec.flags

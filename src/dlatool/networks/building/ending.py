@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dlatool.networks.graph import Graph, needed_for
 from dlatool.networks.judged_outputs import judged_outputs
 from dlatool.networks.samples import as_inputs_of
-from dlatool.networks.sessions import Session
+from dlatool.networks.sessions import OrtSession
 from dlatool.networks.stepping import Values
 
 
@@ -17,7 +17,7 @@ class FloatRunner:
         self._graph, self._names = graph, names
         model = graph.model_of(needed_for(names, graph.working_nodes), graph.inputs, names)
         threads = threads or len(os.sched_getaffinity(0))
-        self._session = Session(path, model, threads, optimises=False)
+        self._session = OrtSession(path, model, threads, optimises=False)
 
     def __call__(self, values: Values) -> Values:
         results = self._session.run(as_inputs_of(self._graph, values))

@@ -18,21 +18,21 @@ _IMAGE_CHANNELS = (1, 3, 4)
 _MOST_GROUPS_ON_AN_IMAGE = 4
 
 
-class IoFormat(NamedTuple):
+class PortFormat(NamedTuple):
     precision: str
     layout: str
 
 
 FP16, INT8, INT8_IMAGE = (
-    IoFormat("fp16", "chw16"),
-    IoFormat("int8", "chw32"),
-    IoFormat("int8", "dla_hwc4"),
+    PortFormat("fp16", "chw16"),
+    PortFormat("int8", "chw32"),
+    PortFormat("int8", "dla_hwc4"),
 )
 
 
 class Precisions(NamedTuple):
-    inputs: list[IoFormat]
-    outputs: list[IoFormat]
+    inputs: list[PortFormat]
+    outputs: list[PortFormat]
     fp16: list[Node]  # of an int8 build: for want of a scale, or by choice
     fp16_for_io: list[Node]  # and those that are only beside an fp16 input or output
 

@@ -16,7 +16,7 @@ from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import graph_of
 from dlatool.networks.rewrites.fronts import Front
-from dlatool.networks.rewrites.site import Site
+from dlatool.networks.rewrites.site import RewriteContext
 from dlatool.tensors.input_formats import InputFormat
 
 
@@ -78,7 +78,7 @@ def _weights_quantisers(divided: Partition) -> list[Node]:
 def _copy_of(divided: Partition, name: str) -> Node:
     """For an output that has the very elements of another."""
     maker = next(node for node in divided.on_dla if name in node.writes)
-    site = Site(divided.graph, maker, divided.target, {})
+    site = RewriteContext(divided.graph, maker, divided.target, {})
     site.scale(name, 1, 0)
     return site.emitted[0]
 

@@ -9,7 +9,7 @@ import numpy as np
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import clip_bounds
 from dlatool.networks.pairs import dequantises_an_input
-from dlatool.networks.rewrites.site import Pattern, Site, as_nchw
+from dlatool.networks.rewrites.site import Pattern, RewriteContext, as_nchw
 from dlatool.networks.rules.arithmetic import is_broadcastable, is_by_channel, is_scale_operand
 from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX, LONGEST_AXIS
 from dlatool.tensors.placement import Array
@@ -18,7 +18,7 @@ from dlatool.tensors.placement import Array
 _MAX_BOUND = 127
 
 
-def _hard_sigmoid(site: Site) -> str | None:
+def _hard_sigmoid(site: RewriteContext) -> str | None:
     if not (source := site.source):
         return None
     is_swish = site.node.op == "HardSwish"
@@ -27,13 +27,13 @@ def _hard_sigmoid(site: Site) -> str | None:
     return site.emit("Mul", source, gate) if is_swish else gate
 
 
-def _clip(site: Site) -> str | None:
+def _clip(site: RewriteContext) -> str | None:
     if not site.source or site.graph.computed(site.node.inputs[1:]):
         return None
     return _clamped(site, site.source, *clip_bounds(site.graph, site.node))
 
 
-def _max_or_min(site: Site) -> str | None:
+def _max_or_min(site: RewriteContext) -> str | None:
     """With one number, it is a Clip that is open at the other end."""
     if not (operands := _source_and_constant(site)) or operands[1].size != 1:
         return None
@@ -43,7 +43,7 @@ def _max_or_min(site: Site) -> str | None:
     return _clamped(site, source, -math.inf, bound)
 
 
-def _source_and_constant(site: Site) -> tuple[str, Array] | None:
+def _source_and_constant(site: RewriteContext) -> tuple[str, Array] | None:
     """The two operands, in whichever order, if one is on the DLA and the other is constant."""
     inputs, constants = site.node.inputs, site.graph.constants
     values = [constants[name] for name in inputs if name in constants]
@@ -53,7 +53,7 @@ def _source_and_constant(site: Site) -> tuple[str, Array] | None:
     return sources[0], values[0]
 
 
-def _clamped(site: Site, source: str, low: float, high: float) -> str | None:
+def _clamped(site: RewriteContext, source: str, low: float, high: float) -> str | None:
     """Of Relus and Clips from 0, with no shift that is larger than the result.
 
     Adding a bound and taking it away again would leave fp16 few of a small value's digits.
@@ -76,7 +76,7 @@ def _clamped(site: Site, source: str, low: float, high: float) -> str | None:
     return site.emit("Sub", _from_zero(site, source, high), negative_part)
 
 
-def _from_zero(site: Site, source: str, high: float) -> str:
+def _from_zero(site: RewriteContext, source: str, high: float) -> str:
     if high == math.inf:
         return site.emit("Relu", source)
     if high >= 1:
@@ -87,11 +87,11 @@ def _from_zero(site: Site, source: str, high: float) -> str:
     return site.affine(site.clip(widened, 0, high * factor), 1 / factor, 0)
 
 
-def _negation(site: Site) -> str | None:
+def _negation(site: RewriteContext) -> str | None:
     return site.source and site.affine(site.source, -1, 0)
 
 
-def _as_scale(site: Site) -> str | None:
+def _as_scale(site: RewriteContext) -> str | None:
     if not (operands := _source_and_constant(site)):
         return None
     source, value = operands
@@ -100,7 +100,7 @@ def _as_scale(site: Site) -> str | None:
     return _scaled_by(site, source, value)
 
 
-def _scaled_by(site: Site, source: str, value: Array) -> str | None:
+def _scaled_by(site: RewriteContext, source: str, value: Array) -> str | None:
     """What the node does with its constant, which has a value for each channel of `source`."""
     if not np.isfinite(value).all():
         return None
@@ -112,7 +112,7 @@ def _scaled_by(site: Site, source: str, value: Array) -> str | None:
     return site.scale(source, 1, -value) if is_subtracted else site.scale(source, -1, value)
 
 
-def _as_scale_of_places(site: Site) -> str | None:
+def _as_scale_of_places(site: RewriteContext) -> str | None:
     """The axes along which the constant varies become the channels, for as long as it takes."""
     if not (operands := _source_and_constant(site)) or site.target.jetpack == 7:
         return None
@@ -132,7 +132,7 @@ def _as_scale_of_places(site: Site) -> str | None:
     return site.transpose(site.reshape(scaled, site.shape(source)), np.argsort(order).tolist())
 
 
-def _two_at_a_time(site: Site) -> str | None:
+def _two_at_a_time(site: RewriteContext) -> str | None:
     graph, op = site.graph, "Add" if site.node.op == "Sum" else site.node.op
     computed = graph.computed(site.node.inputs)
     if len(site.node.inputs) < 3 or not all(map(site.direct, computed)):
@@ -143,7 +143,7 @@ def _two_at_a_time(site: Site) -> str | None:
     return functools.reduce(functools.partial(site.emit, op), [*computed, *constants])
 
 
-def _with_constant(site: Site) -> str | None:
+def _with_constant(site: RewriteContext) -> str | None:
     op, constants = site.node.op, site.graph.constants
     value, source = constants.get(site.node.inputs[1]), site.source
     if op == "Sub" and value is None and (source := site.direct(site.node.inputs[1])):
@@ -162,7 +162,7 @@ def _with_constant(site: Site) -> str | None:
     return site.multiply(source, inverse) if np.isfinite(inverse).all() else None
 
 
-def _large_factor(site: Site) -> str | None:
+def _large_factor(site: RewriteContext) -> str | None:
     """A Mul by more than fp16 holds, as two."""
     if not (operands := _source_and_constant(site)):
         return None
@@ -170,7 +170,7 @@ def _large_factor(site: Site) -> str | None:
     return site.multiply(source, factors) if FP16_MAX < np.abs(factors).max() < 2**30 else None
 
 
-def _large_statistics(site: Site) -> str | None:
+def _large_statistics(site: RewriteContext) -> str | None:
     """A BatchNormalization's variance can be far beyond fp16, though what it does is not."""
     terms = [site.graph.constants.get(name) for name in site.node.inputs[1:]]
     known = [term for term in terms if term is not None]
@@ -188,7 +188,7 @@ def without_statistics(terms: Sequence[Array], epsilon: float) -> list[Array]:
     return [factor * np.sqrt(1 + epsilon), bias - mean * factor, 0 * factor, 0 * factor + 1]
 
 
-def _spread_operands(site: Site) -> str | None:
+def _spread_operands(site: RewriteContext) -> str | None:
     """A constant is written out for each element, and one plane is repeated for each channel."""
     made, operands = site.made, []
     if len(made) != 4:
@@ -207,7 +207,7 @@ def _spread_operands(site: Site) -> str | None:
     return None if operands == list(site.node.inputs) else site.emit(site.node.op, *operands)
 
 
-def _stretched_operands(site: Site) -> str | None:
+def _stretched_operands(site: RewriteContext) -> str | None:
     """A row or a column is repeated across the map."""
     made, operands = site.made, []
     for name in site.node.inputs:
@@ -229,7 +229,7 @@ def as_first_used(graph: Graph, name: str) -> str:
     return readers[0].output if is_only_cast else name
 
 
-def _cast_of_an_input(site: Site) -> str | None:
+def _cast_of_an_input(site: RewriteContext) -> str | None:
     given = site.node.inputs[0]
     is_taken_so = as_first_used(site.graph, given) == site.node.output
     return site.carriers.get(given) if is_taken_so else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import Window, overhang_of, padding_of, setting
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.site import Pattern, RewriteContext
 from dlatool.networks.rules.windows import BANKS, WIDEST_DILATION, WIDEST_KERNEL, banks_at_worst
 
 _MOST_PARTS = 128  # as DeepLab needs, for 2,048 channels dilated by 36
@@ -26,7 +26,7 @@ def _padding_of(graph: Graph, pad: Node) -> tuple[list[int], float] | None:
     return padding_of(graph, pad), float(np.ravel(setting(graph, pad, "value", 2, 0))[0])
 
 
-def _merged_pad(site: Site) -> str | None:
+def _merged_pad(site: RewriteContext) -> str | None:
     graph, node = site.graph, site.node
     pad = graph.producers.get(node.inputs[0])
     if not pad or not (padding := _padding_of(graph, pad)) or len(node.writes) > 1:
@@ -53,7 +53,7 @@ def _merged_pad(site: Site) -> str | None:
     return site.emit(node.op, source, *node.inputs[1:], **attributes | {"pads": pads.tolist()})
 
 
-def _lone_pad(site: Site) -> str | None:
+def _lone_pad(site: RewriteContext) -> str | None:
     source, padding = site.source, _padding_of(site.graph, site.node)
     if not source or not padding or padding[1] != 0 or padding[0][0] or padding[0][4]:
         return None
@@ -71,7 +71,7 @@ def _lone_pad(site: Site) -> str | None:
     return site.pad_with_zeros(source, (top, left, bottom, right))
 
 
-def _has_constant_weights(site: Site) -> bool:
+def _has_constant_weights(site: RewriteContext) -> bool:
     return not site.graph.computed(site.node.inputs[1:])
 
 
@@ -83,7 +83,7 @@ def _is_within_limits(window: Window) -> bool:
     return not _is_padded_past_kernel(window) and max(window.dilations) <= WIDEST_DILATION
 
 
-def _without_idle_taps(site: Site) -> str | None:
+def _without_idle_taps(site: RewriteContext) -> str | None:
     """Drop the outer rows and columns of a kernel, where those only ever meet padding."""
     if not site.source or not _has_constant_weights(site):
         return None
@@ -109,7 +109,7 @@ def _without_idle_taps(site: Site) -> str | None:
     return site.emit("Conv", *inputs, group=site.attribute("group", 1), **smaller.as_attributes())
 
 
-def _tap_by_tap(site: Site) -> str | None:
+def _tap_by_tap(site: RewriteContext) -> str | None:
     """A sum over the kernel's rows, or its columns, each on the part of the map that it meets."""
     source, node = site.source, site.node
     if not source or not _has_constant_weights(site):
@@ -148,7 +148,7 @@ def _without_axis(window: Window, at: int) -> Window:
     return Window(tuple(kernel), window.strides, tuple(dilations), tuple(pads))
 
 
-def _padded_apart(site: Site) -> str | None:
+def _padded_apart(site: RewriteContext) -> str | None:
     if not site.source or not _has_constant_weights(site):
         return None
     window = site.window
@@ -160,7 +160,7 @@ def _padded_apart(site: Site) -> str | None:
     return padded and site.emit("Conv", padded, *site.node.inputs[1:], group=group, **attributes)
 
 
-def _in_tiles(site: Site) -> str | None:
+def _in_tiles(site: RewriteContext) -> str | None:
     """A kernel as large as its map, such as a Gemm's, is a sum over pieces of the map."""
     source, node = site.source, site.node
     if not source or not _has_constant_weights(site):
@@ -179,7 +179,7 @@ def _in_tiles(site: Site) -> str | None:
     return reduce(partial(site.emit, "Add"), results)
 
 
-def _in_parts(site: Site) -> str | None:
+def _in_parts(site: RewriteContext) -> str | None:
     """Each part takes some input channels. Their results are added, or with groups joined."""
     source, node = site.source, site.node
     if not source or not _has_constant_weights(site):
@@ -215,7 +215,7 @@ def _in_parts(site: Site) -> str | None:
     return reduce(partial(site.emit, "Add"), results)
 
 
-def _plain_deconvolution(site: Site) -> str | None:
+def _plain_deconvolution(site: RewriteContext) -> str | None:
     """Groups, dilation and output padding become zeros in the kernel. Padding is cropped after."""
     source, node = site.source, site.node
     if not source or not _has_constant_weights(site):
@@ -247,7 +247,7 @@ def _plain_deconvolution(site: Site) -> str | None:
     return source
 
 
-def _deconvolution_in_pieces(site: Site) -> str | None:
+def _deconvolution_in_pieces(site: RewriteContext) -> str | None:
     """Each piece takes a few of the groups, so that fewer zeros fill its kernel."""
     source, node = site.source, site.node
     if not source or not _has_constant_weights(site):

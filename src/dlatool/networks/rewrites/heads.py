@@ -11,7 +11,7 @@ from dlatool.networks.operators import (
     softmax_axes,
     spans_several_axes,
 )
-from dlatool.networks.rewrites.site import Pattern, Site, as_nchw
+from dlatool.networks.rewrites.site import Pattern, RewriteContext, as_nchw
 from dlatool.networks.rules.general import ARITHMETIC
 from dlatool.tensors.placement import Array
 
@@ -22,7 +22,7 @@ _UNARY = (
 _PER_AXIS = ("kernel_shape", "strides", "dilations")
 
 
-def _same_elements(site: Site) -> str | None:
+def _same_elements(site: RewriteContext) -> str | None:
     node = site.node
     carrier = site.carriers.get(node.inputs[0])
     is_lone = node.op in ("Concat", "Sum", "Max", "Min") and len(node.inputs) == 1
@@ -35,7 +35,7 @@ def _same_elements(site: Site) -> str | None:
     return None if site.source else site.reshape(carrier, site.made)
 
 
-def _moves_only_unit_axes(site: Site) -> bool:
+def _moves_only_unit_axes(site: RewriteContext) -> bool:
     if site.node.op != "Transpose":
         return False
     given = site.shape(site.node.inputs[0])
@@ -43,7 +43,7 @@ def _moves_only_unit_axes(site: Site) -> bool:
     return moved == sorted(moved)
 
 
-def _dense_as_conv(site: Site) -> str | None:
+def _dense_as_conv(site: RewriteContext) -> str | None:
     node, constants = site.node, site.graph.constants
     carrier, weights = site.carriers.get(node.inputs[0]), constants.get(node.inputs[1])
     if not carrier or weights is None or weights.ndim != 2 or site.attribute("transA"):
@@ -63,7 +63,7 @@ def _dense_as_conv(site: Site) -> str | None:
     return site.emit("Conv", carrier, *inputs, kernel_shape=weights.shape[2:])
 
 
-def _untransposed(site: Site, carrier: str, weights: Array) -> tuple[str, Array]:
+def _untransposed(site: RewriteContext, carrier: str, weights: Array) -> tuple[str, Array]:
     """Keras flattens with the channels last. The weights can be reordered in place of the map."""
     before = site.graph.producers.get(carrier)
     source = site.direct(before.inputs[0]) if before and before.op == "Transpose" else None
@@ -72,7 +72,7 @@ def _untransposed(site: Site, carrier: str, weights: Array) -> tuple[str, Array]
     return source, weights.transpose(0, 3, 1, 2)
 
 
-def _in_two_dimensions(site: Site) -> str | None:
+def _in_two_dimensions(site: RewriteContext) -> str | None:
     """A window over a signal is one over a map that is a single column."""
     node, graph = site.node, site.graph
     carrier = site.carriers.get(node.inputs[0])
@@ -88,7 +88,7 @@ def _in_two_dimensions(site: Site) -> str | None:
     return _again(site, [source, *weights, *node.inputs[2:]], **changes)
 
 
-def _on_carriers(site: Site) -> list[str] | None:
+def _on_carriers(site: RewriteContext) -> list[str] | None:
     """The carrier of each computed input, if some input is not on the DLA in its own shape."""
     names = site.graph.computed(site.node.inputs)
     if all(map(site.direct, names)) or not all(name in site.carriers for name in names):
@@ -96,18 +96,18 @@ def _on_carriers(site: Site) -> list[str] | None:
     return [site.carriers[name] for name in names]
 
 
-def _again(site: Site, inputs: list[str], **changes: object) -> str:
+def _again(site: RewriteContext, inputs: list[str], **changes: object) -> str:
     return site.emit(site.node.op, *inputs, **site.node.attributes | changes)
 
 
-def _unary(site: Site) -> str | None:
+def _unary(site: RewriteContext) -> str | None:
     carriers, others = _on_carriers(site), site.node.inputs[1:]
     if not carriers or any(site.graph.elements(name) > 1 for name in filter(None, others)):
         return None
     return None if site.graph.computed(others) else _again(site, [carriers[0], *others])
 
 
-def _arithmetic(site: Site) -> str | None:
+def _arithmetic(site: RewriteContext) -> str | None:
     graph, carriers = site.graph, _on_carriers(site)
     if not carriers or len(set(map(site.shape, carriers))) > 1:
         return None
@@ -125,7 +125,7 @@ def _arithmetic(site: Site) -> str | None:
     return _again(site, list(map(operand, site.node.inputs)))
 
 
-def _over_features(site: Site) -> str | None:
+def _over_features(site: RewriteContext) -> str | None:
     """Of rows of features or of signals, whose carriers have the same channels."""
     node, carriers = site.node, _on_carriers(site)
     names = site.graph.computed(node.inputs)
@@ -147,7 +147,7 @@ def _over_features(site: Site) -> str | None:
     )
 
 
-def _softmax_over_one_axis(site: Site) -> str | None:
+def _softmax_over_one_axis(site: RewriteContext) -> str | None:
     """Before opset 13, it is over all the later axes at once."""
     if not (source := site.source):
         return None

@@ -4,13 +4,13 @@ import numpy as np
 
 from dlatool.networks.operators import MOVERS
 from dlatool.networks.rewrites.fronts import Front, ScaledChannels
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.site import Pattern, RewriteContext
 from dlatool.tensors.input_formats import NHWC
 
 _FRONT_OPS = (*MOVERS, "Cast", "Dropout", "Pad", "Add", "Sub", "Mul", "Div", "BatchNormalization")
 
 
-def in_original_form(site: Site, given: str, front: Front) -> str:
+def in_original_form(site: RewriteContext, given: str, front: Front) -> str:
     """Undo the input's format."""
     assert front.format is not None
     if any(front.format.mean) or set(front.format.std) != {1}:
@@ -18,7 +18,7 @@ def in_original_form(site: Site, given: str, front: Front) -> str:
     return site.transpose(given, (0, 2, 3, 1)) if front.format.layout == NHWC else given
 
 
-def _end_of_a_front(site: Site, name: str) -> tuple[str, ScaledChannels] | None:
+def _end_of_a_front(site: RewriteContext, name: str) -> tuple[str, ScaledChannels] | None:
     """The DLA's input that the tensor comes from, and how."""
     for given, front in site.fronts.items():
         if name in front.tensors:
@@ -26,7 +26,7 @@ def _end_of_a_front(site: Site, name: str) -> tuple[str, ScaledChannels] | None:
     return None
 
 
-def _scale_channels(site: Site, given: str, scaled: ScaledChannels) -> str:
+def _scale_channels(site: RewriteContext, given: str, scaled: ScaledChannels) -> str:
     channels = site.shape(given)[1]
     if scaled.is_unchanged and len(scaled.channels) == channels:
         return given
@@ -35,7 +35,7 @@ def _scale_channels(site: Site, given: str, scaled: ScaledChannels) -> str:
     return site.emit("Conv", given, *constants, kernel_shape=(1, 1))
 
 
-def _whole_front(site: Site) -> str | None:
+def _whole_front(site: RewriteContext) -> str | None:
     found = _end_of_a_front(site, site.node.output)
     if not found or len(site.node.writes) > 1:
         return None
@@ -43,7 +43,7 @@ def _whole_front(site: Site) -> str | None:
     return site.pad_with_zeros(_scale_channels(site, given, scaled), scaled.pads)
 
 
-def _with_padding_of_the_front(site: Site) -> str | None:
+def _with_padding_of_the_front(site: RewriteContext) -> str | None:
     """Keras pads before it transposes, so the Pad is not next to the Conv."""
     found = _end_of_a_front(site, site.node.inputs[0])
     if not found or not any(found[1].pads) or site.graph.computed(site.node.inputs[1:]):

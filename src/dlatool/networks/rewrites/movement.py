@@ -13,7 +13,7 @@ from dlatool.networks.folding import evaluate
 from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.operators import MOVERS, moved_inputs, slices_of
 from dlatool.networks.pairs import is_only_rounding
-from dlatool.networks.rewrites.site import Pattern, Site, swapping
+from dlatool.networks.rewrites.site import Pattern, RewriteContext, swapping
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.windows import LONGEST_STRIDE, WIDEST_KERNEL
@@ -30,7 +30,7 @@ class _Chain(NamedTuple):
     nodes: list[Node]
 
 
-def _slice_as_split(site: Site) -> str | None:
+def _slice_as_split(site: RewriteContext) -> str | None:
     source = site.source
     if not source or site.graph.computed(site.node.inputs[1:]):
         return None
@@ -41,7 +41,7 @@ def _slice_as_split(site: Site) -> str | None:
     return source
 
 
-def _joined_as_channels(site: Site) -> str | None:
+def _joined_as_channels(site: RewriteContext) -> str | None:
     sources = list(filter(None, map(site.direct, site.node.inputs)))
     if len(sources) < len(site.node.inputs) or (axis := site.attribute("axis") % 4) < 2:
         return None
@@ -50,7 +50,7 @@ def _joined_as_channels(site: Site) -> str | None:
     return site.transpose(joined, swap)
 
 
-def _chains_to(site: Site) -> Iterator[_Chain]:
+def _chains_to(site: RewriteContext) -> Iterator[_Chain]:
     """The longest chain from one tensor, and then any longer one from several."""
     graph, nodes = site.graph, [site.node]
     from_one = from_several = None
@@ -72,7 +72,7 @@ def _chains_to(site: Site) -> Iterator[_Chain]:
     return filter(None, (from_one, from_several))
 
 
-def _can_start_from(site: Site, sources: set[str], nodes: list[Node]) -> bool:
+def _can_start_from(site: RewriteContext, sources: set[str], nodes: list[Node]) -> bool:
     if not all(map(site.direct, sources)):
         return False
     shapes = map(site.shape, sources)
@@ -106,7 +106,7 @@ def _only_moves(graph: Graph, node: Node) -> bool:
     return node.op in MOVERS and is_known and graph.computed(node.inputs) == data
 
 
-def _origins(site: Site, chain: _Chain) -> Array | None:
+def _origins(site: RewriteContext, chain: _Chain) -> Array | None:
     """For each element of a sample of the output, the number of its origin in a sample.
 
     Several sources are numbered as their Concat would be.
@@ -135,12 +135,12 @@ def _origins(site: Site, chain: _Chain) -> Array | None:
     )
 
 
-def _joined_shape(site: Site, sources: list[str]) -> tuple[int, ...]:
+def _joined_shape(site: RewriteContext, sources: list[str]) -> tuple[int, ...]:
     batch, _, height, width = site.shape(sources[0])
     return batch, sum(site.shape(name)[1] for name in sources), height, width
 
 
-def _as_one_hot(site: Site) -> str | None:
+def _as_one_hot(site: RewriteContext) -> str | None:
     if len(site.made) != 4 or site.node.op == "Split" or not _only_moves(site.graph, site.node):
         return None
     for chain in _chains_to(site):
@@ -150,7 +150,7 @@ def _as_one_hot(site: Site) -> str | None:
     return None
 
 
-def _has_a_refused_mover(site: Site, chain: _Chain) -> bool:
+def _has_a_refused_mover(site: RewriteContext, chain: _Chain) -> bool:
     """A Slice without steps does not count, since a Split is cheaper."""
     graph = site.graph
     return any(
@@ -160,7 +160,7 @@ def _has_a_refused_mover(site: Site, chain: _Chain) -> bool:
     )
 
 
-def _one_hot_for(site: Site, chain: _Chain) -> str | None:
+def _one_hot_for(site: RewriteContext, chain: _Chain) -> str | None:
     given, made = _joined_shape(site, chain.sources), site.made
     if given[0] != made[0] or max(given[1], made[1]) > LONGEST_AXIS:
         return None
@@ -177,7 +177,9 @@ def _one_hot_for(site: Site, chain: _Chain) -> str | None:
     return (_gathering if shrinks else _scattering)(site, source, origins)
 
 
-def _join_used_channels(site: Site, sources: list[str], origins: Array) -> tuple[str, Array]:
+def _join_used_channels(
+    site: RewriteContext, sources: list[str], origins: Array
+) -> tuple[str, Array]:
     """A Concat of the used part of each source, and the origins as numbered in that."""
     plane = origins[0].size
     used = np.unique(origins // plane)
@@ -199,7 +201,7 @@ def _has_steps(graph: Graph, node: Node) -> bool:
     return any(kept.step != 1 for kept in slices_of(graph, node).values())
 
 
-def _gathering(site: Site, source: str, origins: Array) -> str | None:
+def _gathering(site: RewriteContext, source: str, origins: Array) -> str | None:
     """Each output channel takes one place of one channel, in each block of the input."""
     (channels, height, width), (count, rows, columns) = site.shape(source)[1:], origins.shape
     down, across = height // rows, width // columns
@@ -214,7 +216,7 @@ def _gathering(site: Site, source: str, origins: Array) -> str | None:
     return site.conv(source, weights, strides=(down, across))
 
 
-def _scattering(site: Site, source: str, origins: Array) -> str | None:
+def _scattering(site: RewriteContext, source: str, origins: Array) -> str | None:
     """Each place in a block of the output takes one channel of the pixel that it grew from."""
     (channels, height, width), (count, rows, columns) = site.shape(source)[1:], origins.shape
     down, across = rows // height, columns // width

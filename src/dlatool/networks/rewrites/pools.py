@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dlatool.networks.graph import Shape
 from dlatool.networks.operators import GLOBAL_POOLS, Window, overhang_of, reduced_axes
-from dlatool.networks.rewrites.site import Pattern, Site, swapping
+from dlatool.networks.rewrites.site import Pattern, RewriteContext, swapping
 from dlatool.networks.rules.windows import WIDEST_KERNEL, WIDEST_POOL
 
 _REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax")
@@ -20,7 +20,7 @@ def _factor_of(length: int) -> int | None:
     return factor if factor > 1 or length == 1 else None
 
 
-def _pool_whole(site: Site, source: str, axes: set[int], is_max: bool) -> str:
+def _pool_whole(site: RewriteContext, source: str, axes: set[int], is_max: bool) -> str:
     """A chain whose windows multiply to the size."""
     while (sizes := [site.shape(source)[at] if at in axes else 1 for at in (2, 3)]) != [1, 1]:
         factors = [_factor_of(size) for size in sizes]
@@ -40,7 +40,7 @@ def _pool_whole(site: Site, source: str, axes: set[int], is_max: bool) -> str:
     return source
 
 
-def _axes_of_carrier(site: Site, carrier: Shape) -> set[int] | None:
+def _axes_of_carrier(site: RewriteContext, carrier: Shape) -> set[int] | None:
     """Those that are reduced. None if only a part of one is."""
     given, reduced = site.shape(site.node.inputs[0]), reduced_axes(site.graph, site.node)
     # In the order of the elements, an axis lies between the products of the lengths up to it.
@@ -55,7 +55,7 @@ def _axes_of_carrier(site: Site, carrier: Shape) -> set[int] | None:
     return axes
 
 
-def _reduction(site: Site) -> str | None:
+def _reduction(site: RewriteContext) -> str | None:
     source, op = site.carriers.get(site.node.inputs[0]), site.node.op
     if not source or site.graph.computed(site.node.inputs[1:]):
         return None
@@ -72,13 +72,13 @@ def _reduction(site: Site) -> str | None:
     return site.affine(source, count if op == "ReduceSum" else 1, 0)
 
 
-def _with_overhang(site: Site) -> Window:
+def _with_overhang(site: RewriteContext) -> Window:
     window, (down, across) = site.window, overhang_of(site.graph, site.node)
     top, left, bottom, right = window.pads
     return window._replace(pads=(top, left, bottom + down, right + across))
 
 
-def _max_pool(site: Site) -> str | None:
+def _max_pool(site: RewriteContext) -> str | None:
     """Windows of stride 1 add up, less one each. The last takes the stride."""
     source = site.source
     if not source or len(site.node.writes) > 1 or max(site.window.dilations) > 1:
@@ -100,7 +100,7 @@ def _max_pool(site: Site) -> str | None:
     return source
 
 
-def _tiling_average(site: Site) -> str | None:
+def _tiling_average(site: RewriteContext) -> str | None:
     """Windows that do not overlap, as a chain of smaller ones."""
     if not (source := site.source):
         return None
@@ -121,7 +121,7 @@ def _tiling_average(site: Site) -> str | None:
     return source
 
 
-def _average_as_conv(site: Site) -> str | None:
+def _average_as_conv(site: RewriteContext) -> str | None:
     """A sum, and for each place a factor that leaves out the padding that does not count."""
     if not (source := site.source):
         return None

@@ -17,7 +17,7 @@ from dlatool.networks.pairs import (
     why_no_grid,
     zero_point,
 )
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.site import Pattern, RewriteContext
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
 
@@ -65,7 +65,7 @@ def _is_last(graph: Graph, quantiser: Node) -> bool:
     return quantiser not in needed_for(dequantised, graph.nodes)
 
 
-def _stays(site: Site, pairs: list[Pair]) -> bool:
+def _stays(site: RewriteContext, pairs: list[Pair]) -> bool:
     """JetPack 7 takes a plain pair of symmetric int8 as it is."""
     return site.target.jetpack == 7 and all(
         len(pair.nodes) == 2
@@ -75,7 +75,7 @@ def _stays(site: Site, pairs: list[Pair]) -> bool:
     )
 
 
-def _start_of_a_pair(site: Site) -> str | None:
+def _start_of_a_pair(site: RewriteContext) -> str | None:
     """Its floats are handed on. The DequantizeLinear writes whatever stands for the pair."""
     pairs = pairs_through(site.graph, site.node)
     if not pairs or _stays(site, pairs_through(site.graph, pairs[0].nodes[0])):
@@ -83,7 +83,7 @@ def _start_of_a_pair(site: Site) -> str | None:
     return site.carriers.get(site.node.inputs[0])
 
 
-def _end_of_a_pair(site: Site) -> str | None:
+def _end_of_a_pair(site: RewriteContext) -> str | None:
     pair = whole_pair(site.graph, site.node)
     if pair is None or _stays(site, pairs_through(site.graph, pair.nodes[0])):
         return None
@@ -97,7 +97,7 @@ def _end_of_a_pair(site: Site) -> str | None:
     return _with_scale(site, values, pair.grid.int8_scale)
 
 
-def _with_scale(site: Site, values: str, scale: float) -> str:
+def _with_scale(site: RewriteContext, values: str, scale: float) -> str:
     """Before JetPack 7 the scale goes into the cache, and needs no node."""
     if site.target.jetpack < 7:
         return values
@@ -106,7 +106,7 @@ def _with_scale(site: Site, values: str, scale: float) -> str:
     return site.emit("DequantizeLinear", site.emit("QuantizeLinear", values, *terms), *terms)
 
 
-def _dequantised_input(site: Site) -> str | None:
+def _dequantised_input(site: RewriteContext) -> str | None:
     graph, node = site.graph, site.node
     if not dequantises_an_input(graph, node) or node.inputs[0] not in site.carriers:
         return None
@@ -116,7 +116,7 @@ def _dequantised_input(site: Site) -> str | None:
     return _with_scale(site, values, grid.int8_scale)
 
 
-def _conv_of_an_int8_input(site: Site) -> str | None:
+def _conv_of_an_int8_input(site: RewriteContext) -> str | None:
     """The input's scale goes into the weights, so that the DLA reads the integers directly."""
     graph, node = site.graph, site.node
     before = graph.producers.get(node.inputs[0])
@@ -129,7 +129,7 @@ def _conv_of_an_int8_input(site: Site) -> str | None:
     return site.emit("Conv", integers, weights, *node.inputs[2:], **node.attributes)
 
 
-def _normalisation_after_training(site: Site) -> str | None:
+def _normalisation_after_training(site: RewriteContext) -> str | None:
     """PyTorch trains a fused layer as Conv, Div, Add of the bias, and BatchNormalization.
 
     As a Conv and one BatchNormalization it is one layer, with no tensor inside to need a scale.
@@ -147,7 +147,7 @@ def _normalisation_after_training(site: Site) -> str | None:
     return site.scale(site.carriers[source], factor / divisor, bias + (added - mean) * factor)
 
 
-def _normalisation_of_mixed_types(site: Site) -> str | None:
+def _normalisation_of_mixed_types(site: RewriteContext) -> str | None:
     """ModelOpt's fp16 export has float32 data. The parser would make six layers and constants."""
     graph, terms = site.graph, site.node.inputs[1:]
     is_mixed = any(graph.dtype(name) != graph.dtype(site.node.output) for name in terms)

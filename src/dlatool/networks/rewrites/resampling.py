@@ -9,7 +9,7 @@ import numpy as np
 
 from dlatool.networks.operators import overhang_of, padding_of, setting, slices_of
 from dlatool.networks.rewrites.interpolation import ResizedAxis, resize_matrix
-from dlatool.networks.rewrites.site import Pattern, Site
+from dlatool.networks.rewrites.site import Pattern, RewriteContext
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.tensors.placement import Array
 
@@ -17,11 +17,13 @@ _ABOUT_SIZES = ("axes", "keep_aspect_ratio_policy", "scales")
 _REPEATING = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
-def _manner(site: Site) -> dict[str, object]:
+def _manner(site: RewriteContext) -> dict[str, object]:
     return {key: each for key, each in site.node.attributes.items() if key not in _ABOUT_SIZES}
 
 
-def _by_scales(site: Site, source: str, scales: Array, manner: Mapping[str, object]) -> str:
+def _by_scales(
+    site: RewriteContext, source: str, scales: Array, manner: Mapping[str, object]
+) -> str:
     op, opset = site.node.op, site.graph.opset
     if opset < 9:
         return site.emit(op, source, scales=scales.tolist(), **manner)
@@ -30,7 +32,7 @@ def _by_scales(site: Site, source: str, scales: Array, manner: Mapping[str, obje
     return site.emit(op, source, *region, site.constant(scales, "float32"), **manner)
 
 
-def _stated_scales(site: Site) -> Array | None:
+def _stated_scales(site: RewriteContext) -> Array | None:
     """None if it gives sizes. A scale need not be the ratio of the sizes, which are rounded."""
     stated = setting(site.graph, site.node, "scales", 1 if site.graph.opset < 11 else 2)
     if stated is None:
@@ -40,7 +42,7 @@ def _stated_scales(site: Site) -> Array | None:
     return scales
 
 
-def _resize(site: Site) -> str | None:
+def _resize(site: RewriteContext) -> str | None:
     source, graph = site.source, site.graph
     if not source or graph.computed(site.node.inputs[1:]):
         return None
@@ -54,7 +56,7 @@ def _resize(site: Site) -> str | None:
     return _by_scales(site, source, factors, _manner(site)) if has_sizes else None
 
 
-def _repeats_pixels(site: Site, axis: int, factor: int) -> bool:
+def _repeats_pixels(site: RewriteContext, axis: int, factor: int) -> bool:
     """Whether its way of rounding or blending comes to plain repetition here."""
     length = site.made[axis] // factor
     matrix = _of_resize(site, axis, length)
@@ -64,18 +66,18 @@ def _repeats_pixels(site: Site, axis: int, factor: int) -> bool:
     return bool(np.allclose(matrix[rows, rows // factor], 1, 1e-6))
 
 
-def _of_resize(site: Site, axis: int, length: int) -> Array | None:
+def _of_resize(site: RewriteContext, axis: int, length: int) -> Array | None:
     made, scales = site.made[axis], _stated_scales(site)
     scale = np.float32(made) / np.float32(length) if scales is None else scales[axis]
     return resize_matrix(site.graph, site.node, ResizedAxis(length, made, float(scale)))
 
 
-def _of_slice(site: Site, axis: int, length: int) -> Array:
+def _of_slice(site: RewriteContext, axis: int, length: int) -> Array:
     kept = slices_of(site.graph, site.node).get(axis, range(length))
     return np.eye(length, dtype=np.float32)[list(kept)]
 
 
-def _of_pad(site: Site, axis: int, length: int) -> Array | None:
+def _of_pad(site: RewriteContext, axis: int, length: int) -> Array | None:
     amounts, mode = padding_of(site.graph, site.node)[axis::4], site.attribute("mode")
     if mode not in ("reflect", "edge", "wrap") or min(amounts) < 0:
         return None
@@ -83,7 +85,7 @@ def _of_pad(site: Site, axis: int, length: int) -> Array | None:
     return np.eye(length, dtype=np.float32)[origins]
 
 
-def _of_average(site: Site, axis: int, length: int) -> Array | None:
+def _of_average(site: RewriteContext, axis: int, length: int) -> Array | None:
     window, at = site.window, axis - 2
     if axis == 1:
         return np.eye(length, dtype=np.float32)
@@ -106,7 +108,7 @@ _MATRICES = {
 }
 
 
-def _axis_by_axis(site: Site) -> str | None:
+def _axis_by_axis(site: RewriteContext) -> str | None:
     source = site.source
     if not source or site.graph.computed(site.node.inputs[1:]):
         return None

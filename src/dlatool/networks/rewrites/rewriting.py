@@ -17,7 +17,7 @@ from dlatool.networks.rewrites.movement import MOVEMENT
 from dlatool.networks.rewrites.pools import POOLS
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.resampling import RESAMPLING
-from dlatool.networks.rewrites.site import Pattern, Site, as_nchw, fresh_name
+from dlatool.networks.rewrites.site import Pattern, RewriteContext, as_nchw, fresh_name
 from dlatool.networks.rules.arithmetic import CONSTANT_OPERAND
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
@@ -115,8 +115,8 @@ class Rewriting:
         if all(self._place(node, 1, leads_to_work=False) for node in site.emitted):
             self.carriers[name] = self.carriers[restored]
 
-    def _site(self, node: Node) -> Site:
-        return Site(self._graph, node, self._target, self.carriers, self.fronts)
+    def _site(self, node: Node) -> RewriteContext:
+        return RewriteContext(self._graph, node, self._target, self.carriers, self.fronts)
 
     def _admit(self, name: str) -> str | None:
         """A tensor from outside. Rows of features are taken as channels."""

@@ -23,7 +23,7 @@ _MAX_PADDING_AT_ONCE, _MAX_PADDING = 15, 128
 _MAX_AREA_IN_ONE_PASS = 25
 
 
-class Site:
+class RewriteContext:
     """A tensor's *carrier* is the NCHW tensor on the DLA that has its elements, in their order.
 
     So a Flatten costs nothing, and the Gemm after it can read the map that came before.
@@ -174,7 +174,7 @@ class Pattern(NamedTuple):
     name: str
     ops: Sequence[str]
     # The carrier of the node's output, or None if the pattern does not apply.
-    apply: Callable[[Site], str | None]
+    apply: Callable[[RewriteContext], str | None]
     merges: bool = False  # with earlier nodes, and so is tried on a node that is fine itself
     # It costs the DLA much, and so is taken only to keep later convolutions out of the tail.
     is_last_resort: bool = False

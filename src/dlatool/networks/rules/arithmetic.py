@@ -14,8 +14,8 @@ from dlatool.networks.rules.rule import (
     PARSER,
     REFUSED,
     RISKY,
+    NodeContext,
     Rule,
-    Subject,
     above,
 )
 from dlatool.units import format_shape
@@ -39,12 +39,12 @@ def is_by_channel(shape: Shape, of: Shape) -> bool:
     return (1,) * (4 - len(shape)) + shape in ((1, 1, 1, 1), (1, of[1], 1, 1))
 
 
-def _operands(it: Subject, constant: bool) -> list[Shape]:
+def _operands(it: NodeContext, constant: bool) -> list[Shape]:
     names = (name for name in it.node.reads if (name in it.graph.constants) == constant)
     return list(map(it.graph.known_shape, names))
 
 
-def _odd_constant(it: Subject) -> str | None:
+def _odd_constant(it: NodeContext) -> str | None:
     for shape in _operands(it, constant=True):
         if not is_scale_operand(shape, it.made):
             return (
@@ -54,13 +54,13 @@ def _odd_constant(it: Subject) -> str | None:
     return None
 
 
-def _constant_layer(it: Subject) -> str | None:
+def _constant_layer(it: NodeContext) -> str | None:
     if it.target.jetpack == 7 or not _operands(it, constant=True):
         return None
     return "TensorRT's parser makes its constant a layer, which has ended a build on 10.3"
 
 
-def _odd_broadcast(it: Subject) -> str | None:
+def _odd_broadcast(it: NodeContext) -> str | None:
     shapes = _operands(it, constant=False)
     odd = [shape for shape in shapes if not is_broadcastable(shape, it.made)]
     if not odd and it.made in shapes:
@@ -71,14 +71,14 @@ def _odd_broadcast(it: Subject) -> str | None:
     )
 
 
-def _early_broadcast(it: Subject) -> str | None:
+def _early_broadcast(it: NodeContext) -> str | None:
     small = [shape for shape in _operands(it, constant=False) if shape != it.made]
     if not small or it.target.jetpack > 5:
         return None
     return f"it broadcasts {format_shape(small[0])}, of which TensorRT 8.5's guide does not speak"
 
 
-def _odd_clip(it: Subject) -> str | None:
+def _odd_clip(it: NodeContext) -> str | None:
     low, high = clip_bounds(it.graph, it.node)
     return (
         None
@@ -87,14 +87,14 @@ def _odd_clip(it: Subject) -> str | None:
     )
 
 
-def _is_unconfirmed(it: Subject) -> str | None:
+def _is_unconfirmed(it: NodeContext) -> str | None:
     op = it.node.op
     if it.target.jetpack == 6:
         return f"{op} is listed from TensorRT 8.6.12: absent on JetPack 6.0, unconfirmed later"
     return f"the guide lists {op}, and TensorRT's headers do not" if op in ("Div", "Pow") else None
 
 
-def _lacks_cast(it: Subject) -> str | None:
+def _lacks_cast(it: NodeContext) -> str | None:
     graph, result = it.graph, it.node.output
     consumers = graph.consumers.get(result, [])
     if [each.op for each in consumers] != ["Cast"] or result in graph.outputs:
@@ -104,7 +104,7 @@ def _lacks_cast(it: Subject) -> str | None:
     return None if is_taken else f"its result is cast to {dtype}; only to a float or int8"
 
 
-def _softmax_length(it: Subject) -> str | None:
+def _softmax_length(it: NodeContext) -> str | None:
     axes = softmax_axes(it.graph, it.node)
     if 0 in axes:
         return "it is over the batch axis"

@@ -10,8 +10,8 @@ from dlatool.networks.rules.rule import (
     OPERATOR_LIST,
     REFUSED,
     RISKY,
+    NodeContext,
     Rule,
-    Subject,
     above,
 )
 from dlatool.units import format_shape
@@ -38,19 +38,19 @@ _TAKE_SEVERAL = (*ARITHMETIC, *COMPARISONS, "Concat")
 _MOVE_IT = "Replace it in the network, or leave it to a tail after the DLA."
 
 
-def _is_cast_of_comparison(subject: Subject) -> bool:
+def _is_cast_of_comparison(subject: NodeContext) -> bool:
     producer = subject.graph.producers.get(subject.node.input(0))
     return subject.node.op == "Cast" and producer is not None and producer.op in COMPARISONS
 
 
-def _foreign(subject: Subject) -> str | None:
+def _foreign(subject: NodeContext) -> str | None:
     node = subject.node
     if node.has_subgraph:
         return f"{node.op} has a subgraph, and a DLA has no control flow"
     return f"{node.op} is not a standard operator" if "." in node.op else None
 
 
-def _not_taken(subject: Subject) -> str | None:
+def _not_taken(subject: NodeContext) -> str | None:
     op, target = subject.node.op, subject.target
     if op in SINCE_8_6_12 and target.tensorrt < _TENSORRT_8_6_12:
         own = "5 has 8.5" if target.jetpack == 5 else "6.0 has 8.6.2"
@@ -58,29 +58,29 @@ def _not_taken(subject: Subject) -> str | None:
     return None if op in _TAKEN or _is_cast_of_comparison(subject) else f"the DLA has no {op}"
 
 
-def _integer_format(subject: Subject) -> str | None:
+def _integer_format(subject: NodeContext) -> str | None:
     op = subject.node.op
     return f"{op} is of ONNX's integer format" if op.startswith(_QUANTISED_FORMAT) else None
 
 
-def _early_quantiser(subject: Subject) -> str | None:
+def _early_quantiser(subject: NodeContext) -> str | None:
     if subject.target.jetpack >= 7:
         return None
     return f"{subject.node.op} needs JetPack 7; before that, scales come from a cache"
 
 
-def _unknown_shape(subject: Subject) -> str | None:
+def _unknown_shape(subject: NodeContext) -> str | None:
     names = [name for name in subject.tensors if subject.graph.shape(name) is None]
     return f"the shape of '{names[0]}' is not known before it runs" if names else None
 
 
-def _computed_parameter(subject: Subject) -> str | None:
+def _computed_parameter(subject: NodeContext) -> str | None:
     node = subject.node
     computed = [] if node.op in _TAKE_SEVERAL else subject.graph.computed(node.inputs[1:])
     return f"'{computed[0]}' is computed; it must be constant" if computed else None
 
 
-def _beyond_fp16(it: Subject) -> str | None:
+def _beyond_fp16(it: NodeContext) -> str | None:
     """The DLA has no float32. Geometry and scales are not among the values that it holds."""
     if it.node.op in ("Resize", "Upsample", *QUANTISERS):
         return None
@@ -92,7 +92,7 @@ def _beyond_fp16(it: Subject) -> str | None:
     return None
 
 
-def _wrong_type(subject: Subject) -> str | None:
+def _wrong_type(subject: NodeContext) -> str | None:
     graph, node = subject.graph, subject.node
     allowed = {"float32", "float16"}
     allowed |= {"int8"} if node.op in (*QUANTISERS, "Cast") else set()
@@ -105,21 +105,21 @@ def _wrong_type(subject: Subject) -> str | None:
     return f"'{wrong[0]}' is {graph.dtype(wrong[0])}; only floats, which run in fp16 or int8"
 
 
-def _empty(subject: Subject) -> str | None:
+def _empty(subject: NodeContext) -> str | None:
     shapes = [each for each in map(subject.graph.known_shape, subject.tensors) if 0 in each]
     return f"{format_shape(shapes[0])} is empty" if shapes else None
 
 
-def _wrong_rank(subject: Subject) -> str | None:
+def _wrong_rank(subject: NodeContext) -> str | None:
     shapes = [each for each in map(subject.graph.known_shape, subject.tensors) if len(each) != 4]
     return f"{format_shape(shapes[0])} has rank {len(shapes[0])}; only 4" if shapes else None
 
 
-def _lengths(subject: Subject, axes: slice) -> list[int]:
+def _lengths(subject: NodeContext, axes: slice) -> list[int]:
     return [length for name in subject.tensors for length in subject.graph.known_shape(name)[axes]]
 
 
-def _other_batch(subject: Subject) -> str | None:
+def _other_batch(subject: NodeContext) -> str | None:
     graph = subject.graph
     shapes = (graph.known_shape(name) for name in graph.inputs)
     own = _lengths(subject, slice(1))

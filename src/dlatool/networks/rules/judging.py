@@ -5,7 +5,7 @@ from dlatool.networks.operators import does_nothing
 from dlatool.networks.rules.arithmetic import ARITHMETIC_RULES
 from dlatool.networks.rules.general import COMPUTED, GENERAL, OPERATORS
 from dlatool.networks.rules.movement import MOVEMENT
-from dlatool.networks.rules.rule import INFERRED, LOGS, REFUSED, RISKY, Finding, Rule, Subject
+from dlatool.networks.rules.rule import INFERRED, LOGS, REFUSED, RISKY, Finding, NodeContext, Rule
 from dlatool.networks.rules.windows import WINDOWS
 from dlatool.networks.target import DlaTarget
 
@@ -57,7 +57,7 @@ def judge(graph: Graph, node: Node, target: DlaTarget) -> Finding | None:
     """By the first rule that it breaks."""
     if node.op in QUANTISERS and target.jetpack == 7 and graph.is_folded(node):
         return None
-    subject = Subject(graph, node, target)
+    subject = NodeContext(graph, node, target)
     for rule in RULES:
         if (not rule.ops or node.op in rule.ops) and (reason := rule.broken(subject)):
             return Finding(rule.verdict, str(reason), rule)

@@ -1,7 +1,7 @@
 """The rules for operators that move or repeat elements."""
 
 from dlatool.networks.operators import setting, slices_of
-from dlatool.networks.rules.rule import GUIDE, LOGS, REFUSED, RISKY, Rule, Subject
+from dlatool.networks.rules.rule import GUIDE, LOGS, REFUSED, RISKY, NodeContext, Rule
 from dlatool.units import format_shape
 
 _RESIZES = ("Resize", "Upsample")
@@ -15,7 +15,7 @@ CUTS_AND_JOINS = ("Slice", "Split", "Concat")
 _KEEP_THE_BATCH = "Leave the batch axis alone."
 
 
-def _factors(it: Subject) -> str | None:
+def _factors(it: NodeContext) -> str | None:
     mode = it.attribute("mode", "nearest")
     if (most := _LARGEST_FACTORS.get(mode)) is None:
         return f"mode {mode}; only nearest or linear"
@@ -29,7 +29,7 @@ def _factors(it: Subject) -> str | None:
     return f"scales {listed}; only 1, 1 and two integers from 1 to {most} for {mode}"
 
 
-def _coordinates(it: Subject) -> str | None:
+def _coordinates(it: NodeContext) -> str | None:
     is_old = it.graph.opset < 11
     where = "asymmetric" if is_old else it.attribute("coordinate_transformation_mode", "half_pixel")
     rounding = "floor" if is_old else it.attribute("nearest_mode", "round_prefer_floor")
@@ -42,26 +42,26 @@ def _coordinates(it: Subject) -> str | None:
     return f"linear with {where}; only half_pixel or pytorch_half_pixel"
 
 
-def _joins_otherwise(it: Subject) -> str | None:
+def _joins_otherwise(it: NodeContext) -> str | None:
     if (count := len(it.node.inputs)) < 2:
         return f"{count} input; at least 2"
     axis = it.attribute("axis") % 4
     return None if axis == 1 else f"axis {axis}; only 1, the channels"
 
 
-def _steps(it: Subject) -> str | None:
+def _steps(it: NodeContext) -> str | None:
     steps = [part.step for part in slices_of(it.graph, it.node).values() if part.step != 1]
     return f"step {steps[0]}; only 1" if steps else None
 
 
-def _beside_cut_or_join(it: Subject) -> str | None:
+def _beside_cut_or_join(it: NodeContext) -> str | None:
     graph, node = it.graph, it.node
     neighbours = [graph.producers.get(node.inputs[0]), *graph.consumers.get(node.output, ())]
     ops = [each.op for each in neighbours if each and each.op in CUTS_AND_JOINS]
     return f"it is joined directly to a {ops[0]}" if ops else None
 
 
-def _batch_moves(it: Subject) -> str | None:
+def _batch_moves(it: NodeContext) -> str | None:
     order = it.attribute("perm", (3, 2, 1, 0))
     return f"it moves the batch axis of {format_shape(it.given)}" if order[0] else None
 

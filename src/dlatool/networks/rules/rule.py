@@ -17,7 +17,7 @@ PARSER = "TensorRT's ONNX parser"
 INFERRED = "inferred from the guides and logs"
 
 
-class Subject(NamedTuple):
+class NodeContext(NamedTuple):
     """A node, with all that a rule may ask about it."""
 
     graph: Graph
@@ -51,7 +51,7 @@ class Rule(NamedTuple):
     verdict: str
     source: str
     advice: str
-    broken: Callable[[Subject], object]  # if so, the reason in words and numbers
+    broken: Callable[[NodeContext], object]  # if so, the reason in words and numbers
 
 
 class Finding(NamedTuple):

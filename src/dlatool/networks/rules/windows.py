@@ -1,7 +1,16 @@
 """The rules for convolutions and pools."""
 
 from dlatool.networks.operators import POOLS, Window
-from dlatool.networks.rules.rule import GUIDE, INFERRED, LOGS, REFUSED, RISKY, Rule, Subject, above
+from dlatool.networks.rules.rule import (
+    GUIDE,
+    INFERRED,
+    LOGS,
+    REFUSED,
+    RISKY,
+    NodeContext,
+    Rule,
+    above,
+)
 from dlatool.units import format_shape, round_up
 
 WIDEST_POOL, LONGEST_POOL_STRIDE = 8, 16
@@ -36,7 +45,7 @@ def banks_at_worst(channels: int, width: int, window: Window, groups: int = 1) -
     return max(sum(padded), many_kernels + banks(channels, width, window)[1])
 
 
-def _overflows(it: Subject) -> str | None:
+def _overflows(it: NodeContext) -> str | None:
     _, channels, _, width = it.given
     weights, data = banks(channels // it.attribute("group", 1), width, it.window)
     if weights + data <= BANKS:
@@ -44,7 +53,7 @@ def _overflows(it: Subject) -> str | None:
     return f"it needs {weights} + {data} banks of the convolution buffer in fp16; at most {BANKS}"
 
 
-def _may_overflow(it: Subject) -> str | None:
+def _may_overflow(it: NodeContext) -> str | None:
     _, channels, _, width = it.given
     count = banks_at_worst(channels, width, it.window, it.attribute("group", 1))
     if count <= BANKS:
@@ -52,7 +61,7 @@ def _may_overflow(it: Subject) -> str | None:
     return f"it may need {count} banks of the convolution buffer in fp16; at most {BANKS}"
 
 
-def _padding_past_kernel(it: Subject) -> str | None:
+def _padding_past_kernel(it: NodeContext) -> str | None:
     window = it.window
     for pad, kernel in zip(window.pads, window.kernel * 2, strict=True):
         if pad >= kernel:
@@ -66,7 +75,7 @@ def _deconvolution_size(what: str, sizes: tuple[int, ...]) -> str | None:
     return f"{what} {format_shape(sizes)}; at most 32, or 64, 96 or 128 by 1"
 
 
-def _deconvolution_padding(it: Subject) -> str | None:
+def _deconvolution_padding(it: NodeContext) -> str | None:
     """The guide allows none, but TensorRT 10.3 has compiled even padding at stride 1."""
     window = it.window
     is_even = window.pads[:2] == window.pads[2:] and not _padding_past_kernel(it)
@@ -75,13 +84,13 @@ def _deconvolution_padding(it: Subject) -> str | None:
     return above("padding", window.pads, 0)
 
 
-def _disabled_square(it: Subject) -> str | None:
+def _disabled_square(it: NodeContext) -> str | None:
     height, width = it.window.kernel
     is_disabled = height == width and 23 <= height <= WIDEST_KERNEL
     return f"kernel {height}x{width}; squares from 23 to 32 are disabled" if is_disabled else None
 
 
-def _output_padding(it: Subject) -> str | None:
+def _output_padding(it: NodeContext) -> str | None:
     """Stated, or implied by an output_shape or auto_pad that the kernel does not reach."""
     window = it.window
     reached = [(it.given[2 + at] - 1) * window.strides[at] + window.reach(at) for at in (0, 1)]
@@ -89,13 +98,13 @@ def _output_padding(it: Subject) -> str | None:
     return above("output_padding", [*implied, *it.attribute("output_padding", ())], 0)
 
 
-def _leaves_padding_out(it: Subject) -> str | None:
+def _leaves_padding_out(it: NodeContext) -> str | None:
     if it.target.is_xavier and any(it.window.pads) and not it.attribute("count_include_pad"):
         return f"padding {max(it.window.pads)} with count_include_pad 0; Xavier needs 1"
     return None
 
 
-def _rounds_up(it: Subject) -> str | None:
+def _rounds_up(it: NodeContext) -> str | None:
     """Runtimes disagree on whether there is a last window, if it would hold only padding."""
     window = it.window
     spans = [it.given[2 + at] + sum(window.pads[at::2]) - window.reach(at) for at in (0, 1)]

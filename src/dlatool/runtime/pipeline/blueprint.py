@@ -17,16 +17,16 @@ from dlatool.native.cuda.devices import arch_of
 from dlatool.native.cuda.kernels import LoadedModule
 from dlatool.process.resources import Resources
 from dlatool.process.workers import ask_driver
-from dlatool.runtime.pipeline.converting import Converter, HostConverter
+from dlatool.runtime.pipeline.converting import HostConverter, StageConverter
 from dlatool.runtime.pipeline.description import Description, Entry, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.gpu_converting import GpuConverter, compile_conversions
 from dlatool.runtime.pipeline.joining import join
 from dlatool.runtime.pipeline.macros import macros_for
-from dlatool.runtime.pipeline.stage import Member, PipelineStage
+from dlatool.runtime.pipeline.stage import PipelineMember, PipelineStage
 from dlatool.runtime.pipeline.wiring import Conversion, Step
 from dlatool.runtime.queues import Queue
 from dlatool.runtime.stages.kernel.stage import KernelBlueprint, unwritten
-from dlatool.runtime.stages.stage import Blueprint, PortsChanged, Stage, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, PortsChanged, Stage
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
 from dlatool.tensors.scales import GivenScale
@@ -35,7 +35,7 @@ from dlatool.tensors.scales import GivenScale
 class _Assembly:
     """All that follows from the models' ports. The copies for each core share it."""
 
-    def __init__(self, description: Description, target: Target) -> None:
+    def __init__(self, description: Description, target: ExecutionTarget) -> None:
         self._description, self._target = description, target
         self._codes = {entry: self._read(entry) for entry in description.kernels}
         self.model_ports: dict[ModelEntry, Ports] | None = None
@@ -74,7 +74,7 @@ class _Assembly:
                 [argument for argument, _ in step.arguments],
                 entry.shape,
                 LinkOptions(source=entry.source._replace(define=define)),
-                Target("gpu", device=self._target.device, timeout=self._target.timeout),
+                ExecutionTarget("gpu", device=self._target.device, timeout=self._target.timeout),
             )
 
 
@@ -82,7 +82,10 @@ class PipelineBlueprint(Blueprint):
     kind = "a pipeline"
 
     def __init__(
-        self, description: Description, models: Mapping[ModelEntry, Blueprint], target: Target
+        self,
+        description: Description,
+        models: Mapping[ModelEntry, Blueprint],
+        target: ExecutionTarget,
     ) -> None:
         super().__init__(description.path, description.data, target)
         self.description = description
@@ -191,12 +194,12 @@ class PipelineBlueprint(Blueprint):
         cubin, blueprints = self.assembly.cubin, self.members
         module = LoadedModule(queue.context, cubin, resources) if cubin else None
 
-        def converter(conversion: Conversion) -> Converter:
+        def converter(conversion: Conversion) -> StageConverter:
             if self._converts_on_gpu and not conversion.is_on_host:
                 return GpuConverter(conversion, self.target.allow_clipping, module, queue)
             return HostConverter(conversion, self.target.allow_clipping, queue)
 
-        members = {entry: Member(blueprints[entry], stages[entry]) for entry in blueprints}
+        members = {entry: PipelineMember(blueprints[entry], stages[entry]) for entry in blueprints}
         return PipelineStage(self.assembly.wiring, members, converter, queue, memory)
 
     @property

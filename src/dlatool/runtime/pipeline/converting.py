@@ -12,7 +12,7 @@ from dlatool.tensors.conversion import converter_for, dequantised
 from dlatool.tensors.packing import pack, unpack
 
 
-class Converter(ABC):
+class StageConverter(ABC):
     def __init__(self, conversion: Conversion, allow_clipping: bool) -> None:
         self.conversion, target = conversion, conversion.target
         label = f"'{target.name}'"
@@ -29,7 +29,7 @@ class Converter(ABC):
         self._packer.warn_if_worse()
 
 
-class HostConverter(Converter):
+class HostConverter(StageConverter):
     """For a queue with nothing pending. Even NvSci's buffers are copied, as they are not cached."""
 
     def __init__(self, conversion: Conversion, allow_clipping: bool, queue: Queue) -> None:

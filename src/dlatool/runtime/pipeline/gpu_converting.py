@@ -13,7 +13,7 @@ from dlatool.native.cuda.context import address_of
 from dlatool.native.cuda.devices import linker_major
 from dlatool.native.cuda.kernels import Launch, LoadedModule, pointer_bytes
 from dlatool.process.resources import Resources
-from dlatool.runtime.pipeline.converting import Converter
+from dlatool.runtime.pipeline.converting import StageConverter
 from dlatool.runtime.pipeline.macros import layout_of
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion
 from dlatool.runtime.queues import CudaQueue
@@ -65,7 +65,7 @@ extern "C" __global__ void {name}(
     return _Kernel(name, source, buffer)
 
 
-class GpuConverter(Converter):
+class GpuConverter(StageConverter):
     def __init__(
         self,
         conversion: Conversion,

@@ -9,7 +9,7 @@ import numpy as np
 from dlatool.errors import DeviceError, DlatoolError, ValuesError, about
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
-from dlatool.runtime.pipeline.converting import Converter, HostConverter
+from dlatool.runtime.pipeline.converting import HostConverter, StageConverter
 from dlatool.runtime.pipeline.description import Entry
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
 from dlatool.runtime.queues import NvSciQueue, Queue
@@ -18,7 +18,7 @@ from dlatool.runtime.stages.stage import Blueprint, LayerTime, Part, Stage
 from dlatool.tensors.placement import Array
 
 
-class Member(NamedTuple):
+class PipelineMember(NamedTuple):
     blueprint: Blueprint
     stage: Stage
 
@@ -27,8 +27,8 @@ class PipelineStage(Stage):
     def __init__(
         self,
         wiring: Wiring,
-        members: Mapping[Entry, Member],
-        converter: Callable[[Conversion], Converter],
+        members: Mapping[Entry, PipelineMember],
+        converter: Callable[[Conversion], StageConverter],
         queue: Queue,
         memory: Resources,
     ) -> None:

@@ -17,9 +17,9 @@ from dlatool.native.cudla.library import Cudla
 from dlatool.native.cudla.standalone import StandaloneCore
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, ask_driver, driver_limit
-from dlatool.runtime.model import Model
+from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.queues import CudaQueue, NvSciQueue, Queue
-from dlatool.runtime.stages.stage import Blueprint, LayerTime, Stage, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, LayerTime, Stage
 from dlatool.tensors.layouts import describe_bindings, describe_tensors, without_padding_channels
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports
@@ -36,7 +36,7 @@ class DlaBlueprint(Blueprint):
     is_provisional = True
     idles_between_runs = True
 
-    def __init__(self, model: Model, target: Target) -> None:
+    def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model.path, model.data, target)
         self.lock_names, self.dla_cores = [f"dla{target.core}"], [target.core]
         self._model = model
@@ -58,7 +58,7 @@ class DlaBlueprint(Blueprint):
         return DlaStage(self._model, self.target, queue, resources)
 
 
-def open_queue(target: Target, resources: Resources) -> DlaQueue:
+def open_queue(target: ExecutionTarget, resources: Resources) -> DlaQueue:
     # First, because on a PC that has no DLA this is the failure to report.
     libraries.load_cudla()
     if target.mode == STANDALONE:
@@ -81,7 +81,9 @@ def open_core(number: int, queue: DlaQueue, resources: Resources) -> Core:
 class DlaStage(Stage):
     device_name = "DLA"
 
-    def __init__(self, model: Model, target: Target, queue: DlaQueue, resources: Resources) -> None:
+    def __init__(
+        self, model: LoadableFile, target: ExecutionTarget, queue: DlaQueue, resources: Resources
+    ) -> None:
         timeout = target.timeout or DEFAULT_TIMEOUT_SECONDS
         self._queue: Queue = queue
         self.flags = NO_OP if target.noop else 0
@@ -162,7 +164,7 @@ class DlaStage(Stage):
         return buffers
 
 
-def _load(core: Core, model: Model) -> None:
+def _load(core: Core, model: LoadableFile) -> None:
     try:
         core.load(model.data)
     except FileError as error:
@@ -183,7 +185,9 @@ def _check_core(core: int, count: int) -> None:
         )
 
 
-def _with_full_names(descriptors: list[TensorDescriptor], model: Model) -> list[TensorDescriptor]:
+def _with_full_names(
+    descriptors: list[TensorDescriptor], model: LoadableFile
+) -> list[TensorDescriptor]:
     """cuDLA cuts names at 80 bytes. The file has them whole, as calibration caches do."""
     bindings = (*model.loadable.inputs, *model.loadable.outputs) if model.loadable else ()
     restored = []

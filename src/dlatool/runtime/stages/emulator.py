@@ -4,17 +4,17 @@ from collections.abc import Iterable
 
 from dlatool import messages
 from dlatool.errors import UnavailableError, about
-from dlatool.nvdla.graph import Graph
+from dlatool.nvdla.graph import LayerGraph
 from dlatool.nvdla.lower import lower
-from dlatool.runtime.model import DAMAGED_HINT, Model
-from dlatool.runtime.stages.stage import Blueprint, LayerTime, Target
+from dlatool.runtime.model import DAMAGED_HINT, LoadableFile
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, LayerTime
 from dlatool.tensors.ports import Ports
 
 
 class EmulatorBlueprint(Blueprint):
     emulated = True
 
-    def __init__(self, model: Model, target: Target) -> None:
+    def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model.path, model.data, target)
         if target.core:
             raise UnavailableError(
@@ -32,7 +32,7 @@ class EmulatorBlueprint(Blueprint):
         return Ports(self.graph.inputs, self.graph.outputs)
 
 
-def layer_times(graph: Graph, seconds: Iterable[float]) -> list[LayerTime]:
+def layer_times(graph: LayerGraph, seconds: Iterable[float]) -> list[LayerTime]:
     """By operation, from how long each layer took."""
     times: list[LayerTime] = []
     start = 0.0

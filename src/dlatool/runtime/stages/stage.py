@@ -17,7 +17,7 @@ from dlatool.tensors.scales import GivenScale, resolve_scales
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ExecutionTarget:
     backend: str  # never "auto"
     core: int = 0
     device: int = 0
@@ -126,7 +126,7 @@ class Blueprint(ABC):
     idles_between_runs = False  # unless a second runner has queued the next
     is_provisional = False  # whether the device may give other ports than `ports` does
 
-    def __init__(self, path: str, data: bytes, target: Target) -> None:
+    def __init__(self, path: str, data: bytes, target: ExecutionTarget) -> None:
         self.path, self.data, self.target = path, data, target
         self.timeout: float | None = target.timeout or DEFAULT_TIMEOUT_SECONDS
         self.lock_names = [f"gpu{target.device}"]

@@ -24,10 +24,10 @@ from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
 from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
 from dlatool.service.bench.power import PowerMeter, per_sample, power_meter
-from dlatool.service.bench.report import BenchReport, Conditions, CoreResult, Power, Readings
+from dlatool.service.bench.report import BenchConditions, BenchReport, CoreResult, Power, Readings
 from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.throttled import apply_throttling
-from dlatool.service.bench.timing import Measurement, measure, warm_up
+from dlatool.service.bench.timing import Timings, measure, warm_up
 from dlatool.service.bench.verdict import judged
 from dlatool.service.options.option import Given
 from dlatool.service.render.documents import plain, report_document
@@ -94,7 +94,7 @@ def _measure(
     lanes: Lanes,
     log: SampleLog | None,
     progress: Progress,
-) -> tuple[Measurement, Power | None, list[str]]:
+) -> tuple[Timings, Power | None, list[str]]:
     timing = request.timing
     if meter is None:
         warm_up(lanes.lanes, timing.warmup)
@@ -121,9 +121,9 @@ def _readings(root: Sysroot, board: Board | None) -> Readings:
     return Readings(clocks_hz(root), board.temperatures_c if board else {})
 
 
-def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> Conditions:
+def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> BenchConditions:
     board = read_board(root)
-    return Conditions(
+    return BenchConditions(
         board=board.model if board else None,
         module=board.module if board else None,
         jetpack=board.jetpack if board else None,
@@ -171,8 +171,8 @@ def _time_layers(runner: Runner, clock: int | None, runs: int) -> list[LayerTime
 def _report(
     blueprint: Blueprint,
     lanes: Lanes,
-    measurement: Measurement,
-    conditions: Conditions,
+    measurement: Timings,
+    conditions: BenchConditions,
 ) -> BenchReport:
     overall = measurement.overall
     kernel = lanes.runner.stage.launch

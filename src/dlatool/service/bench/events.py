@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from dlatool.runtime.queues import CudaQueue, Recording
+from dlatool.runtime.queues import CudaGraph, CudaQueue
 from dlatool.runtime.runner import Runner
 
 # Events cost a few microseconds, so a short kernel is launched enough times to dwarf that.
@@ -32,7 +32,7 @@ def by_events(
             step()
 
     recording = runner.prepare(
-        "preparing the launches", lambda: Recording(queue, runner.worker.resources, work, 2)
+        "preparing the launches", lambda: CudaGraph(queue, runner.worker.resources, work, 2)
     )
 
     def once() -> float:

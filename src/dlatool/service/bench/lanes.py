@@ -12,7 +12,7 @@ from dlatool.process.locks import device_lock
 from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.service.bench.events import by_events, repeats_for
-from dlatool.service.bench.plan import BenchRequest, Load
+from dlatool.service.bench.plan import BenchInputs, BenchRequest
 from dlatool.service.bench.timing import Lane, TimingOptions
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
@@ -31,7 +31,9 @@ class Lanes:
     repeats: int  # of the work in one iteration, whose time is then their mean
 
 
-def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitStack) -> Lanes:
+def open_lanes(
+    request: BenchRequest, plan: Plan[BenchInputs], stack: contextlib.ExitStack
+) -> Lanes:
     timing, is_on_all = request.timing, request.subject.where.core == ALL_CORES
     blueprints = plan.blueprint.on_every_core() if is_on_all else [plan.blueprint]
     lane_count = len(blueprints) * timing.in_flight
@@ -64,7 +66,7 @@ def open_lanes(request: BenchRequest, plan: Plan[Load], stack: contextlib.ExitSt
 class _Timer:
     """A loadable is timed by the host. A kernel can be too short for that, and the GPU times it."""
 
-    def __init__(self, runner: Runner, load: Load, timing: TimingOptions) -> None:
+    def __init__(self, runner: Runner, load: BenchInputs, timing: TimingOptions) -> None:
         self.runner, self.timing, self._load = runner, timing, load
         self.is_kernel = runner.stage.launch is not None
         self._before: list[Callable[[], None]] = []

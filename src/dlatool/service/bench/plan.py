@@ -24,7 +24,7 @@ from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Array, Buffers
@@ -33,7 +33,7 @@ from dlatool.tensors.ports import Ports, Tensor
 
 @dataclass(frozen=True, slots=True)
 class BenchRequest:
-    subject: Subject
+    subject: ModelOptions
     timing: TimingOptions
     gates: GateOptions
     layers: bool = False
@@ -60,7 +60,7 @@ class BenchRequest:
 
 
 def bench_request(model: str, given: Given) -> BenchRequest:
-    subject = Subject.of(model, given)
+    subject = ModelOptions.of(model, given)
     if "iterations" in given and "duration" in given:
         raise UsageError(
             "--iterations fixes the count, so --duration would be ignored", "Keep one of them."
@@ -84,7 +84,7 @@ def bench_request(model: str, given: Given) -> BenchRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
+class BenchInputs:
     """What one iteration is given."""
 
     runs: int
@@ -94,7 +94,7 @@ class Load:
 
 def plan_bench(
     request: BenchRequest, rehearsal: Rehearsal | None = None
-) -> tuple[Plan[Load], Baseline | None, Sysroot]:
+) -> tuple[Plan[BenchInputs], Baseline | None, Sysroot]:
     request.gates.check()
     blueprint = choose_blueprint(request.subject, bool(rehearsal))
     if blueprint.is_on_host:
@@ -111,7 +111,7 @@ def rehearse_bench(request: BenchRequest, rehearsal: Rehearsal) -> None:
 
 def _load_for(
     request: BenchRequest, blueprint: Blueprint, baseline: Baseline | None, ports: Ports
-) -> Load:
+) -> BenchInputs:
     subject, timing = request.subject, request.timing
     batch = next((tensor.batch for side in ports for tensor in side), 1)
     runs = -(-(timing.samples or batch) // batch)
@@ -139,7 +139,7 @@ def _load_for(
             }
             | ({} if subject.where.core == ALL_CORES else {"core_count": 1})
         )
-    return Load(runs, runs * batch, buffers)
+    return BenchInputs(runs, runs * batch, buffers)
 
 
 def _fill_from(workload: Workload, buffers: list[Buffers]) -> None:

@@ -17,7 +17,7 @@ from dlatool.process.resources import Resources
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import Power, RailPower
-from dlatool.service.bench.sampling import WINDOW_SECONDS, Window
+from dlatool.service.bench.sampling import WINDOW_SECONDS, SamplingWindow
 
 # After a run a core stays powered for half a second, and then the sensor's filter must decay.
 RESTING_SECONDS = 3.0
@@ -29,7 +29,7 @@ _FEWEST_STEPS = 2
 class PowerMeter:
     def __init__(self, meter: Meter, is_gated: bool, rate: float | None) -> None:
         self._meter, self._is_gated, self._rate = meter, is_gated, rate
-        self._idle, self._loaded = Window(meter), Window(meter)
+        self._idle, self._loaded = SamplingWindow(meter), SamplingWindow(meter)
         self._warming_since = 0.0
         watts = meter.watts_patiently()
         self._has_rails = bool(watts)

@@ -30,7 +30,7 @@ class Readings:
 
 
 @dataclass(frozen=True, slots=True)
-class Conditions:
+class BenchConditions:
     board: str | None
     module: str | None
     jetpack: str | None
@@ -89,7 +89,7 @@ class BenchReport(Checked):
     throughput_per_s: float
     histogram: list[Bin]
     cores: list[CoreResult]
-    conditions: Conditions
+    conditions: BenchConditions
     warnings: list[str]
     simulated: str | None = optional()
     kernel: LaunchFacts | None = optional()

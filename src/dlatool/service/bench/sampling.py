@@ -22,7 +22,7 @@ _READINGS_ALWAYS_BRIDGED = 5
 _SHARE_BRIDGED = 0.1
 
 
-class Window:
+class SamplingWindow:
     """The mean of each rail, by trapezoids. A reading that fails is bridged."""
 
     def __init__(self, meter: Meter) -> None:

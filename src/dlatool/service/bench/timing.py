@@ -46,7 +46,7 @@ class Lane(NamedTuple):
     once: Callable[[], float]  # does the work, and returns its seconds
 
 
-class Measurement:
+class Timings:
     def __init__(
         self,
         lanes: Sequence[Lane],
@@ -158,15 +158,15 @@ def _as_one(failures: Sequence[BaseException]) -> BaseException:
 
 def warm_up(lanes: Sequence[Lane], seconds: float, rate: float | None = None) -> None:
     if seconds:
-        Measurement(lanes, seconds, len(lanes), rate, None).run(no_progress)
+        Timings(lanes, seconds, len(lanes), rate, None).run(no_progress)
 
 
 def measure(
     lanes: Sequence[Lane], options: TimingOptions, log: SampleLog | None, progress: Progress
-) -> Measurement:
+) -> Timings:
     seconds = 0 if options.iterations else options.duration
     fewest = options.iterations or max(options.fewest, len(lanes))
-    measurement = Measurement(lanes, seconds, fewest, options.rate, log)
+    measurement = Timings(lanes, seconds, fewest, options.rate, log)
     measurement.run(progress)
     if options.rate:
         # The last iteration has a period of its own too.

@@ -7,12 +7,12 @@ from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import BEHIND_ITS_RATE, highest_clocks, software_and_board
 from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import BenchReport
-from dlatool.service.bench.timing import Measurement
+from dlatool.service.bench.timing import Timings
 from dlatool.service.render.documents import plain
 
 
 def judged(
-    report: BenchReport, measurement: Measurement, request: BenchRequest, baseline: Baseline | None
+    report: BenchReport, measurement: Timings, request: BenchRequest, baseline: Baseline | None
 ) -> BenchReport:
     options, rate = request.gates, request.timing.rate
     gates, doubts = judge(options, baseline, report.latency_ms, report.noise_ms)

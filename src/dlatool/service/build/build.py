@@ -18,12 +18,12 @@ from dlatool.service import suggestions
 from dlatool.service.build.compiling import Compiler, Watcher
 from dlatool.service.build.leftovers import keep_loadable, log_beside
 from dlatool.service.build.models import dla_graph_of, scales_of
-from dlatool.service.build.preparing import Prepared, prepare
+from dlatool.service.build.preparing import PreparedBuild, prepare
 from dlatool.service.build.report import BuildReport
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import FLOOR_COSINE
 from dlatool.service.folder import writing
-from dlatool.service.folder.folder import Folder, prepared_stage
+from dlatool.service.folder.folder import BuildFolder, prepared_stage
 from dlatool.service.folder.reading import read_prepared
 from dlatool.service.folder.record import LOADABLE, LOG, Record
 
@@ -104,7 +104,7 @@ def _check_keeps_loadable(request: BuildRequest, trtexec: Trtexec | None) -> Non
 
 
 def _compile(
-    request: BuildRequest, folder: Folder, dla: Graph, trtexec: Trtexec | None, watch: Watcher
+    request: BuildRequest, folder: BuildFolder, dla: Graph, trtexec: Trtexec | None, watch: Watcher
 ) -> BuildReport:
     output, is_in_place = request.output, request.is_in_place
     if trtexec is None:
@@ -181,7 +181,7 @@ def _report(
 
 
 def _with_preparation(
-    report: BuildReport, request: BuildRequest, prepared: Prepared
+    report: BuildReport, request: BuildRequest, prepared: PreparedBuild
 ) -> BuildReport:
     source = prepared.folder.record.source
     report = replace(

@@ -27,14 +27,14 @@ from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import choose_target
 from dlatool.process.endings import limit_behind
 from dlatool.service.build.tensors import ExpectedTensors, verified_ports
-from dlatool.service.folder.folder import Folder
+from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, Record
 
 Watcher = Callable[[float, str], None]
 
 
-class Compiled(NamedTuple):
-    folder: Folder
+class CompiledFolder(NamedTuple):
+    folder: BuildFolder
     command: str
     as_built: Record  # the folder's own stays as prepared, for the next board
 
@@ -48,8 +48,8 @@ class Compiler:
         self.loadable: bytes | None = None
 
     def compile(
-        self, folder: Folder, dla: Graph, scales: dict[str, float], watch: Watcher
-    ) -> Compiled:
+        self, folder: BuildFolder, dla: Graph, scales: dict[str, float], watch: Watcher
+    ) -> CompiledFolder:
         trtexec, record = self._trtexec, folder.record
         as_built = self._for_this_board(record, dla)
         model, plan = folder.files[DLA], None
@@ -75,7 +75,7 @@ class Compiler:
         stage = {"model": LOADABLE, "calib": CACHE} if has_int8 else {"model": LOADABLE}
         files = folder.files | {LOADABLE: data, LOG: self.log or b""}
         folder = replace(folder, record=replace(record, channels=expected.channels))
-        return Compiled(folder.with_files(files, stage), shlex.join(command), as_built)
+        return CompiledFolder(folder.with_files(files, stage), shlex.join(command), as_built)
 
     def _for_this_board(self, record: Record, dla: Graph) -> Record:
         trtexec = self._trtexec

@@ -7,14 +7,14 @@ from dlatool.errors import FileError, UsageError
 from dlatool.networks.graph import Graph
 from dlatool.networks.reading import read_network
 from dlatool.networks.simulation import activations_of
-from dlatool.service.folder.folder import Folder
+from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA
 from dlatool.tensors.scales import parse_cache, scales_among
 
 _BUILD_AGAIN = "Build again from the model."
 
 
-def graph_in(place: str, folder: Folder, name: str) -> Graph:
+def graph_in(place: str, folder: BuildFolder, name: str) -> Graph:
     try:
         return read_network(os.path.join(place, name), folder.files[name]).graph
     except UsageError as error:
@@ -22,7 +22,7 @@ def graph_in(place: str, folder: Folder, name: str) -> Graph:
         raise FileError(error.message, _BUILD_AGAIN) from error
 
 
-def dla_graph_of(place: str, folder: Folder) -> Graph:
+def dla_graph_of(place: str, folder: BuildFolder) -> Graph:
     dla = graph_in(place, folder, DLA)
     dla.input_formats = folder.record.input_formats
     if unknown := sorted(set(folder.record.pinned) - {node.name for node in dla.nodes}):
@@ -33,7 +33,7 @@ def dla_graph_of(place: str, folder: Folder) -> Graph:
     return dla
 
 
-def scales_of(place: str, folder: Folder, dla: Graph) -> dict[str, float]:
+def scales_of(place: str, folder: BuildFolder, dla: Graph) -> dict[str, float]:
     """Those of its cache. For JetPack 7 they are in the model instead."""
     if not folder.record.needs_cache:
         return {}

@@ -25,7 +25,7 @@ from dlatool.networks.reading import graph_of
 from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service import suggestions
 from dlatool.service.build import refusals
@@ -34,9 +34,9 @@ from dlatool.service.build.remedies import Remedy, remedy_for
 from dlatool.service.build.report import Requantising, Rewrite
 from dlatool.service.build.requantising import RequantisingMeter
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import FLOOR_COSINE, Measurement, Validator, held_out_runs
+from dlatool.service.build.validation import FLOOR_COSINE, Validation, Validator, held_out_runs
 from dlatool.service.calibrate.calibrate import open_samples, read_onnx
-from dlatool.service.folder.folder import Folder
+from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, TAIL, Record, SourceModel
 from dlatool.service.folder.writing import footprint_of
 from dlatool.units import format_shape
@@ -45,18 +45,18 @@ _MAX_RUNS_VERIFIED = 2
 _AGREEMENT_TO_CHECK = "90%"
 
 
-class Prepared(NamedTuple):
-    folder: Folder
+class PreparedBuild(NamedTuple):
+    folder: BuildFolder
     dla: Graph
     rewrites: list[Rewrite]
     max_error_share: float
-    measurement: Measurement | None  # if there are samples
+    measurement: Validation | None  # if there are samples
     remedy: Remedy | None  # if it has failed
     checks: list[str]  # the flags of `run` that hold the folder to the original
     requantising: Requantising | None  # of a Q/DQ model
 
 
-def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Prepared:
+def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> PreparedBuild:
     network = read_onnx(request.subject)
     declared_outputs = network.graph.outputs
     _leave_out_idle_outputs(network.graph)
@@ -64,7 +64,7 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
     cut = refusals.tensors_to_cut(request, network.graph)
     divided = partition(network.graph, target, cut)
     refusals.check_is_worthwhile(network, divided, cut)
-    blueprint = OnnxBlueprint(network, Target("onnx"))
+    blueprint = OnnxBlueprint(network, ExecutionTarget("onnx"))
     with contextlib.ExitStack() as files:
         workload = open_samples(request.subject, blueprint, footprint_of(request.output), files)
         preparation = _Preparation(request, blueprint, divided, workload, files)
@@ -101,7 +101,7 @@ class _Preparation:
                     "Give samples that show what it is to find, and check their preprocessing.",
                 )
 
-    def prepare(self, declared_outputs: list[str], progress: Progress) -> Prepared:
+    def prepare(self, declared_outputs: list[str], progress: Progress) -> PreparedBuild:
         request, validator = self._request, self._validator
         quantiser = Quantiser(
             request, self._original, self._dla, self._parts, self._target.jetpack, validator
@@ -127,10 +127,12 @@ class _Preparation:
             files[TAIL] = self._parts.tail.SerializeToString()
         if plan:
             files[CACHE] = cache_text(plan.scales, self._target.tensorrt).encode()
-        folder = Folder.new(self._record(plan, measurement), files, self._inputs(), self._outputs())
+        folder = BuildFolder.new(
+            self._record(plan, measurement), files, self._inputs(), self._outputs()
+        )
         dla = self._dla if self._target.jetpack < 7 else graph_of(DLA, model)
         checks = self._checks(declared_outputs, measurement)
-        return Prepared(
+        return PreparedBuild(
             folder, dla, _rewrites(self._divided), error, measurement, remedy, checks, requantising
         )
 
@@ -141,7 +143,7 @@ class _Preparation:
         parts = [self._dla, self._tail] if self._tail else [self._dla]
         return prove(self._path, self._original, parts, self._parts.twins, runs)
 
-    def _record(self, plan: Int8Plan | None, measurement: Measurement | None) -> Record:
+    def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> Record:
         preprocessing = self._request.subject.inputs.preprocessing.settled()._replace(preset=None)
         picture_inputs = self._picture_inputs()
         is_known = preprocessing.picture_flags or (self._workload and picture_inputs)
@@ -202,7 +204,7 @@ class _Preparation:
         outputs = {name: _declared(self._original, name) for name in self._original.outputs}
         return outputs if all(outputs.values()) else list(outputs)
 
-    def _checks(self, declared_outputs: list[str], measurement: Measurement | None) -> list[str]:
+    def _checks(self, declared_outputs: list[str], measurement: Validation | None) -> list[str]:
         """A cosine says nothing of an output that is a choice, such as a class."""
         graph = self._original
         empty = self._validator.empty_outputs if self._validator else []

@@ -23,7 +23,7 @@ from dlatool.networks.stepping import Stepper
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import Measurement, Validator, held_out_runs
+from dlatool.service.build.validation import Validation, Validator, held_out_runs
 from dlatool.service.calibrate.calibrate import Method, note_if_few, scales_for, writable
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.scales import scales_in_file
@@ -51,7 +51,7 @@ class Quantiser:
         self._request, self.original, self.dla, self._parts = request, original, dla, parts
         self._jetpack, self._validator = jetpack, validator
         self._pinned = _pinned_nodes(request.fp16_nodes, original, dla)
-        self._measured: dict[object, Measurement] = {}
+        self._measured: dict[object, Validation] = {}
         self.scales: Scales = {}
 
     def choose_plan(self, progress: Progress) -> Int8Plan:
@@ -116,7 +116,7 @@ class Quantiser:
     def plan_for(self, scales: Scales) -> Int8Plan:
         return int8_plan(self.dla, scales, self._pinned, self._jetpack)
 
-    def measure(self, plan: Int8Plan | None, min_cosine: float | None) -> Measurement:
+    def measure(self, plan: Int8Plan | None, min_cosine: float | None) -> Validation:
         assert self._validator is not None
         key = (frozenset(plan.scales.items()) if plan else None, min_cosine)
         if key not in self._measured:

@@ -7,7 +7,7 @@ from dlatool.reports import Progress
 from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.refusals import ONLY_FOR_INT8
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import Measurement
+from dlatool.service.build.validation import Validation
 from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.suggestions import build_command
 
@@ -24,7 +24,7 @@ class Remedy(NamedTuple):
 
 
 def remedy_for(
-    request: BuildRequest, failed: Measurement, quantiser: Quantiser, progress: Progress
+    request: BuildRequest, failed: Validation, quantiser: Quantiser, progress: Progress
 ) -> Remedy:
     """The one that leaves the model fastest."""
     if quantiser.original.is_quantised:
@@ -51,9 +51,7 @@ def remedy_for(
     return Remedy("Even fp16 falls short. Check the samples, or rescale the model's small values.")
 
 
-def _for_quantised_model(
-    request: BuildRequest, failed: Measurement, quantiser: Quantiser
-) -> Remedy:
+def _for_quantised_model(request: BuildRequest, failed: Validation, quantiser: Quantiser) -> Remedy:
     if not failed.samples:
         return Remedy(f"Give -i DATA, to judge it on real samples. {_QUANTISE_AGAIN}")
     can_search = request.min_cosine is None and not quantiser.dla.is_quantised

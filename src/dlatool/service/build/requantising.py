@@ -17,7 +17,7 @@ from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import Simulation, fake_quantised, weight_scales
 from dlatool.networks.stepping import Values
 from dlatool.service.build.report import Requantising
-from dlatool.service.build.validation import Measurement
+from dlatool.service.build.validation import Validation
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.placement import Array
 
@@ -38,7 +38,7 @@ class RequantisingMeter:
     simulation: Simulation  # of the DLA's part, as the folder would run it
     ending: ModelEnding
 
-    def measure(self, on_samples: Measurement | None) -> tuple[Requantising, Measurement | None]:
+    def measure(self, on_samples: Validation | None) -> tuple[Requantising, Validation | None]:
         """The figures, and the build's measurement. Noise can fail a build, but not pass one."""
         errors = dict(self._weight_errors())
         worst = max(errors, key=errors.__getitem__, default=None)
@@ -57,7 +57,7 @@ class RequantisingMeter:
         problem = (
             f"on {ON_NOISE}, its cosine with {self.path} is {cosine:.4f}, below {_FLOOR_ON_NOISE}"
         )
-        return figures, Measurement(None, None, 0, [problem])
+        return figures, Validation(None, None, 0, [problem])
 
     def _weight_errors(self) -> Iterator[tuple[str, float]]:
         """For each int8 layer whose weights change, the norm of the change over their own."""

@@ -11,12 +11,12 @@ from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.options.networks import PREPARING
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import LIMIT, PREPROCESSING
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 
 
 @dataclass(frozen=True, slots=True)
 class BuildRequest:
-    subject: Subject
+    subject: ModelOptions
     method: Method
     output: str
     given: Given  # every option, for the commands that the report suggests
@@ -44,7 +44,7 @@ class BuildRequest:
 
 
 def build_request(model: str, given: Given) -> BuildRequest:
-    subject = Subject.of(model, given)
+    subject = ModelOptions.of(model, given)
     if os.path.isdir(model):
         preparing = [*(option.name for option in PREPARING), "no_compile"]
         subject.refuse(preparing, f"{model} is prepared already, and is only to be compiled")

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from dlatool import messages
 from dlatool.errors import DlatoolError, FileError, LinkError
 from dlatool.messages import quoted
-from dlatool.networks.building.io_formats import IoFormat, Precisions
+from dlatool.networks.building.io_formats import PortFormat, Precisions
 from dlatool.networks.graph import Graph
-from dlatool.runtime.model import parse_model
+from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import blueprint_of, has_dla_software
-from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
 from dlatool.service.folder.record import DLA, LOADABLE
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
@@ -40,7 +40,7 @@ class ExpectedTensors:
         self._check_side("output", ports.outputs, self.dla.outputs, self.precisions.outputs)
 
     def _check_side(
-        self, role: str, tensors: Sequence[Tensor], names: Sequence[str], formats: list[IoFormat]
+        self, role: str, tensors: Sequence[Tensor], names: Sequence[str], formats: list[PortFormat]
     ) -> None:
         found = [tensor.name for tensor in tensors]
         if sorted(found) != sorted(names):
@@ -59,8 +59,8 @@ class ExpectedTensors:
 
 def verified_ports(data: bytes, expected: ExpectedTensors) -> Ports:
     """The loadable's tensors, if they are as expected. Where our reader objects, cuDLA decides."""
-    model = parse_model(LOADABLE, data, expected.channels)
-    blueprint = blueprint_of(model, Target("dla"))
+    model = read_loadable_file(LOADABLE, data, expected.channels)
+    blueprint = blueprint_of(model, ExecutionTarget("dla"))
     try:
         ports = blueprint.ports()
         expected.check(ports)

@@ -33,7 +33,7 @@ _MAX_RUNS_FOR_SEARCH = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Measurement:
+class Validation:
     cosine: float | None  # of the worst output
     signal_kept: float | None  # in the worst group of channels
     samples: int
@@ -83,7 +83,7 @@ class Validator:
             name for name, expected in self._expected.items() if self._is_empty(name, expected)
         ]
 
-    def measure(self, simulation: Simulation, min_cosine: float | None) -> Measurement:
+    def measure(self, simulation: Simulation, min_cosine: float | None) -> Validation:
         """On all the samples, and on those held out alone. The figures are of the latter.
 
         With no `min_cosine` it holds the floor.
@@ -133,7 +133,7 @@ class Validator:
 
     def _measure(
         self, simulation: Simulation, min_cosine: float | None, sets: Sequence[range]
-    ) -> list[Measurement]:
+    ) -> list[Validation]:
         """The last of the sets holds all the others."""
         graph = simulation.graph
         session = RoundingSession(DLA, simulation, graph.outputs)
@@ -148,7 +148,7 @@ class Validator:
                 samples = self.workload.samples_in(range(run, run + 1))
                 problem = f"at {samples}, {overflow_message(graph, overflowed)}"
                 return [
-                    Measurement(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
+                    Validation(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
                 ]
             results = self.ending({**inputs, **dict(zip(graph.outputs, outputs, strict=True))})
             for runs, by_name in zip(sets, comparers, strict=True):
@@ -163,7 +163,7 @@ class Validator:
 
     def _verdict(
         self, comparers: Collection[Comparer], runs: range, holds_floor: bool
-    ) -> Measurement:
+    ) -> Validation:
         files = self.workload.files if self.workload.batch == 1 else ()
         results = [
             comparer.result([files[run] for run in runs] if files else ()) for comparer in comparers
@@ -182,7 +182,7 @@ class Validator:
             ]
         cosines = [result.cosine or 0 for result in results if result.min_cosine is not None]
         cosine = min(cosines, default=None)
-        return Measurement(cosine, min(kept.values(), default=None), self._count(runs), problems)
+        return Validation(cosine, min(kept.values(), default=None), self._count(runs), problems)
 
     def _comparer(self, name: str, runs: range, tolerances: Tolerances) -> Comparer:
         (rows, *rest), recorded = self._shapes[name], self._expected[name]

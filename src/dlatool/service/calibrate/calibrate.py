@@ -14,7 +14,7 @@ from dlatool.files.writing import write_bytes
 from dlatool.formats import detect
 from dlatool.formats.calibration import cache_text, can_hold, is_calibration
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
-from dlatool.networks.calibration import DEFAULT_PERCENTILE, Run, calibrated
+from dlatool.networks.calibration import DEFAULT_PERCENTILE, InferenceInputs, calibrated
 from dlatool.networks.graph import Graph
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.samples import as_inputs_of, runs_of
@@ -22,12 +22,12 @@ from dlatool.networks.stage import OnnxBlueprint
 from dlatool.networks.stepping import Stepper
 from dlatool.networks.target import choose_target
 from dlatool.reports import Progress, no_progress
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import paths_of
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.service.suggestions import simulation_command
 from dlatool.tensors.ports import Ports
 from dlatool.tensors.scales import is_usable
@@ -66,7 +66,7 @@ class CalibrateReport:
 
 
 def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
-    subject, method, output = Subject.of(model, given), Method.of(given), given["output"]
+    subject, method, output = ModelOptions.of(model, given), Method.of(given), given["output"]
     target = choose_target(None, given.get("jetpack"))
     if target.jetpack == 7:
         messages.warn(
@@ -77,7 +77,7 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         raise UsageError(
             f"{model} has Q/DQ nodes, and so its own scales", "Give it to `dlatool build`."
         )
-    blueprint = OnnxBlueprint(network, Target("onnx"))
+    blueprint = OnnxBlueprint(network, ExecutionTarget("onnx"))
     with contextlib.ExitStack() as files:
         workload = open_samples(subject, blueprint, Footprint(writes=[output]), files)
         if workload is None:
@@ -108,7 +108,7 @@ def note_if_few(workload: Workload) -> None:
         )
 
 
-def read_onnx(subject: Subject) -> Network:
+def read_onnx(subject: ModelOptions) -> Network:
     data = read_bytes(subject.model, MAX_FILE_BYTES)
     if (kind := detect.identify(data, subject.model)) != detect.ONNX:
         raise detect.wrong_kind(subject.model, kind, "an ONNX model")
@@ -116,7 +116,7 @@ def read_onnx(subject: Subject) -> Network:
 
 
 def open_samples(
-    subject: Subject, blueprint: OnnxBlueprint, outputs: Footprint, files: contextlib.ExitStack
+    subject: ModelOptions, blueprint: OnnxBlueprint, outputs: Footprint, files: contextlib.ExitStack
 ) -> Workload | None:
     """None if there is no --input. `outputs` are checked against all that is read."""
     outputs = outputs.joined(Footprint([*paths_of(subject.reads), *blueprint.reads]))
@@ -144,7 +144,7 @@ def scales_for(
     """
     done = itertools.count(1)
 
-    def runs() -> Iterator[Run]:
+    def runs() -> Iterator[InferenceInputs]:
         for at, run in enumerate(runs_of(blueprint, workload)):
             if held_out is None or at not in held_out:
                 yield run._replace(inputs=as_inputs_of(graph, run.inputs))

@@ -23,7 +23,7 @@ from dlatool.service.folder.record import (
     TAIL,
     Record,
 )
-from dlatool.service.options.yaml_tree import Node, parse_yaml
+from dlatool.service.options.yaml_tree import YamlNode, parse_yaml
 
 _STAGE_KEYS = ("model", "calib", "fp16-nodes")
 _TOP_KEYS = ("version", "inputs", "stages", "outputs", RECORD_KEY)
@@ -32,13 +32,15 @@ Stage = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class BuildFolder:
     record: Record
     text: str  # of the pipeline file, with all that its user has added
     files: dict[str, bytes]  # the others, by name
 
     @classmethod
-    def new(cls, record: Record, files: dict[str, bytes], inputs: Any, outputs: Any) -> "Folder":
+    def new(
+        cls, record: Record, files: dict[str, bytes], inputs: Any, outputs: Any
+    ) -> "BuildFolder":
         """`inputs` and `outputs` are the pipeline's."""
         stages = [prepared_stage(record), *[{"model": TAIL}] * record.has_tail]
         document = {"version": 1, "inputs": inputs, "stages": stages, "outputs": outputs}
@@ -90,12 +92,12 @@ class Folder:
             or self.interface_hash != _interface_hash(document, self.record)
         )
 
-    def with_files(self, files: Mapping[str, bytes], dla_stage: Stage) -> "Folder":
+    def with_files(self, files: Mapping[str, bytes], dla_stage: Stage) -> "BuildFolder":
         """With just those files, and a record and a stage for the DLA that go with them."""
         record = replace(self.record, files={name: hash_of(name, files[name]) for name in files})
-        return Folder(record, self._text_for(record, dla_stage), dict(files))
+        return BuildFolder(record, self._text_for(record, dla_stage), dict(files))
 
-    def with_text_of(self, other: "Folder") -> "Folder":
+    def with_text_of(self, other: "BuildFolder") -> "BuildFolder":
         """This build, in the pipeline that a user has made of another."""
         stage = next(iter(self.dla_stages.values()))
         return replace(self, text=other._text_for(self.record, stage))
@@ -166,7 +168,7 @@ def _interface_hash(document: Mapping[str, Any], record: Record) -> str:
     return hashlib.sha256(json.dumps(interface).encode()).hexdigest()
 
 
-def _as_text(node: Node) -> Any:
+def _as_text(node: YamlNode) -> Any:
     if isinstance(node.value, dict):
         return {key: _as_text(value) for key, value in node.value.items()}
     if isinstance(node.value, list):

@@ -11,7 +11,7 @@ from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.runtime.pipeline.description import Description, ModelEntry
-from dlatool.service.folder.folder import Folder, prepared_stage
+from dlatool.service.folder.folder import BuildFolder, prepared_stage
 from dlatool.service.folder.hashes import changed_files, hash_of, migrated, read_present
 from dlatool.service.folder.record import (
     DLA,
@@ -27,19 +27,19 @@ from dlatool.service.options.yaml_tree import parse_yaml
 from dlatool.service.planning.pipeline_file import parse_pipeline
 
 
-def read_as_it_is(path: str, data: bytes) -> Folder | None:
+def read_as_it_is(path: str, data: bytes) -> BuildFolder | None:
     """From its pipeline file, with those of its own files that are there. None with no record."""
     parse_pipeline(path, data)
     record = record_in(path, parse_yaml(decode_text(data)))
     if record is None:
         return None
     place = os.path.dirname(path)
-    folder = Folder(record, decode_text(data, "surrogateescape"), {})
+    folder = BuildFolder(record, decode_text(data, "surrogateescape"), {})
     record = migrated(record, place, folder.is_compiled)
-    return Folder(record, folder.text, read_present(place, list(record.files)))
+    return BuildFolder(record, folder.text, read_present(place, list(record.files)))
 
 
-def read_prepared(place: str) -> Folder:
+def read_prepared(place: str) -> BuildFolder:
     """As it was prepared, even if it has been compiled since."""
     path = os.path.join(place, PIPELINE)
     with locked(place, exclusive=False):
@@ -125,7 +125,7 @@ def record_beside(path: str, data: bytes) -> Record | None:
     return None
 
 
-def _check_files(place: str, folder: Folder) -> None:
+def _check_files(place: str, folder: BuildFolder) -> None:
     changed = [name for name in changed_files(folder.record, folder.files) if name != LOG]
     if not changed:
         return

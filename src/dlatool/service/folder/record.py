@@ -9,7 +9,7 @@ from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInpu
 from dlatool.errors import FileError, UsageError
 from dlatool.service.options.running import PREPROCESSING
 from dlatool.service.options.yaml_files import check_keys, parsed
-from dlatool.service.options.yaml_tree import Node, mapping_of, text_of
+from dlatool.service.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
 PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.cache"
@@ -87,7 +87,7 @@ class Record:
         return written
 
 
-def record_in(path: str, document: Node) -> Record | None:
+def record_in(path: str, document: YamlNode) -> Record | None:
     """None for a pipeline that `build` did not write. Any `x-` key may be a user's own."""
     node = document.value.get(RECORD_KEY) if isinstance(document.value, dict) else None
     written = node.value if node and isinstance(node.value, dict) else {}
@@ -106,39 +106,39 @@ def record_in(path: str, document: Node) -> Record | None:
     return Record(**values)
 
 
-def _one_of(node: Node, *choices: str) -> str:
+def _one_of(node: YamlNode, *choices: str) -> str:
     if node.value not in choices:
         raise ValueError(node.value)
     return text_of(node)
 
 
-def _texts(node: Node) -> list[str]:
+def _texts(node: YamlNode) -> list[str]:
     if not isinstance(node.value, list):
         raise ValueError(node.value)
     return list(map(text_of, node.value))
 
 
-def _number(node: Node) -> float | None:
+def _number(node: YamlNode) -> float | None:
     """YAML's .nan, as for an output that overflowed, is no figure either."""
     return None if node.value in (None, ".nan") else float(text_of(node))
 
 
-def _source(node: Node) -> SourceModel:
+def _source(node: YamlNode) -> SourceModel:
     written = mapping_of(node, "it")
     return SourceModel(text_of(written["path"]), text_of(written["sha256"]))
 
 
-def _preprocessing(node: Node) -> dict[str, Any]:
+def _preprocessing(node: YamlNode) -> dict[str, Any]:
     written = mapping_of(node, "it")
     check_keys(written, _PICTURE_OPTIONS)
     return {key: parsed(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
 
 
-def _peaks(node: Node) -> dict[str, float]:
+def _peaks(node: YamlNode) -> dict[str, float]:
     return {name: float(text_of(peak)) for name, peak in mapping_of(node, "it").items()}
 
 
-def _input_formats(node: Node) -> dict[str, InputFormat]:
+def _input_formats(node: YamlNode) -> dict[str, InputFormat]:
     formats = {}
     for name, entry in mapping_of(node, "it").items():
         written = mapping_of(entry, "it")
@@ -151,18 +151,18 @@ def _input_formats(node: Node) -> dict[str, InputFormat]:
     return formats
 
 
-def _counts(node: Node) -> dict[str, int]:
+def _counts(node: YamlNode) -> dict[str, int]:
     return {name: int(text_of(count)) for name, count in mapping_of(node, "it").items()}
 
 
-def _hashes(node: Node) -> dict[str, str]:
+def _hashes(node: YamlNode) -> dict[str, str]:
     hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
     if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
         raise ValueError(hashes)
     return hashes
 
 
-_REQUIRED: dict[str, Callable[[Node], Any]] = {
+_REQUIRED: dict[str, Callable[[YamlNode], Any]] = {
     "target": lambda node: _one_of(node, "orin", "xavier"),
     "jetpack": lambda node: int(_one_of(node, "5", "6", "7")),
     "precision": lambda node: _one_of(node, "fp16", "int8"),
@@ -173,7 +173,7 @@ _REQUIRED: dict[str, Callable[[Node], Any]] = {
     "dla_share": _number,
     "cosine": _number,
 }
-_OPTIONAL: dict[str, Callable[[Node], Any]] = {
+_OPTIONAL: dict[str, Callable[[YamlNode], Any]] = {
     "digest": text_of,
     "signal_kept": _number,
     "validation_samples": lambda node: int(text_of(node)),

@@ -9,7 +9,7 @@ from dlatool.files.footprint import Footprint
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import make_folder
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
-from dlatool.service.folder.folder import Folder
+from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.hashes import changed_files
 from dlatool.service.folder.reading import read_as_it_is
 from dlatool.service.folder.record import CACHE, DLA, FILES, LOADABLE, PIPELINE, TAIL
@@ -22,7 +22,7 @@ def footprint_of(place: str) -> Footprint:
     return Footprint(writes=[os.path.join(place, name) for name in FILES], folders=[place])
 
 
-def earlier_build(place: str, names: Collection[str] = ()) -> Folder | None:
+def earlier_build(place: str, names: Collection[str] = ()) -> BuildFolder | None:
     """The build that is there. Anything in the way of a new one with those files is refused."""
     if not os.path.isdir(place):
         return None
@@ -30,7 +30,7 @@ def earlier_build(place: str, names: Collection[str] = ()) -> Folder | None:
         return _earlier_build(place, names)
 
 
-def write_folder(place: str, folder: Folder, is_in_place: bool) -> list[str]:
+def write_folder(place: str, folder: BuildFolder, is_in_place: bool) -> list[str]:
     """Replace any earlier build whole, and give the paths of the new one's files.
 
     `is_in_place` is for a folder that was read from there.
@@ -54,7 +54,9 @@ def write_folder(place: str, folder: Folder, is_in_place: bool) -> list[str]:
     return [os.path.join(place, name) for name in FILES if name in (*folder.files, PIPELINE)]
 
 
-def with_users_edits(place: str, folder: Folder, earlier: Folder, is_in_place: bool) -> Folder:
+def with_users_edits(
+    place: str, folder: BuildFolder, earlier: BuildFolder, is_in_place: bool
+) -> BuildFolder:
     """The new build, with the stages and comments that a user has added to the earlier one."""
     if not earlier.is_edited:
         return folder
@@ -78,12 +80,12 @@ def would_lose_loadable(place: str) -> UsageError:
     )
 
 
-def _prepared_hashes(folder: Folder) -> tuple[object, ...]:
+def _prepared_hashes(folder: BuildFolder) -> tuple[object, ...]:
     record = folder.record
     return (record.preprocessing, record.pinned, *map(record.files.get, (DLA, TAIL, CACHE)))
 
 
-def _earlier_build(place: str, names: Collection[str]) -> Folder | None:
+def _earlier_build(place: str, names: Collection[str]) -> BuildFolder | None:
     path, earlier = os.path.join(place, PIPELINE), None
     if os.path.isfile(path):
         data = read_bytes(path, MAX_FILE_BYTES)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from dlatool.errors import DlatoolError
-from dlatool.native.board.facts import Board, Node
+from dlatool.native.board.facts import Board, DeviceNode
 from dlatool.native.board.models import cudla_package
 from dlatool.native.board.support import why_tensorrt_lacks_dla
 from dlatool.native.libraries import LibraryError
@@ -23,7 +23,7 @@ _WHEELS = {
 
 
 def why_no_dla(
-    board: Board | None, nodes: Sequence[Node], error: DlatoolError | None
+    board: Board | None, nodes: Sequence[DeviceNode], error: DlatoolError | None
 ) -> tuple[str, str]:
     """`error` is cuDLA's first failure, or None if it simply counts no core."""
     if board is None and isinstance(error, LibraryError):
@@ -42,7 +42,7 @@ def why_no_dla(
     )
 
 
-def _from_board(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
+def _from_board(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | None:
     if board.dla_cores_fitted == 0:
         return f"the {board.module} module has no DLA", _EMULATE
     if not any("nvdla" in node.path for node in nodes):
@@ -55,7 +55,7 @@ def _from_board(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
     return missing_permission(board, nodes)
 
 
-def missing_permission(board: Board, nodes: Sequence[Node]) -> tuple[str, str] | None:
+def missing_permission(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | None:
     """The fix names every group at once, so that a CI runner is restarted only once."""
     is_before_6 = (board.jetpack or "").startswith(("4", "5"))
     needed = [node for node in nodes if not (is_before_6 and "renderD" in node.path)]
@@ -78,7 +78,7 @@ def missing_permission(board: Board, nodes: Sequence[Node]) -> tuple[str, str] |
     return problem, f"Run {'; '.join(steps)}, then log in again (CI too)."
 
 
-def _group_to_join(node: Node) -> str:
+def _group_to_join(node: DeviceNode) -> str:
     """Never root's, which a node keeps when no udev rule has run."""
     if node.group == "root" or node.group.isdecimal():
         return "render" if "renderD" in node.path else "video"

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dlatool import __version__, messages
-from dlatool.native.board.facts import Board, CoreState, Node, in_container
+from dlatool.native.board.facts import Board, CoreState, DeviceNode, in_container
 from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.cuda.gpus import read_gpus
@@ -115,7 +115,7 @@ def _open_dla(
     loaded: Answer,
     board: Board | None,
     states: dict[int, CoreState],
-    nodes: list[Node],
+    nodes: list[DeviceNode],
     timeout: float,
 ) -> tuple[DlaFacts, LibraryFacts]:
     """The library is always tried first. The board's files only explain a failure."""

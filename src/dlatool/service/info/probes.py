@@ -52,7 +52,7 @@ def ask_all(probes: Mapping[_Key, Callable[[], Any]], timeout: float) -> dict[_K
 
 def board_files(
     root: Sysroot,
-) -> tuple[facts.Board | None, dict[int, facts.CoreState], list[facts.Node]]:
+) -> tuple[facts.Board | None, dict[int, facts.CoreState], list[facts.DeviceNode]]:
     board = facts.read_board(root)
     return board and _with_power(board, root), facts.core_states(root), facts.device_nodes(root)
 

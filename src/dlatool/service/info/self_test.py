@@ -10,7 +10,7 @@ from dlatool.native.cudla.core import DIAGNOSTICS, Core
 from dlatool.process.resources import Resources
 from dlatool.runtime.queues import Queue
 from dlatool.runtime.stages.dla import open_core, open_queue
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.service.info.report import Diagnostics
 
 _MOST_BYTES_REPORTED = 4096
@@ -32,7 +32,7 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
 
     try:
         with Resources() as resources:
-            queue: Queue = (opened := open_queue(Target("dla", mode=mode), resources))
+            queue: Queue = (opened := open_queue(ExecutionTarget("dla", mode=mode), resources))
             memory = resources.reserve()
             core = open_core(index, opened, resources)
             core.set_timeout(timeout)

@@ -12,7 +12,7 @@ from dlatool.formats.device_code import Module
 from dlatool.linker import probes
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import DAMAGED_HINT, Input, as_input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LACKS_PTXAS
@@ -24,7 +24,7 @@ Kind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "archive"]
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class MemberFacts:
     name: str
     kind: str
     arch: str | None
@@ -55,7 +55,7 @@ class DeviceCodeReport(Checked):
     constant_bytes: int | None
     kernels: list[KernelFacts]
     undefined_symbols: list[str]
-    members: list[Member] | None = optional()
+    members: list[MemberFacts] | None = optional()
     passed: bool | None = optional()
     violations: list[Violation] | None = optional()
 
@@ -140,15 +140,15 @@ def _probed(code: Code) -> Module:
     return read.module
 
 
-def _job_for(code: Code) -> Job:
+def _job_for(code: Code) -> LinkJob:
     is_old = code.arch is not None and code.arch.number < OLDEST_IN_CUDA_13
     inputs = [Input(code.name, *as_link_input(code))]
-    return Job(inputs, LinkOptions(), Cache(), cuda=12 if is_old else None)
+    return LinkJob(inputs, LinkOptions(), Cache(), cuda=12 if is_old else None)
 
 
-def _member(code: Code, module: Module, is_relocatable: bool) -> Member:
+def _member(code: Code, module: Module, is_relocatable: bool) -> MemberFacts:
     arch = str(code.arch) if code.arch else None
-    return Member(
+    return MemberFacts(
         name=code.name,
         kind=code.kind,
         arch=arch,

@@ -16,10 +16,10 @@ from dlatool.nvdla.hardware import CONFIGURATIONS, Hardware, detect_hardware
 from dlatool.nvdla.lower import lower
 from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
 from dlatool.nvdla.summary import LayerSummary, summarise
-from dlatool.runtime.model import DAMAGED_HINT, Model, parse_model
+from dlatool.runtime.model import DAMAGED_HINT, LoadableFile, read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import blueprint_of, has_dla_software
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.tensors.layouts import describe_bindings
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
@@ -87,7 +87,7 @@ class _Program:
 def inspect_loadable(
     path: str, data: bytes, calib: str | None, nvdla_config: str | None
 ) -> LoadableReport:
-    model = parse_model(path, data)
+    model = read_loadable_file(path, data)
     try:
         loadable = model.require_loadable()
         program = _read_program(loadable, nvdla_config)
@@ -117,14 +117,14 @@ def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
     return _Program(operations, hardware, None)
 
 
-def _ask_cudla(model: Model, calib: str | None, problem: str) -> LoadableReport:
-    with open_runner(blueprint_of(model, Target("dla"))) as runner:
+def _ask_cudla(model: LoadableFile, calib: str | None, problem: str) -> LoadableReport:
+    with open_runner(blueprint_of(model, ExecutionTarget("dla"))) as runner:
         ports = runner.ports
     return _with_tensors(model, ports, calib, "cudla", _Program((), None, FileError(problem)))
 
 
 def _with_tensors(
-    model: Model, ports: Ports, calib: str | None, described_by: str, program: _Program
+    model: LoadableFile, ports: Ports, calib: str | None, described_by: str, program: _Program
 ) -> LoadableReport:
     scales = resolve_scales(ports, calib, ())
     for_dla = described_by == "cudla" or isinstance(program.refusal, ClosedFormatError)

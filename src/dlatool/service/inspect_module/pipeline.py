@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from dlatool.runtime.model import Model
+from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
-from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.folder.record import SourceModel
 from dlatool.service.inspect_module.loadable import TensorFacts, tensor_facts
@@ -78,10 +78,10 @@ def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
 def _pipeline_report(description: Description) -> PipelineReport:
     path, data = description.path, description.data
     models = read_models(description)
-    loadables = [model for model in models.values() if isinstance(model, Model)]
+    loadables = [model for model in models.values() if isinstance(model, LoadableFile)]
     is_open = all(model.is_open_format for model in loadables)
     # Unlike the gpu emulator, the cpu emulator takes its inputs just as a DLA does.
-    blueprint = assembled(description, models, Target("cpu" if is_open else "dla"))
+    blueprint = assembled(description, models, ExecutionTarget("cpu" if is_open else "dla"))
     blueprint.ports()
     blueprint.verify()
     wiring = blueprint.assembly.wiring

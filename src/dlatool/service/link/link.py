@@ -9,7 +9,7 @@ from dlatool.files.footprint import Footprint
 from dlatool.files.writing import write_bytes
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import find_static_library, read_input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.link import link as link_job
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LinkResult
@@ -23,7 +23,7 @@ class Linking(NamedTuple):
     """What happened. Most links print nothing, so a report is made from this only on request."""
 
     request: LinkRequest
-    job: Job
+    job: LinkJob
     result: LinkResult
     kind: str
     data: bytes
@@ -45,7 +45,7 @@ def link(request: LinkRequest) -> Linking:
     if kind == "object":
         options = _with_levels_for_the_host(options, request)
     cache = Cache(enabled=not request.no_cache and not options.names_files)
-    job = Job(inputs, options, cache, request.jobs, request.cuda, request.nvjitlink)
+    job = LinkJob(inputs, options, cache, request.jobs, request.cuda, request.nvjitlink)
     messages.log(f"the linker is {job.linker.path} ({job.linker.found_via})")
     written = [path for path in (request.output, depfile) if path]
     Footprint([*paths, *job.paths, *request.response_files], written).check()
@@ -117,7 +117,7 @@ def _input_paths(request: LinkRequest, kind: str | None) -> list[str]:
     return paths
 
 
-def _say(request: LinkRequest, job: Job, result: LinkResult, warnings: list[str]) -> None:
+def _say(request: LinkRequest, job: LinkJob, result: LinkResult, warnings: list[str]) -> None:
     for note in (*remarks.notes_on_flags(request, job), *result.notes_on_compilers, *result.notes):
         messages.note(note)
     if not request.no_warnings:
@@ -127,7 +127,7 @@ def _say(request: LinkRequest, job: Job, result: LinkResult, warnings: list[str]
         raise LinkError(f"--werror: {warnings[0]}", "Resolve the warnings, or remove --werror.")
 
 
-def _rules(request: LinkRequest, job: Job, result: LinkResult) -> bytes:
+def _rules(request: LinkRequest, job: LinkJob, result: LinkResult) -> bytes:
     from dlatool.linker.depfile import depfile, escaped
 
     unsure = {each.name for each in result.sources if not each.headers.is_complete}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.result import LinkResult
 from dlatool.service.link.request import LinkRequest
 from dlatool.service.options.linking import LINK
@@ -21,7 +21,7 @@ _FOR_CODE = (
 _FOR_THE_HOST = ("host_options", "host_compiler")
 
 
-def notes_on_flags(request: LinkRequest, job: Job) -> Iterator[str]:
+def notes_on_flags(request: LinkRequest, job: LinkJob) -> Iterator[str]:
     if job.options.debug and "debug" not in request.given:
         yield (
             "-g is debugging of device code here, as -G is to nvcc, so it is not optimised. "
@@ -34,7 +34,7 @@ def notes_on_flags(request: LinkRequest, job: Job) -> Iterator[str]:
         yield "this is code of CUDA 12. JetPack 5 loads it only with CUDA 12's cuda-compat package"
 
 
-def idle_flags(request: LinkRequest, job: Job, result: LinkResult) -> Iterator[str]:
+def idle_flags(request: LinkRequest, job: LinkJob, result: LinkResult) -> Iterator[str]:
     """These are not for --werror, since Makefiles give one set of flags to every step."""
     compilers = {each.compiler for each in result.sources}
     # For an object, a Makefile's flags for the host are as much in place as with nvcc.

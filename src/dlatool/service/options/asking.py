@@ -4,14 +4,14 @@ from dlatool.service.options import values
 from dlatool.service.options.networks import JETPACK, TARGET
 from dlatool.service.options.option import Option
 from dlatool.service.options.running import CALIB, NVDLA_CONFIG, SHAPE, SYSROOT
-from dlatool.service.options.values import Value, count
+from dlatool.service.options.values import ValueType, count
 
 INFO = (
     Option("--all", None, "Show every GPU attribute, temperature and path."),
     Option("--diagnose", None, "Run cuDLA's built-in diagnostics task on each core."),
     Option(
         "--require",
-        Value("KEY=VALUE", str),
+        ValueType("KEY=VALUE", str),
         "Exit 1 unless the machine has this: dla=N or gpus=N (at least), power-mode=NAME, "
         "jetpack=VERSION, mode=standalone.",
         many=True,

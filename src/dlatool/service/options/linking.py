@@ -2,10 +2,10 @@
 
 from dlatool.service.options import nvcc_values, values
 from dlatool.service.options.option import Option
-from dlatool.service.options.values import NAMES, TOOL_OPTIONS, Value, choice, count
+from dlatool.service.options.values import NAMES, TOOL_OPTIONS, ValueType, choice, count
 
 
-def _nvcc(name: str, value: Value | None, text: str, many: bool = False) -> Option:
+def _nvcc(name: str, value: ValueType | None, text: str, many: bool = False) -> Option:
     return Option(f"--{name} -{name}", value, text, many)
 
 

@@ -2,7 +2,7 @@
 
 from dlatool.service.options.option import Option
 from dlatool.service.options.running import CALIB, INPUT, LIMIT, PREPROCESSING, SHAPE
-from dlatool.service.options.values import FILE, FOLDER, NAME_LIST, Value, choice, real
+from dlatool.service.options.values import FILE, FOLDER, NAME_LIST, ValueType, choice, real
 
 TARGET = Option(
     "--target",
@@ -55,5 +55,7 @@ BUILD = (
     *PREPARING,
     Option("--no-compile", None, "Only prepare the folder, as any PC can."),
     Option("--trtexec", FILE, "[default: JetPack's, or the one on PATH]"),
-    Option("-Xtrtexec", Value("OPT", str), "Give trtexec this option.", True, "trtexec_options"),
+    Option(
+        "-Xtrtexec", ValueType("OPT", str), "Give trtexec this option.", True, "trtexec_options"
+    ),
 )

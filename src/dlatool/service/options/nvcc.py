@@ -3,7 +3,7 @@
 from dlatool.service.options import nvcc_values as lists
 from dlatool.service.options import values
 from dlatool.service.options.option import Option
-from dlatool.service.options.values import Value, choice
+from dlatool.service.options.values import ValueType, choice
 
 OPTIONS_FILE = ("--options-file", "-optf")
 FORWARD_UNKNOWN = ("-forward-unknown-to-host-compiler", "-forward-unknown-opts")
@@ -18,7 +18,7 @@ ERROR_KINDS = (
 )
 
 
-def _row(flags: str, name: str, value: Value | None = None) -> Option:
+def _row(flags: str, name: str, value: ValueType | None = None) -> Option:
     return Option(flags, value, "", many=bool(value and value.is_list), alias=name)
 
 
@@ -55,7 +55,7 @@ COMMAND_LINE_ONLY = (
     _row("--cudadevrt", "cudadevrt", choice("none", "static")),
     _row("--keep --save-temps", "keep"),
     _row("--keep-dir", "keep_dir", values.FOLDER),
-    _row("--compress-mode", "compress_mode", Value("MODE", str)),
+    _row("--compress-mode", "compress_mode", ValueType("MODE", str)),
     _row("--no-compress", "no_compress"),
 )
 # Handed to nvcc where it compiles a source. Each with whether it takes a value.

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from dlatool.errors import UsageError
-from dlatool.service.options.values import Value, after_a_flag
+from dlatool.service.options.values import ValueType, after_a_flag
 
 _ITEM = r'(?s)(?:\\.?|"(?:\\.|[^"\\])*"?|[^,"\\])+'
 _MACRO = r"(?s)[A-Za-z_$][\w$]*(\([\w\s,.]*\))?\s*(=.*)?"
@@ -64,13 +64,13 @@ def _gencode(text: str) -> Gencode:
     return Gencode(virtual[1] if virtual else None, tuple(_codes(rest.replace("code=", ""))))
 
 
-ITEMS = Value("NAME", _items, is_list=True)
-MACROS = Value(
+ITEMS = ValueType("NAME", _items, is_list=True)
+MACROS = ValueType(
     "NAME[=VALUE]", _macros, is_list=True, escape=lambda text: re.sub(r'[\\,"]', r"\\\g<0>", text)
 )
-FOLDERS = Value("DIR", _paths, is_path=True, is_list=True)
-FILES = Value("FILE", _paths, is_path=True, is_list=True)
-SHELL_WORDS = Value("OPT", _shell_words, is_list=True)
-KERNEL = Value("KERNEL", _kernel)
-CODES = Value("CODE", _codes, is_list=True)
-GENCODE = Value("SPEC", _gencode)
+FOLDERS = ValueType("DIR", _paths, is_path=True, is_list=True)
+FILES = ValueType("FILE", _paths, is_path=True, is_list=True)
+SHELL_WORDS = ValueType("OPT", _shell_words, is_list=True)
+KERNEL = ValueType("KERNEL", _kernel)
+CODES = ValueType("CODE", _codes, is_list=True)
+GENCODE = ValueType("SPEC", _gencode)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from dlatool.errors import UsageError
-from dlatool.service.options.values import Value
+from dlatool.service.options.values import ValueType
 
 _Record = TypeVar("_Record")
 
@@ -17,7 +17,7 @@ Written = str | Sequence["Written"] | Mapping[str, str]
 
 class Option(NamedTuple):
     flags: str  # every spelling, with spaces between
-    value: Value | None  # None for a switch
+    value: ValueType | None  # None for a switch
     help: str
     many: bool = False
     alias: str = ""  # its name, where its flags make a poor one

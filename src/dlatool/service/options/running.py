@@ -2,7 +2,7 @@
 
 from dlatool.service.options import values
 from dlatool.service.options.option import Option
-from dlatool.service.options.values import FILE, Value, choice, count, real
+from dlatool.service.options.values import FILE, ValueType, choice, count, real
 
 NVDLA_CONFIGS = (
     "nv_full",
@@ -121,7 +121,7 @@ BACKEND = (
 )
 
 KERNEL = (
-    Option("--kernel", Value("NAME", str), "The kernel to launch, if the file has several."),
+    Option("--kernel", ValueType("NAME", str), "The kernel to launch, if the file has several."),
     Option(
         "--arg",
         values.ARGUMENT,
@@ -273,7 +273,7 @@ TEST = (
     Option("--check", None, "Check the suite and its files, and run nothing."),
     Option(
         "-k",
-        Value("PATTERN", str),
+        ValueType("PATTERN", str),
         "Only cases whose name has this in it, or fits this wildcard.",
         many=True,
         alias="patterns",

@@ -17,7 +17,7 @@ _LEAST_DIVISOR = 1e-15
 _UNBOUNDED = 1 << 40
 
 
-class Value(NamedTuple):
+class ValueType(NamedTuple):
     placeholder: str
     parse: Callable[[str], Any]  # raises UsageError or ValueError
     choices: tuple[str, ...] = ()
@@ -28,31 +28,31 @@ class Value(NamedTuple):
     joins_numbers: bool = False  # a list of whole numbers is one value, though there may be many
 
 
-def choice(*words: str, convert: Callable[[str], Any] = str, any_case: bool = False) -> Value:
+def choice(*words: str, convert: Callable[[str], Any] = str, any_case: bool = False) -> ValueType:
     def parse(text: str) -> Any:
         if (word := text.lower() if any_case else text) not in words:
             raise UsageError(f"'{text}' is not one of {', '.join(map(repr, words))}")
         return convert(word)
 
-    return Value(f"[{'|'.join(words)}]", parse, words)
+    return ValueType(f"[{'|'.join(words)}]", parse, words)
 
 
-def count(least: int, most: int = _UNBOUNDED, placeholder: str = "N") -> Value:
-    return Value(placeholder, lambda text: _whole(text, least, most))
+def count(least: int, most: int = _UNBOUNDED, placeholder: str = "N") -> ValueType:
+    return ValueType(placeholder, lambda text: _whole(text, least, most))
 
 
-def real(placeholder: str, least: float, most: float = math.inf) -> Value:
+def real(placeholder: str, least: float, most: float = math.inf) -> ValueType:
     def parse(text: str) -> float:
         if not least <= (number := _finite(text)) <= most:
             raise UsageError(f"'{text}' is not {_range(least, most)}")
         return number
 
-    return Value(placeholder, parse)
+    return ValueType(placeholder, parse)
 
 
-def path(placeholder: str) -> Value:
+def path(placeholder: str) -> ValueType:
     # The services check files, so that a missing one is exit 3 and not exit 2.
-    return Value(placeholder, _not_empty, is_path=True)
+    return ValueType(placeholder, _not_empty, is_path=True)
 
 
 def _whole(text: str, least: int, most: int = _UNBOUNDED) -> int:
@@ -198,27 +198,27 @@ def _argument(text: str) -> object:
 
 FILE = path("FILE")
 FOLDER = path("DIR")
-NAMED_FILE = Value("[NAME=]FILE", _named_file, is_path=True)
-SEARCH_FOLDER = Value("DIR", after_a_flag, is_path=True)
-MACRO = Value("NAME[=VALUE]", after_a_flag)
-TRUTH = Value("BOOL", _truth)
-NAMES = Value("NAME", _names, is_list=True)
-NAME_LIST = Value("NAME,...", lambda text: _not_empty(text).split(","), is_list=True)
-TOOL_OPTIONS = Value("OPT", _words, is_list=True)
-DURATION = Value("TIME", units.parse_duration, unit="s")
-POSITIVE_DURATION = Value("TIME", _positive_duration, unit="s")
-LATENCY_LIMIT = Value("STATISTIC=TIME", _latency_limit, unit="s")
-WATTS = Value("WATTS", units.parse_watts, unit="W")
-MEANS = Value("M[,M,M]", _numbers)
-DIVISORS = Value("S[,S,S]", _divisors)
-SCALE = Value("[NAME=]VALUE", _scale)
-ACCURACY = Value("SHARE", _accuracy)
-SHARE = Value("SHARE", _share)
-TOLERANCE = Value("[NAME=]X", _tolerance)
-REGRESSION = Value("SHARE", _regression)
-ARGUMENT = Value("SPEC", _argument)
-EXTENT = Value("X[,Y,Z]", _extent)
-SHAPE = Value("[NAME=]SHAPE", _shape, joins_numbers=True)
-SHARD = Value("I/N", _shard)
-CROP = Value("SHARE", _crop)
-CORE_OR_ALL = Value("N|all", lambda text: text if text == ALL_CORES else _whole(text, 0, 1023))
+NAMED_FILE = ValueType("[NAME=]FILE", _named_file, is_path=True)
+SEARCH_FOLDER = ValueType("DIR", after_a_flag, is_path=True)
+MACRO = ValueType("NAME[=VALUE]", after_a_flag)
+TRUTH = ValueType("BOOL", _truth)
+NAMES = ValueType("NAME", _names, is_list=True)
+NAME_LIST = ValueType("NAME,...", lambda text: _not_empty(text).split(","), is_list=True)
+TOOL_OPTIONS = ValueType("OPT", _words, is_list=True)
+DURATION = ValueType("TIME", units.parse_duration, unit="s")
+POSITIVE_DURATION = ValueType("TIME", _positive_duration, unit="s")
+LATENCY_LIMIT = ValueType("STATISTIC=TIME", _latency_limit, unit="s")
+WATTS = ValueType("WATTS", units.parse_watts, unit="W")
+MEANS = ValueType("M[,M,M]", _numbers)
+DIVISORS = ValueType("S[,S,S]", _divisors)
+SCALE = ValueType("[NAME=]VALUE", _scale)
+ACCURACY = ValueType("SHARE", _accuracy)
+SHARE = ValueType("SHARE", _share)
+TOLERANCE = ValueType("[NAME=]X", _tolerance)
+REGRESSION = ValueType("SHARE", _regression)
+ARGUMENT = ValueType("SPEC", _argument)
+EXTENT = ValueType("X[,Y,Z]", _extent)
+SHAPE = ValueType("[NAME=]SHAPE", _shape, joins_numbers=True)
+SHARD = ValueType("I/N", _shard)
+CROP = ValueType("SHARE", _crop)
+CORE_OR_ALL = ValueType("N|all", lambda text: text if text == ALL_CORES else _whole(text, 0, 1023))

@@ -11,7 +11,7 @@ from dlatool.service.options.option import Option, Written, closest
 from dlatool.service.options.yaml_tree import (
     Keys,
     LineError,
-    Node,
+    YamlNode,
     mapping_of,
     parse_yaml,
     switch_of,
@@ -68,7 +68,7 @@ def check_keys(given: Keys, known: Collection[str], under_bench: Collection[str]
             )
 
 
-def parsed(option: Option, node: Node, completed: Callable[[str], str] = str) -> Any:
+def parsed(option: Option, node: YamlNode, completed: Callable[[str], str] = str) -> Any:
     """`completed` makes a path of what is written."""
     written = _written(option, node)
     if option.value is None:
@@ -80,14 +80,14 @@ def parsed(option: Option, node: Node, completed: Callable[[str], str] = str) ->
         raise LineError(error.message, hint, node.line) from error
 
 
-def value_of(node: Node) -> str:
+def value_of(node: YamlNode) -> str:
     if UNREADABLE in (text := text_of(node)):
         raise LineError(f"'{text}' has a byte that is not UTF-8", SAVE_AS_UTF8, node.line)
     # No shell is there to expand a home folder.
     return os.path.expanduser(text) if text.startswith("~/") else text
 
 
-def _written(option: Option, node: Node) -> Written:
+def _written(option: Option, node: YamlNode) -> Written:
     if not node.value:
         # An empty value is more often forgotten than meant, and would turn a check off.
         raise LineError(f"'{option.key}' has no value", "Give it one, or remove it.", node.line)

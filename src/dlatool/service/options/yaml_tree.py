@@ -19,12 +19,12 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class YamlNode:
     line: int  # of its key, if it has one
     value: "str | list[Node] | dict[str, Node] | None"
 
 
-Keys = dict[str, Node]
+Keys = dict[str, YamlNode]
 
 
 class LineError(UsageError):
@@ -33,7 +33,7 @@ class LineError(UsageError):
         self.line = line
 
 
-def parse_yaml(text: str) -> Node:
+def parse_yaml(text: str) -> YamlNode:
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -53,11 +53,13 @@ def parse_yaml(text: str) -> Node:
     except RecursionError as error:
         raise _too_much(None) from error
     return (
-        Node(1, None) if root is None else _Converter().convert(root, root.start_mark.line + 1, 0)
+        YamlNode(1, None)
+        if root is None
+        else _Converter().convert(root, root.start_mark.line + 1, 0)
     )
 
 
-def mapping_of(node: Node | None, what: str) -> Keys:
+def mapping_of(node: YamlNode | None, what: str) -> Keys:
     if node is None or node.value is None:
         return {}
     if not isinstance(node.value, dict):
@@ -65,7 +67,7 @@ def mapping_of(node: Node | None, what: str) -> Keys:
     return node.value
 
 
-def text_of(node: Node) -> str:
+def text_of(node: YamlNode) -> str:
     if not isinstance(node.value, str):
         raise LineError(
             "a single value is needed here", "Give one; quote it if it has [ or {.", node.line
@@ -73,7 +75,7 @@ def text_of(node: Node) -> str:
     return node.value
 
 
-def switch_of(node: Node) -> bool:
+def switch_of(node: YamlNode) -> bool:
     if text_of(node).lower() not in SWITCHES:
         raise LineError(
             f"'{node.value}' is neither true nor false", "Write true or false.", node.line
@@ -85,7 +87,7 @@ class _Converter:
     def __init__(self) -> None:
         self._values_left = MAX_VALUES
 
-    def convert(self, node: yaml.Node, line: int, depth: int) -> Node:
+    def convert(self, node: yaml.Node, line: int, depth: int) -> YamlNode:
         is_scalar = isinstance(node, yaml.ScalarNode)
         self._values_left -= 1 + (len(node.value) // 64 if is_scalar else 0)
         if self._values_left < 0 or depth > MAX_DEPTH:
@@ -93,17 +95,17 @@ class _Converter:
         if is_scalar:
             if "\0" in node.value:
                 raise LineError("a value holds a NUL character", "Remove it.", line)
-            return Node(line, None if node.tag == _NULL else node.value)
+            return YamlNode(line, None if node.tag == _NULL else node.value)
         if isinstance(node, yaml.SequenceNode):
-            return Node(
+            return YamlNode(
                 line,
                 [self.convert(item, item.start_mark.line + 1, depth + 1) for item in node.value],
             )
-        return Node(line, self._mapping(node, depth + 1))
+        return YamlNode(line, self._mapping(node, depth + 1))
 
-    def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Node]:
-        merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
+    def _mapping(self, node: yaml.Node, depth: int) -> dict[str, YamlNode]:
+        merged: dict[str, YamlNode] = {}
+        own: dict[str, YamlNode] = {}
         disputed: dict[str, int] = {}  # keys that two << give differently, and the second's line
         for key, value in node.value:
             converted = self.convert(value, key.start_mark.line + 1, depth)
@@ -127,8 +129,8 @@ class _Converter:
         return merged | own
 
 
-def _merged(node: Node) -> dict[str, Node]:
-    merged: dict[str, Node] = {}
+def _merged(node: YamlNode) -> dict[str, YamlNode]:
+    merged: dict[str, YamlNode] = {}
     for part in node.value if isinstance(node.value, list) else [node]:
         if not isinstance(part.value, dict):
             raise LineError("only a mapping can be merged with <<", "Point it at one.", node.line)

@@ -8,15 +8,15 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
-from dlatool.runtime.model import parse_model
+from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.select import blueprint_of
-from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
 from dlatool.service.options.running import INPUTS, KERNEL
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
 
 
-def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint:
+def choose_blueprint(subject: ModelOptions, for_any_board: bool = False) -> Blueprint:
     """With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC."""
     if os.path.isdir(subject.model):
         from dlatool.service.folder.replacing import finish_pending_build
@@ -36,7 +36,7 @@ def choose_blueprint(subject: Subject, for_any_board: bool = False) -> Blueprint
     return blueprint
 
 
-def _blueprint_of(subject: Subject, path: str, data: bytes, for_any_board: bool) -> Blueprint:
+def _blueprint_of(subject: ModelOptions, path: str, data: bytes, for_any_board: bool) -> Blueprint:
     kind = detect.identify(data, path)
     if kind == detect.ONNX:
         return _for_onnx(subject, data)
@@ -46,7 +46,7 @@ def _blueprint_of(subject: Subject, path: str, data: bytes, for_any_board: bool)
         from dlatool.service.planning.pipelines import pipeline_blueprint
 
         return pipeline_blueprint(subject, path, data, for_any_board)
-    model, where = parse_model(path, data), subject.where
+    model, where = read_loadable_file(path, data), subject.where
     launch = [option.name for option in KERNEL if getattr(subject.launch, option.name)]
     subject.refuse(launch, f"{path} is a loadable")
     if "expect" not in subject.given:
@@ -56,7 +56,7 @@ def _blueprint_of(subject: Subject, path: str, data: bytes, for_any_board: bool)
     return blueprint_of(model, target_for(subject, backend))
 
 
-def _for_onnx(subject: Subject, data: bytes) -> Blueprint:
+def _for_onnx(subject: ModelOptions, data: bytes) -> Blueprint:
     is_onnx = f"{subject.model} is an ONNX model"
     refuse_as_dla(subject, is_onnx)
     from dlatool.service.planning.networks import onnx_blueprint
@@ -68,7 +68,7 @@ def _for_onnx(subject: Subject, data: bytes) -> Blueprint:
     return onnx_blueprint(subject.model, data, target, options.shape, options.calib)
 
 
-def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
+def _for_kernel(subject: ModelOptions, data: bytes) -> Blueprint:
     from dlatool.linker.inputs import as_input
     from dlatool.linker.options import LinkOptions, SourceOptions
     from dlatool.runtime.stages.kernel.shape import LaunchShape
@@ -95,5 +95,7 @@ def _for_kernel(subject: Subject, data: bytes) -> Blueprint:
         launch.arg,
         LaunchShape(launch.grid, launch.block, launch.shared_bytes),
         LinkOptions(source=SourceOptions(include=launch.include, define=launch.define)),
-        Target("gpu", device=where.device, timeout=where.timeout, allocator=where.allocator),
+        ExecutionTarget(
+            "gpu", device=where.device, timeout=where.timeout, allocator=where.allocator
+        ),
     )

@@ -14,7 +14,7 @@ from dlatool.messages import quoted
 from dlatool.runtime.feeds import Feed, open_for
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload
-from dlatool.service.planning.subject import InputOptions, Subject
+from dlatool.service.planning.subject import InputOptions, ModelOptions
 from dlatool.tensors.names import unknown_name
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
@@ -23,7 +23,7 @@ _LEAST_PEAK_OF_PIXELS = 16
 
 
 def open_workload(
-    subject: Subject, blueprint: Blueprint, ports: Ports, stack: contextlib.ExitStack
+    subject: ModelOptions, blueprint: Blueprint, ports: Ports, stack: contextlib.ExitStack
 ) -> Workload:
     """Its files stay open until `stack` closes."""
     if blueprint.own_inputs is not None:
@@ -99,7 +99,7 @@ def _note_recorded_preprocessing(workload: Workload, blueprint: Blueprint) -> No
             messages.note(f"the folder records this for {feed.source.label}: {flags}")
 
 
-def _warn_of_idle_options(subject: Subject, workload: Workload, blueprint: Blueprint) -> None:
+def _warn_of_idle_options(subject: ModelOptions, workload: Workload, blueprint: Blueprint) -> None:
     options = subject.inputs.preprocessing
     datasets = [feed.dataset for feed in workload.feeds if feed.dataset]
     if not any(each.has_axes for each in datasets):

@@ -7,13 +7,13 @@ from dlatool.networks.input_shapes import GivenShape
 from dlatool.networks.reading import read_network
 from dlatool.networks.simulation import Simulation
 from dlatool.networks.stage import OnnxBlueprint
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 
 
 def onnx_blueprint(
     path: str,
     data: bytes,
-    target: Target,
+    target: ExecutionTarget,
     shapes: Sequence[GivenShape] = (),
     calib: str | None = None,
     fp16_nodes: Sequence[str] = (),

@@ -19,7 +19,7 @@ from dlatool.runtime.stages.kernel.arguments import Argument, parse_array_type
 from dlatool.runtime.stages.kernel.shape import LaunchShape
 from dlatool.service.options import running
 from dlatool.service.options.option import Option
-from dlatool.service.options.values import FILE, Value, count
+from dlatool.service.options.values import FILE, ValueType, count
 from dlatool.service.options.yaml_files import (
     check_file_size,
     check_keys,
@@ -28,14 +28,14 @@ from dlatool.service.options.yaml_files import (
     top_level,
     value_of,
 )
-from dlatool.service.options.yaml_tree import Keys, LineError, Node, mapping_of
+from dlatool.service.options.yaml_tree import Keys, LineError, YamlNode, mapping_of
 from dlatool.tensors.ports import DTYPES
 
 MAX_STAGES = 256
 
 _TOP_KEYS = ("version", "inputs", "stages", "outputs")
-_NAME = Option("--name", Value("NAME", str), "")
-_ARGUMENT = Option("--args", Value("SPEC", str), "", many=True)
+_NAME = Option("--name", ValueType("NAME", str), "")
+_ARGUMENT = Option("--args", ValueType("SPEC", str), "", many=True)
 _OF_RUN = [each for each in running.KERNEL if each.key not in ("kernel", "arg")]
 _KERNEL = {
     each.key: each
@@ -51,7 +51,7 @@ _MODEL = {
         Option("--core", count(0, 1023), ""),
         running.NVDLA_CONFIG,
         running.SHAPE,
-        Option("--fp16-nodes", Value("NAME", str), "", many=True),
+        Option("--fp16-nodes", ValueType("NAME", str), "", many=True),
     )
 }
 
@@ -80,7 +80,7 @@ class _StageReader:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
-    def read(self, node: Node) -> Entry:
+    def read(self, node: YamlNode) -> Entry:
         keys = mapping_of(node, "a stage")
         if "kernel" in keys and "model" not in keys:
             return self._kernel(keys, node.line)
@@ -134,7 +134,7 @@ class _StageReader:
             )
         return given
 
-    def _arguments(self, node: Node) -> list[tuple[Argument, int]]:
+    def _arguments(self, node: YamlNode) -> list[tuple[Argument, int]]:
         specs = parsed(_ARGUMENT, node)
         try:
             arguments = list(map(parse_stage_argument, specs))
@@ -157,19 +157,19 @@ def _named_apart(stages: list[Entry]) -> tuple[Entry, ...]:
     )
 
 
-def _items(node: Node | None) -> list[Node]:
+def _items(node: YamlNode | None) -> list[YamlNode]:
     if node is None:
         return []
     return node.value if isinstance(node.value, list) else [node]
 
 
-def _name(name: str, node: Node) -> str:
+def _name(name: str, node: YamlNode) -> str:
     if not name:
         raise LineError("a tensor has no name", "Give it one.", node.line)
     return name
 
 
-def _declared(node: Node) -> Declared:
+def _declared(node: YamlNode) -> Declared:
     if typed := parse_array_type(value_of(node)):
         return Declared(node.line, *typed)
     raise LineError(
@@ -179,7 +179,7 @@ def _declared(node: Node) -> Declared:
     )
 
 
-def _outputs(node: Node | None) -> dict[str, int]:
+def _outputs(node: YamlNode | None) -> dict[str, int]:
     if node and not node.value:
         raise LineError("`outputs` lists nothing", "Name a tensor, or remove it.", node.line)
     if node and isinstance(node.value, dict):

@@ -12,15 +12,15 @@ from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
-from dlatool.runtime.model import Model, parse_model
+from dlatool.runtime.model import LoadableFile, read_loadable_file
 from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.runtime.select import blueprint_of, has_dla_software
-from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.service.planning.targets import (
     backend_for,
     refuse_as_dla,
@@ -30,7 +30,7 @@ from dlatool.service.planning.targets import (
 
 
 def pipeline_blueprint(
-    subject: Subject, path: str, data: bytes, for_any_board: bool
+    subject: ModelOptions, path: str, data: bytes, for_any_board: bool
 ) -> PipelineBlueprint:
     with opened_pipeline(path, data) as (description, record):
         blueprint = _blueprint_of(subject, description, for_any_board)
@@ -39,7 +39,7 @@ def pipeline_blueprint(
 
 
 def _blueprint_of(
-    subject: Subject, description: Description, for_any_board: bool
+    subject: ModelOptions, description: Description, for_any_board: bool
 ) -> PipelineBlueprint:
     path = description.path
     stages_own = [*(option.name for option in KERNEL), "scale", "shape"]
@@ -47,7 +47,7 @@ def _blueprint_of(
     if description.kernels:
         subject.refuse(["samples"], "a kernel takes one batch at a time")
     files = read_models(description)
-    loadables = {entry: each for entry, each in files.items() if isinstance(each, Model)}
+    loadables = {entry: each for entry, each in files.items() if isinstance(each, LoadableFile)}
     backend = _backend(subject, description, list(loadables.values()), for_any_board)
     if not loadables and subject.where.core:
         subject.refuse(["core"], f"{path} has no loadable")
@@ -72,9 +72,9 @@ def _blueprint_of(
     return assembled(replace(description, stages=stages), files, target)
 
 
-def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
+def read_models(description: Description) -> dict[ModelEntry, LoadableFile | bytes]:
     """An ONNX model is left as its bytes."""
-    models: dict[ModelEntry, Model | bytes] = {}
+    models: dict[ModelEntry, LoadableFile | bytes] = {}
     for entry in description.models:
         with description.at(entry.line):
             data = read_bytes(entry.path, MAX_FILE_BYTES)
@@ -84,7 +84,9 @@ def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
             if detect.is_pipeline(data, entry.path):
                 raise UsageError(f"{entry.path} is a pipeline", "List its stages here instead.")
             is_onnx = kind == detect.ONNX
-            models[entry] = data if is_onnx else parse_model(entry.path, data, entry.channels)
+            models[entry] = (
+                data if is_onnx else read_loadable_file(entry.path, data, entry.channels)
+            )
             if (entry.scale or entry.nvdla_config or entry.core is not None) and is_onnx:
                 raise UsageError(
                     f"{entry.path} is an ONNX model",
@@ -100,19 +102,23 @@ def read_models(description: Description) -> dict[ModelEntry, Model | bytes]:
 
 
 def assembled(
-    description: Description, models: Mapping[ModelEntry, Model | bytes], target: Target
+    description: Description,
+    models: Mapping[ModelEntry, LoadableFile | bytes],
+    target: ExecutionTarget,
 ) -> PipelineBlueprint:
     blueprints = {}
     for entry, model in models.items():
         with description.at(entry.line):
-            if isinstance(model, Model):
+            if isinstance(model, LoadableFile):
                 blueprints[entry] = blueprint_of(model, _target_of(entry, description, target))
             else:
                 blueprints[entry] = _onnx_stage(entry, model, target)
     return PipelineBlueprint(description, blueprints, target)
 
 
-def _target_of(entry: ModelEntry, description: Description, target: Target) -> Target:
+def _target_of(
+    entry: ModelEntry, description: Description, target: ExecutionTarget
+) -> ExecutionTarget:
     core = entry.core if target.backend == "dla" else None
     return replace(
         target,
@@ -123,19 +129,19 @@ def _target_of(entry: ModelEntry, description: Description, target: Target) -> T
     )
 
 
-def _onnx_stage(entry: ModelEntry, data: bytes, target: Target) -> Blueprint:
+def _onnx_stage(entry: ModelEntry, data: bytes, target: ExecutionTarget) -> Blueprint:
     from dlatool.service.planning.networks import onnx_blueprint
 
     # Beside a device it needs a deadline, or the whole pipeline would have none.
     usual = DEFAULT_TIMEOUT_SECONDS if target.backend in ("dla", "gpu") else None
-    own = Target("onnx", timeout=target.timeout or usual)
+    own = ExecutionTarget("onnx", timeout=target.timeout or usual)
     return onnx_blueprint(
         entry.path, data, own, entry.shape, entry.calib, entry.fp16_nodes, entry.is_built
     )
 
 
 def _backend(
-    subject: Subject, description: Description, models: list[Model], for_any_board: bool
+    subject: ModelOptions, description: Description, models: list[LoadableFile], for_any_board: bool
 ) -> str:
     where = subject.where
     asked_for = where.backend or where.default_backend
@@ -162,7 +168,7 @@ def _backend(
     return backend_for(models, asked_for, for_any_board, emulator="gpu")
 
 
-def _refuse_to_stand_in(subject: Subject, description: Description) -> None:
+def _refuse_to_stand_in(subject: ModelOptions, description: Description) -> None:
     """On a board, a folder that nobody has compiled would pass for a run on the DLA."""
     is_prepared = any(entry.is_built for entry in description.models)
     is_asked_for = subject.where.backend or subject.where.default_backend != "auto"
@@ -175,7 +181,7 @@ def _refuse_to_stand_in(subject: Subject, description: Description) -> None:
 
 
 def _check_cores(
-    subject: Subject, description: Description, loadables: list[ModelEntry], backend: str
+    subject: ModelOptions, description: Description, loadables: list[ModelEntry], backend: str
 ) -> None:
     placed = [each for each in loadables if each.core is not None]
     if backend != "dla":

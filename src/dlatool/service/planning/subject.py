@@ -56,7 +56,7 @@ class KernelOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class ModelOptions:
     model: str
     where: BackendOptions
     inputs: InputOptions
@@ -66,7 +66,7 @@ class Subject:
     is_reference: bool = False  # for another model's --expect
 
     @classmethod
-    def of(cls, model: str, given: Given) -> "Subject":
+    def of(cls, model: str, given: Given) -> "ModelOptions":
         options = dict(given)
         default = os.environ.get("DLATOOL_BACKEND")
         if default and not options.keys() & {"backend", "default_backend"}:

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.native.cudla import STANDALONE
-from dlatool.runtime.model import Model
+from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.select import resolve_backend
-from dlatool.runtime.stages.stage import Target
+from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.service.options.option import record
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 
 # By backend: options, and why they do not apply.
 _NO_TASK = "an emulator submits no task to a DLA"
@@ -34,7 +34,7 @@ _IDLE = {
 
 
 def backend_for(
-    models: Sequence[Model], asked_for: str, for_any_board: bool, emulator: str = "cpu"
+    models: Sequence[LoadableFile], asked_for: str, for_any_board: bool, emulator: str = "cpu"
 ) -> str:
     """`emulator` is the one for a machine with no DLA."""
     backend = resolve_backend(asked_for)
@@ -47,7 +47,7 @@ def backend_for(
     return emulator
 
 
-def refuse_as_dla(subject: Subject, problem: str) -> None:
+def refuse_as_dla(subject: ModelOptions, problem: str) -> None:
     where = subject.where
     if (where.backend or where.default_backend) == "dla" and not subject.is_reference:
         raise UsageError(
@@ -56,7 +56,7 @@ def refuse_as_dla(subject: Subject, problem: str) -> None:
         )
 
 
-def refuse_calib_for_onnx_stages(subject: Subject) -> None:
+def refuse_calib_for_onnx_stages(subject: ModelOptions) -> None:
     """Passed over, it would leave float results to be taken for a simulation's."""
     if "calib" in subject.given - subject.inherited:
         raise UsageError(
@@ -65,14 +65,14 @@ def refuse_calib_for_onnx_stages(subject: Subject) -> None:
         )
 
 
-def warn_of_idle(subject: Subject, backend: str) -> None:
+def warn_of_idle(subject: ModelOptions, backend: str) -> None:
     # ONNX Runtime runs on the processor, so that is as good as asking for it.
     is_as_asked = subject.where.backend in ("auto", "cpu")
     idle = [name for name in _IDLE[backend] if name != "backend" or not is_as_asked]
     subject.warn_of(idle, f"it runs on the {backend} backend")
 
 
-def target_for(subject: Subject, backend: str) -> Target:
+def target_for(subject: ModelOptions, backend: str) -> ExecutionTarget:
     where = subject.where
     for name, reason in _REFUSED[backend].items():
         subject.refuse([name], reason)
@@ -85,7 +85,7 @@ def target_for(subject: Subject, backend: str) -> Target:
     if mode == STANDALONE:
         subject.warn_of(["device"], "standalone mode uses no GPU")
     return record(
-        Target,
+        ExecutionTarget,
         asdict(where),
         backend=backend,
         core=0 if where.core == ALL_CORES else where.core,

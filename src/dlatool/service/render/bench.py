@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
-from dlatool.service.bench.report import BenchReport, Bin, Conditions
+from dlatool.service.bench.report import BenchConditions, BenchReport, Bin
 from dlatool.service.render.power import power_views
 from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
@@ -85,7 +85,7 @@ def _overview(report: BenchReport) -> Iterator[tuple[str, Cell]]:
     yield "Throughput", ", ".join(rates)
 
 
-def _state(conditions: Conditions) -> str | None:
+def _state(conditions: BenchConditions) -> str | None:
     before, after = conditions.before, conditions.after or conditions.before
     parts = [
         f"{name} {_change(hertz / 1e6, after.clocks_hz.get(name, hertz) / 1e6)} MHz"

@@ -23,7 +23,7 @@ from dlatool.service.options.option import Given, record
 from dlatool.service.planning.blueprints import choose_blueprint
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
-from dlatool.service.planning.subject import Subject
+from dlatool.service.planning.subject import ModelOptions
 from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_of_idle
 from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
@@ -39,7 +39,7 @@ _BYTES_REHEARSED_AT_ONCE = 1 << 22
 
 @dataclass(frozen=True, slots=True)
 class RunRequest:
-    subject: Subject
+    subject: ModelOptions
     checks: CheckOptions
     output: str | None = None
     save_inputs: str | None = None
@@ -67,7 +67,7 @@ class RunRequest:
 
 def run_request(model: str, given: Given) -> RunRequest:
     checks = record(CheckOptions, given, tolerances=record(Tolerances, given))
-    return record(RunRequest, given, subject=Subject.of(model, given), checks=checks)
+    return record(RunRequest, given, subject=ModelOptions.of(model, given), checks=checks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +127,7 @@ def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
     return files.checker.misfits
 
 
-def _name_unused_options(subject: Subject, ours: Blueprint, theirs: Blueprint) -> None:
+def _name_unused_options(subject: ModelOptions, ours: Blueprint, theirs: Blueprint) -> None:
     """With --expect, options that one model has no use for may be the other's."""
     unused = [] if ours.is_on_host or theirs.is_on_host else ["shape"]
     if ours.is_on_host and theirs.kind != Blueprint.kind:

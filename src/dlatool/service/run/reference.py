@@ -13,13 +13,18 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.messages import quoted
-from dlatool.runtime.model import parse_model
+from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.relay import Relay
 from dlatool.runtime.select import resolve_backend
-from dlatool.runtime.stages.stage import Blueprint, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service.planning.blueprints import choose_blueprint
-from dlatool.service.planning.subject import BackendOptions, InputOptions, KernelOptions, Subject
+from dlatool.service.planning.subject import (
+    BackendOptions,
+    InputOptions,
+    KernelOptions,
+    ModelOptions,
+)
 from dlatool.tensors.names import NamedFile, unknown_name
 from dlatool.tensors.pairing import pair_tensors
 from dlatool.tensors.ports import PLAIN, Ports, without_unit_axes
@@ -36,7 +41,7 @@ class LiveReference:
 
 def plan_reference(
     expect: Sequence[NamedFile],
-    subject: Subject,
+    subject: ModelOptions,
     ours: Blueprint,
     workload: Workload,
     planned: Mapping[str, Planned],
@@ -93,7 +98,7 @@ def _is_model(path: str, buffer_sizes: set[int]) -> bool:
 
 
 def _blueprint_for(
-    path: str, subject: Subject, ours: Blueprint, ports: Ports
+    path: str, subject: ModelOptions, ours: Blueprint, ports: Ports
 ) -> tuple[Blueprint, list[str]]:
     """With those of its own outputs that make way for tensors inside it."""
     data = read_bytes(path, MAX_FILE_BYTES)
@@ -103,7 +108,7 @@ def _blueprint_for(
     backend, config = ours.target.backend, None
     if backend == "onnx":
         backend, config = where.backend or where.default_backend, where.nvdla_config
-    is_open = kind == detect.LOADABLE and parse_model(path, data).is_open_format
+    is_open = kind == detect.LOADABLE and read_loadable_file(path, data).is_open_format
     if is_open and resolve_backend(backend) == "dla":
         backend = "cpu"
     own = BackendOptions(
@@ -117,12 +122,12 @@ def _blueprint_for(
     )
     calib = InputOptions(calib=subject.inputs.calib)
     return choose_blueprint(
-        Subject(path, own, calib, KernelOptions(), frozenset(), is_reference=True)
+        ModelOptions(path, own, calib, KernelOptions(), frozenset(), is_reference=True)
     ), []
 
 
 def _onnx_reference(
-    path: str, data: bytes, subject: Subject, ours: Blueprint, ports: Ports
+    path: str, data: bytes, subject: ModelOptions, ours: Blueprint, ports: Ports
 ) -> tuple[Blueprint, list[str]]:
     from dlatool.networks.reading import read_network
     from dlatool.networks.stage import OnnxBlueprint
@@ -138,12 +143,12 @@ def _onnx_reference(
     graph, names = network.graph, [each.name for each in ports.outputs]
     # A loadable is often a model without its end.
     is_cut = all(name in graph.producers for name in names) and not set(names) <= set(graph.outputs)
-    target = Target("onnx")
+    target = ExecutionTarget("onnx")
     uncompared = [name for name in graph.outputs if is_cut and name not in names]
     return OnnxBlueprint(network, target, outputs=names if is_cut else ()), uncompared
 
 
-def _scales_for(blueprint: Blueprint, subject: Subject, ours: Blueprint) -> dict[str, float]:
+def _scales_for(blueprint: Blueprint, subject: ModelOptions, ours: Blueprint) -> dict[str, float]:
     """--calib and --scale serve both models, as far as they apply."""
     ports, options = blueprint.ports(), subject.inputs
     integers = [each.name for side in ports for each in side if each.is_integer]

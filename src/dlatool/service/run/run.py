@@ -14,7 +14,7 @@ from dlatool.process.locks import device_lock
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.crew import Crew
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import ANY_TIME, Batch, Turn
+from dlatool.runtime.runner import ANY_TIME, PackedBatch, Turn
 from dlatool.runtime.stages.stage import Blueprint
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs
 from dlatool.service.options.values import ALL_CORES
@@ -124,7 +124,7 @@ class _Results:
     def faults(self) -> list[str]:
         return list(self._faults.values())
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: PackedBatch) -> None:
         workload = self._files.workload
         arrays = workload.unpacked(batch)
         self._faults = self._blueprint.faults_in(arrays) | self._faults

@@ -15,7 +15,7 @@ from dlatool.data.pixel_range import normalising_flags
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import FileError
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import Batch, Runner
+from dlatool.runtime.runner import PackedBatch, Runner
 from dlatool.runtime.workloads import Workload
 from dlatool.tensors.placement import Buffers
 
@@ -41,7 +41,7 @@ def hint_on_preprocessing(
     for words, options in (("", pictures.options), *_alternatives(pictures)):
         with contextlib.suppress(FileError):
             buffers = [_packed(feed, options, run) for feed in workload.feeds]
-            outputs = workload.unpacked(runner.submit(Batch(1, buffers, run)).result())
+            outputs = workload.unpacked(runner.submit(PackedBatch(1, buffers, run)).result())
             found = measure(
                 outputs[comparer.name][[sample % workload.batch]], reference, Tolerance(0)
             )

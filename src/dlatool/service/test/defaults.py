@@ -1,7 +1,7 @@
 """What a case takes from a suite's `defaults`."""
 
 from dlatool.service.options import running
-from dlatool.service.options.yaml_tree import Keys, Node, switch_of
+from dlatool.service.options.yaml_tree import Keys, YamlNode, switch_of
 
 _TOLERANCES = tuple(option.key for option in running.TOLERANCES)
 # Each key, and those without which it has nothing to act on.
@@ -32,21 +32,21 @@ def with_defaults(defaults: Keys, own: Keys) -> Keys:
             dropped.append(one)
     kept = {key: node for key, node in defaults.items() if key not in dropped}
     merged = {
-        key: Node(own[key].line, list((_by_name(kept[key]) | _by_name(own[key])).values()))
+        key: YamlNode(own[key].line, list((_by_name(kept[key]) | _by_name(own[key])).values()))
         for key in _MERGED
         if key in kept and key in own and own[key].value
     }
     return kept | own | merged
 
 
-def _is_general(node: Node) -> bool:
+def _is_general(node: YamlNode) -> bool:
     return "" in _by_name(node)
 
 
-def _by_name(node: Node) -> dict[str, Node]:
+def _by_name(node: YamlNode) -> dict[str, YamlNode]:
     """Each NAME=VALUE by its name, in whichever form it was written."""
     if isinstance(node.value, dict):
-        return {name: Node(item.line, {name: item}) for name, item in node.value.items()}
+        return {name: YamlNode(item.line, {name: item}) for name, item in node.value.items()}
     if isinstance(node.value, list):
         return {name: each for item in node.value for name, each in _by_name(item).items()}
     return {(node.value or "").rpartition("=")[0]: node}

@@ -27,7 +27,7 @@ from dlatool.service.options.yaml_files import (
 from dlatool.service.options.yaml_tree import (
     Keys,
     LineError,
-    Node,
+    YamlNode,
     mapping_of,
     switch_of,
     text_of,
@@ -83,7 +83,7 @@ def read_suite(path: str, backend: str | None = None, board: str = "pc") -> Suit
         return Suite(folder, _requirements(top.get("require")), reader.read_all(top["cases"]))
 
 
-def _requirements(node: Node | None) -> list[str]:
+def _requirements(node: YamlNode | None) -> list[str]:
     wanted = mapping_of(node, "`require`")
     check_keys(wanted, requirements.KEYS)
     texts = []
@@ -97,14 +97,14 @@ def _requirements(node: Node | None) -> list[str]:
 
 
 class _CaseReader:
-    def __init__(self, defaults: Node | None, backend: str | None, places: Places) -> None:
+    def __init__(self, defaults: YamlNode | None, backend: str | None, places: Places) -> None:
         self._defaults = self._keys(defaults, "`defaults`", ("model", "bench"))
         self._backend, self._places = backend, places
         # The keys that each case ends up with, and those under `bench` of each that is timed.
         self._case_keys: list[Keys] = []
         self._timing_keys: list[Keys] = []
 
-    def read_all(self, listed: Node) -> list[Case]:
+    def read_all(self, listed: YamlNode) -> list[Case]:
         if not isinstance(listed.value, list):
             raise LineError("`cases` must be a list", "Start each case with a dash.", listed.line)
         cases: dict[str, Case] = {}
@@ -117,7 +117,7 @@ class _CaseReader:
         _check_defaults_apply(_under_bench(self._defaults), self._timing_keys, "bench: ")
         return list(cases.values())
 
-    def _keys(self, node: Node | None, what: str, special: Collection[str]) -> Keys:
+    def _keys(self, node: YamlNode | None, what: str, special: Collection[str]) -> Keys:
         keys: Keys = {}
         given = mapping_of(node, what)
         check_keys(given, [*special, *_RUN, *_PLURALS], _BENCH)
@@ -130,7 +130,7 @@ class _CaseReader:
             check_keys(keys["bench"].value, _BENCH)
         return keys
 
-    def _read(self, node: Node) -> Case:
+    def _read(self, node: YamlNode) -> Case:
         own = self._keys(node, "a case", ("name", "model", "bench", "require"))
         keys = with_defaults(self._defaults, own)
         for required in ("name", "model"):
@@ -176,7 +176,7 @@ class _CaseReader:
             return None
         return with_defaults(_under_bench(self._defaults), _under_bench(own))
 
-    def _parsed(self, option: Option, node: Node) -> Any:
+    def _parsed(self, option: Option, node: YamlNode) -> Any:
         has_paths = option.value and (option.value.is_path or option.value == ARGUMENT)
         return parsed(option, node, self._places.filled if has_paths else str)
 

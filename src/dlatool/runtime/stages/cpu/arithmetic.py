@@ -10,12 +10,12 @@ from dlatool.nvdla.steps import (
     Clamp,
     Combine,
     Elements,
+    LayerValue,
     Logarithm,
     Lookup,
     RoundToHalf,
     ShiftRight,
     Step,
-    Value,
     WhereNegative,
     bounds_of_type,
     peak,
@@ -23,7 +23,7 @@ from dlatool.nvdla.steps import (
 from dlatool.runtime.stages.cpu.lookup import look_up
 from dlatool.tensors.placement import Array
 
-Values = Mapping[Value, Array]
+Values = Mapping[LayerValue, Array]
 Block = tuple[slice, slice]  # samples and rows
 _Action = Callable[[Array, Values, Block], object]
 
@@ -44,7 +44,7 @@ _UFUNCS = {
 class Arithmetic:
     """Steps made ready to run. `bounds` describes an integer source, and is None for floats."""
 
-    def __init__(self, steps: Sequence[Step], bounds: Bounds | None, output: Value) -> None:
+    def __init__(self, steps: Sequence[Step], bounds: Bounds | None, output: LayerValue) -> None:
         self._is_float = bounds is None
         self._cuts_floats = bounds is None and output.bounds is not None
         self._row_shape = (output.shape[2], output.shape[0])

@@ -3,11 +3,11 @@
 import numpy as np
 
 from dlatool.nvdla.records import Pair
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.steps import LayerValue
 from dlatool.tensors.placement import Array
 
 
-def allocate(value: Value, samples: int, zeroed: bool = False) -> Array:
+def allocate(value: LayerValue, samples: int, zeroed: bool = False) -> Array:
     channels, height, width = value.shape
     make = np.zeros if zeroed else np.empty
     return make((samples, height, width, channels), value.dtype)

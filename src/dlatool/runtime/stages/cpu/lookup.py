@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dlatool.nvdla.lut import Lut, Table
+from dlatool.nvdla.lut import LookupTable, Lut
 from dlatool.tensors.placement import Array
 
 _BELOW, _HIT, _ABOVE = -1, 0, 1
@@ -22,7 +22,7 @@ def look_up(lut: Lut, x: Array) -> Array:
     return np.where(use_second, second, first)
 
 
-def _evaluate(table: Table, x: Array) -> tuple[Array, Array]:
+def _evaluate(table: LookupTable, x: Array) -> tuple[Array, Array]:
     """The table's value for each x, and on which side of its entries x lies."""
     entries, distance = table.entries, x - table.start
     if table.exponential:

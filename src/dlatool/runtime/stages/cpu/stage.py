@@ -12,15 +12,15 @@ from threadpoolctl import ThreadpoolController
 
 from dlatool.errors import DeviceError
 from dlatool.native.board.processor import processor_name
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.steps import LayerValue
 from dlatool.process.resources import Resources
 from dlatool.process.threads import in_parallel
 from dlatool.process.workers import Limit
-from dlatool.runtime.model import Model
+from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.queues import HostQueue
 from dlatool.runtime.stages.cpu.layers import prepare
 from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
-from dlatool.runtime.stages.stage import LayerTime, Stage, Target
+from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage
 from dlatool.tensors.placement import Array, Buffers
 
 # A worker takes as many samples as keep its largest value near this many elements.
@@ -34,7 +34,7 @@ _LIMITING_BLAS = threading.Lock()
 
 
 class CpuBlueprint(EmulatorBlueprint):
-    def __init__(self, model: Model, target: Target) -> None:
+    def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model, target)
         self.timeout, self.lock_names = target.timeout, []
 
@@ -51,7 +51,7 @@ class CpuBlueprint(EmulatorBlueprint):
 class _Share(NamedTuple):
     """What one worker made of its samples."""
 
-    taps: dict[Value, Array]
+    taps: dict[LayerValue, Array]
     seconds: Array  # for each layer
 
 
@@ -106,7 +106,7 @@ class CpuStage(Stage):
 
     def _run(self, runs: slice) -> _Share:
         graph, moments = self._graph, [time.perf_counter()]
-        values: dict[Value, Array] = {
+        values: dict[LayerValue, Array] = {
             value: buffer[runs]
             for value, buffer in zip(graph.input_values, self._inputs, strict=True)
         }

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.steps import LayerValue
 from dlatool.runtime.stages.gpu.storage import pitch_of
 from dlatool.tensors.placement import Array
 
@@ -17,10 +17,10 @@ _THREADS = 256
 class Arguments:
     """The `Arguments` of kernels/common.cuh. Arrays are constants, to be uploaded once."""
 
-    inputs: list[Value | Array] = field(default_factory=list)
+    inputs: list[LayerValue | Array] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
 
-    def add_input(self, data: Value | Array) -> str:
+    def add_input(self, data: LayerValue | Array) -> str:
         self.inputs.append(data)
         return f"arguments.inputs[{len(self.inputs) - 1}]"
 
@@ -62,7 +62,7 @@ def call_with_threads(
     return Call(*specialise(file, macros, arguments, steps), arguments, threads, _THREADS, _THREADS)
 
 
-def shape_macros(output: Value, source: Value) -> dict[str, int | str]:
+def shape_macros(output: LayerValue, source: LayerValue) -> dict[str, int | str]:
     macros: dict[str, int | str] = {"OUTPUT_TYPE": output.dtype, "SOURCE_TYPE": source.dtype}
     for prefix, value in (("", output), ("SOURCE_", source)):
         macros |= named(prefix, "CHANNELS HEIGHT WIDTH PITCH", (*value.shape, pitch_of(value)))

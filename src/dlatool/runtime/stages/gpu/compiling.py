@@ -8,7 +8,7 @@ from dlatool.errors import UnavailableError
 from dlatool.formats.arch import Arch
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import Input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions, SourceOptions
 from dlatool.runtime.stages.gpu.calls import Call
@@ -31,7 +31,7 @@ def compile_kernels(sources: Mapping[str, str], arch: Arch, cuda: int | None) ->
     inputs = [Input(f"{KERNELS}/{name}.cu", "source", sources[name].encode()) for name in sources]
     # Fused multiply-adds would round differently from the cpu backend.
     options = LinkOptions(archs=(arch,), source=SourceOptions("nvrtc", std="c++17"), fmad=False)
-    result = link(Job(inputs, options, Cache(), cuda=cuda))
+    result = link(LinkJob(inputs, options, Cache(), cuda=cuda))
     messages.log(
         f"{len(inputs)} kernels for {arch}, {'from the cache' if result.cached else 'compiled'}"
     )

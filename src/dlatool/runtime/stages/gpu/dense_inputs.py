@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlatool.nvdla.graph import Graph, Layer, Unpack, sources_of
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.graph import Layer, LayerGraph, Unpack, sources_of
+from dlatool.nvdla.steps import LayerValue
 from dlatool.tensors.placement import Placement
 from dlatool.tensors.ports import Tensor
 
 _WORTH_SHRINKING = 2
 
 
-def with_dense_inputs(graph: Graph) -> Graph:
+def with_dense_inputs(graph: LayerGraph) -> LayerGraph:
     inputs, values = list(graph.inputs), list(graph.input_values)
     replaced: dict[Layer, Layer] = {}
     for at, (tensor, value) in enumerate(zip(graph.inputs, graph.input_values, strict=True)):
@@ -30,7 +30,7 @@ def with_dense_inputs(graph: Graph) -> Graph:
         ]
         # A layer that reads the buffer in any other way may well read its padding.
         if len(unpackers) == len(readers):
-            inputs[at], values[at] = dense, Value.of((dense.size_bytes, 1, 1), "uint8")
+            inputs[at], values[at] = dense, LayerValue.of((dense.size_bytes, 1, 1), "uint8")
             replaced |= {
                 each: Unpack(each.output, values[at], moves[each.placement]) for each in unpackers
             }

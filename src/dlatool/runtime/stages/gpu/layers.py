@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dlatool.nvdla import graph
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.steps import LayerValue
 from dlatool.runtime.stages.gpu.calls import (
     Arguments,
     Call,
@@ -96,7 +96,7 @@ def _pooling(layer: graph.Pooling) -> Call:
     return _by_runs("pooling", layer, macros, Arguments([layer.source, padding]))
 
 
-def _copy_box(output: Value, piece: graph.Piece) -> Call:
+def _copy_box(output: LayerValue, piece: graph.Piece) -> Call:
     macros = shape_macros(output, piece.source) | named(
         "BOX_", "CHANNELS HEIGHT WIDTH", piece.shape
     )
@@ -106,13 +106,13 @@ def _copy_box(output: Value, piece: graph.Piece) -> Call:
     return call_with_threads("copy_box", macros, Arguments([piece.source]), math.prod(piece.shape))
 
 
-def _repeat(output: Value, background: Array) -> Call:
+def _repeat(output: LayerValue, background: Array) -> Call:
     return call_with_threads(
         "repeat", {"PITCH": len(background)}, Arguments([background]), output.elements
     )
 
 
-def _pack(output: Value, source: Value, placement: Placement) -> Call:
+def _pack(output: LayerValue, source: LayerValue, placement: Placement) -> Call:
     macros = shape_macros(output, source) | _placement_macros(placement)
     threads = placement.groups * placement.lanes * math.prod(source.shape[1:])
     return call_with_threads("pack", macros, Arguments([source]), threads)

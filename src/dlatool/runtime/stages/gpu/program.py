@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from dlatool.native.cuda.kernels import Launch, LoadedModule
-from dlatool.nvdla.graph import Graph
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.graph import LayerGraph
+from dlatool.nvdla.steps import LayerValue
 from dlatool.process.resources import Resources
 from dlatool.runtime.queues import CudaQueue
 from dlatool.runtime.stages.gpu.calls import Call
@@ -19,7 +19,7 @@ from dlatool.units import round_up
 class Program:
     def __init__(
         self,
-        graph: Graph,
+        graph: LayerGraph,
         calls: list[list[Call]],
         cubin: bytes,
         queue: CudaQueue,
@@ -34,7 +34,7 @@ class Program:
             each
             for call in every_call
             for each in call.arguments.inputs
-            if not isinstance(each, Value)
+            if not isinstance(each, LayerValue)
         ]
         sizes = [round_up(constant.nbytes, ALIGNMENT) for constant in constants]
         pointer = queue.allocate(sum(sizes) or ALIGNMENT, resources)
@@ -49,7 +49,7 @@ class Program:
 
     def queue(
         self,
-        pointers: Mapping[Value, int],
+        pointers: Mapping[LayerValue, int],
         samples: int,
         after_layer: Callable[[], None],
     ) -> None:
@@ -58,7 +58,7 @@ class Program:
                 self._stream.fill(pointers[layer.output], 0, samples * bytes_of(layer.output))
             for call in calls:
                 inputs = [
-                    pointers[each] if isinstance(each, Value) else self._constants[id(each)]
+                    pointers[each] if isinstance(each, LayerValue) else self._constants[id(each)]
                     for each in call.arguments.inputs
                 ]
                 # C++ has no empty arrays, so there is always one number to spare.

@@ -10,15 +10,15 @@ from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.native.cuda.devices import arch_of, linker_major
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit, ask_driver, driver_limit
-from dlatool.runtime.model import Model
-from dlatool.runtime.queues import CudaQueue, Recording
+from dlatool.runtime.model import LoadableFile
+from dlatool.runtime.queues import CudaGraph, CudaQueue
 from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
 from dlatool.runtime.stages.gpu.compiling import compile_calls
 from dlatool.runtime.stages.gpu.dense_inputs import with_dense_inputs
 from dlatool.runtime.stages.gpu.layers import calls_for
 from dlatool.runtime.stages.gpu.program import Program
 from dlatool.runtime.stages.gpu.storage import bytes_of, pitch_of, plan_scratch
-from dlatool.runtime.stages.stage import LayerTime, Stage, Target
+from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
@@ -30,7 +30,7 @@ _SHARE_OF_FREE_MEMORY = 0.5
 
 
 class GpuBlueprint(EmulatorBlueprint):
-    def __init__(self, model: Model, target: Target) -> None:
+    def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model, target)
         if not target.keeps_layouts:
             self.graph = with_dense_inputs(self.graph)
@@ -61,7 +61,7 @@ class GpuStage(Stage):
         self.capacity = max(1, min(_MOST_RUNS, fitting, _MOST_STAGING_BYTES // self._kept_bytes))
         self._largest_part = max(1, min(fitting, _MOST_PART_BYTES // run_bytes))
         self._bound = resources.reserve()
-        self._recordings: dict[range, Recording] = {}
+        self._recordings: dict[range, CudaGraph] = {}
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
         graph, allocate = self._graph, partial(self._queue.allocate, resources=self._bound)
@@ -98,7 +98,7 @@ class GpuStage(Stage):
         for part in self._parts(runs):
             if part not in self._recordings:
                 work = partial(self._queue_part, part)
-                self._recordings[part] = Recording(self._queue, self._bound, work)
+                self._recordings[part] = CudaGraph(self._queue, self._bound, work)
             self._recordings[part].enqueue()
         for value, pointer in self._repeats:
             self._queue.stream.copy(pointer, self._buffers[value], runs * bytes_of(value))
@@ -116,7 +116,7 @@ class GpuStage(Stage):
         for part in self._parts(runs):
             with Resources() as resources:
                 work = partial(self._queue_part, part)
-                recording = Recording(self._queue, resources, work, marks=len(seconds) + 1)
+                recording = CudaGraph(self._queue, resources, work, marks=len(seconds) + 1)
                 recording.enqueue()
                 self._queue.wait()
                 seconds += recording.intervals()

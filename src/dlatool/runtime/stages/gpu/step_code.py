@@ -10,13 +10,13 @@ from dlatool.nvdla.steps import (
     Clamp,
     Combine,
     Elements,
+    LayerValue,
     Logarithm,
     Lookup,
     Operand,
     RoundToHalf,
     ShiftRight,
     Step,
-    Value,
     WhereNegative,
     bounds_after,
     operand_bounds,
@@ -144,7 +144,9 @@ class _Writer:
             return f"{dtype}({self._arguments.add_number(int(operand))})"
         return f"__int_as_float({self._arguments.add_number(_float_bits(float(operand)))})"
 
-    def _member(self, kind: str, data: Value | Array, dtype: str, pitch: int, pixel: str) -> str:
+    def _member(
+        self, kind: str, data: LayerValue | Array, dtype: str, pitch: int, pixel: str
+    ) -> str:
         name = f"operand{len(self._arguments.inputs)}"
         self.lines[f"{kind}_members"].append(f"Run<{dtype}, LENGTH, {pitch}> {name};")
         self.lines[f"{kind}_loads"].append(

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dlatool.nvdla.graph import Graph
-from dlatool.nvdla.steps import Value
+from dlatool.nvdla.graph import LayerGraph
+from dlatool.nvdla.steps import LayerValue
 from dlatool.units import round_up
 
 ALIGNMENT = 256
 
 
-def pitch_of(value: Value) -> int:
+def pitch_of(value: LayerValue) -> int:
     """Channels with their padding: whole 16-byte pieces, or 4 or 8 bytes for an image's few."""
     channels, size = value.shape[0], np.dtype(value.dtype).itemsize
     if value.dtype == "uint8" and value.shape[1:] == (1, 1):
@@ -18,18 +18,18 @@ def pitch_of(value: Value) -> int:
     return round_up(channels * size, piece) // size
 
 
-def bytes_of(value: Value) -> int:
+def bytes_of(value: LayerValue) -> int:
     """For one sample."""
     return pitch_of(value) * value.shape[1] * value.shape[2] * np.dtype(value.dtype).itemsize
 
 
-def plan_scratch(graph: Graph) -> tuple[dict[Value, int], int]:
+def plan_scratch(graph: LayerGraph) -> tuple[dict[LayerValue, int], int]:
     """Each intermediate value's offset, and the total, in bytes for one sample.
 
     For a batch both are multiplied by its size. A value takes the first gap that it fits.
     """
-    offsets: dict[Value, int] = {}
-    live: dict[Value, tuple[int, int]] = {}
+    offsets: dict[LayerValue, int] = {}
+    live: dict[LayerValue, tuple[int, int]] = {}
     results, total = set(graph.results), 0
     for layer, finished in zip(graph.layers, graph.last_uses(), strict=True):
         if layer.output not in results:

@@ -9,7 +9,7 @@ from dlatool.formats.device_code import Kernel
 from dlatool.linker.cache import Cache
 from dlatool.linker.compiling import translations_of
 from dlatool.linker.inputs import Input
-from dlatool.linker.job import Job
+from dlatool.linker.job import LinkJob
 from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.plan import ORIN
@@ -24,7 +24,7 @@ def headers_of(given: Input, options: LinkOptions) -> list[str]:
     if given.kind != "source":
         return []
     # Only a compiler knows them, and the GPU is not to be asked for its arch yet.
-    job = Job([given], options, Cache())
+    job = LinkJob([given], options, Cache())
     (translation,) = translations_of(job, units_of(given)[0].forms, ORIN, lto=False, is_alone=True)
     return list(translation.headers.own)
 
@@ -50,7 +50,7 @@ def build_module(
         if forms[0].entry and all(code.kind == "ptx" for code in forms):
             inputs = [Input(given.name, "ptx", forms[-1].data)]
     settled = options._replace(archs=(arch,) if arch else ())
-    result = link(Job(inputs, settled, Cache(), cuda=linker_major()))
+    result = link(LinkJob(inputs, settled, Cache(), cuda=linker_major()))
     for say, remarks in (
         (messages.note, result.notes_on_compilers),
         (messages.warn, result.warnings),

@@ -20,7 +20,7 @@ from dlatool.runtime.queues import CudaQueue
 from dlatool.runtime.stages.kernel.arguments import Argument, check_arguments, load_arguments
 from dlatool.runtime.stages.kernel.module import build_module, choose_kernel, headers_of
 from dlatool.runtime.stages.kernel.shape import LaunchShape, extent_of
-from dlatool.runtime.stages.stage import Blueprint, LaunchFacts, Stage, Target
+from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, LaunchFacts, Stage
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports, Tensor
 
@@ -41,7 +41,7 @@ class KernelBlueprint(Blueprint):
         arguments: Sequence[Argument],
         shape: LaunchShape,
         options: LinkOptions,
-        target: Target,
+        target: ExecutionTarget,
     ) -> None:
         super().__init__(code.name, code.data, target)
         shape.check()
