@@ -19,7 +19,7 @@ from dlatool.native.cudla.core import NO_OP
 from dlatool.native.toolchain.trtexec import find_trtexec
 from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.runner import open_runner
-from dlatool.runtime.select import blueprint_of
+from dlatool.runtime.select import loadable_spec
 from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.tensors.layouts import describe_bindings
 
@@ -67,7 +67,7 @@ def model():
 @pytest.fixture(scope="module")
 def tensors(cores, model):
     """The inputs and the outputs, as cuDLA describes them."""
-    with open_runner(blueprint_of(model, ExecutionTarget("dla"))) as runner:
+    with open_runner(loadable_spec(model, ExecutionTarget("dla"))) as runner:
         return runner.ports
 
 
@@ -159,7 +159,7 @@ def test_a_no_op_is_quicker_than_the_network(cores, mode):
 
 def test_whether_skipping_the_submit_lock_would_pay(cores, model):
     """Each runner has its own handle, buffers and thread, so it would be safe."""
-    with open_runner(blueprint_of(model, ExecutionTarget("dla"))) as runner:
+    with open_runner(loadable_spec(model, ExecutionTarget("dla"))) as runner:
 
         def seconds_with(flags):
             runner.resize(1)

@@ -18,7 +18,7 @@ from pycocotools.cocoeval import COCOeval
 
 import dlatool
 
-LEAST_SCORE, MOST_OVERLAP, MOST_DETECTIONS = 0.001, 0.7, 100
+MIN_SCORE, MAX_OVERLAP, MAX_DETECTIONS = 0.001, 0.7, 100
 
 
 def detections_in(output: np.ndarray) -> Iterator[tuple[np.ndarray, float, int]]:
@@ -31,8 +31,8 @@ def detections_in(output: np.ndarray) -> Iterator[tuple[np.ndarray, float, int]]
     centres, sizes, scores = np.split(candidates, [2, 4], axis=1)
     boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
     classes, best, areas = scores.argmax(axis=1), scores.max(axis=1), sizes.prod(axis=1)
-    waiting = np.argsort(-best)[: np.count_nonzero(best >= LEAST_SCORE)]
-    for _ in range(MOST_DETECTIONS):
+    waiting = np.argsort(-best)[: np.count_nonzero(best >= MIN_SCORE)]
+    for _ in range(MAX_DETECTIONS):
         if not waiting.size:
             return
         first, rest = waiting[0], waiting[1:]
@@ -40,7 +40,7 @@ def detections_in(output: np.ndarray) -> Iterator[tuple[np.ndarray, float, int]]
         low = np.maximum(boxes[first, :2], boxes[rest, :2])
         high = np.minimum(boxes[first, 2:], boxes[rest, 2:])
         shared = (high - low).clip(0).prod(axis=1)
-        overlaps = shared > MOST_OVERLAP * (areas[first] + areas[rest] - shared)
+        overlaps = shared > MAX_OVERLAP * (areas[first] + areas[rest] - shared)
         waiting = rest[~(overlaps & (classes[rest] == classes[first]))]
 
 

@@ -98,11 +98,11 @@ def test_ptxas_gives_the_code_of_a_direct_link(link, through_ptxas, monkeypatch,
     assert "ptxas -arch" in link(f"{inputs} {options} -v").succeeded().stderr
     monkeypatch.setattr(toolkit, "find_assemblers", lambda major: [])
     link(f"{inputs} {options}", "direct.cubin").succeeded()
-    assembled, direct = sections_of("out.cubin"), sections_of("direct.cubin")
-    assert assembled.keys() == direct.keys()
+    assemble_pipeline, direct = sections_of("out.cubin"), sections_of("direct.cubin")
+    assert assemble_pipeline.keys() == direct.keys()
     # What may differ is the note of the tools used, and at -O0 the compiler's own helpers.
     ours = [name for name in direct if not name.startswith((".note.nv.tkinfo", ".text.__cuda_sm"))]
-    assert [name for name in ours if assembled[name] != direct[name]] == []
+    assert [name for name in ours if assemble_pipeline[name] != direct[name]] == []
 
 
 def test_a_ptxas_of_another_release_is_not_used(link, through_ptxas, monkeypatch, tmp_path):

@@ -159,7 +159,7 @@ def test_a_far_bound_is_not_added_and_taken_away(prepare):
 def test_the_proof_catches_a_wrong_rewrite(prepare, monkeypatch):
     net = Net()
     net.save(net.node("Div", net.conv(net.input(SHAPE), 3, 4), 4.0, name="quarter"))
-    wrong = rewriting.Pattern("nothing", ("Div",), lambda site: site.source, merges=True)
+    wrong = rewriting.Pattern("nothing", ("Div",), lambda context: context.source, merges=True)
     monkeypatch.setattr(rewriting, "PATTERNS", (wrong,))
     prepare().failed(5, "differs from model.onnx", "node 'quarter'")
     assert not Path("out").exists()

@@ -126,8 +126,8 @@ def test_inspecting_shows_the_record(build, dlatool):
 def test_outputs_have_the_originals_shapes(build, dlatool, ending, batch):
     build(model=save_model(ending=ending, batch=batch)).succeeded()
     dlatool("run", "out", "-i", "x.npy", "--expect", "model.onnx", "-o", "y.npy").succeeded()
-    runs = np.load("x.npy").reshape(-1, batch, 3, 8, 8)
-    expected = np.concatenate([by_onnx_runtime("model.onnx", x=run)["y"] for run in runs])
+    inferences = np.load("x.npy").reshape(-1, batch, 3, 8, 8)
+    expected = np.concatenate([by_onnx_runtime("model.onnx", x=run)["y"] for run in inferences])
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=1e-3, strict=True)
     with package.load("out") as model:
         np.testing.assert_array_equal(model.run("x.npy")["y"], np.load("y.npy"), strict=True)

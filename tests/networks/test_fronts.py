@@ -69,8 +69,8 @@ def save(front, pads=1, ending=lambda net, x: x):
     samples = net.random.integers(0, 256, (6, *sample)).astype(dtype)
     np.save("x.npy", samples)
     path = net.save(ending(net, x))
-    runs = [by_onnx_runtime(path, x=run) for run in np.split(samples, 6 // batch)]
-    return np.concatenate([result for run in runs for result in run.values()])
+    inferences = [by_onnx_runtime(path, x=run) for run in np.split(samples, 6 // batch)]
+    return np.concatenate([result for run in inferences for result in run.values()])
 
 
 def run_and_load(model):

@@ -12,7 +12,7 @@ import pytest
 from onnxruntime import quantization
 
 import dlatool as package
-from dlatool.networks.building.carrying import carried_over
+from dlatool.networks.building.carrying import propagate_scales
 from dlatool.networks.names import MARK
 from dlatool.networks.reading import graph_of
 from tests.networks.test_building import (
@@ -213,7 +213,7 @@ def test_an_activation_is_in_int8_with_its_negative_side_whole(build, name):
 
 def carried(net, last, **scales):
     graph = graph_of("model", net.model(net.conv(last, 3, 3)))
-    return carried_over(scales, graph, may_fuse=False)
+    return propagate_scales(scales, graph, may_fuse=False)
 
 
 def test_a_mean_says_nothing_of_what_was_averaged():

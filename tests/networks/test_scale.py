@@ -8,7 +8,7 @@ import pytest
 
 from dlatool.networks.reading import graph_of
 from dlatool.networks.resuming import Resumer
-from dlatool.networks.stepping import Stepper
+from dlatool.networks.stepping import NodeExecutor
 from tests.support.commands import environment
 from tests.support.onnx_models import Net
 
@@ -35,8 +35,8 @@ def chain(depth, shape):
 
 
 def resumer_of(model):
-    stepper = Stepper("model.onnx", graph_of("model.onnx", model))
-    return stepper, Resumer(stepper)
+    executor = NodeExecutor("model.onnx", graph_of("model.onnx", model))
+    return executor, Resumer(executor)
 
 
 def test_proving_calibrating_and_validating_hold_no_tensor_for_each_layer(tmp_path):
@@ -56,17 +56,17 @@ def test_a_resumed_run_gives_just_what_stepping_through_every_node_does(dtype):
     for at in range(14):
         x = net.node("Add", net.node("Sin", net.node("Sigmoid", x, name="same")), skipped)
         skipped = x if at % 5 == 0 else skipped
-    stepper, resumer = resumer_of(net.model(skipped, x, side))
+    executor, resumer = resumer_of(net.model(skipped, x, side))
     inputs = {"x": net.random.normal(size=(1, 8)).astype(dtype)}
-    exact = dict(stepper.tensors(inputs))
-    points = list(resumer.points(resumer.first_run(inputs)))
+    exact = dict(executor.tensors(inputs))
+    points = list(resumer.points(resumer.first_inference(inputs)))
     assert [point.name for point in points] == list(exact)
     for point in points:
         changed = {point.name: point.value + 1}
-        for node in stepper.nodes:
+        for node in executor.nodes:
             if changed.keys() & node.reads:
-                changed |= stepper.run(node, exact | changed)
-        expected = {name: changed[name] for name in stepper.graph.outputs if name in changed}
+                changed |= executor.run(node, exact | changed)
+        expected = {name: changed[name] for name in executor.graph.outputs if name in changed}
         np.testing.assert_equal(point.outputs_with(point.value + 1), expected)
 
 
@@ -75,6 +75,6 @@ def test_a_resumed_run_draws_the_same_random_numbers():
     x = net.input([1, 8])
     y = net.node("Add", net.node("Relu", x), net.node("RandomNormalLike", x))
     _, resumer = resumer_of(net.model(y))
-    run = resumer.first_run({"x": np.ones((1, 8), np.float32)})
+    run = resumer.first_inference({"x": np.ones((1, 8), np.float32)})
     for point in resumer.points(run):
         np.testing.assert_equal(point.outputs_with(point.value), {y: run[y]})

@@ -154,9 +154,11 @@ def test_layers_ranks_each_tensor_by_its_own_harm(simulate):
     layers = simulate(model, scales, "--layers", "--limit", 1).succeeded().json["layers"]
     exact = {"x": X[0], "half": X[0] / 2, "y": X[0] / 2}
     errors = {name: rounded(values, scales[name]) - values for name, values in exact.items()}
-    harms = {name: errors[name].var() / values.var() for name, values in exact.items()}
-    assert [each["name"] for each in layers] == sorted(harms, key=harms.get, reverse=True)
-    assert {each["name"]: each["harm"] for each in layers} == pytest.approx(harms, rel=0.02)
+    sensitivities = {name: errors[name].var() / values.var() for name, values in exact.items()}
+    assert [each["name"] for each in layers] == sorted(
+        sensitivities, key=sensitivities.get, reverse=True
+    )
+    assert {each["name"]: each["harm"] for each in layers} == pytest.approx(sensitivities, rel=0.02)
     (half,) = (each for each in layers if each["name"] == "half")
     assert (half["node"], half["readers"]) == ("halve", ["Flatten_1"])
     snr = np.sum(exact["half"] ** 2) / np.sum(errors["half"] ** 2)

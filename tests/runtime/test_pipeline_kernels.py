@@ -242,7 +242,7 @@ def test_in_place_zeroed_and_constant_arguments(dlatool):
         ("grid: 1, block: 64", 64, 3, "100% of 'image' is beyond 1"),
     ],
 )
-def test_a_kernel_that_misfits_its_model(dlatool, launch, count, code, phrase):
+def test_a_kernel_that_mismatches_its_model(dlatool, launch, count, code, phrase):
     write_pipeline(f"""
     inputs: {{x: float32:80}}
     stages:

@@ -268,8 +268,8 @@ STEADY = np.random.default_rng(0).normal(10, 0.05, 1000)
         (STEADY + np.linspace(0, 1, 1000), ["drift"]),
     ],
 )
-def test_doubts(samples, doubts):
-    assert [doubt.partition(":")[0] for doubt in statistics.doubts_about(samples)] == doubts
+def test_warnings(samples, warnings):
+    assert [warning.partition(":")[0] for warning in statistics.warnings_about(samples)] == warnings
 
 
 def test_memory_stays_bounded_and_periodic_spikes_are_kept(monkeypatch):

@@ -85,7 +85,7 @@ def test_a_mistake_in_a_path_touches_no_device(board, options, code):
     assert board.entries("call") == []
 
 
-def test_a_misfit_stands_only_if_cudla_agrees_with_the_file(board):
+def test_a_mismatch_stands_only_if_cudla_agrees_with_the_file(board):
     real, claimed = (tensor("t", (1, channels, 1, 1), "int8", "chw32") for channels in (2, 3))
     Path("misread").write_bytes(
         double_model([real], [real], body=double_model([claimed], [claimed]))

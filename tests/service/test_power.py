@@ -110,7 +110,7 @@ def brief(dlatool, monkeypatch):
     return lambda *flags: dlatool(*command, "--sysroot=root", "--format=json", *flags)
 
 
-def test_the_gate_and_the_doubts(brief):
+def test_the_gate_and_the_warnings(brief):
     report = brief("--max-power", "6400mW").succeeded().json
     assert [(it["kind"], it["limit_w"], it["passed"]) for it in report["gates"]] == [
         ("max-power", 6.4, True)
@@ -284,8 +284,8 @@ def following(ledger, root):
                     (at, it) for at, it in enumerate(channels, 1) if it
                 ):
                     steps = round((idle + share * (loaded - idle)) / STEP_MA)
-                    draft = write(root, "draft", f"{steps * STEP_MA}\n")
-                    draft.replace(f"{root}/{HWMON}/hwmon{number}/curr{at}_input")
+                    temporary = write(root, "draft", f"{steps * STEP_MA}\n")
+                    temporary.replace(f"{root}/{HWMON}/hwmon{number}/curr{at}_input")
 
     follower = threading.Thread(target=follow)
     follower.start()
@@ -326,7 +326,7 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
         ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not tell"),
     ],
 )
-def test_a_pcs_gpu(board, settings, watts, doubt):
+def test_a_pcs_gpu(board, settings, watts, warning):
     waits = ("plan.SETTLING_SECONDS", "power.RESTING_SECONDS", "power.IDLE_SECONDS")
     brief = {f"dlatool.service.bench.{name}": 0.01 for name in waits}
     brief["dlatool.service.bench.sampling._SHORTEST_COUNTED_SECONDS"] = 0.1
@@ -339,8 +339,8 @@ def test_a_pcs_gpu(board, settings, watts, doubt):
     ).json
     found, warnings = report["power"]["module_w"], report["warnings"]
     assert found == (watts and pytest.approx(watts, rel=0.1))
-    assert [doubt in each for each in warnings if "throttled" in each or "unknown" in each] == (
-        [True] if doubt else []
+    assert [warning in each for each in warnings if "throttled" in each or "unknown" in each] == (
+        [True] if warning else []
     )
     assert board.entries("violation") + board.entries("leak") == []
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.runner import PackedBatch, open_runner
-from dlatool.runtime.select import blueprint_of
+from dlatool.runtime.select import loadable_spec
 from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.tensors.packing import pack, unpack
 from nvdla_writer import Network
@@ -26,17 +26,15 @@ def write_identity(shape, dtype="int8", names=("x",), batch=1, path="model"):
 
 def run_buffers(loadable, arrays, backend="cpu", **target):
     """The output tensors, and their raw device buffers."""
-    blueprint = blueprint_of(
-        read_loadable_file("model", loadable), ExecutionTarget(backend, **target)
-    )
-    blueprint.build()
-    with open_runner(blueprint) as runner:
+    spec = loadable_spec(read_loadable_file("model", loadable), ExecutionTarget(backend, **target))
+    spec.build()
+    with open_runner(spec) as runner:
         inputs, outputs = runner.ports
-        runs = len(arrays[0]) // inputs[0].batch if arrays else 1
-        buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in inputs]
+        inferences = len(arrays[0]) // inputs[0].batch if arrays else 1
+        buffers = [np.zeros((inferences, tensor.size_bytes), np.uint8) for tensor in inputs]
         for tensor, array, buffer in zip(inputs, arrays, buffers, strict=False):
             pack(tensor, array, buffer)
-        done = runner.submit(PackedBatch(runs, buffers)).result()
+        done = runner.submit(PackedBatch(inferences, buffers)).result()
         return outputs, done.buffers
 
 

@@ -33,7 +33,7 @@ _IMPORTED_ONCE = (
     "numpy.random",
 )
 _READ_AS_A_PROCESS_STARTS = ("LD_", "PYTHON", "LANG", "LC_", "OPENBLAS_")
-_MOST_SECONDS = 300
+_MAX_SECONDS = 300
 _STREAMS = ("stdin", "stdout", "stderr")
 
 _started = {}
@@ -111,7 +111,7 @@ def _be_the_program(entry, arguments, environment, folder, streams):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[1:] = arguments
-    signal.alarm(_MOST_SECONDS)
+    signal.alarm(_MAX_SECONDS)
     # An ordinary exit, at which the doubles report leaks.
     sys.exit(entry())
 

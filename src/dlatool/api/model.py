@@ -17,16 +17,16 @@ from dlatool.data.listing import warn_of_order
 from dlatool.errors import DlatoolError, UsageError
 from dlatool.messages import quoted
 from dlatool.process.locks import DeviceLock
-from dlatool.runtime.runner import ANY_TIME, Turn
+from dlatool.runtime.runner import NO_LOCK, Lock
 from dlatool.runtime.shortcut import Shortcut, has_shortcut
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs, stream, warn_of_raw_outputs
 from dlatool.service.options.running import BACKEND, CONVERSION, CORE
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.blueprints import choose_blueprint
+from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.inputs import workload_of
+from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import Plan
-from dlatool.service.planning.subject import ModelOptions
 from dlatool.tensors.names import find_name, unknown_name
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
@@ -57,24 +57,26 @@ class Model:
     emulated: bool
     simulated: str | None
 
-    def __init__(self, subject: ModelOptions) -> None:
-        blueprint, self._options = choose_blueprint(subject), subject.inputs
-        if blueprint.own_inputs is not None:
-            raise UsageError(f"{subject.model} is device code", "Launch a kernel with dlatool.run.")
-        self.backend, self.emulated = blueprint.target.backend, blueprint.emulated
-        self.simulated, self._recorded = blueprint.simulated, blueprint.recorded
+    def __init__(self, model_options: ModelOptions) -> None:
+        spec, self._options = choose_spec(model_options), model_options.inputs
+        if spec.own_inputs is not None:
+            raise UsageError(
+                f"{model_options.model} is device code", "Launch a kernel with dlatool.run."
+            )
+        self.backend, self.emulated = spec.target.backend, spec.emulated
+        self.simulated, self._recorded = spec.simulated, spec.recorded
         calib, scales = self._options.calib, self._options.scale
-        plan = Plan(blueprint, subject.reads, lambda ports: blueprint.scales(ports, calib, scales))
+        plan = Plan(spec, model_options.reads, lambda ports: spec.scales(ports, calib, scales))
         self._held = contextlib.ExitStack()
         with contextlib.ExitStack() as unless_loaded:
             unless_loaded.push(self._held)
-            is_on_all = subject.where.core == ALL_CORES
-            self._crew, self._scales = plan.open_crew(
-                self._held, is_on_all, partial(_turn_on, self._held)
+            is_on_all = model_options.where.core == ALL_CORES
+            self._pool, self._scales = plan.open_pool(
+                self._held, is_on_all, partial(_lock_for, self._held)
             )
-            self.inputs, self.outputs = (tuple(map(self._port, side)) for side in self._crew.ports)
-            warn_of_raw_outputs(self._crew.ports.outputs)
-            note_unscaled_outputs(self._crew.ports.outputs, self._scales)
+            self.inputs, self.outputs = (tuple(map(self._port, side)) for side in self._pool.ports)
+            warn_of_raw_outputs(self._pool.ports.outputs)
+            note_unscaled_outputs(self._pool.ports.outputs, self._scales)
             unless_loaded.pop_all()
         # Left to the interpreter's very end, it would wait for a thread that no longer runs.
         weakref.finalize(self, _close_forgotten, self._held)
@@ -111,9 +113,9 @@ class Model:
             return shortcut.run(arrays)
         with explaining, contextlib.ExitStack() as files:
             workload = self._workload(named, files)
-            (outputs,) = stream(self._crew, [workload])
+            (outputs,) = stream(self._pool, [workload])
         if len(arrays) == len(named) and has_shortcut(workload):
-            self._shortcut = signature, Shortcut(self._crew.first, workload)
+            self._shortcut = signature, Shortcut(self._pool.first, workload)
         return outputs
 
     def map(self, batches: Iterable[Inputs]) -> Iterator[dict[str, Array]]:
@@ -124,7 +126,7 @@ class Model:
         """
         if isinstance(batches, str | Mapping) or not isinstance(batches, Iterable):
             raise UsageError("`map` takes an iterable of inputs", "Give a list, or use `run`.")
-        return stream(self._crew, self._workloads(batches))
+        return stream(self._pool, self._workloads(batches))
 
     def _workloads(self, batches: Iterable[Inputs]) -> Iterator[Workload]:
         for inputs in batches:
@@ -138,7 +140,7 @@ class Model:
             name: source_of(samples, name, f"the array for '{name}'", files, "--input", self._names)
             for name, samples in named.items()
         }
-        ports = self._crew.ports
+        ports = self._pool.ports
         workload = workload_of(sources, ports, self._options, self._scales, self._recorded)
         if workload.named:
             warn_of_order(workload.named.listing)
@@ -176,10 +178,10 @@ def _close_forgotten(held: contextlib.ExitStack) -> None:
         held.close()
 
 
-def _turn_on(held: contextlib.ExitStack, core: Blueprint) -> Turn:
+def _lock_for(held: contextlib.ExitStack, core: StageSpec) -> Lock:
     """Locked only while it works, or a benchmark would wait for every model that is loaded."""
     if not core.lock_names:
-        return ANY_TIME
+        return NO_LOCK
     return held.enter_context(contextlib.closing(DeviceLock(core.lock_names, exclusive=False)))
 
 

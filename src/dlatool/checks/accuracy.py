@@ -141,7 +141,7 @@ class Classification:
         least = options.min_accuracy
         top1, top5 = (float((self._ranks < best).mean()) for best in (1, 5))
         passed = least is None or top1 >= least
-        if passed and (problems := self.doubts()):
+        if passed and (problems := self.warnings()):
             raise labels_out_of_step(problems[0])
         return Accuracy(
             output=self.name,
@@ -155,7 +155,7 @@ class Classification:
             worst_samples=self._mistakes(self.labels.classes, files),
         )
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Whether the labels are out of step with the classes, which may explain a failure."""
         assert self.labels is not None
         labels = self.labels.classes

@@ -13,15 +13,15 @@ from dlatool.checks.limits import SHARE_OF_PEAK
 from dlatool.tensors.placement import Array
 
 _SHARE_OF_CHANNEL = 0.1
-_LEAST_SHARE_OF_PEAK = 2**-12  # half a unit in fp16's last place
+_MIN_SHARE_OF_PEAK = 2**-12  # half a unit in fp16's last place
 # The noise is read from the large channels, where their values are this share of the peak or less.
 _SMALL_VALUES = 0.04
 _MARGIN_ON_WORST_NOISE = 4
 _MARGIN_ON_USUAL_NOISE = 2
 # Fewer, as in one sample's class scores, say nothing of how large a channel's values are.
-_FEWEST_VALUES = 8
+_MIN_VALUES = 8
 _BLOCK_ELEMENTS = 1 << 15
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 class ChannelTolerances(NamedTuple):
@@ -72,8 +72,8 @@ class ChannelWatch:
 
 def _tolerances(figures: _Figures, size: int, atol: float, step: float) -> ChannelTolerances | None:
     shape, peak = figures.peak.shape, atol / SHARE_OF_PEAK
-    axes = [axis for axis, length in enumerate(shape) if 1 < length <= size / _FEWEST_VALUES]
-    floor = max(step / peak, _LEAST_SHARE_OF_PEAK)
+    axes = [axis for axis, length in enumerate(shape) if 1 < length <= size / _MIN_VALUES]
+    floor = max(step / peak, _MIN_SHARE_OF_PEAK)
     shares, hints = np.full(shape, SHARE_OF_PEAK), []
     for axis in axes:
         channels = figures.along(axis)
@@ -88,7 +88,7 @@ def _tolerances(figures: _Figures, size: int, atol: float, step: float) -> Chann
             f"channel {at}{place} is off by {errors[at] * peak:.3g}, and its values reach only "
             f"{channels.peak[at] * peak:.3g}"
             + ("" if channels.output_peak[at] else "; it is all zeros")
-            for at in np.flatnonzero((errors > allowed) & (errors <= SHARE_OF_PEAK))[:_MOST_NAMED]
+            for at in np.flatnonzero((errors > allowed) & (errors <= SHARE_OF_PEAK))[:_MAX_NAMED]
         ]
     if (shares == SHARE_OF_PEAK).all():
         return None

@@ -32,15 +32,15 @@ class Verdict:
     passed: bool | None  # None if nothing was checked
     comparisons: list[Comparison] | None
     accuracy: Accuracy | None
-    doubts: list[str]  # why a pass may mean less than it seems to
+    warnings: list[str]  # why a pass may mean less than it seems to
 
 
 class LiveOutputs(NamedTuple):
     """How a model that is the reference joins ours."""
 
     names: list[str]  # of our outputs that it has too
-    misfits: list[Comparison]
-    doubts: list[str]
+    mismatches: list[Comparison]
+    warnings: list[str]
     is_for_a_build: bool = False  # whether ours is a build folder
     probabilities: Container[str] = ()  # a build's outputs that are known to be such
 
@@ -65,8 +65,8 @@ class Checker:
         self._recordings: dict[str, tuple[Recording, Recording]] = {}
         self._agreement: Agreement | None = None
         self.comparers: dict[str, Comparer] = {}
-        self.misfits: list[Comparison] = []
-        self.doubts: list[str] = []
+        self.mismatches: list[Comparison] = []
+        self.warnings: list[str] = []
         self.names, self._classification, self.segmentation = open_labelling(
             options, planned, samples, stack
         )
@@ -77,9 +77,11 @@ class Checker:
         elif options.expect:
             self._open_references(planned, preprocessing, stack)
         if self._classification and self._classification.labels:
-            self.doubts += self._classification.labels.doubts
+            self.warnings += self._classification.labels.warnings
         if self.segmentation and (missing := self.segmentation.masks.missing):
-            self.doubts.append(f"{messages.counted(missing, 'mask')} without an image went unused")
+            self.warnings.append(
+                f"{messages.counted(missing, 'mask')} without an image went unused"
+            )
 
     @property
     def paths(self) -> list[str]:
@@ -105,23 +107,23 @@ class Checker:
             self._compare(name, theirs.played())
             for part in ours.played().parts():
                 self.comparers[name].add(part)
-        options, doubts = self._options, list(self.doubts)
+        options, warnings = self._options, list(self.warnings)
         comparisons = accuracy = None
         if options.expect:
             compared = (each.result(files, input_hints) for each in self.comparers.values())
-            comparisons = [*compared, *self.misfits]
+            comparisons = [*compared, *self.mismatches]
         if self.segmentation:
             accuracy = self.segmentation.accuracy(options, files)
         elif self._classification and self._classification.labels:
             has_files = len(files) == len(self._classification.scores)
             accuracy = self._classification.accuracy(options, files if has_files else ())
-            doubts += self._classification.doubts()
+            warnings += self._classification.warnings()
         if self._agreement and self._agreement.name in self.comparers:
             accuracy = self._agreement.added_to(accuracy)
         results = [comparison.passed for comparison in comparisons or ()]
         if accuracy is not None:
             results.append(accuracy.passed)
-        return Verdict(all(results) if results else None, comparisons, accuracy, doubts)
+        return Verdict(all(results) if results else None, comparisons, accuracy, warnings)
 
     def predictions(self, files: Sequence[str], label: str, count: int) -> bytes:
         """Samples that are no files of their own are named after the input's `label`."""
@@ -132,8 +134,8 @@ class Checker:
         return predictions_csv(files, self._classification, scores, measures)
 
     def _expect_live(self, live: LiveOutputs, stack: contextlib.ExitStack) -> None:
-        self.misfits += live.misfits
-        self.doubts += live.doubts
+        self.mismatches += live.mismatches
+        self.warnings += live.warnings
         self._prepare_for(live.names)
         shapes = {name: self._planned[name].shape for name in live.names}
         check_room_for(shapes.values())
@@ -182,7 +184,7 @@ class Checker:
         extra = (key for keys in matches.extra_arrays.values() for key in keys)
         for name in (*matches.unknown_names, *extra):
             hint = f"there is no such output; the outputs are {messages.quoted(names)}"
-            self.misfits.append(Comparison(name, False, [hint]))
+            self.mismatches.append(Comparison(name, False, [hint]))
         self._prepare_for(list(matches.sources))
         listing = self._samples.listing if self._samples else None
         for name in (name for name in names if name in matches.sources):
@@ -192,14 +194,14 @@ class Checker:
                 )
                 self._compare(name, reference)
             except ShapeError as error:
-                self.misfits.append(Comparison(name, False, [f"wrong shape: {error}"]))
+                self.mismatches.append(Comparison(name, False, [f"wrong shape: {error}"]))
         unchecked = [name for name in names if name not in matches.sources]
         if matches.whole_archives:
             archive = matches.whole_archives[0]
             hint = f"{archive} lacks it; to check some outputs alone, write NAME=FILE"
-            self.misfits += [Comparison(name, False, [hint]) for name in unchecked]
+            self.mismatches += [Comparison(name, False, [hint]) for name in unchecked]
         elif unchecked:
-            self.doubts.append(f"there is no reference for {messages.quoted(unchecked)}")
+            self.warnings.append(f"there is no reference for {messages.quoted(unchecked)}")
 
 
 def _with_class_count(

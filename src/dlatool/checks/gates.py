@@ -127,7 +127,7 @@ def judge(
     core: int | None = None,
 ) -> tuple[list[Gate], list[str]]:
     """The gates on one core's latency, or on that of all together, and any doubt about them."""
-    gates, doubts = [], []
+    gates, warnings = [], []
     for statistic, seconds in options.max_latency:
         value, limit = getattr(latency, statistic), seconds * 1000
         gates.append(Gate("max-latency", statistic, value, limit, value <= limit, core=core))
@@ -149,9 +149,9 @@ def judge(
             )
             gate = replace(gate, remarks=[remark])
         elif gate.passed and noise > share * then:
-            doubts.append(f"the noise, {noise / then:.1%}, is larger than --max-regression")
+            warnings.append(f"the noise, {noise / then:.1%}, is larger than --max-regression")
         gates.append(gate)
-    return gates, doubts
+    return gates, warnings
 
 
 def judge_throughput(options: GateOptions, per_second: float) -> list[Gate]:

@@ -28,7 +28,7 @@ _USE_MASKS = (
     "For segmentation, give masks with --labels DIR. For detection, decode the output in Python."
 )
 _COMPARE_IT = "Compare it with --expect NAME=FILE.npy, or list the scores under `outputs:`."
-_MOST_SEGMENT_CLASSES = 4096
+_MAX_SEGMENT_CLASSES = 4096
 
 
 class Labelling(NamedTuple):
@@ -117,9 +117,9 @@ def _with_masks(
         names = read_classes(options.classes, [class_count] if class_count else [])
         class_count = len(names.names)
     name = output.tensor.name
-    if class_count is None or not 2 <= class_count <= _MOST_SEGMENT_CLASSES:
+    if class_count is None or not 2 <= class_count <= _MAX_SEGMENT_CLASSES:
         raise UsageError(
-            f"masks need 2 to {_MOST_SEGMENT_CLASSES:,} classes, and '{name}' has {class_count}",
+            f"masks need 2 to {_MAX_SEGMENT_CLASSES:,} classes, and '{name}' has {class_count}",
             "Check the model and any --classes, or judge the output in Python.",
         )
     if samples and samples.listing and names:

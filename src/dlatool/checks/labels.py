@@ -34,7 +34,7 @@ class Labels(NamedTuple):
     missing: Sequence[str] = ()  # files that have a label, and are not among the samples
 
     @property
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         if not self.missing:
             return []
         return [

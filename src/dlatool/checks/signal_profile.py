@@ -121,11 +121,11 @@ class SignalProfile:
 
     def name_channels(self, members: Array, at: int) -> str:
         """Such as "channels 0-3 and 7 of axis 2", for channels along one of `axes`."""
-        runs = np.split(members, np.flatnonzero(np.diff(members) > 1) + 1)
-        ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+        inferences = np.split(members, np.flatnonzero(np.diff(members) > 1) + 1)
+        ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in inferences]
         listed = ", ".join(ranges[:_MAX_RANGES_NAMED])
         if len(ranges) > _MAX_RANGES_NAMED:
-            listed += f" and {sum(map(len, runs[_MAX_RANGES_NAMED:]))} more"
+            listed += f" and {sum(map(len, inferences[_MAX_RANGES_NAMED:]))} more"
         plural = "" if len(members) == 1 else "s"
         if not self._users_axes:
             return f"element{plural} {listed}"

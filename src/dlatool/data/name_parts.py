@@ -53,10 +53,10 @@ def identifying_fields(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[S
         sides = [list(map(words_in, spell(names))) for names in (ours, theirs)]
         lengths = {len(words) for side in sides for words in side}
         counts = range(1, max(lengths) + 1)
-        runs = [slice(count) for count in counts] + [slice(-count, None) for count in counts]
+        inferences = [slice(count) for count in counts] + [slice(-count, None) for count in counts]
         if len(lengths) == 1:
-            runs += [slice(count - 1, count) for count in counts]
-        for run in runs:
+            inferences += [slice(count - 1, count) for count in counts]
+        for run in inferences:
             first, second = ([" ".join(words[run]) for words in side] for side in sides)
             if len(set(first)) == len(first) and len(set(second)) == len(second):
                 yield first, second

@@ -45,7 +45,7 @@ def open_dataset(source: Source, wanted: Wanted, options: Preprocessing) -> Data
             source.label, len(listing.paths), partial(_array_in, listing, wanted, options)
         )
     if isinstance(source, OtherFile):
-        if is_image(source, is_in_doubt=bool(options.raw)):
+        if is_image(source, could_be_raw=bool(options.raw)):
             from dlatool.data.images import MAX_FILE_BYTES
 
             return _images(source.read(MAX_FILE_BYTES), source.label, wanted, options)
@@ -79,12 +79,12 @@ def holds_images(source: Source) -> bool:
     return isinstance(source, OtherFile) and is_image(source)
 
 
-def is_image(source: OtherFile, is_in_doubt: bool = False) -> bool:
-    """`is_in_doubt` if it could be raw data, where only a sure sign counts."""
-    if source.kind == detect.PNG or (source.kind in detect.IMAGES and not is_in_doubt):
+def is_image(source: OtherFile, could_be_raw: bool = False) -> bool:
+    """`could_be_raw` if it could be raw data, where only a sure sign counts."""
+    if source.kind == detect.PNG or (source.kind in detect.IMAGES and not could_be_raw):
         return True
     if source.kind not in detect.IMAGES and (
-        is_in_doubt or source.kind not in (detect.UNKNOWN, detect.TEXT)
+        could_be_raw or source.kind not in (detect.UNKNOWN, detect.TEXT)
     ):
         return False
     from dlatool.data import images  # Pillow is slow to import

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files import streams
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import IoPaths
 from dlatool.files.reading import scratch_file
 from dlatool.files.writing import make_folder, writing
 from dlatool.messages import quoted
@@ -31,7 +31,7 @@ class Destination:
 
     def __init__(self, path: str | None, names: Sequence[str] | None) -> None:
         self.paths: dict[str, str] = {}
-        self.footprint, self._is_archive = Footprint(), False
+        self.io_paths, self._is_archive = IoPaths(), False
         if path is None or path == os.devnull:
             return
         self._path = path
@@ -39,7 +39,7 @@ class Destination:
         self._is_archive = not is_folder and path.lower().endswith(".npz")
         if is_folder:
             self.paths = paths_in_folder(path, names or ())
-            self.footprint = folder_footprint(path, names or ())
+            self.io_paths = folder_io_paths(path, names or ())
             return
         if not self._is_archive and not path.lower().endswith(".npy"):
             raise UsageError(
@@ -53,19 +53,21 @@ class Destination:
                 "Write to a .npz file or to a folder instead.",
             )
         self.paths = dict.fromkeys(names or (), path)
-        self.footprint = Footprint(writes=[path])
+        self.io_paths = IoPaths(writes=[path])
 
-    def open(self, shapes: Mapping[str, Shaped], drafts: contextlib.ExitStack) -> "ArrayWriter":
-        """The files appear if `drafts` closes without an error, after the writer's `finish`."""
+    def open(
+        self, shapes: Mapping[str, Shaped], temporary_files: contextlib.ExitStack
+    ) -> "ArrayWriter":
+        """The files appear if `temporary_files` closes without an error, after the writer's `finish`."""
         if self.paths:
-            _make_folders(self.footprint.folders, drafts)
+            _make_folders(self.io_paths.folders, temporary_files)
             _check_room(
                 self._path,
                 sum(
                     math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values()
                 ),
             )
-        return ArrayWriter(self.paths, shapes, self._is_archive, drafts)
+        return ArrayWriter(self.paths, shapes, self._is_archive, temporary_files)
 
 
 class ArrayWriter:
@@ -76,20 +78,20 @@ class ArrayWriter:
         paths: Mapping[str, str],
         shapes: Mapping[str, Shaped],
         is_archive: bool,
-        drafts: contextlib.ExitStack,
+        temporary_files: contextlib.ExitStack,
     ) -> None:
         self._paths, self._is_archive = paths, is_archive
         self._files: dict[str, BinaryIO] = {}
         for name, path in paths.items():
             # An archive takes one array after another, and a pipe could not take back a part.
             if streams.is_stream(path):
-                self._files[name] = drafts.enter_context(scratch_file())
+                self._files[name] = temporary_files.enter_context(scratch_file())
             elif is_archive:
-                self._files[name] = drafts.enter_context(
+                self._files[name] = temporary_files.enter_context(
                     scratch_file(os.path.dirname(os.path.realpath(path)))
                 )
             else:
-                self._files[name] = drafts.enter_context(writing(path))
+                self._files[name] = temporary_files.enter_context(writing(path))
             _write_header(self._files[name], *shapes[name])
 
     def append(self, arrays: Mapping[str, Array]) -> None:
@@ -103,7 +105,7 @@ class ArrayWriter:
                 file.flush()
         if self._is_archive and self._files:
             (path,) = set(self._paths.values())
-            with writing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+            with writing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
                 for name, spool in self._files.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         _pour(spool, member)
@@ -120,11 +122,11 @@ def _pour(spool: BinaryIO, target: IO[bytes]) -> None:
     spool.truncate(0)
 
 
-def _make_folders(folders: Sequence[str], drafts: contextlib.ExitStack) -> None:
+def _make_folders(folders: Sequence[str], temporary_files: contextlib.ExitStack) -> None:
     for folder in folders:
         if not os.path.isdir(folder):
             make_folder(folder)
-            drafts.callback(_remove_if_empty, folder)
+            temporary_files.callback(_remove_if_empty, folder)
 
 
 def _remove_if_empty(folder: str) -> None:
@@ -191,10 +193,10 @@ class GrowingArrays:
             self._spool.seek(self._rows_left[name] * array[0].nbytes, os.SEEK_CUR)
 
 
-def folder_footprint(folder: str | None, names: Iterable[str]) -> Footprint:
+def folder_io_paths(folder: str | None, names: Iterable[str]) -> IoPaths:
     if folder is None:
-        return Footprint()
-    return Footprint(writes=list(paths_in_folder(folder, names).values()), folders=[folder])
+        return IoPaths()
+    return IoPaths(writes=list(paths_in_folder(folder, names).values()), folders=[folder])
 
 
 def paths_in_folder(folder: str, names: Iterable[str]) -> dict[str, str]:

@@ -18,17 +18,17 @@ _SOURCE_SUFFIXES = (
 )
 
 
-class Footprint(NamedTuple):
+class IoPaths(NamedTuple):
     reads: Sequence[str] = ()  # files, and folders of samples
     writes: Sequence[str] = ()
     folders: Sequence[str] = ()  # made if they are missing, to hold some of `writes`
 
-    def joined(self, *others: "Footprint") -> "Footprint":
+    def joined(self, *others: "IoPaths") -> "IoPaths":
         parts = zip(self, *others, strict=True)
-        return Footprint(*([path for paths in part for path in paths] for part in parts))
+        return IoPaths(*([path for paths in part for path in paths] for part in parts))
 
-    def under(self, folder: str) -> "Footprint":
-        return Footprint(*([os.path.join(folder, path) for path in paths] for paths in self))
+    def under(self, folder: str) -> "IoPaths":
+        return IoPaths(*([os.path.join(folder, path) for path in paths] for paths in self))
 
     def check(self, made_earlier: Sequence[str] = ()) -> None:
         self.check_apart()

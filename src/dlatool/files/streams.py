@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _CLOSED = -1
 
 _moved: dict[int, int] = {}
@@ -38,7 +38,7 @@ def _as_log(path: str) -> int | None:
 
 def _descriptor_link(path: str) -> tuple[int, int] | None:
     """The numbers in the /proc/PROCESS/fd/NUMBER that the path leads through."""
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         folder, name = os.path.split(path)
         resolved = os.path.join(os.path.realpath(folder), name)
         if found := re.fullmatch(r"/proc/(\d+)/fd/(\d{1,9})", resolved):

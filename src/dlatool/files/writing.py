@@ -12,7 +12,7 @@ from dlatool.errors import OS_HINTS, FileError, about, reporting
 from dlatool.files import streams
 from dlatool.files.reading import scratch_file
 
-DRAFT_PREFIX = ".dlatool-"
+TEMPORARY_PREFIX = ".dlatool-"
 _OWN_DESCRIPTORS = "/proc/self/fd"
 _ANY_WRITE_BIT = 0o222
 _LONGEST_NAME = 255
@@ -73,8 +73,8 @@ def writing(path: str) -> Iterator[BinaryIO]:
             with _as_stream(path) as stream:
                 yield stream
         else:
-            with _draft_of(os.path.realpath(path)) as draft:
-                yield draft
+            with _temporary_file_for(os.path.realpath(path)) as temporary:
+                yield temporary
 
 
 class _Unseekable(io.FileIO):
@@ -88,15 +88,15 @@ def _as_stream(target: int | str) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def _draft_of(target: str) -> Iterator[BinaryIO]:
+def _temporary_file_for(target: str) -> Iterator[BinaryIO]:
     folder = os.path.dirname(target)
-    name = os.path.join(folder, f"{DRAFT_PREFIX}{os.urandom(8).hex()}.tmp")
+    name = os.path.join(folder, f"{TEMPORARY_PREFIX}{os.urandom(8).hex()}.tmp")
     nameless = _open_nameless(folder)
     try:
-        with open(name if nameless is None else nameless, "wb") as draft:
-            _take_permissions(draft.fileno(), target)
-            yield draft
-            draft.flush()
+        with open(name if nameless is None else nameless, "wb") as temporary:
+            _take_permissions(temporary.fileno(), target)
+            yield temporary
+            temporary.flush()
             if nameless is not None:
                 # Only with a src_dir_fd does Python follow the link.
                 os.link(f"{_OWN_DESCRIPTORS}/{nameless}", name, src_dir_fd=nameless)
@@ -107,18 +107,18 @@ def _draft_of(target: str) -> Iterator[BinaryIO]:
 
 
 def _open_nameless(folder: str) -> int | None:
-    """Such a draft does not outlive a killed process. NFS and FAT, among others, have none."""
+    """Such a temporary file does not outlive a killed process. NFS and FAT, among others, have none."""
     if os.path.isdir(_OWN_DESCRIPTORS):
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
     return None
 
 
-def _take_permissions(draft: int, target: str) -> None:
+def _take_permissions(temporary: int, target: str) -> None:
     with contextlib.suppress(OSError):
         replaced = os.stat(target)
-        os.fchmod(draft, stat.S_IMODE(replaced.st_mode))
-        os.fchown(draft, replaced.st_uid if os.geteuid() == 0 else -1, replaced.st_gid)
+        os.fchmod(temporary, stat.S_IMODE(replaced.st_mode))
+        os.fchown(temporary, replaced.st_uid if os.geteuid() == 0 else -1, replaced.st_gid)
 
 
 def _check_folder(folder: str, path: str) -> None:

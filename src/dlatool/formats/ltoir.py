@@ -5,7 +5,7 @@ from dlatool.formats.arch import Arch
 
 _LLVM_AT, _TAGS_AT = 10, 24
 _OLD_LLVM = 7
-_MOST_TAGS = 64
+_MAX_TAGS = 64
 _ARCH, _ONE_CHIP = 1, 0x20
 
 
@@ -16,7 +16,7 @@ def is_for_newer_llvm(data: bytes) -> bool:
 
 def ltoir_arch(data: bytes) -> Arch | None:
     tags: dict[int, int] = {}
-    for position in range(_TAGS_AT, _TAGS_AT + 4 * _MOST_TAGS, 4):
+    for position in range(_TAGS_AT, _TAGS_AT + 4 * _MAX_TAGS, 4):
         tag, value = binary.unpack("2H", data, position)
         if not tag:
             break

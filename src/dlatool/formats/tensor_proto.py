@@ -13,7 +13,7 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _DIMS, _TYPE, _NAME, _RAW, _EXTERNAL = 1, 2, 8, 9, 13
 _FLOAT_FIELDS = (4, 10)
 _INTEGER_FIELDS = (5, 7, 11)  # float16 is among them, as its bits
-_MOST_AXES = 32
+_MAX_AXES = 32
 # As NumPy spells them.
 _TYPES = {
     1: "f4",
@@ -57,7 +57,7 @@ def parse_tensor_proto(data: bytes) -> TensorProto:
         raise FormatError(f"it has ONNX's type {code}, which is not read", "Save it as float32.")
     width = int(_TYPES[code][1])
     values += b"".join(struct.pack("<Q", each % 2**64)[:width] for each in integers)
-    if len(shape) > _MOST_AXES or not values or math.prod(shape) * width != len(values):
+    if len(shape) > _MAX_AXES or not values or math.prod(shape) * width != len(values):
         raise FormatError("truncated or damaged: its values do not fill its shape")
     return TensorProto(name, tuple(shape), f"<{_TYPES[code]}", values)
 

@@ -84,7 +84,7 @@ def _cubins(
             key_of("ptxas", ptxas.identity, flags, code.data),
             len(code.data),
             partial(run_ptxas, [ptxas.path, *flags], code.data),
-            partial(_assembled, code),
+            partial(_assemble, code),
         )
         for code in texts
     ]
@@ -92,7 +92,7 @@ def _cubins(
     return {code: product for code, product in zip(texts, products, strict=True) if product}
 
 
-def _assembled(code: Code, outcome: Outcome) -> tuple[bytes, str] | None:
+def _assemble(code: Code, outcome: Outcome) -> tuple[bytes, str] | None:
     diagnostics.printed_by(outcome, f"ptxas, assembling {code.name},")
     cubin, log = outcome.value
     return None if cubin is None else (cubin, log)

@@ -26,7 +26,7 @@ from dlatool.process.isolated import run_isolated
 
 
 def build(job: LinkJob) -> LinkResult:
-    if images := packing.finished_images(job):
+    if images := packing.linked_images(job):
         data = packing.fatbin_of(job, images) if job.options.emit == "fatbin" else images[0].data
         labels = tuple(map(packing.label_of, images))
         kernels = tuple(_kernels_of(image) for image in images)
@@ -137,17 +137,17 @@ class _Build:
         if self.job.parallel > 1 and not outside_lto.unresolved():
             with contextlib.suppress(LinkError):
                 guess = prepare(self.job, gathered, codes, target, Remarks())
-                return [self._link_task(self._assembled(guess))._replace(key=None)]
+                return [self._link_task(self._assemble(guess))._replace(key=None)]
         return []
 
-    def _assembled(self, prepared: PreparedInputs) -> PreparedInputs:
+    def _assemble(self, prepared: PreparedInputs) -> PreparedInputs:
         codes = assembling.assemble(self.job, prepared.codes, prepared.target.arch, self.remarks)
         return prepared._replace(codes=codes)
 
     def _linked(self, prepared: list[PreparedInputs]) -> list[tuple[PreparedInputs, Linked]]:
         direct = [self._without_linker(each) for each in prepared]
         prepared = [
-            each if done else self._assembled(each)
+            each if done else self._assemble(each)
             for each, done in zip(prepared, direct, strict=True)
         ]
         waiting = [

@@ -13,7 +13,7 @@ from typing import Any
 from dlatool import __version__, messages
 from dlatool.errors import DlatoolError
 from dlatool.files.reading import read_bytes
-from dlatool.files.writing import DRAFT_PREFIX, write_bytes
+from dlatool.files.writing import TEMPORARY_PREFIX, write_bytes
 
 # Raise it whenever the same key should give another result, as when a check is added.
 _SALT = ("dlatool", __version__, 3)
@@ -81,7 +81,7 @@ class Cache:
         entries = []
         for entry in os.scandir(folder):
             # Nothing else is ours to delete, wherever the user points the cache.
-            if entry.name.endswith(_SUFFIX) or entry.name.startswith(DRAFT_PREFIX):
+            if entry.name.endswith(_SUFFIX) or entry.name.startswith(TEMPORARY_PREFIX):
                 with contextlib.suppress(OSError):
                     status = entry.stat()
                     entries.append(

@@ -28,7 +28,7 @@ def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
     return fatbin
 
 
-def finished_images(job: LinkJob) -> list[Code]:
+def linked_images(job: LinkJob) -> list[Code]:
     """The inputs, if they are builds of one program that need packing and no linking."""
     kinds = {each.kind for each in job.inputs}
     if not job.options.may_pack or "cubin" not in kinds or not kinds <= {"cubin", "ptx"}:

@@ -11,7 +11,7 @@ from dlatool.linker.units import Code, units_of, unpacked
 from dlatool.messages import quoted
 from dlatool.native.toolchain.demangle import answers_to, base_name, demangle
 
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 _ONE_DEFINITION = "Keep one definition, or make them static or inline."
 _SAME_DECLARATION = "Declare it once, in a header that both files include."
 
@@ -77,7 +77,7 @@ class SymbolTable:
             f"'{demangle(name)}' is not defined; needed by {self.files(self.references, name)}"
             for name in names
         ]
-        hints = (hint for name in names[:_MOST_PROBLEMS] if (hint := self._why_undefined(name)))
+        hints = (hint for name in names[:_MAX_PROBLEMS] if (hint := self._why_undefined(name)))
         general = (
             "Add the input that defines it, or leave its callers out with --kernels-used. "
             "A file built without -dc or -rdc=true exports nothing."
@@ -122,7 +122,7 @@ class SymbolTable:
             yield from (SymbolUse(code, symbol) for symbol in code.module.symbols)
 
     def files(self, table: dict[str, list[SymbolUse]], name: str) -> str:
-        return ", ".join(map(str, table.get(name, [])[:_MOST_PROBLEMS])) or "an input"
+        return ", ".join(map(str, table.get(name, [])[:_MAX_PROBLEMS])) or "an input"
 
     def _duplicates(self) -> Iterator[str]:
         for name, sites in self.definitions.items():
@@ -201,5 +201,5 @@ def _shape(symbol: Symbol) -> str:
 
 
 def _listed(problems: list[str]) -> str:
-    hidden = len(problems) - _MOST_PROBLEMS
-    return "\n".join(problems[:_MOST_PROBLEMS] + ([f"and {hidden} more"] if hidden > 0 else []))
+    hidden = len(problems) - _MAX_PROBLEMS
+    return "\n".join(problems[:_MAX_PROBLEMS] + ([f"and {hidden} more"] if hidden > 0 else []))

@@ -24,7 +24,7 @@ _OVERFLOW = (
     r"(?:function '([^']+)'|File) uses too much (shared|global constant) data "
     r"\((0x[\da-f]+) bytes[^)]*?(0x[\da-f]+) max"
 )
-_MOST_VARIABLES = 8
+_MAX_VARIABLES = 8
 
 
 def verified(job: LinkJob, prepared: PreparedInputs, linked: Linked, remarks: Remarks) -> Code:
@@ -76,7 +76,7 @@ def _overflow_error(
         for name, size_bytes in _variables(code, space).items()
     )
     lines = [
-        f"  {file}: '{name}', {-negated:,} bytes" for negated, name, file in users[:_MOST_VARIABLES]
+        f"  {file}: '{name}', {-negated:,} bytes" for negated, name, file in users[:_MAX_VARIABLES]
     ]
     needed, most = int(size, 16), int(limit, 16)
     needs = f"needs {needed:,} bytes of {memory.split()[-1]} memory, and the limit is {most:,}"

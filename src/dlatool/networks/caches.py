@@ -9,7 +9,7 @@ from dlatool.networks.building.precision import last_layers
 from dlatool.networks.operators import multiply_adds
 from dlatool.networks.reading import Network
 from dlatool.networks.simulation import Simulation, after_normalising, stored_activations
-from dlatool.networks.stepping import Stepper
+from dlatool.networks.stepping import NodeExecutor
 from dlatool.tensors.scales import read_cache, scales_among
 from dlatool.units import format_share
 
@@ -54,7 +54,7 @@ def simulation_from(network: Network, calib: str, fp16_nodes: Collection[str] = 
         raise UsageError(f"{network.path} has Q/DQ nodes, and so its own scales", "Remove --calib.")
     # A tensor that was all zeros, or overflowed, has no range to take a scale from.
     entries = {name: each for name, each in read_cache(calib).items() if each not in (0, math.inf)}
-    Stepper(network.path, graph).learn_types()
+    NodeExecutor(network.path, graph).learn_types()
     pinned = {node for node in graph.nodes if node.name in fp16_nodes}
     if unknown := sorted(set(fp16_nodes) - {node.name for node in pinned}):
         raise UsageError(f"{network.path} has no node '{unknown[0]}'", "Correct `fp16-nodes:`.")

@@ -14,7 +14,7 @@ from dlatool.networks import histograms
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
 from dlatool.networks.simulation import activations_of
-from dlatool.networks.stepping import Stepper, Values
+from dlatool.networks.stepping import NodeExecutor, Values
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
@@ -22,7 +22,7 @@ from dlatool.units import format_share
 DEFAULT_PERCENTILE = 99.99
 _KEEP_THEIR_SCALE = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose")
 # Anything smaller is taken for zero, since its scale would not be a normal float.
-_LEAST_RANGE = 1e-25
+_MIN_RANGE = 1e-25
 _NOTABLY_CLIPPED = 0.5
 
 
@@ -33,27 +33,27 @@ class InferenceInputs(NamedTuple):
 
 
 def calibrated(
-    stepper: Stepper,
-    runs: Callable[[], Iterable[InferenceInputs]],
+    executor: NodeExecutor,
+    inferences: Callable[[], Iterable[InferenceInputs]],
     method: str,
     percentile: float,
     is_checked: bool,
 ) -> dict[str, float]:
-    """`runs` gives the samples anew for each pass. With two, their order makes no difference.
+    """`inferences` gives the samples anew for each pass. With two, their order makes no difference.
 
     `is_checked` is for scales whose effect the caller will measure, and which need no warning.
     """
-    stepper.learn_types()
-    if not activations_of(stepper.graph):
+    executor.learn_types()
+    if not activations_of(executor.graph):
         raise UnavailableError(
             "the model has no float32 or float16 tensor to find a scale for",
             "Export it in float32.",
         )
-    largest = _largest_magnitudes(stepper, runs())
+    largest = _largest_magnitudes(executor, inferences())
     if method == "minmax":
-        return _as_scales(stepper.graph, largest)
+        return _as_scales(executor.graph, largest)
     bins = histograms.ENTROPY_BINS if method == "entropy" else histograms.PERCENTILE_BINS
-    counts = {name: np.zeros(bins, np.int64) for name in largest if largest[name] > _LEAST_RANGE}
+    counts = {name: np.zeros(bins, np.int64) for name in largest if largest[name] > _MIN_RANGE}
     adding = threading.Lock()
 
     def count(name: str, magnitudes: Array, run: InferenceInputs) -> None:
@@ -63,14 +63,14 @@ def calibrated(
             with adding:
                 counts[name] += found
 
-    _pass_over(stepper, runs(), count)
+    _pass_over(executor, inferences(), count)
     cut: Callable[[Array], int] = histograms.entropy_cut
     if method == "percentile":
         cut = partial(histograms.percentile_cut, percentile=percentile)
     ranges = {name: largest[name] * cut(each) / bins for name, each in counts.items()}
-    scales = _as_scales(stepper.graph, largest | ranges)
+    scales = _as_scales(executor.graph, largest | ranges)
     if not is_checked:
-        _warn_of_clipped_outputs(stepper.graph, largest, scales, method)
+        _warn_of_clipped_outputs(executor.graph, largest, scales, method)
     return scales
 
 
@@ -89,8 +89,10 @@ def _warn_of_clipped_outputs(
         )
 
 
-def _largest_magnitudes(stepper: Stepper, runs: Iterable[InferenceInputs]) -> dict[str, float]:
-    largest = dict.fromkeys(activations_of(stepper.graph), 0.0)
+def _largest_magnitudes(
+    executor: NodeExecutor, inferences: Iterable[InferenceInputs]
+) -> dict[str, float]:
+    largest = dict.fromkeys(activations_of(executor.graph), 0.0)
     comparing = threading.Lock()
 
     def compare(name: str, magnitudes: Array, _: InferenceInputs) -> None:
@@ -103,22 +105,22 @@ def _largest_magnitudes(stepper: Stepper, runs: Iterable[InferenceInputs]) -> di
         with comparing:
             largest[name] = max(largest[name], found)
 
-    _pass_over(stepper, runs, compare)
+    _pass_over(executor, inferences, compare)
     return largest
 
 
 def _pass_over(
-    stepper: Stepper,
-    runs: Iterable[InferenceInputs],
+    executor: NodeExecutor,
+    inferences: Iterable[InferenceInputs],
     see: Callable[[str, Array, InferenceInputs], None],
 ) -> None:
     def look_at(run: InferenceInputs) -> None:
-        for name, value in stepper.tensors(run.inputs):
-            if stepper.graph.is_float(name):
+        for name, value in executor.tensors(run.inputs):
+            if executor.graph.is_float(name):
                 see(name, np.abs(value), run)
 
     with contextlib.closing(
-        ahead((partial(look_at, run) for run in runs), READING_THREADS)
+        ahead((partial(look_at, run) for run in inferences), READING_THREADS)
     ) as done:
         for _ in done:
             pass
@@ -126,7 +128,7 @@ def _pass_over(
 
 def _as_scales(graph: Graph, ranges: Mapping[str, float]) -> dict[str, float]:
     evened = evened_out(graph, ranges)
-    if dead := [name for name, each in evened.items() if each <= _LEAST_RANGE]:
+    if dead := [name for name, each in evened.items() if each <= _MIN_RANGE]:
         messages.warn(
             f"these were zero on every sample, and get a range of 1: {messages.quoted(dead, 6)}"
         )

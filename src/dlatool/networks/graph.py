@@ -20,7 +20,7 @@ _WIDELY_READ_OPSET = 17
 # Earlier inference counts a pool's window that starts in the padding, which runtimes leave out.
 _FIRST_OPSET_WITHOUT_EMPTY_WINDOWS = 22
 # Shapes, axes and the like. Weights say nothing about a shape.
-_MOST_ELEMENTS_FOR_INFERENCE = 4096
+_MAX_ELEMENTS_FOR_INFERENCE = 4096
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -178,7 +178,7 @@ class Graph:
             for name in node.reads
             if (value := self.constants.get(name)) is not None
             and value.ndim <= 1
-            and value.size <= _MOST_ELEMENTS_FOR_INFERENCE
+            and value.size <= _MAX_ELEMENTS_FOR_INFERENCE
         }
         if node.attributes.get("ceil_mode") and not domain:
             version = max(version, _FIRST_OPSET_WITHOUT_EMPTY_WINDOWS)

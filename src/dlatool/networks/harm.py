@@ -16,12 +16,12 @@ from dlatool.networks.graph import Graph, Node
 from dlatool.networks.resuming import Point, Resumer
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import fake_quantised
-from dlatool.networks.stepping import Stepper, Values
+from dlatool.networks.stepping import NodeExecutor, Values
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array
 
-_FEWEST_RUNS, _MOST_RUNS = 4, 256
+_MIN_RUNS, _MAX_RUNS = 4, 256
 # In elements computed: a few seconds' worth, and what it costs just to start a node.
 _BUDGET, _COST_OF_A_NODE = 10**9, 50_000
 
@@ -30,7 +30,7 @@ Ending = Callable[[Values], Values]
 
 
 @dataclass(frozen=True, slots=True)
-class TensorHarm:
+class TensorSensitivity:
     name: str
     node: str | None  # that writes it
     readers: list[str]  # the nodes that read it
@@ -63,13 +63,13 @@ class _Tally:
                 self._is_broken |= not np.isfinite(outputs[name])[np.isfinite(expected[name])].all()
                 sums.add(outputs[name], expected[name])
 
-    def result(self, name: str, writer: str | None, readers: list[str]) -> TensorHarm:
-        harms = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
+    def result(self, name: str, writer: str | None, readers: list[str]) -> TensorSensitivity:
+        sensitivities = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
         snr_db = None
         if self._noise and self._signal:
             snr_db = 10 * math.log10(self._signal / self._noise)
-        harm = math.inf if self._is_broken else max(harms, default=0.0)
-        return TensorHarm(
+        harm = math.inf if self._is_broken else max(sensitivities, default=0.0)
+        return TensorSensitivity(
             name, writer, readers, harm, snr_db, self._saturated / max(1, self._count)
         )
 
@@ -77,21 +77,21 @@ class _Tally:
 def affordable_runs(graph: Graph, tensors: int) -> int:
     """Each costs a pass over half the network for every tensor."""
     one_pass = sum(_COST_OF_A_NODE + graph.elements(node.output) for node in graph.working_nodes)
-    return min(_MOST_RUNS, max(_FEWEST_RUNS, _BUDGET // max(1, tensors * one_pass)))
+    return min(_MAX_RUNS, max(_MIN_RUNS, _BUDGET // max(1, tensors * one_pass)))
 
 
-def ranked_by_harm(
-    stepper: Stepper,
+def rank_by_sensitivity(
+    executor: NodeExecutor,
     scales: Mapping[str, float],
-    runs: Sequence[Values],
+    inferences: Sequence[Values],
     ending: Ending,
     name_of: Callable[[Node], str],
     progress: Progress = no_progress,
-) -> list[TensorHarm]:
+) -> list[TensorSensitivity]:
     """The most harmful first, by the measure that comparisons use."""
-    graph, resumer = stepper.graph, Resumer(stepper)
-    exact = [resumer.first_run(as_inputs_of(graph, inputs)) for inputs in runs]
-    ends = [_ends_of(graph, run, inputs) for run, inputs in zip(exact, runs, strict=True)]
+    graph, resumer = executor.graph, Resumer(executor)
+    exact = [resumer.first_inference(as_inputs_of(graph, inputs)) for inputs in inferences]
+    ends = [_ends_of(graph, run, inputs) for run, inputs in zip(exact, inferences, strict=True)]
     expected = list(map(ending, ends))
     batch = (*graph.known_shape(graph.inputs[0]), 1)[0]
     profiles = {name: _profile_of([run[name] for run in expected], batch) for name in expected[0]}
@@ -107,7 +107,7 @@ def ranked_by_harm(
         tasks = (partial(try_one, at, each) for each in resumer.points(run) if each.name in scales)
         with contextlib.closing(ahead(tasks, READING_THREADS)) as done:
             for count, _ in enumerate(done, 1 + at * len(scales)):
-                progress(count, len(runs) * len(scales))
+                progress(count, len(inferences) * len(scales))
     ranked = []
     for name, tally in tallies.items():
         writer = name_of(graph.producers[name]) if name in graph.producers else None
@@ -120,9 +120,9 @@ def _ends_of(graph: Graph, tensors: Values, inputs: Values) -> Values:
     return {**inputs, **{name: tensors[name] for name in graph.computed(graph.outputs)}}
 
 
-def _profile_of(runs: Sequence[Array], batch: int) -> SignalProfile:
-    has_samples_axis = np.shape(runs[0])[:1] == (batch,)
-    samples = np.concatenate(runs) if has_samples_axis else np.stack(runs)
+def _profile_of(inferences: Sequence[Array], batch: int) -> SignalProfile:
+    has_samples_axis = np.shape(inferences[0])[:1] == (batch,)
+    samples = np.concatenate(inferences) if has_samples_axis else np.stack(inferences)
     peak = np.abs(samples, dtype=np.float64).max(initial=0, where=np.isfinite(samples))
     return SignalProfile(Reference.of(samples), len(samples), float(peak))
 

@@ -10,7 +10,7 @@ PERCENTILE_BINS = 16_384
 _LEVELS = 128
 # The published method has no such limit. It finds no divergence at all in a cut just above the
 # least value, and so would turn a tensor that stays far from zero into a constant.
-_MOST_CLIPPED = 0.1
+_MAX_CLIPPED = 0.1
 
 
 def histogram_of(magnitudes: Array, largest: float, bins: int) -> Array:
@@ -49,7 +49,7 @@ def entropy_cut(counts: Array) -> int:
         divergences = (own - crossed) / total + np.log(kept / total)
     # A tail that is folded into an empty bin has nothing to stand for it.
     divergences[(last == 0) & (tail > 0)] = np.inf
-    divergences[tail > _MOST_CLIPPED * total] = np.inf
+    divergences[tail > _MAX_CLIPPED * total] = np.inf
     return int(cuts[np.flatnonzero(divergences <= divergences.min() + 1e-12)[-1]])
 
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
 from dlatool.networks.operators import RESHAPES, does_nothing, multiply_adds, total_multiply_adds
+from dlatool.networks.rewrites.context import Pattern
 from dlatool.networks.rewrites.merging import merge_layers
 from dlatool.networks.rewrites.quantisers import untranslatable
 from dlatool.networks.rewrites.rewriting import Rewriting
-from dlatool.networks.rewrites.site import Pattern
 from dlatool.networks.rules.memory import Shortage, shortages
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.input_formats import InputFormat
 from dlatool.tensors.ports import without_unit_axes
 
-_LEAST_SHARE = 0.5
+_MIN_SHARE = 0.5
 # Before a tail, these would only cost the DLA time and leave its outputs mostly padding.
 _BETTER_IN_THE_TAIL = (*RESHAPES, "Transpose", "Slice", "Split", "Identity")
 
@@ -61,7 +61,7 @@ class Partition:
     def is_hopeless(self) -> bool:
         is_too_large = any(each.verdict == REFUSED for each in self.shortages)
         share = self._share_of_layers() if self.dla_share is None else self.dla_share
-        is_useless = not self.on_dla or share < _LEAST_SHARE
+        is_useless = not self.on_dla or share < _MIN_SHARE
         return is_too_large or is_useless or bool(self.untranslatable)
 
     @property
@@ -85,7 +85,7 @@ class Partition:
         for node in reversed(graph.working_nodes):
             readers = [reader for name in node.writes for reader in graph.consumers.get(name, ())]
             merging = [patterns[it] for it in readers if it in patterns and patterns[it].merges]
-            if merging and made.isdisjoint(map(rewriting.carriers.get, node.writes)):
+            if merging and made.isdisjoint(map(rewriting.nchw_values.get, node.writes)):
                 patterns[node] = merging[0]
             elif node in rewriting.patterns:
                 patterns[node] = rewriting.patterns[node]
@@ -116,7 +116,7 @@ def partition(graph: Graph, target: DlaTarget, cut: Collection[str] = ()) -> Par
     """The DLA takes all that it can, but nothing after the tensors in `cut`."""
     rewriting = Rewriting(graph, target, cut)
     exports, tail = _walk_back(graph, rewriting, cut)
-    results = [rewriting.carriers[name] for name in exports]
+    results = [rewriting.nchw_values[name] for name in exports]
     placed = needed_for(results, rewriting.nodes)
     on_dla = merge_layers(graph, placed, results, target)
     work = {
@@ -148,9 +148,12 @@ def _walk_back(
     given = set(rewriting.inputs.values())
 
     def can_export(name: str) -> bool:
-        if not rewriting.is_within_reach(name) or (carrier := rewriting.carriers[name]) in given:
+        if (
+            not rewriting.is_within_reach(name)
+            or (nchw_value := rewriting.nchw_values[name]) in given
+        ):
             return False
-        shapes = {without_unit_axes(graph.known_shape(each)) for each in (name, carrier)}
+        shapes = {without_unit_axes(graph.known_shape(each)) for each in (name, nchw_value)}
         return len(shapes) == 1 and graph.is_float(name)
 
     wanted, tail = set(graph.outputs), []

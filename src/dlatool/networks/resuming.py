@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.sessions import OrtSession
-from dlatool.networks.stepping import Stepper, Values
+from dlatool.networks.stepping import NodeExecutor, Values
 
 # Up to this many elements, starting a node costs about as much as its work, or far more.
-_MOST_ELEMENTS_JOINED = 50_000
-_MOST_NODES_JOINED = 32
+_MAX_ELEMENTS_JOINED = 50_000
+_MAX_NODES_JOINED = 32
 # ONNX Runtime does not round to fp16 between the nodes of one session.
 _JOINED_TYPES = ("float32", "float64", "int8", "uint8", "int32", "int64", "bool")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -36,8 +36,8 @@ class _Stretch(NamedTuple):
 
 
 class Resumer:
-    def __init__(self, stepper: Stepper) -> None:
-        self._stepper, self._graph, self._nodes = stepper, stepper.graph, stepper.nodes
+    def __init__(self, executor: NodeExecutor) -> None:
+        self._executor, self._graph, self._nodes = executor, executor.graph, executor.nodes
         self._last_reads = {name: at for at, node in enumerate(self._nodes) for name in node.reads}
         self._last_reads |= dict.fromkeys(self._graph.outputs, len(self._nodes))
         self._made_by = {name: at for at, node in enumerate(self._nodes) for name in node.writes}
@@ -46,10 +46,10 @@ class Resumer:
         # Drawing these again would look like an effect of the change.
         self._drawn = {name for node in self._nodes if _is_random(node) for name in node.writes}
 
-    def first_run(self, inputs: Values) -> Values:
+    def first_inference(self, inputs: Values) -> Values:
         """Its inputs, outputs and random numbers, for `points` to repeat it by."""
         kept = {*inputs, *self._graph.outputs, *self._drawn}
-        return {name: value for name, value in self._stepper.tensors(inputs) if name in kept}
+        return {name: value for name, value in self._executor.tensors(inputs) if name in kept}
 
     def points(self, run: Values) -> Iterator[Point]:
         """One for each input and each node's output."""
@@ -76,7 +76,7 @@ class Resumer:
     def _step(self, node: Node, alive: Values, run: Values) -> dict[str, Any]:
         if node.output in self._drawn:
             return {name: run[name] for name in node.writes}
-        return self._stepper.run(node, alive)
+        return self._executor.run(node, alive)
 
     def _alive_at(self, at: int, values: Values) -> dict[str, Any]:
         return {name: each for name, each in values.items() if self._last_reads.get(name, -1) >= at}
@@ -85,7 +85,7 @@ class Resumer:
         """Each stretch, after the position of its first node."""
         graph, nodes = self._graph, self._nodes
         for (can_join, _), group in itertools.groupby(
-            range(len(nodes)), lambda at: (_can_join(graph, nodes[at]), at // _MOST_NODES_JOINED)
+            range(len(nodes)), lambda at: (_can_join(graph, nodes[at]), at // _MAX_NODES_JOINED)
         ):
             start, *others = group
             if not can_join or not others:
@@ -95,7 +95,7 @@ class Resumer:
             read = dict.fromkeys(name for node in nodes[start:stop] for name in node.reads)
             inputs = [name for name in graph.computed(read) if name not in written]
             if outputs := list(self._alive_at(stop, written)):
-                session = self._stepper.session_of(nodes[start:stop], inputs, outputs)
+                session = self._executor.session_of(nodes[start:stop], inputs, outputs)
                 yield start, _Stretch(session, inputs, outputs, stop)
 
 
@@ -117,6 +117,6 @@ def _can_join(graph: Graph, node: Node) -> bool:
     return not _is_random(node) and all(
         graph.dtype(name) in _JOINED_TYPES
         and graph.shape(name) is not None
-        and graph.elements(name) <= _MOST_ELEMENTS_JOINED
+        and graph.elements(name) <= _MAX_ELEMENTS_JOINED
         for name in (*node.reads, *node.writes)
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from dlatool.networks.calibration import InferenceInputs
 from dlatool.networks.graph import Graph
-from dlatool.networks.stage import OnnxBlueprint
+from dlatool.networks.stage import OnnxSpec
 from dlatool.networks.stepping import Values
 from dlatool.runtime.feeds import Feed
 from dlatool.runtime.workloads import Workload
@@ -25,29 +25,27 @@ def as_inputs_of(graph: Graph, inputs: Values) -> Values:
     return taken
 
 
-def _inputs_in(
-    buffers: Sequence[Buffers], blueprint: OnnxBlueprint, workload: Workload, run: int
-) -> Values:
+def _inputs_in(buffers: Sequence[Buffers], spec: OnnxSpec, workload: Workload, run: int) -> Values:
     """A short last batch repeats its samples, since padding would count as a sample of zeros."""
     filled = []
     for feed, buffer in zip(workload.feeds, buffers, strict=True):
         batch = feed.tensor.batch
         rows = np.arange(batch) % (feed.count - run * batch)
         filled.append(buffer.reshape(batch, -1)[rows].ravel())
-    return blueprint.arrays_in(filled)
+    return spec.arrays_in(filled)
 
 
-def _run_at(blueprint: OnnxBlueprint, workload: Workload, run: int) -> Values:
+def _run_at(spec: OnnxSpec, workload: Workload, run: int) -> Values:
     buffers = [np.zeros((1, feed.tensor.size_bytes), np.uint8) for feed in workload.feeds]
     for feed, buffer in zip(workload.feeds, buffers, strict=True):
         feed.fill(buffer, feed.read(range(run, run + 1)))
-    return _inputs_in(buffers, blueprint, workload, run)
+    return _inputs_in(buffers, spec, workload, run)
 
 
-def runs_spread_over(blueprint: OnnxBlueprint, workload: Workload, most: int) -> list[Values]:
+def runs_spread_over(spec: OnnxSpec, workload: Workload, most: int) -> list[Values]:
     """Not just the first, which in a folder may all be of one class."""
-    step = -(-workload.runs // most)
-    return [_run_at(blueprint, workload, run) for run in range(0, workload.runs, step)]
+    step = -(-workload.inferences // most)
+    return [_run_at(spec, workload, run) for run in range(0, workload.inferences, step)]
 
 
 def real_runs_spread_over(workload: Workload, most: int) -> list[Values]:
@@ -57,16 +55,16 @@ def real_runs_spread_over(workload: Workload, most: int) -> list[Values]:
         samples = feed.in_real_values(feed.read(range(run, run + 1)))
         return samples[np.arange(feed.tensor.batch) % len(samples)]
 
-    step = -(-workload.runs // most)
+    step = -(-workload.inferences // most)
     return [
         {feed.tensor.name: values_of(feed, run) for feed in workload.feeds}
-        for run in range(0, workload.runs, step)
+        for run in range(0, workload.inferences, step)
     ]
 
 
-def runs_of(blueprint: OnnxBlueprint, workload: Workload) -> Generator[InferenceInputs, None, None]:
+def runs_of(spec: OnnxSpec, workload: Workload) -> Generator[InferenceInputs, None, None]:
     with contextlib.closing(workload.batches(1, 1)) as batches:
         for batch in batches:
-            inputs = _inputs_in(batch.buffers, blueprint, workload, batch.first_run)
-            rows = min(workload.batch, workload.samples - batch.first_run * workload.batch)
+            inputs = _inputs_in(batch.buffers, spec, workload, batch.first_inference)
+            rows = min(workload.batch, workload.samples - batch.first_inference * workload.batch)
             yield InferenceInputs(inputs, rows, workload.batch)

@@ -23,18 +23,18 @@ from dlatool.networks.simulation import Simulation, activations_of
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
 from dlatool.runtime.queues import HostQueue, Queue
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, Stage
+from dlatool.runtime.stages.stage import ExecutionTarget, Stage, StageSpec
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DTYPES, Ports, Tensor, plain_tensor
 from dlatool.tensors.scales import GivenScale
 from dlatool.units import format_shape
 
-_MOST_RUNS = 32
-_MOST_BYTES_AT_ONCE = 1 << 20
+_MAX_RUNS = 32
+_MAX_BYTES_AT_ONCE = 1 << 20
 _CUT_BEFORE_IT = "Export it without the step that decides that, such as NMS, and do it in Python."
 
 
-class OnnxBlueprint(Blueprint):
+class OnnxSpec(StageSpec):
     kind = "an ONNX model"
     is_on_host = True
 
@@ -160,38 +160,38 @@ class OnnxBlueprint(Blueprint):
 class OnnxStage(Stage):
     """It copies its buffers through the queue, so that it can follow a DLA or a kernel."""
 
-    def __init__(self, blueprint: OnnxBlueprint, queue: Queue) -> None:
-        self.ports, self.device_name = blueprint.ports(), processor_name()
-        self._blueprint, self._queue = blueprint, queue
+    def __init__(self, spec: OnnxSpec, queue: Queue) -> None:
+        self.ports, self.device_name = spec.ports(), processor_name()
+        self._spec, self._queue = spec, queue
         run_bytes = sum(tensor.size_bytes for side in self.ports for tensor in side)
-        fitting = 1 if blueprint.layers else _MOST_BYTES_AT_ONCE // run_bytes
-        self.capacity = max(1, min(_MOST_RUNS, fitting))
+        fitting = 1 if spec.layers else _MAX_BYTES_AT_ONCE // run_bytes
+        self.capacity = max(1, min(_MAX_RUNS, fitting))
         self._layers: dict[str, Array] = {}
 
-    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
         self._inputs, self._outputs = inputs, outputs
         self._given, self._made = (
-            [np.empty((runs, tensor.size_bytes), np.uint8) for tensor in side]
+            [np.empty((inferences, tensor.size_bytes), np.uint8) for tensor in side]
             for side in self.ports
         )
 
-    def limit(self, runs: int) -> Limit:
-        timeout = self._blueprint.timeout
+    def limit(self, inferences: int) -> Limit:
+        timeout = self._spec.timeout
         too_slow = DeviceError("timed out in ONNX Runtime", "Raise or remove --timeout.")
-        return Limit(timeout and timeout * runs, too_slow)
+        return Limit(timeout and timeout * inferences, too_slow)
 
-    def enqueue(self, runs: int) -> None:
-        blueprint = self._blueprint
+    def enqueue(self, inferences: int) -> None:
+        spec = self._spec
         for rows, buffer in zip(self._given, self._inputs, strict=True):
-            self._queue.download(rows[:runs], buffer)
+            self._queue.download(rows[:inferences], buffer)
         self._queue.wait()
-        for run in range(runs):
-            arrays = blueprint.run(blueprint.arrays_in([each[run] for each in self._given]))
-            self._keep(dict(zip(blueprint.results, arrays, strict=True)), run)
+        for run in range(inferences):
+            arrays = spec.run(spec.arrays_in([each[run] for each in self._given]))
+            self._keep(dict(zip(spec.results, arrays, strict=True)), run)
         for rows, buffer in zip(self._made, self._outputs, strict=True):
-            self._queue.uploader(buffer, rows[:runs])()
+            self._queue.uploader(buffer, rows[:inferences])()
 
-    def collect(self, runs: int) -> dict[str, Array]:
+    def collect(self, inferences: int) -> dict[str, Array]:
         return self._layers
 
     def _keep(self, results: Mapping[str, Array], run: int) -> None:
@@ -204,4 +204,4 @@ class OnnxStage(Stage):
                     _CUT_BEFORE_IT,
                 )
             rows[run].view(np.dtype(tensor.dtype))[...] = array.ravel()
-        self._layers = {name: results[name] for name in self._blueprint.layers}
+        self._layers = {name: results[name] for name in self._spec.layers}

@@ -13,7 +13,7 @@ from dlatool.networks.sessions import OrtSession
 Values = Mapping[str, Any]
 
 
-class Stepper:
+class NodeExecutor:
     """Each node runs on its caller's thread, so several threads can each take a sample."""
 
     def __init__(self, path: str, graph: Graph, first: Iterable[str] = ()) -> None:

@@ -53,7 +53,7 @@ class MemoryTracker:
                 return self._unpack(write.value, placement.moved(-write.placement.offset))
         pieces = _pieces(placement, writes) if covered else None
         if pieces is not None:
-            return self._emit(Assemble(_assembled(placement, pieces), pieces))
+            return self._emit(Assemble(_assemble(placement, pieces), pieces))
         start, end = _window(placement, writes)
         initial = None if covered else self._initial_bytes(start, end)
         background = initial if initial is not None and initial.any() else None
@@ -137,7 +137,7 @@ def _window(placement: Placement, writes: list[_Write]) -> tuple[int, int]:
     return min(each.offset for each in placements), max(each.end for each in placements)
 
 
-def _assembled(placement: Placement, pieces: tuple[Piece, ...]) -> LayerValue:
+def _assemble(placement: Placement, pieces: tuple[Piece, ...]) -> LayerValue:
     known = [piece.source.bounds for piece in pieces if piece.source.bounds]
     if not known:
         return LayerValue.of(placement.shape, placement.dtype)

@@ -83,5 +83,5 @@ def _kernel_groups(stored: Array, weights: Array, hardware: Hardware) -> list[tu
 def _runs(total: int, group: int) -> list[tuple[int, int, int]]:
     """The first index, count and size of the full groups, and of a shorter last one."""
     full, rest = divmod(total, group)
-    runs = [(0, full, group), (full * group, 1, rest)]
-    return [(first, count, size) for first, count, size in runs if count and size]
+    inferences = [(0, full, group), (full * group, 1, rest)]
+    return [(first, count, size) for first, count, size in inferences if count and size]

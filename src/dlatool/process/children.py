@@ -16,7 +16,7 @@ from dlatool.errors import DlatoolError, explain
 from dlatool.process import interrupts, libc, ownership
 from dlatool.process.endings import limit_behind
 
-_MOST_PRINTED_BYTES = 4 << 20
+_MAX_PRINTED_BYTES = 4 << 20
 _SECONDS_BETWEEN_DRAWS = 0.25
 
 _spares: list[tuple["_Child", int]] = []  # each with the pipe for its work
@@ -56,7 +56,7 @@ def run_forked(
                 with interrupts.held():
                     running[_child_for(jobs[index], timeout)] = index
             redraw = time.monotonic() + _SECONDS_BETWEEN_DRAWS if is_watched else None
-            for child in _finished(list(running), redraw):
+            for child in _wait_for_any(list(running), redraw):
                 with interrupts.held():
                     outcomes[running.pop(child)] = child.outcome()
             if is_watched and (seconds := int(time.monotonic() - started)):
@@ -126,7 +126,7 @@ class _Child:
 
     def listen(self, pipe: int) -> None:
         block, received = os.read(pipe, 1 << 16), self.open_pipes[pipe]
-        if received is self._answer or len(received) < _MOST_PRINTED_BYTES:
+        if received is self._answer or len(received) < _MAX_PRINTED_BYTES:
             received += block
         if not block:
             os.close(pipe)
@@ -136,7 +136,7 @@ class _Child:
         os.kill(self._pid, signal.SIGTERM)
         self.due = time.monotonic() + grace
         with interrupts.held():
-            while self.open_pipes and not list(_finished([self])):
+            while self.open_pipes and not list(_wait_for_any([self])):
                 pass
 
     def outcome(self) -> Outcome:
@@ -167,7 +167,7 @@ class _Child:
             time.sleep(0.002)
 
 
-def _finished(children: list[_Child], until: float | None = None) -> Iterator[_Child]:
+def _wait_for_any(children: list[_Child], until: float | None = None) -> Iterator[_Child]:
     poller = select.poll()
     for child in children:
         for pipe in child.open_pipes:

@@ -15,37 +15,37 @@ from dlatool.native.cudla.errors import DlaFault
 from dlatool.process import ownership
 from dlatool.process.workers import Job
 from dlatool.runtime.runner import PackedBatch, Runner
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 
 # Loading the model again is not worth it for fewer.
 _RUNS_BEFORE_DOUBLING = 32
 # Handing a job to a thread takes a tenth of a short task, so each job has several.
-_MOST_RUNS_IN_A_JOB = 8
-_MOST_BYTES_IN_A_JOB = 1 << 20
+_MAX_RUNS_IN_A_JOB = 8
+_MAX_BYTES_IN_A_JOB = 1 << 20
 
 
-class Crew:
+class RunnerPool:
     """Any thread may call `map`. `open_more` gives a runner that lasts as long as the first."""
 
     def __init__(
-        self, first: Runner, cores: Sequence[Blueprint], open_more: Callable[[Blueprint], Runner]
+        self, first: Runner, cores: Sequence[StageSpec], open_more: Callable[[StageSpec], Runner]
     ) -> None:
         self.first, self.ports, self.cores = first, first.ports, cores
         self.failed_on = range(0)  # the runs of the last failure
         self._runners = [first, *map(open_more, cores[1:])]
         self._open_more, self._may_double = open_more, cores[0].idles_between_runs
         self._doubling = threading.Lock()
-        self.most_runners = len(cores) * (2 if self._may_double else 1)
+        self.max_runners = len(cores) * (2 if self._may_double else 1)
         run_bytes = sum(tensor.size_bytes for side in first.ports for tensor in side)
-        in_a_job = max(1, min(_MOST_RUNS_IN_A_JOB, _MOST_BYTES_IN_A_JOB // max(1, run_bytes)))
-        self.batch_runs = in_a_job if self._may_double else first.capacity
+        in_a_job = max(1, min(_MAX_RUNS_IN_A_JOB, _MAX_BYTES_IN_A_JOB // max(1, run_bytes)))
+        self.batch_inferences = in_a_job if self._may_double else first.capacity
 
     def map(
-        self, batches: Iterable[PackedBatch], most_held: int
+        self, batches: Iterable[PackedBatch], max_in_flight: int
     ) -> Generator[PackedBatch, None, None]:
         """It holds that many at once, and each must not change until its result has come."""
         running: deque[tuple[Runner, Job[PackedBatch]]] = deque()
-        upcoming, runs = iter(batches), 0
+        upcoming, inferences = iter(batches), 0
         while True:
             try:
                 batch = next(upcoming, None)
@@ -55,13 +55,13 @@ class Crew:
                 raise
             if batch is None:
                 break
-            if self._may_double and runs >= _RUNS_BEFORE_DOUBLING:
+            if self._may_double and inferences >= _RUNS_BEFORE_DOUBLING:
                 self._double()
-            runs += batch.runs
+            inferences += batch.inferences
             busy = [runner for runner, job in running if not job.has_ended]
             runner = min(self._runners, key=busy.count)
             running.append((runner, runner.submit(batch)))
-            yield from self._drain(running, most_held - 1)
+            yield from self._drain(running, max_in_flight - 1)
         yield from self._drain(running, 0)
 
     def _drain(

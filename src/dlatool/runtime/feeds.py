@@ -73,12 +73,12 @@ class Feed:
         other.source, other._converter = source, copy.copy(self._converter)
         return other
 
-    def read(self, runs: range) -> Array:
+    def read(self, inferences: range) -> Array:
         """Their samples, or a raw buffer's bytes."""
         if isinstance(self.source, RawBuffer):
             return self.source.data
         batch = self.tensor.batch
-        return self.source.read(runs.start * batch, min(self.count, runs.stop * batch))
+        return self.source.read(inferences.start * batch, min(self.count, inferences.stop * batch))
 
     def fill(self, buffers: Buffers, samples: Array) -> None:
         """With what `read` gave. The buffers' padding must be zero."""
@@ -117,7 +117,7 @@ def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Da
     if isinstance(source, OtherFile) and not (preprocessing.raw and tensor.placement):
         own = tensor.padded or tensor
         could_be_buffer = source.size == own.size_bytes and source.kind not in NEVER_RAW
-        if not is_image(source, is_in_doubt=could_be_buffer):
+        if not is_image(source, could_be_raw=could_be_buffer):
             if could_be_buffer:
                 return RawBuffer(source.label, _buffer_from(source.read(own.size_bytes), tensor))
             if source.kind == detect.UNKNOWN:

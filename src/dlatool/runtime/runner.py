@@ -11,21 +11,21 @@ import numpy as np
 from dlatool.errors import DeviceError
 from dlatool.native.cuda.errors import OUT_OF_MEMORY, CudaFailure
 from dlatool.process.workers import Job, Limit, Worker, setup_limit
-from dlatool.runtime.stages.stage import Blueprint, LayerTime
+from dlatool.runtime.stages.stage import LayerTime, StageSpec
 from dlatool.tensors.placement import Array, Buffers
 
 # Copies get this much time besides the work's own. It is far slower than any bus.
 _SLOWEST_BYTES_PER_SECOND = 200e6
 
 _Result = TypeVar("_Result")
-Turn = contextlib.AbstractContextManager[None]
-ANY_TIME: Turn = contextlib.nullcontext()
+Lock = contextlib.AbstractContextManager[None]
+NO_LOCK: Lock = contextlib.nullcontext()
 
 
 class PackedBatch(NamedTuple):
-    runs: int
+    inferences: int
     buffers: Sequence[Buffers]  # for each port, a row of bytes for each run
-    first_run: int = 0  # among all of its workload
+    first_inference: int = 0  # among all of its workload
     is_audited: bool = True  # after its last run
     layers: Sequence[dict[str, Array]] = ()  # for each piece of it
     samples: Sequence[
@@ -36,14 +36,14 @@ class PackedBatch(NamedTuple):
 class Runner:
     """Any thread may call `submit`. The other methods are for jobs on its `worker`."""
 
-    def __init__(self, blueprint: Blueprint, worker: Worker, turn: Turn) -> None:
-        self.worker, self._turn, self._timeout = worker, turn, blueprint.timeout
-        self.queue = blueprint.open_queue(worker.resources)
+    def __init__(self, spec: StageSpec, worker: Worker, lock: Lock) -> None:
+        self.worker, self._lock, self._timeout = worker, lock, spec.timeout
+        self.queue = spec.open_queue(worker.resources)
         # Memory is freed only once the stage that it was bound to is gone.
         self._memory = worker.resources.reserve()
-        self.stage = blueprint.open(self.queue, worker.resources)
+        self.stage = spec.open(self.queue, worker.resources)
         self.ports, self.capacity = self.stage.ports, self.stage.capacity
-        self.runs = self._room = 0
+        self.inferences = self._room = 0
         self.working_on = range(0)  # the runs that it last began
         self._sharers = 1
         self._limit = setup_limit(self._timeout, "waiting")
@@ -57,19 +57,19 @@ class Runner:
 
     def share(self, sharers: int) -> None:
         """That many runners keep work queued on its device, so its own may have to wait."""
-        self._sharers, self.runs = sharers, 0
+        self._sharers, self.inferences = sharers, 0
         self.stage.share(sharers)
 
-    def resize(self, runs: int) -> None:
+    def resize(self, inferences: int) -> None:
         """Set how many runs the other methods do."""
-        if runs == self.runs:
+        if inferences == self.inferences:
             return
-        if runs > self._room:
-            self.prepare("allocating", partial(self._make_room, runs))
-        self.runs = runs
-        self._limit = limit = self.stage.limit(runs)
+        if inferences > self._room:
+            self.prepare("allocating", partial(self._make_room, inferences))
+        self.inferences = inferences
+        self._limit = limit = self.stage.limit(inferences)
         if limit.seconds is not None:
-            copied = runs * sum(tensor.size_bytes for side in self.ports for tensor in side)
+            copied = inferences * sum(tensor.size_bytes for side in self.ports for tensor in side)
             seconds = limit.seconds + copied / _SLOWEST_BYTES_PER_SECOND
             self._limit = Limit(seconds * self._sharers, limit.error)
 
@@ -94,7 +94,7 @@ class Runner:
         self.stage.reset()
 
     def enqueue(self) -> None:
-        self.stage.enqueue(self.runs)
+        self.stage.enqueue(self.inferences)
 
     def download(self, buffers: Sequence[Buffers]) -> None:
         self._in_use.append(buffers)
@@ -103,11 +103,11 @@ class Runner:
 
     def collect(self, layers: dict[str, Array]) -> None:
         self._in_use.append(layers)
-        layers |= self.stage.collect(self.runs)
+        layers |= self.stage.collect(self.inferences)
 
     def time_layers(self, dla_megahertz: int) -> list[LayerTime]:
         times: list[LayerTime] = []
-        self.perform(lambda: times.extend(self.stage.time_layers(self.runs, dla_megahertz)))
+        self.perform(lambda: times.extend(self.stage.time_layers(self.inferences, dla_megahertz)))
         return times
 
     def run_into(self, batch: PackedBatch, outputs: Sequence[Buffers]) -> dict[str, Array]:
@@ -115,7 +115,7 @@ class Runner:
         layers: dict[str, Array] = {}
 
         def enqueue_all() -> None:
-            self.working_on = range(batch.first_run, batch.first_run + batch.runs)
+            self.working_on = range(batch.first_inference, batch.first_inference + batch.inferences)
             self.upload(batch.buffers)
             self.enqueue()
             self.download(outputs)
@@ -124,19 +124,23 @@ class Runner:
                 self.stage.audit()
             self.reset()
 
-        with self._turn:
-            self.resize(batch.runs)
+        with self._lock:
+            self.resize(batch.inferences)
             self.perform(enqueue_all)
         return layers
 
     def _run(self, batch: PackedBatch) -> PackedBatch:
-        outputs = [np.empty((batch.runs, each.size_bytes), np.uint8) for each in self.ports.outputs]
+        outputs = [
+            np.empty((batch.inferences, each.size_bytes), np.uint8) for each in self.ports.outputs
+        ]
         layers: list[dict[str, Array]] = []
-        for start in range(0, batch.runs, self.capacity):
-            part = slice(start, min(batch.runs, start + self.capacity))
+        for start in range(0, batch.inferences, self.capacity):
+            part = slice(start, min(batch.inferences, start + self.capacity))
             inputs = [each[part] for each in batch.buffers]
-            is_audited = batch.is_audited and part.stop == batch.runs
-            piece = PackedBatch(part.stop - start, inputs, batch.first_run + start, is_audited)
+            is_audited = batch.is_audited and part.stop == batch.inferences
+            piece = PackedBatch(
+                part.stop - start, inputs, batch.first_inference + start, is_audited
+            )
             layers.append(self.run_into(piece, [each[part] for each in outputs]))
         return batch._replace(buffers=outputs, layers=layers)
 
@@ -169,36 +173,36 @@ class Runner:
         self.stage.check()
         return ended
 
-    def _make_room(self, runs: int) -> None:
+    def _make_room(self, inferences: int) -> None:
         """Others may have taken memory since it was counted, so the stage may have to yield."""
-        self.runs, self._room, self._uploaded = 0, 0, None
+        self.inferences, self._room, self._uploaded = 0, 0, None
         while not self._room:
             self._memory.release()
             try:
-                self._bind(runs)
-                self._room = runs
+                self._bind(inferences)
+                self._room = inferences
             except CudaFailure as failure:
                 if failure.status != OUT_OF_MEMORY:
                     raise
-                self.stage.economise(runs, failure)
+                self.stage.economise(inferences, failure)
 
-    def _bind(self, runs: int) -> None:
+    def _bind(self, inferences: int) -> None:
         # A kernel's inout array is one object in both lists. A model's ports are at most equal.
         sizes = {id(tensor): tensor.size_bytes for side in self.ports for tensor in side}
         buffers = {
-            key: self.queue.allocate(runs * size + self.stage.guard_bytes, self._memory)
+            key: self.queue.allocate(inferences * size + self.stage.guard_bytes, self._memory)
             for key, size in sizes.items()
         }
         self._inputs, self._outputs = ([buffers[id(each)] for each in side] for side in self.ports)
-        self.stage.bind(self._inputs, self._outputs, runs)
+        self.stage.bind(self._inputs, self._outputs, inferences)
         self.stage.reset()
 
 
 @contextlib.contextmanager
-def open_runner(blueprint: Blueprint, turn: Turn = ANY_TIME) -> Iterator[Runner]:
-    """For a blueprint that is built. `turn` is held while it loads, and during each batch."""
-    with Worker(blueprint.timeout) as worker:
-        with turn:
-            opening = partial(Runner, blueprint, worker, turn)
-            runner = worker.call(setup_limit(blueprint.timeout, "loading the model"), opening)
+def open_runner(spec: StageSpec, lock: Lock = NO_LOCK) -> Iterator[Runner]:
+    """For a spec that is built. `lock` is held while it loads, and during each batch."""
+    with Worker(spec.timeout) as worker:
+        with lock:
+            opening = partial(Runner, spec, worker, lock)
+            runner = worker.call(setup_limit(spec.timeout, "loading the model"), opening)
         yield runner

@@ -4,7 +4,7 @@ from dlatool import messages
 from dlatool.native import libraries
 from dlatool.native.board.tegra import sign_of_tegra
 from dlatool.runtime.model import LoadableFile
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
+from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
 
 
 def has_dla_software() -> bool:
@@ -27,15 +27,15 @@ def resolve_backend(backend: str) -> str:
     return "dla" if has_dla_software() else "cpu"
 
 
-def blueprint_of(model: LoadableFile, target: ExecutionTarget) -> Blueprint:
+def loadable_spec(model: LoadableFile, target: ExecutionTarget) -> StageSpec:
     if target.backend == "dla":
-        from dlatool.runtime.stages.dla import DlaBlueprint
+        from dlatool.runtime.stages.dla import DlaSpec
 
-        return DlaBlueprint(model, target)
+        return DlaSpec(model, target)
     if target.backend == "gpu":
-        from dlatool.runtime.stages.gpu.stage import GpuBlueprint
+        from dlatool.runtime.stages.gpu.stage import GpuSpec
 
-        return GpuBlueprint(model, target)
-    from dlatool.runtime.stages.cpu.stage import CpuBlueprint
+        return GpuSpec(model, target)
+    from dlatool.runtime.stages.cpu.stage import CpuSpec
 
-    return CpuBlueprint(model, target)
+    return CpuSpec(model, target)

@@ -21,7 +21,7 @@ from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
 
 # Beyond this, strided copies are quicker than a list of places.
-_MOST_ELEMENTS = 1 << 15
+_MAX_ELEMENTS = 1 << 15
 # A core that has long been idle wakes slowly, so the caller stirs just before the run should end.
 _SECONDS_TO_WAKE = 0.00025
 _LONGEST_DOZE = 0.02
@@ -30,12 +30,12 @@ _LONGEST_DOZE = 0.02
 def has_shortcut(workload: Workload) -> bool:
     tensors = [*(feed.tensor for feed in workload.feeds), *workload.outputs]
     return (
-        workload.runs == 1
+        workload.inferences == 1
         and all(isinstance(feed.source, Arrays) for feed in workload.feeds)
         and all(map(_is_aligned, tensors))
         and not any(tensor.input_format for tensor in tensors)
         and not any(tensor.declared for tensor in workload.outputs)
-        and sum(math.prod(tensor.shape) for tensor in tensors) <= _MOST_ELEMENTS
+        and sum(math.prod(tensor.shape) for tensor in tensors) <= _MAX_ELEMENTS
     )
 
 

@@ -11,7 +11,7 @@ from dlatool import messages
 from dlatool.data.datasets import Dataset
 from dlatool.errors import FileError
 from dlatool.process.threads import READING_THREADS, ahead
-from dlatool.runtime.crew import Crew
+from dlatool.runtime.crew import RunnerPool
 from dlatool.runtime.feeds import Feed
 from dlatool.runtime.runner import PackedBatch
 from dlatool.tensors.conversion import dequantised
@@ -42,7 +42,7 @@ class Workload:
         self.available = feeds[0].count if feeds else self.batch
         self.samples = min(self.available, limit or self.available)
         self._was_read = False
-        self.runs = -(-self.samples // self.batch)
+        self.inferences = -(-self.samples // self.batch)
         for feed in feeds[1:]:
             if feed.count * self.batch != self.available * feed.tensor.batch:
                 raise FileError(
@@ -69,9 +69,12 @@ class Workload:
     def files(self) -> Sequence[str]:
         return self.named.files[: self.samples] if self.named else ()
 
-    def samples_in(self, runs: range) -> str:
+    def samples_in(self, inferences: range) -> str:
         """In words, counting from 0 as reports do."""
-        first, last = runs.start * self.batch, min(runs.stop * self.batch, self.samples) - 1
+        first, last = (
+            inferences.start * self.batch,
+            min(inferences.stop * self.batch, self.samples) - 1,
+        )
         paths = self.files
         ends = (f"{at} ({paths[at]})" if paths else str(at) for at in dict.fromkeys((first, last)))
         return f"sample{'s' * (first < last)} {' to '.join(ends)} of {self.samples:,}"
@@ -81,10 +84,10 @@ class Workload:
         if output.layout == DENSE:
             return output.shape, str(output.dtype)
         if output.placement is None:
-            return (self.runs, output.size_bytes), "uint8"
+            return (self.inferences, output.size_bytes), "uint8"
         shape = output.shape_for_users
         # A short last batch is trimmed, if the output has a row for each sample.
-        rows = self.samples if shape[0] == self.batch else self.runs * shape[0]
+        rows = self.samples if shape[0] == self.batch else self.inferences * shape[0]
         return (rows, *shape[1:]), output.placement.dtype
 
     def scale_of(self, output: Tensor) -> float | None:
@@ -98,20 +101,23 @@ class Workload:
         return shape, dtype if self.scale_of(output) is None else "float32"
 
     def batches(
-        self, size: int, most_held: int, keeps_samples: bool = False
+        self, size: int, max_in_flight: int, keeps_samples: bool = False
     ) -> Generator[PackedBatch, None, None]:
-        """Of `size` runs. Their buffers take turns, and `most_held` stay valid at once."""
+        """Of `size` runs. Their buffers take turns, and `max_in_flight` stay valid at once."""
         is_first_pass, self._was_read = not self._was_read, True
         if is_first_pass and (short := self.samples % self.batch):
             messages.note(f"the last batch has {short} of {self.batch} samples; padding it")
-        size, run_bytes = min(size, self.runs), sum(feed.tensor.size_bytes for feed in self.feeds)
+        size, run_bytes = (
+            min(size, self.inferences),
+            sum(feed.tensor.size_bytes for feed in self.feeds),
+        )
         is_slow = any(feed.dataset and feed.dataset.is_pictures for feed in self.feeds)
         step = 1 if is_slow else max(1, min(size, _BYTES_PACKED_AT_ONCE // max(1, run_bytes)))
-        is_worth_threads = self.runs > step and (
+        is_worth_threads = self.inferences > step and (
             is_slow or step * run_bytes >= _BYTES_WORTH_A_THREAD
         )
         threads = READING_THREADS if is_worth_threads else 0
-        turns = most_held + 2 + 2 * threads * step // size
+        turns = max_in_flight + 2 + 2 * threads * step // size
         tasks = self._filling_tasks(size, step, turns, keeps_samples)
         samples = []
         with contextlib.closing(ahead(tasks, threads)) as pieces:
@@ -133,7 +139,7 @@ class Workload:
                     shape if tensor.layout else buffers.shape
                 )
             else:
-                rows_left = shape[0] - batch.first_run * tensor.shape_for_users[0]
+                rows_left = shape[0] - batch.first_inference * tensor.shape_for_users[0]
                 rows = unpack(tensor, buffers).reshape(-1, *shape[1:])[:rows_left]
                 values = dequantised(rows, self.scale_of(tensor))
                 arrays[tensor.name] = values.astype(self.result_of(tensor)[1], copy=False)
@@ -143,20 +149,20 @@ class Workload:
         self, size: int, step: int, turns: int, keeps_samples: bool
     ) -> Iterator[Callable[[], _Piece]]:
         stagings: deque[list[Buffers]] = deque()
-        for start in range(0, self.runs, size):
+        for start in range(0, self.inferences, size):
             if len(stagings) < turns:
                 stagings.append(
                     [np.zeros((size, feed.tensor.size_bytes), np.uint8) for feed in self.feeds]
                 )
             else:
                 stagings.rotate(-1)
-            runs = min(size, self.runs - start)
-            is_at_an_end = start in (0, self.runs - runs)
+            inferences = min(size, self.inferences - start)
+            is_at_an_end = start in (0, self.inferences - inferences)
             batch = PackedBatch(
-                runs, [buffer[:runs] for buffer in stagings[-1]], start, is_at_an_end
+                inferences, [buffer[:inferences] for buffer in stagings[-1]], start, is_at_an_end
             )
-            for first in range(start, start + runs, step):
-                piece = range(first, min(first + step, start + runs))
+            for first in range(start, start + inferences, step):
+                piece = range(first, min(first + step, start + inferences))
                 # Those that must be read in order are read here, and the rest by the task.
                 read = {
                     feed: feed.read(piece)
@@ -166,37 +172,42 @@ class Workload:
                 yield partial(self._fill, batch, piece, read, keeps_samples)
 
     def _fill(
-        self, batch: PackedBatch, runs: range, read: dict[Feed, Array], keeps_samples: bool
+        self, batch: PackedBatch, inferences: range, read: dict[Feed, Array], keeps_samples: bool
     ) -> _Piece:
-        rows, kept = slice(runs.start - batch.first_run, runs.stop - batch.first_run), []
+        rows, kept = (
+            slice(
+                inferences.start - batch.first_inference, inferences.stop - batch.first_inference
+            ),
+            [],
+        )
         for feed, buffers in zip(self.feeds, batch.buffers, strict=True):
-            samples = read[feed] if feed in read else feed.read(runs)
+            samples = read[feed] if feed in read else feed.read(inferences)
             feed.fill(buffers[rows], samples)
             kept += [samples] if keeps_samples else []
-        return kept, batch if rows.stop == batch.runs else None
+        return kept, batch if rows.stop == batch.inferences else None
 
 
-def stream(crew: Crew, workloads: Iterable[Workload]) -> Iterator[dict[str, Array]]:
+def stream(pool: RunnerPool, workloads: Iterable[Workload]) -> Iterator[dict[str, Array]]:
     """Each workload's outputs, whole."""
     started: deque[tuple[Workload, dict[str, Array]]] = deque()
-    most_held = max(2, crew.most_runners)
+    max_in_flight = max(2, pool.max_runners)
 
     def batches() -> Iterator[PackedBatch]:
         for workload in workloads:
-            for batch in workload.batches(crew.batch_runs, most_held):
-                if not batch.first_run:
+            for batch in workload.batches(pool.batch_inferences, max_in_flight):
+                if not batch.first_inference:
                     results = {
                         each.name: np.empty(*workload.result_of(each)) for each in workload.outputs
                     }
                     started.append((workload, results))
                 yield batch
 
-    for batch in crew.map(batches(), most_held):
+    for batch in pool.map(batches(), max_in_flight):
         workload, results = started[0]
         for tensor, rows in zip(workload.outputs, workload.unpacked(batch).values(), strict=True):
-            first = batch.first_run * (tensor.shape_for_users[0] if tensor.placement else 1)
+            first = batch.first_inference * (tensor.shape_for_users[0] if tensor.placement else 1)
             results[tensor.name][first : first + len(rows)] = rows
-        if batch.first_run + batch.runs == workload.runs:
+        if batch.first_inference + batch.inferences == workload.inferences:
             started.popleft()
             yield results
 

@@ -23,14 +23,14 @@ class StageFacts:
 
 
 def stage_facts(part: Part) -> StageFacts:
-    blueprint = part.blueprint
+    spec = part.spec
     return StageFacts(
         name=part.name,
-        path=blueprint.path,
-        sha256=hashlib.sha256(blueprint.data).hexdigest(),
-        backend=blueprint.target.backend,
-        emulated=blueprint.emulated,
-        core=next(iter(blueprint.dla_cores), None),
-        simulated=blueprint.simulated,
+        path=spec.path,
+        sha256=hashlib.sha256(spec.data).hexdigest(),
+        backend=spec.target.backend,
+        emulated=spec.emulated,
+        core=next(iter(spec.dla_cores), None),
+        simulated=spec.simulated,
         kernel=part.launch,
     )

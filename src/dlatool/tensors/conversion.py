@@ -92,7 +92,7 @@ class InputConverter:
         self._count(clipped, not_numbers)
 
     def warn_if_worse(self) -> None:
-        """For endless lots: of the first with misfits, and of any with ten times their share."""
+        """For endless lots: of the first with mismatches, and of any with ten times their share."""
         share = (self._clipped + self._not_numbers) / max(1, self._seen)
         try:
             self._check_clipping()
@@ -170,11 +170,11 @@ class InputConverter:
             self._has_steps |= bool(np.abs(steps).max() > 1)
         quantised: Array = steps.astype(self._dtype)
         # What the type cannot hold, NaN included, comes back as something else.
-        if not (misfits := np.count_nonzero(quantised != steps)):
+        if not (mismatches := np.count_nonzero(quantised != steps)):
             return quantised
         if np.isnan(steps).any():
             raise self._no_nan()
-        self._count(int(misfits))
+        self._count(int(mismatches))
         return steps.clip(self._least, self._most, out=steps).astype(self._dtype)
 
     def _as_quantised(self, samples: Array) -> Array:
@@ -200,9 +200,9 @@ class _PlainConverter(InputConverter):
         self._given = samples.dtype
         with np.errstate(all="ignore"):
             converted = samples.astype(self._dtype, copy=False)
-        if converted is not samples and (misfits := samples[converted != samples]).size:
+        if converted is not samples and (mismatches := samples[converted != samples]).size:
             raise FileError(
-                f"{self._label} holds {misfits[0]:g}, which does not fit the {self._dtype} "
+                f"{self._label} holds {mismatches[0]:g}, which does not fit the {self._dtype} "
                 f"input '{self._name}'",
                 f"It is never rounded. Give {self._dtype}, with no --mean, --std or --preset.",
             )

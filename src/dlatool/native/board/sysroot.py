@@ -5,8 +5,8 @@ import os
 
 from dlatool.errors import FileError
 
-_MOST_LINKS = 40
-_MOST_BYTES = 64 << 20
+_MAX_LINKS = 40
+_MAX_BYTES = 64 << 20
 
 
 class Sysroot:
@@ -23,7 +23,7 @@ class Sysroot:
         resolved, waiting, links = "/", path.split("/"), 0
         while waiting:
             candidate = os.path.normpath(os.path.join(resolved, waiting.pop(0)))
-            if os.path.islink(self.folder + candidate) and links < _MOST_LINKS:
+            if os.path.islink(self.folder + candidate) and links < _MAX_LINKS:
                 target = os.readlink(self.folder + candidate)
                 resolved = "/" if target.startswith("/") else resolved
                 waiting[:0] = target.split("/")
@@ -46,7 +46,7 @@ class Sysroot:
             return ""
         try:
             with open(located, "rb") as file:
-                return (file.read(_MOST_BYTES) or b"").decode(errors="replace").strip("\0 \n")
+                return (file.read(_MAX_BYTES) or b"").decode(errors="replace").strip("\0 \n")
         except OSError:
             return ""
 

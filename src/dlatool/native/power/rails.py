@@ -15,7 +15,7 @@ _UNUSED = "NC"
 _SHUNT_STEP_MICROVOLTS = 40
 _COARSEST_SHUNT_MICROOHMS = 2000
 # No Jetson comes near it, so a larger reading is a garbled one.
-_MOST_WATTS = 1000
+_MAX_WATTS = 1000
 _READ_DMESG = "Read dmesg for ina3221."
 _REPORT_IT = "Please report the module, with what `dlatool info --format json` prints."
 
@@ -36,7 +36,7 @@ _MODULES = (
     _Module(("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")),
     # AGX Xavier
     _Module(("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), (), "CV"),
-    # Orin NX and Nano, and Xavier NX. It loses a tie, since a carrier board may have a VDD_IN too.
+    # Orin NX and Nano, and Xavier NX. It loses a tie, since a NCHW value board may have a VDD_IN too.
     _Module(("VDD_IN",), ("VDD_CPU_GPU_CV", "VDD_SOC"), "VDD_CPU_GPU_CV"),
 )
 
@@ -74,7 +74,7 @@ class Rails(Meter):
                 for path in files:
                     with open(path, "rb", buffering=0) as file:
                         microwatts *= int(file.read(20) or b"")
-                if abs(watts := microwatts / 1e6) < _MOST_WATTS:
+                if abs(watts := microwatts / 1e6) < _MAX_WATTS:
                     readings[name] = watts
         return readings
 

@@ -31,7 +31,7 @@ _WITHIN = (*POOLS, "Relu", "Reshape", "Transpose", "Split", "Resize", "Upsample"
 _COMMUTING = ("MaxPool", "Relu", "Clip", "Reshape", "Transpose", "Split", "Concat")
 
 
-def carried_over(
+def propagate_scales(
     scales: Scales,
     graph: Graph,
     may_fuse: bool,

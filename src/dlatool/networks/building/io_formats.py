@@ -15,7 +15,7 @@ from dlatool.networks.building.precision import (
 from dlatool.networks.graph import Graph, Node
 
 _IMAGE_CHANNELS = (1, 3, 4)
-_MOST_GROUPS_ON_AN_IMAGE = 4
+_MAX_GROUPS_ON_AN_IMAGE = 4
 
 
 class PortFormat(NamedTuple):
@@ -111,6 +111,6 @@ def _with_neighbours(nodes: set[Node], groups: list[set[Node]]) -> set[Node]:
 
 def _suits_an_image(graph: Graph, name: str) -> bool:
     return graph.known_shape(name)[1] in _IMAGE_CHANNELS and all(
-        node.op == "Conv" and node.attributes.get("group", 1) <= _MOST_GROUPS_ON_AN_IMAGE
+        node.op == "Conv" and node.attributes.get("group", 1) <= _MAX_GROUPS_ON_AN_IMAGE
         for node in graph.consumers[name]
     )

@@ -15,8 +15,8 @@ from dlatool.networks.graph import QUANTISERS, Node, needed_for
 from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import graph_of
+from dlatool.networks.rewrites.context import RewriteContext
 from dlatool.networks.rewrites.fronts import Front
-from dlatool.networks.rewrites.site import RewriteContext
 from dlatool.tensors.input_formats import InputFormat
 
 
@@ -30,31 +30,31 @@ class Parts(NamedTuple):
 
 
 def parts_of(divided: Partition) -> Parts:
-    graph, carriers = divided.graph, divided.rewriting.carriers
+    graph, nchw_values = divided.graph, divided.rewriting.nchw_values
     nodes = [*_weights_quantisers(divided), *(respelled(graph, each) for each in divided.on_dla)]
     read = {name for node in nodes for name in node.reads}
     names = {given: name for name, given in divided.rewriting.inputs.items() if given in read}
     inputs = list(names)
     outputs = []
     for name in _in_order_of_outputs(divided):
-        carrier = carriers[name]
-        if carrier in names:
-            nodes.append(_copy_of(divided, carrier))
-            carrier = nodes[-1].output
-        names[carrier] = name
-        outputs.append(carrier)
+        nchw_value = nchw_values[name]
+        if nchw_value in names:
+            nodes.append(_copy_of(divided, nchw_value))
+            nchw_value = nodes[-1].output
+        names[nchw_value] = name
+        outputs.append(nchw_value)
     written = {name for node in nodes for name in node.writes} | set(names)
     # A new tensor that is just one of the original's takes that name.
-    for name, carrier in carriers.items():
+    for name, nchw_value in nchw_values.items():
         is_own = name in graph.producers and name not in written and name not in divided.exports
-        if is_own and carrier in written and carrier not in graph.producers:
-            names.setdefault(carrier, name)
+        if is_own and nchw_value in written and nchw_value not in graph.producers:
+            names.setdefault(nchw_value, name)
     model = graph.model_of(nodes, inputs, outputs)
     model = _with_plain_softmaxes(model)
     _name_nodes(model.graph)
     rename_tensors(model.graph, names)
-    own = (name for name in (*graph.inputs, *graph.producers) if carriers.get(name) in written)
-    twins = {name: names.get(carriers[name], carriers[name]) for name in own}
+    own = (name for name in (*graph.inputs, *graph.producers) if nchw_values.get(name) in written)
+    twins = {name: names.get(nchw_values[name], nchw_values[name]) for name in own}
     fronts = {
         names[name]: front for name, front in divided.rewriting.fronts.items() if name in read
     }
@@ -78,9 +78,9 @@ def _weights_quantisers(divided: Partition) -> list[Node]:
 def _copy_of(divided: Partition, name: str) -> Node:
     """For an output that has the very elements of another."""
     maker = next(node for node in divided.on_dla if name in node.writes)
-    site = RewriteContext(divided.graph, maker, divided.target, {})
-    site.scale(name, 1, 0)
-    return site.emitted[0]
+    context = RewriteContext(divided.graph, maker, divided.target, {})
+    context.scale(name, 1, 0)
+    return context.emitted[0]
 
 
 def _with_plain_softmaxes(model: onnx.ModelProto) -> onnx.ModelProto:

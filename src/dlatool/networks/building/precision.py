@@ -9,7 +9,7 @@ from dlatool.networks.simulation import FUSED, Simulation, after_normalising, ca
 
 Scales = Mapping[str, float]
 
-_MOST_TRIED_AGAIN = 24
+_MAX_TRIED_AGAIN = 24
 _FUSED_WITH_A_CONV = (
     "Concat",
     "Split",
@@ -55,16 +55,16 @@ def without_idle_scales(graph: Graph, scales: Scales, pinned: Collection[Node]) 
     return {name: scale for name, scale in scales.items() if is_used(name)}
 
 
-def by_harm_for_cost(graph: Graph, harms: Mapping[str, float]) -> list[str]:
+def rank_by_sensitivity_for_cost(graph: Graph, sensitivities: Mapping[str, float]) -> list[str]:
     """Leaving a tensor in fp16 costs the work of the layers beside it, and one more such layer."""
     work = {node: multiply_adds(graph, node) or 0 for node in graph.working_nodes}
     of_a_layer = max(1, sum(work.values()) / len(work))
 
     def worth(name: str) -> float:
         beside = (graph.producers.get(name), *graph.consumers.get(name, ()))
-        return harms[name] / (of_a_layer + sum(work[node] for node in beside if node))
+        return sensitivities[name] / (of_a_layer + sum(work[node] for node in beside if node))
 
-    return sorted(harms, key=worth, reverse=True)
+    return sorted(sensitivities, key=worth, reverse=True)
 
 
 def fewest_in_fp16(
@@ -73,7 +73,7 @@ def fewest_in_fp16(
     """The most harmful tensors, as many as it takes, less any that the others make needless."""
     count = bisect.bisect_left(range(len(ranked)), True, key=lambda at: is_enough(ranked[:at]))
     chosen = list(ranked[:count])
-    for name in chosen[:-1][::-1][:_MOST_TRIED_AGAIN]:
+    for name in chosen[:-1][::-1][:_MAX_TRIED_AGAIN]:
         if is_enough(others := [each for each in chosen if each != name]):
             chosen = others
     return chosen

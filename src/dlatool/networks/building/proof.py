@@ -10,7 +10,7 @@ from dlatool.errors import LinkError
 from dlatool.networks.graph import Graph
 from dlatool.networks.pairs import without_pairs
 from dlatool.networks.samples import as_inputs_of
-from dlatool.networks.stepping import Stepper, Values
+from dlatool.networks.stepping import NodeExecutor, Values
 from dlatool.tensors.placement import Array
 
 # Of a tensor's peak. Adding in another order is far below this, and a wrong element far above.
@@ -34,12 +34,12 @@ def random_runs(graph: Graph) -> list[Values]:
     return [{name: drawn(name, span) for name in graph.inputs} for span in _RANDOM_SPANS]
 
 
-def prove(
+def verify_parts(
     path: str,
     original: Graph,
     parts: Sequence[Graph],
     twins: Mapping[str, str],
-    runs: Iterable[Values],
+    inferences: Iterable[Values],
 ) -> float:
     """The largest difference in a tensor, as a share of its peak.
 
@@ -48,20 +48,20 @@ def prove(
     Q/DQ pairs are passed by, or rounding would move a value by a whole step.
     """
     # In the parts' order, or a branch of the tail would be held until the DLA's part is done.
-    theirs = Stepper(path, without_pairs(original), first=parts[0].outputs)
-    ours = [Stepper(path, without_pairs(part)) for part in parts]
+    theirs = NodeExecutor(path, without_pairs(original), first=parts[0].outputs)
+    ours = [NodeExecutor(path, without_pairs(part)) for part in parts]
     # Of several that have one twin, the last has had the most done to it.
     originals = {twin: name for name, twin in twins.items() if name not in original.inputs}
     originals |= {name: name for part in parts for name in part.outputs}
-    written = (twin for stepper in ours for node in stepper.nodes for twin in node.writes)
+    written = (twin for executor in ours for node in executor.nodes for twin in node.writes)
     uses = [originals[twin] for twin in written if twin in originals]
     uses += [name for part in parts for name in part.inputs]
     worst = 0.0
-    for inputs in runs:
+    for inputs in inferences:
         tensors = _OnDemand(theirs.tensors(inputs), uses)
-        for stepper in ours:
-            given = {name: tensors.take(name) for name in stepper.graph.inputs}
-            for twin, found in stepper.tensors(as_inputs_of(stepper.graph, given)):
+        for executor in ours:
+            given = {name: tensors.take(name) for name in executor.graph.inputs}
+            for twin, found in executor.tensors(as_inputs_of(executor.graph, given)):
                 if twin in given or twin not in originals:
                     continue
                 expected = tensors.take(name := originals[twin])

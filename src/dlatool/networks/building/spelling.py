@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import softmax_axes, spans_several_axes
-from dlatool.networks.rewrites.site import fresh_name
+from dlatool.networks.rewrites.context import fresh_name
 from dlatool.networks.rules.general import ARITHMETIC, COMPARISONS
 from dlatool.tensors.placement import Array
 

@@ -21,7 +21,7 @@ from dlatool.tensors.placement import Array
 _FIRST_OPSET_WITH_SCALES_BY_CHANNEL, _FIRST_OPSET_WITH_FP16_SCALES = 13, 19
 _SMALLEST_FP16 = 2.0**-24
 # Rounding to fp16 changes a scale of this size by at most 1%.
-_LEAST_EXACT_SCALE = 50 * _SMALLEST_FP16
+_MIN_EXACT_SCALE = 50 * _SMALLEST_FP16
 # Their further inputs are geometry, which ONNX wants as float32.
 _RESIZES = ("Resize", "Upsample")
 
@@ -61,7 +61,7 @@ def _dequantises_a_bias(graph: Graph, node: Node) -> bool:
 
 def _check_scale_fits(graph: Graph, node: Node) -> None:
     largest = float(np.abs(graph.constants[node.inputs[1]]).max())
-    if largest < _LEAST_EXACT_SCALE:
+    if largest < _MIN_EXACT_SCALE:
         raise LinkError(
             f"node '{users_name(node)}' has a scale of {largest:g}, which fp16 holds only roughly",
             "A DLA has no float32. Rescale that layer, or build the float model with --int8.",

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dlatool.networks.graph import Shape
 from dlatool.networks.operators import GLOBAL_POOLS, Window, overhang_of, reduced_axes
-from dlatool.networks.rewrites.site import Pattern, RewriteContext, swapping
+from dlatool.networks.rewrites.context import Pattern, RewriteContext, swapping
 from dlatool.networks.rules.windows import WIDEST_KERNEL, WIDEST_POOL
 
 _REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax")
@@ -20,9 +20,9 @@ def _factor_of(length: int) -> int | None:
     return factor if factor > 1 or length == 1 else None
 
 
-def _pool_whole(site: RewriteContext, source: str, axes: set[int], is_max: bool) -> str:
+def _pool_whole(context: RewriteContext, source: str, axes: set[int], is_max: bool) -> str:
     """A chain whose windows multiply to the size."""
-    while (sizes := [site.shape(source)[at] if at in axes else 1 for at in (2, 3)]) != [1, 1]:
+    while (sizes := [context.shape(source)[at] if at in axes else 1 for at in (2, 3)]) != [1, 1]:
         factors = [_factor_of(size) for size in sizes]
         # Where no window divides a size, the last one hangs over the edge.
         kernel = [each or WIDEST_POOL for each in factors]
@@ -32,19 +32,22 @@ def _pool_whole(site: RewriteContext, source: str, axes: set[int], is_max: bool)
         strides = [1 if size == each else each for size, each in zip(sizes, kernel, strict=True)]
         window = Window(tuple(kernel), tuple(strides), (1, 1), (0, 0, *ends)).as_attributes()
         if is_max or None not in factors:
-            source = site.emit("MaxPool" if is_max else "AveragePool", source, **window)
+            source = context.emit("MaxPool" if is_max else "AveragePool", source, **window)
         else:
             # Weighted so that the mean of what comes out is the mean of what went in.
             weight = np.prod((np.add(sizes, ends) // kernel) / sizes)
-            source = site.depthwise(source, np.full(kernel, weight), **window)
+            source = context.depthwise(source, np.full(kernel, weight), **window)
     return source
 
 
-def _axes_of_carrier(site: RewriteContext, carrier: Shape) -> set[int] | None:
+def _axes_of_nchw_value(context: RewriteContext, nchw_value: Shape) -> set[int] | None:
     """Those that are reduced. None if only a part of one is."""
-    given, reduced = site.shape(site.node.inputs[0]), reduced_axes(site.graph, site.node)
+    given, reduced = (
+        context.shape(context.node.inputs[0]),
+        reduced_axes(context.graph, context.node),
+    )
     # In the order of the elements, an axis lies between the products of the lengths up to it.
-    theirs, ours = (list(pairwise(accumulate((1, *each), mul))) for each in (given, carrier))
+    theirs, ours = (list(pairwise(accumulate((1, *each), mul))) for each in (given, nchw_value))
     axes = set()
     for axis, (start, stop) in enumerate(ours):
         shared = [at for at, span in enumerate(theirs) if max(start, span[0]) < min(stop, span[1])]
@@ -55,38 +58,38 @@ def _axes_of_carrier(site: RewriteContext, carrier: Shape) -> set[int] | None:
     return axes
 
 
-def _reduction(site: RewriteContext) -> str | None:
-    source, op = site.carriers.get(site.node.inputs[0]), site.node.op
-    if not source or site.graph.computed(site.node.inputs[1:]):
+def _reduction(context: RewriteContext) -> str | None:
+    source, op = context.nchw_values.get(context.node.inputs[0]), context.node.op
+    if not source or context.graph.computed(context.node.inputs[1:]):
         return None
-    shape, is_max = site.shape(source), "Max" in op
-    if (axes := _axes_of_carrier(site, shape)) is None or 0 in axes:
+    shape, is_max = context.shape(source), "Max" in op
+    if (axes := _axes_of_nchw_value(context, shape)) is None or 0 in axes:
         return None
-    source = _pool_whole(site, source, axes, is_max)
+    source = _pool_whole(context, source, axes, is_max)
     if 1 in axes and is_max:
-        as_rows = site.transpose(source, swapping(1, 2))
-        source = site.transpose(_pool_whole(site, as_rows, {2}, is_max), swapping(1, 2))
+        as_rows = context.transpose(source, swapping(1, 2))
+        source = context.transpose(_pool_whole(context, as_rows, {2}, is_max), swapping(1, 2))
     elif 1 in axes:
-        source = site.conv(source, np.full((1, shape[1], 1, 1), 1 / shape[1]))
+        source = context.conv(source, np.full((1, shape[1], 1, 1), 1 / shape[1]))
     count = int(np.prod([shape[axis] for axis in axes]))
-    return site.affine(source, count if op == "ReduceSum" else 1, 0)
+    return context.affine(source, count if op == "ReduceSum" else 1, 0)
 
 
-def _with_overhang(site: RewriteContext) -> Window:
-    window, (down, across) = site.window, overhang_of(site.graph, site.node)
+def _with_overhang(context: RewriteContext) -> Window:
+    window, (down, across) = context.window, overhang_of(context.graph, context.node)
     top, left, bottom, right = window.pads
     return window._replace(pads=(top, left, bottom + down, right + across))
 
 
-def _max_pool(site: RewriteContext) -> str | None:
+def _max_pool(context: RewriteContext) -> str | None:
     """Windows of stride 1 add up, less one each. The last takes the stride."""
-    source = site.source
-    if not source or len(site.node.writes) > 1 or max(site.window.dilations) > 1:
+    source = context.source
+    if not source or len(context.node.writes) > 1 or max(context.window.dilations) > 1:
         return None
-    window = _with_overhang(site)
+    window = _with_overhang(context)
     # Steps of 4 keep a centred window centred, as in 13 = 5, 5, 5.
     count = 1 if max(window.kernel) <= WIDEST_POOL else -(-(max(window.kernel) - 1) // 4)
-    if count == 1 and not site.attribute("ceil_mode"):
+    if count == 1 and not context.attribute("ceil_mode"):
         return None
     reaches, pads = [each - 1 for each in window.kernel], list(window.pads)
     for left in range(count, 0, -1):
@@ -94,47 +97,47 @@ def _max_pool(site: RewriteContext) -> str | None:
         taken = [min(-(-pad // left), step) for pad, step in zip(pads, steps * 2, strict=True)]
         strides = window.strides if left == 1 else (1, 1)
         part = Window(tuple(each + 1 for each in steps), strides, (1, 1), tuple(taken))
-        source = site.emit("MaxPool", source, **part.as_attributes())
+        source = context.emit("MaxPool", source, **part.as_attributes())
         reaches = [each - step for each, step in zip(reaches, steps, strict=True)]
         pads = [pad - each for pad, each in zip(pads, taken, strict=True)]
     return source
 
 
-def _tiling_average(site: RewriteContext) -> str | None:
+def _tiling_average(context: RewriteContext) -> str | None:
     """Windows that do not overlap, as a chain of smaller ones."""
-    if not (source := site.source):
+    if not (source := context.source):
         return None
-    window = _with_overhang(site)
+    window = _with_overhang(context)
     if any(window.pads) or max(window.dilations) > 1:
         return None
-    if window.kernel == site.shape(source)[2:]:
+    if window.kernel == context.shape(source)[2:]:
         is_wide = max(window.kernel) > WIDEST_POOL or window.strides != (1, 1)
-        return _pool_whole(site, source, {2, 3}, is_max=False) if is_wide else None
+        return _pool_whole(context, source, {2, 3}, is_max=False) if is_wide else None
     if window.kernel != window.strides or max(window.kernel) <= WIDEST_POOL:
         return None
     left = window.kernel
     while left != (1, 1):
         if None in (factors := [_factor_of(each) for each in left]):
             return None
-        source = site.emit("AveragePool", source, kernel_shape=factors, strides=factors)
+        source = context.emit("AveragePool", source, kernel_shape=factors, strides=factors)
         left = tuple(each // (factor or 1) for each, factor in zip(left, factors, strict=True))
     return source
 
 
-def _average_as_conv(site: RewriteContext) -> str | None:
+def _average_as_conv(context: RewriteContext) -> str | None:
     """A sum, and for each place a factor that leaves out the padding that does not count."""
-    if not (source := site.source):
+    if not (source := context.source):
         return None
-    window = _with_overhang(site)
+    window = _with_overhang(context)
     if max(window.dilations) > 1 or max(window.kernel) > WIDEST_KERNEL:
         return None
     area = int(np.prod(window.kernel))
-    means = site.depthwise(source, np.full(window.kernel, 1 / area), **window.as_attributes())
-    counted = np.ones(site.shape(source)[2:])
-    top, left, bottom, right = site.window.pads
-    included = site.attribute("count_include_pad", 0)
+    means = context.depthwise(source, np.full(window.kernel, 1 / area), **window.as_attributes())
+    counted = np.ones(context.shape(source)[2:])
+    top, left, bottom, right = context.window.pads
+    included = context.attribute("count_include_pad", 0)
     counted = np.pad(counted, [(top, bottom), (left, right)], constant_values=included)
-    counted = np.pad(counted, [(0, each) for each in overhang_of(site.graph, site.node)])
+    counted = np.pad(counted, [(0, each) for each in overhang_of(context.graph, context.node)])
     down, across = window.strides
     counts = sliding_window_view(counted, window.kernel)[::down, ::across].sum(axis=(2, 3))
     if not counts.all():
@@ -145,7 +148,9 @@ def _average_as_conv(site: RewriteContext) -> str | None:
     for axis, factors in ((2, by_row), (3, by_column)):
         if (factors != 1).any():
             swap = swapping(1, axis)
-            means = site.transpose(site.scale(site.transpose(means, swap), factors, 0), swap)
+            means = context.transpose(
+                context.scale(context.transpose(means, swap), factors, 0), swap
+            )
     return means
 
 

@@ -17,7 +17,7 @@ from dlatool.networks.pairs import (
     why_no_grid,
     zero_point,
 )
-from dlatool.networks.rewrites.site import Pattern, RewriteContext
+from dlatool.networks.rewrites.context import Pattern, RewriteContext
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
 
@@ -65,97 +65,99 @@ def _is_last(graph: Graph, quantiser: Node) -> bool:
     return quantiser not in needed_for(dequantised, graph.nodes)
 
 
-def _stays(site: RewriteContext, pairs: list[Pair]) -> bool:
+def _stays(context: RewriteContext, pairs: list[Pair]) -> bool:
     """JetPack 7 takes a plain pair of symmetric int8 as it is."""
-    return site.target.jetpack == 7 and all(
+    return context.target.jetpack == 7 and all(
         len(pair.nodes) == 2
         and pair.grid.is_symmetric
-        and stored_type(site.graph, pair.nodes[0]) == "int8"
+        and stored_type(context.graph, pair.nodes[0]) == "int8"
         for pair in pairs
     )
 
 
-def _start_of_a_pair(site: RewriteContext) -> str | None:
+def _start_of_a_pair(context: RewriteContext) -> str | None:
     """Its floats are handed on. The DequantizeLinear writes whatever stands for the pair."""
-    pairs = pairs_through(site.graph, site.node)
-    if not pairs or _stays(site, pairs_through(site.graph, pairs[0].nodes[0])):
+    pairs = pairs_through(context.graph, context.node)
+    if not pairs or _stays(context, pairs_through(context.graph, pairs[0].nodes[0])):
         return None
-    return site.carriers.get(site.node.inputs[0])
+    return context.nchw_values.get(context.node.inputs[0])
 
 
-def _end_of_a_pair(site: RewriteContext) -> str | None:
-    pair = whole_pair(site.graph, site.node)
-    if pair is None or _stays(site, pairs_through(site.graph, pair.nodes[0])):
+def _end_of_a_pair(context: RewriteContext) -> str | None:
+    pair = whole_pair(context.graph, context.node)
+    if pair is None or _stays(context, pairs_through(context.graph, pair.nodes[0])):
         return None
-    if (values := site.carriers.get(site.node.inputs[0])) is None:
+    if (values := context.nchw_values.get(context.node.inputs[0])) is None:
         return None
-    clamp = clamp_of(site.graph, pair)
+    clamp = clamp_of(context.graph, pair)
     if clamp == math.inf:
-        values = site.emit("Relu", values)
+        values = context.emit("Relu", values)
     elif clamp is not None:
-        values = site.clip(values, 0, clamp)
-    return _with_scale(site, values, pair.grid.int8_scale)
+        values = context.clip(values, 0, clamp)
+    return _with_scale(context, values, pair.grid.int8_scale)
 
 
-def _with_scale(site: RewriteContext, values: str, scale: float) -> str:
+def _with_scale(context: RewriteContext, values: str, scale: float) -> str:
     """Before JetPack 7 the scale goes into the cache, and needs no node."""
-    if site.target.jetpack < 7:
+    if context.target.jetpack < 7:
         return values
-    dtype = site.graph.dtype(values)
-    terms = site.constant(scale, dtype), site.constant(0, "int8")
-    return site.emit("DequantizeLinear", site.emit("QuantizeLinear", values, *terms), *terms)
+    dtype = context.graph.dtype(values)
+    terms = context.constant(scale, dtype), context.constant(0, "int8")
+    return context.emit("DequantizeLinear", context.emit("QuantizeLinear", values, *terms), *terms)
 
 
-def _dequantised_input(site: RewriteContext) -> str | None:
-    graph, node = site.graph, site.node
-    if not dequantises_an_input(graph, node) or node.inputs[0] not in site.carriers:
+def _dequantised_input(context: RewriteContext) -> str | None:
+    graph, node = context.graph, context.node
+    if not dequantises_an_input(graph, node) or node.inputs[0] not in context.nchw_values:
         return None
     grid = grid_of(graph, node)
     shift = -zero_point(graph, node) * grid.step
-    values = site.scale(site.carriers[node.inputs[0]], grid.step, shift)
-    return _with_scale(site, values, grid.int8_scale)
+    values = context.scale(context.nchw_values[node.inputs[0]], grid.step, shift)
+    return _with_scale(context, values, grid.int8_scale)
 
 
-def _conv_of_an_int8_input(site: RewriteContext) -> str | None:
+def _conv_of_an_int8_input(context: RewriteContext) -> str | None:
     """The input's scale goes into the weights, so that the DLA reads the integers directly."""
-    graph, node = site.graph, site.node
+    graph, node = context.graph, context.node
     before = graph.producers.get(node.inputs[0])
-    if site.target.jetpack == 7 or before is None or not dequantises_an_input(graph, before):
+    if context.target.jetpack == 7 or before is None or not dequantises_an_input(graph, before):
         return None
-    integers = site.direct(before.inputs[0])
+    integers = context.direct(before.inputs[0])
     if not integers or zero_point(graph, before) or graph.computed(node.inputs[1:]):
         return None
-    weights = site.constant(graph.constants[node.inputs[1]] * grid_of(graph, before).step)
-    return site.emit("Conv", integers, weights, *node.inputs[2:], **node.attributes)
+    weights = context.constant(graph.constants[node.inputs[1]] * grid_of(graph, before).step)
+    return context.emit("Conv", integers, weights, *node.inputs[2:], **node.attributes)
 
 
-def _normalisation_after_training(site: RewriteContext) -> str | None:
+def _normalisation_after_training(context: RewriteContext) -> str | None:
     """PyTorch trains a fused layer as Conv, Div, Add of the bias, and BatchNormalization.
 
     As a Conv and one BatchNormalization it is one layer, with no tensor inside to need a scale.
     """
-    graph, node = site.graph, site.node
+    graph, node = context.graph, context.node
     if graph.computed(node.inputs[1:]):
         return None
     source, added = _before_constant(graph, node.inputs[0], "Add") or (node.inputs[0], 0.0)
     division = _before_constant(graph, source, "Div")
-    if division is None or not site.direct(division[0]) or not division[1].all():
+    if division is None or not context.direct(division[0]) or not division[1].all():
         return None
     source, divisor = division
     gain, bias, mean, variance = (graph.constants[name].astype(float) for name in node.inputs[1:])
-    factor = gain / np.sqrt(variance + site.attribute("epsilon", 1e-5))
-    return site.scale(site.carriers[source], factor / divisor, bias + (added - mean) * factor)
+    factor = gain / np.sqrt(variance + context.attribute("epsilon", 1e-5))
+    return context.scale(
+        context.nchw_values[source], factor / divisor, bias + (added - mean) * factor
+    )
 
 
-def _normalisation_of_mixed_types(site: RewriteContext) -> str | None:
+def _normalisation_of_mixed_types(context: RewriteContext) -> str | None:
     """ModelOpt's fp16 export has float32 data. The parser would make six layers and constants."""
-    graph, terms = site.graph, site.node.inputs[1:]
-    is_mixed = any(graph.dtype(name) != graph.dtype(site.node.output) for name in terms)
-    if not is_mixed or not site.source or graph.computed(terms):
+    graph, terms = context.graph, context.node.inputs[1:]
+    is_mixed = any(graph.dtype(name) != graph.dtype(context.node.output) for name in terms)
+    if not is_mixed or not context.source or graph.computed(terms):
         return None
-    constants = [site.constant(graph.constants[name]) for name in terms]
-    epsilon = site.attribute("epsilon", 1e-5)
-    return site.emit("BatchNormalization", site.source, *constants, epsilon=epsilon)
+    constants = [context.constant(graph.constants[name]) for name in terms]
+    epsilon = context.attribute("epsilon", 1e-5)
+    return context.emit("BatchNormalization", context.source, *constants, epsilon=epsilon)
 
 
 def _before_constant(graph: Graph, name: str, op: str) -> tuple[str, Array] | None:

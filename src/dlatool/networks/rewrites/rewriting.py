@@ -9,6 +9,7 @@ from onnx import helper
 from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.operators import multiply_adds, total_multiply_adds
 from dlatool.networks.rewrites.arithmetic import ARITHMETIC_PATTERNS, as_first_used
+from dlatool.networks.rewrites.context import Pattern, RewriteContext, as_nchw, fresh_name
 from dlatool.networks.rewrites.convolutions import CONVOLUTIONS
 from dlatool.networks.rewrites.fronts import Front, find_front, front_of_quantised
 from dlatool.networks.rewrites.heads import HEADS
@@ -17,7 +18,6 @@ from dlatool.networks.rewrites.movement import MOVEMENT
 from dlatool.networks.rewrites.pools import POOLS
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.resampling import RESAMPLING
-from dlatool.networks.rewrites.site import Pattern, RewriteContext, as_nchw, fresh_name
 from dlatool.networks.rules.arithmetic import CONSTANT_OPERAND
 from dlatool.networks.rules.general import LONGEST_AXIS
 from dlatool.networks.rules.judging import judge
@@ -36,7 +36,7 @@ PATTERNS = (
     *RESAMPLING,
     *ARITHMETIC_PATTERNS,
 )
-_MOST_REWRITES_IN_A_ROW = 5
+_MAX_REWRITES_IN_A_ROW = 5
 _SLIGHT_SHARE = 0.01
 # Of a node's own multiply-adds. Up to this, fewer layers save more time than less work would.
 _WORK_WORTH_SIMPLICITY = 1.2
@@ -46,7 +46,7 @@ class _Rewrite(NamedTuple):
     """One way to place a node."""
 
     pattern: Pattern
-    carrier: str
+    nchw_value: str
     work: int  # in multiply-adds
 
 
@@ -57,11 +57,11 @@ class Rewriting:
         """No node that follows a tensor in `cut` is placed, unless another of them needs it."""
         self._graph, self._target = graph, target
         self.nodes: list[Node] = []  # the DLA's, with some that nothing turns out to need
-        self.carriers: dict[str, str] = {}
+        self.nchw_values: dict[str, str] = {}
         self.kept: dict[Node, Node] = {}  # each that is as it was, and its twin in `nodes`
         self.patterns: dict[Node, Pattern] = {}
         self.stuck: set[Node] = set()
-        self._beyond_reach: set[str] = set()  # the carriers that depend on a stuck node
+        self._beyond_reach: set[str] = set()  # the NCHW values that depend on a stuck node
         # What the DLA refuses in a rewrite that was tried, which says more than the node's own.
         self.setbacks: dict[Node, Finding] = {}
         self._makers: dict[str, Node] = {}
@@ -76,16 +76,18 @@ class Rewriting:
                 self._beyond_reach.update(filter(None, map(self._admit, node.writes)))
 
     def is_within_reach(self, name: str) -> bool:
-        return name in self.carriers and self.carriers[name] not in self._beyond_reach
+        return name in self.nchw_values and self.nchw_values[name] not in self._beyond_reach
 
     def obstacles(self) -> list[Node]:
         """The stuck nodes that no later rewrite has made needless."""
         graph, placed = self._graph, {name: node for node in self.nodes for name in node.writes}
-        stuck = {self.carriers.get(name, name): node for node in self.stuck for name in node.writes}
+        stuck = {
+            self.nchw_values.get(name, name): node for node in self.stuck for name in node.writes
+        }
         found, seen, waiting = set(), set(), list(graph.outputs)
         while waiting:
             name = waiting.pop()
-            if (name := self.carriers.get(name, name)) not in seen:
+            if (name := self.nchw_values.get(name, name)) not in seen:
                 seen.add(name)
                 found |= {stuck[name]} if name in stuck else set()
                 if node := stuck.get(name) or placed.get(name):
@@ -97,7 +99,7 @@ class Rewriting:
         if front and front.format:
             given = fresh_name(graph, name)
             graph.set_shape(given, front.dtype, front.shape)
-            self.carriers[given] = given
+            self.nchw_values[given] = given
             self._restore_original(name, given, front)
         elif not (given := self._admit(name) or ""):
             return
@@ -110,26 +112,26 @@ class Rewriting:
         graph = self._graph
         if graph.dtype(name) != front.dtype:
             return
-        site = self._site(Node.of(helper.make_node("Identity", [given], [name], name)))
-        restored = in_original_form(site, given, front)
-        if all(self._place(node, 1, leads_to_work=False) for node in site.emitted):
-            self.carriers[name] = self.carriers[restored]
+        context = self._context(Node.of(helper.make_node("Identity", [given], [name], name)))
+        restored = in_original_form(context, given, front)
+        if all(self._place(node, 1, leads_to_work=False) for node in context.emitted):
+            self.nchw_values[name] = self.nchw_values[restored]
 
-    def _site(self, node: Node) -> RewriteContext:
-        return RewriteContext(self._graph, node, self._target, self.carriers, self.fronts)
+    def _context(self, node: Node) -> RewriteContext:
+        return RewriteContext(self._graph, node, self._target, self.nchw_values, self.fronts)
 
     def _admit(self, name: str) -> str | None:
         """A tensor from outside. Rows of features are taken as channels."""
         graph, shape = self._graph, self._graph.shape(name)
-        self.carriers.pop(name, None)
+        self.nchw_values.pop(name, None)
         taken = as_first_used(graph, name)
         if shape is None or len(shape) not in (2, 3, 4) or not graph.is_float(taken):
             return None
         is_same = len(shape) == 4 and graph.dtype(taken) == graph.dtype(name)
-        carrier = name if is_same else fresh_name(graph, name)
-        graph.set_shape(carrier, graph.dtype(taken), as_nchw(shape))
-        self.carriers |= {name: carrier, carrier: carrier}
-        return carrier
+        nchw_value = name if is_same else fresh_name(graph, name)
+        graph.set_shape(nchw_value, graph.dtype(taken), as_nchw(shape))
+        self.nchw_values |= {name: nchw_value, nchw_value: nchw_value}
+        return nchw_value
 
     def _place(self, node: Node, depth: int, leads_to_work: bool) -> bool:
         graph = self._graph
@@ -139,19 +141,19 @@ class Rewriting:
             for name in (*computed, node.output)
         ):
             return False
-        site, finding = self._site(node), judge(graph, node, self._target)
-        can_stay = all(map(site.direct, computed)) and graph.dtype(node.output) != "bool"
+        context, finding = self._context(node), judge(graph, node, self._target)
+        can_stay = all(map(context.direct, computed)) and graph.dtype(node.output) != "bool"
         can_stay = can_stay and not (finding and finding.verdict == REFUSED)
         if finding and finding.rule.cause == CONSTANT_OPERAND and self._target.jetpack < 7:
             # It may well end the build, which is worth risking only for the layers after it.
             can_stay = can_stay and leads_to_work
         # No rewrite makes a map smaller, and one might well fill the memory in trying.
-        is_too_large = len(site.made) == 4 and max(site.made) > LONGEST_AXIS
-        if not is_too_large and depth < _MOST_REWRITES_IN_A_ROW:
+        is_too_large = len(context.made) == 4 and max(context.made) > LONGEST_AXIS
+        if not is_too_large and depth < _MAX_REWRITES_IN_A_ROW:
             patterns = _patterns_for(node, finding, can_stay, leads_to_work)
             if best := self._cheapest_rewrite(node, patterns, depth, leads_to_work):
                 self.patterns[node] = best.pattern
-                self.carriers[node.output] = best.carrier
+                self.nchw_values[node.output] = best.nchw_value
                 return True
         if can_stay:
             self._keep(node)
@@ -178,38 +180,38 @@ class Rewriting:
     def _rewrite(
         self, node: Node, pattern: Pattern, depth: int, leads_to_work: bool
     ) -> _Rewrite | None:
-        site, first = self._site(node), len(self.nodes)
-        if (result := pattern.apply(site)) is None:
+        context, first = self._context(node), len(self.nodes)
+        if (result := pattern.apply(context)) is None:
             return None
-        for emitted in site.emitted:
+        for emitted in context.emitted:
             if not self._place(emitted, depth + 1, leads_to_work):
                 if emitted in self.setbacks:
                     self.setbacks.setdefault(node, self.setbacks[emitted])
                 return None
-        carrier, made = self.carriers[result], site.made
-        if len(made) == 4 and site.shape(carrier) != made:
+        nchw_value, made = self.nchw_values[result], context.made
+        if len(made) == 4 and context.shape(nchw_value) != made:
             return None
-        work = total_multiply_adds(self._graph, needed_for([carrier], self.nodes[first:]))
-        return _Rewrite(pattern, carrier, work)
+        work = total_multiply_adds(self._graph, needed_for([nchw_value], self.nodes[first:]))
+        return _Rewrite(pattern, nchw_value, work)
 
     def _keep(self, node: Node) -> None:
-        inputs = [self._kept_apart(self.carriers.get(name, name), node) for name in node.inputs]
+        inputs = [self._kept_apart(self.nchw_values.get(name, name), node) for name in node.inputs]
         is_same = inputs == list(node.inputs)
         self.kept[node] = node if is_same else node.with_names(node.name, inputs, node.outputs)
         self.nodes.append(self.kept[node])
-        self.carriers |= {name: name for name in node.writes}
+        self.nchw_values |= {name: name for name in node.writes}
         if not self._beyond_reach.isdisjoint(inputs):
             self._beyond_reach.update(node.writes)
         self._makers |= dict.fromkeys(node.writes, node)
 
-    def _kept_apart(self, carrier: str, reader: Node) -> str:
+    def _kept_apart(self, nchw_value: str, reader: Node) -> str:
         """Rewriting may bring a Reshape beside a Split or a Concat, which the DLA refuses."""
-        ops = {reader.op, self._makers[carrier].op} if carrier in self._makers else set()
+        ops = {reader.op, self._makers[nchw_value].op} if nchw_value in self._makers else set()
         if "Reshape" not in ops or ops.isdisjoint(CUTS_AND_JOINS):
-            return carrier
-        site = self._site(reader)
-        copy = site.copy(carrier)
-        self._keep(*site.emitted)
+            return nchw_value
+        context = self._context(reader)
+        copy = context.copy(nchw_value)
+        self._keep(*context.emitted)
         return copy
 
 

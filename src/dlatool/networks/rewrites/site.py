@@ -24,7 +24,7 @@ _MAX_AREA_IN_ONE_PASS = 25
 
 
 class RewriteContext:
-    """A tensor's *carrier* is the NCHW tensor on the DLA that has its elements, in their order.
+    """A tensor's *NCHW value* is the NCHW tensor on the DLA that has its elements, in their order.
 
     So a Flatten costs nothing, and the Gemm after it can read the map that came before.
     """
@@ -34,10 +34,10 @@ class RewriteContext:
         graph: Graph,
         node: Node,
         target: DlaTarget,
-        carriers: Mapping[str, str],
+        nchw_values: Mapping[str, str],
         fronts: Mapping[str, Front] | None = None,
     ) -> None:
-        self.graph, self.node, self.target, self.carriers = graph, node, target, carriers
+        self.graph, self.node, self.target, self.nchw_values = graph, node, target, nchw_values
         self.fronts = fronts or {}  # by the input of the DLA's part
         self.emitted: list[Node] = []
 
@@ -58,8 +58,10 @@ class RewriteContext:
         return self.graph.known_shape(name)
 
     def direct(self, name: str) -> str | None:
-        carrier = self.carriers.get(name)
-        return carrier if carrier and self.shape(carrier) == self.graph.shape(name) else None
+        nchw_value = self.nchw_values.get(name)
+        return (
+            nchw_value if nchw_value and self.shape(nchw_value) == self.graph.shape(name) else None
+        )
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.node.attributes.get(name, default)
@@ -173,7 +175,7 @@ class RewriteContext:
 class Pattern(NamedTuple):
     name: str
     ops: Sequence[str]
-    # The carrier of the node's output, or None if the pattern does not apply.
+    # The NCHW value of the node's output, or None if the pattern does not apply.
     apply: Callable[[RewriteContext], str | None]
     merges: bool = False  # with earlier nodes, and so is tried on a node that is fine itself
     # It costs the DLA much, and so is taken only to keep later convolutions out of the tail.

@@ -39,47 +39,47 @@ def is_by_channel(shape: Shape, of: Shape) -> bool:
     return (1,) * (4 - len(shape)) + shape in ((1, 1, 1, 1), (1, of[1], 1, 1))
 
 
-def _operands(it: NodeContext, constant: bool) -> list[Shape]:
-    names = (name for name in it.node.reads if (name in it.graph.constants) == constant)
-    return list(map(it.graph.known_shape, names))
+def _operands(context: NodeContext, constant: bool) -> list[Shape]:
+    names = (name for name in context.node.reads if (name in context.graph.constants) == constant)
+    return list(map(context.graph.known_shape, names))
 
 
-def _odd_constant(it: NodeContext) -> str | None:
-    for shape in _operands(it, constant=True):
-        if not is_scale_operand(shape, it.made):
+def _odd_constant(context: NodeContext) -> str | None:
+    for shape in _operands(context, constant=True):
+        if not is_scale_operand(shape, context.made):
             return (
-                f"a constant of {format_shape(shape)} on {format_shape(it.made)}; only one value, "
+                f"a constant of {format_shape(shape)} on {format_shape(context.made)}; only one value, "
                 "or one for each channel or element"
             )
     return None
 
 
-def _constant_layer(it: NodeContext) -> str | None:
-    if it.target.jetpack == 7 or not _operands(it, constant=True):
+def _constant_layer(context: NodeContext) -> str | None:
+    if context.target.jetpack == 7 or not _operands(context, constant=True):
         return None
     return "TensorRT's parser makes its constant a layer, which has ended a build on 10.3"
 
 
-def _odd_broadcast(it: NodeContext) -> str | None:
-    shapes = _operands(it, constant=False)
-    odd = [shape for shape in shapes if not is_broadcastable(shape, it.made)]
-    if not odd and it.made in shapes:
+def _odd_broadcast(context: NodeContext) -> str | None:
+    shapes = _operands(context, constant=False)
+    odd = [shape for shape in shapes if not is_broadcastable(shape, context.made)]
+    if not odd and context.made in shapes:
         return None
     return (
-        f"it broadcasts {format_shape((odd or shapes)[0])} to {format_shape(it.made)}; "
+        f"it broadcasts {format_shape((odd or shapes)[0])} to {format_shape(context.made)}; "
         "only NC11 or N111 beside NCHW"
     )
 
 
-def _early_broadcast(it: NodeContext) -> str | None:
-    small = [shape for shape in _operands(it, constant=False) if shape != it.made]
-    if not small or it.target.jetpack > 5:
+def _early_broadcast(context: NodeContext) -> str | None:
+    small = [shape for shape in _operands(context, constant=False) if shape != context.made]
+    if not small or context.target.jetpack > 5:
         return None
     return f"it broadcasts {format_shape(small[0])}, of which TensorRT 8.5's guide does not speak"
 
 
-def _odd_clip(it: NodeContext) -> str | None:
-    low, high = clip_bounds(it.graph, it.node)
+def _odd_clip(context: NodeContext) -> str | None:
+    low, high = clip_bounds(context.graph, context.node)
     return (
         None
         if low == 0 and 1 <= high <= 127
@@ -87,15 +87,15 @@ def _odd_clip(it: NodeContext) -> str | None:
     )
 
 
-def _is_unconfirmed(it: NodeContext) -> str | None:
-    op = it.node.op
-    if it.target.jetpack == 6:
+def _is_unconfirmed(context: NodeContext) -> str | None:
+    op = context.node.op
+    if context.target.jetpack == 6:
         return f"{op} is listed from TensorRT 8.6.12: absent on JetPack 6.0, unconfirmed later"
     return f"the guide lists {op}, and TensorRT's headers do not" if op in ("Div", "Pow") else None
 
 
-def _lacks_cast(it: NodeContext) -> str | None:
-    graph, result = it.graph, it.node.output
+def _lacks_cast(context: NodeContext) -> str | None:
+    graph, result = context.graph, context.node.output
     consumers = graph.consumers.get(result, [])
     if [each.op for each in consumers] != ["Cast"] or result in graph.outputs:
         return "its result must go to one Cast alone"
@@ -104,12 +104,12 @@ def _lacks_cast(it: NodeContext) -> str | None:
     return None if is_taken else f"its result is cast to {dtype}; only to a float or int8"
 
 
-def _softmax_length(it: NodeContext) -> str | None:
-    axes = softmax_axes(it.graph, it.node)
+def _softmax_length(context: NodeContext) -> str | None:
+    axes = softmax_axes(context.graph, context.node)
     if 0 in axes:
         return "it is over the batch axis"
-    length = math.prod(it.given[axis] for axis in axes)
-    is_alone = length == math.prod(it.given[1:])
+    length = math.prod(context.given[axis] for axis in axes)
+    is_alone = length == math.prod(context.given[1:])
     return above("an axis of", [length], LONGEST_AXIS if is_alone else _LONGEST_APPROXIMATE_SOFTMAX)
 
 
@@ -121,7 +121,7 @@ ARITHMETIC_RULES = (
         RISKY,
         OPERATOR_LIST,
         _TRY_IT,
-        lambda it: "NVIDIA's list seems to have Atan and Atanh swapped",
+        lambda context: "NVIDIA's list seems to have Atan and Atanh swapped",
     ),
     Rule(("Clip",), "bounds", RISKY, GUIDE, "Scale it to the range 0 to 1.", _odd_clip),
     Rule(
@@ -147,7 +147,9 @@ ARITHMETIC_RULES = (
         RISKY,
         LOGS,
         _TRY_IT,
-        lambda it: _operands(it, constant=True) and "a constant here needs a layer of its own",
+        lambda context: (
+            _operands(context, constant=True) and "a constant here needs a layer of its own"
+        ),
     ),
     Rule(
         ("Add", "Sum", "Sub", "Mul"),
@@ -163,8 +165,8 @@ ARITHMETIC_RULES = (
         RISKY,
         PARSER,
         "Give it two.",
-        lambda it: (
-            len(it.node.inputs) != 2
+        lambda context: (
+            len(context.node.inputs) != 2
             and "without two operands, it becomes an Identity or a tensor that has no scale"
         ),
     ),
@@ -175,7 +177,7 @@ ARITHMETIC_RULES = (
         RISKY,
         GUIDE,
         "Leave it to a tail after the DLA.",
-        lambda it: "a comparison works only in int8, with its device and precision pinned",
+        lambda context: "a comparison works only in int8, with its device and precision pinned",
     ),
     Rule(
         ("BatchNormalization",),
@@ -183,7 +185,10 @@ ARITHMETIC_RULES = (
         REFUSED,
         INFERRED,
         "Export the model for inference.",
-        lambda it: (len(it.node.writes) > 1 or it.attribute("training_mode")) and "it is training",
+        lambda context: (
+            (len(context.node.writes) > 1 or context.attribute("training_mode"))
+            and "it is training"
+        ),
     ),
     Rule(
         ("MatMul", "Gemm"),
@@ -191,8 +196,8 @@ ARITHMETIC_RULES = (
         RISKY,
         INFERRED,
         "Use a 1x1 Conv over the channels.",
-        lambda it: (
-            f"only a product over channels becomes a Conv; this is of {it.given[-1]} columns"
+        lambda context: (
+            f"only a product over channels becomes a Conv; this is of {context.given[-1]} columns"
         ),
     ),
     Rule(
@@ -201,9 +206,9 @@ ARITHMETIC_RULES = (
         REFUSED,
         GUIDE,
         "Use one of those sizes.",
-        lambda it: (
-            it.attribute("size") not in (3, 5, 7, 9)
-            and f"size {it.attribute('size')}; only 3, 5, 7 or 9"
+        lambda context: (
+            context.attribute("size") not in (3, 5, 7, 9)
+            and f"size {context.attribute('size')}; only 3, 5, 7 or 9"
         ),
     ),
     Rule(
@@ -212,7 +217,7 @@ ARITHMETIC_RULES = (
         REFUSED,
         GUIDE,
         "Leave it to a tail after the DLA.",
-        lambda it: it.target.is_xavier and "only Orin has Softmax",
+        lambda context: context.target.is_xavier and "only Orin has Softmax",
     ),
     Rule(
         ("Softmax",), "axis", REFUSED, GUIDE, "Leave it to a tail after the DLA.", _softmax_length
@@ -223,8 +228,8 @@ ARITHMETIC_RULES = (
         RISKY,
         INFERRED,
         "Export it with opset 13 or later, over one axis.",
-        lambda it: (
-            spans_several_axes(it.graph, it.node)
+        lambda context: (
+            spans_several_axes(context.graph, context.node)
             and "it is over several axes at once, which takes a reshape"
         ),
     ),
@@ -234,6 +239,8 @@ ARITHMETIC_RULES = (
         REFUSED,
         INFERRED,
         "Reduce over channels, rows or columns.",
-        lambda it: 0 in reduced_axes(it.graph, it.node) and "it is over the batch axis",
+        lambda context: (
+            0 in reduced_axes(context.graph, context.node) and "it is over the batch axis"
+        ),
     ),
 )

@@ -38,62 +38,62 @@ _TAKE_SEVERAL = (*ARITHMETIC, *COMPARISONS, "Concat")
 _MOVE_IT = "Replace it in the network, or leave it to a tail after the DLA."
 
 
-def _is_cast_of_comparison(subject: NodeContext) -> bool:
-    producer = subject.graph.producers.get(subject.node.input(0))
-    return subject.node.op == "Cast" and producer is not None and producer.op in COMPARISONS
+def _is_cast_of_comparison(context: NodeContext) -> bool:
+    producer = context.graph.producers.get(context.node.input(0))
+    return context.node.op == "Cast" and producer is not None and producer.op in COMPARISONS
 
 
-def _foreign(subject: NodeContext) -> str | None:
-    node = subject.node
+def _foreign(context: NodeContext) -> str | None:
+    node = context.node
     if node.has_subgraph:
         return f"{node.op} has a subgraph, and a DLA has no control flow"
     return f"{node.op} is not a standard operator" if "." in node.op else None
 
 
-def _not_taken(subject: NodeContext) -> str | None:
-    op, target = subject.node.op, subject.target
+def _not_taken(context: NodeContext) -> str | None:
+    op, target = context.node.op, context.target
     if op in SINCE_8_6_12 and target.tensorrt < _TENSORRT_8_6_12:
         own = "5 has 8.5" if target.jetpack == 5 else "6.0 has 8.6.2"
         return f"{op} needs TensorRT 8.6.12, and JetPack {own}"
-    return None if op in _TAKEN or _is_cast_of_comparison(subject) else f"the DLA has no {op}"
+    return None if op in _TAKEN or _is_cast_of_comparison(context) else f"the DLA has no {op}"
 
 
-def _integer_format(subject: NodeContext) -> str | None:
-    op = subject.node.op
+def _integer_format(context: NodeContext) -> str | None:
+    op = context.node.op
     return f"{op} is of ONNX's integer format" if op.startswith(_QUANTISED_FORMAT) else None
 
 
-def _early_quantiser(subject: NodeContext) -> str | None:
-    if subject.target.jetpack >= 7:
+def _early_quantiser(context: NodeContext) -> str | None:
+    if context.target.jetpack >= 7:
         return None
-    return f"{subject.node.op} needs JetPack 7; before that, scales come from a cache"
+    return f"{context.node.op} needs JetPack 7; before that, scales come from a cache"
 
 
-def _unknown_shape(subject: NodeContext) -> str | None:
-    names = [name for name in subject.tensors if subject.graph.shape(name) is None]
+def _unknown_shape(context: NodeContext) -> str | None:
+    names = [name for name in context.tensors if context.graph.shape(name) is None]
     return f"the shape of '{names[0]}' is not known before it runs" if names else None
 
 
-def _computed_parameter(subject: NodeContext) -> str | None:
-    node = subject.node
-    computed = [] if node.op in _TAKE_SEVERAL else subject.graph.computed(node.inputs[1:])
+def _computed_parameter(context: NodeContext) -> str | None:
+    node = context.node
+    computed = [] if node.op in _TAKE_SEVERAL else context.graph.computed(node.inputs[1:])
     return f"'{computed[0]}' is computed; it must be constant" if computed else None
 
 
-def _beyond_fp16(it: NodeContext) -> str | None:
+def _beyond_fp16(context: NodeContext) -> str | None:
     """The DLA has no float32. Geometry and scales are not among the values that it holds."""
-    if it.node.op in ("Resize", "Upsample", *QUANTISERS):
+    if context.node.op in ("Resize", "Upsample", *QUANTISERS):
         return None
-    for name in it.node.inputs:
-        if name in it.graph.constants and it.graph.is_float(name):
-            sizes = np.abs(it.graph.constants[name])
+    for name in context.node.inputs:
+        if name in context.graph.constants and context.graph.is_float(name):
+            sizes = np.abs(context.graph.constants[name])
             if (largest := float(sizes.max(initial=0, where=np.isfinite(sizes)))) > FP16_MAX:
                 return f"a constant reaches {largest:g}, and fp16 holds at most 65,504"
     return None
 
 
-def _wrong_type(subject: NodeContext) -> str | None:
-    graph, node = subject.graph, subject.node
+def _wrong_type(context: NodeContext) -> str | None:
+    graph, node = context.graph, context.node
     allowed = {"float32", "float16"}
     allowed |= {"int8"} if node.op in (*QUANTISERS, "Cast") else set()
     allowed |= {"bool"} if node.op in (*COMPARISONS, "Cast") else set()
@@ -105,24 +105,24 @@ def _wrong_type(subject: NodeContext) -> str | None:
     return f"'{wrong[0]}' is {graph.dtype(wrong[0])}; only floats, which run in fp16 or int8"
 
 
-def _empty(subject: NodeContext) -> str | None:
-    shapes = [each for each in map(subject.graph.known_shape, subject.tensors) if 0 in each]
+def _empty(context: NodeContext) -> str | None:
+    shapes = [each for each in map(context.graph.known_shape, context.tensors) if 0 in each]
     return f"{format_shape(shapes[0])} is empty" if shapes else None
 
 
-def _wrong_rank(subject: NodeContext) -> str | None:
-    shapes = [each for each in map(subject.graph.known_shape, subject.tensors) if len(each) != 4]
+def _wrong_rank(context: NodeContext) -> str | None:
+    shapes = [each for each in map(context.graph.known_shape, context.tensors) if len(each) != 4]
     return f"{format_shape(shapes[0])} has rank {len(shapes[0])}; only 4" if shapes else None
 
 
-def _lengths(subject: NodeContext, axes: slice) -> list[int]:
-    return [length for name in subject.tensors for length in subject.graph.known_shape(name)[axes]]
+def _lengths(context: NodeContext, axes: slice) -> list[int]:
+    return [length for name in context.tensors for length in context.graph.known_shape(name)[axes]]
 
 
-def _other_batch(subject: NodeContext) -> str | None:
-    graph = subject.graph
+def _other_batch(context: NodeContext) -> str | None:
+    graph = context.graph
     shapes = (graph.known_shape(name) for name in graph.inputs)
-    own = _lengths(subject, slice(1))
+    own = _lengths(context, slice(1))
     batch = next((shape[0] for shape in shapes if len(shape) == 4), own[0])
     others = [each for each in own if each != batch]
     return f"batch {others[0]}; the input's is {batch}" if others else None
@@ -221,7 +221,7 @@ GENERAL = (
         REFUSED,
         GUIDE,
         "Use a smaller batch.",
-        lambda it: above("batch", _lengths(it, slice(1)), _LARGEST_BATCH),
+        lambda context: above("batch", _lengths(context, slice(1)), _LARGEST_BATCH),
     ),
     Rule((), "batch", REFUSED, NEW_GUIDE, "Keep one batch size in every layer.", _other_batch),
     Rule(
@@ -230,6 +230,6 @@ GENERAL = (
         REFUSED,
         NEW_GUIDE,
         "Split the tensor, or make it smaller.",
-        lambda it: above("an axis of", _lengths(it, slice(1, None)), LONGEST_AXIS),
+        lambda context: above("an axis of", _lengths(context, slice(1, None)), LONGEST_AXIS),
     ),
 )

@@ -17,8 +17,8 @@ _FOLDABLE = (
         RISKY,
         INFERRED,
         _FOLD,
-        lambda it: (
-            (it.node.op == "Constant" or does_nothing(it.graph, it.node))
+        lambda context: (
+            (context.node.op == "Constant" or does_nothing(context.graph, context.node))
             and "it computes nothing, and a layer that is left of it ends the build"
         ),
     ),
@@ -28,8 +28,8 @@ _FOLDABLE = (
         REFUSED,
         LOGS,
         _FOLD,
-        lambda it: (
-            it.graph.is_folded(it.node)
+        lambda context: (
+            context.graph.is_folded(context.node)
             and "its result is constant, but TensorRT checks layers before it folds them"
         ),
     ),
@@ -57,9 +57,9 @@ def judge(graph: Graph, node: Node, target: DlaTarget) -> Finding | None:
     """By the first rule that it breaks."""
     if node.op in QUANTISERS and target.jetpack == 7 and graph.is_folded(node):
         return None
-    subject = NodeContext(graph, node, target)
+    context = NodeContext(graph, node, target)
     for rule in RULES:
-        if (not rule.ops or node.op in rule.ops) and (reason := rule.broken(subject)):
+        if (not rule.ops or node.op in rule.ops) and (reason := rule.broken(context)):
             return Finding(rule.verdict, str(reason), rule)
     return None
 

@@ -10,7 +10,7 @@ from dlatool.units import format_bytes
 
 SOURCE = "TensorRT 8.5 Developer Guide, and NvInfer.h"
 _FP16_BYTES = 2
-_MOST_INTERNAL_BYTES = 1 << 30
+_MAX_INTERNAL_BYTES = 1 << 30
 _DEFAULT_WEIGHT_POOL_BYTES = 512 << 20
 _SHRINK = "Use a smaller batch or input, or int8."
 
@@ -30,12 +30,12 @@ def shortages(graph: Graph, nodes: Sequence[Node]) -> list[Shortage]:
             total += (size := _FP16_BYTES * graph.elements(name))
             changes[at] += size
             changes[last_reads[name] + 1] -= size
-    peak, limit = max(itertools.accumulate(changes)), format_bytes(_MOST_INTERNAL_BYTES)
+    peak, limit = max(itertools.accumulate(changes)), format_bytes(_MAX_INTERNAL_BYTES)
     found = []
-    if peak >= _MOST_INTERNAL_BYTES:
+    if peak >= _MAX_INTERNAL_BYTES:
         reason = f"its internal tensors take {format_bytes(peak)} at once; the limit is {limit}"
         found.append(Shortage(REFUSED, "internal tensors", reason, _SHRINK))
-    elif total >= _MOST_INTERNAL_BYTES:
+    elif total >= _MAX_INTERNAL_BYTES:
         reason = (
             f"its internal tensors total {format_bytes(total)}, and fit in {limit} only if "
             "their memory is reused"

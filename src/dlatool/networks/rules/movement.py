@@ -15,13 +15,13 @@ CUTS_AND_JOINS = ("Slice", "Split", "Concat")
 _KEEP_THE_BATCH = "Leave the batch axis alone."
 
 
-def _factors(it: NodeContext) -> str | None:
-    mode = it.attribute("mode", "nearest")
+def _factors(context: NodeContext) -> str | None:
+    mode = context.attribute("mode", "nearest")
     if (most := _LARGEST_FACTORS.get(mode)) is None:
         return f"mode {mode}; only nearest or linear"
-    factors = [made / given for given, made in zip(it.given, it.made, strict=True)]
-    position = 1 if it.graph.opset < 11 else 2
-    stated = setting(it.graph, it.node, "scales", position, factors)
+    factors = [made / given for given, made in zip(context.given, context.made, strict=True)]
+    position = 1 if context.graph.opset < 11 else 2
+    stated = setting(context.graph, context.node, "scales", position, factors)
     is_whole = all(float(each).is_integer() and 1 <= each <= most for each in (*factors, *stated))
     if is_whole and factors[:2] == [1, 1]:
         return None
@@ -29,11 +29,15 @@ def _factors(it: NodeContext) -> str | None:
     return f"scales {listed}; only 1, 1 and two integers from 1 to {most} for {mode}"
 
 
-def _coordinates(it: NodeContext) -> str | None:
-    is_old = it.graph.opset < 11
-    where = "asymmetric" if is_old else it.attribute("coordinate_transformation_mode", "half_pixel")
-    rounding = "floor" if is_old else it.attribute("nearest_mode", "round_prefer_floor")
-    if it.attribute("mode", "nearest") == "nearest":
+def _coordinates(context: NodeContext) -> str | None:
+    is_old = context.graph.opset < 11
+    where = (
+        "asymmetric"
+        if is_old
+        else context.attribute("coordinate_transformation_mode", "half_pixel")
+    )
+    rounding = "floor" if is_old else context.attribute("nearest_mode", "round_prefer_floor")
+    if context.attribute("mode", "nearest") == "nearest":
         if (where, rounding) in _NEAREST_MODES:
             return None
         return f"{where} with {rounding}; only asymmetric with floor, or half_pixel with rounding"
@@ -42,28 +46,30 @@ def _coordinates(it: NodeContext) -> str | None:
     return f"linear with {where}; only half_pixel or pytorch_half_pixel"
 
 
-def _joins_otherwise(it: NodeContext) -> str | None:
-    if (count := len(it.node.inputs)) < 2:
+def _joins_otherwise(context: NodeContext) -> str | None:
+    if (count := len(context.node.inputs)) < 2:
         return f"{count} input; at least 2"
-    axis = it.attribute("axis") % 4
+    axis = context.attribute("axis") % 4
     return None if axis == 1 else f"axis {axis}; only 1, the channels"
 
 
-def _steps(it: NodeContext) -> str | None:
-    steps = [part.step for part in slices_of(it.graph, it.node).values() if part.step != 1]
+def _steps(context: NodeContext) -> str | None:
+    steps = [
+        part.step for part in slices_of(context.graph, context.node).values() if part.step != 1
+    ]
     return f"step {steps[0]}; only 1" if steps else None
 
 
-def _beside_cut_or_join(it: NodeContext) -> str | None:
-    graph, node = it.graph, it.node
+def _beside_cut_or_join(context: NodeContext) -> str | None:
+    graph, node = context.graph, context.node
     neighbours = [graph.producers.get(node.inputs[0]), *graph.consumers.get(node.output, ())]
     ops = [each.op for each in neighbours if each and each.op in CUTS_AND_JOINS]
     return f"it is joined directly to a {ops[0]}" if ops else None
 
 
-def _batch_moves(it: NodeContext) -> str | None:
-    order = it.attribute("perm", (3, 2, 1, 0))
-    return f"it moves the batch axis of {format_shape(it.given)}" if order[0] else None
+def _batch_moves(context: NodeContext) -> str | None:
+    order = context.attribute("perm", (3, 2, 1, 0))
+    return f"it moves the batch axis of {format_shape(context.given)}" if order[0] else None
 
 
 MOVEMENT = (
@@ -82,7 +88,9 @@ MOVEMENT = (
         REFUSED,
         GUIDE,
         "Export it with scale_factor.",
-        lambda it: it.node.input(3) and f"it has sizes, {format_shape(it.made)}; only scales",
+        lambda context: (
+            context.node.input(3) and f"it has sizes, {format_shape(context.made)}; only scales"
+        ),
     ),
     Rule(("Concat",), "axis", REFUSED, GUIDE, "Join along the channels.", _joins_otherwise),
     Rule(("Slice",), "step", REFUSED, GUIDE, "Use a strided Conv.", _steps),
@@ -92,7 +100,7 @@ MOVEMENT = (
         RISKY,
         LOGS,
         "Use Split.",
-        lambda it: "the guide lists Slice, and TensorRT 10.3 has refused its constants",
+        lambda context: "the guide lists Slice, and TensorRT 10.3 has refused its constants",
     ),
     Rule(
         ("Split",),
@@ -100,7 +108,7 @@ MOVEMENT = (
         REFUSED,
         GUIDE,
         _KEEP_THE_BATCH,
-        lambda it: it.attribute("axis", 0) % 4 == 0 and "it is over the batch axis",
+        lambda context: context.attribute("axis", 0) % 4 == 0 and "it is over the batch axis",
     ),
     Rule(("Transpose",), "batch", REFUSED, GUIDE, _KEEP_THE_BATCH, _batch_moves),
     Rule(

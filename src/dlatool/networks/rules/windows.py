@@ -45,24 +45,24 @@ def banks_at_worst(channels: int, width: int, window: Window, groups: int = 1) -
     return max(sum(padded), many_kernels + banks(channels, width, window)[1])
 
 
-def _overflows(it: NodeContext) -> str | None:
-    _, channels, _, width = it.given
-    weights, data = banks(channels // it.attribute("group", 1), width, it.window)
+def _overflows(context: NodeContext) -> str | None:
+    _, channels, _, width = context.given
+    weights, data = banks(channels // context.attribute("group", 1), width, context.window)
     if weights + data <= BANKS:
         return None
     return f"it needs {weights} + {data} banks of the convolution buffer in fp16; at most {BANKS}"
 
 
-def _may_overflow(it: NodeContext) -> str | None:
-    _, channels, _, width = it.given
-    count = banks_at_worst(channels, width, it.window, it.attribute("group", 1))
+def _may_overflow(context: NodeContext) -> str | None:
+    _, channels, _, width = context.given
+    count = banks_at_worst(channels, width, context.window, context.attribute("group", 1))
     if count <= BANKS:
         return None
     return f"it may need {count} banks of the convolution buffer in fp16; at most {BANKS}"
 
 
-def _padding_past_kernel(it: NodeContext) -> str | None:
-    window = it.window
+def _padding_past_kernel(context: NodeContext) -> str | None:
+    window = context.window
     for pad, kernel in zip(window.pads, window.kernel * 2, strict=True):
         if pad >= kernel:
             return f"padding {pad}; at most {kernel - 1}, one less than the kernel"
@@ -75,41 +75,45 @@ def _deconvolution_size(what: str, sizes: tuple[int, ...]) -> str | None:
     return f"{what} {format_shape(sizes)}; at most 32, or 64, 96 or 128 by 1"
 
 
-def _deconvolution_padding(it: NodeContext) -> str | None:
+def _deconvolution_padding(context: NodeContext) -> str | None:
     """The guide allows none, but TensorRT 10.3 has compiled even padding at stride 1."""
-    window = it.window
-    is_even = window.pads[:2] == window.pads[2:] and not _padding_past_kernel(it)
-    if is_even and window.strides == (1, 1) and it.target.tensorrt >= _TENSORRT_10_3:
+    window = context.window
+    is_even = window.pads[:2] == window.pads[2:] and not _padding_past_kernel(context)
+    if is_even and window.strides == (1, 1) and context.target.tensorrt >= _TENSORRT_10_3:
         return None
     return above("padding", window.pads, 0)
 
 
-def _disabled_square(it: NodeContext) -> str | None:
-    height, width = it.window.kernel
+def _disabled_square(context: NodeContext) -> str | None:
+    height, width = context.window.kernel
     is_disabled = height == width and 23 <= height <= WIDEST_KERNEL
     return f"kernel {height}x{width}; squares from 23 to 32 are disabled" if is_disabled else None
 
 
-def _output_padding(it: NodeContext) -> str | None:
+def _output_padding(context: NodeContext) -> str | None:
     """Stated, or implied by an output_shape or auto_pad that the kernel does not reach."""
-    window = it.window
-    reached = [(it.given[2 + at] - 1) * window.strides[at] + window.reach(at) for at in (0, 1)]
-    implied = [it.made[2 + at] - reached[at] for at in (0, 1)]
-    return above("output_padding", [*implied, *it.attribute("output_padding", ())], 0)
+    window = context.window
+    reached = [(context.given[2 + at] - 1) * window.strides[at] + window.reach(at) for at in (0, 1)]
+    implied = [context.made[2 + at] - reached[at] for at in (0, 1)]
+    return above("output_padding", [*implied, *context.attribute("output_padding", ())], 0)
 
 
-def _leaves_padding_out(it: NodeContext) -> str | None:
-    if it.target.is_xavier and any(it.window.pads) and not it.attribute("count_include_pad"):
-        return f"padding {max(it.window.pads)} with count_include_pad 0; Xavier needs 1"
+def _leaves_padding_out(context: NodeContext) -> str | None:
+    if (
+        context.target.is_xavier
+        and any(context.window.pads)
+        and not context.attribute("count_include_pad")
+    ):
+        return f"padding {max(context.window.pads)} with count_include_pad 0; Xavier needs 1"
     return None
 
 
-def _rounds_up(it: NodeContext) -> str | None:
+def _rounds_up(context: NodeContext) -> str | None:
     """Runtimes disagree on whether there is a last window, if it would hold only padding."""
-    window = it.window
-    spans = [it.given[2 + at] + sum(window.pads[at::2]) - window.reach(at) for at in (0, 1)]
+    window = context.window
+    spans = [context.given[2 + at] + sum(window.pads[at::2]) - window.reach(at) for at in (0, 1)]
     is_uneven = any(span % stride for span, stride in zip(spans, window.strides, strict=True))
-    if it.attribute("ceil_mode") and is_uneven:
+    if context.attribute("ceil_mode") and is_uneven:
         return "ceil_mode adds a partial window, of which no source speaks"
     return None
 
@@ -121,7 +125,7 @@ def _limit(ops: tuple[str, ...], what: str, field: str, most: int, source: str =
         REFUSED,
         source,
         _SMALLER_LAYERS if most > 1 else f"Train it without {what}.",
-        lambda it: above(what, getattr(it.window, field), most),
+        lambda context: above(what, getattr(context.window, field), most),
     )
 
 
@@ -141,7 +145,7 @@ WINDOWS = (
         REFUSED,
         GUIDE,
         "Train it without groups.",
-        lambda it: above("groups", [it.attribute("group", 1)], 1),
+        lambda context: above("groups", [context.attribute("group", 1)], 1),
     ),
     Rule(
         _DECONV,
@@ -149,10 +153,10 @@ WINDOWS = (
         REFUSED,
         GUIDE,
         _SMALLER_LAYERS,
-        lambda it: (
-            _deconvolution_size("kernel", it.window.kernel)
-            or _deconvolution_size("stride", it.window.strides)
-            or _disabled_square(it)
+        lambda context: (
+            _deconvolution_size("kernel", context.window.kernel)
+            or _deconvolution_size("stride", context.window.strides)
+            or _disabled_square(context)
         ),
     ),
     Rule(
@@ -173,7 +177,7 @@ WINDOWS = (
         REFUSED,
         INFERRED,
         "Export it without them.",
-        lambda it: above("outputs", [len(it.node.writes)], 1),
+        lambda context: above("outputs", [len(context.node.writes)], 1),
     ),
     Rule(
         ("AveragePool",),

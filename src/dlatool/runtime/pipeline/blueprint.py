@@ -25,8 +25,8 @@ from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.stage import PipelineMember, PipelineStage
 from dlatool.runtime.pipeline.wiring import Conversion, Step
 from dlatool.runtime.queues import Queue
-from dlatool.runtime.stages.kernel.stage import KernelBlueprint, unwritten
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, PortsChanged, Stage
+from dlatool.runtime.stages.kernel.stage import KernelSpec, unwritten
+from dlatool.runtime.stages.stage import ExecutionTarget, PortsChanged, Stage, StageSpec
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
 from dlatool.tensors.scales import GivenScale
@@ -62,13 +62,13 @@ class _Assembly:
                 )
             return code
 
-    def _kernel(self, entry: KernelEntry, step: Step) -> KernelBlueprint:
+    def _kernel(self, entry: KernelEntry, step: Step) -> KernelSpec:
         with self._description.at(entry.line):
             macros = macros_for([*step.reads, *step.writes])
             if entry.packed and not macros:
                 raise UsageError("no argument is a model's tensor", "Remove `packed:`.")
             define = (*(f"{name}={value}" for name, value in macros.items()), *entry.source.define)
-            return KernelBlueprint(
+            return KernelSpec(
                 self._codes[entry],
                 entry.kernel,
                 [argument for argument, _ in step.arguments],
@@ -78,13 +78,13 @@ class _Assembly:
             )
 
 
-class PipelineBlueprint(Blueprint):
+class PipelineSpec(StageSpec):
     kind = "a pipeline"
 
     def __init__(
         self,
         description: Description,
-        models: Mapping[ModelEntry, Blueprint],
+        models: Mapping[ModelEntry, StageSpec],
         target: ExecutionTarget,
     ) -> None:
         super().__init__(description.path, description.data, target)
@@ -149,9 +149,9 @@ class PipelineBlueprint(Blueprint):
     def faults(self) -> list[str]:
         return [fault for model in self.models.values() for fault in model.faults()]
 
-    def on_every_core(self) -> list[Blueprint]:
+    def on_every_core(self) -> list[StageSpec]:
         cores = {entry: model.on_every_core() for entry, model in self.models.items()}
-        copies: list[Blueprint] = []
+        copies: list[StageSpec] = []
         for at in range(max(map(len, cores.values()), default=1)):
             other = copy.copy(self)
             # A stage that is not on a DLA is the same for every core.
@@ -160,9 +160,9 @@ class PipelineBlueprint(Blueprint):
         return copies
 
     def verify(self) -> None:
-        for entry, blueprint in self.members.items():
+        for entry, spec in self.members.items():
             with self.description.at(entry.line):
-                blueprint.verify()
+                spec.verify()
 
     def build(self) -> None:
         self._assemble()
@@ -171,9 +171,9 @@ class PipelineBlueprint(Blueprint):
         # A wrong argument is refused with no device. Source may compile for this GPU alone, though.
         with contextlib.suppress(LinkError):
             self.verify()
-        for entry, blueprint in self.members.items():
+        for entry, spec in self.members.items():
             with self.description.at(entry.line):
-                blueprint.build()
+                spec.build()
         if self._converts_on_gpu:
             arch = ask_driver(self.timeout, "starting", partial(arch_of, self.target.device))
             self.assembly.cubin = compile_conversions(self.assembly.wiring.conversions, arch)
@@ -191,7 +191,7 @@ class PipelineBlueprint(Blueprint):
             self._found = found
             raise PortsChanged(f"{self.path}: cuDLA describes its models otherwise each time")
         stages |= self._open_all(self.assembly.kernels, queue, resources)
-        cubin, blueprints = self.assembly.cubin, self.members
+        cubin, specs = self.assembly.cubin, self.members
         module = LoadedModule(queue.context, cubin, resources) if cubin else None
 
         def converter(conversion: Conversion) -> StageConverter:
@@ -199,11 +199,11 @@ class PipelineBlueprint(Blueprint):
                 return GpuConverter(conversion, self.target.allow_clipping, module, queue)
             return HostConverter(conversion, self.target.allow_clipping, queue)
 
-        members = {entry: PipelineMember(blueprints[entry], stages[entry]) for entry in blueprints}
+        members = {entry: PipelineMember(specs[entry], stages[entry]) for entry in specs}
         return PipelineStage(self.assembly.wiring, members, converter, queue, memory)
 
     @property
-    def members(self) -> dict[Entry, Blueprint]:
+    def members(self) -> dict[Entry, StageSpec]:
         kernels = self.assembly.kernels
         return {
             each: kernels[each] if isinstance(each, KernelEntry) else self.models[each]
@@ -211,22 +211,22 @@ class PipelineBlueprint(Blueprint):
         }
 
     @property
-    def _leader(self) -> Blueprint | None:
+    def _leader(self) -> StageSpec | None:
         """The model whose queue all share. ONNX Runtime can use any, so it leads only by itself."""
         models = sorted(self.models.values(), key=lambda each: each.is_on_host)
         able = [each for each in models if not (each.is_on_host and self.description.kernels)]
         return able[0] if able else None
 
     def _open_all(
-        self, blueprints: Mapping[Any, Blueprint], queue: Queue, resources: Resources
+        self, specs: Mapping[Any, StageSpec], queue: Queue, resources: Resources
     ) -> dict[Entry, Stage]:
         stages = {}
-        for entry, blueprint in blueprints.items():
+        for entry, spec in specs.items():
             with self.description.at(entry.line):
-                stages[entry] = blueprint.open(queue, resources)
+                stages[entry] = spec.open(queue, resources)
         return stages
 
-    def _take(self, models: Mapping[ModelEntry, Blueprint]) -> None:
+    def _take(self, models: Mapping[ModelEntry, StageSpec]) -> None:
         self.models = models
         self.dla_cores = sorted({core for each in models.values() for core in each.dla_cores})
         self.target = replace(self.target, core=next(iter(self.dla_cores), 0))

@@ -19,12 +19,12 @@ class StageConverter(ABC):
         self._packer = converter_for(target.tensor, target.scale or 1, label, allow_clipping)
 
     @abstractmethod
-    def bind(self, source: Any, target: Any, runs: int, resources: Resources) -> None: ...
+    def bind(self, source: Any, target: Any, inferences: int, resources: Resources) -> None: ...
 
     @abstractmethod
-    def enqueue(self, runs: int) -> None: ...
+    def enqueue(self, inferences: int) -> None: ...
 
-    def report(self, runs: int) -> None:
+    def report(self, inferences: int) -> None:
         """After a wait, tell of the values that did not fit."""
         self._packer.warn_if_worse()
 
@@ -36,14 +36,14 @@ class HostConverter(StageConverter):
         super().__init__(conversion, allow_clipping)
         self._queue = queue
 
-    def bind(self, source: Any, target: Any, runs: int, resources: Resources) -> None:
+    def bind(self, source: Any, target: Any, inferences: int, resources: Resources) -> None:
         self._source, self._target = source, target
-        self._given = np.empty((runs, self.conversion.source.tensor.size_bytes), np.uint8)
-        self._made = np.zeros((runs, self.conversion.target.tensor.size_bytes), np.uint8)
+        self._given = np.empty((inferences, self.conversion.source.tensor.size_bytes), np.uint8)
+        self._made = np.zeros((inferences, self.conversion.target.tensor.size_bytes), np.uint8)
 
-    def enqueue(self, runs: int) -> None:
+    def enqueue(self, inferences: int) -> None:
         source, target = self.conversion.source, self.conversion.target
-        given, made = self._given[:runs], self._made[:runs]
+        given, made = self._given[:inferences], self._made[:inferences]
         self._queue.download(given, self._source)
         self._queue.wait()
         values = dequantised(unpack(source.tensor, given), source.scale).astype(np.float32)

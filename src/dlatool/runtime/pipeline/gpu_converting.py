@@ -20,7 +20,7 @@ from dlatool.runtime.queues import CudaQueue
 from dlatool.runtime.stages.gpu.compiling import compile_kernels
 
 _THREADS = 256
-_MOST_BLOCKS = 1024
+_MAX_BLOCKS = 1024
 _WIDEST_ACCESS = 16
 _REAL_BYTES = 4
 
@@ -77,38 +77,44 @@ class GpuConverter(StageConverter):
         self._queue, self._kernels = queue, _kernels_for(conversion)
         self._functions = [module.function(each.name) for each in self._kernels if module]
 
-    def bind(self, source: int, target: int, runs: int, resources: Resources) -> None:
+    def bind(self, source: int, target: int, inferences: int, resources: Resources) -> None:
         self._path = [source, target]
         if len(self._kernels) > 1:
-            size = runs * math.prod(self.conversion.shape) * _REAL_BYTES
+            size = inferences * math.prod(self.conversion.shape) * _REAL_BYTES
             self._path.insert(1, self._queue.allocate(size, resources))
         # The GPU writes here directly, so a run needs no copy to learn what was clipped.
-        counts = self._queue.context.pinned_bytes(_MOST_BLOCKS * 8, resources)
+        counts = self._queue.context.pinned_bytes(_MAX_BLOCKS * 8, resources)
         self._counts = counts.view(np.uint32).reshape(-1, 2)
         self._counts[...] = 0
         self._launches: dict[int, list[Launch]] = {}
 
-    def enqueue(self, runs: int) -> None:
+    def enqueue(self, inferences: int) -> None:
         if not self._kernels:
             source, target = self._path
-            self._queue.stream.copy(target, source, runs * self.conversion.source.tensor.size_bytes)
-        if runs not in self._launches:
-            self._launches[runs] = [self._launch(at, runs) for at in range(len(self._kernels))]
-        for launch in self._launches[runs]:
+            self._queue.stream.copy(
+                target, source, inferences * self.conversion.source.tensor.size_bytes
+            )
+        if inferences not in self._launches:
+            self._launches[inferences] = [
+                self._launch(at, inferences) for at in range(len(self._kernels))
+            ]
+        for launch in self._launches[inferences]:
             launch.queue(self._queue.stream)
 
-    def report(self, runs: int) -> None:
+    def report(self, inferences: int) -> None:
         if self._counts.any():
             clipped, not_numbers = self._counts.sum(axis=0).tolist()
             self._counts[...] = 0
-            self._packer.add_counts(runs * math.prod(self.conversion.shape), clipped, not_numbers)
-            super().report(runs)
+            self._packer.add_counts(
+                inferences * math.prod(self.conversion.shape), clipped, not_numbers
+            )
+            super().report(inferences)
 
-    def _launch(self, at: int, runs: int) -> Launch:
+    def _launch(self, at: int, inferences: int) -> Launch:
         buffer = self._kernels[at].buffer
         placement, scale = buffer.tensor.placement, buffer.scale or 1
         assert placement is not None
-        samples = runs * buffer.tensor.batch
+        samples = inferences * buffer.tensor.batch
         atoms = samples * placement.groups * math.prod(placement.shape[1:])
         arguments = [
             *map(pointer_bytes, self._path[at : at + 2]),
@@ -117,5 +123,5 @@ class GpuConverter(StageConverter):
             struct.pack("<f", 1 / scale),
             pointer_bytes(address_of(self._counts)),
         ]
-        grid = (min(_MOST_BLOCKS, -(-atoms // _THREADS)), 1, 1)
+        grid = (min(_MAX_BLOCKS, -(-atoms // _THREADS)), 1, 1)
         return Launch(self._functions[at], grid, (_THREADS, 1, 1), arguments)

@@ -14,12 +14,12 @@ from dlatool.runtime.pipeline.description import Entry
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
 from dlatool.runtime.queues import NvSciQueue, Queue
 from dlatool.runtime.stages.kernel.stage import unwritten
-from dlatool.runtime.stages.stage import Blueprint, LayerTime, Part, Stage
+from dlatool.runtime.stages.stage import LayerTime, Part, Stage, StageSpec
 from dlatool.tensors.placement import Array
 
 
 class PipelineMember(NamedTuple):
-    blueprint: Blueprint
+    spec: StageSpec
     stage: Stage
 
 
@@ -34,7 +34,7 @@ class PipelineStage(Stage):
     ) -> None:
         self._wiring, self._queue, self._memory = wiring, queue, memory
         self._stages = {step: members[step.entry].stage for step in wiring.steps}
-        self._on_host = {step for step in wiring.steps if members[step.entry].blueprint.is_on_host}
+        self._on_host = {step for step in wiring.steps if members[step.entry].spec.is_on_host}
         self._converters = {each: converter(each) for each in wiring.conversions}
         self._by_host = {
             key for key, each in self._converters.items() if isinstance(each, HostConverter)
@@ -47,7 +47,7 @@ class PipelineStage(Stage):
         self.parts = [
             Part(
                 step.entry.name,
-                members[step.entry].blueprint,
+                members[step.entry].spec,
                 stage.launch,
                 partial(self._enqueue_step, step),
                 partial(self._convert, step.conversions) if step.conversions else None,
@@ -63,14 +63,14 @@ class PipelineStage(Stage):
         for stage in self._stages.values():
             stage.share(sharers)
 
-    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
         wiring, queue = self._wiring, self._queue
         self._memory.release()
         self._places = dict(
             zip((*wiring.inputs, *wiring.outputs), (*inputs, *outputs), strict=True)
         )
         for buffer in wiring.buffers:
-            size = runs * buffer.tensor.size_bytes
+            size = inferences * buffer.tensor.size_bytes
             if buffer not in self._places:
                 self._places[buffer] = queue.allocate(size + self.guard_bytes, self._memory)
             if buffer.constant is not None:
@@ -79,7 +79,7 @@ class PipelineStage(Stage):
                 queue.zero(self._places[buffer], size)
         for conversion, converter in self._converters.items():
             source, target = self._places[conversion.source], self._places[conversion.target]
-            converter.bind(source, target, runs, self._memory)
+            converter.bind(source, target, inferences, self._memory)
         for step, stage in self._stages.items():
             # A kernel's own arguments say which it reads: a packed output is among them.
             arrays = [(argument, buffer) for argument, buffer in step.arguments if buffer]
@@ -87,11 +87,11 @@ class PipelineStage(Stage):
             stage.bind(
                 [self._places[each] for each in reads],
                 [self._places[each] for each in step.writes],
-                runs,
+                inferences,
             )
 
-    def limit(self, runs: int) -> Limit:
-        limits = [stage.limit(runs) for stage in self._stages.values()]
+    def limit(self, inferences: int) -> Limit:
+        limits = [stage.limit(inferences) for stage in self._stages.values()]
         if any(each.seconds is None for each in limits):
             return Limit(None, limits[0].error)
         seconds = sum(each.seconds or 0 for each in limits)
@@ -108,19 +108,19 @@ class PipelineStage(Stage):
                 if buffer.is_packed:
                     self._queue.zero(self._places[buffer], buffer.tensor.size_bytes)
 
-    def enqueue(self, runs: int) -> None:
+    def enqueue(self, inferences: int) -> None:
         for step in self._stages:
-            self._convert(step.conversions, runs)
-            self._enqueue_step(step, runs)
+            self._convert(step.conversions, inferences)
+            self._enqueue_step(step, inferences)
 
-    def collect(self, runs: int) -> dict[str, Array]:
-        self._runs_to_report = runs
+    def collect(self, inferences: int) -> dict[str, Array]:
+        self._runs_to_report = inferences
         # Once is enough to show a kernel whose grid is too small.
         while self._to_inspect:
             buffer = self._to_inspect.pop()
-            self._inspected[f"'{buffer.name}'"] = self._download(buffer, runs)
-        self._convert(self._wiring.tap_conversions, runs)
-        return {buffer.name: self._download(buffer, runs) for buffer in self._wiring.taps}
+            self._inspected[f"'{buffer.name}'"] = self._download(buffer, inferences)
+        self._convert(self._wiring.tap_conversions, inferences)
+        return {buffer.name: self._download(buffer, inferences) for buffer in self._wiring.taps}
 
     def audit(self) -> None:
         for stage in self._stages.values():
@@ -128,12 +128,12 @@ class PipelineStage(Stage):
 
     def check(self) -> None:
         self._check_members()
-        if runs := self._runs_to_report:
+        if inferences := self._runs_to_report:
             inspected, self._inspected, self._runs_to_report = self._inspected, {}, 0
             # Each must have its say, or the next run would be blamed for what it has counted.
             with Resources() as reports:
                 for converter in reversed(self._converters.values()):
-                    reports.defer(converter.report, runs)
+                    reports.defer(converter.report, inferences)
                 if problems := list(unwritten(inspected).values()):
                     raise ValuesError(
                         problems[0],
@@ -141,7 +141,7 @@ class PipelineStage(Stage):
                         "tensor `inout=`, which starts as zeros.",
                     )
 
-    def economise(self, runs: int, shortage: DlatoolError) -> None:
+    def economise(self, inferences: int, shortage: DlatoolError) -> None:
         self._memory.release()
         models = [
             stage
@@ -149,29 +149,29 @@ class PipelineStage(Stage):
             if not stage.launch and step not in self._on_host
         ]
         for stage in models or self._stages.values():
-            stage.economise(runs, shortage)
+            stage.economise(inferences, shortage)
 
-    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+    def time_layers(self, inferences: int, dla_megahertz: int) -> list[LayerTime]:
         return [
             layer._replace(name=f"{step.entry.name}: {layer.name}")
             for step, stage in self._stages.items()
-            for layer in stage.time_layers(runs, dla_megahertz)
+            for layer in stage.time_layers(inferences, dla_megahertz)
         ]
 
-    def _convert(self, conversions: Sequence[Conversion], runs: int) -> None:
+    def _convert(self, conversions: Sequence[Conversion], inferences: int) -> None:
         for conversion in conversions:
             if conversion in self._by_host:
                 self._catch_up()
-            self._converters[conversion].enqueue(runs)
+            self._converters[conversion].enqueue(inferences)
 
-    def _enqueue_step(self, step: Step, runs: int) -> None:
+    def _enqueue_step(self, step: Step, inferences: int) -> None:
         if step in self._on_host:
             self._catch_up()
-        self._convert(step.copies, runs)
+        self._convert(step.copies, inferences)
         for buffer in step.zeroed:
             self._queue.zero(self._places[buffer], buffer.tensor.size_bytes)
         try:
-            self._stages[step].enqueue(runs)
+            self._stages[step].enqueue(inferences)
             # There the work is done already, and no task should follow one that faulted.
             if isinstance(self._queue, NvSciQueue):
                 self._stages[step].check()
@@ -192,8 +192,8 @@ class PipelineStage(Stage):
                 with about(step.entry.name):
                     raise
 
-    def _download(self, buffer: Buffer, runs: int) -> Array:
+    def _download(self, buffer: Buffer, inferences: int) -> Array:
         tensor = buffer.tensor
-        array = np.empty((runs * tensor.batch, *tensor.shape[1:]), tensor.dtype)
+        array = np.empty((inferences * tensor.batch, *tensor.shape[1:]), tensor.dtype)
         self._queue.download(array.reshape(-1).view(np.uint8), self._places[buffer])
         return array

@@ -19,7 +19,7 @@ from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, ask_driver, driver_limit
 from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.queues import CudaQueue, NvSciQueue, Queue
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, LayerTime, Stage
+from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage, StageSpec
 from dlatool.tensors.layouts import describe_bindings, describe_tensors, without_padding_channels
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports
@@ -31,7 +31,7 @@ _SHORTEST_CUT_NAME = 77  # 80 bytes, less most of a character
 DlaQueue = CudaQueue | NvSciQueue
 
 
-class DlaBlueprint(Blueprint):
+class DlaSpec(StageSpec):
     # Our reader has met few of TensorRT's layouts, so cuDLA has the last word.
     is_provisional = True
     idles_between_runs = True
@@ -46,10 +46,10 @@ class DlaBlueprint(Blueprint):
         with about(self.path):
             return without_padding_channels(describe_bindings(loadable), self._model.channels)
 
-    def on_every_core(self) -> list[Blueprint]:
+    def on_every_core(self) -> list[StageSpec]:
         count = ask_driver(self.timeout, "counting the cores", lambda: Cudla().core_count())
         _check_core(0, count)
-        return [DlaBlueprint(self._model, replace(self.target, core=at)) for at in range(count)]
+        return [DlaSpec(self._model, replace(self.target, core=at)) for at in range(count)]
 
     def open_queue(self, resources: Resources) -> DlaQueue:
         return open_queue(self.target, resources)
@@ -109,28 +109,28 @@ class DlaStage(Stage):
     def share(self, sharers: int) -> None:
         self._patience = sharers * self._patience_alone
 
-    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
         input_sizes, output_sizes = ([each.size_bytes for each in side] for side in self.ports)
         self._outputs = list(zip(outputs, output_sizes, strict=True))
         self._read = list(map(self._core.register, inputs, input_sizes))
         self._written = list(map(self._core.register, outputs, output_sizes))
         self._task = self._core.make_task(self._read, self._written)
 
-    def limit(self, runs: int) -> Limit:
+    def limit(self, inferences: int) -> Limit:
         return self._limit
 
     def reset(self) -> None:
         for buffer, size in self._outputs:
             self._queue.zero(buffer, size)
 
-    def enqueue(self, runs: int) -> None:
+    def enqueue(self, inferences: int) -> None:
         self._core.submit(self._task, self.flags)
         self._core.await_task(self._patience)
 
     def check(self) -> None:
         self._core.check_last_error()
 
-    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+    def time_layers(self, inferences: int, dla_megahertz: int) -> list[LayerTime]:
         self._statistics = self._statistics or self._statistics_buffers()
         for buffer, _, raw in self._statistics:
             self._queue.zero(buffer, raw.size)

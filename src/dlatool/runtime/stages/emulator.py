@@ -7,11 +7,11 @@ from dlatool.errors import UnavailableError, about
 from dlatool.nvdla.graph import LayerGraph
 from dlatool.nvdla.lower import lower
 from dlatool.runtime.model import DAMAGED_HINT, LoadableFile
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, LayerTime
+from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, StageSpec
 from dlatool.tensors.ports import Ports
 
 
-class EmulatorBlueprint(Blueprint):
+class EmulatorSpec(StageSpec):
     emulated = True
 
     def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:

@@ -57,7 +57,7 @@ class Part(NamedTuple):
     """A stage of a pipeline, as reports and timing see it. Its functions take a count of runs."""
 
     name: str
-    blueprint: "Blueprint"
+    spec: "StageSpec"
     launch: LaunchFacts | None
     enqueue: Callable[[int], None]
     convert_inputs: Callable[[int], None] | None
@@ -65,7 +65,7 @@ class Part(NamedTuple):
 
 
 class PortsChanged(DlatoolError):
-    """The device gave other ports than a blueprint was built for. It is to be built again."""
+    """The device gave other ports than a spec was built for. It is to be built again."""
 
 
 class Stage(ABC):
@@ -82,20 +82,20 @@ class Stage(ABC):
         """That many runners keep work queued on its device."""
 
     @abstractmethod
-    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], runs: int) -> None:
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
         """Take a buffer for each port, with room for that many runs, in place of any before."""
 
     @abstractmethod
-    def enqueue(self, runs: int) -> None: ...
+    def enqueue(self, inferences: int) -> None: ...
 
     @abstractmethod
-    def limit(self, runs: int) -> Limit:
+    def limit(self, inferences: int) -> Limit:
         """How long those may take."""
 
     def reset(self) -> None:
         """Enqueue what must be done to its outputs before each run."""
 
-    def collect(self, runs: int) -> dict[str, Array]:
+    def collect(self, inferences: int) -> dict[str, Array]:
         """Enqueue its own copies to the host. Any layers' NCHW outputs are valid after a wait."""
         return {}
 
@@ -105,16 +105,16 @@ class Stage(ABC):
     def check(self) -> None:
         """After a wait, raise a fault that the queue cannot see."""
 
-    def economise(self, runs: int, shortage: DlatoolError) -> None:
+    def economise(self, inferences: int, shortage: DlatoolError) -> None:
         """Make do with less memory when next bound, or raise."""
         raise shortage
 
-    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+    def time_layers(self, inferences: int, dla_megahertz: int) -> list[LayerTime]:
         """Run once more, timing each layer. The DLA counts cycles, and so needs its clock."""
         return []
 
 
-class Blueprint(ABC):
+class StageSpec(ABC):
     """A stage that has not touched its device yet."""
 
     kind = "a loadable"
@@ -153,7 +153,7 @@ class Blueprint(ABC):
     def verify(self) -> None:
         """Raise whatever `build` would, as far as that is known with no device."""
 
-    def on_every_core(self) -> "list[Blueprint]":
+    def on_every_core(self) -> "list[StageSpec]":
         return [self]
 
     def scales(

@@ -16,7 +16,7 @@ from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power.throttling import Throttling
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
-from dlatool.runtime.stages.stage import Blueprint, LayerTime
+from dlatool.runtime.stages.stage import LayerTime, StageSpec
 from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import what_is_launched
 from dlatool.service.bench.export import SampleLog
@@ -54,32 +54,32 @@ def bench_as_given(
 
 def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchReport:
     plan, baseline, root = plan_bench(request)
-    blueprint = plan.blueprint
+    spec = plan.spec
     with contextlib.ExitStack() as scratch:
         log = SampleLog(scratch.enter_context(scratch_file())) if request.export_samples else None
         with contextlib.ExitStack() as device:
             lanes = open_lanes(request, plan, device)
-            meter = device.enter_context(power_meter(request, blueprint, root))
+            meter = device.enter_context(power_meter(request, spec, root))
             conditions = _conditions(request, lanes, root)
             if baseline:
-                subject = what_is_launched(plain(lanes.runner.stage.launch))
-                baseline.check_comparable(plain(conditions) | subject)
-            clock = _dla_clock(request, blueprint, conditions.before)
+                launched = what_is_launched(plain(lanes.runner.stage.launch))
+                baseline.check_comparable(plain(conditions) | launched)
+            clock = _dla_clock(request, spec, conditions.before)
             if request.layers:
                 _time_layers(lanes.runner, clock, 1)  # to find out now if it cannot be done
             throttling = Throttling(root)
-            measurement, power, doubts = _measure(request, meter, lanes, log, progress)
+            measurement, power, warnings = _measure(request, meter, lanes, log, progress)
             signs = throttling.signs() | (meter.throttling if meter else set())
             conditions = replace(conditions, after=_readings(root, read_board(root)))
             layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
             stages = time_stages(lanes.runner, request.timing)
         if log and request.export_samples:
             log.save(request.export_samples)
-    report = _report(blueprint, lanes, measurement, conditions)
+    report = _report(spec, lanes, measurement, conditions)
     report = replace(report, stages=stages or None, layers=layers, dla_clock_mhz=clock)
     if power:
         power = per_sample(power, report.throughput_per_s, baseline)
-        report = replace(report, power=power, warnings=report.warnings + doubts)
+        report = replace(report, power=power, warnings=report.warnings + warnings)
     report = judged(report, measurement, request, baseline)
     report = apply_throttling(report, request, signs)
     for warning in report.warnings:
@@ -112,7 +112,7 @@ def _save_baselines(request: BenchRequest, report: BenchReport) -> None:
         if report.passed is False:
             messages.warn(f"{path} is not saved, since this run failed its gates")
             continue
-        for folder in request.footprint().folders:
+        for folder in request.io_paths().folders:
             make_folder(folder)
         write_bytes(path, report_document(report, "json").encode())
 
@@ -133,7 +133,7 @@ def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> BenchCond
         in_flight=request.timing.in_flight,
         rate_hz=request.timing.rate,
         include_transfers=request.timing.include_transfers,
-        noop=request.subject.where.noop,
+        noop=request.model_options.where.noop,
         external_engine_mode=os.environ.get("CUDA_EXTERNAL_ENGINE_EXECUTION_MODE"),
         samples_per_iteration=lanes.samples_per_iteration,
         before=_readings(root, board),
@@ -141,11 +141,11 @@ def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> BenchCond
     )
 
 
-def _dla_clock(request: BenchRequest, blueprint: Blueprint, readings: Readings) -> int | None:
+def _dla_clock(request: BenchRequest, spec: StageSpec, readings: Readings) -> int | None:
     """In MHz. A guess would give wrong layer times without a sign."""
-    if not request.layers or blueprint.emulated:
+    if not request.layers or spec.emulated:
         return None
-    hertz = readings.clocks_hz.get(f"dla{blueprint.target.core}", 0)
+    hertz = readings.clocks_hz.get(f"dla{spec.target.core}", 0)
     if clock := request.dla_clock or round(hertz / 1e6):
         return clock
     raise UnavailableError(
@@ -154,10 +154,10 @@ def _dla_clock(request: BenchRequest, blueprint: Blueprint, readings: Readings) 
     )
 
 
-def _time_layers(runner: Runner, clock: int | None, runs: int) -> list[LayerTime]:
+def _time_layers(runner: Runner, clock: int | None, inferences: int) -> list[LayerTime]:
     """The median of several runs."""
     timing = partial(runner.time_layers, clock or 0)
-    repeats = [runner.worker.submit(timing).result() for _ in range(runs)]
+    repeats = [runner.worker.submit(timing).result() for _ in range(inferences)]
     return [
         LayerTime(
             times[0].name,
@@ -169,7 +169,7 @@ def _time_layers(runner: Runner, clock: int | None, runs: int) -> list[LayerTime
 
 
 def _report(
-    blueprint: Blueprint,
+    spec: StageSpec,
     lanes: Lanes,
     measurement: Timings,
     conditions: BenchConditions,
@@ -179,11 +179,11 @@ def _report(
     samples, latency = overall.kept, statistics.latency_of(overall)
     per_iteration = lanes.samples_per_iteration * lanes.repeats / measurement.elapsed
     return BenchReport(
-        model=blueprint.path,
-        sha256=hashlib.sha256(blueprint.data).hexdigest(),
-        backend=blueprint.target.backend,
-        emulated=blueprint.emulated,
-        mode=blueprint.target.mode,
+        model=spec.path,
+        sha256=hashlib.sha256(spec.data).hexdigest(),
+        backend=spec.target.backend,
+        emulated=spec.emulated,
+        mode=spec.target.mode,
         interval=lanes.interval,
         iterations=overall.count,
         duration_s=measurement.elapsed,
@@ -203,8 +203,8 @@ def _report(
             for core, recorder in measurement.by_core.items()
         ],
         conditions=conditions,
-        warnings=statistics.doubts_about(samples),
-        simulated=blueprint.simulated,
+        warnings=statistics.warnings_about(samples),
+        simulated=spec.simulated,
         kernel=kernel,
         bandwidth_bytes_per_s=1000 * kernel.argument_bytes / latency.median
         if kernel and latency.median

@@ -7,12 +7,12 @@ from dlatool.runtime.runner import Runner
 
 # Events cost a few microseconds, so a short kernel is launched enough times to dwarf that.
 _SHORTEST_STRETCH_SECONDS = 0.0005
-_MOST_LAUNCHES = 256
+_MAX_LAUNCHES = 256
 
 
 def repeats_for(runner: Runner, launch: Callable[[], None]) -> int:
     repeats = 1
-    while repeats < _MOST_LAUNCHES:
+    while repeats < _MAX_LAUNCHES:
         trial = by_events(runner, [launch] * repeats, repeats)
         if min(trial(), trial()) * repeats >= _SHORTEST_STRETCH_SECONDS:
             break

@@ -10,7 +10,7 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.process.locks import device_lock
 from dlatool.runtime.runner import Runner, open_runner
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.service.bench.events import by_events, repeats_for
 from dlatool.service.bench.plan import BenchInputs, BenchRequest
 from dlatool.service.bench.timing import Lane, TimingOptions
@@ -34,23 +34,23 @@ class Lanes:
 def open_lanes(
     request: BenchRequest, plan: Plan[BenchInputs], stack: contextlib.ExitStack
 ) -> Lanes:
-    timing, is_on_all = request.timing, request.subject.where.core == ALL_CORES
-    blueprints = plan.blueprint.on_every_core() if is_on_all else [plan.blueprint]
-    lane_count = len(blueprints) * timing.in_flight
-    if len(blueprints) > 1 and timing.iterations and timing.iterations < lane_count:
+    timing, is_on_all = request.timing, request.model_options.where.core == ALL_CORES
+    specs = plan.spec.on_every_core() if is_on_all else [plan.spec]
+    lane_count = len(specs) * timing.in_flight
+    if len(specs) > 1 and timing.iterations and timing.iterations < lane_count:
         raise UsageError(
             f"--iterations {timing.iterations} could leave a core untimed",
             f"Give --iterations {lane_count} or more.",
         )
-    devices = [name for blueprint in blueprints for name in blueprint.lock_names]
+    devices = [name for spec in specs for name in spec.lock_names]
     stack.enter_context(device_lock(devices, exclusive=True))
     started = time.perf_counter()
     first, load = plan.open(stack)
     load_ms = 1000 * (time.perf_counter() - started)
-    if first.ports.inputs and not request.subject.inputs.input and not first.stage.launch:
+    if first.ports.inputs and not request.model_options.inputs.input and not first.stage.launch:
         messages.note("no --input; using seeded random data")
     # A handle holds one module and one set of buffers, so each piece of work in flight has its own.
-    places = [blueprint for blueprint in blueprints for _ in range(timing.in_flight)]
+    places = [spec for spec in specs for _ in range(timing.in_flight)]
     runners = [first, *(stack.enter_context(open_runner(each)) for each in places[1:])]
     timers = [_Timer(runner, load, timing) for runner in runners]
     first_ms = [each.runner.worker.submit(each.warm).result() for each in reversed(timers)][-1]
@@ -59,7 +59,7 @@ def open_lanes(
         Lane(place.target.core, each.runner.worker, each.ready(repeats))
         for place, each in zip(places, timers, strict=True)
     ]
-    interval = _interval(timers[0], plan.blueprint, repeats)
+    interval = _interval(timers[0], plan.spec, repeats)
     return Lanes(lanes, first, interval, load_ms, first_ms, load.samples, repeats)
 
 
@@ -76,7 +76,7 @@ class _Timer:
         """Give it its inputs, and return the milliseconds of its first run."""
         runner = self.runner
         runner.share(self.timing.in_flight)
-        runner.resize(self._load.runs)
+        runner.resize(self._load.inferences)
         if self.timing.include_transfers:
             runner.prepare("allocating", self._stage_transfers)
         runner.perform(partial(runner.upload, self._load.buffers))
@@ -105,20 +105,22 @@ class _Timer:
         self._after = [partial(runner.download, outputs)]
 
     def _staging(self, tensor: Tensor) -> Buffers:
-        runs, resources = self._load.runs, self.runner.worker.resources
-        return self.runner.queue.staging(runs * tensor.size_bytes, resources).reshape(runs, -1)
+        inferences, resources = self._load.inferences, self.runner.worker.resources
+        return self.runner.queue.staging(inferences * tensor.size_bytes, resources).reshape(
+            inferences, -1
+        )
 
 
-def _interval(timer: _Timer, blueprint: Blueprint, repeats: int) -> str:
+def _interval(timer: _Timer, spec: StageSpec, repeats: int) -> str:
     transfers, rate = timer.timing.include_transfers, timer.timing.rate
     if timer.is_kernel:
         words = "copies and the kernel" if transfers else "the kernel alone"
         words += "" if rate else ", by CUDA events"
         words += f", as the mean of {repeats} launches in a row" if repeats > 1 else ""
     else:
-        words = "the emulator's work" if blueprint.emulated else "submit to completion"
-        words = "ONNX Runtime's work" if blueprint.is_on_host else words
+        words = "the emulator's work" if spec.emulated else "submit to completion"
+        words = "ONNX Runtime's work" if spec.is_on_host else words
         words = "every stage, end to end" if timer.runner.stage.parts else words
-        words += ", with the network skipped" if blueprint.target.noop else ""
+        words += ", with the network skipped" if spec.target.noop else ""
         words += f", {'with' if transfers else 'without'} transfers, by the host's clock"
     return words + (", from when each was due" if rate else "")

@@ -21,7 +21,7 @@ _SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20, 1 << 30)
 # Two buffers on each side, and on a Jetson both sides are the same memory.
 _SHARE_OF_FREE_MEMORY = 1 / 8
 _SECONDS_EACH = 0.1
-_FEWEST_REPEATS = 5
+_MIN_REPEATS = 5
 _QUEUED_LAUNCHES = 100
 # Old enough for every driver to compile by itself, so that no linker is needed.
 _EMPTY_KERNEL = (
@@ -148,7 +148,7 @@ class _MemoryBench:
         def repeatedly() -> float:
             times: list[float] = []
             total = 0.0
-            while len(times) <= _FEWEST_REPEATS or total < _SECONDS_EACH:
+            while len(times) <= _MIN_REPEATS or total < _SECONDS_EACH:
                 times.append(self._worker.within(self._limit, once))
                 total += times[-1]
             return 1e6 * statistics.median(times[1:])

@@ -10,21 +10,21 @@ import numpy as np
 from dlatool import messages
 from dlatool.checks.gates import Baseline, GateOptions
 from dlatool.errors import UsageError
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import IoPaths
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.sampling import SETTLING_SECONDS, WINDOW_SECONDS
-from dlatool.service.bench.statistics import FEWEST_FOR
+from dlatool.service.bench.statistics import MIN_ITERATIONS_FOR
 from dlatool.service.bench.timing import TimingOptions
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import INPUTS
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.blueprints import choose_blueprint
+from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.inputs import open_workload
-from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
-from dlatool.service.planning.subject import ModelOptions
+from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.planning.plan import DryRun, Plan, paths_of
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Array, Buffers
@@ -33,7 +33,7 @@ from dlatool.tensors.ports import Ports, Tensor
 
 @dataclass(frozen=True, slots=True)
 class BenchRequest:
-    subject: ModelOptions
+    model_options: ModelOptions
     timing: TimingOptions
     gates: GateOptions
     layers: bool = False
@@ -48,29 +48,29 @@ class BenchRequest:
     @property
     def reads(self) -> list[NamedFile]:
         baselines = [NamedFile(self.gates.baseline, ())] if self.gates.baseline else []
-        return [*self.subject.reads, *baselines]
+        return [*self.model_options.reads, *baselines]
 
-    def footprint(self, blueprint: Blueprint | None = None, _: Ports | None = None) -> Footprint:
-        reads = paths_of(self.reads) + (blueprint.reads if blueprint else [])
+    def io_paths(self, spec: StageSpec | None = None, _: Ports | None = None) -> IoPaths:
+        reads = paths_of(self.reads) + (spec.reads if spec else [])
         writes = [
             path for path in (self.save_baseline, self.new_baseline, self.export_samples) if path
         ]
         folder = os.path.dirname(self.new_baseline or "")
-        return Footprint(reads, writes, [folder] if folder else [])
+        return IoPaths(reads, writes, [folder] if folder else [])
 
 
 def bench_request(model: str, given: Given) -> BenchRequest:
-    subject = ModelOptions.of(model, given)
+    model_options = ModelOptions.of(model, given)
     if "iterations" in given and "duration" in given:
         raise UsageError(
             "--iterations fixes the count, so --duration would be ignored", "Keep one of them."
         )
     if "layers" not in given:
-        subject.refuse(["dla_clock"], "only --layers needs the clock")
+        model_options.refuse(["dla_clock"], "only --layers needs the clock")
     else:
-        subject.refuse(["noop"], "--layers times the very network that it skips")
+        model_options.refuse(["noop"], "--layers times the very network that it skips")
     timing, gates = record(TimingOptions, given), record(GateOptions, given)
-    needed = [FEWEST_FOR.get(statistic, 0) for statistic, _ in gates.max_latency]
+    needed = [MIN_ITERATIONS_FOR.get(statistic, 0) for statistic, _ in gates.max_latency]
     timing = replace(timing, fewest=max([timing.fewest, *needed]))
     if has_power := bool(given.get("power")) or gates.max_power is not None:
         if given.get("warmup", SETTLING_SECONDS) < SETTLING_SECONDS:
@@ -80,72 +80,79 @@ def bench_request(model: str, given: Given) -> BenchRequest:
             warmup=max(timing.warmup, SETTLING_SECONDS),
             duration=given.get("duration", WINDOW_SECONDS),
         )
-    return record(BenchRequest, given, subject=subject, timing=timing, gates=gates, power=has_power)
+    return record(
+        BenchRequest,
+        given,
+        model_options=model_options,
+        timing=timing,
+        gates=gates,
+        power=has_power,
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class BenchInputs:
     """What one iteration is given."""
 
-    runs: int
+    inferences: int
     samples: int
     buffers: list[Buffers]
 
 
 def plan_bench(
-    request: BenchRequest, rehearsal: Rehearsal | None = None
+    request: BenchRequest, dry_run: DryRun | None = None
 ) -> tuple[Plan[BenchInputs], Baseline | None, Sysroot]:
     request.gates.check()
-    blueprint = choose_blueprint(request.subject, bool(rehearsal))
-    if blueprint.is_on_host:
-        request.subject.refuse(["layers"], "ONNX Runtime's layers say nothing of a DLA's")
-    request.footprint(blueprint).check(rehearsal.folders if rehearsal else ())
+    spec = choose_spec(request.model_options, bool(dry_run))
+    if spec.is_on_host:
+        request.model_options.refuse(["layers"], "ONNX Runtime's layers say nothing of a DLA's")
+    request.io_paths(spec).check(dry_run.folders if dry_run else ())
     baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None
-    plan = Plan(blueprint, request.reads, partial(_load_for, request, blueprint, baseline))
+    plan = Plan(spec, request.reads, partial(_load_for, request, spec, baseline))
     return plan, baseline, Sysroot(request.sysroot)
 
 
-def rehearse_bench(request: BenchRequest, rehearsal: Rehearsal) -> None:
-    plan_bench(request, rehearsal)[0].without_device()
+def dry_run_of_bench(request: BenchRequest, dry_run: DryRun) -> None:
+    plan_bench(request, dry_run)[0].without_device()
 
 
 def _load_for(
-    request: BenchRequest, blueprint: Blueprint, baseline: Baseline | None, ports: Ports
+    request: BenchRequest, spec: StageSpec, baseline: Baseline | None, ports: Ports
 ) -> BenchInputs:
-    subject, timing = request.subject, request.timing
+    model_options, timing = request.model_options, request.timing
     batch = next((tensor.batch for side in ports for tensor in side), 1)
-    runs = -(-(timing.samples or batch) // batch)
-    buffers = [np.zeros((runs, tensor.size_bytes), np.uint8) for tensor in ports.inputs]
-    if subject.inputs.input or blueprint.own_inputs is not None:
+    inferences = -(-(timing.samples or batch) // batch)
+    buffers = [np.zeros((inferences, tensor.size_bytes), np.uint8) for tensor in ports.inputs]
+    if model_options.inputs.input or spec.own_inputs is not None:
         with contextlib.ExitStack() as stack:
-            _fill_from(open_workload(subject, blueprint, ports, stack), buffers)
+            _fill_from(open_workload(model_options, spec, ports, stack), buffers)
     else:
-        blueprint.scales(ports, subject.inputs.calib, subject.inputs.scale)
-        subject.warn_of([option.name for option in INPUTS], "there is no --input")
+        spec.scales(ports, model_options.inputs.calib, model_options.inputs.scale)
+        model_options.warn_of([option.name for option in INPUTS], "there is no --input")
         for tensor, buffer in zip(ports.inputs, buffers, strict=True):
             _fill_randomly(tensor, buffer)
     if baseline:
         baseline.check_comparable(
             {
-                "backend": blueprint.target.backend,
-                "the subject": blueprint.kind,
-                "mode": blueprint.target.mode,
-                "simulated": blueprint.simulated,
-                "noop": blueprint.target.noop,
+                "backend": spec.target.backend,
+                "the subject": spec.kind,
+                "mode": spec.target.mode,
+                "simulated": spec.simulated,
+                "noop": spec.target.noop,
                 "in_flight": timing.in_flight,
                 "rate_hz": timing.rate,
                 "include_transfers": timing.include_transfers,
-                "samples_per_iteration": runs * batch,
+                "samples_per_iteration": inferences * batch,
             }
-            | ({} if subject.where.core == ALL_CORES else {"core_count": 1})
+            | ({} if model_options.where.core == ALL_CORES else {"core_count": 1})
         )
-    return BenchInputs(runs, runs * batch, buffers)
+    return BenchInputs(inferences, inferences * batch, buffers)
 
 
 def _fill_from(workload: Workload, buffers: list[Buffers]) -> None:
     """Too few samples are repeated."""
     for feed, buffer in zip(workload.feeds, buffers, strict=True):
-        given = min(len(buffer), workload.runs)
+        given = min(len(buffer), workload.inferences)
         feed.fill(buffer[:given], feed.read(range(given)))
         feed.report()
         for run in range(given, len(buffer)):

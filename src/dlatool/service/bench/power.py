@@ -14,7 +14,7 @@ from dlatool.native.power.meter import Meter, NoMeter
 from dlatool.native.power.nvml import Card
 from dlatool.native.power.rails import Rails
 from dlatool.process.resources import Resources
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import Power, RailPower
 from dlatool.service.bench.sampling import WINDOW_SECONDS, SamplingWindow
@@ -23,7 +23,7 @@ from dlatool.service.bench.sampling import WINDOW_SECONDS, SamplingWindow
 RESTING_SECONDS = 3.0
 IDLE_SECONDS = 2.0
 _SHORT_WINDOW = 0.95 * WINDOW_SECONDS
-_FEWEST_STEPS = 2
+_MIN_STEPS = 2
 
 
 class PowerMeter:
@@ -54,7 +54,7 @@ class PowerMeter:
             self._finish_the_period(began)
 
     def result(self) -> tuple[Power, list[str]]:
-        """With any doubts about it."""
+        """With any warnings about it."""
         meter, window = self._meter, self._loaded
         idle, loaded = self._idle.mean_watts(), window.mean_watts()
         rails = [
@@ -67,10 +67,10 @@ class PowerMeter:
         if power.module_w is None:
             cause = self._why_unknown()
             power = replace(power, reason=cause.message, hint=cause.hint)
-            doubts = [f"power is unknown: {cause.message}. {cause.hint}"]
+            warnings = [f"power is unknown: {cause.message}. {cause.hint}"]
         else:
-            doubts = list(self._doubts(power.module_w, power.idle_w))
-        return power, doubts
+            warnings = list(self._warnings(power.module_w, power.idle_w))
+        return power, warnings
 
     @property
     def throttling(self) -> set[str]:
@@ -89,14 +89,14 @@ class PowerMeter:
             raise UnavailableError(f"--max-power cannot be judged: {cause.message}", cause.hint)
         return cause
 
-    def _doubts(self, loaded_w: float, idle_w: float | None) -> Iterator[str]:
+    def _warnings(self, loaded_w: float, idle_w: float | None) -> Iterator[str]:
         if (seconds := self._loaded.seconds) < _SHORT_WINDOW:
             yield f"the power window is short: {seconds:.2g} s, where {WINDOW_SECONDS:g} s is sound"
         if idle_w is None:
             yield "idle power could not be read, so the net energy is unknown"
             return
         rise, step = loaded_w - idle_w, self._meter.step_w()
-        if abs(rise) < _FEWEST_STEPS * step:
+        if abs(rise) < _MIN_STEPS * step:
             yield (
                 f"the rise over idle, {rise:.2f} W, is within two of the sensor's "
                 f"steps of {step:.2g} W, so the net energy means little"
@@ -110,14 +110,14 @@ class PowerMeter:
 
 @contextlib.contextmanager
 def power_meter(
-    request: BenchRequest, blueprint: Blueprint, root: Sysroot
+    request: BenchRequest, spec: StageSpec, root: Sysroot
 ) -> Iterator[PowerMeter | None]:
     if not request.power:
         yield None
         return
     with Resources() as resources:
         is_gated = request.gates.max_power is not None
-        yield PowerMeter(_meter(blueprint, root, resources), is_gated, request.timing.rate)
+        yield PowerMeter(_meter(spec, root, resources), is_gated, request.timing.rate)
 
 
 def per_sample(power: Power, per_second: float, baseline: Baseline | None) -> Power:
@@ -134,8 +134,8 @@ def per_sample(power: Power, per_second: float, baseline: Baseline | None) -> Po
     )
 
 
-def _meter(blueprint: Blueprint, root: Sysroot, resources: Resources) -> Meter:
-    board, backend = read_board(root), blueprint.target.backend
+def _meter(spec: StageSpec, root: Sysroot, resources: Resources) -> Meter:
+    board, backend = read_board(root), spec.target.backend
     # On a Jetson, NVML tells no power.
     if board or backend == "dla":
         return Rails(root, has_a_dla=not board or board.dla_cores_fitted != 0)
@@ -143,6 +143,6 @@ def _meter(blueprint: Blueprint, root: Sysroot, resources: Resources) -> Meter:
         problem = "it runs on a PC's processor, which has no sensor that dlatool reads"
         return NoMeter(UnavailableError(problem, "Measure on a Jetson, or with --backend gpu."))
     try:
-        return Card(blueprint.target.device, resources)
+        return Card(spec.target.device, resources)
     except UnavailableError as error:
         return NoMeter(error)

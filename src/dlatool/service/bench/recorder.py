@@ -8,7 +8,7 @@ import numpy as np
 
 from dlatool.tensors.placement import Array
 
-MOST_KEPT = 1 << 20
+MAX_KEPT = 1 << 20
 
 
 class Recorder:
@@ -39,7 +39,7 @@ class Recorder:
 
     def _keep(self, milliseconds: float) -> None:
         self._kept.append(milliseconds)
-        if len(self._kept) == MOST_KEPT:
+        if len(self._kept) == MAX_KEPT:
             pairs = self.kept.reshape(-1, 2)
             takes_first = np.random.default_rng(self.count).random(len(pairs)) < 0.5
             self._kept = array("d", np.where(takes_first, pairs[:, 0], pairs[:, 1]).tobytes())

@@ -33,7 +33,7 @@ def time_stages(runner: Runner, timing: TimingOptions) -> list[StageFacts]:
 def _time(
     runner: Runner, enqueue: Callable[[int], None], is_on_gpu: bool, timing: TimingOptions
 ) -> Latency:
-    work = partial(enqueue, runner.runs)
+    work = partial(enqueue, runner.inferences)
 
     def on_gpu() -> Callable[[], float]:
         repeats = repeats_for(runner, work)

@@ -9,14 +9,14 @@ from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
 # With fewer iterations than this, the tail that a percentile is about may not have shown.
-FEWEST_FOR = {"p95": 20, "p99": 100}
+MIN_ITERATIONS_FOR = {"p95": 20, "p99": 100}
 
 _BINS = 8
 _BLOCKS = 10
 _MAD_TO_DEVIATION = 1.4826
 _NOISY = 0.05
 _DRIFTING = 0.05
-_FEWEST_FOR_DRIFT = 30
+_MIN_FOR_DRIFT = 30
 _OUTLIER_DEVIATIONS = 10
 _NOTABLE_OUTLIERS = 0.01
 
@@ -48,31 +48,31 @@ def histogram_of(samples: Array, latency: Latency) -> list[Bin]:
     ]
 
 
-def doubts_about(samples: Array) -> list[str]:
+def warnings_about(samples: Array) -> list[str]:
     median, deviation = float(np.median(samples)), _deviation(samples)
-    doubts = []
-    if len(samples) < FEWEST_FOR["p99"]:
-        doubts.append(f"too few samples for p99: with {len(samples)} it is just the maximum")
+    warnings = []
+    if len(samples) < MIN_ITERATIONS_FOR["p99"]:
+        warnings.append(f"too few samples for p99: with {len(samples)} it is just the maximum")
     if median <= 0:
-        return doubts
+        return warnings
     if deviation > _NOISY * median:
-        doubts.append(
+        warnings.append(
             f"noisy: times spread by {deviation / median:.0%} of the median; is the machine busy?"
         )
     far = median + max(_OUTLIER_DEVIATIONS * deviation, median / 2)
     if (share := float((samples > far).mean())) >= _NOTABLE_OUTLIERS:
-        doubts.append(
+        warnings.append(
             f"outliers: {format_share(share)} of the times are far above the rest, up to "
             f"{samples.max() / median:.1f}x"
         )
-    if len(samples) >= _FEWEST_FOR_DRIFT:
+    if len(samples) >= _MIN_FOR_DRIFT:
         first, _, last = (float(np.median(third)) for third in np.array_split(samples, 3))
         if abs(last - first) > _DRIFTING * median:
-            doubts.append(
+            warnings.append(
                 f"drift: the last third is {(last - first) / median:+.0%} on the first; look at "
                 "heat and clocks"
             )
-    return doubts
+    return warnings
 
 
 def _deviation(values: Array) -> float:

@@ -19,7 +19,7 @@ from dlatool.service.bench.recorder import Recorder
 
 # trtexec's, so that figures compare.
 DEFAULT_SECONDS = 3.0
-FEWEST_ITERATIONS = 10
+MIN_ITERATIONS = 10
 
 # A sleep overshoots by about this much, which would count as latency.
 _SPIN_SECONDS = 0.0003
@@ -33,7 +33,7 @@ class TimingOptions:
     warmup: float = 0.2
     duration: float = DEFAULT_SECONDS
     iterations: int | None = None
-    fewest: int = FEWEST_ITERATIONS  # in a run that ends by `duration`
+    fewest: int = MIN_ITERATIONS  # in a run that ends by `duration`
     in_flight: int = 1
     rate: float | None = None
     include_transfers: bool = False

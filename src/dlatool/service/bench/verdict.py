@@ -15,7 +15,7 @@ def judged(
     report: BenchReport, measurement: Timings, request: BenchRequest, baseline: Baseline | None
 ) -> BenchReport:
     options, rate = request.gates, request.timing.rate
-    gates, doubts = judge(options, baseline, report.latency_ms, report.noise_ms)
+    gates, warnings = judge(options, baseline, report.latency_ms, report.noise_ms)
     if gates and len(measurement.by_core) > 1:
         # A slow core does few of the iterations, and so hardly moves the figures of all.
         for core in report.cores:
@@ -24,7 +24,7 @@ def judged(
     if baseline:
         now, cores = plain(report.conditions), list(measurement.by_core)
         changes = baseline.changes(software_and_board(now), highest_clocks(now), cores)
-        doubts += [f"since the baseline, {change}" for change in changes]
+        warnings += [f"since the baseline, {change}" for change in changes]
         for index, gate in enumerate(gates):
             if changes and gate.kind == "baseline":
                 gates[index] = replace(gate, remarks=[*changes, *(gate.remarks or ())])
@@ -32,7 +32,7 @@ def judged(
         # Latency then depends on how long the queue was left to grow.
         reached = measurement.overall.count / measurement.elapsed
         behind = f"{BEHIND_ITS_RATE} {rate:g}: it reached {reached:.4g} a second"
-        doubts.append(behind)
+        warnings.append(behind)
         if not gates and (request.save_baseline or request.new_baseline):
             # As a baseline, it would let almost anything pass.
             gates = [
@@ -48,4 +48,4 @@ def judged(
     gates += judge_throughput(options, throughput)
     gates += judge_power(options, report.power.module_w if report.power else None)
     passed = all(gate.passed for gate in gates) if gates else None
-    return replace(report, warnings=report.warnings + doubts, passed=passed, gates=gates or None)
+    return replace(report, warnings=report.warnings + warnings, passed=passed, gates=gates or None)

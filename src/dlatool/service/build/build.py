@@ -50,14 +50,14 @@ def build(
 
 
 def _compile_folder(request: BuildRequest, watch: Watcher) -> BuildReport:
-    folder = read_prepared(request.subject.model)
-    dla = dla_graph_of(request.subject.model, folder)
+    folder = read_prepared(request.model_options.model)
+    dla = dla_graph_of(request.model_options.model, folder)
     if folder.has_users_stages and not request.is_in_place:
         raise UsageError(
-            f"{request.subject.model} has stages of your own, whose files -o would leave behind",
+            f"{request.model_options.model} has stages of your own, whose files -o would leave behind",
             "Copy the folder whole, and compile the copy with no -o.",
         )
-    writing.footprint_of(request.output).check()
+    writing.io_paths_of(request.output).check()
     trtexec = find_trtexec(request.trtexec)
     _check_keeps_loadable(request, trtexec)
     report = _compile(request, folder, dla, trtexec, watch)
@@ -152,7 +152,7 @@ def _report(
     for_io = [node for node in dla.working_nodes if node.name in record.fp16_io_nodes]
     chosen = list(dict.fromkeys(map(users_name, kept)))
     return BuildReport(
-        model=request.subject.model,
+        model=request.model_options.model,
         sha256=None,
         output=request.output,
         target=record.target,

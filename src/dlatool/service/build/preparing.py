@@ -15,14 +15,14 @@ from dlatool.formats.calibration import cache_text
 from dlatool.networks.building.ending import ModelEnding
 from dlatool.networks.building.io_formats import Int8Plan
 from dlatool.networks.building.parts import parts_of
-from dlatool.networks.building.proof import prove, random_runs
+from dlatool.networks.building.proof import random_runs, verify_parts
 from dlatool.networks.building.typed import typed_model
 from dlatool.networks.class_counts import class_count
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import graph_of
-from dlatool.networks.stage import OnnxBlueprint
+from dlatool.networks.stage import OnnxSpec
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
 from dlatool.runtime.stages.stage import ExecutionTarget
@@ -38,7 +38,7 @@ from dlatool.service.build.validation import FLOOR_COSINE, Validation, Validator
 from dlatool.service.calibrate.calibrate import open_samples, read_onnx
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, TAIL, Record, SourceModel
-from dlatool.service.folder.writing import footprint_of
+from dlatool.service.folder.writing import io_paths_of
 from dlatool.units import format_shape
 
 _MAX_RUNS_VERIFIED = 2
@@ -57,17 +57,17 @@ class PreparedBuild(NamedTuple):
 
 
 def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> PreparedBuild:
-    network = read_onnx(request.subject)
+    network = read_onnx(request.model_options)
     declared_outputs = network.graph.outputs
     _leave_out_idle_outputs(network.graph)
     refusals.check_precision(request, network.graph, target.jetpack)
     cut = refusals.tensors_to_cut(request, network.graph)
     divided = partition(network.graph, target, cut)
     refusals.check_is_worthwhile(network, divided, cut)
-    blueprint = OnnxBlueprint(network, ExecutionTarget("onnx"))
+    spec = OnnxSpec(network, ExecutionTarget("onnx"))
     with contextlib.ExitStack() as files:
-        workload = open_samples(request.subject, blueprint, footprint_of(request.output), files)
-        preparation = _Preparation(request, blueprint, divided, workload, files)
+        workload = open_samples(request.model_options, spec, io_paths_of(request.output), files)
+        preparation = _Preparation(request, spec, divided, workload, files)
         return preparation.prepare(declared_outputs, progress)
 
 
@@ -75,14 +75,14 @@ class _Preparation:
     def __init__(
         self,
         request: BuildRequest,
-        blueprint: OnnxBlueprint,
+        spec: OnnxSpec,
         divided: Partition,
         workload: Workload | None,
         files: contextlib.ExitStack,
     ) -> None:
-        self._request, self._blueprint, self._workload = request, blueprint, workload
+        self._request, self._spec, self._workload = request, spec, workload
         self._divided, self._target = divided, divided.target
-        self._original, self._path = divided.graph, blueprint.path
+        self._original, self._path = divided.graph, spec.path
         self._parts = parts_of(divided)
         self._dla = graph_of(DLA, self._parts.dla)
         self._dla.input_formats = self._parts.input_formats
@@ -92,8 +92,8 @@ class _Preparation:
         self._validator = None
         if workload:
             calibrates = self._is_int8 and not request.has_scales_for(self._original)
-            held_out = held_out_runs(workload.runs) if calibrates else range(0)
-            self._validator = Validator(blueprint, workload, self._ending, held_out, files)
+            held_out = held_out_runs(workload.inferences) if calibrates else range(0)
+            self._validator = Validator(spec, workload, self._ending, held_out, files)
             if calibrates and self._validator.empty_outputs == self._ending.names:
                 raise FileError(
                     f"{self._path} finds nothing in these samples, so they cannot calibrate it: "
@@ -137,14 +137,16 @@ class _Preparation:
         )
 
     def _verify(self) -> float:
-        runs = random_runs(self._original)
+        inferences = random_runs(self._original)
         if self._validator:
-            runs = self._validator.search_inputs[:_MAX_RUNS_VERIFIED]
+            inferences = self._validator.search_inputs[:_MAX_RUNS_VERIFIED]
         parts = [self._dla, self._tail] if self._tail else [self._dla]
-        return prove(self._path, self._original, parts, self._parts.twins, runs)
+        return verify_parts(self._path, self._original, parts, self._parts.twins, inferences)
 
     def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> Record:
-        preprocessing = self._request.subject.inputs.preprocessing.settled()._replace(preset=None)
+        preprocessing = self._request.model_options.inputs.preprocessing.settled()._replace(
+            preset=None
+        )
         picture_inputs = self._picture_inputs()
         is_known = preprocessing.picture_flags or (self._workload and picture_inputs)
         return Record(
@@ -162,7 +164,7 @@ class _Preparation:
             cosine=measurement.cosine if measurement else None,
             signal_kept=measurement.signal_kept if measurement else None,
             validation_samples=measurement.samples if measurement else 0,
-            source=SourceModel(self._path, hashlib.sha256(self._blueprint.data).hexdigest()),
+            source=SourceModel(self._path, hashlib.sha256(self._spec.data).hexdigest()),
             preprocessing=preprocessing.for_pictures() if is_known else None,
             picture_inputs=picture_inputs if is_known else [],
             array_peaks=self._array_peaks(picture_inputs),
@@ -177,11 +179,11 @@ class _Preparation:
         return [name for name in graph.inputs if len(graph.known_shape(name)) >= 3]
 
     def _array_peaks(self, picture_inputs: list[str]) -> dict[str, float]:
-        runs = self._validator.search_inputs if self._validator else []
+        inferences = self._validator.search_inputs if self._validator else []
         peaks = {
-            name: max(float(np.abs(run[name]).max()) for run in runs)
+            name: max(float(np.abs(run[name]).max()) for run in inferences)
             for name in self._original.inputs
-            if runs and self._original.is_float(name) and name not in picture_inputs
+            if inferences and self._original.is_float(name) and name not in picture_inputs
         }
         return {name: float(f"{peak:.3g}") for name, peak in peaks.items() if math.isfinite(peak)}
 
@@ -232,7 +234,7 @@ class _Preparation:
 
     @property
     def _batch(self) -> int:
-        return self._blueprint.inputs[0].batch
+        return self._spec.inputs[0].batch
 
 
 def _leave_out_idle_outputs(graph: Graph) -> None:

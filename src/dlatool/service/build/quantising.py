@@ -6,20 +6,20 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
-from dlatool.networks.building.carrying import carried_over
+from dlatool.networks.building.carrying import propagate_scales
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
 from dlatool.networks.building.parts import Parts
-from dlatool.networks.building.precision import by_harm_for_cost, fewest_in_fp16
+from dlatool.networks.building.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
 from dlatool.networks.building.typed import typed_model
 from dlatool.networks.caches import check_covers
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.harm import affordable_runs, ranked_by_harm
+from dlatool.networks.harm import affordable_runs, rank_by_sensitivity
 from dlatool.networks.names import users_name
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of, scales_of_quantisers
 from dlatool.networks.reading import graph_of
 from dlatool.networks.simulation import FUSED, Simulation, activations_of, after_normalising
-from dlatool.networks.stepping import Stepper
+from dlatool.networks.stepping import NodeExecutor
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
@@ -65,7 +65,7 @@ class Quantiser:
         plan = self.plan_for(self.scales)
         if not plan.scales:
             raise LinkError(
-                f"no layer of {request.subject.model} is left in int8",
+                f"no layer of {request.model_options.model} is left in int8",
                 "Give -i DATA, to calibrate the tensors that its Q/DQ nodes leave without a scale."
                 if self.original.is_quantised and not self._validator
                 else "Build it for fp16, without --int8; or give scales for more of its tensors, "
@@ -79,12 +79,12 @@ class Quantiser:
             return plan
         if self.passes(plan, request.min_cosine):
             return plan
-        return self._with_harmful_layers_in_fp16(request.min_cosine) or plan
+        return self._with_sensitive_layers_in_fp16(request.min_cosine) or plan
 
     def calibrate(self, method: Method, progress: Progress) -> Scales:
         validator = self._validator
         assert validator is not None
-        samples = validator.blueprint, validator.workload
+        samples = validator.spec, validator.workload
         return writable(scales_for(self.dla, *samples, method, progress, validator.held_out))
 
     def _peaks(self, progress: Progress) -> Scales:
@@ -92,8 +92,8 @@ class Quantiser:
         validator = self._validator
         if validator is None:
             return {}
-        held_out = held_out_runs(validator.workload.runs)
-        samples = validator.blueprint, validator.workload
+        held_out = held_out_runs(validator.workload.inferences)
+        samples = validator.spec, validator.workload
         return scales_for(self.dla, *samples, Method("minmax"), progress, held_out)
 
     def _narrowed_if_failing(self, plan: Int8Plan, progress: Progress) -> Int8Plan:
@@ -151,11 +151,11 @@ class Quantiser:
         original, dla, twins = self.original, self.dla, self._parts.twins
         if original.is_quantised:
             on_dla = self._in_dla_names(scales_of_quantisers(original))
-            return carried_over(on_dla, dla, self._jetpack == 6, partial(self._peaks, progress))
-        calib = self._request.subject.inputs.calib
+            return propagate_scales(on_dla, dla, self._jetpack == 6, partial(self._peaks, progress))
+        calib = self._request.model_options.inputs.calib
         assert calib is not None
         given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)
-        scales = carried_over(self._in_dla_names(given), dla, may_fuse=False)
+        scales = propagate_scales(self._in_dla_names(given), dla, may_fuse=False)
         # Judged on the original, since a rewrite may make tensors that no scale is carried to.
         placed = [
             node for node in original.working_nodes if not twins.keys().isdisjoint(node.writes)
@@ -166,7 +166,7 @@ class Quantiser:
             Simulation(original, known, set(original.nodes) - wanted),
             dla.outputs,
             calib,
-            self._request.subject.model,
+            self._request.model_options.model,
             "Calibrate with -i DATA and no --calib, or name its fp16 layers with --fp16-nodes.",
         )
         return scales
@@ -181,7 +181,7 @@ class Quantiser:
                 renamed.setdefault(name, scale)
         return renamed
 
-    def _with_harmful_layers_in_fp16(self, min_cosine: float) -> Int8Plan | None:
+    def _with_sensitive_layers_in_fp16(self, min_cosine: float) -> Int8Plan | None:
         """Drop the scales of the most harmful tensors. None if no layer can stay in int8."""
         validator = self._validator
         assert validator is not None
@@ -210,12 +210,16 @@ class Quantiser:
         return self.plan_with_one_int8_layer(min_cosine)
 
     def _ranked_for_fp16(self, validator: Validator) -> list[str]:
-        dla, runs = self.dla, validator.search_inputs
+        dla, inferences = self.dla, validator.search_inputs
         quantised = Simulation(dla, self.plan_for(self.scales).scales).scales
-        step = -(-len(runs) // affordable_runs(dla, len(quantised)))
-        stepper = Stepper(DLA, dla)
-        harms = ranked_by_harm(stepper, quantised, runs[::step], validator.ending, users_name)
-        return by_harm_for_cost(dla, {tensor.name: tensor.harm for tensor in harms})
+        step = -(-len(inferences) // affordable_runs(dla, len(quantised)))
+        executor = NodeExecutor(DLA, dla)
+        sensitivities = rank_by_sensitivity(
+            executor, quantised, inferences[::step], validator.ending, users_name
+        )
+        return rank_by_sensitivity_for_cost(
+            dla, {tensor.name: tensor.harm for tensor in sensitivities}
+        )
 
 
 def _pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node]:

@@ -19,20 +19,20 @@ ONLY_FOR_INT8 = ("calib", "method", "percentile", "fp16_nodes")
 
 
 def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
-    subject = request.subject
+    model_options = request.model_options
     if graph.is_quantised:
-        reason = f"{subject.model} has Q/DQ nodes, and so its own scales"
-        subject.refuse(["calib", "method", "percentile"], reason)
-        subject.refuse(["fp16_nodes"] if jetpack == 7 else [], reason)
+        reason = f"{model_options.model} has Q/DQ nodes, and so its own scales"
+        model_options.refuse(["calib", "method", "percentile"], reason)
+        model_options.refuse(["fp16_nodes"] if jetpack == 7 else [], reason)
         if not request.int8:
             messages.note(f"{reason}; building for int8")
-        if "input" not in subject.given:
-            _check_zero_points(subject.model, graph)
+        if "input" not in model_options.given:
+            _check_zero_points(model_options.model, graph)
     elif not request.int8:
-        if names := [name for name in ONLY_FOR_INT8 if name in subject.given]:
+        if names := [name for name in ONLY_FOR_INT8 if name in model_options.given]:
             flag = f"--{names[0].replace('_', '-')}"
             raise UsageError(f"{flag} is for an int8 build", f"Add --int8, or remove {flag}.")
-    elif not subject.given & {"input", "calib"}:
+    elif not model_options.given & {"input", "calib"}:
         raise UsageError(
             "int8 needs a scale for each tensor",
             "Give -i DATA to calibrate on, or --calib CACHE.",
@@ -68,7 +68,7 @@ def tensors_to_cut(request: BuildRequest, graph: Graph) -> list[str]:
     for name in (name for name in names if name not in computed):
         written = [node.output for node in graph.nodes if node.name == name]
         raise UsageError(
-            f"--cut: {request.subject.model} computes no tensor '{name}'",
+            f"--cut: {request.model_options.model} computes no tensor '{name}'",
             f"That is a node, which writes '{written[0]}'."
             if written
             else hint_for(name, computed),
@@ -85,16 +85,16 @@ def check_is_worthwhile(network: Network, divided: Partition, cut: Sequence[str]
         if unreached:
             messages.warn(f"--cut: a refused node ends the DLA before {messages.quoted(unreached)}")
         return
-    subject = f"{network.path} does not fit {divided.target}"
+    model_options = f"{network.path} does not fit {divided.target}"
     listing = f"`dlatool inspect-module {shlex.quote(network.path)} --layers` lists every node."
     problems = problems_of(verdicts_of(network, divided), divided)
     refused = [each for each in problems if each.verdict == REFUSED and not each.remedy]
     first = next(iter(refused or problems), None)
     if first is None:
-        raise LinkError(f"{subject}: nothing is left for the DLA to do", listing)
+        raise LinkError(f"{model_options}: nothing is left for the DLA to do", listing)
     if not first.nodes or divided.untranslatable:
         place = f"node '{first.nodes[0]}': " if first.nodes else ""
-        raise LinkError(f"{subject}: {place}{first.reason}", first.advice)
+        raise LinkError(f"{model_options}: {place}{first.reason}", first.advice)
     share = divided.dla_share
     rest = f"; only {format_share(share)} of the work comes before it" if share else ""
     listed = shlex.quote(",".join(divided.cut))
@@ -104,6 +104,6 @@ def check_is_worthwhile(network: Network, divided: Partition, cut: Sequence[str]
     if setback := setbacks.get(first.nodes[0]):
         reason, advice = f"{reason}; and once rewritten, {setback.reason}", setback.rule.advice
     raise LinkError(
-        f"{subject}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): {reason}{rest}",
+        f"{model_options}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): {reason}{rest}",
         f"{advice}{option} {listing}",
     )

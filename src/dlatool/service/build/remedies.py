@@ -76,4 +76,4 @@ def _changed(request: BuildRequest, **changes: Any) -> str:
     """The request's own command, with those options set. None removes one."""
     given = {**request.given, **changes}
     kept = {name: value for name, value in given.items() if value is not None}
-    return build_command(request.subject.model, kept)
+    return build_command(request.model_options.model, kept)

@@ -91,8 +91,8 @@ class RequantisingMeter:
         return min(cosines, default=None)
 
 
-def _joined(runs: list[Values], name: str) -> Array:
-    return np.concatenate([np.ravel(run[name]) for run in runs]).astype(np.float64)
+def _joined(inferences: list[Values], name: str) -> Array:
+    return np.concatenate([np.ravel(run[name]) for run in inferences]).astype(np.float64)
 
 
 def _cosine(expected: Array, found: Array) -> float:

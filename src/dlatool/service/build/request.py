@@ -11,12 +11,12 @@ from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.options.networks import PREPARING
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import LIMIT, PREPROCESSING
-from dlatool.service.planning.subject import ModelOptions
+from dlatool.service.planning.model_options import ModelOptions
 
 
 @dataclass(frozen=True, slots=True)
 class BuildRequest:
-    subject: ModelOptions
+    model_options: ModelOptions
     method: Method
     output: str
     given: Given  # every option, for the commands that the report suggests
@@ -32,22 +32,24 @@ class BuildRequest:
 
     @property
     def is_for_a_folder(self) -> bool:
-        return os.path.isdir(self.subject.model)
+        return os.path.isdir(self.model_options.model)
 
     @property
     def is_in_place(self) -> bool:
-        return os.path.isdir(self.output) and os.path.samefile(self.subject.model, self.output)
+        return os.path.isdir(self.output) and os.path.samefile(
+            self.model_options.model, self.output
+        )
 
     def has_scales_for(self, graph: Graph) -> bool:
         """Whether they come with the model or from --calib, so that nothing is calibrated."""
-        return graph.is_quantised or self.subject.inputs.calib is not None
+        return graph.is_quantised or self.model_options.inputs.calib is not None
 
 
 def build_request(model: str, given: Given) -> BuildRequest:
-    subject = ModelOptions.of(model, given)
+    model_options = ModelOptions.of(model, given)
     if os.path.isdir(model):
         preparing = [*(option.name for option in PREPARING), "no_compile"]
-        subject.refuse(preparing, f"{model} is prepared already, and is only to be compiled")
+        model_options.refuse(preparing, f"{model} is prepared already, and is only to be compiled")
     elif "output" not in given:
         # A mistyped folder is the likelier mistake.
         with reporting("read", model):
@@ -60,9 +62,9 @@ def build_request(model: str, given: Given) -> BuildRequest:
         of_files = [
             option.name for option in (*PREPROCESSING, LIMIT) if option.name not in FOR_PICTURES
         ]
-        subject.refuse(of_files, "there is no -i DATA")
+        model_options.refuse(of_files, "there is no -i DATA")
     if "calib" in given:
-        subject.refuse(["method", "percentile"], "the scales come from --calib")
+        model_options.refuse(["method", "percentile"], "the scales come from --calib")
     if given.get("no_compile") and given.keys() & {"trtexec", "trtexec_options"}:
         raise UsageError("--no-compile runs no trtexec", "Remove it, or --trtexec and -Xtrtexec.")
     if "min_cosine" in given and "input" not in given:
@@ -70,4 +72,6 @@ def build_request(model: str, given: Given) -> BuildRequest:
     check_extra_options(given.get("trtexec_options", ()))
     output = given.get("output", model)
     method = Method.of(given)
-    return record(BuildRequest, given, subject=subject, method=method, output=output, given=given)
+    return record(
+        BuildRequest, given, model_options=model_options, method=method, output=output, given=given
+    )

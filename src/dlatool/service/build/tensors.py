@@ -10,8 +10,8 @@ from dlatool.networks.building.io_formats import PortFormat, Precisions
 from dlatool.networks.graph import Graph
 from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.runner import open_runner
-from dlatool.runtime.select import blueprint_of, has_dla_software
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
+from dlatool.runtime.select import has_dla_software, loadable_spec
+from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
 from dlatool.service.folder.record import DLA, LOADABLE
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
@@ -60,22 +60,22 @@ class ExpectedTensors:
 def verified_ports(data: bytes, expected: ExpectedTensors) -> Ports:
     """The loadable's tensors, if they are as expected. Where our reader objects, cuDLA decides."""
     model = read_loadable_file(LOADABLE, data, expected.channels)
-    blueprint = blueprint_of(model, ExecutionTarget("dla"))
+    spec = loadable_spec(model, ExecutionTarget("dla"))
     try:
-        ports = blueprint.ports()
+        ports = spec.ports()
         expected.check(ports)
     except (FileError, LinkError) as objection:
-        ports = _ask_cudla(blueprint, objection)
+        ports = _ask_cudla(spec, objection)
         expected.check(ports)
         messages.note(f"cuDLA finds the tensors of {DLA}, though by our reader {objection.message}")
     return ports
 
 
-def _ask_cudla(blueprint: Blueprint, objection: DlatoolError) -> Ports:
+def _ask_cudla(spec: StageSpec, objection: DlatoolError) -> Ports:
     if not has_dla_software():
         raise LinkError(f"{objection.message}; there is no cuDLA here to confirm that")
     try:
-        with open_runner(blueprint) as runner:
+        with open_runner(spec) as runner:
             return runner.ports
     except DlatoolError as error:
         raise LinkError(

@@ -17,7 +17,7 @@ from dlatool.networks.building.ending import FloatRunner, ModelEnding
 from dlatool.networks.rounding import RoundingSession, overflow_message
 from dlatool.networks.samples import as_inputs_of, runs_of, runs_spread_over
 from dlatool.networks.simulation import Simulation
-from dlatool.networks.stage import OnnxBlueprint
+from dlatool.networks.stage import OnnxSpec
 from dlatool.networks.stepping import Values
 from dlatool.runtime.workloads import Workload
 from dlatool.service.folder.record import DLA
@@ -43,12 +43,12 @@ class Validation:
     overflowed: str | None = None  # a tensor of the DLA's part
 
 
-def held_out_runs(runs: int) -> range:
+def held_out_runs(inferences: int) -> range:
     """Those that calibrating leaves alone, so that it is not judged only on what it has seen."""
-    if runs < _MIN_RUNS_TO_HOLD_OUT:
+    if inferences < _MIN_RUNS_TO_HOLD_OUT:
         return range(0)
-    step = max(_HELD_OUT_EVERY, -(-runs // _MAX_HELD_OUT))
-    return range(step // 2, runs, step)
+    step = max(_HELD_OUT_EVERY, -(-inferences // _MAX_HELD_OUT))
+    return range(step // 2, inferences, step)
 
 
 class Validator:
@@ -56,26 +56,29 @@ class Validator:
 
     def __init__(
         self,
-        blueprint: OnnxBlueprint,
+        spec: OnnxSpec,
         workload: Workload,
         ending: ModelEnding,
         held_out: range,
         files: contextlib.ExitStack,
     ) -> None:
-        self.blueprint, self.workload, self.ending = blueprint, workload, ending
+        self.spec, self.workload, self.ending = spec, workload, ending
         self.held_out = held_out
-        self._search_runs = range(0, workload.runs, -(-workload.runs // _MAX_RUNS_FOR_SEARCH))
-        self.search_inputs = runs_spread_over(blueprint, workload, _MAX_RUNS_FOR_SEARCH)
-        graph = blueprint.network.graph
-        original = FloatRunner(blueprint.path, graph, ending.names)
+        self._search_runs = range(
+            0, workload.inferences, -(-workload.inferences // _MAX_RUNS_FOR_SEARCH)
+        )
+        self.search_inputs = runs_spread_over(spec, workload, _MAX_RUNS_FOR_SEARCH)
+        graph = spec.network.graph
+        original = FloatRunner(spec.path, graph, ending.names)
         first = original(self.search_inputs[0])
         self._shapes = {name: self._as_rows(first[name]).shape for name in ending.names}
         shapes = {
-            name: (workload.runs * rows, *rest) for name, (rows, *rest) in self._shapes.items()
+            name: (workload.inferences * rows, *rest)
+            for name, (rows, *rest) in self._shapes.items()
         }
         check_room_for(shapes.values())
         recordings = {name: Recording(shape, files) for name, shape in shapes.items()}
-        for _, inputs in self._inputs(range(workload.runs)):
+        for _, inputs in self._inputs(range(workload.inferences)):
             for name, values in original(inputs).items():
                 recordings[name].add(self._as_rows(values))
         self._expected = {name: recording.played() for name, recording in recordings.items()}
@@ -88,7 +91,7 @@ class Validator:
 
         With no `min_cosine` it holds the floor.
         """
-        everything = range(self.workload.runs)
+        everything = range(self.workload.inferences)
         sets = [self.held_out, everything] if self.held_out else [everything]
         measurements = self._measure(simulation, min_cosine, sets)
         failed = [found for found in measurements if found.problems]
@@ -115,7 +118,7 @@ class Validator:
             # Integers are quantised already.
             if feed.tensor.name in simulation.graph.inputs and not feed.tensor.is_integer
         }
-        for _, inputs in self._inputs(range(self.workload.runs)):
+        for _, inputs in self._inputs(range(self.workload.inferences)):
             taken = as_inputs_of(simulation.graph, inputs)
             for name, converter in converters.items():
                 converter.convert(taken[name])
@@ -139,7 +142,8 @@ class Validator:
         session = RoundingSession(DLA, simulation, graph.outputs)
         tolerances = Tolerances(min_cosine=FLOOR_COSINE if min_cosine is None else min_cosine)
         comparers = [
-            {name: self._comparer(name, runs, tolerances) for name in self._shapes} for runs in sets
+            {name: self._comparer(name, inferences, tolerances) for name in self._shapes}
+            for inferences in sets
         ]
         for run, inputs in self._inputs(sets[-1]):
             with np.errstate(over="ignore"):
@@ -151,22 +155,23 @@ class Validator:
                     Validation(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
                 ]
             results = self.ending({**inputs, **dict(zip(graph.outputs, outputs, strict=True))})
-            for runs, by_name in zip(sets, comparers, strict=True):
-                for name in by_name if run in runs else ():
+            for inferences, by_name in zip(sets, comparers, strict=True):
+                for name in by_name if run in inferences else ():
                     by_name[name].add(results[name].reshape(self._shapes[name]))
         # A stricter limit than the floor must not admit a worse build.
         holds_floor = min_cosine is None or min_cosine > FLOOR_COSINE
         return [
-            self._verdict(by_name.values(), runs, holds_floor=holds_floor)
-            for runs, by_name in zip(sets, comparers, strict=True)
+            self._verdict(by_name.values(), inferences, holds_floor=holds_floor)
+            for inferences, by_name in zip(sets, comparers, strict=True)
         ]
 
     def _verdict(
-        self, comparers: Collection[Comparer], runs: range, holds_floor: bool
+        self, comparers: Collection[Comparer], inferences: range, holds_floor: bool
     ) -> Validation:
         files = self.workload.files if self.workload.batch == 1 else ()
         results = [
-            comparer.result([files[run] for run in runs] if files else ()) for comparer in comparers
+            comparer.result([files[run] for run in inferences] if files else ())
+            for comparer in comparers
         ]
         problems = [
             line for result in results if not result.passed for line in result.explanation()
@@ -182,17 +187,19 @@ class Validator:
             ]
         cosines = [result.cosine or 0 for result in results if result.min_cosine is not None]
         cosine = min(cosines, default=None)
-        return Validation(cosine, min(kept.values(), default=None), self._count(runs), problems)
+        return Validation(
+            cosine, min(kept.values(), default=None), self._count(inferences), problems
+        )
 
-    def _comparer(self, name: str, runs: range, tolerances: Tolerances) -> Comparer:
+    def _comparer(self, name: str, inferences: range, tolerances: Tolerances) -> Comparer:
         (rows, *rest), recorded = self._shapes[name], self._expected[name]
 
         def read(start: int, stop: int) -> Array:
-            chosen = runs[start // rows : -(-stop // rows)]
+            chosen = inferences[start // rows : -(-stop // rows)]
             whole = np.concatenate([recorded.read(run * rows, (run + 1) * rows) for run in chosen])
             return whole[start % rows :][: stop - start]
 
-        reference = Reference((len(runs) * rows, *rest), read)
+        reference = Reference((len(inferences) * rows, *rest), read)
         stored = Stored("float32")
         is_empty = self._is_empty(name, reference)
         if is_empty:
@@ -203,14 +210,14 @@ class Validator:
 
     def _is_empty(self, name: str, expected: Reference) -> bool:
         """Whether it is a probability that finds nothing, whose cosine would be that of noise."""
-        if not self.blueprint.is_probability(name):
+        if not self.spec.is_probability(name):
             return False
         return all(part.max() < NO_FINDING for part in expected.parts())
 
-    def _inputs(self, runs: range) -> Iterator[tuple[int, Values]]:
-        if runs == self._search_runs:
-            return zip(runs, self.search_inputs, strict=True)
-        return enumerate(run.inputs for run in runs_of(self.blueprint, self.workload))
+    def _inputs(self, inferences: range) -> Iterator[tuple[int, Values]]:
+        if inferences == self._search_runs:
+            return zip(inferences, self.search_inputs, strict=True)
+        return enumerate(run.inputs for run in runs_of(self.spec, self.workload))
 
     def _as_rows(self, values: Array) -> Array:
         """One run's result, with a row for each sample if it has that, and else as one row."""
@@ -218,6 +225,6 @@ class Validator:
             values = np.expand_dims(values, 0)
         return values if values.ndim > 1 else values[:, np.newaxis]
 
-    def _count(self, runs: range) -> int:
+    def _count(self, inferences: range) -> int:
         batch, samples = self.workload.batch, self.workload.samples
-        return sum(min(batch, samples - run * batch) for run in runs)
+        return sum(min(batch, samples - run * batch) for run in inferences)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dlatool import messages
 from dlatool.errors import UsageError
-from dlatool.files.footprint import Footprint, check_replaceable
+from dlatool.files.footprint import IoPaths, check_replaceable
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import write_bytes
 from dlatool.formats import detect
@@ -18,16 +18,16 @@ from dlatool.networks.calibration import DEFAULT_PERCENTILE, InferenceInputs, ca
 from dlatool.networks.graph import Graph
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.samples import as_inputs_of, runs_of
-from dlatool.networks.stage import OnnxBlueprint
-from dlatool.networks.stepping import Stepper
+from dlatool.networks.stage import OnnxSpec
+from dlatool.networks.stepping import NodeExecutor
 from dlatool.networks.target import choose_target
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload
+from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of
-from dlatool.service.planning.subject import ModelOptions
 from dlatool.service.suggestions import simulation_command
 from dlatool.tensors.ports import Ports
 from dlatool.tensors.scales import is_usable
@@ -66,25 +66,25 @@ class CalibrateReport:
 
 
 def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
-    subject, method, output = ModelOptions.of(model, given), Method.of(given), given["output"]
+    model_options, method, output = ModelOptions.of(model, given), Method.of(given), given["output"]
     target = choose_target(None, given.get("jetpack"))
     if target.jetpack == 7:
         messages.warn(
             "JetPack 7's trtexec takes no cache; `dlatool build --calib` makes Q/DQ of it"
         )
-    network = read_onnx(subject)
+    network = read_onnx(model_options)
     if network.graph.is_quantised:
         raise UsageError(
             f"{model} has Q/DQ nodes, and so its own scales", "Give it to `dlatool build`."
         )
-    blueprint = OnnxBlueprint(network, ExecutionTarget("onnx"))
+    spec = OnnxSpec(network, ExecutionTarget("onnx"))
     with contextlib.ExitStack() as files:
-        workload = open_samples(subject, blueprint, Footprint(writes=[output]), files)
+        workload = open_samples(model_options, spec, IoPaths(writes=[output]), files)
         if workload is None:
             raise UsageError("there are no samples to calibrate on", "Give -i DATA.")
         check_replaceable(output, "a calibration cache", is_calibration)
         note_if_few(workload)
-        scales = scales_for(network.graph, blueprint, workload, method, progress)
+        scales = scales_for(network.graph, spec, workload, method, progress)
     text = cache_text(writable(scales), target.tensorrt)
     write_bytes(output, text.encode())
     return CalibrateReport(
@@ -108,50 +108,48 @@ def note_if_few(workload: Workload) -> None:
         )
 
 
-def read_onnx(subject: ModelOptions) -> Network:
-    data = read_bytes(subject.model, MAX_FILE_BYTES)
-    if (kind := detect.identify(data, subject.model)) != detect.ONNX:
-        raise detect.wrong_kind(subject.model, kind, "an ONNX model")
-    return read_network(subject.model, data, subject.inputs.shape)
+def read_onnx(model_options: ModelOptions) -> Network:
+    data = read_bytes(model_options.model, MAX_FILE_BYTES)
+    if (kind := detect.identify(data, model_options.model)) != detect.ONNX:
+        raise detect.wrong_kind(model_options.model, kind, "an ONNX model")
+    return read_network(model_options.model, data, model_options.inputs.shape)
 
 
 def open_samples(
-    subject: ModelOptions, blueprint: OnnxBlueprint, outputs: Footprint, files: contextlib.ExitStack
+    model_options: ModelOptions, spec: OnnxSpec, outputs: IoPaths, files: contextlib.ExitStack
 ) -> Workload | None:
     """None if there is no --input. `outputs` are checked against all that is read."""
-    outputs = outputs.joined(Footprint([*paths_of(subject.reads), *blueprint.reads]))
+    outputs = outputs.joined(IoPaths([*paths_of(model_options.reads), *spec.reads]))
     outputs.check()
-    if not subject.inputs.input:
+    if not model_options.inputs.input:
         return None
-    workload = open_workload(subject, blueprint, Ports(blueprint.inputs, ()), files)
-    outputs.joined(
-        Footprint([path for feed in workload.feeds for path in feed.files])
-    ).check_apart()
+    workload = open_workload(model_options, spec, Ports(spec.inputs, ()), files)
+    outputs.joined(IoPaths([path for feed in workload.feeds for path in feed.files])).check_apart()
     return workload
 
 
 def scales_for(
     graph: Graph,
-    blueprint: OnnxBlueprint,
+    spec: OnnxSpec,
     workload: Workload,
     method: Method,
     progress: Progress,
     held_out: Container[int] | None = None,
 ) -> dict[str, float]:
-    """`graph` takes the inputs of the blueprint's own, or their elements in other shapes.
+    """`graph` takes the inputs of the spec's own, or their elements in other shapes.
 
     A caller that will judge the result names the runs that are `held_out` for that.
     """
     done = itertools.count(1)
 
-    def runs() -> Iterator[InferenceInputs]:
-        for at, run in enumerate(runs_of(blueprint, workload)):
+    def inferences() -> Iterator[InferenceInputs]:
+        for at, run in enumerate(runs_of(spec, workload)):
             if held_out is None or at not in held_out:
                 yield run._replace(inputs=as_inputs_of(graph, run.inputs))
-            progress(next(done), method.passes * workload.runs)
+            progress(next(done), method.passes * workload.inferences)
 
-    stepper = Stepper(blueprint.path, graph)
-    return calibrated(stepper, runs, method.method, method.percentile, held_out is not None)
+    executor = NodeExecutor(spec.path, graph)
+    return calibrated(executor, inferences, method.method, method.percentile, held_out is not None)
 
 
 def writable(scales: Mapping[str, float]) -> dict[str, float]:

@@ -13,11 +13,11 @@ from collections.abc import Collection, Iterator, Mapping
 
 from dlatool import messages
 from dlatool.errors import reporting
-from dlatool.files.writing import DRAFT_PREFIX
+from dlatool.files.writing import TEMPORARY_PREFIX
 from dlatool.process import interrupts
 from dlatool.service.folder.record import FILES, PIPELINE
 
-_UNDECIDED, _DECIDED = f"{DRAFT_PREFIX}staging", f"{DRAFT_PREFIX}pending"
+_UNDECIDED, _DECIDED = f"{TEMPORARY_PREFIX}staging", f"{TEMPORARY_PREFIX}pending"
 _TO_REMOVE = ".remove"
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection
 
 from dlatool.errors import DlatoolError, FileError, UsageError
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import IoPaths
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import make_folder
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
@@ -18,8 +18,8 @@ from dlatool.service.folder.replacing import locked, replace_files
 _ELSEWHERE = "Choose another folder with -o"
 
 
-def footprint_of(place: str) -> Footprint:
-    return Footprint(writes=[os.path.join(place, name) for name in FILES], folders=[place])
+def io_paths_of(place: str) -> IoPaths:
+    return IoPaths(writes=[os.path.join(place, name) for name in FILES], folders=[place])
 
 
 def earlier_build(place: str, names: Collection[str] = ()) -> BuildFolder | None:

@@ -38,7 +38,7 @@ _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
     "trtexec": probes.trtexec,
     "nvdla_compiler": probes.dla_compiler,
 }
-_MOST_CORES = 8
+_MAX_CORES = 8
 
 
 class InfoRequest(NamedTuple):
@@ -124,7 +124,7 @@ def _open_dla(
         version, count = ask_all(
             {"version": probes.cudla_version, "count": probes.core_count}, timeout
         ).values()
-    indices = range(min(count.value or 0, _MOST_CORES))
+    indices = range(min(count.value or 0, _MAX_CORES))
     tried = ask_all(
         {(at, mode): partial(probes.open_core, at, mode) for at in indices for mode in MODES},
         timeout,

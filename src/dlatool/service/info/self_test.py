@@ -13,7 +13,7 @@ from dlatool.runtime.stages.dla import open_core, open_queue
 from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.service.info.report import Diagnostics
 
-_MOST_BYTES_REPORTED = 4096
+_MAX_BYTES_REPORTED = 4096
 
 _Result = TypeVar("_Result")
 
@@ -45,7 +45,7 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
                 queue.zero(buffer, size)
             step("submit", lambda: core.submit(task, DIAGNOSTICS))
             step("task", lambda: _finish(core, queue, timeout))
-            outputs = [np.zeros(min(size, _MOST_BYTES_REPORTED), np.uint8) for size in sizes]
+            outputs = [np.zeros(min(size, _MAX_BYTES_REPORTED), np.uint8) for size in sizes]
             for output, buffer in zip(outputs, buffers, strict=True):
                 queue.download(output, buffer)
             queue.wait()

@@ -18,7 +18,7 @@ from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
 from dlatool.nvdla.summary import LayerSummary, summarise
 from dlatool.runtime.model import DAMAGED_HINT, LoadableFile, read_loadable_file
 from dlatool.runtime.runner import open_runner
-from dlatool.runtime.select import blueprint_of, has_dla_software
+from dlatool.runtime.select import has_dla_software, loadable_spec
 from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.tensors.layouts import describe_bindings
 from dlatool.tensors.ports import Ports, Tensor
@@ -118,7 +118,7 @@ def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
 
 
 def _ask_cudla(model: LoadableFile, calib: str | None, problem: str) -> LoadableReport:
-    with open_runner(blueprint_of(model, ExecutionTarget("dla"))) as runner:
+    with open_runner(loadable_spec(model, ExecutionTarget("dla"))) as runner:
         ports = runner.ports
     return _with_tensors(model, ports, calib, "cudla", _Program((), None, FileError(problem)))
 

@@ -8,11 +8,11 @@ from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
+from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.folder.record import SourceModel
 from dlatool.service.inspect_module.loadable import TensorFacts, tensor_facts
-from dlatool.service.planning.pipelines import assembled, read_models
+from dlatool.service.planning.pipelines import assemble_pipeline, read_models
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +81,10 @@ def _pipeline_report(description: Description) -> PipelineReport:
     loadables = [model for model in models.values() if isinstance(model, LoadableFile)]
     is_open = all(model.is_open_format for model in loadables)
     # Unlike the gpu emulator, the cpu emulator takes its inputs just as a DLA does.
-    blueprint = assembled(description, models, ExecutionTarget("cpu" if is_open else "dla"))
-    blueprint.ports()
-    blueprint.verify()
-    wiring = blueprint.assembly.wiring
+    spec = assemble_pipeline(description, models, ExecutionTarget("cpu" if is_open else "dla"))
+    spec.ports()
+    spec.verify()
+    wiring = spec.assembly.wiring
     emulators = ["gpu"] if description.kernels else ["cpu", "gpu"] if loadables else ["onnx"]
     return PipelineReport(
         path=path,
@@ -95,7 +95,7 @@ def _pipeline_report(description: Description) -> PipelineReport:
         inputs=_facts(wiring.inputs),
         outputs=_facts(wiring.outputs),
         tensors=_facts(_originals(wiring)),
-        stages=[_summary(step, blueprint.members[step.entry]) for step in wiring.steps],
+        stages=[_summary(step, spec.members[step.entry]) for step in wiring.steps],
     )
 
 
@@ -108,15 +108,15 @@ def _facts(buffers: list[Buffer]) -> list[TensorFacts]:
     return [tensor_facts(each.tensor, each.scale) for each in buffers]
 
 
-def _summary(step: Step, blueprint: Blueprint) -> StageSummary:
+def _summary(step: Step, spec: StageSpec) -> StageSummary:
     entry = step.entry
     is_kernel = isinstance(entry, KernelEntry)
     return StageSummary(
         name=entry.name,
         kind="kernel" if is_kernel else "model",
-        backend="gpu" if is_kernel else "onnx" if blueprint.is_on_host else "dla",
+        backend="gpu" if is_kernel else "onnx" if spec.is_on_host else "dla",
         path=entry.path,
-        sha256=hashlib.sha256(blueprint.data).hexdigest(),
+        sha256=hashlib.sha256(spec.data).hexdigest(),
         line=entry.line,
         core=entry.core if isinstance(entry, ModelEntry) else None,
         reads=[each.name for each in step.reads],

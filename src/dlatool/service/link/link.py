@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import FileError, LinkError, UsageError
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import IoPaths
 from dlatool.files.writing import write_bytes
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import find_static_library, read_input
@@ -48,11 +48,11 @@ def link(request: LinkRequest) -> Linking:
     job = LinkJob(inputs, options, cache, request.jobs, request.cuda, request.nvjitlink)
     messages.log(f"the linker is {job.linker.path} ({job.linker.found_via})")
     written = [path for path in (request.output, depfile) if path]
-    Footprint([*paths, *job.paths, *request.response_files], written).check()
+    IoPaths([*paths, *job.paths, *request.response_files], written).check()
     result = link_job(job)
     check_cuda_version(request, result, options.emit)
     if headers := [path for each in result.sources for path in each.headers.own]:
-        Footprint(headers, written).check_apart()
+        IoPaths(headers, written).check_apart()
     warnings = [] if request.no_warnings else list(result.warnings)
     _say(request, job, result, warnings)
     data = (

@@ -13,7 +13,7 @@ STATISTICS = ("min", "median", "mean", "p90", "p95", "p99", "max")
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 ALL_CORES = "all"
 _BRIEF_SWITCHES = {"1": True, "t": True, "y": True, "0": False, "f": False, "n": False}
-_LEAST_DIVISOR = 1e-15
+_MIN_DIVISOR = 1e-15
 _UNBOUNDED = 1 << 40
 
 
@@ -80,13 +80,13 @@ def _positive_duration(text: str) -> float:
 
 def _numbers(text: str) -> tuple[float, ...]:
     numbers = tuple(_finite(part) for part in text.split(","))
-    if max(map(abs, numbers)) > 1 / _LEAST_DIVISOR:
+    if max(map(abs, numbers)) > 1 / _MIN_DIVISOR:
         raise UsageError("it is far outside the range of any pixel")
     return numbers
 
 
 def _divisors(text: str) -> tuple[float, ...]:
-    if min(map(abs, numbers := _numbers(text))) < _LEAST_DIVISOR:
+    if min(map(abs, numbers := _numbers(text))) < _MIN_DIVISOR:
         raise UsageError("pixels cannot be divided by zero")
     return numbers
 

@@ -12,32 +12,32 @@ from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
 from dlatool.runtime.feeds import Feed, open_for
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.runtime.workloads import Workload
-from dlatool.service.planning.subject import InputOptions, ModelOptions
+from dlatool.service.planning.model_options import InputOptions, ModelOptions
 from dlatool.tensors.names import unknown_name
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
 
-_LEAST_PEAK_OF_PIXELS = 16
+_MIN_PEAK_OF_PIXELS = 16
 
 
 def open_workload(
-    subject: ModelOptions, blueprint: Blueprint, ports: Ports, stack: contextlib.ExitStack
+    model_options: ModelOptions, spec: StageSpec, ports: Ports, stack: contextlib.ExitStack
 ) -> Workload:
     """Its files stay open until `stack` closes."""
-    if blueprint.own_inputs is not None:
-        pairs = zip(ports.inputs, blueprint.own_inputs, strict=True)
+    if spec.own_inputs is not None:
+        pairs = zip(ports.inputs, spec.own_inputs, strict=True)
         return Workload([Feed(tensor, raw, None) for tensor, raw in pairs], ports.outputs, {})
-    options = subject.inputs
-    scales = blueprint.scales(ports, options.calib, options.scale)
+    options = model_options.inputs
+    scales = spec.scales(ports, options.calib, options.scale)
     names = [each.name for each in ports.inputs]
-    has_class_list = {"labels", "classes"} <= subject.given
+    has_class_list = {"labels", "classes"} <= model_options.given
     matches = match_sources(options.input, names, "--input", stack, has_class_list)
     _check_complete(matches, ports.inputs)
-    workload = workload_of(matches.sources, ports, options, scales, blueprint.recorded)
-    _note_recorded_preprocessing(workload, blueprint)
-    _warn_of_idle_options(subject, workload, blueprint)
+    workload = workload_of(matches.sources, ports, options, scales, spec.recorded)
+    _note_recorded_preprocessing(workload, spec)
+    _warn_of_idle_options(model_options, workload, spec)
     return workload
 
 
@@ -81,7 +81,7 @@ def _check_pixels_suit(name: str, options: Preprocessing, record: RecordedInput)
     is_normalised = options.mean or options.std or options.preset
     if (
         record.array_peak is not None
-        and record.array_peak < _LEAST_PEAK_OF_PIXELS
+        and record.array_peak < _MIN_PEAK_OF_PIXELS
         and not is_normalised
     ):
         raise UsageError(
@@ -91,32 +91,32 @@ def _check_pixels_suit(name: str, options: Preprocessing, record: RecordedInput)
         )
 
 
-def _note_recorded_preprocessing(workload: Workload, blueprint: Blueprint) -> None:
+def _note_recorded_preprocessing(workload: Workload, spec: StageSpec) -> None:
     for feed in workload.feeds:
-        record = blueprint.recorded.get(feed.tensor.name, RecordedInput())
+        record = spec.recorded.get(feed.tensor.name, RecordedInput())
         if record.preprocessing.picture_flags and feed.dataset and feed.dataset.is_pictures:
             flags = as_flags(record.preprocessing.for_pictures())
             messages.note(f"the folder records this for {feed.source.label}: {flags}")
 
 
-def _warn_of_idle_options(subject: ModelOptions, workload: Workload, blueprint: Blueprint) -> None:
-    options = subject.inputs.preprocessing
+def _warn_of_idle_options(model_options: ModelOptions, workload: Workload, spec: StageSpec) -> None:
+    options = model_options.inputs.preprocessing
     datasets = [feed.dataset for feed in workload.feeds if feed.dataset]
     if not any(each.has_axes for each in datasets):
-        subject.warn_of(["layout"], "no input is an array")
-    recorded = [record.preprocessing for record in blueprint.recorded.values()]
+        model_options.warn_of(["layout"], "no input is an array")
+    recorded = [record.preprocessing for record in spec.recorded.values()]
     if not any(each.may_scale for each in (options.settled(), *recorded)):
-        subject.warn_of(
+        model_options.warn_of(
             ["interpolation"], "nothing is scaled without --resize, --crop or --letterbox"
         )
     if options.crop is not None or options.letterbox is not None:
-        subject.warn_of(["resize"], "--crop and --letterbox scale by themselves")
+        model_options.warn_of(["resize"], "--crop and --letterbox scale by themselves")
     # These serve references too.
-    if "expect" not in subject.given:
+    if "expect" not in model_options.given:
         if not any(each.listing for each in datasets):
-            subject.warn_of(["order"], "no input is a folder or a pattern")
+            model_options.warn_of(["order"], "no input is a folder or a pattern")
         if not any(each.is_raw for each in datasets):
-            subject.warn_of(["raw"], "no input is a file of bare numbers")
+            model_options.warn_of(["raw"], "no input is a file of bare numbers")
 
 
 def _check_complete(matches: Matches, tensors: Sequence[Tensor]) -> None:

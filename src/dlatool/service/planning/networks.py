@@ -1,4 +1,4 @@
-"""From an ONNX model's file to its blueprint."""
+"""From an ONNX model's file to its spec."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ from dlatool.networks.caches import simulation_from
 from dlatool.networks.input_shapes import GivenShape
 from dlatool.networks.reading import read_network
 from dlatool.networks.simulation import Simulation
-from dlatool.networks.stage import OnnxBlueprint
+from dlatool.networks.stage import OnnxSpec
 from dlatool.runtime.stages.stage import ExecutionTarget
 
 
-def onnx_blueprint(
+def onnx_spec(
     path: str,
     data: bytes,
     target: ExecutionTarget,
@@ -18,7 +18,7 @@ def onnx_blueprint(
     calib: str | None = None,
     fp16_nodes: Sequence[str] = (),
     is_built: bool = False,
-) -> OnnxBlueprint:
+) -> OnnxSpec:
     """A build's DLA part is always simulated, since the DLA has no float32."""
     network = read_network(path, data, shapes)
     simulation = None
@@ -26,4 +26,4 @@ def onnx_blueprint(
         simulation = simulation_from(network, calib, fp16_nodes)
     elif is_built:
         simulation = Simulation(network.graph, {})
-    return OnnxBlueprint(network, target, simulation)
+    return OnnxSpec(network, target, simulation)

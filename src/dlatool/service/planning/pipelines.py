@@ -1,4 +1,4 @@
-"""From a request for a pipeline to its blueprint: where each of its stages is to run."""
+"""From a request for a pipeline to its spec: where each of its stages is to run."""
 
 import os
 import shlex
@@ -13,14 +13,14 @@ from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.model import LoadableFile, read_loadable_file
-from dlatool.runtime.pipeline.blueprint import PipelineBlueprint
+from dlatool.runtime.pipeline.blueprint import PipelineSpec
 from dlatool.runtime.pipeline.description import Description, ModelEntry
-from dlatool.runtime.select import blueprint_of, has_dla_software
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
+from dlatool.runtime.select import has_dla_software, loadable_spec
+from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.subject import ModelOptions
+from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.targets import (
     backend_for,
     refuse_as_dla,
@@ -29,47 +29,51 @@ from dlatool.service.planning.targets import (
 )
 
 
-def pipeline_blueprint(
-    subject: ModelOptions, path: str, data: bytes, for_any_board: bool
-) -> PipelineBlueprint:
+def pipeline_spec(
+    model_options: ModelOptions, path: str, data: bytes, for_any_board: bool
+) -> PipelineSpec:
     with opened_pipeline(path, data) as (description, record):
-        blueprint = _blueprint_of(subject, description, for_any_board)
-    blueprint.recorded = record.inputs() if record else {}
-    return blueprint
+        spec = _spec_for(model_options, description, for_any_board)
+    spec.recorded = record.inputs() if record else {}
+    return spec
 
 
-def _blueprint_of(
-    subject: ModelOptions, description: Description, for_any_board: bool
-) -> PipelineBlueprint:
+def _spec_for(
+    model_options: ModelOptions, description: Description, for_any_board: bool
+) -> PipelineSpec:
     path = description.path
     stages_own = [*(option.name for option in KERNEL), "scale", "shape"]
-    subject.refuse(stages_own, f"{path} is a pipeline, whose stages have their own")
+    model_options.refuse(stages_own, f"{path} is a pipeline, whose stages have their own")
     if description.kernels:
-        subject.refuse(["samples"], "a kernel takes one batch at a time")
+        model_options.refuse(["samples"], "a kernel takes one batch at a time")
     files = read_models(description)
     loadables = {entry: each for entry, each in files.items() if isinstance(each, LoadableFile)}
-    backend = _backend(subject, description, list(loadables.values()), for_any_board)
-    if not loadables and subject.where.core:
-        subject.refuse(["core"], f"{path} has no loadable")
+    backend = _backend(model_options, description, list(loadables.values()), for_any_board)
+    if not loadables and model_options.where.core:
+        model_options.refuse(["core"], f"{path} has no loadable")
     # The tensors between stages can be saved on any backend.
     target = replace(
-        target_for(replace(subject, given=subject.given - {"dump_layers"}), backend),
-        every_layer="dump_layers" in subject.given,
-        allow_clipping=subject.inputs.allow_clipping,
+        target_for(replace(model_options, given=model_options.given - {"dump_layers"}), backend),
+        every_layer="dump_layers" in model_options.given,
+        allow_clipping=model_options.inputs.allow_clipping,
     )
-    _check_cores(subject, description, list(loadables), backend)
+    _check_cores(model_options, description, list(loadables), backend)
     # --calib is for the loadables that have no cache of their own.
-    bare = {each: replace(each, calib=subject.inputs.calib) for each in loadables if not each.calib}
-    if description.models and not loadables and "expect" not in subject.given:
-        refuse_calib_for_onnx_stages(subject)
+    bare = {
+        each: replace(each, calib=model_options.inputs.calib)
+        for each in loadables
+        if not each.calib
+    }
+    if description.models and not loadables and "expect" not in model_options.given:
+        refuse_calib_for_onnx_stages(model_options)
     if not bare:
-        subject.warn_of(["calib"], "no loadable is without a `calib:` of its own")
+        model_options.warn_of(["calib"], "no loadable is without a `calib:` of its own")
     stages = tuple(
         bare.get(each, each) if isinstance(each, ModelEntry) else each
         for each in description.stages
     )
     files = {bare.get(entry, entry): each for entry, each in files.items()}
-    return assembled(replace(description, stages=stages), files, target)
+    return assemble_pipeline(replace(description, stages=stages), files, target)
 
 
 def read_models(description: Description) -> dict[ModelEntry, LoadableFile | bytes]:
@@ -101,19 +105,19 @@ def read_models(description: Description) -> dict[ModelEntry, LoadableFile | byt
     return models
 
 
-def assembled(
+def assemble_pipeline(
     description: Description,
     models: Mapping[ModelEntry, LoadableFile | bytes],
     target: ExecutionTarget,
-) -> PipelineBlueprint:
-    blueprints = {}
+) -> PipelineSpec:
+    specs = {}
     for entry, model in models.items():
         with description.at(entry.line):
             if isinstance(model, LoadableFile):
-                blueprints[entry] = blueprint_of(model, _target_of(entry, description, target))
+                specs[entry] = loadable_spec(model, _target_of(entry, description, target))
             else:
-                blueprints[entry] = _onnx_stage(entry, model, target)
-    return PipelineBlueprint(description, blueprints, target)
+                specs[entry] = _onnx_stage(entry, model, target)
+    return PipelineSpec(description, specs, target)
 
 
 def _target_of(
@@ -129,25 +133,28 @@ def _target_of(
     )
 
 
-def _onnx_stage(entry: ModelEntry, data: bytes, target: ExecutionTarget) -> Blueprint:
-    from dlatool.service.planning.networks import onnx_blueprint
+def _onnx_stage(entry: ModelEntry, data: bytes, target: ExecutionTarget) -> StageSpec:
+    from dlatool.service.planning.networks import onnx_spec
 
     # Beside a device it needs a deadline, or the whole pipeline would have none.
     usual = DEFAULT_TIMEOUT_SECONDS if target.backend in ("dla", "gpu") else None
     own = ExecutionTarget("onnx", timeout=target.timeout or usual)
-    return onnx_blueprint(
+    return onnx_spec(
         entry.path, data, own, entry.shape, entry.calib, entry.fp16_nodes, entry.is_built
     )
 
 
 def _backend(
-    subject: ModelOptions, description: Description, models: list[LoadableFile], for_any_board: bool
+    model_options: ModelOptions,
+    description: Description,
+    models: list[LoadableFile],
+    for_any_board: bool,
 ) -> str:
-    where = subject.where
+    where = model_options.where
     asked_for = where.backend or where.default_backend
     if description.models and not models:
-        refuse_as_dla(subject, f"{description.path} has no loadable")
-        _refuse_to_stand_in(subject, description)
+        refuse_as_dla(model_options, f"{description.path} has no loadable")
+        _refuse_to_stand_in(model_options, description)
     if not description.kernels:
         return backend_for(models, asked_for, for_any_board) if models else "onnx"
     with description.at(description.kernels[0].line):
@@ -168,11 +175,11 @@ def _backend(
     return backend_for(models, asked_for, for_any_board, emulator="gpu")
 
 
-def _refuse_to_stand_in(subject: ModelOptions, description: Description) -> None:
+def _refuse_to_stand_in(model_options: ModelOptions, description: Description) -> None:
     """On a board, a folder that nobody has compiled would pass for a run on the DLA."""
     is_prepared = any(entry.is_built for entry in description.models)
-    is_asked_for = subject.where.backend or subject.where.default_backend != "auto"
-    if is_prepared and not is_asked_for and not subject.is_reference and has_dla_software():
+    is_asked_for = model_options.where.backend or model_options.where.default_backend != "auto"
+    if is_prepared and not is_asked_for and not model_options.is_reference and has_dla_software():
         folder = shlex.quote(os.path.dirname(description.path) or ".")
         raise UsageError(
             f"{folder} is not compiled, so nothing would run on this board's DLA",
@@ -181,17 +188,17 @@ def _refuse_to_stand_in(subject: ModelOptions, description: Description) -> None
 
 
 def _check_cores(
-    subject: ModelOptions, description: Description, loadables: list[ModelEntry], backend: str
+    model_options: ModelOptions, description: Description, loadables: list[ModelEntry], backend: str
 ) -> None:
     placed = [each for each in loadables if each.core is not None]
     if backend != "dla":
         if any(each.core for each in placed):
             messages.note("an emulator has one core, so it takes every model")
-    elif placed and subject.where.core == ALL_CORES:
+    elif placed and model_options.where.core == ALL_CORES:
         with description.at(placed[0].line):
             raise UsageError(
                 "this stage has a core of its own, and --core all runs a copy on each",
                 "Remove one of them.",
             )
     elif len(placed) == len(loadables):
-        subject.warn_of(["core"], "every model has a core of its own")
+        model_options.warn_of(["core"], "every model has a core of its own")

@@ -11,7 +11,7 @@ from dlatool.runtime.select import resolve_backend
 from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.service.options.option import record
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.subject import ModelOptions
+from dlatool.service.planning.model_options import ModelOptions
 
 # By backend: options, and why they do not apply.
 _NO_TASK = "an emulator submits no task to a DLA"
@@ -47,48 +47,48 @@ def backend_for(
     return emulator
 
 
-def refuse_as_dla(subject: ModelOptions, problem: str) -> None:
-    where = subject.where
-    if (where.backend or where.default_backend) == "dla" and not subject.is_reference:
+def refuse_as_dla(model_options: ModelOptions, problem: str) -> None:
+    where = model_options.where
+    if (where.backend or where.default_backend) == "dla" and not model_options.is_reference:
         raise UsageError(
             f"{problem}, and ONNX Runtime never stands in for the DLA",
             "Make a loadable with `dlatool build`. To run it as it is, use --backend auto.",
         )
 
 
-def refuse_calib_for_onnx_stages(subject: ModelOptions) -> None:
+def refuse_calib_for_onnx_stages(model_options: ModelOptions) -> None:
     """Passed over, it would leave float results to be taken for a simulation's."""
-    if "calib" in subject.given - subject.inherited:
+    if "calib" in model_options.given - model_options.inherited:
         raise UsageError(
-            f"--calib is for loadables, and {subject.model} has none",
+            f"--calib is for loadables, and {model_options.model} has none",
             "To simulate int8, give its ONNX stage a `calib:` instead.",
         )
 
 
-def warn_of_idle(subject: ModelOptions, backend: str) -> None:
+def warn_of_idle(model_options: ModelOptions, backend: str) -> None:
     # ONNX Runtime runs on the processor, so that is as good as asking for it.
-    is_as_asked = subject.where.backend in ("auto", "cpu")
+    is_as_asked = model_options.where.backend in ("auto", "cpu")
     idle = [name for name in _IDLE[backend] if name != "backend" or not is_as_asked]
-    subject.warn_of(idle, f"it runs on the {backend} backend")
+    model_options.warn_of(idle, f"it runs on the {backend} backend")
 
 
-def target_for(subject: ModelOptions, backend: str) -> ExecutionTarget:
-    where = subject.where
+def target_for(model_options: ModelOptions, backend: str) -> ExecutionTarget:
+    where = model_options.where
     for name, reason in _REFUSED[backend].items():
-        subject.refuse([name], reason)
+        model_options.refuse([name], reason)
     # Beside an ONNX model, they may yet serve a loadable that is its reference.
-    if not (backend == "onnx" and "expect" in subject.given):
-        warn_of_idle(subject, backend)
+    if not (backend == "onnx" and "expect" in model_options.given):
+        warn_of_idle(model_options, backend)
     if where.core == ALL_CORES and backend in ("cpu", "gpu"):
-        subject.warn_of(["core"], "an emulator has one core")
+        model_options.warn_of(["core"], "an emulator has one core")
     mode = where.mode if backend == "dla" else None
     if mode == STANDALONE:
-        subject.warn_of(["device"], "standalone mode uses no GPU")
+        model_options.warn_of(["device"], "standalone mode uses no GPU")
     return record(
         ExecutionTarget,
         asdict(where),
         backend=backend,
         core=0 if where.core == ALL_CORES else where.core,
         mode=mode,
-        every_layer="dump_layers" in subject.given,
+        every_layer="dump_layers" in model_options.given,
     )

@@ -16,7 +16,7 @@ from dlatool.service.render.requantising import requantising_rows
 from dlatool.service.render.tables import Cell, captioned, facts, text, to_text
 from dlatool.units import format_share
 
-_MOST_NAMES = 6
+_MAX_NAMES = 6
 
 
 def render(report: BuildReport) -> str:
@@ -33,7 +33,7 @@ def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     for at, ((op, into), count) in enumerate(rewrites.items()):
         yield "" if at else "Rewritten", f"{count:,} {op}: {into}"
     yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
-    yield "Cut at", quoted(report.cut, _MOST_NAMES) if report.cut else None
+    yield "Cut at", quoted(report.cut, _MAX_NAMES) if report.cut else None
     if report.max_error_share is not None:
         error = report.max_error_share
         change = f"no tensor by over {error:.1g} of its peak" if error else "no value"
@@ -51,7 +51,7 @@ def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     nodes = counted(len(report.fp16_nodes) + len(report.fp16_io_nodes), "node")
     yield "In fp16", f"{nodes}, {format_share(report.fp16_share)} of the multiply-adds"
     if report.fp16_nodes:
-        yield "", quoted(report.fp16_nodes, _MOST_NAMES)
+        yield "", quoted(report.fp16_nodes, _MAX_NAMES)
     if report.fp16_io_nodes:
         yield (
             "",
@@ -75,10 +75,10 @@ def _accuracy(report: BuildReport) -> Cell:
 def _failure(report: BuildReport) -> Iterator[tuple[str, Cell]]:
     problems = report.problems or []
     yield "FAILED", text("the build would give wrong results, so nothing was written", "red")
-    for problem in problems[:_MOST_NAMES]:
+    for problem in problems[:_MAX_NAMES]:
         yield "", problem
-    if len(problems) > _MOST_NAMES:
-        yield "", f"{len(problems) - _MOST_NAMES} more in --format json"
+    if len(problems) > _MAX_NAMES:
+        yield "", f"{len(problems) - _MAX_NAMES} more in --format json"
 
 
 def _remedy(report: BuildReport) -> RenderableType | None:

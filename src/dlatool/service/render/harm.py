@@ -11,16 +11,16 @@ from dlatool.service.render.tables import number, table, text
 from dlatool.units import format_share
 
 if TYPE_CHECKING:
-    from dlatool.networks.harm import TensorHarm
+    from dlatool.networks.harm import TensorSensitivity
 
-_MOST_SHOWN = 15
+_MAX_SHOWN = 15
 _BAR_WIDTH = 24
 # Less than this fills no bar, even if it is the worst.
-_NOTABLE_HARM = 0.001
+_NOTABLE_SENSITIVITY = 0.001
 
 
-def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
-    worst = max([_NOTABLE_HARM, *(each.harm for each in layers if math.isfinite(each.harm))])
+def sensitivity_bars(layers: "Sequence[TensorSensitivity]") -> list[RenderableType | None]:
+    worst = max([_NOTABLE_SENSITIVITY, *(each.harm for each in layers if math.isfinite(each.harm))])
     rows = (
         [
             each.name,
@@ -30,9 +30,9 @@ def harm_bars(layers: "Sequence[TensorHarm]") -> list[RenderableType | None]:
             number(each.snr_db, 3),
             format_share(each.saturated_share) if each.saturated_share else None,
         ]
-        for each in layers[:_MOST_SHOWN]
+        for each in layers[:_MAX_SHOWN]
     )
-    hidden = len(layers) - _MOST_SHOWN
+    hidden = len(layers) - _MAX_SHOWN
     return [
         table(
             [

@@ -29,7 +29,7 @@ _TITLES = {
 }
 _FOR_BUILDING = ("trtexec", "nvdla_compiler")
 _OLDER_DRIVER = ("cudaErrorInsufficientDriver", "cudaErrorCallRequiresNewerDriver")
-_MOST_DIGITS_SHOWN = 48
+_MAX_DIGITS_SHOWN = 48
 _Line = tuple[str, Cell]
 
 
@@ -115,8 +115,8 @@ def _diagnostics(result: Diagnostics) -> Iterator[_Line]:
     yield f"Test {result.core}", f"{result.mode} mode; statuses: {', '.join(statuses) or 'none'}"
     yield "", result.error and text(result.error, "yellow")
     for output in result.outputs_hex:
-        is_cut = len(output) > _MOST_DIGITS_SHOWN
-        yield "", f"raw output {output[:_MOST_DIGITS_SHOWN]}{'...' if is_cut else ''}"
+        is_cut = len(output) > _MAX_DIGITS_SHOWN
+        yield "", f"raw output {output[:_MAX_DIGITS_SHOWN]}{'...' if is_cut else ''}"
 
 
 def _core(core: OpenedCore) -> str:

@@ -18,8 +18,8 @@ _ANSWERS = {
 }
 _COLOURS = {"dla": "green", "risky": "yellow", "refused": "red"}
 _REMEDIES = {"fold": "folded", "rewrite": "rewritten", "cut": "cut off"}
-_MOST_PROBLEMS = 6
-_MOST_NAMES = 3
+_MAX_PROBLEMS = 6
+_MAX_NAMES = 3
 
 
 def render(report: NetworkReport, with_layers: bool) -> str:
@@ -31,14 +31,14 @@ def render(report: NetworkReport, with_layers: bool) -> str:
         ("On the DLA", _share(report)),
         ("Work", work_in_words(report.multiply_adds, report.built_multiply_adds)),
         ("Nodes", counts or "none"),
-        ("Cut at", quoted(report.cut, 2 * _MOST_NAMES) if report.cut else None),
+        ("Cut at", quoted(report.cut, 2 * _MAX_NAMES) if report.cut else None),
     ]
     closing: list[tuple[str, Cell]] = [
         ("Next", report.next_command or _way_forward(report)),
         ("", text("This is a prediction. trtexec has the last word.", "dim")),
         ("FAILED", text("--require-fit is not met", "red") if report.passed is False else None),
     ]
-    problems = list(_problems(report.problems, None if with_layers else _MOST_PROBLEMS))
+    problems = list(_problems(report.problems, None if with_layers else _MAX_PROBLEMS))
     return to_text(
         [
             facts(answer),
@@ -76,8 +76,8 @@ def _brief(tensors: list[NetworkTensor]) -> str:
 
 
 def _first_few(words: list[str]) -> str:
-    more = len(words) - _MOST_NAMES
-    return ", ".join(words[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    more = len(words) - _MAX_NAMES
+    return ", ".join(words[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _described(problem: Problem) -> str:

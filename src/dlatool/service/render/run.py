@@ -6,15 +6,15 @@ from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
 from dlatool.messages import counted
 from dlatool.native.cudla import STANDALONE
-from dlatool.service.render.harm import harm_bars
+from dlatool.service.render.harm import sensitivity_bars
 from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.run.report import ReferenceFacts, RunReport
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.units import format_shape, format_share
 
-_MOST_SAMPLES_SHOWN = 20
-_MOST_SEGMENTS_SHOWN = 40
+_MAX_SAMPLES_SHOWN = 20
+_MAX_SEGMENTS_SHOWN = 40
 _WORST_SHOWN = 5
 
 
@@ -35,7 +35,7 @@ def render(report: RunReport) -> str:
     for output in report.outputs:
         parts += _top_classes(output)
     parts += [_comparisons(report.comparisons or []), _worst_samples(report)]
-    parts += harm_bars(report.layers or [])
+    parts += sensitivity_bars(report.layers or [])
     if report.accuracy is not None:
         parts += [_worst_classes(report.accuracy), _mistakes(report.accuracy)]
     return to_text([*parts, _verdict(report)])
@@ -120,7 +120,7 @@ def _worst_classes(accuracy: Accuracy) -> RenderableType | None:
     has_masks = accuracy.miou is not None
     ranked = sorted(accuracy.classes, key=lambda each: (each.iou if has_masks else each.top1) or 0)
     shown = (
-        ranked[:_MOST_SEGMENTS_SHOWN]
+        ranked[:_MAX_SEGMENTS_SHOWN]
         if has_masks
         else [each for each in ranked if each.top1 != 1][:_WORST_SHOWN]
     )
@@ -238,7 +238,7 @@ def _top_classes(output: OutputSummary) -> list[RenderableType | None]:
     if not output.top:
         return []
     rows = []
-    for sample, ranking in enumerate(output.top[:_MOST_SAMPLES_SHOWN]):
+    for sample, ranking in enumerate(output.top[:_MAX_SAMPLES_SHOWN]):
         listed = zip(ranking.names or ranking.classes, ranking.classes, ranking.scores, strict=True)
         best = ", ".join(f"{name or index} ({number(score, 3)})" for name, index, score in listed)
         rows.append([str(sample), ranking.file, best])

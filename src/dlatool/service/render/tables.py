@@ -20,7 +20,7 @@ Cell = str | Text | None
 # In a pipe, a row stays on one line for grep's sake.
 _PIPE_WIDTH = 10_000
 # Rich takes half a millisecond to lay out a row.
-_MOST_ROWS_FOR_RICH = 300
+_MAX_ROWS_FOR_RICH = 300
 _WIDEST_PADDING = 48
 _GAP = 2
 _SHORT_NAME = 10
@@ -67,7 +67,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableT
         return None
     shown = [at for at in range(len(headers)) if any(row[at] is not None for row in listed)]
     kept = [headers[at] for at in shown], [[text(row[at]) for at in shown] for row in listed]
-    return _long_table(*kept) if len(listed) > _MOST_ROWS_FOR_RICH else _Table(*kept)
+    return _long_table(*kept) if len(listed) > _MAX_ROWS_FOR_RICH else _Table(*kept)
 
 
 class _Table:

@@ -14,32 +14,32 @@ from dlatool.checks.comparison import Comparison
 from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.references import Planned, Stored
 from dlatool.data.listing import warn_of_order
-from dlatool.data.saving import Destination, folder_footprint
+from dlatool.data.saving import Destination, folder_io_paths
 from dlatool.errors import UsageError
-from dlatool.files.footprint import Footprint, check_replaceable
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.files.footprint import IoPaths, check_replaceable
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
 from dlatool.service.options.option import Given, record
-from dlatool.service.planning.blueprints import choose_blueprint
+from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.inputs import open_workload
-from dlatool.service.planning.plan import Plan, Rehearsal, paths_of
-from dlatool.service.planning.subject import ModelOptions
+from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.planning.plan import DryRun, Plan, paths_of
 from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_of_idle
 from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import DENSE, Ports
 
 if TYPE_CHECKING:
-    from dlatool.service.run.simulation import HarmRanker
+    from dlatool.service.run.simulation import SensitivityRanker
 
 _PREDICTIONS_HEADING = re.compile(r"\W*file\W+label\W+prediction")
 _MAX_PICTURE_CHANNELS = 4
-_BYTES_REHEARSED_AT_ONCE = 1 << 22
+_DRY_RUN_BYTES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True, slots=True)
 class RunRequest:
-    subject: ModelOptions
+    model_options: ModelOptions
     checks: CheckOptions
     output: str | None = None
     save_inputs: str | None = None
@@ -48,26 +48,24 @@ class RunRequest:
 
     @property
     def reads(self) -> list[NamedFile]:
-        return [*self.subject.reads, *self.checks.reads]
+        return [*self.model_options.reads, *self.checks.reads]
 
-    def footprint(
-        self, blueprint: Blueprint | None = None, ports: Ports | None = None
-    ) -> Footprint:
+    def io_paths(self, spec: StageSpec | None = None, ports: Ports | None = None) -> IoPaths:
         """The files that go into a folder are known only from the model."""
         inputs, outputs = (
             ([tensor.name for tensor in side] for side in ports) if ports else (None, None)
         )
-        reads = paths_of(self.reads) + (blueprint.reads if blueprint else [])
-        return Footprint(reads, list(filter(None, [self.checks.predictions]))).joined(
-            Destination(self.output, outputs).footprint,
-            Destination(self.save_inputs, inputs).footprint,
-            folder_footprint(self.dump_layers, blueprint.layers if blueprint else []),
+        reads = paths_of(self.reads) + (spec.reads if spec else [])
+        return IoPaths(reads, list(filter(None, [self.checks.predictions]))).joined(
+            Destination(self.output, outputs).io_paths,
+            Destination(self.save_inputs, inputs).io_paths,
+            folder_io_paths(self.dump_layers, spec.layers if spec else []),
         )
 
 
 def run_request(model: str, given: Given) -> RunRequest:
     checks = record(CheckOptions, given, tolerances=record(Tolerances, given))
-    return record(RunRequest, given, subject=ModelOptions.of(model, given), checks=checks)
+    return record(RunRequest, given, model_options=ModelOptions.of(model, given), checks=checks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,63 +78,61 @@ class RunFiles:
     destination: Destination
     inputs_destination: Destination
     reference: LiveReference | None
-    ranker: "HarmRanker | None"  # for --layers
+    ranker: "SensitivityRanker | None"  # for --layers
 
 
 def plan_run(
-    request: RunRequest, stack: contextlib.ExitStack, rehearsal: Rehearsal | None = None
+    request: RunRequest, stack: contextlib.ExitStack, dry_run: DryRun | None = None
 ) -> Plan[RunFiles]:
-    blueprint = choose_blueprint(request.subject, for_any_board=bool(rehearsal))
-    ranker = _harm_ranker(request, blueprint) if request.layers else None
-    made = rehearsal.folders if rehearsal else ()
-    ports = None if blueprint.is_provisional else blueprint.ports()
-    request.footprint(blueprint, ports).check(made)
+    spec = choose_spec(request.model_options, for_any_board=bool(dry_run))
+    ranker = _sensitivity_ranker(request, spec) if request.layers else None
+    made = dry_run.folders if dry_run else ()
+    ports = None if spec.is_provisional else spec.ports()
+    request.io_paths(spec, ports).check(made)
     if predictions := request.checks.predictions:
         check_replaceable(predictions, "a file of predictions", _PREDICTIONS_HEADING.match)
-    return Plan(
-        blueprint, request.reads, partial(_open_files, request, blueprint, made, ranker, stack)
-    )
+    return Plan(spec, request.reads, partial(_open_files, request, spec, made, ranker, stack))
 
 
-def _harm_ranker(request: RunRequest, blueprint: Blueprint) -> "HarmRanker":
-    if not (blueprint.is_built or (blueprint.is_on_host and request.subject.inputs.calib)):
-        request.subject.refuse(
+def _sensitivity_ranker(request: RunRequest, spec: StageSpec) -> "SensitivityRanker":
+    if not (spec.is_built or (spec.is_on_host and request.model_options.inputs.calib)):
+        request.model_options.refuse(
             ["layers"], "it ranks the tensors of an int8 folder, or of an ONNX model with --calib"
         )
-    from dlatool.service.run.simulation import harm_ranker_for
+    from dlatool.service.run.simulation import sensitivity_ranker_for
 
-    return harm_ranker_for(blueprint)
+    return sensitivity_ranker_for(spec)
 
 
-def rehearse_run(request: RunRequest, rehearsal: Rehearsal) -> list[Comparison]:
+def dry_run_of_run(request: RunRequest, dry_run: DryRun) -> list[Comparison]:
     """The plan, with every sample read and packed. It returns the comparisons that must fail."""
     with contextlib.ExitStack() as stack:
-        files = plan_run(request, stack, rehearsal).without_device()
+        files = plan_run(request, stack, dry_run).without_device()
         if files.reference:
-            files.reference.blueprint.verify()
+            files.reference.spec.verify()
         run_bytes = sum(feed.tensor.size_bytes for feed in files.workload.feeds)
-        for _ in files.workload.batches(1 + _BYTES_REHEARSED_AT_ONCE // max(1, run_bytes), 1):
+        for _ in files.workload.batches(1 + _DRY_RUN_BYTES_AT_ONCE // max(1, run_bytes), 1):
             pass
         for feed in files.workload.feeds:
             feed.check_is_not_rounded_away()
         if segmentation := files.checker.segmentation:
             for index in range(files.workload.samples):
                 segmentation.masks.read(index)
-    for doubt in files.checker.doubts:
-        messages.warn(doubt)
-    return files.checker.misfits
+    for warning in files.checker.warnings:
+        messages.warn(warning)
+    return files.checker.mismatches
 
 
-def _name_unused_options(subject: ModelOptions, ours: Blueprint, theirs: Blueprint) -> None:
+def _name_unused_options(model_options: ModelOptions, ours: StageSpec, theirs: StageSpec) -> None:
     """With --expect, options that one model has no use for may be the other's."""
     unused = [] if ours.is_on_host or theirs.is_on_host else ["shape"]
-    if ours.is_on_host and theirs.kind != Blueprint.kind:
+    if ours.is_on_host and theirs.kind != StageSpec.kind:
         unused.append("scale")
-    subject.refuse(unused, f"neither {ours.path} nor its reference takes it")
-    if ours.target.backend == "onnx" and "expect" in subject.given:
-        warn_of_idle(subject, theirs.target.backend)
+    model_options.refuse(unused, f"neither {ours.path} nor its reference takes it")
+    if ours.target.backend == "onnx" and "expect" in model_options.given:
+        warn_of_idle(model_options, theirs.target.backend)
         if theirs.target.backend == "onnx" and not ours.is_on_host:
-            refuse_calib_for_onnx_stages(subject)
+            refuse_calib_for_onnx_stages(model_options)
 
 
 def _picture_sides(ports: Ports) -> tuple[int, ...] | None:
@@ -153,39 +149,39 @@ def _picture_sides(ports: Ports) -> tuple[int, ...] | None:
 
 def _open_files(
     request: RunRequest,
-    blueprint: Blueprint,
+    spec: StageSpec,
     made: Sequence[str],
-    ranker: "HarmRanker | None",
+    ranker: "SensitivityRanker | None",
     stack: contextlib.ExitStack,
     ports: Ports,
 ) -> RunFiles:
-    workload = open_workload(request.subject, blueprint, ports, stack)
+    workload = open_workload(request.model_options, spec, ports, stack)
     planned = {}
     for tensor in ports.outputs:
         shape, dtype = workload.stored_as(tensor)
         available = workload.available if shape[0] == workload.samples else shape[0]
-        stored = Stored(dtype, workload.scale_of(tensor), blueprint.class_count(tensor.name))
+        stored = Stored(dtype, workload.scale_of(tensor), spec.class_count(tensor.name))
         planned[tensor.name] = Planned(
             shape, stored, tensor, available, workload.samples, _picture_sides(ports)
         )
-    preprocessing = request.subject.inputs.preprocessing
-    reference = plan_reference(request.checks.expect, request.subject, blueprint, workload, planned)
+    preprocessing = request.model_options.inputs.preprocessing
+    reference = plan_reference(
+        request.checks.expect, request.model_options, spec, workload, planned
+    )
     live = reference.outputs if reference else None
     counts = {
-        name: workload.runs
+        name: workload.inferences
         for name, output in planned.items()
         if output.tensor.layout != DENSE and output.shape[0] != workload.samples
     }
     checker = Checker(request.checks, planned, workload.named, preprocessing, stack, live, counts)
-    _name_unused_options(
-        request.subject, blueprint, reference.blueprint if reference else blueprint
-    )
+    _name_unused_options(request.model_options, spec, reference.spec if reference else spec)
     # Neither the files in folders nor, on a DLA, the outputs' names were known before.
     listings = (feed.dataset.listing for feed in workload.feeds if feed.dataset)
     listed = [*(path for each in listings if each for path in each.paths), *checker.paths]
-    listed += [reference.blueprint.path, *reference.blueprint.reads] if reference else []
-    footprint = request.footprint(blueprint, ports)
-    footprint.joined(Footprint(listed if any(map(os.path.exists, footprint.writes)) else ())).check(
+    listed += [reference.spec.path, *reference.spec.reads] if reference else []
+    io_paths = request.io_paths(spec, ports)
+    io_paths.joined(IoPaths(listed if any(map(os.path.exists, io_paths.writes)) else ())).check(
         made
     )
     warn_of_raw_outputs(ports.outputs)

@@ -16,10 +16,10 @@ from dlatool.messages import quoted
 from dlatool.runtime.model import read_loadable_file
 from dlatool.runtime.relay import Relay
 from dlatool.runtime.select import resolve_backend
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget
+from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
 from dlatool.runtime.workloads import Workload
-from dlatool.service.planning.blueprints import choose_blueprint
-from dlatool.service.planning.subject import (
+from dlatool.service.planning.blueprints import choose_spec
+from dlatool.service.planning.model_options import (
     BackendOptions,
     InputOptions,
     KernelOptions,
@@ -33,7 +33,7 @@ from dlatool.units import format_shape
 
 @dataclass(frozen=True, slots=True)
 class LiveReference:
-    blueprint: Blueprint
+    spec: StageSpec
     relay: Relay
     theirs: dict[str, str]  # each compared output's name, by ours
     outputs: LiveOutputs
@@ -41,8 +41,8 @@ class LiveReference:
 
 def plan_reference(
     expect: Sequence[NamedFile],
-    subject: ModelOptions,
-    ours: Blueprint,
+    model_options: ModelOptions,
+    ours: StageSpec,
     workload: Workload,
     planned: Mapping[str, Planned],
 ) -> LiveReference | None:
@@ -60,26 +60,26 @@ def plan_reference(
     if unknown := [name for name in chosen if name not in planned]:
         raise unknown_name(unknown[0], "output", list(planned))
     ports = Ports(tuple(feed.tensor for feed in workload.feeds), tuple(workload.outputs))
-    blueprint, uncompared = _blueprint_for(model_file(named[0][1]), subject, ours, ports)
-    scales = _scales_for(blueprint, subject, ours)
-    relay = Relay(workload, blueprint.path, blueprint.ports(), scales)
-    theirs, outputs = _join_outputs(relay, planned, chosen, blueprint.path)
+    spec, uncompared = _spec_for(model_file(named[0][1]), model_options, ours, ports)
+    scales = _scales_for(spec, model_options, ours)
+    relay = Relay(workload, spec.path, spec.ports(), scales)
+    theirs, outputs = _join_outputs(relay, planned, chosen, spec.path)
     if uncompared:
-        outputs.doubts.append(
-            f"the outputs are compared with tensors inside {blueprint.path}, so nothing checks "
+        outputs.warnings.append(
+            f"the outputs are compared with tensors inside {spec.path}, so nothing checks "
             f"its own {quoted(uncompared)}"
         )
-    if _is_itself(blueprint, ours):
-        outputs.doubts.append(
-            f"{blueprint.path} is its own reference, so this shows only that it is repeatable"
+    if _is_itself(spec, ours):
+        outputs.warnings.append(
+            f"{spec.path} is its own reference, so this shows only that it is repeatable"
         )
     if ours.is_built:
-        probabilities = [name for name in theirs if blueprint.is_probability(theirs[name])]
+        probabilities = [name for name in theirs if spec.is_probability(theirs[name])]
         outputs = outputs._replace(is_for_a_build=True, probabilities=probabilities)
-    return LiveReference(blueprint, relay, theirs, outputs)
+    return LiveReference(spec, relay, theirs, outputs)
 
 
-def _is_itself(theirs: Blueprint, ours: Blueprint) -> bool:
+def _is_itself(theirs: StageSpec, ours: StageSpec) -> bool:
     runs_alike = (theirs.target.backend, theirs.simulated) == (ours.target.backend, ours.simulated)
     return runs_alike and os.path.exists(ours.path) and os.path.samefile(theirs.path, ours.path)
 
@@ -97,14 +97,14 @@ def _is_model(path: str, buffer_sizes: set[int]) -> bool:
     return is_onnx or kind == detect.LOADABLE or detect.is_pipeline(head, path)
 
 
-def _blueprint_for(
-    path: str, subject: ModelOptions, ours: Blueprint, ports: Ports
-) -> tuple[Blueprint, list[str]]:
+def _spec_for(
+    path: str, model_options: ModelOptions, ours: StageSpec, ports: Ports
+) -> tuple[StageSpec, list[str]]:
     """With those of its own outputs that make way for tensors inside it."""
     data = read_bytes(path, MAX_FILE_BYTES)
-    kind, where = detect.identify(data, path), subject.where
+    kind, where = detect.identify(data, path), model_options.where
     if kind == detect.ONNX:
-        return _onnx_reference(path, data, subject, ours, ports)
+        return _onnx_reference(path, data, model_options, ours, ports)
     backend, config = ours.target.backend, None
     if backend == "onnx":
         backend, config = where.backend or where.default_backend, where.nvdla_config
@@ -120,23 +120,23 @@ def _blueprint_for(
         timeout=where.timeout,
         nvdla_config=config,
     )
-    calib = InputOptions(calib=subject.inputs.calib)
-    return choose_blueprint(
+    calib = InputOptions(calib=model_options.inputs.calib)
+    return choose_spec(
         ModelOptions(path, own, calib, KernelOptions(), frozenset(), is_reference=True)
     ), []
 
 
 def _onnx_reference(
-    path: str, data: bytes, subject: ModelOptions, ours: Blueprint, ports: Ports
-) -> tuple[Blueprint, list[str]]:
+    path: str, data: bytes, model_options: ModelOptions, ours: StageSpec, ports: Ports
+) -> tuple[StageSpec, list[str]]:
     from dlatool.networks.reading import read_network
-    from dlatool.networks.stage import OnnxBlueprint
+    from dlatool.networks.stage import OnnxSpec
 
     likely = {each.name: each.shape for each in ports.inputs}
     try:
-        network = read_network(path, data, subject.inputs.shape, likely)
+        network = read_network(path, data, model_options.inputs.shape, likely)
     except UsageError:
-        if not (ours.is_on_host and subject.inputs.shape):
+        if not (ours.is_on_host and model_options.inputs.shape):
             raise
         # --shape has served the model under test, and this one has other names or a fixed batch.
         network = read_network(path, data, (), likely)
@@ -145,19 +145,19 @@ def _onnx_reference(
     is_cut = all(name in graph.producers for name in names) and not set(names) <= set(graph.outputs)
     target = ExecutionTarget("onnx")
     uncompared = [name for name in graph.outputs if is_cut and name not in names]
-    return OnnxBlueprint(network, target, outputs=names if is_cut else ()), uncompared
+    return OnnxSpec(network, target, outputs=names if is_cut else ()), uncompared
 
 
-def _scales_for(blueprint: Blueprint, subject: ModelOptions, ours: Blueprint) -> dict[str, float]:
+def _scales_for(spec: StageSpec, model_options: ModelOptions, ours: StageSpec) -> dict[str, float]:
     """--calib and --scale serve both models, as far as they apply."""
-    ports, options = blueprint.ports(), subject.inputs
+    ports, options = spec.ports(), model_options.inputs
     integers = [each.name for side in ports for each in side if each.is_integer]
     given = [each for each in options.scale if integers and each.name in (None, *integers)]
     if ours.is_on_host:
         # It takes none, so one that fits nothing here is a mistake.
         given = list(options.scale)
     needs_cache = set(integers) - {each.name for each in given}
-    return blueprint.scales(ports, options.calib if needs_cache else None, given)
+    return spec.scales(ports, options.calib if needs_cache else None, given)
 
 
 def _join_outputs(
@@ -165,18 +165,18 @@ def _join_outputs(
 ) -> tuple[dict[str, str], LiveOutputs]:
     workload, wanted = relay.workload, chosen or list(planned)
     pairs = pair_tensors([each.tensor for each in planned.values()], workload.outputs)
-    theirs, misfits = {}, []
+    theirs, mismatches = {}, []
     for name in wanted:
         if name not in pairs:
             others = quoted(each.name for each in workload.outputs)
             hint = f"{path} has no such output, but {others}; to check some alone, write NAME=MODEL"
-            misfits.append(Comparison(name, False, [hint]))
+            mismatches.append(Comparison(name, False, [hint]))
             continue
         tensor, shape = pairs[name], planned[name].shape
         if without_unit_axes(found := workload.result_of(tensor)[0]) != without_unit_axes(shape):
             its, own = format_shape(found), format_shape(shape)
             hint = f"wrong shape: {path} gives {its}, but '{name}' is {own}"
-            misfits.append(Comparison(name, False, [hint]))
+            mismatches.append(Comparison(name, False, [hint]))
             continue
         if tensor.name != name:
             messages.note(f"comparing '{name}' with '{tensor.name}' of {path}")
@@ -185,13 +185,13 @@ def _join_outputs(
         theirs[name] = tensor.name
     for tensor in () if chosen else workload.outputs:
         if tensor not in pairs.values():
-            misfits.append(Comparison(tensor.name, False, [f"only {path} has this output"]))
-    doubts = (
+            mismatches.append(Comparison(tensor.name, False, [f"only {path} has this output"]))
+    warnings = (
         [f"there is no reference for {quoted(rest)}"]
         if (rest := planned.keys() - set(wanted))
         else []
     )
-    return theirs, LiveOutputs(list(theirs), misfits, doubts)
+    return theirs, LiveOutputs(list(theirs), mismatches, warnings)
 
 
 def _check_is_unscaled_too(ours: Planned, name: str, path: str) -> None:

@@ -11,7 +11,7 @@ from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
 
 if TYPE_CHECKING:
-    from dlatool.networks.harm import TensorHarm
+    from dlatool.networks.harm import TensorSensitivity
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class RunReport(Checked):
     warnings: list[str]  # that bear on the verdict
     simulated: str | None = optional()
     unscaled: list[str] | None = optional()  # the tensors that a simulation leaves in fp16
-    layers: "list[TensorHarm] | None" = optional()
+    layers: "list[TensorSensitivity] | None" = optional()
     reference: ReferenceFacts | None = optional()
     kernel: LaunchFacts | None = optional()
     stages: list[StageFacts] | None = optional()

@@ -12,10 +12,10 @@ from dlatool.errors import DeviceError
 from dlatool.files.writing import write_bytes
 from dlatool.process.locks import device_lock
 from dlatool.reports import Progress, no_progress
-from dlatool.runtime.crew import Crew
+from dlatool.runtime.crew import RunnerPool
 from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import ANY_TIME, PackedBatch, Turn
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.runner import NO_LOCK, Lock, PackedBatch
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
@@ -30,20 +30,22 @@ _NOTABLY_CLIPPED = 0.01
 
 
 def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
-    with contextlib.ExitStack() as open_files, contextlib.ExitStack() as drafts:
+    with contextlib.ExitStack() as open_files, contextlib.ExitStack() as temporary_files:
         plan = plan_run(request, open_files)
-        blueprint, target = plan.blueprint, plan.blueprint.target
+        spec, target = plan.spec, plan.spec.target
         with contextlib.ExitStack() as device:
 
-            def hold(core: Blueprint) -> Turn:
+            def hold(core: StageSpec) -> Lock:
                 device.enter_context(device_lock(core.lock_names, exclusive=False))
-                return ANY_TIME
+                return NO_LOCK
 
-            crew, files = plan.open_crew(device, request.subject.where.core == ALL_CORES, hold)
-            workload, results = files.workload, _Results(request, blueprint, files, drafts)
+            pool, files = plan.open_pool(
+                device, request.model_options.where.core == ALL_CORES, hold
+            )
+            workload, results = files.workload, _Results(request, spec, files, temporary_files)
             note_unscaled_outputs(workload.outputs, workload.scales)
             passing = device.enter_context(
-                contextlib.closing(_passing(crew, workload, results, progress))
+                contextlib.closing(_passing(pool, workload, results, progress))
             )
             if files.reference:
                 _run_reference(files.reference, passing, files.checker, device, hold)
@@ -52,19 +54,19 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
             for feed in workload.feeds:
                 feed.check_is_not_rounded_away()
             verdict = files.checker.judge(workload.files, _input_hints(workload.feeds))
-            verdict = _with_trials(verdict, crew, files)
+            verdict = _with_trials(verdict, pool, files)
         layers = files.ranker.rank(workload, progress) if files.ranker else None
         # Only now, since releasing a device can still bring a fault to light.
         results.save()
-    for doubt in verdict.doubts:
-        messages.warn(doubt)
-    faults = [*results.faults, *blueprint.faults()]
-    cores = [core for each in crew.cores for core in each.dla_cores]
+    for warning in verdict.warnings:
+        messages.warn(warning)
+    faults = [*results.faults, *spec.faults()]
+    cores = [core for each in pool.cores for core in each.dla_cores]
     return RunReport(
-        model=request.subject.model,
-        sha256=hashlib.sha256(blueprint.data).hexdigest(),
+        model=request.model_options.model,
+        sha256=hashlib.sha256(spec.data).hexdigest(),
         backend=target.backend,
-        emulated=blueprint.emulated,
+        emulated=spec.emulated,
         mode=target.mode,
         core=cores[0] if len(cores) == 1 else None,
         cores=cores,
@@ -74,13 +76,13 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
             each.summary(files.destination.paths.get(name))
             for name, each in results.summarisers.items()
         ],
-        warnings=verdict.doubts,
-        simulated=blueprint.simulated,
-        unscaled=blueprint.unscaled,
+        warnings=verdict.warnings,
+        simulated=spec.simulated,
+        unscaled=spec.unscaled,
         layers=layers,
-        reference=_reference_facts(files.reference.blueprint) if files.reference else None,
-        kernel=crew.first.stage.launch,
-        stages=list(map(stage_facts, crew.first.stage.parts)) or None,
+        reference=_reference_facts(files.reference.spec) if files.reference else None,
+        kernel=pool.first.stage.launch,
+        stages=list(map(stage_facts, pool.first.stage.parts)) or None,
         passed=False if faults else verdict.passed,
         faults=faults or None,
         comparisons=verdict.comparisons,
@@ -94,12 +96,12 @@ class _Results:
     def __init__(
         self,
         request: RunRequest,
-        blueprint: Blueprint,
+        spec: StageSpec,
         files: RunFiles,
-        drafts: contextlib.ExitStack,
+        temporary_files: contextlib.ExitStack,
     ) -> None:
-        self._blueprint, self._files, self._predictions = (
-            blueprint,
+        self._spec, self._files, self._predictions = (
+            spec,
             files,
             request.checks.predictions,
         )
@@ -112,10 +114,10 @@ class _Results:
         }
         outputs = {each.name: workload.result_of(each) for each in workload.outputs}
         inputs = {feed.tensor.name: (feed.shape_as_read, "float32") for feed in workload.feeds}
-        self._outputs = files.destination.open(outputs, drafts)
-        self._inputs = files.inputs_destination.open(inputs, drafts)
+        self._outputs = files.destination.open(outputs, temporary_files)
+        self._inputs = files.inputs_destination.open(inputs, temporary_files)
         self._layers = (
-            GrowingArrays(request.dump_layers, _layer_rows(blueprint, workload), drafts)
+            GrowingArrays(request.dump_layers, _layer_rows(spec, workload), temporary_files)
             if request.dump_layers
             else None
         )
@@ -127,7 +129,7 @@ class _Results:
     def add(self, batch: PackedBatch) -> None:
         workload = self._files.workload
         arrays = workload.unpacked(batch)
-        self._faults = self._blueprint.faults_in(arrays) | self._faults
+        self._faults = self._spec.faults_in(arrays) | self._faults
         self._files.checker.add(arrays)
         self._outputs.append(arrays)
         for name, summariser in self.summarisers.items():
@@ -158,33 +160,33 @@ class _Results:
             )
 
 
-def _layer_rows(blueprint: Blueprint, workload: Workload) -> dict[str, int]:
+def _layer_rows(spec: StageSpec, workload: Workload) -> dict[str, int]:
     """A short last batch is trimmed, where a layer has a row for each sample."""
     return {
-        name: workload.samples if rows == workload.batch else rows * workload.runs
-        for name, rows in blueprint.layers.items()
+        name: workload.samples if rows == workload.batch else rows * workload.inferences
+        for name, rows in spec.layers.items()
     }
 
 
 def _passing(
-    crew: Crew, workload: Workload, results: _Results, progress: Progress
+    pool: RunnerPool, workload: Workload, results: _Results, progress: Progress
 ) -> Generator[None, None, None]:
     """Each step takes one batch through."""
     # A job at work and one waiting, for each runner.
-    most_held = 2 * crew.most_runners
+    max_in_flight = 2 * pool.max_runners
     with contextlib.closing(
-        workload.batches(crew.batch_runs, most_held, results.needs_samples)
+        workload.batches(pool.batch_inferences, max_in_flight, results.needs_samples)
     ) as batches:
         try:
-            for batch in crew.map(batches, most_held):
+            for batch in pool.map(batches, max_in_flight):
                 results.add(batch)
-                progress(batch.first_run + batch.runs, workload.runs)
+                progress(batch.first_inference + batch.inferences, workload.inferences)
                 yield
         except DeviceError as fault:
-            if workload.samples == 1 or not crew.failed_on:
+            if workload.samples == 1 or not pool.failed_on:
                 raise
             raise DeviceError(
-                f"at {workload.samples_in(crew.failed_on)}: {fault}", fault.hint
+                f"at {workload.samples_in(pool.failed_on)}: {fault}", fault.hint
             ) from fault
 
 
@@ -193,25 +195,25 @@ def _run_reference(
     passing: Iterator[None],
     checker: Checker,
     device: contextlib.ExitStack,
-    hold: Callable[[Blueprint], Turn],
+    hold: Callable[[StageSpec], Lock],
 ) -> None:
     """It draws each batch through the model under test when it needs that batch's samples."""
-    plan = Plan(reference.blueprint, [], reference.relay.for_ports)
-    crew, workload = plan.open_crew(device, False, hold)
+    plan = Plan(reference.spec, [], reference.relay.for_ports)
+    pool, workload = plan.open_pool(device, False, hold)
     reference.relay.advance = passing.__next__
-    most_held = 2 * crew.most_runners
-    with contextlib.closing(workload.batches(crew.batch_runs, most_held)) as batches:
-        for batch in crew.map(batches, most_held):
+    max_in_flight = 2 * pool.max_runners
+    with contextlib.closing(workload.batches(pool.batch_inferences, max_in_flight)) as batches:
+        for batch in pool.map(batches, max_in_flight):
             outputs = workload.unpacked(batch)
             checker.add_reference({ours: outputs[its] for ours, its in reference.theirs.items()})
 
 
-def _reference_facts(blueprint: Blueprint) -> ReferenceFacts:
-    digest, backend = hashlib.sha256(blueprint.data).hexdigest(), blueprint.target.backend
-    return ReferenceFacts(blueprint.path, digest, backend, blueprint.emulated, blueprint.simulated)
+def _reference_facts(spec: StageSpec) -> ReferenceFacts:
+    digest, backend = hashlib.sha256(spec.data).hexdigest(), spec.target.backend
+    return ReferenceFacts(spec.path, digest, backend, spec.emulated, spec.simulated)
 
 
-def _with_trials(verdict: Verdict, crew: Crew, files: RunFiles) -> Verdict:
+def _with_trials(verdict: Verdict, pool: RunnerPool, files: RunFiles) -> Verdict:
     """With a hint on preprocessing for the first comparison that failed."""
     comparisons = list(verdict.comparisons or ())
     failed = next((each for each in comparisons if not each.passed and each.worst_samples), None)
@@ -225,7 +227,7 @@ def _with_trials(verdict: Verdict, crew: Crew, files: RunFiles) -> Verdict:
     from dlatool.service.run.trials import hint_on_preprocessing
 
     comparer, sample = files.checker.comparers[failed.name], failed.worst_samples[0].index
-    if hint := hint_on_preprocessing(crew.first, files.workload, comparer, sample):
+    if hint := hint_on_preprocessing(pool.first, files.workload, comparer, sample):
         comparisons[comparisons.index(failed)] = replace(failed, hints=[*failed.hints, hint])
     return replace(verdict, comparisons=comparisons)
 

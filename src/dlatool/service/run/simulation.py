@@ -9,16 +9,16 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.networks.building.ending import ModelEnding
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.harm import Ending, TensorHarm, affordable_runs, ranked_by_harm
+from dlatool.networks.harm import Ending, TensorSensitivity, affordable_runs, rank_by_sensitivity
 from dlatool.networks.judged_outputs import judged_outputs
 from dlatool.networks.names import original_name, users_name
 from dlatool.networks.pairs import scales_of_quantisers, without_pairs
 from dlatool.networks.samples import real_runs_spread_over
 from dlatool.networks.simulation import Simulation
-from dlatool.networks.stage import OnnxBlueprint
-from dlatool.networks.stepping import Stepper
+from dlatool.networks.stage import OnnxSpec
+from dlatool.networks.stepping import NodeExecutor
 from dlatool.reports import Progress
-from dlatool.runtime.stages.stage import Blueprint
+from dlatool.runtime.stages.stage import StageSpec
 from dlatool.runtime.workloads import Workload
 from dlatool.service.build.models import dla_graph_of, graph_in, scales_of
 from dlatool.service.folder.reading import read_prepared
@@ -26,44 +26,46 @@ from dlatool.service.folder.record import TAIL
 
 
 @dataclass(frozen=True, slots=True)
-class HarmRanker:
+class SensitivityRanker:
     path: str
     graph: Graph
     scales: Mapping[str, float]
     ending: Ending
     name_of: Callable[[Node], str]
 
-    def rank(self, workload: Workload, progress: Progress) -> list[TensorHarm]:
-        runs = real_runs_spread_over(workload, affordable_runs(self.graph, len(self.scales)))
-        if len(runs) < workload.runs:
+    def rank(self, workload: Workload, progress: Progress) -> list[TensorSensitivity]:
+        inferences = real_runs_spread_over(workload, affordable_runs(self.graph, len(self.scales)))
+        if len(inferences) < workload.inferences:
             messages.note(
-                f"--layers ranks on {len(runs) * workload.batch:,} of the {workload.samples:,} "
+                f"--layers ranks on {len(inferences) * workload.batch:,} of the {workload.samples:,} "
                 "samples, spread evenly"
             )
-        stepper = Stepper(self.path, self.graph)
-        ranked = ranked_by_harm(stepper, self.scales, runs, self.ending, self.name_of, progress)
+        executor = NodeExecutor(self.path, self.graph)
+        ranked = rank_by_sensitivity(
+            executor, self.scales, inferences, self.ending, self.name_of, progress
+        )
         return [replace(tensor, name=original_name(tensor.name)) for tensor in ranked]
 
 
-def harm_ranker_for(blueprint: Blueprint) -> HarmRanker:
+def sensitivity_ranker_for(spec: StageSpec) -> SensitivityRanker:
     """Of an ONNX model with a cache, or of a build folder, compiled or not."""
-    if isinstance(blueprint, OnnxBlueprint) and blueprint.simulation:
-        graph = copy.copy(blueprint.simulation.graph)
+    if isinstance(spec, OnnxSpec) and spec.simulation:
+        graph = copy.copy(spec.simulation.graph)
         graph.outputs = judged = judged_outputs(graph)
-        return HarmRanker(
-            blueprint.path,
+        return SensitivityRanker(
+            spec.path,
             graph,
-            blueprint.simulation.scales,
+            spec.simulation.scales,
             lambda values: {name: values[name] for name in judged},
             lambda node: node.name,
         )
-    place = os.path.dirname(blueprint.path) or "."
+    place = os.path.dirname(spec.path) or "."
     folder = read_prepared(place)
     if folder.record.precision != "int8":
         raise UsageError(f"--layers does not apply: {place} is built for fp16", "Remove --layers.")
     dla = dla_graph_of(place, folder)
     tail = graph_in(place, folder, TAIL) if folder.record.has_tail else None
-    given = {port.name for port in blueprint.ports().inputs}
+    given = {port.name for port in spec.ports().inputs}
     if not given >= set(dla.inputs):
         raise UsageError(
             f"--layers does not apply: another stage of {place} comes before the DLA's",
@@ -72,7 +74,7 @@ def harm_ranker_for(blueprint: Blueprint) -> HarmRanker:
     scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_quantisers(dla)
     outputs = [name for name in dla.outputs if name not in folder.record.cut]
     ending = ModelEnding(TAIL, dla, tail, outputs)
-    return HarmRanker(blueprint.path, _without_quantisers(dla), scales, ending, users_name)
+    return SensitivityRanker(spec.path, _without_quantisers(dla), scales, ending, users_name)
 
 
 def _without_quantisers(dla: Graph) -> Graph:

@@ -6,31 +6,31 @@ from dataclasses import replace
 from functools import partial
 
 from dlatool.errors import DlatoolError
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import IoPaths
 from dlatool.files.reading import model_file
 from dlatool.formats import detect
 from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.plan import BenchRequest
-from dlatool.service.planning.blueprints import choose_blueprint
+from dlatool.service.planning.blueprints import choose_spec
+from dlatool.service.planning.model_options import BackendOptions
 from dlatool.service.planning.plan import paths_of
-from dlatool.service.planning.subject import BackendOptions
 from dlatool.service.run.plan import RunRequest
 from dlatool.service.test.reading import Suite
 
 
-def footprint_of(suite: Suite) -> Footprint:
+def io_paths_of(suite: Suite) -> IoPaths:
     # In a child, which can move to the suite's folder, and whose remarks the cases will repeat.
     outcome = run_isolated(partial(_in_its_folder, suite))
     if outcome.value is None:
         raise outcome.error or DlatoolError(f"listing the suite's files {outcome.death}")
-    footprint: Footprint = outcome.value
-    return footprint.under("" if suite.folder == "." else suite.folder)
+    io_paths: IoPaths = outcome.value
+    return io_paths.under("" if suite.folder == "." else suite.folder)
 
 
-def _in_its_folder(suite: Suite) -> Footprint:
+def _in_its_folder(suite: Suite) -> IoPaths:
     os.chdir(suite.folder)
     requests = [each for case in suite.cases for each in (case.run, case.bench) if each]
-    return Footprint().joined(*map(_of_request, requests))
+    return IoPaths().joined(*map(_of_request, requests))
 
 
 def _names_other_files(path: str) -> bool:
@@ -43,17 +43,19 @@ def _names_other_files(path: str) -> bool:
     return False
 
 
-def _of_request(request: RunRequest | BenchRequest) -> Footprint:
+def _of_request(request: RunRequest | BenchRequest) -> IoPaths:
     """As much as can be known. What is wrong with a case is for that case to report."""
-    footprint = Footprint(paths_of(request.reads))
+    io_paths = IoPaths(paths_of(request.reads))
     with contextlib.suppress(DlatoolError):
-        footprint = request.footprint()
+        io_paths = request.io_paths()
     # Only the model tells which files go into a folder.
-    if footprint.folders or _names_other_files(model_file(request.subject.model)):
+    if io_paths.folders or _names_other_files(model_file(request.model_options.model)):
         # Any backend that takes the case will do. Finding its own would load a library.
         for backend in ("dla", "gpu"):
-            subject = replace(request.subject, where=BackendOptions(default_backend=backend))
+            model_options = replace(
+                request.model_options, where=BackendOptions(default_backend=backend)
+            )
             with contextlib.suppress(DlatoolError):
-                blueprint = choose_blueprint(subject)
-                return request.footprint(blueprint, blueprint.ports())
-    return footprint
+                spec = choose_spec(model_options)
+                return request.io_paths(spec, spec.ports())
+    return io_paths

@@ -17,20 +17,20 @@ from dlatool.errors import (
     explain,
     reporting,
 )
-from dlatool.files.footprint import Footprint
+from dlatool.files.footprint import IoPaths
 from dlatool.files.writing import write_bytes
 from dlatool.native.board.facts import read_board
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.process import interrupts
 from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.bench import bench
-from dlatool.service.bench.plan import rehearse_bench
+from dlatool.service.bench.plan import dry_run_of_bench
 from dlatool.service.info.gather import InfoRequest, info
 from dlatool.service.info.requirements import check_requirements, parse_requirement
-from dlatool.service.planning.plan import Rehearsal
-from dlatool.service.run.plan import rehearse_run
+from dlatool.service.planning.plan import DryRun
+from dlatool.service.run.plan import dry_run_of_run
 from dlatool.service.run.run import run
-from dlatool.service.test.footprints import footprint_of
+from dlatool.service.test.footprints import io_paths_of
 from dlatool.service.test.junit import junit_document
 from dlatool.service.test.places import slug_of
 from dlatool.service.test.reading import Case, Suite, read_suite
@@ -53,7 +53,7 @@ class SuiteRequest:
 
 
 def run_suite(request: SuiteRequest) -> SuiteReport:
-    results_file = Footprint([request.suite], [request.junit] if request.junit else [])
+    results_file = IoPaths([request.suite], [request.junit] if request.junit else [])
     results_file.check()
     board = read_board(Sysroot(request.sysroot))
     suite = read_suite(request.suite, request.backend, slug_of(board))
@@ -69,7 +69,7 @@ def run_suite(request: SuiteRequest) -> SuiteReport:
                 "Give a case `bench: {baseline: FILE}`, or remove --update-baselines.",
             )
         suite, cases = _updating(suite, cases)
-    footprint_of(suite).joined(results_file).check_apart()
+    io_paths_of(suite).joined(results_file).check_apart()
     results: list[CaseResult] = []
     every_case_is_skipped = False
     try:
@@ -80,8 +80,8 @@ def run_suite(request: SuiteRequest) -> SuiteReport:
             if reason := unmet.get(case.name):
                 results.append(CaseResult(case.name, "skipped", message=reason))
             else:
-                rehearsal = Rehearsal(made) if request.check else None
-                results.append(_isolated(case, suite.folder, request, rehearsal))
+                dry_run = DryRun(made) if request.check else None
+                results.append(_isolated(case, suite.folder, request, dry_run))
                 made += case.folders if not results[-1].exit_code else ()
             messages.tell(f"[{number}/{len(cases)}] {case.name}: {results[-1].status}")
     except (KeyboardInterrupt, DlatoolError) as raised:
@@ -137,13 +137,11 @@ def _unmet_requirements(suite: Suite, request: SuiteRequest) -> dict[str, str]:
     return {case.name: unmet(case.require) for case in suite.cases}
 
 
-def _isolated(
-    case: Case, folder: str, request: SuiteRequest, rehearsal: Rehearsal | None
-) -> CaseResult:
+def _isolated(case: Case, folder: str, request: SuiteRequest, dry_run: DryRun | None) -> CaseResult:
     if case.bench and request.sysroot:
         case = replace(case, bench=replace(case.bench, sysroot=os.path.abspath(request.sysroot)))
     started = time.monotonic()
-    outcome = run_isolated(partial(_in_child, case, folder, rehearsal), grace=_SECONDS_TO_CLEAN_UP)
+    outcome = run_isolated(partial(_in_child, case, folder, dry_run), grace=_SECONDS_TO_CLEAN_UP)
     result: CaseResult = outcome.value
     if result is None:
         died = DeviceError(
@@ -155,25 +153,25 @@ def _isolated(
     return replace(result, duration_s=time.monotonic() - started, log=log, warnings=warnings)
 
 
-def _rehearsed(case: Case, rehearsal: Rehearsal) -> CaseResult:
-    misfits = rehearse_run(case.run, rehearsal) if case.run else []
+def _dry_run_of(case: Case, dry_run: DryRun) -> CaseResult:
+    mismatches = dry_run_of_run(case.run, dry_run) if case.run else []
     if case.bench:
-        rehearse_bench(case.bench, rehearsal)
-    if misfits:
-        message = "\n".join(line for misfit in misfits for line in misfit.explanation())
+        dry_run_of_bench(case.bench, dry_run)
+    if mismatches:
+        message = "\n".join(line for mismatch in mismatches for line in mismatch.explanation())
         return CaseResult(case.name, "error", EXIT_CHECK_FAILED, message, "Correct the reference.")
     return CaseResult(case.name, "valid")
 
 
-def _in_child(case: Case, folder: str, rehearsal: Rehearsal | None) -> CaseResult:
+def _in_child(case: Case, folder: str, dry_run: DryRun | None) -> CaseResult:
     # A case's paths are relative to the suite. The user's own, in the environment, are not.
     for name in _PATH_VARIABLES:
         if os.environ.get(name):
             os.environ[name] = os.path.abspath(os.environ[name])
     with reporting("enter", folder):
         os.chdir(folder)
-    if rehearsal:
-        return _rehearsed(case, rehearsal)
+    if dry_run:
+        return _dry_run_of(case, dry_run)
     ran = run(case.run) if case.run else None
     timed = case.bench
     is_wrong = ran is not None and ran.passed is False

@@ -10,9 +10,9 @@ from dlatool.tensors.placement import Array
 
 _EXACT_IN_FLOAT32 = 1 << 24
 # BLAS repacks the weights for every product, which fewer pixels than this would not repay.
-_FEWEST_PIXELS = 400
+_MIN_PIXELS = 400
 _PATCH_ELEMENTS = 1 << 18
-_MOST_PATCH_ELEMENTS = 1 << 23
+_MAX_PATCH_ELEMENTS = 1 << 23
 
 
 class Convolver:
@@ -24,8 +24,8 @@ class Convolver:
         self._matrix = layer.weights.reshape(len(layer.weights), -1).astype(self._dtype).T
         self._arithmetic = Arithmetic(layer.steps, layer.sum_bounds, layer.output)
         depth, kernels = self._matrix.shape
-        pixels = max(_FEWEST_PIXELS, min(_PATCH_ELEMENTS // depth, BLOCK_ELEMENTS // kernels))
-        self._rows_at_once = min(pixels, _MOST_PATCH_ELEMENTS // depth) // layer.output.shape[2]
+        pixels = max(_MIN_PIXELS, min(_PATCH_ELEMENTS // depth, BLOCK_ELEMENTS // kernels))
+        self._rows_at_once = min(pixels, _MAX_PATCH_ELEMENTS // depth) // layer.output.shape[2]
 
     def __call__(self, values: Values, samples: int) -> Array:
         layer = self._layer

@@ -19,21 +19,21 @@ from dlatool.process.workers import Limit
 from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.queues import HostQueue
 from dlatool.runtime.stages.cpu.layers import prepare
-from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
+from dlatool.runtime.stages.emulator import EmulatorSpec, layer_times
 from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage
 from dlatool.tensors.placement import Array, Buffers
 
 # A worker takes as many samples as keep its largest value near this many elements.
 _SHARE_ELEMENTS = 1 << 23
 _LARGEST_SHARE = 32
-_MOST_WORKERS = 16
+_MAX_WORKERS = 16
 _ELEMENTS_OF_ALL_WORKERS = 1 << 26
 
 _THREAD_POOLS = ThreadpoolController()
 _LIMITING_BLAS = threading.Lock()
 
 
-class CpuBlueprint(EmulatorBlueprint):
+class CpuSpec(EmulatorSpec):
     def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model, target)
         self.timeout, self.lock_names = target.timeout, []
@@ -56,58 +56,58 @@ class _Share(NamedTuple):
 
 
 class CpuStage(Stage):
-    def __init__(self, blueprint: CpuBlueprint) -> None:
-        self.ports, self.device_name = blueprint.ports(), processor_name()
-        self._graph = graph = blueprint.graph
-        self._kernels, self._timeout = blueprint.kernels, blueprint.timeout
+    def __init__(self, spec: CpuSpec) -> None:
+        self.ports, self.device_name = spec.ports(), processor_name()
+        self._graph = graph = spec.graph
+        self._kernels, self._timeout = spec.kernels, spec.timeout
         self._last_uses = graph.last_uses()
         values = [*graph.input_values, *(layer.output for layer in graph.layers)]
         kept = sum(value.elements for value in graph.results)
         largest = max([1, kept, *(value.elements for value in values)])
-        cores = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        cores = min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
         self._share = max(1, min(_LARGEST_SHARE, _SHARE_ELEMENTS // largest))
         self._workers = max(1, min(cores, _ELEMENTS_OF_ALL_WORKERS // largest))
         self.capacity = self._share * self._workers
         self._done: list[_Share] = []
 
-    def bind(self, inputs: Sequence[Buffers], outputs: Sequence[Buffers], runs: int) -> None:
-        self._inputs = [buffer.reshape(runs, 1, 1, -1) for buffer in inputs]
-        self._outputs = [buffer.reshape(runs, 1, 1, -1) for buffer in outputs]
+    def bind(self, inputs: Sequence[Buffers], outputs: Sequence[Buffers], inferences: int) -> None:
+        self._inputs = [buffer.reshape(inferences, 1, 1, -1) for buffer in inputs]
+        self._outputs = [buffer.reshape(inferences, 1, 1, -1) for buffer in outputs]
 
-    def limit(self, runs: int) -> Limit:
+    def limit(self, inferences: int) -> Limit:
         # The timeout is for one run, and each worker does several in turn.
         return Limit(
-            self._timeout and self._timeout * -(-runs // self._workers),
+            self._timeout and self._timeout * -(-inferences // self._workers),
             DeviceError("timed out while emulating", "Raise or remove --timeout."),
         )
 
-    def enqueue(self, runs: int) -> None:
-        share = min(self._share, -(-runs // self._workers))
-        parts = [slice(at, min(at + share, runs)) for at in range(0, runs, share)]
+    def enqueue(self, inferences: int) -> None:
+        share = min(self._share, -(-inferences // self._workers))
+        parts = [slice(at, min(at + share, inferences)) for at in range(0, inferences, share)]
         if len(parts) == 1:
             self._done = [self._run(parts[0])]
             return
         with _blas_on_one_thread():
             self._done = in_parallel(self._run, parts, self._workers)
 
-    def collect(self, runs: int) -> dict[str, Array]:
+    def collect(self, inferences: int) -> dict[str, Array]:
         return {
             name: np.concatenate([share.taps[value] for share in self._done]).transpose(0, 3, 1, 2)
             for name, value in self._graph.taps.items()
         }
 
-    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+    def time_layers(self, inferences: int, dla_megahertz: int) -> list[LayerTime]:
         started = time.perf_counter()
-        self.enqueue(runs)
+        self.enqueue(inferences)
         elapsed = time.perf_counter() - started
         # Workers overlap, so a layer's time is its share of the whole.
         worked = np.sum([share.seconds for share in self._done], axis=0)
         return layer_times(self._graph, worked * elapsed / (worked.sum() or 1))
 
-    def _run(self, runs: slice) -> _Share:
+    def _run(self, inferences: slice) -> _Share:
         graph, moments = self._graph, [time.perf_counter()]
         values: dict[LayerValue, Array] = {
-            value: buffer[runs]
+            value: buffer[inferences]
             for value, buffer in zip(graph.input_values, self._inputs, strict=True)
         }
         # The hardware saturates and passes NaN along without complaint.
@@ -115,12 +115,12 @@ class CpuStage(Stage):
             for layer, kernel, done in zip(
                 graph.layers, self._kernels, self._last_uses, strict=True
             ):
-                values[layer.output] = kernel(values, runs.stop - runs.start)
+                values[layer.output] = kernel(values, inferences.stop - inferences.start)
                 for value in done:
                     del values[value]
                 moments.append(time.perf_counter())
         for value, buffer in zip(graph.output_values, self._outputs, strict=True):
-            buffer[runs] = values[value]
+            buffer[inferences] = values[value]
         return _Share({value: values[value] for value in graph.taps.values()}, np.diff(moments))
 
 

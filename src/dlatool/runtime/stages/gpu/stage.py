@@ -12,7 +12,7 @@ from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit, ask_driver, driver_limit
 from dlatool.runtime.model import LoadableFile
 from dlatool.runtime.queues import CudaGraph, CudaQueue
-from dlatool.runtime.stages.emulator import EmulatorBlueprint, layer_times
+from dlatool.runtime.stages.emulator import EmulatorSpec, layer_times
 from dlatool.runtime.stages.gpu.compiling import compile_calls
 from dlatool.runtime.stages.gpu.dense_inputs import with_dense_inputs
 from dlatool.runtime.stages.gpu.layers import calls_for
@@ -23,13 +23,13 @@ from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
 # This also keeps every offset within a value inside the 32 bits that the kernels count in.
-_MOST_PART_BYTES = 3 << 29
-_MOST_STAGING_BYTES = 1 << 25
-_MOST_RUNS = 4096
+_MAX_PART_BYTES = 3 << 29
+_MAX_STAGING_BYTES = 1 << 25
+_MAX_RUNS = 4096
 _SHARE_OF_FREE_MEMORY = 0.5
 
 
-class GpuBlueprint(EmulatorBlueprint):
+class GpuSpec(EmulatorSpec):
     def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model, target)
         if not target.keeps_layouts:
@@ -46,28 +46,28 @@ class GpuBlueprint(EmulatorBlueprint):
 
 
 class GpuStage(Stage):
-    def __init__(self, blueprint: GpuBlueprint, queue: CudaQueue, resources: Resources) -> None:
-        self.ports, self.device_name = blueprint.ports(), queue.context.name
-        self._graph = graph = blueprint.graph
+    def __init__(self, spec: GpuSpec, queue: CudaQueue, resources: Resources) -> None:
+        self.ports, self.device_name = spec.ports(), queue.context.name
+        self._graph = graph = spec.graph
         self._queue = queue
         self._limit = driver_limit(
-            blueprint.timeout, f"the GPU emulated a batch, given {blueprint.timeout:g} s"
+            spec.timeout, f"the GPU emulated a batch, given {spec.timeout:g} s"
         )
-        self._program = Program(graph, blueprint.calls, blueprint.cubin, queue, resources)
+        self._program = Program(graph, spec.calls, spec.cubin, queue, resources)
         self._offsets, self._scratch_bytes = plan_scratch(graph)
         self._kept_bytes = max(1, sum(map(bytes_of, {*graph.input_values, *graph.results})))
         run_bytes = self._kept_bytes + self._scratch_bytes
         fitting = int(queue.context.free_memory() * _SHARE_OF_FREE_MEMORY) // run_bytes
-        self.capacity = max(1, min(_MOST_RUNS, fitting, _MOST_STAGING_BYTES // self._kept_bytes))
-        self._largest_part = max(1, min(fitting, _MOST_PART_BYTES // run_bytes))
+        self.capacity = max(1, min(_MAX_RUNS, fitting, _MAX_STAGING_BYTES // self._kept_bytes))
+        self._largest_part = max(1, min(fitting, _MAX_PART_BYTES // run_bytes))
         self._bound = resources.reserve()
         self._recordings: dict[range, CudaGraph] = {}
 
-    def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], inferences: int) -> None:
         graph, allocate = self._graph, partial(self._queue.allocate, resources=self._bound)
         self._bound.release()
         self._recordings.clear()
-        self._part = min(self._largest_part, runs)
+        self._part = min(self._largest_part, inferences)
         values = (*graph.input_values, *graph.output_values)
         ports = list(zip(values, (*inputs, *outputs), strict=True))
         self._buffers = dict(reversed(ports))
@@ -75,45 +75,45 @@ class GpuStage(Stage):
         self._repeats = [port for port in ports if self._buffers[port[0]] != port[1]]
         for value in graph.taps.values():
             if value not in self._buffers:
-                self._buffers[value] = allocate(runs * bytes_of(value))
+                self._buffers[value] = allocate(inferences * bytes_of(value))
         self._scratch = allocate(self._part * self._scratch_bytes or 1)
 
-    def economise(self, runs: int, shortage: DlatoolError) -> None:
+    def economise(self, inferences: int, shortage: DlatoolError) -> None:
         self._bound.release()
-        part = min(self._largest_part, runs)
+        part = min(self._largest_part, inferences)
         if part == 1:
-            needed = runs * self._kept_bytes + self._scratch_bytes
+            needed = inferences * self._kept_bytes + self._scratch_bytes
             raise UnavailableError(
-                f"{messages.counted(runs, 'run')} at once would need {format_bytes(needed)} on "
+                f"{messages.counted(inferences, 'run')} at once would need {format_bytes(needed)} on "
                 f"the GPU, and it has {format_bytes(self._queue.context.free_memory())} free",
                 "Stop other programs that use it, lower --samples, or use --backend cpu.",
             ) from shortage
         self._largest_part = -(-part // 2)
         messages.note(f"the GPU is short of memory; trying {self._largest_part} at a time")
 
-    def limit(self, runs: int) -> Limit:
+    def limit(self, inferences: int) -> Limit:
         return self._limit
 
-    def enqueue(self, runs: int) -> None:
-        for part in self._parts(runs):
+    def enqueue(self, inferences: int) -> None:
+        for part in self._parts(inferences):
             if part not in self._recordings:
                 work = partial(self._queue_part, part)
                 self._recordings[part] = CudaGraph(self._queue, self._bound, work)
             self._recordings[part].enqueue()
         for value, pointer in self._repeats:
-            self._queue.stream.copy(pointer, self._buffers[value], runs * bytes_of(value))
+            self._queue.stream.copy(pointer, self._buffers[value], inferences * bytes_of(value))
 
-    def collect(self, runs: int) -> dict[str, Array]:
+    def collect(self, inferences: int) -> dict[str, Array]:
         layers = {}
         for name, value in self._graph.taps.items():
-            array = np.empty((runs, *value.shape[1:], pitch_of(value)), value.dtype)
+            array = np.empty((inferences, *value.shape[1:], pitch_of(value)), value.dtype)
             layers[name] = array[..., : value.shape[0]].transpose(0, 3, 1, 2)
             self._queue.download(array, self._buffers[value])
         return layers
 
-    def time_layers(self, runs: int, dla_megahertz: int) -> list[LayerTime]:
+    def time_layers(self, inferences: int, dla_megahertz: int) -> list[LayerTime]:
         seconds = np.zeros(len(self._graph.layers))
-        for part in self._parts(runs):
+        for part in self._parts(inferences):
             with Resources() as resources:
                 work = partial(self._queue_part, part)
                 recording = CudaGraph(self._queue, resources, work, marks=len(seconds) + 1)
@@ -122,8 +122,10 @@ class GpuStage(Stage):
                 seconds += recording.intervals()
         return layer_times(self._graph, seconds)
 
-    def _parts(self, runs: int) -> list[range]:
-        return [range(at, min(at + self._part, runs)) for at in range(0, runs, self._part)]
+    def _parts(self, inferences: int) -> list[range]:
+        return [
+            range(at, min(at + self._part, inferences)) for at in range(0, inferences, self._part)
+        ]
 
     def _queue_part(self, part: range, mark: Callable[[], None]) -> None:
         pointers = {

@@ -14,7 +14,7 @@ _USUAL_BLOCK = 256
 # These are the same on every GPU since Kepler.
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _LARGEST_BLOCK = (1024, 1024, 64)
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class LaunchShape:
                     f"{format_shape(most)}",
                     f"Use a smaller {flag}.",
                 )
-        self._check_threads(_MOST_THREADS, "any kernel")
+        self._check_threads(_MAX_THREADS, "any kernel")
 
     def settled(self, elements: int, function: Function) -> "LaunchShape":
         """`elements` is the size of the largest array."""
@@ -58,7 +58,7 @@ class LaunchShape:
             function.max_threads,
             f"with its {function.registers} registers and its launch bounds, this kernel",
         )
-        room = function.context.attribute(attributes.MOST_SHARED_BYTES)
+        room = function.context.attribute(attributes.MAX_SHARED_BYTES)
         room -= function.static_shared_bytes
         if self.shared_bytes > room:
             raise UsageError(

@@ -20,7 +20,7 @@ from dlatool.runtime.queues import CudaQueue
 from dlatool.runtime.stages.kernel.arguments import Argument, check_arguments, load_arguments
 from dlatool.runtime.stages.kernel.module import build_module, choose_kernel, headers_of
 from dlatool.runtime.stages.kernel.shape import LaunchShape, extent_of
-from dlatool.runtime.stages.stage import Blueprint, ExecutionTarget, LaunchFacts, Stage
+from dlatool.runtime.stages.stage import ExecutionTarget, LaunchFacts, Stage, StageSpec
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports, Tensor
 
@@ -31,7 +31,7 @@ _GUARD_BYTE = 0xA7
 _SUSPICIOUS_RUN = 16
 
 
-class KernelBlueprint(Blueprint):
+class KernelSpec(StageSpec):
     kind = "a kernel"
 
     def __init__(
@@ -99,15 +99,15 @@ class KernelBlueprint(Blueprint):
 class KernelStage(Stage):
     guard_bytes = _GUARD_BYTES
 
-    def __init__(self, blueprint: KernelBlueprint, function: Function, queue: CudaQueue) -> None:
-        self.ports, self.device_name = blueprint.ports(), queue.context.name
-        self._blueprint, self._function, self._stream = blueprint, function, queue.stream
-        self._guards = np.full((len(blueprint.arrays), _GUARD_BYTES), _GUARD_BYTE, np.uint8)
+    def __init__(self, spec: KernelSpec, function: Function, queue: CudaQueue) -> None:
+        self.ports, self.device_name = spec.ports(), queue.context.name
+        self._spec, self._function, self._stream = spec, function, queue.stream
+        self._guards = np.full((len(spec.arrays), _GUARD_BYTES), _GUARD_BYTE, np.uint8)
         self._has_new_guards = False
-        shape = blueprint.shape
+        shape = spec.shape
         self.launch: LaunchFacts = LaunchFacts(
-            name=blueprint.symbol,
-            demangled=demangle(blueprint.symbol),
+            name=spec.symbol,
+            demangled=demangle(spec.symbol),
             device=self.device_name,
             grid=extent_of(shape.grid),
             block=extent_of(shape.block),
@@ -115,27 +115,27 @@ class KernelStage(Stage):
             registers=function.registers,
             occupancy=function.occupancy(math.prod(shape.block), shape.shared_bytes),
             argument_bytes=sum(tensor.size_bytes for side in self.ports for tensor in side),
-            arguments=tuple(map(str, blueprint.arguments)),
+            arguments=tuple(map(str, spec.arguments)),
         )
 
-    def bind(self, inputs: Sequence[int], outputs: Sequence[int], runs: int) -> None:
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], inferences: int) -> None:
         names = (tensor.name for side in self.ports for tensor in side)
         pointers = dict(zip(names, (*inputs, *outputs), strict=True))
-        self._arrays = [(each, pointers[each.name]) for each in self._blueprint.arrays]
+        self._arrays = [(each, pointers[each.name]) for each in self._spec.arrays]
         for argument, pointer in self._arrays:
             self._stream.fill(pointer + argument.size_bytes, _GUARD_BYTE, _GUARD_BYTES)
         values = [
             pointer_bytes(pointers[each.name])
             if each.name in pointers
             else np.asarray(each.data).tobytes()
-            for each in self._blueprint.arguments
+            for each in self._spec.arguments
         ]
-        shape = self._blueprint.shape
+        shape = self._spec.shape
         grid, block = extent_of(shape.grid), extent_of(shape.block)
         self._launch = Launch(self._function, grid, block, values, shape.shared_bytes)
 
-    def limit(self, runs: int) -> Limit:
-        timeout = self._blueprint.timeout
+    def limit(self, inferences: int) -> Limit:
+        timeout = self._spec.timeout
         too_slow = DeviceError(
             f"timed out: the kernel did not end within {timeout:g} s",
             "Raise --timeout, or look for a loop that never ends.",
@@ -147,7 +147,7 @@ class KernelStage(Stage):
             if argument.role == "out":
                 self._stream.fill(pointer, _poison_byte(argument.dtype), argument.size_bytes)
 
-    def enqueue(self, runs: int) -> None:
+    def enqueue(self, inferences: int) -> None:
         self._launch.queue(self._stream)
 
     def audit(self) -> None:
