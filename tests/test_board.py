@@ -17,10 +17,10 @@ import pytest
 from dlatool.native.cudla import MODES
 from dlatool.native.cudla.core import NO_OP
 from dlatool.native.toolchain.trtexec import find_trtexec
-from dlatool.runtime.model import read_loadable_file
+from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import loadable_spec
-from dlatool.runtime.stages.stage import ExecutionTarget
+from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.tensors.layouts import describe_bindings
 
 LOADABLE = os.environ.get("DLATOOL_TEST_LOADABLE", "")

@@ -55,7 +55,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.service.folder.reading import read_as_it_is
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.inspect_module.network import inspect_network
-    from dlatool.service.options import asking, linking, nvcc, running
+    from dlatool.service.options import inspecting, linking, nvcc, running
     from dlatool.service.planning.pipeline_file import parse_pipeline
     from dlatool.service.test.reading import read_suite
     from dlatool.tensors.layouts import describe_bindings
@@ -80,7 +80,7 @@ OPTIONS = [
         *running.TEST,
         *linking.LINK,
         *nvcc.MORE,
-        *asking.INFO,
+        *inspecting.INFO,
     )
     if option.value
 ]

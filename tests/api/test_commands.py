@@ -13,7 +13,7 @@ import pytest
 
 import dlatool as library
 from dlatool.api import keywords
-from dlatool.service.options import asking, linking, nvcc, running
+from dlatool.service.options import inspecting, linking, nvcc, running
 from dlatool.service.render.documents import report_document
 from tests.support.commands import DIGITS, ROOT, environment, in_python
 from tests.support.networks import write_identity
@@ -54,8 +54,8 @@ def test_everything_public_is_there_and_documented():
         (keywords.Load, (*running.CONVERSION, *running.BACKEND, running.CORE), []),
         (keywords.Tolerances, running.TOLERANCES, []),
         (keywords.Link, (*linking.LINK, *nvcc.MORE), ["summary"]),
-        (keywords.Info, asking.INFO, []),
-        (keywords.Inspect, asking.INSPECT, []),
+        (keywords.Info, inspecting.INFO, []),
+        (keywords.Inspect, inspecting.INSPECT, []),
     ],
 )
 def test_every_option_is_a_typed_keyword(declared, table, left_out):

@@ -12,7 +12,7 @@ import pytest
 from onnxruntime import quantization
 
 import dlatool as package
-from dlatool.networks.building.carrying import propagate_scales
+from dlatool.networks.building.scale_propagation import propagate_scales
 from dlatool.networks.names import MARK
 from dlatool.networks.reading import graph_of
 from tests.networks.test_building import (

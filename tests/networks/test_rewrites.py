@@ -11,7 +11,7 @@ from dlatool.networks.partition import partition
 from dlatool.networks.reading import graph_of
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.rewriting import PATTERNS
-from dlatool.networks.rules.judging import judge
+from dlatool.networks.rules.support import judge
 from dlatool.networks.target import choose_target
 from tests.support.onnx_models import Net, by_onnx_runtime
 

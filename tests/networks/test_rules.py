@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from dlatool.networks.reading import graph_of
-from dlatool.networks.rules.judging import as_reported, judge
+from dlatool.networks.rules.support import as_reported, judge
 from dlatool.networks.target import DlaTarget
 from tests.support.onnx_models import Net
 

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.reading import graph_of
 from dlatool.networks.resuming import Resumer
-from dlatool.networks.stepping import NodeExecutor
 from tests.support.commands import environment
 from tests.support.onnx_models import Net
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlatool.runtime.stages.cpu import stage as cpu
+from dlatool.runtime.stages.cpu import cpu_stage as cpu
 from tests.support.commands import DIGITS
 from tests.support.networks import write_identity
 
@@ -34,8 +34,8 @@ def test_the_gpu_times_layers_on_every_part(board):
     write_identity((2, 1, 1))
     script = """
     import dlatool
-    from dlatool.runtime.stages.gpu import stage
-    for stage._MOST_PART_BYTES in (1 << 30, 1):
+    from dlatool.runtime.stages.gpu import gpu_stage
+    for cpu_stage._MOST_PART_BYTES in (1 << 30, 1):
         options = dict(backend="gpu", samples=3, layers=True, iterations=1, warmup=0)
         report = dlatool.bench("model", **options)
         print(min(layer.duration_ms for layer in report.layers))

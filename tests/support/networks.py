@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dlatool.runtime.model import read_loadable_file
+from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.runner import PackedBatch, open_runner
 from dlatool.runtime.select import loadable_spec
-from dlatool.runtime.stages.stage import ExecutionTarget
+from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.tensors.packing import pack, unpack
 from nvdla_writer import Network
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from dlatool.api import keywords
 from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
-from dlatool.service.options.asking import INFO, INSPECT
+from dlatool.service.options.inspecting import INFO, INSPECT
 from dlatool.service.options.linking import LINK, SUMMARY
 from dlatool.service.options.networks import BUILD, CALIBRATE
 from dlatool.service.options.nvcc import MORE

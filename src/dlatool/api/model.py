@@ -19,14 +19,14 @@ from dlatool.messages import quoted
 from dlatool.process.locks import DeviceLock
 from dlatool.runtime.runner import NO_LOCK, Lock
 from dlatool.runtime.shortcut import Shortcut, has_shortcut
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs, stream, warn_of_raw_outputs
 from dlatool.service.options.running import BACKEND, CONVERSION, CORE
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.inputs import workload_of
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import Plan
+from dlatool.service.planning.specs import choose_spec
 from dlatool.tensors.names import find_name, unknown_name
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor

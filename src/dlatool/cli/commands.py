@@ -5,7 +5,7 @@ import click
 from dlatool.cli.command import FromTable, file_argument
 from dlatool.cli.output import show
 from dlatool.service.options import nvcc
-from dlatool.service.options.asking import INFO, INSPECT
+from dlatool.service.options.inspecting import INFO, INSPECT
 from dlatool.service.options.linking import LINK, OUTPUT
 from dlatool.service.options.networks import BUILD, CACHE_OUTPUT, CALIBRATE
 from dlatool.service.options.option import Given, record

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files import streams
-from dlatool.files.footprint import IoPaths
+from dlatool.files.io_paths import IoPaths
 from dlatool.files.reading import scratch_file
 from dlatool.files.writing import make_folder, writing
 from dlatool.messages import quoted

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dlatool import messages
 from dlatool.errors import FileError, UsageError
 from dlatool.networks.building.precision import last_layers
+from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import multiply_adds
 from dlatool.networks.reading import Network
 from dlatool.networks.simulation import Simulation, after_normalising, stored_activations
-from dlatool.networks.stepping import NodeExecutor
 from dlatool.tensors.scales import read_cache, scales_among
 from dlatool.units import format_share
 

@@ -12,9 +12,9 @@ from dlatool import messages
 from dlatool.errors import FileError, UnavailableError
 from dlatool.networks import histograms
 from dlatool.networks.graph import Graph
+from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
 from dlatool.networks.simulation import activations_of
-from dlatool.networks.stepping import NodeExecutor, Values
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share

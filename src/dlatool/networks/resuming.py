@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.sessions import OrtSession
-from dlatool.networks.stepping import NodeExecutor, Values
 
 # Up to this many elements, starting a node costs about as much as its work, or far more.
 _MAX_ELEMENTS_JOINED = 50_000

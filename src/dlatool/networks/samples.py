@@ -7,8 +7,8 @@ import numpy as np
 
 from dlatool.networks.calibration import InferenceInputs
 from dlatool.networks.graph import Graph
-from dlatool.networks.stage import OnnxSpec
-from dlatool.networks.stepping import Values
+from dlatool.networks.node_executor import Values
+from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.runtime.feeds import Feed
 from dlatool.runtime.workloads import Workload
 from dlatool.tensors.placement import Array, Buffers

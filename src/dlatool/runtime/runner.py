@@ -11,7 +11,7 @@ import numpy as np
 from dlatool.errors import DeviceError
 from dlatool.native.cuda.errors import OUT_OF_MEMORY, CudaFailure
 from dlatool.process.workers import Job, Limit, Worker, setup_limit
-from dlatool.runtime.stages.stage import LayerTime, StageSpec
+from dlatool.runtime.stages.base import LayerTime, StageSpec
 from dlatool.tensors.placement import Array, Buffers
 
 # Copies get this much time besides the work's own. It is far slower than any bus.

@@ -3,8 +3,8 @@
 from dlatool import messages
 from dlatool.native import libraries
 from dlatool.native.board.tegra import sign_of_tegra
-from dlatool.runtime.model import LoadableFile
-from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
+from dlatool.runtime.loadable_file import LoadableFile
+from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 
 
 def has_dla_software() -> bool:
@@ -33,9 +33,9 @@ def loadable_spec(model: LoadableFile, target: ExecutionTarget) -> StageSpec:
 
         return DlaSpec(model, target)
     if target.backend == "gpu":
-        from dlatool.runtime.stages.gpu.stage import GpuSpec
+        from dlatool.runtime.stages.gpu.gpu_stage import GpuSpec
 
         return GpuSpec(model, target)
-    from dlatool.runtime.stages.cpu.stage import CpuSpec
+    from dlatool.runtime.stages.cpu.cpu_stage import CpuSpec
 
     return CpuSpec(model, target)

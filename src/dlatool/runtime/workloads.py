@@ -11,8 +11,8 @@ from dlatool import messages
 from dlatool.data.datasets import Dataset
 from dlatool.errors import FileError
 from dlatool.process.threads import READING_THREADS, ahead
-from dlatool.runtime.crew import RunnerPool
 from dlatool.runtime.feeds import Feed
+from dlatool.runtime.pool import RunnerPool
 from dlatool.runtime.runner import PackedBatch
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.packing import unpack

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dlatool.checks.gates import Latency
 from dlatool.reports import optional
-from dlatool.runtime.stages.stage import LaunchFacts, Part
+from dlatool.runtime.stages.base import LaunchFacts, Part
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ import dataclasses
 
 import click
 import pytest
-from dlatool.service.planning.model_options import ModelOptions
 
 import dlatool
 from dlatool.api.calls import read_keywords
@@ -23,6 +22,7 @@ from dlatool.service.link.request import link_request
 from dlatool.service.options import nvcc
 from dlatool.service.options.option import record
 from dlatool.service.options.running import RUN
+from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.run.plan import run_request
 from dlatool.service.test.runner import SuiteRequest
 from tests.cli.options.python_calls import keywords_of

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from dlatool.networks.graph import Graph, needed_for
 from dlatool.networks.judged_outputs import judged_outputs
+from dlatool.networks.node_executor import Values
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.sessions import OrtSession
-from dlatool.networks.stepping import Values
 
 
 class FloatRunner:

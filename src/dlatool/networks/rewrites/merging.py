@@ -11,7 +11,7 @@ from dlatool.networks.names import MARK
 from dlatool.networks.operators import Window, multiply_adds, window_of
 from dlatool.networks.rewrites.context import SCALE_EPSILON, fresh_name
 from dlatool.networks.rewrites.fp16 import fits_fp16, keeps_its_digits
-from dlatool.networks.rules.judging import judge
+from dlatool.networks.rules.support import judge
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
 

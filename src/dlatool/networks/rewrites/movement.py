@@ -15,7 +15,7 @@ from dlatool.networks.operators import MOVERS, moved_inputs, slices_of
 from dlatool.networks.pairs import is_only_rounding
 from dlatool.networks.rewrites.context import Pattern, RewriteContext, swapping
 from dlatool.networks.rules.general import LONGEST_AXIS
-from dlatool.networks.rules.judging import judge
+from dlatool.networks.rules.support import judge
 from dlatool.networks.rules.windows import LONGEST_STRIDE, WIDEST_KERNEL
 from dlatool.tensors.placement import Array
 

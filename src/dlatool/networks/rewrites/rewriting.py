@@ -20,9 +20,9 @@ from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.resampling import RESAMPLING
 from dlatool.networks.rules.arithmetic import CONSTANT_OPERAND
 from dlatool.networks.rules.general import LONGEST_AXIS
-from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.rules.rule import REFUSED, Finding
+from dlatool.networks.rules.support import judge
 from dlatool.networks.target import DlaTarget
 
 # The simplest come first. What one writes may be rewritten in turn.

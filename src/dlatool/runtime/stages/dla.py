@@ -17,9 +17,9 @@ from dlatool.native.cudla.library import Cudla
 from dlatool.native.cudla.standalone import StandaloneCore
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, ask_driver, driver_limit
-from dlatool.runtime.model import LoadableFile
+from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.queues import CudaQueue, NvSciQueue, Queue
-from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, LayerTime, Stage, StageSpec
 from dlatool.tensors.layouts import describe_bindings, describe_tensors, without_padding_channels
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports

@@ -6,8 +6,8 @@ from dlatool import messages
 from dlatool.errors import UnavailableError, about
 from dlatool.nvdla.graph import LayerGraph
 from dlatool.nvdla.lower import lower
-from dlatool.runtime.model import DAMAGED_HINT, LoadableFile
-from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, StageSpec
+from dlatool.runtime.loadable_file import DAMAGED_HINT, LoadableFile
+from dlatool.runtime.stages.base import ExecutionTarget, LayerTime, StageSpec
 from dlatool.tensors.ports import Ports
 
 

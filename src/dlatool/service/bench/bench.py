@@ -16,7 +16,7 @@ from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power.throttling import Throttling
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
-from dlatool.runtime.stages.stage import LayerTime, StageSpec
+from dlatool.runtime.stages.base import LayerTime, StageSpec
 from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import what_is_launched
 from dlatool.service.bench.export import SampleLog

@@ -10,7 +10,7 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.process.locks import device_lock
 from dlatool.runtime.runner import Runner, open_runner
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.events import by_events, repeats_for
 from dlatool.service.bench.plan import BenchInputs, BenchRequest
 from dlatool.service.bench.timing import Lane, TimingOptions

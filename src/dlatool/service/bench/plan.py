@@ -10,9 +10,9 @@ import numpy as np
 from dlatool import messages
 from dlatool.checks.gates import Baseline, GateOptions
 from dlatool.errors import UsageError
-from dlatool.files.footprint import IoPaths
+from dlatool.files.io_paths import IoPaths
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.sampling import SETTLING_SECONDS, WINDOW_SECONDS
@@ -21,10 +21,10 @@ from dlatool.service.bench.timing import TimingOptions
 from dlatool.service.options.option import Given, record
 from dlatool.service.options.running import INPUTS
 from dlatool.service.options.values import ALL_CORES
-from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import DryRun, Plan, paths_of
+from dlatool.service.planning.specs import choose_spec
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.packing import pack
 from dlatool.tensors.placement import Array, Buffers

@@ -14,7 +14,7 @@ from dlatool.native.power.meter import Meter, NoMeter
 from dlatool.native.power.nvml import Card
 from dlatool.native.power.rails import Rails
 from dlatool.process.resources import Resources
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import Power, RailPower
 from dlatool.service.bench.sampling import WINDOW_SECONDS, SamplingWindow

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dlatool.checks.gates import Gate, Latency
 from dlatool.reports import Checked, optional
-from dlatool.runtime.stages.stage import LaunchFacts, LayerTime
+from dlatool.runtime.stages.base import LaunchFacts, LayerTime
 from dlatool.service.stages import StageFacts
 
 

@@ -22,8 +22,8 @@ from dlatool.networks.building.command import REPORT_CAPABILITY, command_for
 from dlatool.networks.building.io_formats import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
-from dlatool.networks.rules.judging import judge
 from dlatool.networks.rules.rule import REFUSED
+from dlatool.networks.rules.support import judge
 from dlatool.networks.target import choose_target
 from dlatool.process.endings import limit_behind
 from dlatool.service.build.tensors import ExpectedTensors, verified_ports

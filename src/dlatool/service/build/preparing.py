@@ -15,17 +15,17 @@ from dlatool.formats.calibration import cache_text
 from dlatool.networks.building.ending import ModelEnding
 from dlatool.networks.building.io_formats import Int8Plan
 from dlatool.networks.building.parts import parts_of
-from dlatool.networks.building.proof import random_runs, verify_parts
 from dlatool.networks.building.typed import typed_model
+from dlatool.networks.building.verification import random_runs, verify_parts
 from dlatool.networks.class_counts import class_count
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import graph_of
-from dlatool.networks.stage import OnnxSpec
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
-from dlatool.runtime.stages.stage import ExecutionTarget
+from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service import suggestions
 from dlatool.service.build import refusals

@@ -6,20 +6,20 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
-from dlatool.networks.building.carrying import propagate_scales
 from dlatool.networks.building.io_formats import Int8Plan, int8_plan
 from dlatool.networks.building.parts import Parts
 from dlatool.networks.building.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
+from dlatool.networks.building.scale_propagation import propagate_scales
 from dlatool.networks.building.typed import typed_model
 from dlatool.networks.caches import check_covers
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.harm import affordable_runs, rank_by_sensitivity
 from dlatool.networks.names import users_name
+from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of, scales_of_quantisers
 from dlatool.networks.reading import graph_of
+from dlatool.networks.sensitivity import affordable_runs, rank_by_sensitivity
 from dlatool.networks.simulation import FUSED, Simulation, activations_of, after_normalising
-from dlatool.networks.stepping import NodeExecutor
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest

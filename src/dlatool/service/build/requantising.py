@@ -10,12 +10,12 @@ from dlatool.networks.building.ending import FloatRunner, ModelEnding
 from dlatool.networks.graph import Graph
 from dlatool.networks.judged_outputs import is_probability
 from dlatool.networks.names import users_name
+from dlatool.networks.node_executor import Values
 from dlatool.networks.operators import RESHAPES, WEIGHTED
 from dlatool.networks.pairs import pairs_of
 from dlatool.networks.rounding import RoundingSession
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import Simulation, fake_quantised, weight_scales
-from dlatool.networks.stepping import Values
 from dlatool.service.build.report import Requantising
 from dlatool.service.build.validation import Validation
 from dlatool.service.folder.record import DLA

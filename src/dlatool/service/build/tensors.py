@@ -8,10 +8,10 @@ from dlatool.errors import DlatoolError, FileError, LinkError
 from dlatool.messages import quoted
 from dlatool.networks.building.io_formats import PortFormat, Precisions
 from dlatool.networks.graph import Graph
-from dlatool.runtime.model import read_loadable_file
+from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import has_dla_software, loadable_spec
-from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.record import DLA, LOADABLE
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape

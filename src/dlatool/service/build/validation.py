@@ -14,11 +14,11 @@ from dlatool.checks.recording import Recording, check_room_for
 from dlatool.checks.references import Reference, Stored
 from dlatool.errors import ValuesError
 from dlatool.networks.building.ending import FloatRunner, ModelEnding
+from dlatool.networks.node_executor import Values
+from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.rounding import RoundingSession, overflow_message
 from dlatool.networks.samples import as_inputs_of, runs_of, runs_spread_over
 from dlatool.networks.simulation import Simulation
-from dlatool.networks.stage import OnnxSpec
-from dlatool.networks.stepping import Values
 from dlatool.runtime.workloads import Workload
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.conversion import converter_for

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dlatool import messages
 from dlatool.errors import UsageError
-from dlatool.files.footprint import IoPaths, check_replaceable
+from dlatool.files.io_paths import IoPaths, check_replaceable
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import write_bytes
 from dlatool.formats import detect
@@ -16,13 +16,13 @@ from dlatool.formats.calibration import cache_text, can_hold, is_calibration
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.networks.calibration import DEFAULT_PERCENTILE, InferenceInputs, calibrated
 from dlatool.networks.graph import Graph
+from dlatool.networks.node_executor import NodeExecutor
+from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.samples import as_inputs_of, runs_of
-from dlatool.networks.stage import OnnxSpec
-from dlatool.networks.stepping import NodeExecutor
 from dlatool.networks.target import choose_target
 from dlatool.reports import Progress, no_progress
-from dlatool.runtime.stages.stage import ExecutionTarget
+from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection
 
 from dlatool.errors import DlatoolError, FileError, UsageError
-from dlatool.files.footprint import IoPaths
+from dlatool.files.io_paths import IoPaths
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import make_folder
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES

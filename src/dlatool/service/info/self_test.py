@@ -9,8 +9,8 @@ from dlatool.errors import DlatoolError
 from dlatool.native.cudla.core import DIAGNOSTICS, Core
 from dlatool.process.resources import Resources
 from dlatool.runtime.queues import Queue
+from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.runtime.stages.dla import open_core, open_queue
-from dlatool.runtime.stages.stage import ExecutionTarget
 from dlatool.service.info.report import Diagnostics
 
 _MAX_BYTES_REPORTED = 4096

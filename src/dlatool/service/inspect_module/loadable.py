@@ -16,10 +16,10 @@ from dlatool.nvdla.hardware import CONFIGURATIONS, Hardware, detect_hardware
 from dlatool.nvdla.lower import lower
 from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
 from dlatool.nvdla.summary import LayerSummary, summarise
-from dlatool.runtime.model import DAMAGED_HINT, LoadableFile, read_loadable_file
+from dlatool.runtime.loadable_file import DAMAGED_HINT, LoadableFile, read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import has_dla_software, loadable_spec
-from dlatool.runtime.stages.stage import ExecutionTarget
+from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.tensors.layouts import describe_bindings
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.tensors.scales import resolve_scales

@@ -12,8 +12,8 @@ from dlatool.networks.operators import multiply_adds
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.rules import memory
-from dlatool.networks.rules.judging import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
 from dlatool.networks.rules.rule import DLA, REFUSED, RISKY, Finding
+from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Checked, optional
 from dlatool.units import format_shape

@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from dlatool.runtime.model import LoadableFile
+from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
-from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.folder.record import SourceModel
 from dlatool.service.inspect_module.loadable import TensorFacts, tensor_facts

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import FileError, LinkError, UsageError
-from dlatool.files.footprint import IoPaths
+from dlatool.files.io_paths import IoPaths
 from dlatool.files.writing import write_bytes
 from dlatool.linker.cache import Cache
 from dlatool.linker.inputs import find_static_library, read_input

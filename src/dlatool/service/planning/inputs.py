@@ -12,7 +12,7 @@ from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
 from dlatool.runtime.feeds import Feed, open_for
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload
 from dlatool.service.planning.model_options import InputOptions, ModelOptions
 from dlatool.tensors.names import unknown_name

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from dlatool.networks.caches import simulation_from
 from dlatool.networks.input_shapes import GivenShape
+from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.reading import read_network
 from dlatool.networks.simulation import Simulation
-from dlatool.networks.stage import OnnxSpec
-from dlatool.runtime.stages.stage import ExecutionTarget
+from dlatool.runtime.stages.base import ExecutionTarget
 
 
 def onnx_spec(

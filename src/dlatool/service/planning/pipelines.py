@@ -12,11 +12,11 @@ from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
-from dlatool.runtime.model import LoadableFile, read_loadable_file
-from dlatool.runtime.pipeline.blueprint import PipelineSpec
+from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
 from dlatool.runtime.pipeline.description import Description, ModelEntry
+from dlatool.runtime.pipeline.spec import PipelineSpec
 from dlatool.runtime.select import has_dla_software, loadable_spec
-from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.options.running import KERNEL
 from dlatool.service.options.values import ALL_CORES

@@ -8,9 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 from dlatool.data.patterns import is_pattern
 from dlatool.errors import DlatoolError, reporting
 from dlatool.files.streams import is_stream
-from dlatool.runtime.crew import RunnerPool
+from dlatool.runtime.pool import RunnerPool
 from dlatool.runtime.runner import NO_LOCK, Lock, Runner, open_runner
-from dlatool.runtime.stages.stage import PortsChanged, StageSpec
+from dlatool.runtime.stages.base import PortsChanged, StageSpec
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import Ports
 

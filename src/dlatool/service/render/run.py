@@ -6,7 +6,7 @@ from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
 from dlatool.messages import counted
 from dlatool.native.cudla import STANDALONE
-from dlatool.service.render.harm import sensitivity_bars
+from dlatool.service.render.sensitivity import sensitivity_bars
 from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
 from dlatool.service.run.report import ReferenceFacts, RunReport

@@ -16,21 +16,21 @@ from dlatool.checks.references import Planned, Stored
 from dlatool.data.listing import warn_of_order
 from dlatool.data.saving import Destination, folder_io_paths
 from dlatool.errors import UsageError
-from dlatool.files.footprint import IoPaths, check_replaceable
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.files.io_paths import IoPaths, check_replaceable
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
 from dlatool.service.options.option import Given, record
-from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import DryRun, Plan, paths_of
+from dlatool.service.planning.specs import choose_spec
 from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_of_idle
 from dlatool.service.run.reference import LiveReference, plan_reference
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.ports import DENSE, Ports
 
 if TYPE_CHECKING:
-    from dlatool.service.run.simulation import SensitivityRanker
+    from dlatool.service.run.sensitivity import SensitivityRanker
 
 _PREDICTIONS_HEADING = re.compile(r"\W*file\W+label\W+prediction")
 _MAX_PICTURE_CHANNELS = 4
@@ -99,7 +99,7 @@ def _sensitivity_ranker(request: RunRequest, spec: StageSpec) -> "SensitivityRan
         request.model_options.refuse(
             ["layers"], "it ranks the tensors of an int8 folder, or of an ONNX model with --calib"
         )
-    from dlatool.service.run.simulation import sensitivity_ranker_for
+    from dlatool.service.run.sensitivity import sensitivity_ranker_for
 
     return sensitivity_ranker_for(spec)
 

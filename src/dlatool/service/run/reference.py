@@ -13,18 +13,18 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.messages import quoted
-from dlatool.runtime.model import read_loadable_file
+from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.relay import Relay
 from dlatool.runtime.select import resolve_backend
-from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.runtime.workloads import Workload
-from dlatool.service.planning.blueprints import choose_spec
 from dlatool.service.planning.model_options import (
     BackendOptions,
     InputOptions,
     KernelOptions,
     ModelOptions,
 )
+from dlatool.service.planning.specs import choose_spec
 from dlatool.tensors.names import NamedFile, unknown_name
 from dlatool.tensors.pairing import pair_tensors
 from dlatool.tensors.ports import PLAIN, Ports, without_unit_axes
@@ -129,8 +129,8 @@ def _spec_for(
 def _onnx_reference(
     path: str, data: bytes, model_options: ModelOptions, ours: StageSpec, ports: Ports
 ) -> tuple[StageSpec, list[str]]:
+    from dlatool.networks.onnx_stage import OnnxSpec
     from dlatool.networks.reading import read_network
-    from dlatool.networks.stage import OnnxSpec
 
     likely = {each.name: each.shape for each in ports.inputs}
     try:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparison import Comparison
 from dlatool.reports import Checked, optional
-from dlatool.runtime.stages.stage import LaunchFacts
+from dlatool.runtime.stages.base import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
 
 if TYPE_CHECKING:
-    from dlatool.networks.harm import TensorSensitivity
+    from dlatool.networks.sensitivity import TensorSensitivity
 
 
 @dataclass(frozen=True, slots=True)

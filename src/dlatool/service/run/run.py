@@ -12,10 +12,10 @@ from dlatool.errors import DeviceError
 from dlatool.files.writing import write_bytes
 from dlatool.process.locks import device_lock
 from dlatool.reports import Progress, no_progress
-from dlatool.runtime.crew import RunnerPool
 from dlatool.runtime.feeds import Feed
+from dlatool.runtime.pool import RunnerPool
 from dlatool.runtime.runner import NO_LOCK, Lock, PackedBatch
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
@@ -224,7 +224,7 @@ def _with_trials(verdict: Verdict, pool: RunnerPool, files: RunFiles) -> Verdict
         or not any(feed.dataset and feed.dataset.is_pictures for feed in files.workload.feeds)
     ):
         return verdict
-    from dlatool.service.run.trials import hint_on_preprocessing
+    from dlatool.service.run.preprocessing_hints import hint_on_preprocessing
 
     comparer, sample = files.checker.comparers[failed.name], failed.worst_samples[0].index
     if hint := hint_on_preprocessing(pool.first, files.workload, comparer, sample):

@@ -17,7 +17,7 @@ from dlatool.errors import (
     explain,
     reporting,
 )
-from dlatool.files.footprint import IoPaths
+from dlatool.files.io_paths import IoPaths
 from dlatool.files.writing import write_bytes
 from dlatool.native.board.facts import read_board
 from dlatool.native.board.sysroot import Sysroot
@@ -30,7 +30,7 @@ from dlatool.service.info.requirements import check_requirements, parse_requirem
 from dlatool.service.planning.plan import DryRun
 from dlatool.service.run.plan import dry_run_of_run
 from dlatool.service.run.run import run
-from dlatool.service.test.footprints import io_paths_of
+from dlatool.service.test.io_paths import io_paths_of
 from dlatool.service.test.junit import junit_document
 from dlatool.service.test.places import slug_of
 from dlatool.service.test.reading import Case, Suite, read_suite

@@ -10,15 +10,15 @@ from dlatool.errors import DlatoolError, UnavailableError
 from dlatool.native.cuda.devices import arch_of, linker_major
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit, ask_driver, driver_limit
-from dlatool.runtime.model import LoadableFile
+from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.queues import CudaGraph, CudaQueue
+from dlatool.runtime.stages.base import ExecutionTarget, LayerTime, Stage
 from dlatool.runtime.stages.emulator import EmulatorSpec, layer_times
 from dlatool.runtime.stages.gpu.compiling import compile_calls
 from dlatool.runtime.stages.gpu.dense_inputs import with_dense_inputs
 from dlatool.runtime.stages.gpu.layers import calls_for
 from dlatool.runtime.stages.gpu.program import Program
 from dlatool.runtime.stages.gpu.storage import bytes_of, pitch_of, plan_scratch
-from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 

@@ -16,11 +16,11 @@ from dlatool.nvdla.steps import LayerValue
 from dlatool.process.resources import Resources
 from dlatool.process.threads import in_parallel
 from dlatool.process.workers import Limit
-from dlatool.runtime.model import LoadableFile
+from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.queues import HostQueue
+from dlatool.runtime.stages.base import ExecutionTarget, LayerTime, Stage
 from dlatool.runtime.stages.cpu.layers import prepare
 from dlatool.runtime.stages.emulator import EmulatorSpec, layer_times
-from dlatool.runtime.stages.stage import ExecutionTarget, LayerTime, Stage
 from dlatool.tensors.placement import Array, Buffers
 
 # A worker takes as many samples as keep its largest value near this many elements.

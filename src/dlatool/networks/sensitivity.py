@@ -13,10 +13,10 @@ from dlatool.checks.signal_loss import judge_signal
 from dlatool.checks.signal_profile import SignalProfile
 from dlatool.checks.signal_sums import SignalSums
 from dlatool.networks.graph import Graph, Node
+from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.resuming import Point, Resumer
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.simulation import fake_quantised
-from dlatool.networks.stepping import NodeExecutor, Values
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array

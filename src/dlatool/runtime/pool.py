@@ -15,7 +15,7 @@ from dlatool.native.cudla.errors import DlaFault
 from dlatool.process import ownership
 from dlatool.process.workers import Job
 from dlatool.runtime.runner import PackedBatch, Runner
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 
 # Loading the model again is not worth it for fewer.
 _RUNS_BEFORE_DOUBLING = 32

@@ -23,7 +23,7 @@ from dlatool.networks.simulation import Simulation, activations_of
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
 from dlatool.runtime.queues import HostQueue, Queue
-from dlatool.runtime.stages.stage import ExecutionTarget, Stage, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, Stage, StageSpec
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DTYPES, Ports, Tensor, plain_tensor
 from dlatool.tensors.scales import GivenScale

@@ -9,16 +9,21 @@ from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.networks.building.ending import ModelEnding
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.harm import Ending, TensorSensitivity, affordable_runs, rank_by_sensitivity
 from dlatool.networks.judged_outputs import judged_outputs
 from dlatool.networks.names import original_name, users_name
+from dlatool.networks.node_executor import NodeExecutor
+from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.pairs import scales_of_quantisers, without_pairs
 from dlatool.networks.samples import real_runs_spread_over
+from dlatool.networks.sensitivity import (
+    Ending,
+    TensorSensitivity,
+    affordable_runs,
+    rank_by_sensitivity,
+)
 from dlatool.networks.simulation import Simulation
-from dlatool.networks.stage import OnnxSpec
-from dlatool.networks.stepping import NodeExecutor
 from dlatool.reports import Progress
-from dlatool.runtime.stages.stage import StageSpec
+from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload
 from dlatool.service.build.models import dla_graph_of, graph_in, scales_of
 from dlatool.service.folder.reading import read_prepared

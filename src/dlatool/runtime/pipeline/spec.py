@@ -22,11 +22,11 @@ from dlatool.runtime.pipeline.description import Description, Entry, KernelEntry
 from dlatool.runtime.pipeline.gpu_converting import GpuConverter, compile_conversions
 from dlatool.runtime.pipeline.joining import join
 from dlatool.runtime.pipeline.macros import macros_for
-from dlatool.runtime.pipeline.stage import PipelineMember, PipelineStage
+from dlatool.runtime.pipeline.pipeline_stage import PipelineMember, PipelineStage
 from dlatool.runtime.pipeline.wiring import Conversion, Step
 from dlatool.runtime.queues import Queue
-from dlatool.runtime.stages.kernel.stage import KernelSpec, unwritten
-from dlatool.runtime.stages.stage import ExecutionTarget, PortsChanged, Stage, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, PortsChanged, Stage, StageSpec
+from dlatool.runtime.stages.kernel.kernel_stage import KernelSpec, unwritten
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
 from dlatool.tensors.scales import GivenScale

@@ -13,8 +13,8 @@ from dlatool.runtime.pipeline.converting import HostConverter, StageConverter
 from dlatool.runtime.pipeline.description import Entry
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
 from dlatool.runtime.queues import NvSciQueue, Queue
-from dlatool.runtime.stages.kernel.stage import unwritten
-from dlatool.runtime.stages.stage import LayerTime, Part, Stage, StageSpec
+from dlatool.runtime.stages.base import LayerTime, Part, Stage, StageSpec
+from dlatool.runtime.stages.kernel.kernel_stage import unwritten
 from dlatool.tensors.placement import Array
 
 

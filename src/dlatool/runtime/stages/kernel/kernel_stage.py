@@ -17,10 +17,10 @@ from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit, ask_driver
 from dlatool.runtime.feeds import RawBuffer
 from dlatool.runtime.queues import CudaQueue
+from dlatool.runtime.stages.base import ExecutionTarget, LaunchFacts, Stage, StageSpec
 from dlatool.runtime.stages.kernel.arguments import Argument, check_arguments, load_arguments
 from dlatool.runtime.stages.kernel.module import build_module, choose_kernel, headers_of
 from dlatool.runtime.stages.kernel.shape import LaunchShape, extent_of
-from dlatool.runtime.stages.stage import ExecutionTarget, LaunchFacts, Stage, StageSpec
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports, Tensor
 

@@ -8,9 +8,9 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
-from dlatool.runtime.model import read_loadable_file
+from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.select import loadable_spec
-from dlatool.runtime.stages.stage import ExecutionTarget, StageSpec
+from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.options.running import INPUTS, KERNEL
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
@@ -73,8 +73,8 @@ def _for_onnx(model_options: ModelOptions, data: bytes) -> StageSpec:
 def _for_kernel(model_options: ModelOptions, data: bytes) -> StageSpec:
     from dlatool.linker.inputs import as_input
     from dlatool.linker.options import LinkOptions, SourceOptions
+    from dlatool.runtime.stages.kernel.kernel_stage import KernelSpec
     from dlatool.runtime.stages.kernel.shape import LaunchShape
-    from dlatool.runtime.stages.kernel.stage import KernelSpec
 
     where, launch = model_options.where, model_options.launch
     is_code = f"{model_options.model} is device code"
