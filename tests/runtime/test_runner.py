@@ -23,7 +23,7 @@ def test_layers_are_timed_on_every_sample(dlatool, monkeypatch):
         return counted
 
     monkeypatch.setattr(cpu, "prepare", counting)
-    monkeypatch.setattr(cpu, "_MOST_WORKERS", 1)
+    monkeypatch.setattr(cpu, "_MAX_WORKERS", 1)
     monkeypatch.setattr(cpu, "time", SimpleNamespace(perf_counter=lambda: clock.ticks / 1000))
     options = ("--layers", "--samples=200", "--iterations=1", "--warmup=0", "--format=json")
     layers = dlatool("bench", DIGITS / "digits.loadable", *options).succeeded().json["layers"]

@@ -259,7 +259,7 @@ STEADY = np.random.default_rng(0).normal(10, 0.05, 1000)
 
 
 @pytest.mark.parametrize(
-    ("samples", "doubts"),
+    ("samples", "warnings"),
     [
         (STEADY, []),
         (STEADY[:50], ["too few samples for p99"]),
@@ -273,7 +273,7 @@ def test_warnings(samples, warnings):
 
 
 def test_memory_stays_bounded_and_periodic_spikes_are_kept(monkeypatch):
-    monkeypatch.setattr(recorder, "MOST_KEPT", 4096)
+    monkeypatch.setattr(recorder, "MAX_KEPT", 4096)
     kept = recorder.Recorder()
     for index in range(200_000):
         kept.add(9.0 if index % 16 == 3 else 1.0)

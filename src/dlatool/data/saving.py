@@ -58,7 +58,7 @@ class Destination:
     def open(
         self, shapes: Mapping[str, Shaped], temporary_files: contextlib.ExitStack
     ) -> "ArrayWriter":
-        """The files appear if `temporary_files` closes without an error, after the writer's `finish`."""
+        """The files appear once the writer has finished and `temporary_files` closes cleanly."""
         if self.paths:
             _make_folders(self.io_paths.folders, temporary_files)
             _check_room(

@@ -107,7 +107,7 @@ def _temporary_file_for(target: str) -> Iterator[BinaryIO]:
 
 
 def _open_nameless(folder: str) -> int | None:
-    """Such a temporary file does not outlive a killed process. NFS and FAT, among others, have none."""
+    """Such a file does not outlive a killed process. NFS and FAT, among others, have none."""
     if os.path.isdir(_OWN_DESCRIPTORS):
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)

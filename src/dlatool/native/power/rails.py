@@ -36,7 +36,7 @@ _MODULES = (
     _Module(("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")),
     # AGX Xavier
     _Module(("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), (), "CV"),
-    # Orin NX and Nano, and Xavier NX. It loses a tie, since a NCHW value board may have a VDD_IN too.
+    # Orin NX and Nano, and Xavier NX. It loses a tie, since a carrier board may have a VDD_IN too.
     _Module(("VDD_IN",), ("VDD_CPU_GPU_CV", "VDD_SOC"), "VDD_CPU_GPU_CV"),
 )
 

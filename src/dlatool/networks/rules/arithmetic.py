@@ -48,8 +48,8 @@ def _odd_constant(context: NodeContext) -> str | None:
     for shape in _operands(context, constant=True):
         if not is_scale_operand(shape, context.made):
             return (
-                f"a constant of {format_shape(shape)} on {format_shape(context.made)}; only one value, "
-                "or one for each channel or element"
+                f"a constant of {format_shape(shape)} on {format_shape(context.made)}; "
+                "only one value, or one for each channel or element"
             )
     return None
 

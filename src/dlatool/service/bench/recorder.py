@@ -12,7 +12,7 @@ MAX_KEPT = 1 << 20
 
 
 class Recorder:
-    """Count, sum and extremes are exact. Past MOST_KEPT, `kept` is an even sample, in order."""
+    """Count, sum and extremes are exact. Past MAX_KEPT, `kept` is an even sample, in order."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -54,7 +54,8 @@ def _compile_folder(request: BuildRequest, watch: Watcher) -> BuildReport:
     dla = dla_graph_of(request.model_options.model, folder)
     if folder.has_users_stages and not request.is_in_place:
         raise UsageError(
-            f"{request.model_options.model} has stages of your own, whose files -o would leave behind",
+            f"{request.model_options.model} has stages of your own, "
+            "whose files -o would leave behind",
             "Copy the folder whole, and compile the copy with no -o.",
         )
     writing.io_paths_of(request.output).check()

@@ -85,16 +85,16 @@ def check_is_worthwhile(network: Network, divided: Partition, cut: Sequence[str]
         if unreached:
             messages.warn(f"--cut: a refused node ends the DLA before {messages.quoted(unreached)}")
         return
-    model_options = f"{network.path} does not fit {divided.target}"
+    problem = f"{network.path} does not fit {divided.target}"
     listing = f"`dlatool inspect-module {shlex.quote(network.path)} --layers` lists every node."
     problems = problems_of(verdicts_of(network, divided), divided)
     refused = [each for each in problems if each.verdict == REFUSED and not each.remedy]
     first = next(iter(refused or problems), None)
     if first is None:
-        raise LinkError(f"{model_options}: nothing is left for the DLA to do", listing)
+        raise LinkError(f"{problem}: nothing is left for the DLA to do", listing)
     if not first.nodes or divided.untranslatable:
         place = f"node '{first.nodes[0]}': " if first.nodes else ""
-        raise LinkError(f"{model_options}: {place}{first.reason}", first.advice)
+        raise LinkError(f"{problem}: {place}{first.reason}", first.advice)
     share = divided.dla_share
     rest = f"; only {format_share(share)} of the work comes before it" if share else ""
     listed = shlex.quote(",".join(divided.cut))
@@ -104,6 +104,6 @@ def check_is_worthwhile(network: Network, divided: Partition, cut: Sequence[str]
     if setback := setbacks.get(first.nodes[0]):
         reason, advice = f"{reason}; and once rewritten, {setback.reason}", setback.rule.advice
     raise LinkError(
-        f"{model_options}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): {reason}{rest}",
+        f"{problem}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): {reason}{rest}",
         f"{advice}{option} {listing}",
     )

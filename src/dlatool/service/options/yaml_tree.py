@@ -21,7 +21,7 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 @dataclass(frozen=True, slots=True)
 class YamlNode:
     line: int  # of its key, if it has one
-    value: "str | list[Node] | dict[str, Node] | None"
+    value: "str | list[YamlNode] | dict[str, YamlNode] | None"
 
 
 Keys = dict[str, YamlNode]

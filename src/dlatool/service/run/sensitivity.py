@@ -42,7 +42,8 @@ class SensitivityRanker:
         inferences = real_runs_spread_over(workload, affordable_runs(self.graph, len(self.scales)))
         if len(inferences) < workload.inferences:
             messages.note(
-                f"--layers ranks on {len(inferences) * workload.batch:,} of the {workload.samples:,} "
+                f"--layers ranks on {len(inferences) * workload.batch:,} of the "
+                f"{workload.samples:,} "
                 "samples, spread evenly"
             )
         executor = NodeExecutor(self.path, self.graph)

@@ -84,7 +84,8 @@ class GpuStage(Stage):
         if part == 1:
             needed = inferences * self._kept_bytes + self._scratch_bytes
             raise UnavailableError(
-                f"{messages.counted(inferences, 'run')} at once would need {format_bytes(needed)} on "
+                f"{messages.counted(inferences, 'inference')} at once would need "
+                f"{format_bytes(needed)} on "
                 f"the GPU, and it has {format_bytes(self._queue.context.free_memory())} free",
                 "Stop other programs that use it, lower --samples, or use --backend cpu.",
             ) from shortage
