@@ -6,7 +6,7 @@ from dlatool import messages
 from dlatool.errors import LinkError
 from dlatool.files.text import SAVE_AS_UTF8
 from dlatool.formats.arch import Arch
-from dlatool.native.toolchain.compilers import Linked, death_of
+from dlatool.native.toolchain.compilers import Linked, crash_error
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.process.children import Outcome
 
@@ -86,7 +86,7 @@ def printed_by(outcome: Outcome, tool: str) -> str:
             messages.tell(printed)
         raise outcome.error
     if outcome.death:
-        raise death_of(tool, outcome._replace(printed="\n".join(lines_of(printed))))
+        raise crash_error(tool, outcome._replace(printed="\n".join(lines_of(printed))))
     return printed
 
 
@@ -154,7 +154,7 @@ def check_created(linked: Linked, arch: Arch, printed: str, dialect_flags: list[
 
 
 def in_users_terms(line: str, subject: str | None) -> str:
-    """The library's own file names are wrong through the bindings, so none is kept."""
+    """Reword one line of a log. The library knows inputs only as "input0", so names are dropped."""
     place = subject or "PTX"
     line = re.sub(r"^ptxas .{0,40}?, line (\d+); ", lambda found: f"{place}:{found[1]}: ", line)
     line = re.sub(r"^(.{1,4096}?)\((\d+)\): (?=error|warning|catastrophic)", r"\1:\2: ", line)

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from dlatool import messages
 from dlatool.errors import reporting
-from dlatool.native.toolchain.compilers import death_of
+from dlatool.native.toolchain.compilers import crash_error
 from dlatool.process import libc
 from dlatool.process.children import Outcome
-from dlatool.process.endings import limit_behind
+from dlatool.process.endings import ulimit_error
 
 _SCRATCH_PER_BYTE = 16
 _SPARE_BYTES = 1 << 20
@@ -72,8 +72,8 @@ def run_program(command: Sequence[str], scratch: Path, cwd: Path | None = None) 
             preexec_fn=partial(libc.end_with_parent, os.getpid()),
         )
     printed = os.fsdecode(program.stdout)
-    if limit := limit_behind(program.returncode):
+    if limit := ulimit_error(program.returncode):
         raise limit
     if program.returncode < 0:
-        raise death_of(command[0], Outcome(None, None, printed, program.returncode))
+        raise crash_error(command[0], Outcome(None, None, printed, program.returncode))
     return not program.returncode, printed
