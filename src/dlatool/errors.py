@@ -22,7 +22,7 @@ OS_HINTS = {
 
 
 class DlatoolError(Exception):
-    """What went wrong (`message`), what to do next (`hint`), and the command's `exit_code`."""
+    """Says what went wrong (`message`), what to do next (`hint`), and the `exit_code`."""
 
     exit_code = 70
     kind = "bug"
@@ -38,7 +38,7 @@ class DlatoolError(Exception):
 
 
 class UsageError(DlatoolError):
-    """A bad command line or suite file."""
+    """The command line, a keyword or the suite file is wrong."""
 
     exit_code = 2
     kind = "usage"
@@ -52,7 +52,7 @@ class FileError(DlatoolError):
 
 
 class ValuesError(FileError):
-    """A sample's values cannot be used. The device is none the worse."""
+    """A sample's values cannot be used. The device is unharmed, and can go on."""
 
 
 class UnavailableError(DlatoolError):
@@ -77,10 +77,11 @@ class DeviceError(DlatoolError):
 
 
 class Terminated(KeyboardInterrupt):
-    """A signal asked for the end. It unwinds just as Ctrl-C does, and holds the signal's number."""
+    """A signal asked the process to end. It unwinds as Ctrl-C does, and holds the number."""
 
 
 def os_failure(attempt: str, error: OSError) -> FileError:
+    """Turn an OSError into "cannot ATTEMPT: REASON", with a hint."""
     if str(error.strerror).startswith("No usable temporary directory"):
         return FileError(
             f"cannot {attempt}: no temporary folder can be written to",
@@ -89,7 +90,8 @@ def os_failure(attempt: str, error: OSError) -> FileError:
     is_relative = not os.path.isabs(str(error.filename))
     if error.errno == errno.ENOENT and is_relative and working_folder_is_gone():
         return FileError(
-            f"cannot {attempt}: the working folder has been deleted", "Change to one that exists."
+            f"cannot {attempt}: the working folder has been deleted",
+            "Change to a folder that exists.",
         )
     hint = OS_HINTS.get(error.errno or 0, "Check the path and the disk.")
     return FileError(f"cannot {attempt}: {error.strerror or error}", hint)
@@ -125,18 +127,21 @@ def about(subject: str, hint: str | None = None) -> Iterator[None]:
 
 
 def explain(raised: BaseException) -> DlatoolError:
-    """Any exception as one of ours. A bug's traceback is printed, to go in its report."""
+    """Convert any exception to a DlatoolError. A bug's traceback is printed, for the report."""
     if isinstance(raised, DlatoolError):
         return raised
     if isinstance(raised, KeyboardInterrupt):
         interruption = DlatoolError("interrupted")
         interruption.kind = "interrupted"
-        interruption.exit_code = 128 + raised.args[0] if isinstance(raised, Terminated) else 130
+        interruption.exit_code = 130
+        if isinstance(raised, Terminated):
+            interruption.exit_code = 128 + raised.args[0]
         return interruption
     if isinstance(raised, MemoryError) or getattr(raised, "errno", None) == errno.ENOMEM:
-        return UnavailableError("out of memory", "Free some, or give it fewer samples at once.")
+        return UnavailableError("out of memory", "Free some memory, or use fewer samples at once.")
     if isinstance(raised, OSError):
-        return os_failure(f"use {raised.filename}" if raised.filename else "go on", raised)
+        attempt = f"use {raised.filename}" if raised.filename else "continue"
+        return os_failure(attempt, raised)
     if isinstance(raised, RuntimeError) and str(raised) == "can't start new thread":
         return FileError("cannot start a thread", OS_HINTS[errno.EAGAIN])
     import traceback

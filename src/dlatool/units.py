@@ -7,28 +7,32 @@ from dlatool.errors import UsageError
 
 _NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)"
 _SECONDS_IN = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
-_LONGEST_SECONDS = 30 * 24 * 3600
+_MAX_SECONDS = 30 * 24 * 3600
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number is refused, because people mean seconds and milliseconds alike."""
+    """Parse "200ms" or "10s" to seconds. A bare number is refused, as its unit is unclear."""
     match = re.fullmatch(_NUMBER + r"\s*([a-zµ]*)", text.strip())
     if match and not match[2] and float(match[1]) == 0:
         return 0.0
     if not match or match[2] not in _SECONDS_IN:
         raise UsageError(f"'{text}' is not a duration with a unit, such as 200ms, 10s or 2min")
     seconds = float(match[1]) * _SECONDS_IN[match[2]]
-    if seconds > _LONGEST_SECONDS:
+    if seconds > _MAX_SECONDS:
         raise UsageError(f"'{text}' is longer than the limit of 30 days")
     return seconds
 
 
 def parse_share(text: str) -> float:
-    """From "5%" or "0.05". A bare number above 1 is refused, as it may be either."""
+    """Parse "5%" or "0.05". A bare number above 1 is refused, as it could be meant either way."""
     match = re.fullmatch(_NUMBER + r"\s*(%?)", text.strip())
     if not match or (not match[2] and float(match[1]) > 1):
         raise UsageError(f"'{text}' is not a share, such as 5% or 0.05")
-    return float(f"{float(match[1]) / 100:.12g}") if match[2] else float(match[1])
+    number = float(match[1])
+    if match[2]:
+        # Rounded, so that a percentage equals the same share written as a decimal.
+        return float(f"{number / 100:.12g}")
+    return number
 
 
 def parse_watts(text: str) -> float:
@@ -41,7 +45,9 @@ def parse_watts(text: str) -> float:
 def format_milliseconds(value: float) -> str:
     if value < 0.1:
         return f"{value * 1000:.3g} us"
-    return f"{value:.4g} ms" if value < 1000 else f"{value / 1000:.4g} s"
+    if value < 1000:
+        return f"{value:.4g} ms"
+    return f"{value / 1000:.4g} s"
 
 
 def format_bytes(count: float) -> str:
@@ -59,7 +65,7 @@ def format_shape(shape: Sequence[int]) -> str:
 
 
 def format_share(share: float) -> str:
-    """A percentage that never rounds a small share down to nothing."""
+    """Format a percentage, without ever rounding a small share down to 0%."""
     if 0 < share < 0.0001:
         return "<0.01%"
     return f"{share:.2%}" if 0 < share < 0.1 else f"{share:.0%}"

@@ -9,7 +9,7 @@ from dlatool import messages
 from dlatool.cli.output import requested_format, show_error
 from dlatool.errors import DlatoolError, explain
 from dlatool.process import interrupts, libc
-from dlatool.process.endings import CRASHES, crash, limit_behind
+from dlatool.process.endings import CRASHES, crash, ulimit_error
 
 _AWAITED = (*interrupts.SIGNALS, signal.SIGCHLD)
 
@@ -29,7 +29,7 @@ def supervised(command: Callable[[list[str]], int], arguments: list[str]) -> int
         has_reported[0] = True
         return exit_code
     status = _wait_for(child)
-    error = crash(status) if -status in CRASHES else limit_behind(status)
+    error = crash(status) if -status in CRASHES else ulimit_error(status)
     if error:
         # A driver can also crash as it is unloaded, and stdout holds one document.
         os._exit(_report(error, "table" if has_reported[0] else requested_format(arguments)))

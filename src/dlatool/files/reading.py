@@ -36,10 +36,10 @@ def check_size(path: str, size: int, limit: int) -> None:
 
 
 @contextlib.contextmanager
-def spooled(source: BinaryIO, most: int, label: str) -> Iterator[BinaryIO]:
-    """Copy up to `most` bytes of a stream into a file that can be read in any order."""
+def spooled(source: BinaryIO, max_bytes: int, label: str) -> Iterator[BinaryIO]:
+    """Copy up to `max_bytes` bytes of a stream into a file that can be read in any order."""
     with scratch_file() as copy:
-        while block := source.read(min(_COPY_BYTES, most - copy.tell())):
+        while block := source.read(min(_COPY_BYTES, max_bytes - copy.tell())):
             with reporting("make a temporary copy of", label):
                 copy.write(block)
                 copy.flush()
@@ -49,7 +49,7 @@ def spooled(source: BinaryIO, most: int, label: str) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def scratch_file(folder: str | None = None) -> Iterator[BinaryIO]:
-    """It has no name, so nothing is left of it however the process ends."""
+    """Open a temporary file that has no name, so nothing is left however the process ends."""
     import tempfile
 
     with reporting("make", "a temporary file"):
@@ -63,10 +63,11 @@ def scratch_file(folder: str | None = None) -> Iterator[BinaryIO]:
 
 
 def model_file(path: str) -> str:
-    """A folder stands for the pipeline in it."""
+    """Return the file that a model's path means: for a folder, the pipeline.yaml in it."""
     return os.path.join(path, "pipeline.yaml") if os.path.isdir(path) else path
 
 
 def read_bytes(path: str, limit: int) -> bytes:
+    """Read a whole file or pipe, and refuse one of more than `limit` bytes."""
     with open_input(path, limit) as (file, _), reporting("read", path):
         return file.read()

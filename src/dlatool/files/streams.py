@@ -11,23 +11,28 @@ _moved: dict[int, int] = {}
 
 
 def record_move(descriptor: int, to: int) -> None:
-    """So that a path goes on meaning what it did when the process started."""
-    _moved.update({descriptor: to, to: _CLOSED})
+    """Note that a descriptor has moved, so that /dev/stdout keeps its original meaning."""
+    _moved[descriptor] = to
+    _moved[to] = _CLOSED
 
 
 def is_stream(path: str) -> bool:
+    """Tell whether output must be appended to `path`, instead of replacing it."""
     is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    return is_special or _descriptor_link(path) is not None or _as_log(path) is not None
+    return is_special or _descriptor_link(path) is not None or _log_descriptor(path) is not None
 
 
 def own_descriptor(path: str) -> int | None:
-    """The descriptor of this process that the path names, if any."""
-    process, number = _descriptor_link(path) or (None, 0)
-    return _moved.get(number, number) if process == os.getpid() else _as_log(path)
+    """Return the descriptor of this process that the path names, if any."""
+    if link := _descriptor_link(path):
+        process, number = link
+        if process == os.getpid():
+            return _moved.get(number, number)
+    return _log_descriptor(path)
 
 
-def _as_log(path: str) -> int | None:
-    """stdout or stderr, if it is adding to that very file. Replacing it would lose the log."""
+def _log_descriptor(path: str) -> int | None:
+    """Return stdout or stderr if it appends to this file. Replacing it would lose the log."""
     for descriptor in (_moved.get(1, 1), 2):
         with contextlib.suppress(OSError):
             status = os.fstat(descriptor)
@@ -37,7 +42,7 @@ def _as_log(path: str) -> int | None:
 
 
 def _descriptor_link(path: str) -> tuple[int, int] | None:
-    """The numbers in the /proc/PROCESS/fd/NUMBER that the path leads through."""
+    """Return the numbers in the /proc/PROCESS/fd/NUMBER that the path leads through, if any."""
     for _ in range(_MAX_LINKS):
         folder, name = os.path.split(path)
         resolved = os.path.join(os.path.realpath(folder), name)

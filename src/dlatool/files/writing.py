@@ -15,7 +15,7 @@ from dlatool.files.reading import scratch_file
 TEMPORARY_PREFIX = ".dlatool-"
 _OWN_DESCRIPTORS = "/proc/self/fd"
 _ANY_WRITE_BIT = 0o222
-_LONGEST_NAME = 255
+_MAX_NAME_BYTES = 255
 
 
 def check_writable(path: str) -> None:
@@ -29,7 +29,7 @@ def check_writable(path: str) -> None:
             return
         _check_folder(os.path.dirname(os.path.realpath(path)), path)
         with contextlib.suppress(FileNotFoundError):
-            # Renaming asks the folder alone for permission, and root is refused nothing.
+            # A rename checks only the folder's permissions, and root passes every check.
             if not (os.stat(path).st_mode & _ANY_WRITE_BIT and os.access(path, os.W_OK)):
                 raise FileError(
                     f"cannot write {path}: it is read-only", "Remove it, or make it writable."
@@ -37,15 +37,15 @@ def check_writable(path: str) -> None:
 
 
 def check_writable_folder(path: str) -> None:
-    """Refuse a folder that can be neither used nor made."""
+    """Refuse a folder that can be neither written to nor created."""
     with reporting("write", path):
         existing = os.path.abspath(path)
-        if max(len(os.fsencode(part)) for part in existing.split("/")) > _LONGEST_NAME:
+        if max(len(os.fsencode(part)) for part in existing.split("/")) > _MAX_NAME_BYTES:
             raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     while not os.path.lexists(existing):
         existing = os.path.dirname(existing)
     _check_folder(existing, path)
-    # Permissions do not tell of /proc and its like, so try it.
+    # Folders such as /proc look writable and are not, so try writing.
     with about(path), scratch_file(existing):
         pass
 
@@ -62,7 +62,7 @@ def write_bytes(path: str, data: bytes) -> None:
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[BinaryIO]:
-    """A file is replaced only if the block succeeds."""
+    """Open `path` for writing. An existing file is replaced only if the block succeeds."""
     with reporting("write", path):
         if (descriptor := streams.own_descriptor(path)) is not None:
             # Opened again by name, it would lose its place among what else is written to it.
@@ -94,7 +94,7 @@ def _temporary_file_for(target: str) -> Iterator[BinaryIO]:
     nameless = _open_nameless(folder)
     try:
         with open(name if nameless is None else nameless, "wb") as temporary:
-            _take_permissions(temporary.fileno(), target)
+            _copy_permissions(temporary.fileno(), target)
             yield temporary
             temporary.flush()
             if nameless is not None:
@@ -107,14 +107,14 @@ def _temporary_file_for(target: str) -> Iterator[BinaryIO]:
 
 
 def _open_nameless(folder: str) -> int | None:
-    """Such a file does not outlive a killed process. NFS and FAT, among others, have none."""
+    """Open a file that vanishes if the process is killed. None on NFS, FAT and the like."""
     if os.path.isdir(_OWN_DESCRIPTORS):
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
     return None
 
 
-def _take_permissions(temporary: int, target: str) -> None:
+def _copy_permissions(temporary: int, target: str) -> None:
     with contextlib.suppress(OSError):
         replaced = os.stat(target)
         os.fchmod(temporary, stat.S_IMODE(replaced.st_mode))

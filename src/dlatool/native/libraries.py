@@ -21,6 +21,8 @@ _JETSON_FOLDERS = (
 
 @dataclass(frozen=True, slots=True)
 class Library:
+    """Holds a loaded shared library, and says where and how it was found."""
+
     path: str
     found_via: str
     handle: ctypes.CDLL
@@ -32,20 +34,22 @@ class LibraryError(UnavailableError):
 
 @functools.cache
 def load_driver() -> Library:
-    hint = "Install NVIDIA's driver. In a container, start it with --runtime nvidia."
-    return _logged(_search("libcuda.so.1", hint))
+    hint = "Install NVIDIA's driver. If this is a container, start it with --runtime nvidia."
+    return _log_loading(_search("libcuda.so.1", hint))
 
 
 @functools.cache
 def load_cudla() -> Library:
-    """Once it is loaded, cuda.bindings adopts this copy."""
+    """Load libcudla. cuda.bindings then uses this copy instead of searching for one."""
     hint = (
         "On a Jetson, install JetPack's libcudla package (apt search libcudla). "
         "In a container, use --runtime nvidia and an image that has it."
     )
     if chosen := os.environ.get("DLATOOL_LIBCUDLA"):
-        return _logged(load_path(chosen, "DLATOOL_LIBCUDLA", "Correct or unset DLATOOL_LIBCUDLA."))
-    return _logged(_from_pathfinder("cudla") or _search("libcudla.so.1", hint))
+        return _log_loading(
+            load_path(chosen, "DLATOOL_LIBCUDLA", "Correct or unset DLATOOL_LIBCUDLA.")
+        )
+    return _log_loading(_from_pathfinder("cudla") or _search("libcudla.so.1", hint))
 
 
 @functools.cache
@@ -54,20 +58,21 @@ def load_nvsci(family: str) -> Library:
         f"Standalone mode needs the package {NVSCI_PACKAGE}, or in a container --runtime nvidia. "
         "Otherwise use --mode hybrid."
     )
-    return _logged(_search(f"lib{family.lower()}.so.1", hint))
+    return _log_loading(_search(f"lib{family.lower()}.so.1", hint))
 
 
 def load_dla_compiler() -> Library:
-    """TensorRT needs it to build a loadable, and JetPack 6 does not always install it."""
-    return _logged(_search("libnvdla_compiler.so", "apt install nvidia-l4t-dla-compiler"))
+    """Load the DLA compiler, which TensorRT needs and JetPack 6 does not always install."""
+    return _log_loading(_search("libnvdla_compiler.so", "apt install nvidia-l4t-dla-compiler"))
 
 
 def cudla_is_chosen() -> bool:
+    """Tell whether the user named a libcudla, with DLATOOL_LIBCUDLA."""
     return bool(os.environ.get("DLATOOL_LIBCUDLA"))
 
 
 def unnamed_status(error: ValueError) -> int:
-    """The bindings raise ValueError for a status that their enum lacks, and lead with it."""
+    """Read the status from the ValueError that the bindings raise when their enum lacks it."""
     status = str(error).partition(" ")[0]
     if not status.isdigit():
         raise error
@@ -91,7 +96,7 @@ def _from_pathfinder(name: str) -> Library | None:
     except (RuntimeError, OSError):
         # Its message blames a missing file even when a dependency is at fault.
         return None
-    return load_path(found.abs_path, found.found_via, "Reinstall it.")
+    return load_path(found.abs_path, found.found_via, "Reinstall that library.")
 
 
 def _search(soname: str, hint: str) -> Library:
@@ -99,8 +104,8 @@ def _search(soname: str, hint: str) -> Library:
         return load_path(soname, "system-search", hint)
     except LibraryError:
         for folder in _JETSON_FOLDERS:
-            for path in sorted(glob.glob(f"{folder}/{soname}"), reverse=True):
-                return load_path(path, "jetpack-folder", hint)
+            if paths := glob.glob(f"{folder}/{soname}"):
+                return load_path(max(paths), "jetpack-folder", hint)
         raise
 
 
@@ -113,6 +118,6 @@ def _real_path(handle: ctypes.CDLL, asked_for: str) -> str:
     return os.fsdecode(link_map[1])
 
 
-def _logged(library: Library) -> Library:
+def _log_loading(library: Library) -> Library:
     messages.log(f"loaded {library.path} ({library.found_via})")
     return library

@@ -14,16 +14,18 @@ from typing import Any, NamedTuple, NoReturn
 from dlatool import messages
 from dlatool.errors import DlatoolError, explain
 from dlatool.process import interrupts, libc, ownership
-from dlatool.process.endings import limit_behind
+from dlatool.process.endings import ulimit_error
 
 _MAX_PRINTED_BYTES = 4 << 20
 _SECONDS_BETWEEN_DRAWS = 0.25
 
-_spares: list[tuple["_Child", int]] = []  # each with the pipe for its work
+_spares: list[tuple["_Child", int]] = []  # each with the pipe that will carry its job
 _exiting: list[int] = []  # children that have answered
 
 
 class Outcome(NamedTuple):
+    """Reports how a job in a child process went."""
+
     value: Any  # what the work returned
     error: DlatoolError | None  # what it raised
     printed: str  # on stdout and stderr, by Python or by C
@@ -31,7 +33,7 @@ class Outcome(NamedTuple):
 
     @property
     def death(self) -> str | None:
-        """How the child ended, if it did not end normally."""
+        """Describe how the child ended, if it did not end normally."""
         if self.status is None:
             return "did not answer in time"
         if self.status < 0:
@@ -46,24 +48,26 @@ def run_forked(
     grace: float,
     activity: str = "",
 ) -> list[Outcome]:
-    """If they take long, a terminal is told of the `activity`."""
-    started, is_watched = time.monotonic(), bool(activity) and messages.has_terminal()
+    """Run each job in a forked child. If they take long, a terminal shows the `activity`."""
+    started = time.monotonic()
+    shows_progress = bool(activity) and messages.has_terminal()
     outcomes: dict[int, Outcome] = {}
     running: dict[_Child, int] = {}
+    next_job = 0
     try:
         while len(outcomes) < len(jobs):
-            while len(running) < at_once and (index := len(outcomes) + len(running)) < len(jobs):
+            while len(running) < at_once and next_job < len(jobs):
                 with interrupts.held():
-                    running[_child_for(jobs[index], timeout)] = index
-            redraw = time.monotonic() + _SECONDS_BETWEEN_DRAWS if is_watched else None
+                    running[_start_child(jobs[next_job], timeout)] = next_job
+                next_job += 1
+            redraw = time.monotonic() + _SECONDS_BETWEEN_DRAWS if shows_progress else None
             for child in _wait_for_any(list(running), redraw):
                 with interrupts.held():
                     outcomes[running.pop(child)] = child.outcome()
-            if is_watched and (seconds := int(time.monotonic() - started)):
-                share = f", {len(outcomes)} of {len(jobs)} done" if len(jobs) > 1 else ""
-                messages.show_status(f"{activity}: {seconds} s{share}")
+            if shows_progress:
+                _show_progress(activity, int(time.monotonic() - started), len(outcomes), len(jobs))
     finally:
-        if is_watched:
+        if shows_progress:
             messages.show_status("")
         for child in running:
             child.ask_to_stop(grace)
@@ -71,41 +75,49 @@ def run_forked(
     return [outcomes[index] for index in range(len(jobs))]
 
 
+def _show_progress(activity: str, seconds: int, done: int, total: int) -> None:
+    if not seconds:
+        return
+    status = f"{activity}: {seconds} s"
+    if total > 1:
+        status += f", {done} of {total} done"
+    messages.show_status(status)
+
+
 def start_spare(warm_up: Callable[[], object]) -> None:
     """Fork the next job's child now, so that it can load a library while this process goes on."""
-    its_orders, orders = os.pipe()
+    job_reader, job_writer = os.pipe()
     with interrupts.held():
-        _spares.append(
-            (_Child(partial(_await_work, warm_up, its_orders), None, is_spare=True), orders)
-        )
-    os.close(its_orders)
+        child = _Child(partial(_await_work, warm_up, job_reader), None, is_spare=True)
+        _spares.append((child, job_writer))
+    os.close(job_reader)
 
 
 def reap() -> None:
     """End what `start_spare` began, whether or not a job came."""
     while _spares:
-        child, orders = _spares.pop()
-        os.close(orders)
+        child, job_writer = _spares.pop()
+        os.close(job_writer)
         child.outcome()
     while _exiting:
         os.waitpid(_exiting.pop(), 0)
 
 
-def _child_for(work: Callable[[], Any], timeout: float | None) -> "_Child":
+def _start_child(work: Callable[[], Any], timeout: float | None) -> "_Child":
     if timeout or not _spares:
         return _Child(work, timeout)
-    child, orders = _spares.pop()
-    # If it has died, its outcome will tell.
-    with contextlib.suppress(BrokenPipeError), open(orders, "wb") as pipe:
+    child, job_writer = _spares.pop()
+    # If the spare has died, its outcome will say so.
+    with contextlib.suppress(BrokenPipeError), open(job_writer, "wb") as pipe:
         pickle.dump(work, pipe)
     return child
 
 
-def _await_work(warm_up: Callable[[], object], orders: int) -> Any:
-    # The work will meet the same trouble, and report it.
+def _await_work(warm_up: Callable[[], object], job_reader: int) -> Any:
+    # The job will hit the same error, and report it.
     with contextlib.suppress(DlatoolError):
         warm_up()
-    with open(orders, "rb") as pipe:
+    with open(job_reader, "rb") as pipe:
         return pickle.load(pipe)()
 
 
@@ -114,17 +126,20 @@ class _Child:
         self, work: Callable[[], Any], timeout: float | None, is_spare: bool = False
     ) -> None:
         self._is_spare = is_spare
-        self.due = time.monotonic() + timeout if timeout else None
-        self._printed, self._answer = bytearray(), bytearray()
-        (printed, its_output), (answer, its_answer) = os.pipe(), os.pipe()
-        self.open_pipes = {printed: self._printed, answer: self._answer}
-        parent, self._pid = os.getpid(), os.fork()
+        self.deadline = time.monotonic() + timeout if timeout else None
+        self._printed = bytearray()
+        self._answer = bytearray()
+        output_reader, output_writer = os.pipe()
+        answer_reader, answer_writer = os.pipe()
+        self.open_pipes = {output_reader: self._printed, answer_reader: self._answer}
+        parent = os.getpid()
+        self._pid = os.fork()
         if not self._pid:
-            _be_the_child(work, parent, its_output, its_answer)
-        os.close(its_output)
-        os.close(its_answer)
+            _run_in_child(work, parent, output_writer, answer_writer)
+        os.close(output_writer)
+        os.close(answer_writer)
 
-    def listen(self, pipe: int) -> None:
+    def read_from(self, pipe: int) -> None:
         block, received = os.read(pipe, 1 << 16), self.open_pipes[pipe]
         if received is self._answer or len(received) < _MAX_PRINTED_BYTES:
             received += block
@@ -134,13 +149,13 @@ class _Child:
 
     def ask_to_stop(self, grace: float) -> None:
         os.kill(self._pid, signal.SIGTERM)
-        self.due = time.monotonic() + grace
+        self.deadline = time.monotonic() + grace
         with interrupts.held():
             while self.open_pipes and not list(_wait_for_any([self])):
                 pass
 
     def outcome(self) -> Outcome:
-        """Ends the child if it is still at work."""
+        """Collect the result, and kill the child if it is still working."""
         try:
             value, error, is_stuck = pickle.loads(self._answer)
         except (pickle.UnpicklingError, EOFError):
@@ -155,7 +170,7 @@ class _Child:
         else:
             status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         printed = self._printed.decode(errors="replace")
-        return Outcome(value, error or limit_behind(status), printed, status)
+        return Outcome(value, error or ulimit_error(status), printed, status)
 
     def _kill(self) -> None:
         for pipe in self.open_pipes:
@@ -168,20 +183,27 @@ class _Child:
 
 
 def _wait_for_any(children: list[_Child], until: float | None = None) -> Iterator[_Child]:
+    """Wait for output or a deadline, and yield the children that have ended or are overdue."""
     poller = select.poll()
     for child in children:
         for pipe in child.open_pipes:
             poller.register(pipe, select.POLLIN)
-    dues = [due for due in (until, *(child.due for child in children)) if due]
-    ready = dict(poller.poll(max(0, min(dues) - time.monotonic()) * 1000 if dues else None))
+    deadlines = [child.deadline for child in children if child.deadline]
+    if until:
+        deadlines.append(until)
+    timeout_ms = None
+    if deadlines:
+        timeout_ms = max(0, min(deadlines) - time.monotonic()) * 1000
+    ready = dict(poller.poll(timeout_ms))
     for child in children:
         for pipe in ready.keys() & child.open_pipes:
-            child.listen(pipe)
-        if not child.open_pipes or (child.due and child.due <= time.monotonic()):
+            child.read_from(pipe)
+        is_overdue = child.deadline and child.deadline <= time.monotonic()
+        if is_overdue or not child.open_pipes:
             yield child
 
 
-def _be_the_child(work: Callable[[], Any], parent: int, output: int, answer: int) -> NoReturn:
+def _run_in_child(work: Callable[[], Any], parent: int, output: int, answer: int) -> NoReturn:
     try:
         libc.end_with_parent(parent)
         interrupts.start_afresh()

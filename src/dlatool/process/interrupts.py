@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP as exceptions, for processes that are dlatool's own."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into exceptions, in processes that dlatool started."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from dlatool.errors import Terminated
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # A terminal signals a child, and so does its parent. The second must not cut the clean-up short.
-_SECONDS_OF_ECHO = 1.0
+_SECONDS_TO_IGNORE_REPEATS = 1.0
 
 _holds = 0
 _waiting: list[Terminated] = []
@@ -19,8 +19,9 @@ _last_signal = -math.inf
 
 
 def install() -> None:
+    """Install the signal handlers."""
     for number in SIGNALS:
-        # nohup and a shell's background jobs ignore some, which is not ours to undo.
+        # nohup and a shell's background jobs ignore some, and that must stay so.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _on_signal)
     # If it were inherited as ignored, no child's status could be read.
@@ -28,7 +29,7 @@ def install() -> None:
 
 
 def start_afresh() -> None:
-    """For a forked child, which must not inherit its parent's hold."""
+    """Reset the state in a forked child, which must not inherit its parent's `held` block."""
     global _holds
     _holds = 0
     _waiting.clear()
@@ -52,7 +53,7 @@ def held() -> Iterator[None]:
 
 def _on_signal(number: int, _frame: object) -> None:
     global _last_signal
-    if time.monotonic() - _last_signal < _SECONDS_OF_ECHO:
+    if time.monotonic() - _last_signal < _SECONDS_TO_IGNORE_REPEATS:
         return
     _last_signal = time.monotonic()
     if not _holds:

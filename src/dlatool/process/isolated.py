@@ -1,7 +1,7 @@
 """Running work in child processes, so that a crash or a hang in a library is just a result.
 
 Forking is the quickest way, but is safe only without threads. Where there may be any, a new
-interpreter is started to do the forking, so every job must be fit for pickle.
+interpreter is started to do the forking, so every job must be picklable.
 """
 
 import os
@@ -15,14 +15,15 @@ from dlatool.errors import DlatoolError, explain
 from dlatool.process import interrupts, libc, ownership
 from dlatool.process.children import Outcome, run_forked
 
-_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve()"
-# Anything can be printed as an interpreter starts.
+_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as module; module.serve()"
+# Marks the start of the answer, since anything can be printed as an interpreter starts.
 _ANSWER = b"\0dlatool answers\0"
 
 
 def run_isolated(
     work: Callable[[], Any], timeout: float | None = None, grace: float = 0
 ) -> Outcome:
+    """Run one job in a child process. See `run_all_isolated`."""
     return run_all_isolated([work], 1, timeout, grace)[0]
 
 
@@ -39,8 +40,8 @@ def run_all_isolated(
     """
     if ownership.may_fork() or not jobs:
         return run_forked(jobs, at_once, timeout, grace, activity)
-    order = pickle.dumps((messages.is_verbose(), (jobs, at_once, timeout, grace)))
-    answer, printed = _ask_new_interpreter(order)
+    request = pickle.dumps((messages.is_verbose(), (jobs, at_once, timeout, grace)))
+    answer, printed = _ask_new_interpreter(request)
     if _ANSWER not in answer:
         raise DlatoolError(
             f"cannot run {sys.executable}: {printed.decode(errors='replace').strip()}",
@@ -52,24 +53,24 @@ def run_all_isolated(
     return outcomes
 
 
-def _ask_new_interpreter(order: bytes) -> tuple[bytes, bytes]:
-    """Its stdout and its stderr."""
+def _ask_new_interpreter(request: bytes) -> tuple[bytes, bytes]:
+    """Send the request to a new interpreter, and return its stdout and stderr."""
     import subprocess
 
     command = [sys.executable, "-c", _SERVE, str(os.getpid()), *map(str, sys.path)]
     pipe = subprocess.PIPE
-    # In a session of its own, since what Ctrl-C means is for this process to decide.
+    # A new session keeps Ctrl-C from the server: this process decides what it means.
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
     ) as server:
         try:
-            return server.communicate(order)
+            return server.communicate(request)
         finally:
             server.terminate()
 
 
 def serve() -> None:
-    """The whole life of that new interpreter."""
+    """Run the jobs that arrive on stdin. This is the new interpreter's main function."""
     libc.end_with_parent(int(sys.argv[1]))
     interrupts.install()
     ownership.allow_forks()

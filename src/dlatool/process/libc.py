@@ -1,4 +1,4 @@
-"""What a child process needs of the C library, and Python does not offer."""
+"""Wraps the C library calls that a child process needs and Python does not offer."""
 
 import ctypes
 import os

@@ -9,7 +9,7 @@ from dlatool import messages
 
 
 class DeviceLock:
-    """Held inside each `with` block. A benchmark has its devices to itself, and runs share them."""
+    """Locks devices for each `with` block. A benchmark locks exclusively; other jobs share."""
 
     def __init__(self, names: Iterable[str], exclusive: bool) -> None:
         # Not TMPDIR, which CI runners set for each job.
@@ -23,7 +23,7 @@ class DeviceLock:
                 self._files.append((name, path, _open_for_everyone(path)))
             except OSError as error:
                 messages.warn(
-                    f"cannot lock {path} ({error.strerror}), so other jobs may disturb this one"
+                    f"cannot lock {path} ({error.strerror}), so other jobs may affect the timing"
                 )
 
     def __enter__(self) -> None:
@@ -45,6 +45,7 @@ class DeviceLock:
 
 @contextlib.contextmanager
 def device_lock(names: Iterable[str], exclusive: bool) -> Iterator[None]:
+    """Lock the named devices for a single `with` block."""
     with contextlib.closing(DeviceLock(names, exclusive)) as lock, lock:
         yield
 

@@ -1,4 +1,4 @@
-"""What dlatool knows of the process that it is in, which may be someone else's."""
+"""Tracks what is safe to do in this process, which may belong to a user's program."""
 
 import threading
 
@@ -7,13 +7,13 @@ _has_stuck_thread = False
 
 
 def allow_forks() -> None:
-    """For a process that dlatool has started, and so knows to have no threads and no driver."""
+    """Allow forking, in a process that dlatool started and that has no threads or driver yet."""
     global _may_fork
     _may_fork = True
 
 
 def forbid_forks() -> None:
-    """A driver has threads of its own from the start, and is of no use in a child."""
+    """Forbid forking. A driver starts threads of its own, and does not work in a child."""
     global _may_fork
     _may_fork = False
 
@@ -28,5 +28,5 @@ def note_stuck_thread() -> None:
 
 
 def has_stuck_thread() -> bool:
-    """If so, an orderly exit could wait for ever."""
+    """Tell whether a thread is stuck in a driver, so that a normal exit could hang."""
     return _has_stuck_thread

@@ -8,9 +8,10 @@ from dlatool.errors import DlatoolError
 
 
 class Resources:
-    """Like an ExitStack, except that a failed release never hides the error in flight.
+    """Releases native resources in reverse order, like an ExitStack.
 
-    That matters because after a fault, each cuDLA and CUDA call repeats the same fault.
+    A failed release never hides the error in flight. That matters because after a fault, each cuDLA
+    and CUDA call repeats the same fault.
     """
 
     def __init__(self) -> None:
@@ -27,19 +28,21 @@ class Resources:
                 raise
 
     def defer(self, release: Callable[..., object], *arguments: object) -> None:
+        """Call `release(*arguments)` when the resources are released."""
         self._releases.append(partial(release, *arguments))
 
     def reserve(self) -> "Resources":
-        """A place at this point of the order, for resources that are taken later."""
+        """Keep a place at this point of the order, for resources that are acquired later."""
         later = Resources()
         self.defer(later.release)
         return later
 
     def abandon(self) -> None:
-        """Release none of what it holds, as when a device that has hung may yet use it."""
+        """Forget every resource without releasing it, as when a hung device may still use them."""
         self._releases.clear()
 
     def release(self) -> None:
+        """Release everything, and then raise the first failure, if any."""
         failures = []
         while self._releases:
             try:

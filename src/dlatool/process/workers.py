@@ -1,7 +1,7 @@
 """A thread for a device's calls, so that its caller can give up on one that never returns.
 
 A driver call cannot be interrupted. Here it blocks only the worker, and whoever waits for the work
-holds it to its deadline. Signals reach the caller too, so none comes between taking a resource and
+enforces the deadline. Signals reach the caller too, so none comes between taking a resource and
 recording its release.
 """
 
@@ -19,31 +19,38 @@ from dlatool.process.resources import Resources
 
 DEFAULT_TIMEOUT_SECONDS = 10.0
 _SETUP_SECONDS = 5.0
-_SECONDS_BETWEEN_LOOKS = 0.05
+_POLL_SECONDS = 0.05
 _SECONDS_TO_END_WHEN_INTERRUPTED = 4.0
 
 _Result = TypeVar("_Result")
 
 
 class Limit(NamedTuple):
+    """Says how long a driver call may take, and what to raise if it takes longer."""
+
     seconds: float | None
     error: DeviceError
 
 
 def driver_limit(seconds: float | None, activity: str) -> Limit:
+    """Limit a driver call to `seconds`. `activity` is for the message, as in "cleaning up"."""
     stuck = DeviceError(
         f"timed out: the driver did not return while {activity}",
-        "Raise --timeout if the work is really that long. Otherwise read dmesg, and reboot.",
+        "Raise --timeout if the work really takes that long. Otherwise check dmesg, and reboot.",
     )
     return Limit(seconds, stuck)
 
 
 def setup_limit(timeout: float | None, activity: str) -> Limit:
-    """Starting CUDA takes seconds on a Jetson, however short the work is."""
-    return driver_limit(timeout and timeout + _SETUP_SECONDS, activity)
+    """Limit a set-up call, which gets extra time: starting CUDA takes seconds on a Jetson."""
+    if timeout:
+        timeout += _SETUP_SECONDS
+    return driver_limit(timeout, activity)
 
 
 class Job(Generic[_Result]):
+    """Holds one piece of work for a `Worker`, and then its result."""
+
     def __init__(self, work: Callable[[], _Result], worker: "Worker") -> None:
         self._work, self._worker = work, worker
         self._error: BaseException | None = None
@@ -53,6 +60,7 @@ class Job(Generic[_Result]):
         self._running.acquire()
 
     def do(self) -> None:
+        """Do the work, on the worker's thread."""
         try:
             self._value = self._work()
         except BaseException as error:
@@ -60,17 +68,19 @@ class Job(Generic[_Result]):
         self.has_ended = True
         self._running.release()
 
-    def wait_briefly(self, seconds: float = _SECONDS_BETWEEN_LOOKS) -> bool:
-        """Whether it has ended. A missed deadline is raised."""
-        # Judged by the time before the wait, so that work stopped by Ctrl-Z gets to finish.
+    def wait_briefly(self, seconds: float = _POLL_SECONDS) -> bool:
+        """Wait up to `seconds`, and tell whether the job has ended. Raises on a missed deadline."""
+        # Taken before the wait, so that work paused by Ctrl-Z gets to finish.
         before = time.monotonic()
         if self.has_ended or self._running.acquire(timeout=seconds):
             return True
-        if (reason := self._worker.reason_to_give_up(before)) and not self.has_ended:
-            raise reason
+        error = self._worker.reason_to_give_up(before)
+        if error and not self.has_ended:
+            raise error
         return False
 
     def result(self) -> _Result:
+        """Wait for the job, and return its value or raise its error."""
         while not self.wait_briefly():
             pass
         if self._error:
@@ -79,17 +89,17 @@ class Job(Generic[_Result]):
 
 
 class Worker:
-    """Does jobs in turn. At the end of a `with` block it releases `resources`, and ends."""
+    """Runs jobs in order on one thread. Leaving its `with` block releases `resources`."""
 
     def __init__(self, timeout: float | None) -> None:
         self.resources = Resources()
-        # Releasing what has work pending can crash, so this is to wait for it.
+        # Releasing a resource with work pending can crash, so set this to wait for the work.
         self.before_release: Callable[[], None] = lambda: None
         self._timeout = timeout
         self._deadline: tuple[float, DeviceError] | None = None
-        self._refusal: DlatoolError | None = None  # why it takes no more work
+        self._failure: DlatoolError | None = None  # why it takes no more work
         self._is_lost = False
-        self._serving_in: int | None = os.getpid()
+        self._serving_pid: int | None = os.getpid()
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         ownership.forbid_forks()
         self._thread = threading.Thread(target=self._serve, name="dlatool", daemon=True)
@@ -100,8 +110,8 @@ class Worker:
 
     def __exit__(self, _kind: object, in_flight: BaseException | None, _traceback: object) -> None:
         with interrupts.held():
-            has_failed = in_flight is not None or self._refusal is not None
-            self._refusal = self._refusal or UsageError("the model is closed", "Load it again.")
+            has_failed = in_flight is not None or self._failure is not None
+            self._failure = self._failure or UsageError("the model is closed", "Load it again.")
             release = self.submit(self._release)
             self._jobs.put(None)
             try:
@@ -111,63 +121,69 @@ class Worker:
                     raise
 
     def submit(self, work: Callable[[], _Result]) -> Job[_Result]:
+        """Queue `work` without waiting for it."""
         job = Job(work, self)
         self._jobs.put(job)
         return job
 
     def call(self, limit: Limit, work: Callable[[], _Result]) -> _Result:
+        """Run `work` on the worker's thread within `limit`, and wait for its result."""
         return self.submit(lambda: self.within(limit, work)).result()
 
     def within(self, limit: Limit, work: Callable[[], _Result]) -> _Result:
-        """For use in a job. After a failure the device's state is unknown, and it does no more."""
-        if self._refusal:
-            raise self._refusal
-        self._arm(limit)
+        """Run `work` within `limit`, from inside a job.
+
+        After a failure the device's state is unknown, so every later call raises the same error.
+        """
+        if self._failure:
+            raise self._failure
+        self._set_deadline(limit)
         try:
             return work()
         except ValuesError:
             raise
         except DlatoolError as failure:
-            self._refusal = self._refusal or failure
+            self._failure = self._failure or failure
             raise
         finally:
             self._deadline = None
 
     def reason_to_give_up(self, moment: float) -> DlatoolError | None:
+        """Return the error to raise if, at `moment`, waiting for this worker is pointless."""
         deadline = self._deadline
         if deadline and deadline[0] < moment:
             self._give_up(deadline[1])
         # Not Thread.is_alive, which Ctrl-C can catch half way and leave wrong for good.
-        if os.getpid() == self._serving_in and not self._is_lost:
+        if os.getpid() == self._serving_pid and not self._is_lost:
             return None
-        return self._refusal or UsageError("another process loaded the model", "Load it anew.")
+        return self._failure or UsageError(
+            "another process loaded the model", "Load the model again in this process."
+        )
 
-    def _arm(self, limit: Limit) -> None:
+    def _set_deadline(self, limit: Limit) -> None:
         if limit.seconds is not None:
             self._deadline = (time.monotonic() + limit.seconds, limit.error)
 
     def _give_up(self, error: DeviceError) -> None:
-        self._is_lost, self._refusal = True, error
+        self._is_lost, self._failure = True, error
         ownership.note_stuck_thread()
 
     def _release(self) -> None:
-        self._arm(setup_limit(self._timeout, "cleaning up"))
+        self._set_deadline(setup_limit(self._timeout, "cleaning up"))
         self.resources.defer(self.before_release)
         self.resources.release()
 
     def _await_release(self, release: Job[None], in_flight: BaseException | None) -> None:
-        """A lost thread keeps its resources until the driver returns, since it may yet use them."""
-        # The collector of garbage can close a forgotten model on any thread.
+        """Wait for the release. A stuck thread keeps its resources, as the driver may use them."""
+        # The garbage collector can close a forgotten model on any thread.
         if threading.current_thread() is self._thread:
             return
-        patience = (
-            _SECONDS_TO_END_WHEN_INTERRUPTED
-            if isinstance(in_flight, KeyboardInterrupt)
-            else math.inf
-        )
+        patience = math.inf
+        if isinstance(in_flight, KeyboardInterrupt):
+            patience = _SECONDS_TO_END_WHEN_INTERRUPTED
         if in_flight and ownership.has_stuck_thread():
             # The driver that holds one worker likely holds the rest, and there can be dozens.
-            patience = _SECONDS_BETWEEN_LOOKS
+            patience = _POLL_SECONDS
         give_up = time.monotonic() + patience
         while not self._is_lost and not release.wait_briefly():
             if time.monotonic() > give_up:
@@ -179,9 +195,10 @@ class Worker:
     def _serve(self) -> None:
         while job := self._jobs.get():
             job.do()
-        self._serving_in = None
+        self._serving_pid = None
 
 
 def ask_driver(timeout: float | None, activity: str, question: Callable[[], _Result]) -> _Result:
+    """Make one driver query on a new worker, so that a hung driver raises a timeout."""
     with Worker(timeout) as worker:
         return worker.call(setup_limit(timeout, activity), question)

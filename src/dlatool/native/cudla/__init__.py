@@ -1,3 +1,5 @@
 """cuDLA, and the names of its two modes."""
 
-HYBRID, STANDALONE = MODES = ("hybrid", "standalone")
+HYBRID = "hybrid"
+STANDALONE = "standalone"
+MODES = (HYBRID, STANDALONE)

@@ -22,7 +22,7 @@ _INPUT_DESCRIPTORS, _OUTPUT_DESCRIPTORS = 2, 3
 _STATISTICS_DESCRIPTORS = 5
 _STATISTICS_BUFFER = 2
 _CSV_LENGTH, _CSV_TEXT = 0, 1
-_LONGEST_TIMEOUT_MS = 1_000_000
+_MAX_TIMEOUT_MS = 1_000_000
 
 _Translator = ctypes.CFUNCTYPE(
     ctypes.c_int,
@@ -36,7 +36,7 @@ _Translator = ctypes.CFUNCTYPE(
 
 
 class Core(ABC):
-    """A handle on one DLA core. It can load one module in its life."""
+    """Drives one DLA core through a cuDLA handle. A handle can load only one module, ever."""
 
     def __init__(self, cudla: Cudla, handle: int, resources: Resources) -> None:
         self._cudla = cudla
@@ -52,34 +52,32 @@ class Core(ABC):
 
     @abstractmethod
     def await_task(self, patience: float) -> None:
-        """After each submit. It returns once later work is sure to come after the task.
+        """Wait until later work is sure to run after the task. Call it after each submit.
 
-        It says nothing of a fault, after which a fence is signalled too.
+        It does not detect a fault, because a fault signals the fence too.
         """
 
     @abstractmethod
     def _register(self, buffer: Any, size: int, flags: int) -> int: ...
 
-    # Both come in a union, of which only the field that was asked for means anything.
+    # Attributes come in a union, in which only the field that was asked for is valid.
     def has_unified_addressing(self) -> bool:
         return bool(
             self._call("cudlaDeviceGetAttribute", self.handle, 0).unified_addressing_supported
         )
 
     def hardware_version(self) -> int:
-        """Raw: cudla.h does not say how it encodes Xavier's 1.0 and Orin's 2.0."""
+        """Return the raw version. cudla.h does not say how it encodes 1.0 (Xavier) and 2.0."""
         return int(self._call("cudlaDeviceGetAttribute", self.handle, 1).device_version)
 
     def set_timeout(self, seconds: float) -> None:
         milliseconds = math.ceil(seconds * 1000)
-        if milliseconds > _LONGEST_TIMEOUT_MS:
+        if milliseconds > _MAX_TIMEOUT_MS:
             messages.note("cuDLA ends any task after 1000 s, whatever --timeout says")
         try:
-            self._call(
-                "cudlaSetTaskTimeoutInMs", self.handle, min(milliseconds, _LONGEST_TIMEOUT_MS)
-            )
+            self._call("cudlaSetTaskTimeoutInMs", self.handle, min(milliseconds, _MAX_TIMEOUT_MS))
         except MissingFunctionError as error:
-            messages.log(f"{error}; the timeout is left to our own deadline")
+            messages.log(f"{error}; dlatool will enforce the timeout itself")
 
     def load(self, loadable: bytes) -> None:
         self._loadable = loadable  # the library may read it until the module is unloaded
@@ -95,15 +93,15 @@ class Core(ABC):
         return self._descriptors(_OUTPUT_DESCRIPTORS)
 
     def statistics_sizes(self) -> list[int]:
-        """Of the buffers for layer statistics. There are none before JetPack 6, or on Xavier."""
+        """Return the size of each buffer for layer statistics. Xavier and JetPack 5 have none."""
         try:
-            return [each.size for each in self._descriptors(_STATISTICS_DESCRIPTORS)]
+            return [descriptor.size for descriptor in self._descriptors(_STATISTICS_DESCRIPTORS)]
         except UnavailableError as error:
             messages.log(error.message)
             return []
 
     def statistics_as_csv(self, raw: bytes, index: int, megahertz: int) -> str:
-        """The translator is in an export table, which the bindings do not offer."""
+        """Translate raw layer statistics, through an export table that the bindings lack."""
         table = ctypes.POINTER(_Translator)()
         self._cudla.call_unbound("cudlaGetExternalExportTable", ctypes.byref(table), 0)
 
@@ -118,7 +116,7 @@ class Core(ABC):
         return text.value.decode(errors="replace")
 
     def register(self, buffer: Any, size: int, for_statistics: bool = False) -> int:
-        """The result stands for the memory in tasks, and nowhere else."""
+        """Register a buffer with the core, and return the pointer by which tasks refer to it."""
         registered = self._register(buffer, size, _STATISTICS_BUFFER if for_statistics else 0)
         self._resources.defer(self._call, "cudlaMemUnregister", self.handle, registered)
         return registered
@@ -133,7 +131,7 @@ class Core(ABC):
         return task
 
     def check_last_error(self) -> None:
-        """Meaningful after a wait. The binding returns the status and does not raise."""
+        """Raise the fault of a finished task, if any. The binding only returns the status."""
         if status := int(self._call("cudlaGetLastError", self.handle)):
             raise cudla_failure("cudlaGetLastError", status)
 
@@ -148,7 +146,7 @@ class Core(ABC):
 
 
 class HybridCore(Core):
-    """Its buffers are CUDA pointers, and its tasks take their turn on a stream."""
+    """Runs a DLA core in hybrid mode: buffers are CUDA pointers, and tasks queue on a stream."""
 
     def __init__(self, cudla: Cudla, number: int, stream: int, resources: Resources) -> None:
         super().__init__(cudla, int(cudla.call("cudlaCreateDevice", number, _HYBRID)), resources)
@@ -158,7 +156,7 @@ class HybridCore(Core):
         self._call("cudlaSubmitTask", self.handle, task.ptr, 1, self._stream, flags)
 
     def await_task(self, patience: float) -> None:
-        """The stream keeps the order."""
+        """Do nothing, since the stream keeps the order."""
 
     def _register(self, buffer: int, size: int, flags: int) -> int:
         return int(self._call("cudlaMemRegister", self.handle, buffer, size, flags))

@@ -25,10 +25,12 @@ _BINDINGS = {
 
 
 class MissingFunctionError(UnavailableError):
-    pass
+    """This libcudla is too old to have a function."""
 
 
 class Cudla:
+    """Calls libcudla by C function name, and raises a DlatoolError when a call fails."""
+
     def __init__(self) -> None:
         self.library = libraries.load_cudla()
         from cuda.bindings import cudla
@@ -42,7 +44,7 @@ class Cudla:
 
     def call(self, name: str, *arguments: object) -> Any:
         if messages.is_verbose():
-            shown = tuple("..." if isinstance(each, bytes) else each for each in arguments)
+            shown = tuple("..." if isinstance(value, bytes) else value for value in arguments)
             messages.log(f"{name}{shown}")
         try:
             return getattr(self.bindings, _BINDINGS[name])(*arguments)
@@ -54,7 +56,7 @@ class Cudla:
             raise self._lacks(name) from error
 
     def call_unbound(self, name: str, *arguments: object) -> None:
-        """The arguments are of ctypes' types."""
+        """Call a function that the bindings lack. The arguments must be ctypes values."""
         messages.log(f"{name}{arguments}")
         function = getattr(self.library.handle, name, None)
         if function is None:
@@ -64,5 +66,5 @@ class Cudla:
 
     def _lacks(self, name: str) -> MissingFunctionError:
         return MissingFunctionError(
-            f"{self.library.path} lacks {name}", "That needs a newer JetPack."
+            f"{self.library.path} lacks {name}", "Upgrade JetPack to get that function."
         )

@@ -36,7 +36,7 @@ class _SignalEvents(ctypes.Structure):
 
 
 class StandaloneCore(Core):
-    """Its buffers are views of `memory`. Each task signals a fence, for which the processor waits.
+    """Runs a DLA core in standalone mode: buffers are views of `memory`, and tasks signal a fence.
 
     Destroying a busy core can crash. So if a task's end is never seen, nothing in `resources` is
     released.
@@ -52,7 +52,7 @@ class StandaloneCore(Core):
         self._number, self._memory, self._outliving = number, memory, outliving
 
     def import_semaphore(self) -> None:
-        """Loading does this, so that the semaphore is released before the module."""
+        """Import the semaphore. Loading calls this, so it is released before the module."""
         self._done = Semaphore(self._describe_as_signaller, self._outliving)
         self._semaphore = _Handle(self._import("Semaphore", self._done.handle, 0))
         self._resources.defer(self._call, "cudlaMemUnregister", self.handle, self._semaphore.value)
@@ -71,7 +71,7 @@ class StandaloneCore(Core):
         if not self._done.has_fence:
             self._abandon()
             raise DeviceError(
-                "cudlaSubmitTask gave no fence, so the task's end cannot be known",
+                "cudlaSubmitTask gave no fence, so dlatool cannot tell when the task ends",
                 f"Use --mode hybrid. {_REBOOT}",
             )
         if not self._await(patience):
@@ -79,7 +79,7 @@ class StandaloneCore(Core):
             self.check_last_error()
             raise DeviceError(
                 f"timed out: DLA core {self._number} did not signal the end of its task",
-                f"Raise --timeout if the work is really that long. {_REBOOT}",
+                f"Raise --timeout if the work really takes that long. {_REBOOT}",
             )
 
     def _load(self, data: bytes | int, size: int, flags: int) -> None:

@@ -19,14 +19,18 @@ from dlatool.errors import UnavailableError, reporting
 from dlatool.process import libc
 
 INSTALL_THE_COMPILER = "Run `sudo apt install nvidia-l4t-dla-compiler`."
-_ON_A_JETSON = "/usr/src/tensorrt/bin/trtexec"
+_JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
 _SECONDS_FOR_HELP = 60
-_SECONDS_BETWEEN_LOOKS = 0.5
-_LAST_WITH_A_DLA, _FIRST_WITH_ONE_AGAIN = (10, 7), (11, 4)
+_POLL_SECONDS = 0.5
+# The releases between these two have no DLA support.
+_LAST_BEFORE_THE_GAP = (10, 7)
+_FIRST_AFTER_THE_GAP = (11, 4)
 _OLDEST = (8, 5)
 
 
 class Trtexec(NamedTuple):
+    """Describes an installed trtexec: its path, its TensorRT release and its flags."""
+
     path: str
     number: int  # as its banner has it: 8502, or 100300
     flags: frozenset[str]  # that its help offers
@@ -39,41 +43,57 @@ class Trtexec(NamedTuple):
 
     @property
     def jetpack(self) -> int:
-        return 5 if self.release < (8, 6) else 6 if self.release < (11, 0) else 7
+        """Return the JetPack that ships this release."""
+        if self.release < (8, 6):
+            return 5
+        if self.release < (11, 0):
+            return 6
+        return 7
 
     def __str__(self) -> str:
         return "TensorRT {}.{}".format(*self.release)
 
 
 def find_trtexec(chosen: str | None) -> Trtexec | None:
-    """None if there is none, and none was chosen."""
-    candidates = [chosen] if chosen else [_ON_A_JETSON, "trtexec"]
-    path = next(filter(None, map(shutil.which, candidates)), None)
-    if path is None and chosen:
-        raise UnavailableError(f"{chosen} is not a program", "Correct --trtexec, or leave it out.")
-    if path is None:
-        return None
+    """Find a trtexec that can build loadables. None if none was chosen and none is installed."""
+    if chosen:
+        path = shutil.which(chosen)
+        if path is None:
+            raise UnavailableError(
+                f"{chosen} is not a program", "Correct --trtexec, or leave it out."
+            )
+    else:
+        path = shutil.which(_JETSON_PATH) or shutil.which("trtexec")
+        if path is None:
+            return None
+    trtexec = _identify(path)
+    if trtexec.release < _OLDEST or _LAST_BEFORE_THE_GAP < trtexec.release < _FIRST_AFTER_THE_GAP:
+        raise UnavailableError(
+            f"{path} is {trtexec}, which cannot build a loadable",
+            "Use JetPack 5.1 or 6, or on AGX Orin 7.2.2 or later. "
+            "To prepare the folder without compiling, add --no-compile.",
+        )
+    return trtexec
+
+
+def _identify(path: str) -> Trtexec:
     _, printed = run_trtexec([path, "--help"], lambda *_: None, _SECONDS_FOR_HELP)
-    if (banner := re.search(r"\[TensorRT v(\d{4,6})\]", printed)) is None:
-        hint = "Install JetPack's TensorRT (apt install tensorrt), or name another with --trtexec."
-        raise UnavailableError(
-            f"{path} does not tell its version: {printed.strip()[-300:] or 'it printed nothing'}",
-            INSTALL_THE_COMPILER if "libnvdla_compiler.so" in printed else hint,
-        )
-    found = Trtexec(path, int(banner[1]), frozenset(re.findall(r"--\w+", printed)))
-    if found.release < _OLDEST or _LAST_WITH_A_DLA < found.release < _FIRST_WITH_ONE_AGAIN:
-        raise UnavailableError(
-            f"{path} is {found}, which cannot build a loadable",
-            "That takes JetPack 5.1 or 6, or on AGX Orin 7.2.2 and later. "
-            "To only prepare, add --no-compile.",
-        )
-    return found
+    if banner := re.search(r"\[TensorRT v(\d{4,6})\]", printed):
+        return Trtexec(path, int(banner[1]), frozenset(re.findall(r"--\w+", printed)))
+    hint = "Run `sudo apt install tensorrt`, or name another trtexec with --trtexec."
+    if "libnvdla_compiler.so" in printed:
+        hint = INSTALL_THE_COMPILER
+    last_words = printed.strip()[-300:] or "it printed nothing"
+    raise UnavailableError(f"cannot read the version of {path}: {last_words}", hint)
 
 
 def run_trtexec(
     command: Sequence[str], watch: Callable[[float, str], None], timeout: float = math.inf
 ) -> tuple[int, str]:
-    """Its exit status and its output. `watch` gets the seconds so far and its last line."""
+    """Run trtexec, and return its exit status and output.
+
+    `watch` is called regularly with the seconds so far and the last line of output.
+    """
     messages.log(shlex.join(command))
     with reporting("run", command[0]):
         program = subprocess.Popen(
@@ -89,15 +109,16 @@ def run_trtexec(
     with program:
         try:
             while (seconds := time.monotonic() - started) < timeout:
-                if select.select([program.stdout], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
-                    if not (block := os.read(program.stdout.fileno(), 1 << 16)):
+                if select.select([program.stdout], [], [], _POLL_SECONDS)[0]:
+                    block = os.read(program.stdout.fileno(), 1 << 16)
+                    if not block:
                         program.wait()
                         break
                     printed += block
                 last_line = printed[-500:].strip().rpartition(b"\n")[2]
                 watch(seconds, last_line.decode(errors="replace"))
         finally:
-            # With whatever it has started, as a wrapper script would have.
+            # Kill the whole group, since trtexec may be a wrapper script with children.
             if program.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(program.pid, signal.SIGKILL)

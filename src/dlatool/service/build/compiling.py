@@ -25,7 +25,7 @@ from dlatool.networks.names import users_name
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.rules.support import judge
 from dlatool.networks.target import choose_target
-from dlatool.process.endings import limit_behind
+from dlatool.process.endings import ulimit_error
 from dlatool.service.build.tensors import ExpectedTensors, verified_ports
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, Record
@@ -117,7 +117,7 @@ class Compiler:
             self.log = log.encode()
             if os.path.isfile(result) and os.path.getsize(result):
                 self.loadable = read_bytes(result, loadable.MAX_FILE_BYTES)
-            if limit := limit_behind(status):
+            if limit := ulimit_error(status):
                 raise limit
             if not failures.has_passed(status, log):
                 log = self._with_refused_node(command, log, dla, watch)
