@@ -10,6 +10,8 @@ ONLY_IN_CUDA_13 = (88, 110)
 
 
 class Arch(NamedTuple):
+    """Names a GPU architecture, and knows which others its code works on."""
+
     number: int
     suffix: str = ""  # "a": this chip alone. "f": its family.
 

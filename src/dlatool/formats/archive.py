@@ -10,11 +10,13 @@ THIN_MAGIC = b"!<thin>\n"
 MAX_MEMBERS = 65_536
 
 _HEADER_BYTES = 60
-_LONGEST_NAME = 4096
+_MAX_NAME_BYTES = 4096
 _INDEXES = (b"/", b"/SYM64/")
 
 
 class ArchiveMember(NamedTuple):
+    """Holds one file of an archive."""
+
     name: str
     data: memoryview | None  # None in a thin archive, whose members are files of their own
 
@@ -28,7 +30,7 @@ def parse_archive(data: bytes) -> list[ArchiveMember]:
     while position < len(data):
         starts.add(position)
         if len(starts) > MAX_MEMBERS:
-            raise FormatError(f"it has more than the limit of {MAX_MEMBERS:,} members")
+            raise FormatError(f"the archive has more than the limit of {MAX_MEMBERS:,} members")
         name, size = _header(data, position)
         position += _HEADER_BYTES
         contents = None
@@ -43,7 +45,7 @@ def parse_archive(data: bytes) -> list[ArchiveMember]:
             members.append(_member(name, contents, long_names))
     # An archive that is cut between two members is otherwise well formed.
     if not starts.issuperset(indexed):
-        raise FormatError("truncated: its index lists a member that is not there")
+        raise FormatError("truncated: the archive's index lists a member that is not there")
     return [member for member in members if not member.name.startswith("__.SYMDEF")]
 
 
@@ -58,16 +60,16 @@ def _indexed_members(index: memoryview, width: int) -> tuple[int, ...]:
     count = int.from_bytes(index[:width], "big")
     table = binary.span(index, width, count * width) if index else index
     return tuple(
-        int.from_bytes(table[at : at + width], "big") for at in range(0, len(table), width)
+        int.from_bytes(table[start : start + width], "big") for start in range(0, len(table), width)
     )
 
 
 def _member(name: bytes, contents: memoryview | None, long_names: bytes) -> ArchiveMember:
     if name.startswith(b"#1/") and name[3:].isdigit() and contents is not None:
-        length = min(int(name[3:]), _LONGEST_NAME)
+        length = min(int(name[3:]), _MAX_NAME_BYTES)
         name, contents = bytes(contents[:length]).rstrip(b"\0"), contents[length:]
     elif name.startswith(b"/") and name[1:].isdigit():
-        name = long_names[int(name[1:]) : int(name[1:]) + _LONGEST_NAME].partition(b"\n")[0]
+        name = long_names[int(name[1:]) : int(name[1:]) + _MAX_NAME_BYTES].partition(b"\n")[0]
     if not name or b"\0" in name:
         raise FormatError("damaged: a member has no usable name")
     return ArchiveMember(os.fsdecode(name.removesuffix(b"/")), contents)

@@ -39,4 +39,6 @@ def text(data: Bytes) -> str:
 
 
 def _outside(data: Bytes, offset: int) -> FormatError:
-    return FormatError(f"truncated or damaged: it refers to byte {offset:,} of {len(data):,}")
+    return FormatError(
+        f"truncated or damaged: an offset points to byte {offset:,} of only {len(data):,}"
+    )

@@ -19,7 +19,7 @@ _HINT = "Give the cache that TensorRT wrote, or make one with `dlatool calibrate
 
 
 def parse_calibration(text: str) -> dict[str, float]:
-    """Scales by tensor name. A scale is not judged here, since most are never used."""
+    """Read the scales by tensor name. They are not validated here, as most are never used."""
     if text.lstrip().startswith("{"):
         scales = _unique(_json_entries(text))
     elif is_range_table(text):
@@ -27,51 +27,56 @@ def parse_calibration(text: str) -> dict[str, float]:
     else:
         scales = _unique(_cache_entries(text))
     if not scales:
-        raise FormatError("it holds no scales", _HINT)
+        raise FormatError("the file holds no scales", _HINT)
     return scales
 
 
 def header_of(text: str) -> str | None:
+    """Return the header line of a TensorRT cache, if the text has one."""
     first = text.lstrip().partition("\n")[0].strip()
     return first if _HEADER.fullmatch(first) else None
 
 
 def is_calibration(text: str) -> bool:
-    """By its start: TensorRT's header, an entry, or the JSON table's first."""
+    """Tell whether the text starts like a calibration file of any supported kind."""
     entry, table = r"(\d+\s+)?.+: ?[0-9a-f]{8}\s", r'\{[^}]*"(scale|max|TensorsData)"'
     return bool(re.match(rf"\s*({_TENSORRT}|{entry}|{table})", text, re.IGNORECASE))
 
 
 def is_range_table(text: str) -> bool:
-    """Whether it starts as ONNX Runtime's table does, with 'NAME RANGE' and no header."""
+    """Tell whether the text starts like ONNX Runtime's table: 'NAME RANGE', with no header."""
     first = text.lstrip().partition("\n")[0].strip()
     return not first.startswith("{") and _range_entry(first) is not None
 
 
 def parse_ends(text: str) -> dict[str, tuple[float, float]]:
-    """The lowest and highest value of each tensor, in ONNX Runtime's calibration.json."""
+    """Read the lowest and highest value of each tensor from ONNX Runtime's calibration.json."""
     return {name: _ends_of(name, entry) for name, entry in _json_table(text)}
 
 
 def is_table_of(scales: Mapping[str, float], ends: Mapping[str, tuple[float, float]]) -> bool:
-    """Whether ONNX Runtime wrote the table of those scales from those ends."""
+    """Tell whether ONNX Runtime computed these scales from these lowest and highest values."""
     return scales.keys() == ends.keys() and all(
         math.isclose(127 * scales[name], max(ends[name]), rel_tol=1e-5) for name in scales
     )
 
 
 def scale_spanning(low: float, high: float) -> float:
+    """Return the symmetric int8 scale that covers `low` to `high`."""
     return max(abs(low), abs(high)) / 127
 
 
 def cache_text(scales: Mapping[str, float], tensorrt: int) -> str:
-    """A DLA build takes no other calibrator's header, whichever method chose the scales."""
+    """Write scales as a TensorRT calibration cache.
+
+    The header always says EntropyCalibration2, because a DLA build accepts no other.
+    """
     entries = (f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in scales.items())
     return "".join((f"TRT-{tensorrt}-EntropyCalibration2\n", *entries))
 
 
 def can_hold(name: str) -> bool:
-    """A cache has a line for each name, and no way to quote one."""
+    """Tell whether a cache can store this name. It has one line for each, and no quoting."""
     return name.splitlines() == [name.strip()] and "\0" not in name
 
 
@@ -80,7 +85,7 @@ def _unique(entries: Iterable[tuple[str, float]]) -> dict[str, float]:
     for name, scale in entries:
         if name in scales and scales[name] != scale:
             raise FormatError(
-                f"it gives '{name}' two scales, {scales[name]:g} and {scale:g}", "Remove one."
+                f"'{name}' has two scales, {scales[name]:g} and {scale:g}", "Remove one of them."
             )
         scales[name] = scale
     return scales
@@ -110,9 +115,11 @@ def _range_entry(line: str) -> tuple[str, float] | None:
 
 def _range_entries(text: str) -> Iterator[tuple[str, float]]:
     for number, raw_line in enumerate(text.split("\n"), 1):
-        if not (line := raw_line.strip()):
+        line = raw_line.strip()
+        if not line:
             continue
-        if (entry := _range_entry(line)) is None:
+        entry = _range_entry(line)
+        if entry is None:
             raise FormatError(f"line {number} is not 'NAME RANGE': {line[:60]}", _HINT)
         yield entry
 
@@ -125,15 +132,15 @@ def _json_table(text: str) -> _Pairs:
     try:
         table = json.loads(text, object_pairs_hook=_Pairs, parse_int=float)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"it is not valid JSON: {error}", _HINT) from error
+        raise FormatError(f"the file is not valid JSON: {error}", _HINT) from error
     # ONNX Runtime wraps its table, and each number in it, in an object that names a class.
-    table = _unwrapped(table)
+    table = _unwrap(table)
     if not isinstance(table, _Pairs):
-        raise FormatError("it is not a table of tensors", _HINT)
+        raise FormatError("the JSON is not a table of tensors", _HINT)
     return table
 
 
-def _unwrapped(value: object) -> object:
+def _unwrap(value: object) -> object:
     if isinstance(value, _Pairs) and "CLS" in dict(value):
         return dict(value).get("data", value)
     return value
@@ -151,7 +158,7 @@ def _json_entries(text: str) -> Iterator[tuple[str, float]]:
 def _ends_of(name: str, entry: object) -> tuple[float, float]:
     """Older releases of ONNX Runtime write a list of the two."""
     if isinstance(entry, _Pairs):
-        entry = [_unwrapped(dict(entry).get(end)) for end in ("lowest", "highest")]
+        entry = [_unwrap(dict(entry).get(end)) for end in ("lowest", "highest")]
     match entry:
         case [float(low), float(high)] | [[float(low)], [float(high)]]:
             return low, high
@@ -159,7 +166,9 @@ def _ends_of(name: str, entry: object) -> tuple[float, float]:
 
 
 def _json_scale(name: str, entry: dict[str, object]) -> float:
-    scale, low, high = (entry.get(key) for key in ("scale", "min", "max"))
+    scale = entry.get("scale")
+    low = entry.get("min")
+    high = entry.get("max")
     if entry.get("offset"):
         # The DLA has no zero point, so such an entry is unusable, but only if it is needed.
         return math.nan

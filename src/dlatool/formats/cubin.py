@@ -35,7 +35,9 @@ def parse_cubin(data: bytes) -> Module:
     }
     # By name, so that a damaged table cannot have one section read over and over.
     entries = {
-        each.name: at for at, each in enumerate(symbols) if _is_kernel(each) and each.is_defined
+        symbol.name: index
+        for index, symbol in enumerate(symbols)
+        if _is_kernel(symbol) and symbol.is_defined
     }
     arch = _arch(elf, sections)
     return Module(
@@ -52,9 +54,9 @@ def cubin_variables(data: bytes, space: str) -> dict[str, int]:
     """The bytes of each variable defined in "const" or "shared" memory."""
     return {
         # ptxas decorates a function's own arrays, and gives its parameters a symbol.
-        re.sub(r"^\$__(.*)__\d+$", r"\1", each.name): each.size
-        for each in Elf(data).symbols()
-        if each.is_defined and _is_in(space, each) and each.name != "_param"
+        re.sub(r"^\$__(.*)__\d+$", r"\1", symbol.name): symbol.size
+        for symbol in Elf(data).symbols()
+        if symbol.is_defined and _is_in(space, symbol) and symbol.name != "_param"
     }
 
 
@@ -82,7 +84,11 @@ def _records(section: Section | None) -> Iterator[tuple[int, memoryview]]:
     position = 0
     while section and position < len(section.data):
         form, code, size = binary.unpack("2BH", section.data, position)
-        start, size = (position + 4, size) if form == _SIZED_RECORD else (position + 2, 2)
+        if form == _SIZED_RECORD:
+            start = position + 4
+        else:
+            start = position + 2
+            size = 2
         yield code, binary.span(section.data, start, size)
         position = start + size
 

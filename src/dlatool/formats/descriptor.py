@@ -17,6 +17,8 @@ DTYPES = {1: "float32", 2: "float16", 3: "int16", 4: "int8", 5: "uint8", 6: "uin
 
 @dataclass(frozen=True, slots=True)
 class TensorDescriptor:
+    """Describes the buffer of an input or output: its shape, type, layout and strides."""
+
     name: str
     size: int
     shape: tuple[int, int, int, int]

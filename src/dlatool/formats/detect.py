@@ -10,25 +10,31 @@ HEAD_BYTES = 65_536
 
 
 class Kind(NamedTuple):
+    """Names a kind of file, for messages of the form "X is KIND, not Y"."""
+
     description: str
     hint: str | None = None  # what to do about it, whatever was wanted instead
 
 
-EMPTY = Kind("empty", "Check the step that should have written it.")
+EMPTY = Kind("empty", "Check the step that should have written the file.")
 LFS_POINTER = Kind("a Git LFS pointer", "Run `git lfs pull` to fetch the real file.")
 ENGINE = Kind(
     "a TensorRT engine",
     "Build a loadable instead, with `dlatool build MODEL.onnx -o out/`.",
 )
 ONNX = Kind("an ONNX model")
-PICKLE = Kind("a Python pickle", "Nothing is ever unpickled. Save the array with numpy.save.")
-COMPRESSED = Kind("a compressed file", "Unpack it first.")
+PICKLE = Kind(
+    "a Python pickle",
+    "dlatool does not load pickles, as they can run code. Save the array with numpy.save.",
+)
+COMPRESSED = Kind("a compressed file", "Decompress the file first.")
 VIDEO = Kind("a video")
 TENSOR_PROTO = Kind("an ONNX tensor")
 OTHER_IMAGE = Kind("a BMP, GIF, TIFF, WebP, AVIF or HEIF image")
 BITCODE = Kind(
     "LLVM bitcode",
-    "nvJitLink reads only NVIDIA's LTO-IR. Make PTX of it: llc -march=nvptx64 -mcpu=sm_87 FILE, "
+    "nvJitLink reads only NVIDIA's LTO-IR. "
+    "Convert the file to PTX with `llc -march=nvptx64 -mcpu=sm_87 FILE`, "
     "or compile with clang's --cuda-device-only -S and without -emit-llvm.",
 )
 LOADABLE = Kind("a DLA loadable")
@@ -45,7 +51,7 @@ OBJECT = Kind("a host object")
 ARCHIVE = Kind("an archive")
 SOURCE = Kind("CUDA source")
 TEXT = Kind("a text file")
-UNKNOWN = Kind("of no kind that dlatool knows")
+UNKNOWN = Kind("a file of an unknown kind")
 
 IMAGES = (PNG, JPEG, PNM, OTHER_IMAGE)
 # With the names that reports use.
@@ -115,7 +121,10 @@ def identify(data: bytes, path: str = "") -> Kind:
 
 
 def is_pipeline(data: bytes, path: str) -> bool:
-    """Its name settles a doubt, so that a misspelt key is told its line. A suite is none."""
+    """Tell whether a file is a pipeline, and not a suite.
+
+    A YAML file with neither key counts, so that the error for a misspelt key can give its line.
+    """
     if identify(data, path) not in (TEXT, UNKNOWN):
         return False
     keys = re.findall(
@@ -136,15 +145,20 @@ def _device_code(head: bytes) -> Kind | None:
 def _is_ptx(head: bytes) -> bool:
     rest = decode_text(head).lstrip()
     while rest[:2] in ("//", "/*"):
-        rest = rest[2:].partition("\n" if rest[:2] == "//" else "*/")[2].lstrip()
+        comment_end = "\n" if rest.startswith("//") else "*/"
+        rest = rest[2:].partition(comment_end)[2].lstrip()
     return rest.startswith(".version")
 
 
 def wrong_kind(path: str, kind: Kind, wanted: str, hint: str | None = None) -> FileError:
+    """Build the error for a file of `kind`, where `wanted` was needed."""
     if kind == VIDEO:
         import shlex
 
-        hint = f"Make frames of it: mkdir frames && ffmpeg -i {shlex.quote(path)} frames/%06d.png"
+        hint = (
+            "Extract the frames first: "
+            f"mkdir frames && ffmpeg -i {shlex.quote(path)} frames/%06d.png"
+        )
     return FileError(
         f"{path} is {kind.description}, not {wanted}",
         kind.hint or hint or "Check the order of the arguments.",

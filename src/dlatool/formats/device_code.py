@@ -11,6 +11,8 @@ _DRIVER_PREFIXES = ("__cuda_syscall", ".nv.", "__nv_reservedSMEM", "__U")
 
 
 class Symbol(NamedTuple):
+    """Describes a kernel, function or variable that device code defines or needs."""
+
     name: str
     kind: str  # "kernel", "function" or "variable"
     binding: str  # "global", "weak", "local" or "undefined"
@@ -21,12 +23,14 @@ class Symbol(NamedTuple):
 
 
 class Parameter(NamedTuple):
+    """Says where a kernel's parameter lies in its argument buffer."""
+
     offset_bytes: int
     size_bytes: int
 
 
 class Kernel(NamedTuple):
-    """The resources are None where the code has not been compiled, or they have no bound."""
+    """Describes a kernel. A resource is None if it is unbounded, or the code is not compiled."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -37,6 +41,8 @@ class Kernel(NamedTuple):
 
 
 class Module(NamedTuple):
+    """Describes one cubin or PTX file: its arch, symbols and kernels."""
+
     arch: Arch | None
     symbols: tuple[Symbol, ...]
     kernels: tuple[Kernel, ...]

@@ -17,6 +17,8 @@ _NAME_BYTES_PER_FILE_BYTE = 8
 
 
 class Section(NamedTuple):
+    """Holds one section of an ELF file."""
+
     name: str
     type: int
     size: int
@@ -25,6 +27,8 @@ class Section(NamedTuple):
 
 
 class ElfSymbol(NamedTuple):
+    """Holds one entry of an ELF symbol table."""
+
     name: str
     type: int
     binding: int
@@ -34,9 +38,11 @@ class ElfSymbol(NamedTuple):
 
 
 class Elf:
+    """Reads an ELF file's header, sections and symbols."""
+
     def __init__(self, data: bytes) -> None:
         if data[4:6] != b"\x02\x01":
-            raise FormatError("it is not a 64-bit little-endian ELF file")
+            raise FormatError("the file is not a 64-bit little-endian ELF file")
         self._name_bytes_left = _NAME_BYTES_PER_FILE_BYTE * len(data)
         self.abi_version = binary.integer("B", data, 8)
         self.type, self.machine = binary.unpack("2H", data, 16)
@@ -51,17 +57,17 @@ class Elf:
         table = bytes(binary.span(data, table_at, count * _SECTION_BYTES))
         headers = list(struct.iter_unpack("<2I16x2QI20x", table))
         if names_at >= count:
-            raise FormatError("damaged: its sections have no names")
+            raise FormatError("damaged: the ELF sections have no names")
         names = bytes(binary.span(data, *headers[names_at][2:4]))
         self.sections = [
-            Section(self._name(names, name), kind, size, link, _contents(data, kind, at, size))
-            for name, kind, at, size, link in headers
+            Section(self._name(names, name), kind, size, link, _contents(data, kind, offset, size))
+            for name, kind, offset, size, link in headers
         ]
 
     def symbols(self) -> list[ElfSymbol]:
-        table = next((each for each in self.sections if each.type == _SYMBOL_TABLE), None)
+        table = next((section for section in self.sections if section.type == _SYMBOL_TABLE), None)
         if table is None or table.size % _SYMBOL_BYTES or table.link >= len(self.sections):
-            raise FormatError("damaged: it has no usable symbol table")
+            raise FormatError("damaged: there is no usable symbol table")
         names = bytes(self.sections[table.link].data)
         return [
             ElfSymbol(self._name(names, name), info & 15, info >> 4, other, section != 0, size)

@@ -20,6 +20,8 @@ _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 
 
 class Entry(NamedTuple):
+    """Holds one cubin, PTX or LTO-IR image of a fatbin, which may be compressed."""
+
     kind: str | None
     arch: Arch
     options: str  # what it is to be compiled with
@@ -51,12 +53,12 @@ def parse_fatbins(data: Bytes) -> list[list[Entry]]:
             body = body[len(fatbins[-1][-1].whole) :]
             total += 1
         if total > MAX_ENTRIES:
-            raise FormatError(f"it has more than the limit of {MAX_ENTRIES:,} entries")
+            raise FormatError(f"the fatbin has more than the limit of {MAX_ENTRIES:,} entries")
     return fatbins
 
 
 def fatbins_in_object(elf: Elf) -> tuple[list[list[Entry]], bool]:
-    """Its fatbins, and whether they can still be linked, as they can after `nvcc -dc`."""
+    """Return an object's fatbins, and whether they can still be linked, as after `nvcc -dc`."""
     sections = {section.name: section.data for section in elf.sections}
     if "__nv_relfatbin" in sections:
         return parse_fatbins(sections["__nv_relfatbin"]), True
@@ -70,11 +72,9 @@ def _entry(data: memoryview) -> Entry:
         raise FormatError("damaged: a fatbin entry has no header")
     header, payload = binary.span(data, 0, header_bytes), binary.span(data, header_bytes, size)
     compression = next((name for bit, name in _COMPRESSIONS.items() if flags & bit), None)
-    options = (
-        b""
-        if _KINDS.get(kind) == "cubin" or not options_at
-        else binary.span(header, *binary.unpack("2I", header, options_at))
-    )
+    options: Bytes = b""
+    if options_at and _KINDS.get(kind) != "cubin":
+        options = binary.span(header, *binary.unpack("2I", header, options_at))
     return Entry(
         kind=_KINDS.get(kind),
         arch=Arch(number, next((suffix for bit, suffix in _SUFFIXES.items() if flags & bit), "")),

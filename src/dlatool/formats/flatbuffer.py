@@ -18,7 +18,9 @@ class _Buffer:
     def spend(self, items: int) -> None:
         self._items_left -= items
         if self._items_left < 0:
-            raise FormatError(f"it describes more than the limit of {MAX_DECODED_ITEMS:,} items")
+            raise FormatError(
+                f"the file describes more than the limit of {MAX_DECODED_ITEMS:,} items"
+            )
 
     def follow(self, position: int) -> int:
         return position + binary.integer("I", self.data, position)
@@ -26,13 +28,13 @@ class _Buffer:
     def string(self, position: int) -> str:
         length = binary.integer("I", self.data, position)
         if length > MAX_STRING_BYTES:
-            raise FormatError(f"it holds a name over the limit of {MAX_STRING_BYTES:,} bytes")
+            raise FormatError(f"a name is longer than the limit of {MAX_STRING_BYTES:,} bytes")
         self.spend(length // 4)
         return binary.text(binary.span(self.data, position + 4, length))
 
 
 class FlatTable:
-    """Fields are addressed by id. An absent one is zero or empty, and unknown ones are unread."""
+    """Reads a table's fields by id. A field that is absent reads as zero or empty."""
 
     def __init__(self, buffer: _Buffer, position: int) -> None:
         buffer.spend(_TABLE_COST)

@@ -16,13 +16,16 @@ def parse_layer_statistics(text: str) -> list[tuple[str, float, float]]:
         rows = list(csv.DictReader(text.splitlines(), quotechar="'", skipinitialspace=True))
         nets = list(map(_net_duration, rows))
         # A compiler that is too old for those columns may leave them all zero.
-        nets = nets if any(nets) else [None] * len(rows)
+        if not any(nets):
+            nets = [None] * len(rows)
         layers = [
             (row["layer_name"], float(row["start_ms"]), _span(row) if net is None else net)
             for row, net in zip(rows, nets, strict=True)
         ]
     except (csv.Error, KeyError, TypeError, ValueError) as error:
-        raise FormatError(f"cuDLA's layer statistics have an unknown form: {text[:80]}") from error
+        raise FormatError(
+            f"cuDLA's layer statistics are in an unknown format: {text[:80]}"
+        ) from error
     return [layer for layer in layers if math.isfinite(layer[1] + layer[2])]
 
 

@@ -25,6 +25,8 @@ Version = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class LoadableTask:
+    """Describes one task: the engine that runs it, and the addresses that it uses."""
+
     id: int
     interface: int
     address_ids: tuple[int, ...]
@@ -32,6 +34,8 @@ class LoadableTask:
 
 @dataclass(frozen=True, slots=True)
 class Blob:
+    """Holds a named piece of constant data, such as weights or descriptors."""
+
     name: str
     interface: int
     data: memoryview
@@ -40,6 +44,8 @@ class Blob:
 
 @dataclass(frozen=True, slots=True)
 class Memory:
+    """Describes one allocation, and the blobs that fill it at load time."""
+
     id: int
     domain: int
     size: int
@@ -48,13 +54,15 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """Points into one of a loadable's memories."""
+
     memory_id: int
     offset: int
 
 
 @dataclass(frozen=True, slots=True)
 class Binding:
-    """An input or output, and where its buffer starts."""
+    """Describes an input or output, and where its buffer starts."""
 
     tensor: TensorDescriptor
     address: Address
@@ -62,6 +70,8 @@ class Binding:
 
 @dataclass(frozen=True, slots=True)
 class Loadable:
+    """Holds a parsed loadable: the compiled form of a network that a DLA runs."""
+
     version: Version | None
     tasks: tuple[LoadableTask, ...]  # in the order of submission
     memories: dict[int, Memory]
@@ -75,7 +85,7 @@ def parse_loadable(data: Bytes) -> Loadable:
     root = flatbuffer.root(data)
     memory_tables = root.tables(2)
     if not memory_tables:
-        raise FormatError("damaged: it lists no memory")
+        raise FormatError("damaged: the loadable lists no memory")
     blobs = {blob.name: blob for blob in map(_blob, root.tables(5))}
     tensor_tables = {table.integer(1, "H"): table for table in root.tables(6)}
     return Loadable(
@@ -93,11 +103,13 @@ def _submitted_tasks(root: FlatTable) -> tuple[LoadableTask, ...]:
     tasks = {task.id: task for task in map(_task, root.tables(1))}
     order = [task_id for submit in root.tables(8) for task_id in submit.integers(1, "H")]
     if not order:
-        raise FormatError("damaged: it submits no task")
+        raise FormatError("damaged: the loadable submits no task")
     if not set(order) <= tasks.keys():
-        raise FormatError("damaged: it submits a task that it does not hold")
+        raise FormatError("damaged: the loadable submits a task that it does not hold")
     if len(order) > flatbuffer.MAX_LIST_LENGTH:
-        raise FormatError(f"it submits more than the limit of {flatbuffer.MAX_LIST_LENGTH:,} tasks")
+        raise FormatError(
+            f"the loadable submits more than the limit of {flatbuffer.MAX_LIST_LENGTH:,} tasks"
+        )
     return tuple(tasks[task_id] for task_id in order)
 
 

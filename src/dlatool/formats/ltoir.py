@@ -10,7 +10,7 @@ _ARCH, _ONE_CHIP = 1, 0x20
 
 
 def is_for_newer_llvm(data: bytes) -> bool:
-    """As all LTO-IR is from sm_100, and numba's debug builds are for any arch."""
+    """Tell whether the LTO-IR needs the newer LLVM, as for sm_100 or numba's debug builds."""
     return binary.integer("B", data, _LLVM_AT) > _OLD_LLVM
 
 

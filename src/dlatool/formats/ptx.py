@@ -1,4 +1,4 @@
-"""The declarations at the top level of PTX. Judging its instructions is left to the assembler."""
+"""The declarations at the top level of PTX. Checking its instructions is left to the assembler."""
 
 import math
 import re
@@ -20,12 +20,12 @@ _OPAQUE_TYPE_BYTES = 8
 
 
 def normalise_ptx(data: bytes) -> bytes:
-    """PTX as every assembler takes it, however an editor or NVRTC saved it. Lines stay put."""
+    """Clean PTX up so that every assembler accepts it, without moving any line."""
     data = decode_text(data).encode().rstrip(b"\0")
     if b"\0" in data:
         raise FormatError(
-            "it has a NUL byte in the middle, after which everything would be dropped",
-            "If it was joined from several PTX files, give each as an input of its own.",
+            "the PTX has a NUL byte in the middle, after which everything would be dropped",
+            "If it was joined from several PTX files, give each as a separate input.",
         )
     # Older assemblers refuse such bytes even in comments. Elsewhere "?" is still an error.
     return data if data.isascii() else re.sub(rb"[\x80-\xff]", b"?", data)
@@ -34,10 +34,12 @@ def normalise_ptx(data: bytes) -> bytes:
 def parse_ptx(normalised: bytes) -> Module:
     text = re.sub(_COMMENT_OR_STRING, _line_breaks_of, normalised.decode(), flags=re.DOTALL)
     if len(re.findall(r"\.version\s", text)) > 1:
-        raise FormatError("it holds several PTX modules", "Give each as an input of its own.")
+        raise FormatError(
+            "the file holds several PTX modules", "Give each module as a separate input."
+        )
     target = re.search(r"\.target\s[\w\s,]{0,200}?\b((?:sm|compute)_\w+)", text)
     if not target:
-        raise FormatError("truncated or damaged: it has no .target")
+        raise FormatError("truncated or damaged: the PTX has no .target")
     symbols: dict[str, Symbol] = {}
     kernels = []
     for statement, line, has_body in _top_level(text):
@@ -54,8 +56,8 @@ def parse_ptx(normalised: bytes) -> Module:
         elif function := re.match(_FUNCTION, rest):
             result, name, parameters = _layout(function[1]), function[2], _layout(function[3])
             sizes = (
-                sum(each.size_bytes for each in result),
-                *(each.size_bytes for each in parameters),
+                sum(parameter.size_bytes for parameter in result),
+                *(parameter.size_bytes for parameter in parameters),
             )
             kind = "kernel" if declaration[2] == "entry" else "function"
             if has_body or (binding == "undefined" and name not in symbols):
@@ -66,7 +68,7 @@ def parse_ptx(normalised: bytes) -> Module:
 
 
 def count_names(normalised: bytes) -> Counter[str]:
-    """How often each is mentioned, its declaration included."""
+    """Count how often each name is mentioned, its declaration included."""
     text = re.sub(_COMMENT_OR_STRING, " ", normalised.decode(), flags=re.DOTALL)
     return Counter(re.findall(_NAME, text))
 
@@ -105,7 +107,7 @@ def _top_level(text: str) -> Iterator[tuple[str, int, bool]]:
             start = brace.start()
     if depth:
         raise FormatError(
-            f"truncated or damaged: what starts near line {line} does not end properly"
+            f"truncated or damaged: the block that starts near line {line} does not end properly"
         )
 
 

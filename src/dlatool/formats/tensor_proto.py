@@ -32,6 +32,8 @@ _TYPES = {
 
 
 class TensorProto(NamedTuple):
+    """Holds one ONNX tensor: its name, shape, NumPy type and raw values."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -39,26 +41,38 @@ class TensorProto(NamedTuple):
 
 
 def parse_tensor_proto(data: bytes) -> TensorProto:
-    name, code, shape = "", 0, list[int]()
-    values, integers = bytearray(), list[int]()
+    name = ""
+    code = 0
+    shape: list[int] = []
+    values = bytearray()
+    integers: list[int] = []
     for field, value in _fields(data):
         if field == _EXTERNAL:
-            raise FormatError("its values are in another file", "Save it as .npy instead.")
+            raise FormatError(
+                "the tensor's values are in another file", "Save the tensor as .npy instead."
+            )
         if field in (_DIMS, *_INTEGER_FIELDS):
             numbers = [value] if isinstance(value, int) else _packed(value)
-            (shape if field == _DIMS else integers).extend(numbers)
+            if field == _DIMS:
+                shape += numbers
+            else:
+                integers += numbers
         elif isinstance(value, int):
-            code = value if field == _TYPE else code
+            if field == _TYPE:
+                code = value
         elif field == _NAME:
             name = binary.text(value)
         elif field in (_RAW, *_FLOAT_FIELDS):
             values += value
     if code not in _TYPES:
-        raise FormatError(f"it has ONNX's type {code}, which is not read", "Save it as float32.")
+        raise FormatError(
+            f"the tensor has ONNX's type {code}, which dlatool cannot read",
+            "Save the tensor as float32.",
+        )
     width = int(_TYPES[code][1])
     values += b"".join(struct.pack("<Q", each % 2**64)[:width] for each in integers)
     if len(shape) > _MAX_AXES or not values or math.prod(shape) * width != len(values):
-        raise FormatError("truncated or damaged: its values do not fill its shape")
+        raise FormatError("truncated or damaged: the tensor's values do not fill its shape")
     return TensorProto(name, tuple(shape), f"<{_TYPES[code]}", values)
 
 
@@ -72,9 +86,12 @@ def _fields(data: bytes) -> Iterator[tuple[int, int | memoryview]]:
         elif form in _FIXED_BYTES:
             number = _FIXED_BYTES[form]
         else:
-            raise FormatError("damaged: it is not a Protocol Buffers message")
-        yield field, number if form == _VARINT else binary.span(data, position, number)
-        position += 0 if form == _VARINT else number
+            raise FormatError("damaged: the file is not a Protocol Buffers message")
+        if form == _VARINT:
+            yield field, number
+        else:
+            yield field, binary.span(data, position, number)
+            position += number
 
 
 def _packed(data: Bytes) -> Iterator[int]:

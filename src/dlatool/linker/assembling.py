@@ -19,9 +19,10 @@ _WORTH_ASSEMBLING_BYTES = 32_000
 
 
 def assemble(job: LinkJob, codes: list[Code], arch: Arch, remarks: Remarks) -> list[Code]:
-    """`ptxas -c` gives the code of a direct link, and nvJitLink's -r does not.
+    """Assemble large PTX inputs in parallel, so that each can be cached.
 
-    A piece that does not assemble stays PTX, for the link to say why.
+    `ptxas -c` gives the same code as a direct link, and nvJitLink's -r does not.
+    A piece that does not assemble stays PTX, so that the link reports the error.
     """
     texts = [code for code in codes if code.kind == "ptx"]
     if sum(len(code.data) for code in texts) < _WORTH_ASSEMBLING_BYTES:
@@ -43,7 +44,10 @@ def assemble(job: LinkJob, codes: list[Code], arch: Arch, remarks: Remarks) -> l
 def whole_program(
     job: LinkJob, code: Code, arch: Arch, kernels: Sequence[str]
 ) -> tuple[bytes, str] | None:
-    """A cubin and a log. nvJitLink makes only relocatable code, which takes more registers."""
+    """Assemble a lone PTX input, and return the cubin and the log.
+
+    nvJitLink makes only relocatable code, which takes more registers.
+    """
     flags = job.options.for_ptxas(arch)
     if job.options.kernels_used:
         flags.append(f"--entry={','.join(kernels)}")
@@ -54,14 +58,14 @@ def whole_program(
 
 
 def _assemblers(job: LinkJob) -> list[tuple[toolkit.Tool, bool]]:
-    """Those of the linker's major version, best first, with whether each is of its very release."""
+    """List each ptxas of the linker's major version, and whether its release matches exactly."""
     found = toolkit.find_assemblers(job.major)
     if not found:
         return []
     key = key_of("releases", job.linker.identity, [each.identity for each in found])
     if (releases := job.cache.get(key)) is None:
-        of_assemblers = [toolkit.release_of(ptxas.path) or "" for ptxas in found]
-        releases = (job.linker_release or "", *of_assemblers)
+        ptxas_releases = [toolkit.release_of(ptxas.path) or "" for ptxas in found]
+        releases = (job.linker_release or "", *ptxas_releases)
         job.cache.put(key, releases)
     wanted, *offered = releases
     usable = [

@@ -18,7 +18,7 @@ from dlatool.linker.result import LinkResult, Source
 from dlatool.linker.symbols import SymbolTable
 from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, as_link_input, dialect_flags
-from dlatool.linker.verifying import verified
+from dlatool.linker.verifying import verify
 from dlatool.native.toolchain import compilers
 from dlatool.native.toolchain.compilers import Linked
 from dlatool.process.children import Outcome
@@ -26,6 +26,7 @@ from dlatool.process.isolated import run_isolated
 
 
 def build(job: LinkJob) -> LinkResult:
+    """Link from scratch, or just pack the inputs if they are already linked."""
     if images := packing.linked_images(job):
         data = packing.fatbin_of(job, images) if job.options.emit == "fatbin" else images[0].data
         labels = tuple(map(packing.label_of, images))
@@ -41,22 +42,21 @@ class _Build:
         self.job, self.remarks = job, Remarks()
         self.gathered = gather(job, self.remarks)
         self.sources: list[Source] = []
-        self._made: dict[str, Linked] = {}  # by `_key_of` what went in
+        self._links: dict[str, Linked] = {}  # by `_key_of` what went in
         self._whole: list[bool] = []
         self._lacks_ptxas = False
 
     def result(self) -> LinkResult:
         job, remarks = self.job, self.remarks
-        prepared = [
-            each
-            for target, gathered in self._targets()
-            if (each := self._prepared(target, gathered))
-        ]
-        images = [verified(job, *pair, remarks) for pair in self._linked(prepared)]
+        prepared = []
+        for target, gathered in self._targets():
+            if inputs := self._prepare(target, gathered):
+                prepared.append(inputs)
+        images = [verify(job, *pair, remarks) for pair in self._link_all(prepared)]
         uses_runtime = any(each.runtime for each in prepared)
-        versions = (each.version for each in self._made.values())
+        versions = (each.version for each in self._links.values())
         return LinkResult(
-            data=self._packed(images, uses_runtime),
+            data=self._pack(images, uses_runtime),
             archs=tuple(
                 str(each.arch) if job.options.emit == "ptx" else packing.label_of(each)
                 for each in images
@@ -84,7 +84,10 @@ class _Build:
         if not archs and not options.ptx_archs:
             archs = (plan.infer_arch(units, lto, self.remarks),)
         targets = [(LinkTarget(arch, lto, options.emit == "ptx"), self.gathered) for arch in archs]
-        return targets + [each for arch in options.ptx_archs if (each := self._ptx_target(arch))]
+        for arch in options.ptx_archs:
+            if ptx_target := self._ptx_target(arch):
+                targets.append(ptx_target)
+        return targets
 
     def _ptx_target(self, arch: Arch) -> tuple[LinkTarget, Gathered] | None:
         """PTX cannot be linked, so it is a lone input's, or else what LTO makes of them all."""
@@ -96,10 +99,10 @@ class _Build:
             ]
             if all(unit.forms for unit in fitting) and (lto or len(units) == 1):
                 return LinkTarget(arch, lto, as_ptx=True), self.gathered._replace(units=fitting)
-        self._do_without_ptx(arch, "only LTO can join several inputs as PTX, and a cubin has none")
+        self._skip_ptx(arch, "that needs a single PTX input, or LTO-IR in every input")
         return None
 
-    def _do_without_ptx(self, arch: Arch, reason: str) -> None:
+    def _skip_ptx(self, arch: Arch, reason: str) -> None:
         problem = f"the fatbin cannot carry PTX for compute_{arch.label}: {reason}"
         remedy = "Give sources, or inputs built with nvcc -dlto"
         if not self.job.options.archs:
@@ -107,29 +110,27 @@ class _Build:
         # No warning, since a Makefile gives one -gencode to every step, and may have --werror.
         self.remarks.note(f"{problem}. {remedy}")
 
-    def _prepared(self, target: LinkTarget, gathered: Gathered) -> PreparedInputs | None:
+    def _prepare(self, target: LinkTarget, gathered: Gathered) -> PreparedInputs | None:
         job = self.job
         codes, sources = read_codes(job, gathered, target, self.remarks)
         self.sources += sources
         if any(map(probes.is_library, codes)):
             codes = probes.probe_libraries(
-                job, codes, target.arch, self._head_start(gathered, codes, target)
+                job, codes, target.arch, self._speculative_link(gathered, codes, target)
             )
         prepared = prepare(job, gathered, codes, target, self.remarks)
         if target.as_ptx and job.options.emit != "ptx":
             if len(codes) > 1 and any(code.kind != "ltoir" for code in codes):
-                self._do_without_ptx(target.arch, "nvcc has no LTO with debugging")
+                self._skip_ptx(target.arch, "nvcc has no LTO with debugging")
                 return None
             if any(
                 name.startswith(("__nv_", "__cudaCDP")) for name in prepared.symbols.unresolved()
             ):
-                self._do_without_ptx(
-                    target.arch, "it has to be linked with libdevice or libcudadevrt"
-                )
+                self._skip_ptx(target.arch, "it has to be linked with libdevice or libcudadevrt")
                 return None
         return prepared
 
-    def _head_start(
+    def _speculative_link(
         self, gathered: Gathered, codes: list[Code], target: LinkTarget
     ) -> list[LinkTask]:
         """The link that will likely be wanted, to do while the libraries are read."""
@@ -144,38 +145,37 @@ class _Build:
         codes = assembling.assemble(self.job, prepared.codes, prepared.target.arch, self.remarks)
         return prepared._replace(codes=codes)
 
-    def _linked(self, prepared: list[PreparedInputs]) -> list[tuple[PreparedInputs, Linked]]:
-        direct = [self._without_linker(each) for each in prepared]
-        prepared = [
-            each if done else self._assemble(each)
-            for each, done in zip(prepared, direct, strict=True)
-        ]
-        waiting = [
-            each
-            for each, done in zip(prepared, direct, strict=True)
-            if not done and self._key_of(each) not in self._made
-        ]
+    def _link_all(self, prepared: list[PreparedInputs]) -> list[tuple[PreparedInputs, Linked]]:
+        direct = [self._without_linker(inputs) for inputs in prepared]
+        prepared = list(prepared)
+        waiting = []
+        for index, linked in enumerate(direct):
+            if not linked:
+                prepared[index] = self._assemble(prepared[index])
+                if self._key_of(prepared[index]) not in self._links:
+                    waiting.append(prepared[index])
         products = run_tasks(self.job, list(map(self._link_task, waiting)), "linking")
-        for each, product in zip(waiting, products, strict=True):
-            self._made[self._key_of(each)] = Linked(*product)
+        for inputs, product in zip(waiting, products, strict=True):
+            self._links[self._key_of(inputs)] = Linked(*product)
         return [
-            (each, done or self._made[self._key_of(each)])
-            for each, done in zip(prepared, direct, strict=True)
+            (inputs, linked or self._links[self._key_of(inputs)])
+            for inputs, linked in zip(prepared, direct, strict=True)
         ]
 
     def _without_linker(self, prepared: PreparedInputs) -> Linked | None:
         """PTX that needs nothing else is carried as it is, or assembled as a whole program."""
-        options, (code, *others) = self.job.options, prepared.codes
+        options = self.job.options
+        code, *others = prepared.codes
         is_lone_ptx = code.kind == "ptx" and not others
         if prepared.target.as_ptx:
             return Linked(code.data, "", (0, 0)) if is_lone_ptx else None
         drops_variables = options.variables_used or options.optimize_unused_variables
         if is_lone_ptx and options.emit != "object" and not drops_variables:
-            if made := assembling.whole_program(
+            if product := assembling.whole_program(
                 self.job, code, prepared.target.arch, prepared.kernels
             ):
                 self._whole.append(True)
-                return Linked(*made, (0, 0))
+                return Linked(*product, (0, 0))
             self._lacks_ptxas = True
         self._whole.append(all(each.kind == "ltoir" for each in prepared.codes))
         return None
@@ -193,18 +193,22 @@ class _Build:
             linked: Linked = outcome.value
             arch = prepared.target.arch
             diagnostics.check_created(linked, arch, printed, dialect_flags(prepared.codes, arch))
-            self._made[key] = linked._replace(log=f"{linked.log}\n{printed}")
-            return self._made[key]
+            self._links[key] = linked._replace(log=f"{linked.log}\n{printed}")
+            return self._links[key]
 
         # These change with their host code and comments, while their device code stays the same.
         may_recur = any(each.kind in ("object", "archive", "source") for each in job.inputs)
         work = partial(compilers.link, job.linker.path, prepared.flags, inputs)
         size = sum(len(each.data) for each in inputs)
         return LinkTask(
-            key if may_recur else None, size, work, finish, lambda made: bool(Linked(*made).data)
+            key if may_recur else None,
+            size,
+            work,
+            finish,
+            lambda product: bool(Linked(*product).data),
         )
 
-    def _packed(self, images: list[Code], uses_runtime: bool) -> bytes:
+    def _pack(self, images: list[Code], uses_runtime: bool) -> bytes:
         job = self.job
         if job.options.emit in ("cubin", "ptx"):
             return images[0].data
@@ -221,14 +225,14 @@ class _Build:
 
 
 def _kernels_of(image: Code, runtime: Sequence[Code] = ()) -> tuple[Kernel, ...]:
-    """Without the device runtime's own."""
+    """List an image's kernels, without those of the device runtime."""
     assert image.module is not None
     internal = SymbolTable(runtime).defined("kernel")
     return tuple(kernel for kernel in image.module.kernels if kernel.name not in internal)
 
 
 def _version(job: LinkJob) -> tuple[int, int]:
-    """The linker's, for a result that did not need it."""
+    """Read the linker's version, for a result that did not need to load the linker."""
     if job.linker_release:
         major, minor, _ = map(int, job.linker_release.split("."))
         if (major, minor) >= compilers.OLDEST_LINKER:

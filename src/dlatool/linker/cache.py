@@ -25,7 +25,7 @@ _SUFFIX = ".entry"
 
 
 def key_of(*parts: object) -> str:
-    """Each part is bytes, or plain data whose repr says everything about it."""
+    """Hash the parts into a key. Each is bytes, or plain data whose repr is complete."""
     digest = hashlib.sha256()
     for part in (_SALT, *parts):
         data = part if isinstance(part, bytes) else ascii(part).encode()
@@ -35,22 +35,23 @@ def key_of(*parts: object) -> str:
 
 
 class Cache:
-    """Values are tuples, strings, numbers and bytes. A record comes back as a plain tuple."""
+    """Stores tuples, strings, numbers and bytes on disk. A NamedTuple comes back as a tuple."""
 
     def __init__(self, enabled: bool = True) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         self._root = os.environ.get("DLATOOL_CACHE_DIR") or os.path.join(home, "dlatool")
         limit = os.environ.get("DLATOOL_CACHE_MAX_MB", "")
-        self._share = ((int(limit) if limit.isdecimal() else _DEFAULT_MEBIBYTES) << 20) // _FOLDERS
+        mebibytes = int(limit) if limit.isdecimal() else _DEFAULT_MEBIBYTES
+        self._folder_limit = (mebibytes << 20) // _FOLDERS
         self.enabled = enabled
 
     def get(self, key: str | None) -> Any:
-        """The value, or None. A key of None stands for work that must not be cached."""
+        """Return the value, or None. A key of None stands for work that must not be cached."""
         if key is None or not self.enabled:
             return None
         path = self._path(key)
         try:
-            data = read_bytes(path, self._share)
+            data = read_bytes(path, self._folder_limit)
         except DlatoolError:
             return None
         payload = data[_CHECKSUM_BYTES:]
@@ -65,7 +66,7 @@ class Cache:
         if key is None or not self.enabled:
             return
         path, payload = self._path(key), marshal.dumps(_plain(value), 4)
-        if len(payload) + _BLOCK_BYTES > self._share:
+        if len(payload) + _BLOCK_BYTES > self._folder_limit:
             return
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -90,7 +91,7 @@ class Cache:
         kept = 0
         for _, size, path in sorted(entries, reverse=True):
             kept += size
-            if kept > self._share:
+            if kept > self._folder_limit:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
 

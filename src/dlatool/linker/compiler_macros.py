@@ -45,13 +45,16 @@ def listed_macros() -> frozenset[str]:
 
 
 def disputed_macros(conditions: MacroConditions, system_headers: Sequence[str]) -> set[str]:
-    """The tested macros that can differ. A toolkit's header may define any for one compiler."""
+    """Return the tested macros that can differ between nvcc and NVRTC."""
     names = conditions.names - AGREED
     # A user's guard, such as __NV_UTILS_H__, may begin as a family does.
     guards = {name for name in conditions.own_macros if re.search(_GUARD_ENDING, name)}
     disputed = {name for name in names - guards if name.startswith(FAMILIES)}
     disputed |= names & listed_macros()
-    for path in system_headers if names else ():
+    if not names:
+        return disputed
+    # A toolkit's header may define any macro for one compiler only.
+    for path in system_headers:
         defined = re.findall(rb"#[ \t]*define[ \t]+(\w+)", read_bytes(path, MAX_FILE_BYTES))
         disputed |= names.intersection(map(bytes.decode, defined))
     return disputed

@@ -15,7 +15,7 @@ from dlatool.linker.inputs import Input
 from dlatool.linker.job import LinkJob
 from dlatool.linker.options import NVRTC_MACRO
 from dlatool.linker.result import Source
-from dlatool.linker.sources import C_HEADERS, Order, Translation, translate
+from dlatool.linker.sources import C_HEADERS, CompileRequest, Translation, translate
 from dlatool.linker.tasks import LinkTask, run_tasks
 from dlatool.linker.units import Code, units_of, unpacked
 from dlatool.messages import quoted
@@ -27,12 +27,13 @@ _HOST_CODE = r"JIT mode|host code launches|open source file .[a-z_]+.(?!\.)\s"
 def compile_sources(
     job: LinkJob, codes: list[Code], arch: Arch, lto: bool, remarks: Remarks
 ) -> tuple[list[Code], list[Source]]:
+    """Replace each source in `codes` by its compiled form, and say how each was compiled."""
     sources = [code for code in codes if code.kind == "source"]
     is_alone = len(codes) == 1 and job.options.emit != "object"
     translations = translations_of(job, sources, arch, lto, is_alone)
     pairs = list(zip(sources, translations, strict=True))
     if failures := [_failure(job, code, each) for code, each in pairs if each.data is None]:
-        # A mistake in a source comes first, since no installation would mend it.
+        # A mistake in a source comes first, since installing nvcc would not fix it.
         first = min(failures, key=lambda error: isinstance(error, UnavailableError))
         raise type(first)("\n".join(error.message for error in failures), first.hint)
     instantiated = {kernel for each in translations for kernel in each.instantiated}
@@ -51,7 +52,7 @@ def compile_sources(
 def translations_of(
     job: LinkJob, sources: Sequence[Code], arch: Arch, lto: bool, is_alone: bool
 ) -> list[Translation]:
-    """One that failed has no data."""
+    """Compile the sources in parallel. The translation of one that fails has no data."""
     options = job.options
     as_arch = dict(options.virtual_archs).get(arch, arch)
     nvrtc = None if options.source.compiler == "nvcc" else job.library("nvrtc")
@@ -62,7 +63,7 @@ def translations_of(
     def task(code: Code) -> LinkTask:
         if b"\0" in code.data:
             raise FileError(f"{code.name} is not text: it has a NUL byte", "Check the file.")
-        order = Order(
+        request = CompileRequest(
             code.name,
             code.data,
             options,
@@ -76,22 +77,22 @@ def translations_of(
             job.cache.enabled,
         )
         key = key_of(
-            "source", job.compilers, flags, lto, order.is_only_source, code.name, code.data
+            "source", job.compilers, flags, lto, request.is_only_source, code.name, code.data
         )
-        work, finish = partial(translate, order), partial(_translated, code)
+        work, finish = partial(translate, request), partial(_read_translation, code)
         return LinkTask(key, len(code.data), work, finish, _can_be_checked, _is_current)
 
     tasks = list(map(task, sources))
-    return list(map(_restored, run_tasks(job, tasks, f"compiling for {arch}", makes_files=True)))
+    return list(map(_from_cache, run_tasks(job, tasks, f"compiling for {arch}", makes_files=True)))
 
 
-def _translated(code: Code, outcome: Outcome) -> Translation:
+def _read_translation(code: Code, outcome: Outcome) -> Translation:
     diagnostics.printed_by(outcome, f"NVRTC, compiling {code.name},")
     translation: Translation = outcome.value
     return translation
 
 
-def _restored(fields: Any) -> Translation:
+def _from_cache(fields: Any) -> Translation:
     translation = Translation(*fields)
     return translation._replace(headers=Headers(*translation.headers))
 
@@ -101,7 +102,7 @@ def _can_be_checked(translation: Translation) -> bool:
 
 
 def _is_current(fields: Any) -> bool:
-    return _restored(fields).headers.are_unchanged()
+    return _from_cache(fields).headers.are_unchanged()
 
 
 def _take_warnings(translation: Translation, remarks: Remarks) -> None:
@@ -116,25 +117,25 @@ def _failure(job: LinkJob, code: Code, translation: Translation) -> LinkError | 
     if translation.remedy:
         headline = f"{code.name} needs nvcc: {translation.reason}"
         message = "\n".join([headline, *diagnostics.lines_of(translation.log)])
-        return _for_want_of_nvcc(job, translation, message, translation.remedy)
+        return _needs_nvcc_error(job, translation, message, translation.remedy)
     if translation.compiler == "nvrtc" and re.search(_HOST_CODE, translation.log):
-        message = f"{failure.message}\nNVRTC takes no host code, and no C++ library header."
+        message = f"{failure.message}\nNVRTC cannot compile host code or C++ library headers."
         remedy = (
             f"put that code under #ifndef {NVRTC_MACRO}, give -D{NVRTC_MACRO}, "
             "and name templates with --instantiate"
         )
-        return _for_want_of_nvcc(job, translation, message, remedy)
+        return _needs_nvcc_error(job, translation, message, remedy)
     if translation.compiler == "nvcc" and NVRTC_MACRO in (translation.reason or ""):
-        failure.hint = f"{failure.hint} If it is written for NVRTC, give -D{NVRTC_MACRO}."
+        failure.hint = f"{failure.hint} If the source is written for NVRTC, give -D{NVRTC_MACRO}."
     return failure
 
 
-def _for_want_of_nvcc(
+def _needs_nvcc_error(
     job: LinkJob, translation: Translation, message: str, remedy: str
 ) -> LinkError | UnavailableError:
     if translation.ways_to_nvcc:
         return UnavailableError(
-            f"{message}\nThis machine has no nvcc of CUDA {job.major}, the linker's.",
+            f"{message}\nThis machine has no nvcc of CUDA {job.major}, which the linker uses.",
             f"{translation.ways_to_nvcc}\nOr {remedy}.",
         )
     return LinkError(message, f"{_how_to_get_nvcc(job)}. Or {remedy}.")
@@ -145,5 +146,6 @@ def _how_to_get_nvcc(job: LinkJob) -> str:
     if source.compiler == "nvrtc":
         return "Leave out --compiler nvrtc"
     if source.is_for_nvrtc:
-        return f"Leave out {'-Xnvrtc' if source.nvrtc_options else f'-D{NVRTC_MACRO}'}"
+        flag = "-Xnvrtc" if source.nvrtc_options else f"-D{NVRTC_MACRO}"
+        return f"Leave out {flag}"
     return f"Put CUDA {job.major}'s nvcc on PATH, with its host compiler"

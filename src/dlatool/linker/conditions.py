@@ -23,12 +23,12 @@ _ASKS_IF_DEFINED = ("ifdef", "ifndef", "elifdef", "elifndef")
 
 
 class MacroConditions(NamedTuple):
-    """What the conditions of a source and its headers depend on."""
+    """Lists what the #if lines of a source and its headers depend on."""
 
     names: set[str]  # tested directly, or through other macros
     own_macros: Collection[str]  # that the source defines anywhere
     asked_headers: list[tuple[str, str]]  # each file, and the "name" or <name> of a __has_include
-    extensions: list[str]  # of gcc's, which NVRTC reads otherwise
+    extensions: list[str]  # gcc's directives, which NVRTC reads differently
 
 
 class _Body(NamedTuple):
@@ -46,7 +46,10 @@ def without_comments(data: bytes) -> str:
 
 
 def read_conditions(files: Iterable[tuple[str, str]], others: Collection[str]) -> MacroConditions:
-    """`files` are paths with their text, less comments. `others` are macros from elsewhere."""
+    """Find what the #if lines depend on.
+
+    `files` are paths with their text, without comments. `others` are macros from elsewhere.
+    """
     bodies: dict[str, list[_Body]] = {}
     asked: set[str] = set()
     expressions = []
@@ -65,11 +68,11 @@ def read_conditions(files: Iterable[tuple[str, str]], others: Collection[str]) -
                 expressions.append(rest)
             if keyword in ("elifdef", "elifndef", "assert"):
                 extensions.append(f"#{keyword}")
-    names = asked | _reached(expressions, bodies, others)
+    names = asked | _reachable_words(expressions, bodies, others)
     return MacroConditions(names, bodies.keys(), asked_headers, extensions)
 
 
-def _reached(
+def _reachable_words(
     expressions: list[str], bodies: dict[str, list[_Body]], others: Collection[str]
 ) -> set[str]:
     """Every word in the expressions, and in the macros that they can expand."""
@@ -85,14 +88,14 @@ def _reached(
             asked.update(set(re.findall(_DEFINED, text)).difference(parameters))
             words.update(set(_words(re.sub(_DEFINED, " ", text))).difference(parameters))
         if pastes:
-            words.update(_pasted(words | expanded, [*bodies, *others]))
+            words.update(_pastable_names(words | expanded, [*bodies, *others]))
         words -= expanded
         expanded |= words
         waiting = [body for word in words for body in bodies.get(word, ())]
     return asked | expanded
 
 
-def _pasted(pieces: set[str], names: Iterable[str]) -> Iterator[str]:
+def _pastable_names(pieces: set[str], names: Iterable[str]) -> Iterator[str]:
     """The names that ## could make of the pieces, and of any number that a macro stands for."""
     pieces = pieces | set("0123456789")
     lengths = {len(piece) for piece in pieces}

@@ -8,12 +8,14 @@ from dlatool.formats.fatbin import Entry
 def decompressed(entry: Entry) -> bytes:
     size = entry.unpacked_bytes
     if size > MAX_FILE_BYTES:
-        raise FormatError(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MiB")
+        raise FormatError(
+            f"a fatbin entry unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MiB"
+        )
     if entry.compression is None:
         return bytes(entry.payload)
     data = _DECOMPRESSORS[entry.compression](entry.payload, size)
     if data is None or len(data) != size:
-        raise FormatError(f"damaged: its {entry.compression} data does not unpack")
+        raise FormatError(f"damaged: the {entry.compression} data does not unpack")
     return data
 
 

@@ -19,6 +19,6 @@ def escaped(path: str) -> str:
     if unwritable := re.search(r"[\n\r\t;=|\\]", path):
         raise FileError(
             f"a depfile cannot name {path}: make has no way to write {unwritable[0]!r} in a path",
-            "Rename it, or leave out --depfile.",
+            "Rename that path, or leave out --depfile.",
         )
     return re.sub(r"([ #:])", r"\\\1", path).replace("$", "$$")

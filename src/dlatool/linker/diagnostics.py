@@ -1,4 +1,4 @@
-"""Reading what NVIDIA's tools say, wherever they say it, and putting it in the user's terms."""
+"""Reads the logs of NVIDIA's tools, and rewords them in terms of the user's files."""
 
 import re
 
@@ -18,9 +18,10 @@ _NOISE = (
 _SEVERITY = r"(?:^|^[\w@]+ *:? |; |: )(error|fatal|warning|info)\b(?![\w(])"
 DEFINED_TWICE = r"Linking globals named '([^']+)': symbol multiply defined"
 FOR_CUDA_12 = (
-    "Give dlatool its source, or rebuild it with the nvcc of the linker's release. "
-    "Only a driver of CUDA 13, as in JetPack 7, takes it as it is: for that, link with --jetpack 7"
+    "Give dlatool the source instead, or rebuild the input with an nvcc of the linker's release. "
+    "If the target has a CUDA 13 driver, as JetPack 7 does, link with --jetpack 7"
 )
+_UNRECOGNIZED_OPTION = 1  # a status of nvJitLink
 _TOO_NEW = r"Unsupported \.version|newer version|bad input|OUTDATED"
 _HINTS = (
     (r"redefinition of (argument|keyword)", "Remove that option from -Xptxas: dlatool sets it."),
@@ -30,8 +31,8 @@ _HINTS = (
     ),
     (
         r"Producer: 'LLVM\d\d|'Debug Info Version'",
-        "LTO-IR from a debug build, as by numba's debug=True, is for a newer LLVM than the rest "
-        "or the linker. Build it without debugging, or give it as PTX.",
+        "LTO-IR from a debug build, such as numba's debug=True, needs a newer LLVM than the linker "
+        "or the other inputs use. Build that input without debugging, or give it as PTX.",
     ),
     (
         r"Invalid bitcode|Malformed block|parse ",
@@ -45,7 +46,8 @@ _HINTS = (
     (r"__nv_name_map|instantiate\.cu", "Check --instantiate against the template's declaration."),
     (
         r"invalid value for --gpu-architecture|Unsupported gpu architecture",
-        "Before sm_75 use --cuda 12, and from sm_100 --cuda 13. Check --arch and -gencode.",
+        "Check --arch and -gencode. Archs before sm_75 need --cuda 12; "
+        "sm_100 and later need --cuda 13.",
     ),
     (
         r"Unknown option|un(supported|recognized) option|not defined for option",
@@ -55,7 +57,7 @@ _HINTS = (
 
 
 class Remarks:
-    """What a link has to say besides its result. It is stored, to be said again on a hit."""
+    """Collects a link's warnings and notes. They are cached, so a cache hit repeats them."""
 
     def __init__(self) -> None:
         self.warnings: dict[str, None] = {}
@@ -79,7 +81,7 @@ class Remarks:
 
 
 def printed_by(outcome: Outcome, tool: str) -> str:
-    """What a child printed, without our own log, which is passed on. Its failure is raised."""
+    """Return what a child printed, less dlatool's own log. Raises if the child failed."""
     printed = messages.pass_on_log(outcome.printed)
     if outcome.error:
         if outcome.error.kind == "bug":
@@ -111,11 +113,12 @@ def first_error(log: str) -> str:
 
 
 def failure(headline: str, log: str, subject: str | None = None, *, major: int | None) -> LinkError:
+    """Build the error for a failed tool from its log, with the hint that fits best."""
     lines = [in_users_terms(line, subject) for line in lines_of(log) if severity_of(line) != "info"]
     hints = [hint for pattern, hint in _HINTS if re.search(pattern, log)]
     if re.search(_TOO_NEW, log):
         hints.insert(0, _advice_on_newer_input(major))
-    hints.append("Correct it, and link again.")
+    hints.append("Correct the error, and link again.")
     return LinkError("\n".join([headline, *lines[:60]]), hints[0])
 
 
@@ -124,32 +127,30 @@ def _advice_on_newer_input(major: int | None) -> str:
     remedy = (
         FOR_CUDA_12
         if major == 12
-        else "Upgrade that (pip install -U nvidia-nvjitlink), or rebuild it with an older nvcc"
+        else "Run `pip install -U nvidia-nvjitlink`, or rebuild the input with an older nvcc"
     )
-    return f"It was made by a newer CUDA than the linker's. {remedy}."
+    return f"The input was made by a newer CUDA than the linker's. {remedy}."
 
 
 def check_created(linked: Linked, arch: Arch, printed: str, dialect_flags: list[str]) -> None:
-    """nvJitLink does not say which of its options it refused."""
+    """Raise if nvJitLink refused its options. It does not say which, so the hint guesses."""
     if linked.failed_call != "nvJitLinkCreate":
         return
     linker = "nvJitLink {}.{}".format(*linked.version)
     if dialect_flags:
         raise LinkError(
-            f"{linker} cannot read LTO-IR of a newer LLVM, as a debug build by numba is",
-            "Build it without debugging, or give it as PTX.",
+            f"{linker} cannot read LTO-IR of a newer LLVM, such as a debug build by numba",
+            "Build that input without debugging, or give it as PTX.",
         )
     if linked.version < (13, 0):
-        hint = "Check --arch and, with -v, the options. From sm_100 on, use --cuda 13."
+        hint = "Check --arch, and list the options with -v. For sm_100 and later, use --cuda 13."
     elif arch.number < 75:
         hint = "Use --cuda 12."
     else:
-        hint = "Check --arch and, with -v, the options. A newer nvJitLink may know them."
-    problem = (
-        f"does not know one of the options, or {arch}"
-        if linked.status == 1
-        else f"cannot link for {arch}"
-    )
+        hint = "Check --arch, and list the options with -v. A newer nvJitLink may accept them."
+    problem = f"cannot link for {arch}"
+    if linked.status == _UNRECOGNIZED_OPTION:
+        problem = f"does not know {arch}, or one of the options"
     raise LinkError("\n".join([f"{linker} {problem}", *lines_of(printed)]), hint)
 
 

@@ -1,4 +1,4 @@
-"""Telling from a source's text that it needs nvcc, before any time goes into NVRTC.
+"""Scans a source's text for signs that it needs nvcc, before any time goes into NVRTC.
 
 It is only a shortcut. What it misses is found when NVRTC has run, and a false alarm costs no more
 than nvcc's time. So it follows every #include, even in a branch that is not taken.
@@ -24,18 +24,21 @@ _SYSTEM_HEADERS = "/usr/include"
 
 
 def reason_for_nvcc(
-    name: str, text: bytes, options: LinkOptions, nvrtcs_folders: Sequence[str]
+    name: str, text: bytes, options: LinkOptions, nvrtc_folders: Sequence[str]
 ) -> str | None:
-    """`nvrtcs_folders` have the headers that NVRTC is given besides the user's."""
+    """Say why the source needs nvcc, if its text shows that.
+
+    `nvrtc_folders` hold the headers that NVRTC is given besides the user's.
+    """
     if gap := gap_in_options(options):
         return gap.reason
     source = options.source
-    own_folders = [
+    user_folders = [
         each
         for each in (*source.include, *source.system_include)
         if not is_the_toolkits(each) and not each.rstrip("/").endswith("/cccl")
     ]
-    first_read = (_find(each, ["", *own_folders]) for each in source.pre_include)
+    first_read = (_find(each, ["", *user_folders]) for each in source.pre_include)
     waiting = deque([name, *filter(None, first_read)])
     seen = set(map(os.path.realpath, waiting))
     files = {}
@@ -49,12 +52,15 @@ def reason_for_nvcc(
         if reason := _host_code_in(code):
             return reason
         for spelled in re.findall(_INCLUDE, code):
-            header, beside = spelled[1:-1], [os.path.dirname(path)] * spelled.startswith('"')
-            if found := _find(header, [*beside, *own_folders]):
+            header = spelled[1:-1]
+            folders = user_folders
+            if spelled.startswith('"'):
+                folders = [os.path.dirname(path), *user_folders]
+            if found := _find(header, folders):
                 if (real := os.path.realpath(found)) not in seen:
                     seen.add(real)
                     waiting.append(found)
-            elif _is_the_hosts(header) and not _find(header, nvrtcs_folders):
+            elif _is_host_header(header) and not _find(header, nvrtc_folders):
                 return f"it includes {spelled}, which NVRTC does not have"
     gap = gap_in_text(files, options)
     return gap and gap.reason
@@ -69,8 +75,8 @@ def _host_code_in(code: str) -> str | None:
     return "it calls the CUDA runtime" if re.search(_RUNTIME_CALL, code) else None
 
 
-def _is_the_hosts(header: str) -> bool:
-    """Of the C++ or the C library. Another platform's, such as windows.h, is no sign."""
+def _is_host_header(header: str) -> bool:
+    """Tell whether the C or C++ library has it. Another platform's windows.h does not count."""
     return bool(re.fullmatch(r"[a-z_]+", header) or _find(header, [_SYSTEM_HEADERS]))
 
 

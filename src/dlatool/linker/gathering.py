@@ -12,8 +12,10 @@ from dlatool.native.toolchain.demangle import demangle
 
 
 class Gathered(NamedTuple):
+    """Holds the device code that takes part in a link, and the inputs that were left out."""
+
     units: list[Unit]
-    left_out: list[Input]  # for being linked already
+    left_out: list[Input]  # because they are already linked
     module_ids: list[str]  # of the host objects that an object output is to register
 
 
@@ -27,15 +29,18 @@ def _for_a_module(job: LinkJob, remarks: Remarks) -> Gathered:
         found = {part: units_of(part) for part in given.members or [given]}
         if not any(found.values()):
             remarks.warn(f"{given.name} holds no device code")
-        for part, its_units in found.items():
-            if given.members and not all(unit.is_relocatable for unit in its_units):
+        for part, part_units in found.items():
+            if given.members and not all(unit.is_relocatable for unit in part_units):
                 left_out.append(part)
                 if not given.is_library and not job.options.kernels_used:
-                    _check_no_kernel_is_lost(part, its_units)
+                    _check_no_kernel_is_lost(part, part_units)
             else:
-                units += _relocatable(its_units)
+                units += _require_relocatable(part_units)
     if left_out:
-        remarks.note(f"left out, being linked already: {quoted(each.name for each in left_out)}")
+        remarks.note(
+            "left out these inputs, which are already linked: "
+            f"{quoted(each.name for each in left_out)}"
+        )
     if not units:
         names = quoted(each.name for each in job.inputs)
         raise LinkError(
@@ -56,8 +61,8 @@ def _check_no_kernel_is_lost(member: Input, units: list[Unit]) -> None:
             names = quoted(demangle(kernel.name) for kernel in module.kernels)
             raise LinkError(
                 f"{member.name} is already fully linked, so the output would lack {names}",
-                "Build it with nvcc -dc. To do without its kernels, give the archive with -l, "
-                "or name those that you need with --kernels-used.",
+                "Build it with nvcc -dc. If you do not need its kernels, give the archive with -l, "
+                "or name the kernels that you need with --kernels-used.",
             )
 
 
@@ -71,16 +76,16 @@ def _for_an_object(job: LinkJob) -> Gathered:
     units, left_out, wanted = [], [], []
     for part in parts:
         if part not in ids:
-            units += _relocatable(units_of(part))
+            units += _require_relocatable(units_of(part))
         elif needed := [each for each in ids[part].undefined if each not in registered]:
-            units += _relocatable(units_of(part))
+            units += _require_relocatable(units_of(part))
             wanted += needed
         elif units_of(part):
             left_out.append(part)
     return Gathered(units, left_out, list(dict.fromkeys(wanted)))
 
 
-def _relocatable(units: list[Unit]) -> list[Unit]:
+def _require_relocatable(units: list[Unit]) -> list[Unit]:
     for unit in units:
         if not unit.is_relocatable:
             raise LinkError(

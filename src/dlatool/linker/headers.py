@@ -1,7 +1,7 @@
 """The files that a compiler says it read, and whether it would read just the same again.
 
 It would not if one has changed, or if a name that they mention has come to mean another file: a
-new header can shadow an old one, or turn a __has_include.
+new header can shadow an old one, or change the answer of a __has_include.
 """
 
 import functools
@@ -25,6 +25,8 @@ _Tree = dict[str, Any]  # names, split at their slashes
 
 
 class Headers(NamedTuple):
+    """Records the files that a compilation read, to tell later whether any has changed."""
+
     own: tuple[str, ...] = ()
     system: tuple[str, ...] = ()  # the toolkit's and the host compiler's
     is_complete: bool = False
@@ -43,20 +45,25 @@ def record_headers(
     source: tuple[str, bytes],
     started_ns: int | None,
 ) -> Headers:
-    """`source` is a path and its text. A file that changed after `started_ns` was not compiled.
+    """Sort the files that a compiler read into the user's and the system's, and fingerprint them.
 
-    Without that time they are only listed, as for a result that will not be cached.
+    `source` is a path and its text. There is no fingerprint if a file changed after `started_ns`,
+    or if that is None, as it is for a result that will not be cached.
     """
     if files is None:
         return Headers()
     found = [path for path in dict.fromkeys(files) if os.path.isfile(path)]
-    ours = {os.path.realpath(each) for each in own_folders if not is_the_toolkits(each)}
-    theirs = tuple(
-        f"{each.rstrip('/')}/" for each in searched if os.path.realpath(each) not in ours
+    user_folders = {os.path.realpath(each) for each in own_folders if not is_the_toolkits(each)}
+    system_folders = tuple(
+        f"{each.rstrip('/')}/" for each in searched if os.path.realpath(each) not in user_folders
     )
-    inside_ours = tuple(f"{each}/" for each in ours if f"{each}/".startswith(theirs))
+    user_subfolders = tuple(
+        f"{each}/" for each in user_folders if f"{each}/".startswith(system_folders)
+    )
     system = {
-        path for path in found if path.startswith(theirs) and not path.startswith(inside_ours)
+        path
+        for path in found
+        if path.startswith(system_folders) and not path.startswith(user_subfolders)
     }
     headers = Headers(
         own=tuple(path for path in found if path not in system),
@@ -90,12 +97,13 @@ def _texts_of(paths: Sequence[str], source: tuple[str, bytes]) -> Iterator[tuple
 
 
 def names_in(text: bytes) -> Iterator[str]:
-    """All that its directives have in quotes or brackets, among which are its headers."""
+    """Yield every name that the directives have in quotes or brackets. Some are headers."""
     directives = re.sub(rb"\\\r?\n", b"", b"\n".join(re.findall(_DIRECTIVE, text)))
     return (os.fsdecode(quoted or angled) for quoted, angled in re.findall(_NAME, directives))
 
 
 def is_the_toolkits(folder: str) -> bool:
+    """Tell whether a folder is a CUDA toolkit's include folder."""
     marks = ("cuda_runtime_api.h", "driver_types.h", "cuda_fp16.h")
     return all(os.path.isfile(os.path.join(folder, each)) for each in marks)
 
@@ -103,8 +111,10 @@ def is_the_toolkits(folder: str) -> bool:
 def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
     relative: _Tree = {}
     for name in headers.names:
+        if name.startswith("/"):
+            continue
         tree = relative
-        for part in [] if name.startswith("/") else filter(None, name.split("/")):
+        for part in filter(None, name.split("/")):
             tree = tree.setdefault(part, {})
     disk = _Disk()
     try:

@@ -37,17 +37,20 @@ static const __fatBinC_Wrapper_t __fatDeviceText
 
 
 class ModuleIds(NamedTuple):
+    """Lists the modules whose registration a host object calls for, and those it provides."""
+
     undefined: list[str]
     defined: list[str]
 
 
 def module_ids(given: Input) -> ModuleIds:
-    """A shared library has registered its own."""
+    """Read a host object's module ids. A shared library has none, as it registers itself."""
     ids = ModuleIds([], [])
     with about(given.name, DAMAGED_HINT):
         elf = Elf(given.data)
-        has_any = elf.type == TYPE_RELOCATABLE and _REGISTER.encode() in given.data
-        for symbol in elf.symbols() if has_any else ():
+        if elf.type != TYPE_RELOCATABLE or _REGISTER.encode() not in given.data:
+            return ids
+        for symbol in elf.symbols():
             if symbol.name.startswith(f"{_REGISTER}_") and symbol.name.isidentifier():
                 listed = ids.defined if symbol.is_defined else ids.undefined
                 listed.append(symbol.name.removeprefix(_REGISTER))
@@ -58,13 +61,13 @@ def host_object(job: LinkJob, fatbin: bytes, ids: Sequence[str]) -> bytes:
     compiler = toolkit.find_host_compiler(job.options.host_compiler)
     if job.toolkit is None:
         raise UnavailableError(
-            f"an object is made from the toolkit's {toolkit.LINK_STUB}, which cannot be found",
+            f"cannot find the toolkit's {toolkit.LINK_STUB}, which is needed to write an object",
             "Put the nvcc that built the inputs on PATH, or set CUDA_HOME.",
         )
     if compiler is None:
         raise UnavailableError(
             f"cannot find the host compiler {job.options.host_compiler or 'gcc'}",
-            "Install g++, or name another with -ccbin.",
+            "Install g++, or name another compiler with -ccbin.",
         )
     targets = glob.glob(f"{glob.escape(job.toolkit)}/targets/*/include")
     folders = [f"-I{each}" for each in (".", f"{job.toolkit}/include", *targets)]
@@ -105,6 +108,6 @@ def _check_machine(job: LinkJob, compiler: str, data: bytes) -> None:
             and Elf(part.data).machine != Elf(data).machine
         ):
             raise LinkError(
-                f"{part.name} is for another processor than {compiler} compiles for",
-                "Name the compiler that built it, as in -ccbin aarch64-linux-gnu-g++.",
+                f"{part.name} and {compiler} are for different processors",
+                "Name the compiler that built the object, as in -ccbin aarch64-linux-gnu-g++.",
             )

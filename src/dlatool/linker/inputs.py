@@ -11,11 +11,14 @@ from dlatool.formats import detect
 from dlatool.formats.device_code import MAX_FILE_BYTES
 from dlatool.native.toolchain import toolkit
 
+_NESTED = {"archive": "another archive", "source": "source code"}
 DEVICE_RUNTIME = "libcudadevrt.a"
-DAMAGED_HINT = "Build or copy it again."
+DAMAGED_HINT = "Build or copy the file again."
 
 
 class Input(NamedTuple):
+    """Holds one input file, or one member of an archive."""
+
     name: str  # its path, or ARCHIVE(MEMBER)
     kind: str  # a value of detect.DEVICE_CODE
     data: bytes
@@ -32,16 +35,16 @@ def read_input(path: str, text_is_source: bool = False) -> Input:
 
 
 def as_input(path: str, data: bytes, text_is_source: bool = False) -> Input:
-    kind = (
-        "source"
-        if text_is_source and detect.identify(data) == detect.TEXT
-        else _kind_of(path, data)
-    )
+    if text_is_source and detect.identify(data) == detect.TEXT:
+        kind = "source"
+    else:
+        kind = _kind_of(path, data)
     if kind == "source":
         # Here, so that the search for its headers and the compiler see the same text.
         with about(path):
             data = as_utf8(data)
-    return Input(path, kind, data, tuple(_members(path, data)) if kind == "archive" else (), path)
+    members = tuple(_members(path, data)) if kind == "archive" else ()
+    return Input(path, kind, data, members, path)
 
 
 def find_static_library(name: str, folders: Sequence[str], prefers_shared: bool) -> str | None:
@@ -62,7 +65,7 @@ def find_static_library(name: str, folders: Sequence[str], prefers_shared: bool)
 
 
 def _is_linker_script(path: str) -> bool:
-    """As glibc's libm.a is."""
+    """Tell whether a library is really a linker script, as glibc's libm.a is."""
     with reporting("read", path), open(path, "rb") as file:
         return detect.identify(file.read(detect.HEAD_BYTES)) == detect.TEXT
 
@@ -89,8 +92,10 @@ def _members(path: str, data: bytes) -> Iterator[Input]:
             else:
                 contents = bytes(member.data)
             kind = _kind_of(member.name, contents)
-            if kind in ("archive", "source"):
+            if kind in _NESTED:
                 raise FileError(
-                    f"its member {member.name} is {kind} itself", "Give that one directly."
+                    f"the member {member.name} is {_NESTED[kind]}, "
+                    "which cannot be linked from inside an archive",
+                    "Give that member as a separate input.",
                 )
             yield Input(name, kind, contents, (), own_path)

@@ -21,6 +21,8 @@ _COMPILERS_SETTINGS = (
 
 
 class LinkJob:
+    """Holds everything that one link needs: its inputs, options, cache and tools."""
+
     def __init__(
         self,
         inputs: Sequence[Input],
@@ -39,7 +41,7 @@ class LinkJob:
         self.major = cuda or self.linker.major
         # The host's linker must find the same device runtime, and will look in the toolkit.
         self.toolkit = toolkit.find_stub_toolkit(self.major) if options.emit == "object" else None
-        # It waits until it is needed, even if it is named.
+        # The device runtime is linked only if a kernel needs it, even if it is an input.
         runtimes = [each.name for each in inputs if os.path.basename(each.name) == DEVICE_RUNTIME]
         self.device_runtime = (
             runtimes[0] if runtimes else toolkit.find_device_runtime(self.linker, self.toolkit)
@@ -57,7 +59,7 @@ class LinkJob:
 
     @functools.cached_property
     def linker_release(self) -> str | None:
-        """Such as "13.0.88". It is read from the file, which is quicker than loading it."""
+        """The linker's release, such as "13.0.88". Reading the file is quicker than loading it."""
         return toolkit.release_of(self.linker.path)
 
     @functools.cached_property
@@ -69,14 +71,15 @@ class LinkJob:
         """All that decides what becomes of a source, apart from options and headers."""
         host = toolkit.find_host_compiler(self.options.host_compiler)
         tools = [toolkit.find_library("nvrtc", self.major), host, *self.nvccs]
-        # It ends up in debug information, and in the paths of what the other two have read.
+        # The working folder ends up in debug information, and in the paths that the compiler
+        # reports for --pre-include and --instantiate.
         source, is_traced = self.options.source, self.options.debug or self.options.lineinfo
         folder = os.getcwd() if is_traced or source.pre_include or source.instantiate else ""
         settings = list(map(os.environ.get, _COMPILERS_SETTINGS))
         return [each and each.identity for each in tools], self.major, folder, settings
 
     def key(self) -> str:
-        """Headers are not in it. A stored result says which it depends on."""
+        """Compute the cache key. Headers are left out: a stored result lists the ones it read."""
         tools = [self.linker, *toolkit.find_assemblers(self.major)]
         if self.options.emit in ("fatbin", "object"):
             tools.append(self.library("nvfatbin"))

@@ -20,7 +20,7 @@ _RUNTIME_PREFIXES = ("__cudaCDP", "cuda")
 
 
 def device_runtime(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]:
-    """It adds 32 kernels even where it is unused."""
+    """Return libcudadevrt's code only if an input needs it, since it adds 32 kernels."""
     wanted = {name for name in symbols.unresolved() if name.startswith(_RUNTIME_PREFIXES)}
     if not wanted or not job.device_runtime:
         return []
@@ -29,7 +29,7 @@ def device_runtime(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]
 
 
 def libdevice(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]:
-    """PTX for such as __nv_sinf. nvJitLink cannot read libdevice, but NVRTC holds a copy."""
+    """Compile PTX for functions such as __nv_sinf. nvJitLink has no libdevice, but NVRTC does."""
     wanted = sorted(
         name for name in symbols.unresolved_functions() if re.fullmatch(r"__nv_\w+", name)
     )
@@ -39,19 +39,22 @@ def libdevice(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]:
     flags = job.options._replace(source=SourceOptions()).for_compiler(arch, relocatable=True)
     work = partial(compilers.compile_source, nvrtc.path, stub_source(wanted), "libdevice", flags)
     task = LinkTask(
-        key_of("libdevice", nvrtc.identity, flags, wanted), 0, work, partial(_compiled, job)
+        key_of("libdevice", nvrtc.identity, flags, wanted),
+        0,
+        work,
+        partial(_read_compiled_ptx, job),
     )
     (text,) = run_tasks(job, [task], "compiling libdevice")
     text = re.sub(rb"(?m)^\.visible [^\n]* %s\[.*$" % WANTED_TABLE.encode(), b"", text)
     head = rb"(?m)^\.func(?=\s+(?:\([^()]*\)\s*)?(?:%s)\b)" % "|".join(wanted).encode()
     code = read_code("libdevice", "ptx", re.sub(head, b".visible .func", text))
     assert code.module is not None
-    # Only the caller is to be named for what libdevice does not have either.
+    # If libdevice lacks a function too, the error must name only the caller.
     defined = tuple(each for each in code.module.symbols if each.binding != "undefined")
     return [code._replace(module=code.module._replace(symbols=defined))]
 
 
-def _compiled(job: LinkJob, outcome: Outcome) -> bytes:
+def _read_compiled_ptx(job: LinkJob, outcome: Outcome) -> bytes:
     diagnostics.printed_by(outcome, "NVRTC, compiling libdevice,")
     compiled: compilers.CompilerOutput = outcome.value
     if compiled.data is None:

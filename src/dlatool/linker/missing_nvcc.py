@@ -10,7 +10,7 @@ _RELEASES = {12: "12.6", 13: "13.0"}
 
 
 def ways_to_an_nvcc(major: int | None, found: Collection[int], arch: Arch) -> str:
-    """Lines for a hint. `found` are the CUDA versions of the nvccs that are here."""
+    """Write the hint on how to get an nvcc. `found` are the CUDA versions of those installed."""
     release = _RELEASES.get(major or 13, f"{major}.0")
     package = f"cuda-nvcc-{release.replace('.', '-')}"
     lines = [
@@ -20,9 +20,9 @@ def ways_to_an_nvcc(major: int | None, found: Collection[int], arch: Arch) -> st
         f"  conda install -c conda-forge cuda-nvcc={release}",
     ]
     if major == 12 and _would_serve(13, found) and arch.number >= OLDEST_IN_CUDA_13:
-        lines.append("For JetPack 7, the nvcc that is here will do: --jetpack 7, with no --cuda.")
+        lines.append("For JetPack 7, the installed nvcc works: give --jetpack 7, and no --cuda.")
     if major == 13 and _would_serve(12, found) and arch.number not in ONLY_IN_CUDA_13:
-        lines.append("The nvcc that is here will do with --cuda 12, and no --jetpack.")
+        lines.append("To use the installed nvcc, give --cuda 12, and no --jetpack.")
     return "\n".join(lines)
 
 

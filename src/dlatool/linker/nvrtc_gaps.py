@@ -1,4 +1,4 @@
-"""Where NVRTC takes a source, and yet may make other code of it than nvcc would."""
+"""Finds the cases where NVRTC accepts a source, but may compile it differently from nvcc."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _MANGLED_LONG_LONG = rb"\.(?:entry|func)\s[^;{]{0,200}?\b_Z\w*[xy]"
 
 
 class Attempt(NamedTuple):
-    """A compilation by NVRTC that succeeded."""
+    """Describes a compilation by NVRTC that succeeded."""
 
     files: dict[str, str]  # the source and its own headers by path, without comments
     ptx: bytes | None  # None for LTO-IR
@@ -36,7 +36,7 @@ class Attempt(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """Why a source needs nvcc, and how to do without."""
+    """Says why a source needs nvcc, and how to avoid needing it."""
 
     reason: str
     remedy: str  # follows "Or"
@@ -57,7 +57,7 @@ def gap_in_options(options: LinkOptions) -> Gap | None:
 
 
 def gap_in_text(files: dict[str, str], options: LinkOptions) -> Gap | None:
-    """One that shows with no compilation. `files` are as an Attempt's."""
+    """Find a gap that shows without compiling. `files` are as in `Attempt`."""
     unseen = Attempt(files, None, Headers(is_complete=True), (), has_instances=False)
     return next(_in_conditions(unseen, options), None)
 
@@ -70,10 +70,10 @@ def _in_options(options: LinkOptions) -> Iterator[Gap]:
     checks = [f"-Werror {kind}" for kind in source.error_kinds]
     checks += [flag for flag in source.nvcc_options if flag.startswith("-diag-error")]
     for check in checks:
-        yield Gap(f"only nvcc makes the check of {check}", "leave that option out")
+        yield Gap(f"only nvcc supports {check}", "leave that option out")
     for flag in source.nvcc_options:
         if re.match(_CHANGES_DEVICE_CODE, flag):
-            yield Gap(f"only nvcc acts on {flag}", "leave that option out")
+            yield Gap(f"only nvcc supports {flag}", "leave that option out")
     for setting in toolkit.NVCC_FLAGS:
         # conda names its host compiler there.
         flags = re.sub(_HOST_COMPILER_FLAG, "", os.environ.get(setting, ""))
@@ -105,7 +105,9 @@ def _in_conditions(attempt: Attempt, options: LinkOptions) -> Iterator[Gap]:
                 "test a macro of your own in place of __has_include",
             )
     for directive in conditions.extensions:
-        yield Gap(f"it has {directive}, which NVRTC can pass over", "write that with defined()")
+        yield Gap(
+            f"it has {directive}, which NVRTC may ignore", "use #if or #elif with defined() instead"
+        )
     if NVRTC_MACRO in conditions.names and NVRTC_MACRO not in source.defined_names:
         yield Gap(
             f"an #if depends on {NVRTC_MACRO}, which only NVRTC defines",
@@ -145,8 +147,8 @@ def _set_by_the_host(conditions: MacroConditions, options: LinkOptions) -> set[s
 def _in_host_code(attempt: Attempt) -> Iterator[Gap]:
     if "variable" in attempt.took_host:
         yield Gap(
-            "it has a host variable, of which NVRTC makes a device variable",
-            "mark it __device__ or __constant__",
+            "it has a host variable, which NVRTC would turn into a device variable",
+            "mark the variable __device__ or __constant__",
         )
     code = "\n".join(attempt.files.values())
     hides_host_code = attempt.took_host or NVRTC_MACRO in code
@@ -154,7 +156,7 @@ def _in_host_code(attempt: Attempt) -> Iterator[Gap]:
     if hides_host_code and has_templates and not attempt.has_instances:
         yield Gap(
             "its host code may instantiate kernels, which NVRTC would leave out",
-            "name each, as in --instantiate 'scale<float, 4>'",
+            "name each kernel, as in --instantiate 'scale<float, 4>'",
         )
 
 

@@ -9,7 +9,7 @@ NVRTC_MACRO = "__CUDACC_RTC__"
 
 
 class SourceOptions(NamedTuple):
-    """Those that concern CUDA source alone."""
+    """Holds the options that apply only to CUDA source."""
 
     compiler: str = "auto"
     include: tuple[str, ...] = ()
@@ -40,15 +40,17 @@ class SourceOptions(NamedTuple):
 
     @property
     def is_for_nvrtc(self) -> bool:
-        """Whether nvcc must not step in. It would lose what was meant for NVRTC."""
+        """Whether only NVRTC may compile, because nvcc would ignore options meant for NVRTC."""
         if self.compiler != "auto":
             return self.compiler == "nvrtc"
         return bool(self.nvrtc_options) or NVRTC_MACRO in self.defined_names
 
     def for_both(self) -> list[str]:
-        """What NVRTC and nvcc spell alike."""
-        flags = _given({"-std=": self.std, "-restrict": self.restrict})
-        flags += _given({"-extra-device-vectorization": self.extra_device_vectorization})
+        """List the flags that NVRTC and nvcc spell alike."""
+        flags = _flags_that_are_set({"-std=": self.std, "-restrict": self.restrict})
+        flags += _flags_that_are_set(
+            {"-extra-device-vectorization": self.extra_device_vectorization}
+        )
         flags += [f"-diag-suppress={each}" for each in self.diag_suppress]
         return flags + [f"-Xcudafe={each}" for each in self.front_end_options]
 
@@ -58,11 +60,11 @@ class SourceOptions(NamedTuple):
             "--extended-lambda": self.extended_lambda,
         }
         errors = [f"--Werror={each}" for each in self.error_kinds]
-        return [*_given(switches), *errors, *self.nvcc_options]
+        return [*_flags_that_are_set(switches), *errors, *self.nvcc_options]
 
 
 class LinkOptions(NamedTuple):
-    """Everything here can change the output, and so is part of the cache's key."""
+    """Holds every option that can change the output. All are part of the cache key."""
 
     archs: tuple[Arch, ...] = ()  # of machine code; with no `ptx_archs` either, the inputs'
     ptx_archs: tuple[Arch, ...] = ()  # for a fatbin to carry
@@ -70,7 +72,7 @@ class LinkOptions(NamedTuple):
     virtual_archs: tuple[tuple[Arch, Arch], ...] = ()
     arch_list: str = ""  # nvcc's __CUDA_ARCH_LIST__, where sources are compiled as several archs
     emit: str = "cubin"  # or "ptx", "fatbin" or "object"
-    may_pack: bool = False  # finished cubins, which are otherwise a mistake
+    may_pack: bool = False  # linked cubins, which are otherwise a mistake
     lto: bool | None = None  # None: on exactly when an input holds LTO-IR
     source: SourceOptions = SourceOptions()
     host_compiler: str | None = None
@@ -95,7 +97,7 @@ class LinkOptions(NamedTuple):
 
     @property
     def float_modes(self) -> dict[str, bool]:
-        """Those that the user chose, by nvcc's names."""
+        """The floating-point modes that the user chose, by nvcc's names."""
         fast = {"ftz": True, "prec-div": False, "prec-sqrt": False, "fmad": True}
         chosen = {
             "ftz": self.ftz,
@@ -113,9 +115,13 @@ class LinkOptions(NamedTuple):
         return any(each.startswith(("@", "--options-file", "-optf")) for each in passed_on)
 
     def for_compiler(self, arch: Arch, relocatable: bool) -> list[str]:
-        """What NVRTC and nvcc spell alike."""
-        flags = _given({"-rdc=true": relocatable, "-use_fast_math": self.use_fast_math})
-        flags += _given({"-G": self.debug, "-lineinfo": self.lineinfo and not self.debug})
+        """List the flags that NVRTC and nvcc spell alike."""
+        flags = _flags_that_are_set(
+            {"-rdc=true": relocatable, "-use_fast_math": self.use_fast_math}
+        )
+        flags += _flags_that_are_set(
+            {"-G": self.debug, "-lineinfo": self.lineinfo and not self.debug}
+        )
         flags += [f"-{name}={str(value).lower()}" for name, value in self.float_modes.items()]
         return [f"-arch=compute_{arch.label}", *flags, *self.source.for_both()]
 
@@ -129,19 +135,23 @@ class LinkOptions(NamedTuple):
             flags += ["-lto", *(f"-Xnvvm={option}" for option in self.nvvm_options)]
             modes = self.float_modes.items()
             flags += [f"-{name.replace('fmad', 'fma')}={int(value)}" for name, value in modes]
-            flags += _given({"-ptx": as_ptx, "-jump-table-density=": self.jump_table_density})
-        flags += _given({"-split-compile=": self.split_compile})
-        return flags + _given({"-optimize-unused-variables": self.optimize_unused_variables})
+            flags += _flags_that_are_set(
+                {"-ptx": as_ptx, "-jump-table-density=": self.jump_table_density}
+            )
+        flags += _flags_that_are_set({"-split-compile=": self.split_compile})
+        return flags + _flags_that_are_set(
+            {"-optimize-unused-variables": self.optimize_unused_variables}
+        )
 
     def _for_the_assembler(self) -> list[str]:
-        # ptxas fuses what PTX leaves apart, unless it is told too.
+        # ptxas would fuse the multiplies and adds that the compiler kept apart.
         is_told = any(option.lstrip("-").startswith("fmad") for option in self.ptxas_options)
         unfused = ["--fmad=false"] if self.fmad is False and not is_told else []
         return [*unfused, *self.ptxas_options]
 
     def _code_generation(self) -> list[str]:
-        # Any other level is the host's to nvcc, and leaves device code at its default.
-        flags = _given(
+        # nvcc applies every level but -O0 to host code only.
+        flags = _flags_that_are_set(
             {
                 "-O0": self.optimisation == "0",
                 "-Ofc=": None if self.fast_compile == "0" else self.fast_compile,
@@ -149,10 +159,12 @@ class LinkOptions(NamedTuple):
             }
         )
         lineinfo = self.lineinfo and not self.debug
-        return flags + _given({"-lineinfo": lineinfo, "-maxrregcount=": self.maxrregcount or None})
+        return flags + _flags_that_are_set(
+            {"-lineinfo": lineinfo, "-maxrregcount=": self.maxrregcount or None}
+        )
 
 
-def _given(flags: Mapping[str, object]) -> list[str]:
+def _flags_that_are_set(flags: Mapping[str, object]) -> list[str]:
     """Switches that are on, and flags that have a value, with that value."""
     return [
         flag if value is True else f"{flag}{value}"

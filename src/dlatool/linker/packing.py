@@ -1,4 +1,4 @@
-"""Fatbins, of linked code or of cubins that are already finished."""
+"""Packs fatbins, from newly linked code or from cubins that are already linked."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -29,7 +29,7 @@ def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
 
 
 def linked_images(job: LinkJob) -> list[Code]:
-    """The inputs, if they are builds of one program that need packing and no linking."""
+    """Return the inputs if they are builds of one program, which need packing but no linking."""
     kinds = {each.kind for each in job.inputs}
     if not job.options.may_pack or "cubin" not in kinds or not kinds <= {"cubin", "ptx"}:
         return []
@@ -47,7 +47,7 @@ def linked_images(job: LinkJob) -> list[Code]:
     cubins = {label_of(each) for each in images if each.kind == "cubin"}
     if asked and not cubins <= set(asked) <= set(held):
         raise LinkError(
-            f"the inputs are finished code for {', '.join(held)}, and "
+            f"the inputs are already linked for {', '.join(held)}, and "
             f"cannot become {', '.join(asked)}",
             "Leave out --arch and -gencode to pack them as they are.",
         )
@@ -55,7 +55,7 @@ def linked_images(job: LinkJob) -> list[Code]:
 
 
 def _check_alike(images: list[Code]) -> None:
-    """A driver loads just one, so each must be the whole program."""
+    """Refuse images that differ in their kernels. A driver loads only one of them."""
     hint = (
         "A fatbin holds one program, built for several archs. To join different kernels, "
         "build them with nvcc -dc (or -rdc=true)."
@@ -64,12 +64,14 @@ def _check_alike(images: list[Code]) -> None:
     for image in images:
         if (other := seen.setdefault((image.kind, image.arch), image)) is not image:
             raise LinkError(
-                f"{other.name} and {image.name} are both finished code for {label_of(image)}", hint
+                f"{other.name} and {image.name} are both already linked for {label_of(image)}", hint
             )
         if differing := _kernels(first.module) ^ _kernels(image.module):
             names = quoted(map(demangle, sorted(differing)))
             raise LinkError(
-                f"{first.name} and {image.name} are finished code, and only one has {names}", hint
+                f"{first.name} and {image.name} are already linked, "
+                f"and only one of them has {names}",
+                hint,
             )
 
 

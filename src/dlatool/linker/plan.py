@@ -31,8 +31,8 @@ def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
     stated = _stated_archs(units)
     if not stated:
         remarks.note(
-            f"no input states an arch; building for {ORIN}. --arch chooses another, "
-            "and --arch orin also the CUDA of JetPack 6"
+            f"no input states an arch; building for {ORIN}. Choose another with --arch; "
+            "--arch orin also selects JetPack 6's CUDA"
         )
         return ORIN
     workable = _workable_archs(units, lto)
@@ -41,7 +41,7 @@ def infer_arch(units: Sequence[Unit], lto: bool, remarks: Remarks) -> Arch:
     if any(len(_stated_archs([unit])) == 1 for unit in units):
         return workable[0]
     remarks.note(
-        f"the inputs hold several archs; linking for {workable[-1]}. --arch chooses another"
+        f"the inputs hold several archs; linking for {workable[-1]}. Choose another with --arch"
     )
     return workable[-1]
 
@@ -62,7 +62,7 @@ def check_cuda_version(codes: Sequence[Code], major: int | None) -> None:
     newer = [code.name for code in codes if code.module and code.module.needs_cuda_13]
     if newer and major == 12:
         raise LinkError(
-            f"{quoted(newer)} came from CUDA 13, and the linker is CUDA 12's", f"{FOR_CUDA_12}."
+            f"{quoted(newer)} came from CUDA 13, but the linker is from CUDA 12", f"{FOR_CUDA_12}."
         )
 
 
@@ -72,7 +72,7 @@ def select(units: Sequence[Unit], arch: Arch, lto: bool) -> list[Code]:
     for unit in units:
         form = _best_form(unit, arch, lto)
         if form is None:
-            raise _unfit(unit, units, arch, lto)
+            raise _no_usable_code_error(unit, units, arch, lto)
         code = unpacked(form)
         chosen.setdefault(code.name if code.kind == "source" else code.data, code)
     return list(chosen.values())
@@ -99,21 +99,22 @@ def _best_form(unit: Unit, arch: Arch, lto: bool) -> Code | None:
     return max(usable, key=rank, default=None)
 
 
-def _unfit(unit: Unit, units: Sequence[Unit], arch: Arch, lto: bool) -> LinkError:
+def _no_usable_code_error(unit: Unit, units: Sequence[Unit], arch: Arch, lto: bool) -> LinkError:
     if not lto and _best_form(unit, arch, lto=True):
         return LinkError(f"{unit.name} has only LTO-IR for {arch}", "Remove --no-lto.")
     listed = [unit, *(other for other in units if other is not unit)][:12]
-    lines = (f"  {each.name}: {', '.join(map(_described, each.forms))}" for each in listed)
+    lines = (f"  {each.name}: {', '.join(map(_describe, each.forms))}" for each in listed)
     workable = sorted(_workable_archs(units, lto), key=lambda each: abs(each.number - arch.number))
-    other = f", or link them as they are with --arch {workable[0]}" if workable else ""
+    other = f", or link the inputs as they are with --arch {workable[0]}" if workable else ""
     return LinkError(
         "\n".join(
             [f"{unit.name} has no code that can be linked for {arch}. The inputs hold:", *lines]
         ),
-        f"Rebuild it with -arch={arch}{other}. PTX and LTO-IR serve any later arch, unless theirs "
-        "ends in a or f, and a cubin only its own generation.",
+        f"Rebuild that input with -arch={arch}{other}. "
+        "A cubin works only within its GPU generation. "
+        "PTX and LTO-IR work on any later arch, unless their arch ends in a or f.",
     )
 
 
-def _described(code: Code) -> str:
+def _describe(code: Code) -> str:
     return f"{code.arch} {code.kind}" if code.arch else code.kind

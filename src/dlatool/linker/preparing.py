@@ -17,12 +17,16 @@ from dlatool.messages import quoted
 
 
 class LinkTarget(NamedTuple):
+    """Says what one run of nvJitLink must produce."""
+
     arch: Arch
     lto: bool
     as_ptx: bool = False
 
 
 class PreparedInputs(NamedTuple):
+    """Holds the code and flags for one run of nvJitLink, and what to check its output for."""
+
     target: LinkTarget
     codes: list[Code]
     flags: list[str]
@@ -34,9 +38,13 @@ class PreparedInputs(NamedTuple):
 def read_codes(
     job: LinkJob, gathered: Gathered, target: LinkTarget, remarks: Remarks
 ) -> tuple[list[Code], list[Source]]:
-    """A form of each unit, with sources compiled. All but libraries of LTO-IR have their module."""
+    """Choose one form of each unit, compile the sources, and read the symbols.
+
+    Only large LTO-IR libraries are left unread.
+    """
     plan.check_arch(gathered.units, target.arch, target.lto, job.major)
-    codes, sources = plan.select(gathered.units, target.arch, target.lto), list[Source]()
+    codes = plan.select(gathered.units, target.arch, target.lto)
+    sources: list[Source] = []
     if job.source_names:
         from dlatool.linker.compiling import compile_sources
 
@@ -45,7 +53,7 @@ def read_codes(
     if job.options.emit == "ptx" and others:
         raise LinkError(
             f"PTX can be written only from LTO-IR or source, and not from {quoted(others)}",
-            "Build those with nvcc -dlto, or write a cubin.",
+            "Build those inputs with nvcc -dlto, or write a cubin.",
         )
     plan.check_cuda_version(codes, job.major)
     codes = probes.probe_whole(job, codes, target.arch)
@@ -69,15 +77,17 @@ def prepare(
         if probes.is_library(library):
             remarks.note(
                 f"{caller.name} is not LTO-IR, so all of {library.name} was compiled for it. "
-                "Built with -dlto, it would link only what it calls"
+                f"Build {caller.name} with -dlto to link only the functions that it calls"
             )
     # Told which variables to keep, nvJitLink drops every kernel that it is not told of.
     if options.kernels_used or options.variables_used:
         flags += [f"-kernels-used={name}" for name in kernels]
     flags += [f"-variables-used={name}" for name in _kept_variables(job, symbols)]
-    runtime = [] if target.as_ptx else libraries.device_runtime(job, symbols, arch)
-    plan.check_cuda_version(runtime, job.major)
-    codes = [*codes, *runtime, *([] if target.as_ptx else libraries.libdevice(job, symbols, arch))]
+    runtime = []
+    if not target.as_ptx:
+        runtime = libraries.device_runtime(job, symbols, arch)
+        plan.check_cuda_version(runtime, job.major)
+        codes = [*codes, *runtime, *libraries.libdevice(job, symbols, arch)]
     symbols = SymbolTable(codes, gathered.left_out)
     symbols.check()
     return PreparedInputs(target, codes, flags, symbols, kernels, runtime)
@@ -98,7 +108,9 @@ def _with_recorded_fmad(job: LinkJob, codes: list[Code], remarks: Remarks) -> Li
     if unfused and options.fmad is None:
         # nvJitLink 13 would fuse them all the same.
         if len(unfused) < sum(code.kind == "ltoir" for code in codes):
-            remarks.warn(f"linking all LTO-IR with --fmad=false, as {quoted(unfused)} was built")
+            remarks.warn(
+                f"linking all LTO-IR with --fmad=false, because {quoted(unfused)} was built with it"
+            )
         return options._replace(fmad=False)
     return options
 
@@ -117,7 +129,11 @@ def _wanted_kernels(job: LinkJob, symbols: SymbolTable) -> list[str]:
 
 
 def _kept_variables(job: LinkJob, symbols: SymbolTable) -> list[str]:
-    """Told to drop anything, LTO also drops what only the host sets, and computes with zeros."""
+    """List the variables that LTO must keep.
+
+    Once LTO may drop anything, it also drops variables that only the host sets, and then computes
+    with zeros.
+    """
     options = job.options
     named = symbols.matching("variable", options.variables_used, "--variables-used")
     may_drop = bool(named) or options.optimize_unused_variables

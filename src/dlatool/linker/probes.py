@@ -36,7 +36,7 @@ def is_library(code: Code) -> bool:
 
 
 def probe_whole(job: LinkJob, codes: list[Code], arch: Arch) -> list[Code]:
-    """The codes, with the modules of the small pieces of LTO-IR."""
+    """Return the codes, with the symbols of each small piece of LTO-IR filled in."""
     small = [code for code in codes if code.kind == "ltoir" and not is_library(code)]
     texts = run_tasks(job, [_task(job, code, arch, None) for code in small], "reading LTO-IR")
     probed = {code: _with_probe(code, text, ()) for code, text in zip(small, texts, strict=True)}
@@ -46,21 +46,21 @@ def probe_whole(job: LinkJob, codes: list[Code], arch: Arch) -> list[Code]:
 def probe_libraries(
     job: LinkJob, codes: list[Code], arch: Arch, meanwhile: Sequence[LinkTask] = ()
 ) -> list[Code]:
-    """The codes, with as much of each library's module as concerns the rest."""
+    """Return the codes, with those symbols of each LTO-IR library that the others need."""
     known = SymbolTable(codes)
     taken = _identifiers(
         name
         for name, site in known.defined("function").items()
         if site.code.kind != "ltoir" and site.symbol.binding == "global"
     )
-    libraries = [at for at, code in enumerate(codes) if is_library(code)]
+    libraries = [index for index, code in enumerate(codes) if is_library(code)]
     codes, wanted = list(codes), known.unresolved_functions()
     while libraries:
         question = _Question(_identifiers(wanted), taken)
-        tasks = [_task(job, codes[at], arch, question, known) for at in libraries]
+        tasks = [_task(job, codes[index], arch, question, known) for index in libraries]
         texts = run_tasks(job, [*tasks, *meanwhile], "reading and linking LTO-IR")
-        for at, text in zip(libraries, texts, strict=False):
-            codes[at] = _with_probe(codes[at], text, question.wanted)
+        for index, text in zip(libraries, texts, strict=False):
+            codes[index] = _with_probe(codes[index], text, question.wanted)
         # One library may call into another.
         more = [name for name in SymbolTable(codes).unresolved_functions() if name not in wanted]
         if not more or len(libraries) == 1:
@@ -70,7 +70,10 @@ def probe_libraries(
 
 
 def stub_source(wanted: Sequence[str], taken: Sequence[str] = ()) -> bytes:
-    """LLVM joins functions by name alone, and keeps those whose address is in a variable."""
+    """Write source that makes LTO keep the `wanted` functions.
+
+    LLVM joins functions by name alone, and keeps those whose address is in a variable.
+    """
     lines = [f'extern "C" __device__ void {name}();' for name in wanted]
     lines += [f'extern "C" __device__ void {name}() {{}}' for name in taken]
     lines.append(f"__device__ void (*{WANTED_TABLE}[])() = {{{', '.join([*wanted, '0'])}}};")
@@ -92,7 +95,7 @@ def _task(
     nvrtc = toolkit.find_library("nvrtc", job.major) if question else None
     work = partial(_probe, job.linker.path, nvrtc, flags, as_link_input(code), arch, question)
     key = key_of("probe", job.linker.identity, flags, question, code.data)
-    return LinkTask(key, len(code.data), work, partial(_probed, job, code, arch, known))
+    return LinkTask(key, len(code.data), work, partial(_read_probe, job, code, arch, known))
 
 
 def _probe(
@@ -119,7 +122,7 @@ def _probe(
     return compilers.link(linker, [*flags, KEEP_FUNCTIONS], [code])
 
 
-def _probed(
+def _read_probe(
     job: LinkJob, code: Code, arch: Arch, known: SymbolTable | None, outcome: Outcome
 ) -> bytes:
     printed = diagnostics.printed_by(outcome, f"nvJitLink, reading {code.name},")
@@ -139,12 +142,12 @@ def _with_probe(code: Code, text: bytes, wanted: Sequence[str]) -> Code:
     asked = set(wanted)
     # The stub declares each and takes its address. A third mention is the library's own call.
     mentions = count_names(probe.data) if asked else {}
-    of_the_stub = {name for name in asked if mentions.get(name, 0) <= 2}
+    only_in_stub = {name for name in asked if mentions.get(name, 0) <= 2}
     symbols = tuple(
         # LTO made it local. Were it defined twice, the link itself would say so.
         each._replace(binding="weak") if each.name in asked and each.binding == "local" else each
         for each in probe.module.symbols
         if each.name != WANTED_TABLE
-        and not (each.name in of_the_stub and each.binding == "undefined")
+        and not (each.name in only_in_stub and each.binding == "undefined")
     )
     return code._replace(module=probe.module._replace(symbols=symbols), probe=probe.data)

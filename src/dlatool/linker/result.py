@@ -6,25 +6,30 @@ from dlatool.formats.device_code import Kernel, Parameter
 from dlatool.linker.headers import Headers
 
 LACKS_PTXAS = (
-    "no ptxas here takes it, so it is relocatable code, which can need more registers than a whole "
-    "program. The ptxas extra has one for CUDA 13, and the cu12 extra for CUDA 12"
+    "no installed ptxas accepts this PTX, so it was linked as relocatable code, "
+    "which can need more "
+    "registers. dlatool's ptxas extra installs a ptxas for CUDA 13, and its cu12 extra for CUDA 12"
 )
 
 
 class Source(NamedTuple):
+    """Records how one source was compiled."""
+
     name: str
     compiler: str  # "nvrtc" or "nvcc"
-    reason: str | None  # for which nvcc was chosen
+    reason: str | None  # why nvcc was chosen
     headers: Headers
 
 
 class LinkResult(NamedTuple):
+    """Holds a link's output, and all that is needed to report it again from the cache."""
+
     data: bytes
     archs: tuple[str, ...] = ()  # compute_87 for PTX that a fatbin carries
     kernels: tuple[tuple[Kernel, ...], ...] = ()  # for each arch
     lto: bool = False
     whole_program: bool = False
-    is_packed: bool = False  # from finished cubins
+    is_packed: bool = False  # from cubins that were already linked
     lacks_ptxas: bool = False  # or it would have been a whole program
     sources: tuple[Source, ...] = ()  # for each arch again
     warnings: tuple[str, ...] = ()

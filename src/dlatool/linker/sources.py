@@ -44,7 +44,9 @@ _REMEDIES = (
 )
 
 
-class Order(NamedTuple):
+class CompileRequest(NamedTuple):
+    """Holds all that a child process needs to compile one source."""
+
     name: str
     text: bytes
     options: LinkOptions
@@ -59,7 +61,7 @@ class Order(NamedTuple):
 
 
 class Translation(NamedTuple):
-    """Plain data, for the cache."""
+    """Holds the result of compiling one source, as plain data for the cache."""
 
     data: bytes | None
     kind: str  # "ptx", "ltoir" or "fatbin"
@@ -67,93 +69,103 @@ class Translation(NamedTuple):
     compiler: str
     headers: Headers
     instantiated: tuple[str, ...]
-    reason: str | None = None  # for which nvcc was, or should have been, chosen
+    reason: str | None = None  # why nvcc was chosen, or should have been
     remedy: str | None = None  # where NVRTC's result was set aside: how to do without nvcc
     ways_to_nvcc: str | None = None  # where nvcc would have stepped in, and this machine has none
 
 
-def translate(order: Order) -> Translation:
-    """Of several sources, each instantiates the kernels whose names it has."""
-    wanted = order.options.source.instantiate
-    if order.is_only_source:
-        return _by_either(order, wanted)
-    plain = _by_either(order, ())
-    code = "\n".join(_own_files(order, plain).values()) if wanted and plain.data else ""
+def translate(request: CompileRequest) -> Translation:
+    """Compile one source. Of several sources, each instantiates the kernels that it names."""
+    wanted = request.options.source.instantiate
+    if request.is_only_source:
+        return _compile(request, wanted)
+    plain = _compile(request, ())
+    code = "\n".join(_own_files(request, plain).values()) if wanted and plain.data else ""
     named = tuple(each for each in wanted if re.search(_template_of(each), code))
-    return _by_either(order, named) if named else plain
+    return _compile(request, named) if named else plain
 
 
-def _by_either(order: Order, kernels: tuple[str, ...]) -> Translation:
-    if order.nvrtc is None:
-        if nvcc_path := _nvcc_for(order):
-            return _by_nvcc(order, kernels, nvcc_path)
+def _compile(request: CompileRequest, kernels: tuple[str, ...]) -> Translation:
+    if request.nvrtc is None:
+        if nvcc_path := _nvcc_for(request):
+            return _compile_with_nvcc(request, kernels, nvcc_path)
         raise UnavailableError(
-            f"cannot find an nvcc of CUDA {order.major}, the linker's",
-            f"{_ways_to_nvcc(order)}\nOr leave out --compiler nvcc.",
+            f"cannot find an nvcc of CUDA {request.major}, which the linker uses",
+            f"{_ways_to_nvcc(request)}\nOr leave out --compiler nvcc.",
         )
-    second = _if_foreseen(order, order.nvrtc, kernels)
-    if second and second.data:
-        return second
+    by_nvcc = _try_nvcc_first(request, request.nvrtc, kernels)
+    if by_nvcc and by_nvcc.data:
+        return by_nvcc
     # What nvcc has refused may yet be a source that was written for NVRTC.
-    first, took_host = _by_nvrtc(order, order.nvrtc, kernels)
-    first = _with_gap(order, first, took_host)
-    if first.reason is None or order.options.source.is_for_nvrtc:
-        return first
-    if (nvcc_path := _nvcc_for(order)) is None:
-        return first._replace(ways_to_nvcc=_ways_to_nvcc(order))
-    second = (second or _by_nvcc(order, kernels, nvcc_path))._replace(reason=first.reason)
-    # A failure that names no line is of nvcc's set-up.
-    if second.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", second.log):
-        return second
-    return first._replace(log=f"{first.log}\n{second.log}")
+    by_nvrtc, took_host = _compile_with_nvrtc(request, request.nvrtc, kernels)
+    by_nvrtc = _with_gap(request, by_nvrtc, took_host)
+    if by_nvrtc.reason is None or request.options.source.is_for_nvrtc:
+        return by_nvrtc
+    if (nvcc_path := _nvcc_for(request)) is None:
+        return by_nvrtc._replace(ways_to_nvcc=_ways_to_nvcc(request))
+    by_nvcc = (by_nvcc or _compile_with_nvcc(request, kernels, nvcc_path))._replace(
+        reason=by_nvrtc.reason
+    )
+    # A failure that names no line comes from nvcc's set-up, and not from the source.
+    if by_nvcc.data or re.search(r"(\(\d+\)|:\d+): (catastrophic |fatal )?error", by_nvcc.log):
+        return by_nvcc
+    return by_nvrtc._replace(log=f"{by_nvrtc.log}\n{by_nvcc.log}")
 
 
-def _if_foreseen(order: Order, nvrtc: toolkit.Tool, kernels: tuple[str, ...]) -> Translation | None:
-    """nvcc's result, where the text shows that NVRTC would be tried in vain."""
-    if not order.nvccs:
+def _try_nvcc_first(
+    request: CompileRequest, nvrtc: toolkit.Tool, kernels: tuple[str, ...]
+) -> Translation | None:
+    """Compile with nvcc straight away, if the text shows that NVRTC would not do."""
+    if not request.nvccs:
         return None
     folders = [*toolkit.include_folders(nvrtc), C_HEADERS]
-    reason = reason_for_nvcc(order.name, order.text, order.options, folders)
-    if reason is None or (nvcc_path := _nvcc_for(order)) is None:
+    reason = reason_for_nvcc(request.name, request.text, request.options, folders)
+    if reason is None or (nvcc_path := _nvcc_for(request)) is None:
         return None
     try:
-        return _by_nvcc(order, kernels, nvcc_path)._replace(reason=reason)
+        return _compile_with_nvcc(request, kernels, nvcc_path)._replace(reason=reason)
     except LinkError:  # such as a path that nvcc cannot take, and NVRTC can
         return None
 
 
-def _with_gap(order: Order, first: Translation, took_host: list[str]) -> Translation:
-    """Where nvcc is needed, the result has the reason for that in place of its data."""
-    if first.log.startswith("nvrtc: error"):  # about an option
-        return first
-    files = _own_files(order, first)
+def _with_gap(request: CompileRequest, by_nvrtc: Translation, took_host: list[str]) -> Translation:
+    """If nvcc is needed, replace the data in NVRTC's result by the reason."""
+    if by_nvrtc.log.startswith("nvrtc: error"):  # about an option
+        return by_nvrtc
+    files = _own_files(request, by_nvrtc)
     if took_host and any(LAUNCH in text for text in files.values()):
         # Taken as device code, it would become a launch from the GPU.
-        first = first._replace(data=None, log=f"{order.name}: error: host code launches a kernel")
-    if first.data is None:
-        return first._replace(reason=f"NVRTC refuses it ({diagnostics.first_error(first.log)})")
-    ptx = None if order.lto else first.data
-    attempt = Attempt(files, ptx, first.headers, took_host, bool(first.instantiated))
-    if gap := find_gap(attempt, order.options):
-        return first._replace(data=None, log="", reason=gap.reason, remedy=gap.remedy)
-    return first
+        by_nvrtc = by_nvrtc._replace(
+            data=None, log=f"{request.name}: error: host code launches a kernel"
+        )
+    if by_nvrtc.data is None:
+        return by_nvrtc._replace(
+            reason=f"NVRTC refuses it ({diagnostics.first_error(by_nvrtc.log)})"
+        )
+    ptx = None if request.lto else by_nvrtc.data
+    attempt = Attempt(files, ptx, by_nvrtc.headers, took_host, bool(by_nvrtc.instantiated))
+    if gap := find_gap(attempt, request.options):
+        return by_nvrtc._replace(data=None, log="", reason=gap.reason, remedy=gap.remedy)
+    return by_nvrtc
 
 
-def _by_nvrtc(
-    order: Order, nvrtc: toolkit.Tool, kernels: tuple[str, ...]
+def _compile_with_nvrtc(
+    request: CompileRequest, nvrtc: toolkit.Tool, kernels: tuple[str, ...]
 ) -> tuple[Translation, list[str]]:
-    """Also, which kinds of unmarked thing had to be taken as device code."""
-    source, started_ns = order.options.source, time.time_ns()
+    """Compile, and also list the kinds of unmarked host code that were taken as device code."""
+    source, started_ns = request.options.source, time.time_ns()
     # The order in which nvcc has them searched.
-    of_the_toolkit = toolkit.include_folders(nvrtc)
-    cccl = [each for each in of_the_toolkit if each.endswith("/cccl")]
-    others = [each for each in of_the_toolkit if each not in cccl]
+    toolkit_folders = toolkit.include_folders(nvrtc)
+    cccl = [each for each in toolkit_folders if each.endswith("/cccl")]
+    others = [each for each in toolkit_folders if each not in cccl]
     plain = [each for each in source.include if each not in source.system_include]
     folders = [*plain, *others, *source.system_include, *cccl, C_HEADERS]
-    flags = order.options.for_compiler(order.arch, _is_relocatable(order)) + ["-dlto"] * order.lto
+    flags = request.options.for_compiler(request.arch, _is_relocatable(request))
+    if request.lto:
+        flags.append("-dlto")
     flags += [*source.macros, *source.nvrtc_options, *(f"-I{each}" for each in folders)]
-    if order.options.arch_list:
-        flags.append(f"-D__dlatool_arch_list={order.options.arch_list}")
+    if request.options.arch_list:
+        flags.append(f"-D__dlatool_arch_list={request.options.arch_list}")
     # From the working folder first, as with nvcc. NVRTC would not look there.
     first_read = [f"{C_HEADERS}/constants.h", *source.pre_include]
     flags += [
@@ -164,7 +176,7 @@ def _by_nvrtc(
     took_host = []
     while True:
         compiled = compilers.compile_source(
-            nvrtc.path, order.text, order.name, remedies + flags, kernels
+            nvrtc.path, request.text, request.name, remedies + flags, kernels
         )
         untried = [
             flag
@@ -176,19 +188,19 @@ def _by_nvrtc(
         remedies.append(untried[0])
         if untried[0] == "-default-device":
             took_host = re.findall(_HOST_CODE, compiled.log)
-    own_folders = [each for each in compiled.folders if each not in (*of_the_toolkit, C_HEADERS)]
-    headers = _headers(order, compiled, own_folders, started_ns)
-    kind = "ltoir" if order.lto else "ptx"
+    own_folders = [each for each in compiled.folders if each not in (*toolkit_folders, C_HEADERS)]
+    headers = _headers(request, compiled, own_folders, started_ns)
+    kind = "ltoir" if request.lto else "ptx"
     return Translation(compiled.data, kind, compiled.log, "nvrtc", headers, kernels), took_host
 
 
-def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
-    options, source, started_ns = order.options, order.options.source, time.time_ns()
+def _compile_with_nvcc(request: CompileRequest, kernels: tuple[str, ...], path: str) -> Translation:
+    options, source, started_ns = request.options, request.options.source, time.time_ns()
     preprocessing = [*source.macros, *(f"-I{each}" for each in source.include)]
     preprocessing += [f"-isystem{each}" for each in source.system_include]
     if options.arch_list:
         preprocessing += ["-U__CUDA_ARCH_LIST__", f"-D__CUDA_ARCH_LIST__={options.arch_list}"]
-    flags = options.for_compiler(order.arch, _is_relocatable(order)) + source.for_nvcc_alone()
+    flags = options.for_compiler(request.arch, _is_relocatable(request)) + source.for_nvcc_alone()
     # The level reaches the host's preprocessor, as __OPTIMIZE__.
     level = [f"-O{options.optimisation}"] if options.optimisation else []
     flags += nvcc.for_the_host([*level, *options.host_options, *preprocessing])
@@ -196,11 +208,11 @@ def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
     if options.host_compiler:
         flags.append(f"-ccbin={options.host_compiler}")
     # nvcc has no LTO with debugging, and CUDA 12's writes LTO-IR only inside a fatbin.
-    kind = "fatbin" if order.lto and not options.debug else "ptx"
-    flags += ["-fatbin", f"-code=lto_{order.arch.label}"] if kind == "fatbin" else ["-ptx"]
-    compiled = nvcc.compile_source(path, order.name, flags, kernels)
+    kind = "fatbin" if request.lto and not options.debug else "ptx"
+    flags += ["-fatbin", f"-code=lto_{request.arch.label}"] if kind == "fatbin" else ["-ptx"]
+    compiled = nvcc.compile_source(path, request.name, flags, kernels)
     if _RELOCATABLE not in flags and re.search(_NEEDS_LINKING, compiled.log):
-        compiled = nvcc.compile_source(path, order.name, [*flags, _RELOCATABLE], kernels)
+        compiled = nvcc.compile_source(path, request.name, [*flags, _RELOCATABLE], kernels)
     # Also those of CPATH and the like. The system's are under /usr, and the toolkit's are known.
     others = [
         each
@@ -208,28 +220,30 @@ def _by_nvcc(order: Order, kernels: tuple[str, ...], path: str) -> Translation:
         if not each.startswith("/usr/") and not each.endswith("/cccl")
     ]
     headers = _headers(
-        order, compiled, [*source.include, *source.system_include, *others], started_ns
+        request, compiled, [*source.include, *source.system_include, *others], started_ns
     )
     return Translation(compiled.data, kind, compiled.log, "nvcc", headers, kernels)
 
 
-def _is_relocatable(order: Order) -> bool:
-    return bool(order.options.source.rdc) or order.lto or not order.is_alone
+def _is_relocatable(request: CompileRequest) -> bool:
+    return bool(request.options.source.rdc) or request.lto or not request.is_alone
 
 
 def _headers(
-    order: Order, compiled: CompilerOutput, own_folders: list[str], started_ns: int
+    request: CompileRequest, compiled: CompilerOutput, own_folders: list[str], started_ns: int
 ) -> Headers:
-    macros = (*order.options.source.define, *order.options.host_options)
-    text = order.text + os.fsencode("".join(f"\n#define {each}" for each in macros))
-    since = started_ns if order.is_cached else None
-    return record_headers(compiled.files, compiled.folders, own_folders, (order.name, text), since)
+    macros = (*request.options.source.define, *request.options.host_options)
+    text = request.text + os.fsencode("".join(f"\n#define {each}" for each in macros))
+    since = started_ns if request.is_cached else None
+    return record_headers(
+        compiled.files, compiled.folders, own_folders, (request.name, text), since
+    )
 
 
-def _own_files(order: Order, translation: Translation) -> dict[str, str]:
+def _own_files(request: CompileRequest, translation: Translation) -> dict[str, str]:
     """The source and its own headers by path, without comments."""
     files = {path: read_bytes(path, MAX_FILE_BYTES) for path in translation.headers.own}
-    files[order.name] = order.text
+    files[request.name] = request.text
     return {path: without_comments(data) for path, data in files.items()}
 
 
@@ -239,10 +253,10 @@ def _template_of(kernel: str) -> str:
     return rf"\b{re.escape(name)}\s*\("
 
 
-def _nvcc_for(order: Order) -> str | None:
-    return nvcc.first_of_major(order.nvccs, order.major)
+def _nvcc_for(request: CompileRequest) -> str | None:
+    return nvcc.first_of_major(request.nvccs, request.major)
 
 
-def _ways_to_nvcc(order: Order) -> str:
-    found = [major for _, major in nvcc.with_majors(order.nvccs)]
-    return ways_to_an_nvcc(order.major, found, order.arch)
+def _ways_to_nvcc(request: CompileRequest) -> str:
+    found = [major for _, major in nvcc.with_majors(request.nvccs)]
+    return ways_to_an_nvcc(request.major, found, request.arch)

@@ -17,6 +17,8 @@ _SAME_DECLARATION = "Declare it once, in a header that both files include."
 
 
 class SymbolUse(NamedTuple):
+    """Pairs a definition or declaration of a symbol with the input that has it."""
+
     code: Code
     symbol: Symbol
 
@@ -29,6 +31,8 @@ class SymbolUse(NamedTuple):
 
 
 class SymbolTable:
+    """Indexes the symbols of all inputs, and explains clashes and gaps between them."""
+
     def __init__(self, codes: Sequence[Code], left_out: Sequence[Input] = ()) -> None:
         self.codes = [code for code in codes if code.module]
         self._left_out = left_out
@@ -68,9 +72,9 @@ class SymbolTable:
 
     def check(self) -> None:
         if duplicates := list(self._duplicates()):
-            raise LinkError(_listed(duplicates), _ONE_DEFINITION)
+            raise LinkError(_format_problems(duplicates), _ONE_DEFINITION)
         if mismatches := list(self._mismatches()):
-            raise LinkError(_listed(mismatches), _SAME_DECLARATION)
+            raise LinkError(_format_problems(mismatches), _SAME_DECLARATION)
 
     def undefined_error(self, names: Sequence[str]) -> LinkError:
         problems = [
@@ -82,10 +86,10 @@ class SymbolTable:
             "Add the input that defines it, or leave its callers out with --kernels-used. "
             "A file built without -dc or -rdc=true exports nothing."
         )
-        return LinkError(_listed(problems), next(hints, general))
+        return LinkError(_format_problems(problems), next(hints, general))
 
     def duplicate_error(self, name: str, libraries: Sequence[str]) -> LinkError:
-        """For one that the linker found, in libraries that were not read whole."""
+        """Build the error for a duplicate that nvJitLink found in libraries that were not read."""
         sites = [site for site in self.definitions.get(name, []) if site.code.name not in libraries]
         places = (
             f"both {sites[0]} and {' or '.join(libraries)}"
@@ -97,7 +101,7 @@ class SymbolTable:
     def disagreement_error(self, name: str) -> LinkError:
         return LinkError(
             f"'{demangle(name)}' is declared in {self.files(self.references, name)} "
-            f"with another signature than it has in {self.files(self.definitions, name)}",
+            f"with a different signature than in {self.files(self.definitions, name)}",
             _SAME_DECLARATION,
         )
 
@@ -136,9 +140,9 @@ class SymbolTable:
                 for use in uses:
                     if _disagree(use.symbol, definition.symbol):
                         yield (
-                            f"{use} declares '{demangle(name)}' with another signature than "
-                            f"{definition} defines: {_shape(use.symbol)}, "
-                            f"against {_shape(definition.symbol)}"
+                            f"{use} declares '{demangle(name)}' with a different signature than "
+                            f"{definition} defines: declared as {_shape(use.symbol)}, "
+                            f"defined as {_shape(definition.symbol)}"
                         )
                     elif use.symbol.is_constant != definition.symbol.is_constant:
                         yield (
@@ -149,13 +153,14 @@ class SymbolTable:
     def _why_undefined(self, name: str) -> str | None:
         if name in self._locals:
             return (
-                f"{self._locals[name].code.name} has it, but not for others: "
-                "build that file with -dc (or -rdc=true), and do not make it static."
+                f"{self._locals[name].code.name} defines the symbol, but does not export it: "
+                "build that file with -dc (or -rdc=true), and do not make the symbol static."
             )
         for given in self._left_out:
             if _mentions(given, name):
                 return (
-                    f"{given.name} has it, but is already linked, so nothing can call into it: "
+                    f"{given.name} defines the symbol, but is already linked, "
+                    "so nothing can call into it: "
                     "build it with -dc (or -rdc=true), and device-link it only once."
                 )
         wanted = base_name(demangle(name))
@@ -169,7 +174,7 @@ class SymbolTable:
                 )
                 return f"{sites[0]} defines '{demangle(other)}'. {fix}"
         if name.startswith("__cudaCDP"):
-            return "It needs the libcudadevrt.a of a toolkit of the linker's CUDA: give its path."
+            return "Add libcudadevrt.a as an input, from a toolkit of the linker's CUDA version."
         return None
 
 
@@ -182,7 +187,7 @@ def _disagree(use: Symbol, definition: Symbol) -> bool:
 
 
 def _mentions(given: Input, name: str) -> bool:
-    """In its device code, or among the host's symbols, which has a stub for a device function."""
+    """Tell whether the symbol is in the device code, or has a stub among the host's symbols."""
     codes = (unpacked(code) for unit in units_of(given) for code in unit.forms)
     symbols = (symbol for code in codes if code.module for symbol in code.module.symbols)
     return b"\0%s\0" % name.encode() in given.data or any(each.name == name for each in symbols)
@@ -200,6 +205,8 @@ def _shape(symbol: Symbol) -> str:
     return f"({', '.join(map(str, symbol.sizes[1:]))}) -> {symbol.sizes[0]} bytes"
 
 
-def _listed(problems: list[str]) -> str:
-    hidden = len(problems) - _MAX_PROBLEMS
-    return "\n".join(problems[:_MAX_PROBLEMS] + ([f"and {hidden} more"] if hidden > 0 else []))
+def _format_problems(problems: list[str]) -> str:
+    lines = problems[:_MAX_PROBLEMS]
+    if len(problems) > _MAX_PROBLEMS:
+        lines.append(f"and {len(problems) - _MAX_PROBLEMS} more")
+    return "\n".join(lines)

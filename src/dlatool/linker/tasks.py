@@ -12,6 +12,8 @@ _SECONDS_TO_REMOVE_SCRATCH = 1
 
 
 class LinkTask(NamedTuple):
+    """Describes one cacheable piece of work for a child process."""
+
     key: str | None  # None: never cached
     size: int
     work: Callable[[], Any]
@@ -23,28 +25,31 @@ class LinkTask(NamedTuple):
 def run_tasks(
     job: LinkJob, tasks: Sequence[LinkTask], activity: str, makes_files: bool = False
 ) -> list[Any]:
-    """Their products. One that has come through the cache is plain tuples."""
+    """Run the tasks that are not cached, and return the products of all.
+
+    A product that comes from the cache is made of plain tuples.
+    """
     products = [job.cache.get(task.key) for task in tasks]
-    missing = [
-        at for at, task in enumerate(tasks) if not (products[at] and task.is_current(products[at]))
-    ]
+    missing = []
+    for index, task in enumerate(tasks):
+        if not (products[index] and task.is_current(products[index])):
+            missing.append(index)
     # The largest first, so that no core is left with a long job at the end.
-    missing.sort(key=lambda at: -tasks[at].size)
+    missing.sort(key=lambda index: -tasks[index].size)
     grace = _SECONDS_TO_REMOVE_SCRATCH if makes_files else 0
-    work = [tasks[at].work for at in missing]
+    work = [tasks[index].work for index in missing]
+    outcomes = run_all_isolated(work, job.parallel, None, grace, activity)
     failures = []
-    for at, outcome in zip(
-        missing, run_all_isolated(work, job.parallel, None, grace, activity), strict=True
-    ):
+    for index, outcome in zip(missing, outcomes, strict=True):
+        task = tasks[index]
         try:
-            products[at] = tasks[at].finish(outcome)
+            products[index] = task.finish(outcome)
         except LinkError as error:
             failures.append(error)
-        else:
-            if tasks[at].key and tasks[at].is_valid(products[at]):
-                job.cache.put(tasks[at].key, products[at])
+            continue
+        if task.key and task.is_valid(products[index]):
+            job.cache.put(task.key, products[index])
     if failures:
-        raise LinkError(
-            "\n".join(dict.fromkeys(error.message for error in failures)), failures[0].hint
-        )
+        distinct = dict.fromkeys(error.message for error in failures)
+        raise LinkError("\n".join(distinct), failures[0].hint)
     return products

@@ -22,7 +22,7 @@ _FIRST_WITH_NEW_LLVM = 100
 
 
 class Code(NamedTuple):
-    """One translation unit in one form. A packed one has its `entry` and no `data` yet."""
+    """Holds one translation unit in one form. If it is still packed, it has no `data` yet."""
 
     name: str
     kind: str  # "ptx", "cubin", "ltoir" or "source"
@@ -39,7 +39,7 @@ class Code(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """One translation unit, in each form that its container has."""
+    """Holds one translation unit, in every form that its container has."""
 
     name: str
     forms: tuple[Code, ...]
@@ -47,6 +47,7 @@ class Unit(NamedTuple):
 
 
 def units_of(given: Input) -> list[Unit]:
+    """List the translation units in an input, without unpacking them."""
     with about(given.name, DAMAGED_HINT):
         if given.kind in ("fatbin", "object"):
             return _packed_units(given)
@@ -72,6 +73,7 @@ def read_code(name: str, kind: str, data: bytes) -> Code:
 
 
 def unpacked(code: Code) -> Code:
+    """Return the code with its `data` decompressed and its symbols read."""
     if code.entry is None or code.data:
         return code
     if code.kind == "ltoir":
@@ -98,7 +100,7 @@ def _packed_units(given: Input) -> list[Unit]:
         name = given.name if len(fatbins) == 1 else f"{given.name}#{number}"
         forms = tuple(Code(name, each.kind, each.arch, entry=each) for each in entries if each.kind)
         if not forms:
-            raise FormatError("its fatbin holds no cubin, PTX or LTO-IR")
+            raise FormatError("the fatbin holds no cubin, PTX or LTO-IR")
         # An object tells by its section. A bare fatbin's cubins are all alike in this.
         cubins = [code for code in forms if code.kind == "cubin" and given.kind == "fatbin"]
         is_linked = any(_is_linked(unpacked(code)) for code in cubins[:1])
@@ -126,5 +128,5 @@ def dialect_flags(codes: Sequence[Code], arch: Arch) -> list[str]:
 
 
 def ptx_name(code: Code) -> str:
-    """What a line number in an assembler's message counts lines of."""
+    """Name the text that the line numbers in an assembler's messages refer to."""
     return f"the PTX of {code.name}" if code.entry or code.name.endswith(".cu") else code.name

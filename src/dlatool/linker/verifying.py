@@ -27,14 +27,15 @@ _OVERFLOW = (
 _MAX_VARIABLES = 8
 
 
-def verified(job: LinkJob, prepared: PreparedInputs, linked: Linked, remarks: Remarks) -> Code:
+def verify(job: LinkJob, prepared: PreparedInputs, linked: Linked, remarks: Remarks) -> Code:
+    """Return the linked code, or raise an error that says why the link is wrong."""
     arch = prepared.target.arch
     _explain_log(prepared.symbols, linked.log)
     if linked.failed_input is not None:
         code = prepared.codes[linked.failed_input]
-        headline = "nvJitLink {}.{} cannot take {}".format(*linked.version, code.name)
+        headline = "nvJitLink {}.{} cannot read {}".format(*linked.version, code.name)
         raise diagnostics.failure(headline, linked.log, ptx_name(code), major=job.major)
-    # A status of success proves little: several errors are only printed.
+    # A status of success is not enough: several errors are only printed.
     if linked.data is None or diagnostics.has_error(linked.log):
         raise diagnostics.failure(f"linking for {arch} failed", linked.log, major=job.major)
     texts = [code for code in prepared.codes if code.kind in ("ptx", "ltoir")]
@@ -59,8 +60,8 @@ def _explain_log(symbols: SymbolTable, log: str) -> None:
         owners = [code.name for code in symbols.codes if other[1] in _variables(code, "shared")]
         raise LinkError(
             f"'{demangle(other[1])}' is declared in {symbols.files(symbols.references, other[1])} "
-            f"in another memory than it has in {', '.join(owners) or 'its definition'}",
-            "Give both the same one of __device__, __constant__ and __shared__.",
+            f"with a different memory space than in {', '.join(owners) or 'its definition'}",
+            "Use the same qualifier in both: __device__, __constant__ or __shared__.",
         )
     if overflow := re.search(_OVERFLOW, log):
         raise _overflow_error(symbols, *overflow.groups())
@@ -78,20 +79,20 @@ def _overflow_error(
     lines = [
         f"  {file}: '{name}', {-negated:,} bytes" for negated, name, file in users[:_MAX_VARIABLES]
     ]
-    needed, most = int(size, 16), int(limit, 16)
-    needs = f"needs {needed:,} bytes of {memory.split()[-1]} memory, and the limit is {most:,}"
+    needed, allowed = int(size, 16), int(limit, 16)
+    needs = f"needs {needed:,} bytes of {memory.split()[-1]} memory, and the limit is {allowed:,}"
     site = symbols.defined("kernel").get(kernel or "")
     subject = (
         f"'{demangle(site.symbol.name)}' of {site}, with what it calls," if site else "the program"
     )
     remedy = (
-        "make one extern __shared__, and give its size at the launch"
+        "make one of them extern __shared__, and give its size at the launch"
         if space == "shared"
         else "make the largest __device__ instead of __constant__"
     )
     return LinkError(
-        "\n".join([f"{subject} {needs}. The largest variables there are:", *lines]),
-        f"Shrink them by {needed - most:,} bytes, or {remedy}.",
+        "\n".join([f"{subject} {needs}. The largest variables are:", *lines]),
+        f"Shrink them by {needed - allowed:,} bytes, or {remedy}.",
     )
 
 
@@ -120,5 +121,6 @@ def _check_output(job: LinkJob, prepared: PreparedInputs, output: Module, remark
     ]
     if removed and (job.options.variables_used or job.options.optimize_unused_variables):
         remarks.warn(
-            f"removed variables that the host cannot then find: {quoted(map(demangle, removed))}"
+            "removed these variables, so the host cannot look them up: "
+            f"{quoted(map(demangle, removed))}"
         )

@@ -18,12 +18,16 @@ _COLDEST_MILLIDEGREES = -60_000
 
 @dataclass(frozen=True, slots=True)
 class Rail:
+    """Holds the reading of one power rail."""
+
     name: str
     power_w: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class Board:
+    """Describes a Jetson: its module, software, power mode and temperatures."""
+
     model: str | None
     module: str | None
     soc: str | None
@@ -41,6 +45,8 @@ class Board:
 
 @dataclass(frozen=True, slots=True)
 class CoreState:
+    """Holds what sysfs says of one DLA core."""
+
     power_state: str | None = None
     clock_hz: int | None = None  # only root can read it
     clock_cap_hz: int | None = None
@@ -48,6 +54,8 @@ class CoreState:
 
 @dataclass(frozen=True, slots=True)
 class DeviceNode:
+    """Says who owns a device node that the DLA needs, and whether this user can open it."""
+
     path: str
     group: str
     group_id: int
@@ -55,13 +63,12 @@ class DeviceNode:
 
 
 def read_board(root: Sysroot) -> Board | None:
+    """Describe the Jetson whose files are under `root`. None if it is not a Jetson."""
     if not sign_of_tegra(root):
         return None
-    # The model's text is the NCHW value vendor's to change, so the module comes from part numbers.
+    # A carrier board's vendor may change the model's text, so the module comes from part numbers.
     compatible = device_tree(root, "compatible")
-    module, cores = next(
-        ((name, n) for part, name, n in MODULES if part in compatible), (None, None)
-    )
+    module, cores = _identify_module(compatible)
     soc = re.search(r"tegra\d+", compatible)
     l4t = _l4t(root)
     return Board(
@@ -75,6 +82,13 @@ def read_board(root: Sysroot) -> Board | None:
         temperatures_c=_temperatures(root),
         container=in_container(root),
     )
+
+
+def _identify_module(compatible: str) -> tuple[str | None, int | None]:
+    for part_number, name, cores in MODULES:
+        if part_number in compatible:
+            return name, cores
+    return None, None
 
 
 def in_container(root: Sysroot) -> bool:
@@ -105,7 +119,7 @@ def core_states(root: Sysroot) -> dict[int, CoreState]:
 
 
 def clocks_hz(root: Sysroot) -> dict[str, int]:
-    """Those that can be read. For a DLA core that is usually its cap."""
+    """Read the clocks that can be read. For a DLA core, that is usually only its cap."""
     clocks = {
         f"dla{core}": state.clock_hz or state.clock_cap_hz
         for core, state in core_states(root).items()

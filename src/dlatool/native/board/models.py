@@ -52,7 +52,7 @@ _CUDLA_PACKAGES = (("5", "11-4"), ("6.0", "12-2"), ("6", "12-6"), ("7", "13-2"))
 
 
 def jetpack_of(l4t: str) -> str | None:
-    """A release that the table lacks counts as the one before it."""
+    """Map an L4T release to its JetPack. An unknown release counts as the one before it."""
     major = l4t.partition(".")[0]
     before = [each for each in _JETPACKS if _numbers(each) <= _numbers(l4t)]
     if before and (before[-1].startswith(f"{major}.") or major not in _JETPACK_MAJORS):
@@ -61,7 +61,7 @@ def jetpack_of(l4t: str) -> str | None:
 
 
 def certain_jetpack_of(l4t: str) -> str | None:
-    """As much of the version as is known: of a release that the table lacks, only the major."""
+    """Map an L4T release to its JetPack. An unknown release gives only the major version."""
     exact = ".".join(map(str, _numbers(l4t)))
     return _JETPACKS.get(exact) or _JETPACK_MAJORS.get(l4t.partition(".")[0])
 
@@ -71,5 +71,8 @@ def _numbers(release: str) -> tuple[int, ...]:
 
 
 def cudla_package(jetpack: str | None) -> str | None:
-    versions = (version for start, version in _CUDLA_PACKAGES if (jetpack or "").startswith(start))
-    return next((f"libcudla-{version}" for version in versions), None)
+    """Name the apt package that has this JetPack's libcudla."""
+    for start, version in _CUDLA_PACKAGES:
+        if (jetpack or "").startswith(start):
+            return f"libcudla-{version}"
+    return None

@@ -9,12 +9,12 @@ from dlatool.native.board.sysroot import Sysroot
 _CPUS = "/sys/devices/system/cpu"
 # 1.19 and 1.20 can be imported, and abort at the first session.
 _FIRST_RELEASE_THAT_ABORTS = (1, 19)
-_FIRST_MENDED_RELEASE = (1, 27)
+_FIRST_FIXED_RELEASE = (1, 27)
 _DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
 
 
 def why_onnx_runtime_aborts(root: Sysroot) -> UnavailableError | None:
-    """It happens on import, so it has to be foreseen. An Orin's low power modes cause it."""
+    """Predict the abort, which cannot be caught. An Orin's low-power modes cause it."""
     online, present = (root.text(f"{_CPUS}/{name}") for name in ("online", "present"))
     if os.uname().machine != "aarch64" or online == present or not (online and present):
         return None
@@ -25,12 +25,12 @@ def why_onnx_runtime_aborts(root: Sysroot) -> UnavailableError | None:
         except importlib.metadata.PackageNotFoundError:
             continue
         release = tuple(map(int, version.split(".")[:2]))
-        if _FIRST_RELEASE_THAT_ABORTS <= release < _FIRST_MENDED_RELEASE:
+        if _FIRST_RELEASE_THAT_ABORTS <= release < _FIRST_FIXED_RELEASE:
             return UnavailableError(
-                f"{name} {version} aborts where processor cores are offline, and of "
-                f"{present} only {online} are online",
-                "Choose a power mode with every core, as `sudo nvpmodel -m 0` does, or upgrade it "
-                "to 1.27, which needs Python 3.11. Or prepare the model on a PC: compiling a "
-                "folder works here.",
+                f"{name} {version} aborts when processor cores are offline, and only cores "
+                f"{online} of {present} are online",
+                "Choose a power mode with every core, as `sudo nvpmodel -m 0` does, or upgrade "
+                f"{name} to 1.27, which needs Python 3.11. Or prepare the folder on a PC, and "
+                "compile it here.",
             )
     return None

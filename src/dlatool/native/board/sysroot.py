@@ -10,6 +10,8 @@ _MAX_BYTES = 64 << 20
 
 
 class Sysroot:
+    """Reads a board's files, under / or under the folder where the host's / is mounted."""
+
     def __init__(self, folder: str | None = None) -> None:
         if folder is not None and not os.path.isdir(folder):
             raise FileError(
@@ -19,13 +21,14 @@ class Sysroot:
         self.folder = os.path.abspath(folder).rstrip("/") if folder else ""
 
     def locate(self, path: str) -> str:
-        """The real path. An absolute link, such as /proc/device-tree, stays under the root."""
+        """Resolve a path. An absolute link, such as /proc/device-tree, stays under the root."""
         resolved, waiting, links = "/", path.split("/"), 0
         while waiting:
             candidate = os.path.normpath(os.path.join(resolved, waiting.pop(0)))
             if os.path.islink(self.folder + candidate) and links < _MAX_LINKS:
                 target = os.readlink(self.folder + candidate)
-                resolved = "/" if target.startswith("/") else resolved
+                if target.startswith("/"):
+                    resolved = "/"
                 waiting[:0] = target.split("/")
                 links += 1
             else:
@@ -40,7 +43,7 @@ class Sysroot:
         return os.path.islink(os.path.join(self.locate(folder), name))
 
     def text(self, path: str) -> str:
-        """Empty for what cannot be read, as a sensor that is powered off cannot."""
+        """Read a file. Empty if it cannot be read, as when its sensor is powered off."""
         located = self.locate(path)
         if not os.path.isfile(located):
             return ""
@@ -58,12 +61,12 @@ class Sysroot:
         return False
 
     def number(self, *paths: str) -> int | None:
-        """From the first of the files that holds one."""
-        texts = (self.text(path) for path in paths)
-        return next(
-            (int(text) for text in texts if len(text) < 20 and text.removeprefix("-").isdecimal()),
-            None,
-        )
+        """Read an integer from the first of the files that holds one."""
+        for path in paths:
+            text = self.text(path)
+            if len(text) < 20 and text.removeprefix("-").isdecimal():
+                return int(text)
+        return None
 
     def matching(self, folder: str, pattern: str) -> list[str]:
         try:

@@ -23,13 +23,15 @@ _RECORD_EXTERNAL = 1
 
 
 class Allocator(Protocol):
+    """Allocates and frees device memory."""
+
     def allocate(self, size: int) -> int: ...
 
     def free(self, pointer: int) -> None: ...
 
 
 class Context:
-    """The primary context, which is the one that cuDLA works in. It serves this thread alone."""
+    """Holds a GPU's primary context, in which cuDLA works. Only this thread may use it."""
 
     def __init__(self, ordinal: int, resources: Resources) -> None:
         self.driver = started_driver()
@@ -72,7 +74,7 @@ class Context:
         return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(pointer)), np.uint8)
 
     def upload(self, pointer: int, data: HostArray) -> None:
-        """Returns once `data` may be changed. Only the default stream is ordered after it."""
+        """Copy to the device. `data` may change afterwards; only the default stream is ordered."""
         self.call("cuMemcpyHtoD", pointer, address_of(data), data.nbytes)
 
     def download(self, data: HostArray, pointer: int) -> None:
@@ -80,7 +82,7 @@ class Context:
 
 
 class Stream:
-    """Work on it is only queued. Host arrays must live, unchanged, until `synchronise`."""
+    """Queues work on the GPU. Host arrays must stay alive and unchanged until `synchronise`."""
 
     def __init__(self, context: Context, resources: Resources) -> None:
         self._call, self._prepared = context.call, context.driver.prepared
@@ -92,7 +94,7 @@ class Stream:
         self._call("cuMemcpyHtoDAsync", pointer, address_of(data), data.nbytes, self.handle)
 
     def uploader(self, pointer: int, data: HostArray) -> Callable[[], None]:
-        """The same as `upload`, as a function that is quicker to call again and again."""
+        """Return a function that does an `upload`, and is quicker to call repeatedly."""
         return self._prepared(
             "cuMemcpyHtoDAsync", pointer, address_of(data), data.nbytes, self.handle
         )
@@ -133,12 +135,14 @@ class Stream:
 
 
 class Replay:
-    """Captured work, ready once its `capturing` block has ended."""
+    """Holds a captured CUDA graph. It is ready once its `capturing` block has ended."""
 
     handle: int
 
 
 class Event:
+    """Marks a point on a stream, for timing."""
+
     def __init__(self, context: Context, resources: Resources) -> None:
         self._call = context.call
         self.handle: int = self._call("cuEventCreate", 0)
@@ -150,6 +154,8 @@ class Event:
 
 
 class PlainAllocator:
+    """Allocates device memory with cuMemAlloc."""
+
     def __init__(self, context: Context) -> None:
         self._call = context.call
 
@@ -162,7 +168,7 @@ class PlainAllocator:
 
 
 class PoolAllocator:
-    """Stream-ordered: its memory is ready for that stream at once, and for others after a wait."""
+    """Allocates from CUDA's memory pool. Other streams may use the memory only after a wait."""
 
     def __init__(self, context: Context, stream: Stream, resources: Resources) -> None:
         if not context.attribute(attributes.MEMORY_POOLS):
@@ -191,6 +197,7 @@ class PoolAllocator:
 def open_device(
     ordinal: int, allocator: str | None, resources: Resources
 ) -> tuple[Context, Stream]:
+    """Open a GPU's context and a stream on it, with the named allocator."""
     context = Context(ordinal, resources)
     stream = Stream(context, resources)
     if allocator == "pool":

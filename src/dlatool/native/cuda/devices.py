@@ -42,11 +42,12 @@ def arch_of(ordinal: int) -> Arch:
 
 
 def native_arch() -> Arch:
-    """Asked in a child, so that the linker's own children do not inherit a started driver."""
+    """Ask for the first GPU's arch, in a child, since a started driver cannot be forked."""
     outcome = run_isolated(partial(arch_of, 0), _QUERY_SECONDS)
     if outcome.value is None:
+        reason = outcome.error or f"the driver {outcome.death}"
         raise UnavailableError(
-            f"--arch native needs a GPU: {outcome.error or f'the driver {outcome.death}'}",
+            f"--arch native needs a GPU: {reason}",
             "Name the arch instead, such as --arch orin.",
         )
     arch: Arch = outcome.value

@@ -20,6 +20,8 @@ _FIRST_VERSION_FOR_BINDINGS = 12000
 
 
 class Driver:
+    """Calls the CUDA driver by C function name, and raises a DlatoolError when a call fails."""
+
     def __init__(self) -> None:
         self.library = libraries.load_driver()
         version = ctypes.c_int()
@@ -33,22 +35,26 @@ class Driver:
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Return the call's result, a list if it has several. Handles are plain integers."""
-        use_bindings = self._bindings and not SIGNATURES[name].always_ctypes
-        status, *results = (self._by_bindings if use_bindings else self._by_ctypes)(name, arguments)
+        if self._bindings and not SIGNATURES[name].always_ctypes:
+            status, *results = self._by_bindings(name, arguments)
+        else:
+            status, *results = self._by_ctypes(name, arguments)
         if messages.is_verbose():
             messages.log(f"{name}{arguments} -> {int(status)}")
         if status:
             self._check(name, int(status))
         if not results:
             return None
-        plain = [each if isinstance(each, float | bytes) else int(each or 0) for each in results]
+        plain = [
+            value if isinstance(value, float | bytes) else int(value or 0) for value in results
+        ]
         return plain[0] if len(plain) == 1 else plain
 
     def prepared(self, name: str, *arguments: Any) -> Callable[[], None]:
-        """A call with no results, to be made often. Most of a call's time is its arguments'."""
+        """Prepare a frequent call that has no results. Converting arguments is most of its time."""
         signature = SIGNATURES[name]
         function = self._symbol(name + signature.suffix)
-        typed = [kind(each) for kind, each in zip(signature.arguments, arguments, strict=True)]
+        typed = [kind(value) for kind, value in zip(signature.arguments, arguments, strict=True)]
         messages.log(f"prepared {name}{arguments}")
 
         def call() -> None:
@@ -85,10 +91,11 @@ class Driver:
         function = self._symbol(name + signature.suffix)
         results = [kind() for kind in signature.results]
         pointers = list(map(ctypes.byref, results))
-        typed = [kind(each) for kind, each in zip(signature.arguments, arguments, strict=True)]
-        status = (
-            function(*typed, *pointers) if signature.results_last else function(*pointers, *typed)
-        )
+        typed = [kind(value) for kind, value in zip(signature.arguments, arguments, strict=True)]
+        if signature.results_last:
+            status = function(*typed, *pointers)
+        else:
+            status = function(*pointers, *typed)
         return status, *(result.value for result in results)
 
     def _symbol(self, name: str) -> Any:
@@ -98,11 +105,12 @@ class Driver:
             raise self._lacks(name) from error
 
     def _lacks(self, name: str) -> UnavailableError:
-        return UnavailableError(f"{self.library.path} lacks {name}", "That needs a newer driver.")
+        return UnavailableError(f"{self.library.path} lacks {name}", "Upgrade NVIDIA's driver.")
 
     def _check(self, call: str, status: int) -> None:
         if status:
-            name, text = (self._words(f"cuGetError{what}", status) for what in ("Name", "String"))
+            name = self._words("cuGetErrorName", status)
+            text = self._words("cuGetErrorString", status)
             raise cuda_failure(call, status, name, text)
 
     def _words(self, getter: str, status: int) -> str | None:
@@ -114,6 +122,7 @@ class Driver:
 
 @functools.cache
 def started_driver() -> Driver:
+    """Return the driver, after initialising it on first use."""
     driver = Driver()
     driver.call("cuInit", 0)
     return driver

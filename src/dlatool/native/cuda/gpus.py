@@ -16,6 +16,8 @@ _UNNAMED_ATTRIBUTES_TRIED = 32
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
+    """Describes one GPU. A figure that the driver does not give is None."""
+
     index: int
     name: str
     compute_capability: str
@@ -40,31 +42,32 @@ def read_gpus(with_attributes: bool) -> list[Gpu]:
 def read_gpu(index: int, with_attributes: bool = False) -> Gpu:
     driver = started_driver()
     device, arch = driver.call("cuDeviceGet", index), arch_of(index)
-    clock = _known(device, attributes.CLOCK_KHZ)
-    memory_clock = _known(device, attributes.MEMORY_CLOCK_KHZ)
-    is_integrated = bool(_known(device, attributes.INTEGRATED))
+    clock = _attribute_or_none(device, attributes.CLOCK_KHZ)
+    memory_clock = _attribute_or_none(device, attributes.MEMORY_CLOCK_KHZ)
+    is_integrated = bool(_attribute_or_none(device, attributes.INTEGRATED))
     # A Tegra's clock and width are not its memory's: they give 40 GB/s for a 204.8 GB/s module.
-    bus_bits = None if is_integrated else _known(device, attributes.BUS_BITS)
+    bus_bits = None if is_integrated else _attribute_or_none(device, attributes.BUS_BITS)
+    bandwidth = None
+    if memory_clock and bus_bits:
+        # Memory moves data on both edges of its clock.
+        bandwidth = 2 * memory_clock * 1000 * bus_bits // 8
     return Gpu(
         index=index,
         name=driver.device_name(device),
         compute_capability=f"{arch.major}.{arch.number % 10}",
         memory_bytes=driver.call("cuDeviceTotalMem", device),
         free_memory_bytes=_free_memory(index),
-        multiprocessors=_known(device, attributes.MULTIPROCESSORS),
+        multiprocessors=_attribute_or_none(device, attributes.MULTIPROCESSORS),
         clock_hz=clock * 1000 if clock else None,
         memory_clock_hz=memory_clock * 1000 if memory_clock else None,
-        # Memory moves data on both edges of its clock.
-        memory_bandwidth_bytes_per_s=2 * memory_clock * 1000 * bus_bits // 8
-        if memory_clock and bus_bits
-        else None,
+        memory_bandwidth_bytes_per_s=bandwidth,
         integrated=is_integrated,
-        memory_pools=bool(_known(device, attributes.MEMORY_POOLS)),
+        memory_pools=bool(_attribute_or_none(device, attributes.MEMORY_POOLS)),
         attributes=_every_attribute(device) if with_attributes else None,
     )
 
 
-def _known(device: int, code: int) -> int | None:
+def _attribute_or_none(device: int, code: int) -> int | None:
     with contextlib.suppress(DlatoolError):
         return started_driver().attribute(device, code)
     return None
@@ -86,5 +89,5 @@ def _every_attribute(device: int) -> dict[str, int]:
     }
     end = max(names)  # the enum's MAX, which is no attribute
     names |= {code: f"attribute_{code}" for code in range(end, end + _UNNAMED_ATTRIBUTES_TRIED)}
-    values = ((name, _known(device, code)) for code, name in names.items())
+    values = ((name, _attribute_or_none(device, code)) for code, name in names.items())
     return {name: value for name, value in values if value is not None}

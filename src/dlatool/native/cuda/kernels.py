@@ -15,6 +15,8 @@ _WARP = 32
 
 
 class LoadedModule:
+    """Holds device code that is loaded into a context."""
+
     def __init__(self, context: Context, image: bytes, resources: Resources) -> None:
         self._context, self._image = context, image
         self._handle = context.call("cuModuleLoadData", image)
@@ -26,6 +28,8 @@ class LoadedModule:
 
 
 class Function:
+    """Refers to one kernel of a loaded module."""
+
     def __init__(self, context: Context, handle: int, name: str, image: bytes) -> None:
         self.context = context
         self.handle = handle
@@ -34,7 +38,7 @@ class Function:
 
     @property
     def max_threads(self) -> int:
-        """In a block, given its registers and launch bounds."""
+        """The most threads that a block can have, given the registers and launch bounds."""
         return self._attribute(_MAX_THREADS)
 
     @property
@@ -63,7 +67,7 @@ class Function:
 
 
 class Launch:
-    """A kernel with its arguments, each given as the bytes of its parameter."""
+    """Holds a kernel with its grid and arguments, ready to queue. Each argument is raw bytes."""
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ from dlatool.native.cuda.devices import split_version
 
 
 def query_runtime() -> tuple[tuple[int, int] | None, str, str | None]:
-    """Its version, its path, and why it does not start on this driver."""
+    """Return the runtime's version, its path, and any reason why it does not start."""
     from cuda.bindings import runtime
 
     status, number = runtime.cudaRuntimeGetVersion()
@@ -13,7 +13,6 @@ def query_runtime() -> tuple[tuple[int, int] | None, str, str | None]:
     status, _ = runtime.cudaGetDeviceCount()
     if not int(status):
         return version, runtime.__file__, None
-    name, text = (
-        ask(status)[1].decode() for ask in (runtime.cudaGetErrorName, runtime.cudaGetErrorString)
-    )
+    name = runtime.cudaGetErrorName(status)[1].decode()
+    text = runtime.cudaGetErrorString(status)[1].decode()
     return version, runtime.__file__, f"{name}: {text}"

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 
 class Signature(NamedTuple):
+    """Gives a driver function's C types, so that ctypes can call it."""
+
     results: tuple[Any, ...]  # in C, pointers to these come first
     arguments: tuple[Any, ...]
     suffix: str = ""  # without it, the symbol is an obsolete variant

@@ -8,12 +8,16 @@ from dlatool.native.nvsci.library import NvSci
 from dlatool.process.resources import Resources
 
 _TYPES, _NEEDS_CPU_ACCESS, _PERMISSION = 1, 2, 3
-_DATA_TYPE, _AXES, _LENGTHS, _ALIGNMENTS, _BASE_ALIGNMENT = (0x30000 + at for at in (0, 1, 2, 3, 6))
+_DATA_TYPE = 0x30000
+_AXES = 0x30001
+_LENGTHS = 0x30002
+_ALIGNMENTS = 0x30003
+_BASE_ALIGNMENT = 0x30006
 _TENSOR, _READ_WRITE, _INT8 = 3, 3, 2
 
 
 class SharedMemory:
-    """It is not cached, and so needs no flushing."""
+    """Allocates buffers that the processor and the DLA share. They are uncached: no flushing."""
 
     def __init__(self, resources: Resources) -> None:
         self._nvsci = NvSci("NvSciBuf", resources)

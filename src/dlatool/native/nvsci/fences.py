@@ -15,7 +15,7 @@ _CLEARED = bytes(48)
 
 
 class Semaphore:
-    """It has one fence, which the signaller fills and `wait` clears again."""
+    """Lets the processor wait for the DLA. The DLA fills its one fence, and `wait` clears it."""
 
     def __init__(
         self, describe_signaller: Callable[[c_void_p], None], resources: Resources
@@ -36,14 +36,14 @@ class Semaphore:
 
     @property
     def has_fence(self) -> bool:
-        """Without one, a wait would succeed at once."""
+        """Whether the fence is filled. If it is not, a wait would succeed at once."""
         return bytes(self._fence) != _CLEARED
 
     def wait(self, seconds: float) -> bool:
         """Whether it was signalled in time."""
         deadline = time.monotonic() + seconds
         while True:
-            # Judged by the time before the wait, so that work stopped by Ctrl-Z gets to finish.
+            # Checked before the wait, so that work paused by Ctrl-Z gets to finish.
             is_late = time.monotonic() > deadline
             status = self._wait(self._fence, self._context, _SLICE_MICROSECONDS)
             if not status:

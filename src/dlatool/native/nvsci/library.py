@@ -35,7 +35,7 @@ class _Attribute(ctypes.Structure):
 
 
 class NvSci:
-    """One library, with a module open. Its functions are named without their `family`."""
+    """Calls NvSciBuf or NvSciSync, with a module open. Names leave out the `family` prefix."""
 
     def __init__(self, family: str, resources: Resources) -> None:
         self._family, self.library = family, libraries.load_nvsci(family)
@@ -43,7 +43,8 @@ class NvSci:
         self.call("CheckVersionCompatibility", *OLDEST_VERSION, byref(is_compatible))
         if not is_compatible:
             raise UnavailableError(
-                f"{self.library.path} does not suit version {OLDEST_VERSION[0]} of {family}",
+                f"{self.library.path} is not compatible with version "
+                f"{OLDEST_VERSION[0]} of {family}",
                 "Use --mode hybrid.",
             )
         self.module = self.create("ModuleOpen", "ModuleClose", resources)
@@ -65,14 +66,14 @@ class NvSci:
     def create(
         self, name: str, opposite: str, resources: Resources, *arguments: object
     ) -> c_void_p:
-        """For the functions whose last argument receives a handle."""
+        """Call a function whose last argument receives a handle, which `opposite` later frees."""
         handle, free = c_void_p(), self.function(opposite)
         self.call(name, *arguments, byref(handle))
         resources.defer(free, handle)
         return handle
 
     def new_list(self, attributes: Mapping[int, Any], resources: Resources) -> c_void_p:
-        """Each value is of the ctypes type that its key takes."""
+        """Create an attribute list. Each value must have the ctypes type that its key takes."""
         handle = self.create("AttrListCreate", "AttrListFree", resources, self.module)
         if attributes:
             pairs = [
@@ -84,14 +85,14 @@ class NvSci:
         return handle
 
     def new_object(self, lists: Sequence[c_void_p], resources: Resources) -> c_void_p:
-        """One that suits every list."""
+        """Create an object that satisfies every attribute list."""
         reconciled, conflicts = c_void_p(), c_void_p()
         array, count = (c_void_p * len(lists))(*lists), c_size_t(len(lists))
         try:
             self.call("AttrListReconcile", array, count, byref(reconciled), byref(conflicts))
         finally:
-            for made in filter(None, (reconciled, conflicts)):
-                resources.defer(self.function("AttrListFree"), made)
+            for attribute_list in filter(None, (reconciled, conflicts)):
+                resources.defer(self.function("AttrListFree"), attribute_list)
         return self.create("ObjAlloc", "ObjFree", resources, reconciled)
 
 
@@ -102,6 +103,6 @@ def nvsci_failure(call: str, status: int) -> DlatoolError:
         return DeviceError(message, "Read dmesg; the board may need a reboot.")
     if status in _SHORTAGES:
         return UnavailableError(
-            message, "Likely memory is short, or this user is not in the video group."
+            message, "Memory is probably low, or this user is not in the video group."
         )
     return UnavailableError(message, "Use --mode hybrid, and report this with the output of -v.")

@@ -14,6 +14,8 @@ _SECONDS_BEFORE_RETRYING = 0.05
 
 
 class Meter(ABC):
+    """Reads power from a sensor: a Jetson's rails, or a PC's GPU."""
+
     subject: str | None  # what its total is of: "module" or "gpu"
     rails: Sequence[str]
     summed: Sequence[str]  # the rails that make up the total; none if they are not known
@@ -21,13 +23,13 @@ class Meter(ABC):
 
     @abstractmethod
     def watts(self) -> dict[str, float]:
-        """Of each rail that can be read."""
+        """Read each rail that can be read."""
 
     @abstractmethod
     def why_no_total(self) -> UnavailableError: ...
 
     def watts_patiently(self) -> dict[str, float]:
-        """For a lone reading, which one failed transfer must not make unknown."""
+        """Read the rails, and retry any that fail. Use it for a single reading."""
         watts = self.watts()
         for _ in range(_RETRIES):
             if watts.keys() < set(self.rails):
@@ -36,7 +38,7 @@ class Meter(ABC):
         return watts
 
     def watch_throttling(self) -> Callable[[], set[str]]:
-        """A function that gives the signs of it from now on."""
+        """Return a function that lists the signs of throttling from now on."""
         return set
 
     def joules(self) -> float | None:
@@ -48,13 +50,15 @@ class Meter(ABC):
         return 0.0
 
     def total(self, watts: Mapping[str, float]) -> float | None:
-        """Only if every rail in it was read. Nothing that runs takes no power."""
+        """Sum the rails. None if one is missing, or if the sum is zero, which cannot be right."""
         is_whole = all(name in watts for name in self.summed)
         total = sum(watts.get(name, 0) for name in self.summed)
         return total if is_whole and total > 0 else None
 
 
 class NoMeter(Meter):
+    """Stands in where no sensor can be read, and keeps the reason."""
+
     subject, rails, summed = None, (), ()
 
     def __init__(self, cause: UnavailableError) -> None:

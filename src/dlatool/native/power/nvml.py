@@ -12,27 +12,29 @@ from dlatool.native.power.meter import TOO_HOT, Meter
 from dlatool.process.resources import Resources
 
 _CARD = "GPU"
-_CHECK_IT = "See whether `nvidia-smi` shows its power."
+_CHECK_IT = "Check whether `nvidia-smi` shows the GPU's power."
 _STATUSES = {
-    3: "this GPU does not tell it",
+    3: "this GPU does not report it",
     4: "no permission",
     9: "no driver is loaded",
     15: "the GPU is lost",
     18: "the library and the driver do not match",
 }
 _THROTTLING = {
-    "it reached its power limit": 0x4,
-    "its hardware slowed it": 0x8 | 0x80,
-    f"it {TOO_HOT}": 0x20 | 0x40,
+    "the GPU reached its power limit": 0x4,
+    "the hardware slowed the GPU": 0x8 | 0x80,
+    f"the GPU {TOO_HOT}": 0x20 | 0x40,
 }
 _REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 
 
 class Card(Meter):
+    """Reads a PC GPU's power through NVML."""
+
     subject, rails, summed = "gpu", (_CARD,), (_CARD,)
 
     def __init__(self, ordinal: int, resources: Resources) -> None:
-        hint = "It comes with NVIDIA's driver; a container needs the `utility` capability."
+        hint = "NVML comes with NVIDIA's driver; a container needs the `utility` capability."
         self._library = libraries.load_path("libnvidia-ml.so.1", "system-search", hint).handle
         self._call("nvmlInit_v2")
         resources.defer(self._library.nvmlShutdown)
@@ -70,7 +72,7 @@ class Card(Meter):
 
     def _call(self, name: str, *arguments: Any) -> None:
         if not hasattr(self._library, name):
-            raise UnavailableError(f"NVML lacks {name}", "That needs a newer driver.")
+            raise UnavailableError(f"NVML lacks {name}", "Upgrade NVIDIA's driver.")
         if status := getattr(self._library, name)(*arguments):
             raise UnavailableError(
                 f"{name} failed: {_STATUSES.get(status, f'status {status}')}", _CHECK_IT

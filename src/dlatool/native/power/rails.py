@@ -16,8 +16,8 @@ _SHUNT_STEP_MICROVOLTS = 40
 _COARSEST_SHUNT_MICROOHMS = 2000
 # No Jetson comes near it, so a larger reading is a garbled one.
 _MAX_WATTS = 1000
-_READ_DMESG = "Read dmesg for ina3221."
-_REPORT_IT = "Please report the module, with what `dlatool info --format json` prints."
+_READ_DMESG = "Search dmesg for ina3221."
+_REPORT_IT = "Please report this board, with the output of `dlatool info --format json`."
 
 
 class _Module(NamedTuple):
@@ -49,6 +49,8 @@ class _Rail(NamedTuple):
 
 
 class Rails(Meter):
+    """Reads a Jetson module's power from its rails."""
+
     subject = "module"
 
     def __init__(self, root: Sysroot, has_a_dla: bool = True) -> None:
@@ -56,8 +58,8 @@ class Rails(Meter):
         # By all of its labels, so that it is still known when one is missing.
         module = max(_Module(), *_MODULES, key=lambda each: each.count_own(found))
         self._rails = {
-            rail.name if _keeps_its_label(rail, found, module) else f"{rail.name} #{at}": rail
-            for at, rail in enumerate(found)
+            rail.name if _keeps_its_label(rail, found, module) else f"{rail.name} #{index}": rail
+            for index, rail in enumerate(found)
         }
         self.rails = list(self._rails)
         self.summed, self.dla_rail = module.summed, module.dla_rail if has_a_dla else None
@@ -91,8 +93,10 @@ class Rails(Meter):
 
     def why_no_total(self) -> UnavailableError:
         root, monitors = self._root, list(_monitors(self._root))
-        patterns = ("in[123]_label", "*[123]_input")
-        files = (file for it in monitors for each in patterns for file in root.matching(it, each))
+        files = []
+        for monitor in monitors:
+            files += root.matching(monitor, "in[123]_label")
+            files += root.matching(monitor, "*[123]_input")
         if any(map(root.is_forbidden, files)):
             return UnavailableError(
                 "only root may read the power rails",
@@ -102,28 +106,31 @@ class Rails(Meter):
         if not monitors:
             return UnavailableError(
                 f"there is no ina3221 under {HWMON}",
-                "Run sudo modprobe ina3221. In a container, name the host's root with --sysroot.",
+                "Run `sudo modprobe ina3221`. In a container, name the host's root with --sysroot.",
             )
         if not self.summed:
-            return UnavailableError("no known module has these rails", _REPORT_IT)
+            return UnavailableError(
+                "these power rails match no Jetson module that dlatool knows", _REPORT_IT
+            )
         if absent := [name for name in self.summed if name not in self._rails]:
             return UnavailableError(
-                f"cannot find the module's {', '.join(absent)}", f"{_READ_DMESG} {_REPORT_IT}"
+                f"cannot find the module's power rail {', '.join(absent)}",
+                f"{_READ_DMESG} {_REPORT_IT}",
             )
         watts = self.watts()
         if unread := [name for name in self.summed if name not in watts]:
-            return UnavailableError(f"cannot read {', '.join(unread)}", _READ_DMESG)
+            return UnavailableError(f"cannot read the power rail {', '.join(unread)}", _READ_DMESG)
         return UnavailableError("the rails give no steady reading", _READ_DMESG)
 
 
 def _keeps_its_label(rail: _Rail, found: Sequence[_Rail], module: _Module) -> bool:
-    """Of two with one label, the module's is on the monitor that has more of its rails."""
+    """Of two rails with one label, the module's is on the monitor that has more of its rails."""
 
-    def company(of: _Rail) -> int:
-        return module.count_own(each for each in found if each.monitor == of.monitor)
+    def known_rails_on(monitor: str) -> int:
+        return module.count_own(other for other in found if other.monitor == monitor)
 
-    namesakes = (each for each in found if each.name == rail.name and each != rail)
-    return all(company(each) < company(rail) for each in namesakes)
+    namesakes = [other for other in found if other.name == rail.name and other != rail]
+    return all(known_rails_on(other.monitor) < known_rails_on(rail.monitor) for other in namesakes)
 
 
 def _monitors(root: Sysroot) -> Iterator[str]:
@@ -136,7 +143,7 @@ def _find_rails(root: Sysroot) -> Iterator[_Rail]:
         if root.exists(power := f"{folder}/power1_input"):
             yield _Rail(root.text(f"{folder}/label") or "ina238", folder, (power,), None)
             continue
-        for at in _CHANNELS:
-            if (label := root.text(f"{folder}/in{at}_label")) not in ("", _UNUSED):
-                factors = (f"{folder}/in{at}_input", f"{folder}/curr{at}_input")
-                yield _Rail(label, folder, factors, f"{folder}/shunt{at}_resistor")
+        for channel in _CHANNELS:
+            if (label := root.text(f"{folder}/in{channel}_label")) not in ("", _UNUSED):
+                factors = (f"{folder}/in{channel}_input", f"{folder}/curr{channel}_input")
+                yield _Rail(label, folder, factors, f"{folder}/shunt{channel}_resistor")

@@ -10,7 +10,7 @@ _ALERT = "-throttle-alert"
 
 
 class Throttling:
-    """Since it was made."""
+    """Watches for signs of throttling, from the moment that it is created."""
 
     def __init__(self, root: Sysroot) -> None:
         self._root = root
@@ -25,18 +25,19 @@ class Throttling:
             for device, kind in self._alerts.items()
             if self._root.number(f"{device}/cur_state")
         }
-        signs |= {"it drew too much current"} if self._over_currents() > self._events else set()
-        return signs | (
-            {"a DLA's clock cap changed"} if self._clock_caps() != self._caps else set()
-        )
+        if self._over_currents() > self._events:
+            signs.add("the board drew too much current")
+        if self._clock_caps() != self._caps:
+            signs.add("a DLA's clock cap changed")
+        return signs
 
     def _over_currents(self) -> int:
-        root = self._root
-        folders = (
-            it for it in root.matching(HWMON, "*") if root.text(f"{it}/name") == "soctherm_oc"
-        )
-        counts = (each for folder in folders for each in root.matching(folder, "oc*_event_cnt"))
-        return sum(root.number(each) or 0 for each in counts)
+        total = 0
+        for folder in self._root.matching(HWMON, "*"):
+            if self._root.text(f"{folder}/name") == "soctherm_oc":
+                for counter in self._root.matching(folder, "oc*_event_cnt"):
+                    total += self._root.number(counter) or 0
+        return total
 
     def _clock_caps(self) -> list[int | None]:
         return [state.clock_cap_hz for state in core_states(self._root).values()]

@@ -23,7 +23,7 @@ def base_name(demangled: str) -> str:
 
 
 def parameter_types(mangled: str) -> list[str]:
-    """As C++ spells them. Nothing for an extern "C" function, whose name does not tell."""
+    """List a function's parameter types. Empty for extern "C", whose names do not hold them."""
     text = demangle(mangled).replace("(anonymous namespace)::", "")
     listed = text.partition(f"{base_name(text)}(")[2].rpartition(")")[0]
     types, depth = [""], 0

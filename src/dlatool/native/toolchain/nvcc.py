@@ -23,7 +23,7 @@ def first_of_major(candidates: Sequence[str], major: int | None) -> str | None:
 
 
 def with_majors(candidates: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """Each that runs, with its CUDA version."""
+    """Yield each nvcc that runs, with its major CUDA version."""
     for nvcc in candidates:
         with scratch_folder() as scratch:
             release = re.search(r"release (\d+)\.", run_program([nvcc, "--version"], scratch)[1])
@@ -32,24 +32,25 @@ def with_majors(candidates: Sequence[str]) -> Iterator[tuple[str, int]]:
 
 
 def for_the_host(options: Sequence[str]) -> list[str]:
-    """Unchanged by nvcc's own unescaping, and by the shell that it hands them to."""
-    return [f"-Xcompiler={_escaped(shlex.quote(option))}" for option in options]
+    """Wrap options for the host compiler, so that nvcc and its shell pass them on unchanged."""
+    return [f"-Xcompiler={_escape(shlex.quote(option))}" for option in options]
 
 
 def pre_including(paths: Sequence[str]) -> list[str]:
-    return [f"-include={_escaped(_checked(path))}" for path in paths]
+    return [f"-include={_escape(_check_path(path))}" for path in paths]
 
 
 def compile_source(
     nvcc: str, path: str, options: Sequence[str], kernels: Sequence[str]
 ) -> CompilerOutput:
-    """`kernels` are templates to instantiate, such as "scale<float>"."""
-    _checked(os.path.abspath(path))
+    """Compile with nvcc. `kernels` are templates to instantiate, such as "scale<float>"."""
+    _check_path(os.path.abspath(path))
     with scratch_folder() as scratch:
-        wrapper = _instantiating(path, kernels, scratch) if kernels else None
+        wrapper = _write_instantiating_wrapper(path, kernels, scratch) if kernels else None
         source = wrapper or (f"./{path}" if path.startswith("-") else path)
         # The preprocessed text names the headers. Asking with -M would add half to the time.
-        (kept := scratch / "kept").mkdir()
+        kept = scratch / "kept"
+        kept.mkdir()
         listing = ["--keep", f"--keep-dir={kept}", *for_the_host(["-Wp,-v"])]
         output = scratch / "output"
         command = [nvcc, *options, *listing, source, "-o", str(output)]
@@ -72,7 +73,7 @@ def compile_source(
         )
 
 
-def _instantiating(path: str, kernels: Sequence[str], scratch: Path) -> str:
+def _write_instantiating_wrapper(path: str, kernels: Sequence[str], scratch: Path) -> str:
     """Host code that takes a kernel's address instantiates it."""
     wrapper = scratch / "instantiate.cu"
     addresses = ", ".join(f"(void *)({kernel})" for kernel in kernels)
@@ -88,14 +89,15 @@ def _files_read_for(preprocessed: Path) -> list[str]:
     return [path for path in paths if not re.fullmatch("<.*>", path)]
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return re.sub(r'[\\,"]', r"\\\g<0>", text)
 
 
-def _checked(path: str) -> str:
+def _check_path(path: str) -> str:
     if special := re.search(r'[$`"\\\n]', path):
         raise LinkError(
-            f"nvcc cannot take {path}: it would let a shell read the {special[0]!r} in the path",
+            f"nvcc cannot take {path}: nvcc passes paths to a shell, "
+            f"which would misread {special[0]!r}",
             "Rename the file or its folder.",
         )
     return path

@@ -24,7 +24,7 @@ _SPARE_BYTES = 1 << 20
 
 
 def has_scratch_room(ptx_bytes: int) -> bool:
-    """ptxas does not notice a full disk, and assembles as much of its own copy as fitted."""
+    """Check for disk space, since on a full disk ptxas silently assembles truncated PTX."""
     try:
         free = shutil.disk_usage(tempfile.gettempdir()).free
     except OSError:
@@ -42,7 +42,10 @@ def run_ptxas(command: Sequence[str], ptx: bytes) -> tuple[bytes | None, str]:
 
 
 def run_on_files(command: Sequence[str], files: Mapping[str, bytes]) -> tuple[bytes | None, str]:
-    """What it writes to -o, and prints. Names are fixed, so no temporary path gets into either."""
+    """Run a tool on `files` in a scratch folder, and return its output file and its log.
+
+    The names are fixed, so that no temporary path gets into either.
+    """
     with scratch_folder() as folder:
         for name, data in files.items():
             (folder / name).write_bytes(data)
@@ -59,7 +62,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def run_program(command: Sequence[str], scratch: Path, cwd: Path | None = None) -> tuple[bool, str]:
-    """Whether it succeeded, and what it printed."""
+    """Run a tool, and return whether it succeeded and what it printed."""
     messages.log(shlex.join(command))
     with reporting("run", command[0]):
         program = subprocess.run(

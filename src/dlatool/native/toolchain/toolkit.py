@@ -41,6 +41,8 @@ _SYSTEM_FOLDERS = (
 
 
 class Tool(NamedTuple):
+    """Says where a toolkit library or program is, and how it was found."""
+
     path: str
     found_via: str
     major: int | None = None  # the CUDA version, where the file's name tells
@@ -51,13 +53,13 @@ class Tool(NamedTuple):
 
 
 def identity_of(path: str) -> tuple[str, int, int]:
-    """What changes when a file is replaced. A library itself tells no patch level."""
+    """Return values that change when a file is replaced. Libraries report no patch level."""
     status = os.stat(path)
     return os.path.realpath(path), status.st_size, status.st_mtime_ns
 
 
 def release_of(path: str) -> str | None:
-    """Such as "13.0.88": the banner that ptxas and nvJitLink both hold, and put in their output."""
+    """Read a release, such as "13.0.88", from the banner inside ptxas or nvJitLink."""
     import mmap
 
     banner = b"Cuda compilation tools, release "
@@ -74,15 +76,18 @@ def release_of(path: str) -> str | None:
 
 
 def find_library(name: str, major: int | None = None) -> Tool | None:
+    """Find a library of one CUDA version, or of any: first in wheels, and then in toolkits."""
     stem, old_wheel = _LIBRARIES[name]
-    majors = (major,) if major else MAJOR_VERSIONS
-    wheels = [
-        (folder, "wheel", each) for each in majors for folder in _wheels(each, old_wheel, "lib")
-    ]
-    others = [(folder, via, each) for folder, via in library_folders() for each in majors]
-    for folder, via, each in wheels + others:
-        if os.path.isfile(path := f"{folder}/{stem}.{each}"):
-            return Tool(path, via, each)
+    versions = (major,) if major else MAJOR_VERSIONS
+    places = []
+    for version in versions:
+        places += [(folder, "wheel", version) for folder in _wheels(version, old_wheel, "lib")]
+    for folder, via in library_folders():
+        places += [(folder, via, version) for version in versions]
+    for folder, via, version in places:
+        path = f"{folder}/{stem}.{version}"
+        if os.path.isfile(path):
+            return Tool(path, via, version)
     return None
 
 
@@ -92,7 +97,7 @@ def require_library(name: str, major: int | None = None) -> Tool:
     stem = _LIBRARIES[name][0]
     package = f"nvidia-{'cuda-nvrtc' if name == 'nvrtc' else name}"
     install = install_command(CUDA_12_PACKAGES if major == 12 else [package])
-    what = "the cu12 extra" if major == 12 else "it"
+    what = "the cu12 extra" if major == 12 else "its wheel"
     raise UnavailableError(
         f"cannot find {stem}.{major}" if major else f"cannot find {stem}",
         f"On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME. On a PC, install {what}: "
@@ -101,7 +106,10 @@ def require_library(name: str, major: int | None = None) -> Tool:
 
 
 def install_command(packages: Sequence[str]) -> str:
-    """For dlatool's own environment, which is not the shell's under pipx, and may have no pip."""
+    """Write a command that installs into dlatool's own environment.
+
+    Under pipx that is not the shell's environment, and it may have no pip.
+    """
     import importlib.util
     import shlex
 
@@ -111,7 +119,7 @@ def install_command(packages: Sequence[str]) -> str:
 
 
 def library_folders() -> list[tuple[str, str]]:
-    """Outside wheels, each with how it was found."""
+    """List the library folders outside wheels, each with how it was found."""
     chosen = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     folders = [(folder, "LD_LIBRARY_PATH") for folder in chosen if folder]
     folders += [(f"{root}/{lib}", via) for root, via in _toolkits() for lib in ("lib64", "lib")]

@@ -1,4 +1,4 @@
-"""Why no DLA core opened: one reason and one fix, the most basic first. And known bad mixes."""
+"""Explains why no DLA core opened, and warns of libraries that do not work together."""
 
 import shlex
 import sys
@@ -25,7 +25,10 @@ _WHEELS = {
 def why_no_dla(
     board: Board | None, nodes: Sequence[DeviceNode], error: DlatoolError | None
 ) -> tuple[str, str]:
-    """`error` is cuDLA's first failure, or None if it simply counts no core."""
+    """Give one reason and one fix, trying the most basic causes first.
+
+    `error` is cuDLA's first failure, or None if cuDLA simply counts no cores.
+    """
     if board is None and isinstance(error, LibraryError):
         return "this machine is not a Jetson", _EMULATE
     if board and (from_files := _from_board(board, nodes)):
@@ -38,7 +41,7 @@ def why_no_dla(
         return f"cuDLA counts no cores; {lack.message}", lack.hint or ""
     return (
         "cuDLA counts no cores",
-        "Read dmesg for nvdla, and check that the power mode enables the DLA.",
+        "Search dmesg for nvdla, and check that the power mode enables the DLA.",
     )
 
 
@@ -49,14 +52,17 @@ def _from_board(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | 
         fix = (
             "Start the container with --runtime nvidia."
             if board.container
-            else "Load the kernel module (sudo modprobe nvhost_nvdla), and read dmesg."
+            else "Load the kernel module with `sudo modprobe nvhost_nvdla`, and read dmesg."
         )
         return "there is no /dev/nvhost-ctrl-nvdla0", fix
     return missing_permission(board, nodes)
 
 
 def missing_permission(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | None:
-    """The fix names every group at once, so that a CI runner is restarted only once."""
+    """Find a device node that this user cannot open, and give the problem and its fix.
+
+    The fix names every group at once, so that a CI runner is restarted only once.
+    """
     is_before_6 = (board.jetpack or "").startswith(("4", "5"))
     needed = [node for node in nodes if not (is_before_6 and "renderD" in node.path)]
     first = next((node for node in needed if not node.is_accessible), None)
@@ -68,14 +74,16 @@ def missing_permission(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, 
         adding = " ".join(f"--group-add {each}" for each in numbers)
         return problem, f"Start the container with {adding}."
     # The render node may appear only later, when its module is loaded.
-    groups = dict.fromkeys([*map(_group_to_join, needed), *["render"] * (not is_before_6)])
+    groups = dict.fromkeys(map(_group_to_join, needed))
+    if not is_before_6:
+        groups["render"] = None
     steps = [
         f"sudo chgrp {_group_to_join(each)} {each.path}; sudo chmod g+rw {each.path}"
         for each in needed
         if each.group == "root" and not each.is_accessible
     ]
     steps.append(f"sudo usermod -aG {','.join(groups)} $USER")
-    return problem, f"Run {'; '.join(steps)}, then log in again (CI too)."
+    return problem, f"Run `{'; '.join(steps)}`, then log in again and restart any CI runner."
 
 
 def _group_to_join(node: DeviceNode) -> str:
@@ -96,10 +104,11 @@ def _install_hint(board: Board, error: LibraryError) -> str:
         return f"{where}: {package} needs that driver library."
     if board.container:
         return f"Add the package {package} to the image: --runtime nvidia does not supply it."
-    return f"Run sudo apt install {package}."
+    return f"Run `sudo apt install {package}`."
 
 
 def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> list[str]:
+    """List warnings about installed versions that do not work together."""
     warnings = []
     if lack := why_tensorrt_lacks_dla(board):
         warnings.append(f"{lack.message}, so `build` cannot compile here. {lack.hint}")
@@ -111,8 +120,8 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
     ]
     if board and wheels:
         warnings.append(
-            "pip's wheels shadow JetPack's libraries; "
-            f"run: {shlex.quote(sys.executable)} -m pip uninstall {' '.join(wheels)}"
+            "pip's wheels shadow JetPack's libraries. "
+            f"Run `{shlex.quote(sys.executable)} -m pip uninstall {' '.join(wheels)}`"
         )
     if driver and linker and linker[0] > driver[0]:
         warnings.append(
@@ -122,11 +131,13 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
     if linker and linker < OLDEST_LINKER:
         warnings.append("nvJitLink is older than 12.3, so `link` cannot use it")
     if linker and nvrtc > linker:
-        warnings.append("NVRTC is newer than nvJitLink, which will refuse what it compiles")
+        warnings.append(
+            "NVRTC is newer than nvJitLink, so nvJitLink will refuse the code that NVRTC compiles"
+        )
     return warnings
 
 
 def can_link(libraries: Mapping[str, LibraryFacts], is_for_this_driver: bool) -> bool:
-    """A driver refuses the code of a later major version. A PC mostly links for another's."""
+    """Tell whether `link` works here. A driver refuses code from a later major version."""
     driver, linker = libraries["driver"].release, libraries["nvjitlink"].release
     return linker >= OLDEST_LINKER and not (is_for_this_driver and driver and linker[0] > driver[0])

@@ -50,6 +50,7 @@ class InfoRequest(NamedTuple):
 
 
 def info(request: InfoRequest) -> InfoReport:
+    """Query this machine's board, DLA cores, GPUs and libraries."""
     wanted = [parse_requirement(text) for text in request.require]
     root, timeout = Sysroot(request.sysroot), request.timeout
     questions: dict[str, Callable[[], Any]] = {
@@ -94,21 +95,28 @@ def info(request: InfoRequest) -> InfoReport:
         gpu_error=str(answers["gpus"].error) if answers["gpus"].error else None,
         libraries=libraries,
         warnings=warnings,
-        commands=[
-            "info",
-            *["link"] * can_link,
-            "inspect-module",
-            "run",
-            "bench",
-            "test",
-            *["calibrate", "build"] * has_onnx,
-        ],
-        backends=[*["dla"] * bool(dla.cores), "cpu", *["gpu"] * can_emulate],
+        commands=_usable_commands(can_link, has_onnx),
+        backends=_usable_backends(bool(dla.cores), can_emulate),
     )
     if not wanted:
         return report
     requirements = check_requirements(report, wanted)
     return replace(report, passed=all(each.met for each in requirements), requirements=requirements)
+
+
+def _usable_commands(can_link: bool, has_onnx: bool) -> list[str]:
+    commands = ["info"]
+    if can_link:
+        commands.append("link")
+    commands += ["inspect-module", "run", "bench", "test"]
+    if has_onnx:
+        commands += ["calibrate", "build"]
+    return commands
+
+
+def _usable_backends(has_dla: bool, can_emulate: bool) -> list[str]:
+    usable = {"dla": has_dla, "cpu": True, "gpu": can_emulate}
+    return [name for name in usable if usable[name]]
 
 
 def _open_dla(
@@ -126,13 +134,17 @@ def _open_dla(
         ).values()
     indices = range(min(count.value or 0, _MAX_CORES))
     tried = ask_all(
-        {(at, mode): partial(probes.open_core, at, mode) for at in indices for mode in MODES},
+        {
+            (index, mode): partial(probes.open_core, index, mode)
+            for index in indices
+            for mode in MODES
+        },
         timeout,
     )
     # A core that opens in neither mode is explained by the first.
     opened = {
-        at: min((tried[at, mode] for mode in MODES), key=lambda answer: not answer.value)
-        for at in indices
+        index: min((tried[index, mode] for mode in MODES), key=lambda answer: not answer.value)
+        for index in indices
     }
     cores = [
         OpenedCore(
@@ -145,7 +157,9 @@ def _open_dla(
         FailedCore(index, str(answer.error)) for index, answer in opened.items() if answer.error
     ]
     errors = (answer.error for answer in (version, count, *opened.values()) if answer.error)
-    reason, hint = (None, None) if cores else diagnosis.why_no_dla(board, nodes, next(errors, None))
+    reason = hint = None
+    if not cores:
+        reason, hint = diagnosis.why_no_dla(board, nodes, next(errors, None))
     library = replace(
         loaded.value or LibraryFacts(),
         version=version.value,

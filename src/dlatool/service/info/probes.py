@@ -33,11 +33,14 @@ _VERSION_OF = {
 
 
 class Answer(NamedTuple):
+    """Holds a probe's value, or the error that it met."""
+
     value: Any
     error: DlatoolError | None
 
 
 def ask_all(probes: Mapping[_Key, Callable[[], Any]], timeout: float) -> dict[_Key, Answer]:
+    """Run all the probes at once, each in a child process."""
     outcomes = run_all_isolated(list(probes.values()), len(probes), timeout)
     answers = {}
     for name, outcome in zip(probes, outcomes, strict=True):
@@ -69,7 +72,7 @@ def _with_power(board: facts.Board, root: Sysroot) -> facts.Board:
 
 def driver_library() -> LibraryFacts:
     library, version = libraries.load_driver(), driver_version()
-    error = None if version else "it does not tell its version; it may be a stub"
+    error = None if version else "the driver reports no version; it may be a stub"
     return LibraryFacts(_dotted(version), library.path, library.found_via, error)
 
 
@@ -97,7 +100,7 @@ def toolkit_library(name: str) -> LibraryFacts:
 def assembler() -> LibraryFacts:
     linker = toolkit.find_library("nvjitlink")
     wanted = toolkit.release_of(linker.path) if linker else None
-    unusable = LibraryFacts(error="none found; large links are slower without it")
+    unusable = LibraryFacts(error="none found; large links are slower without ptxas")
     for tool in toolkit.find_assemblers(linker.major if linker else None):
         release = toolkit.release_of(tool.path)
         if release and release == wanted:
@@ -110,7 +113,7 @@ def assembler() -> LibraryFacts:
 
 
 def compiles_for_the_driver() -> bool:
-    """Kernels and the gpu emulator take the tools of the driver's own version, if there are any."""
+    """Tell whether NVRTC and nvJitLink can make code that this driver accepts."""
     driver, linker = driver_version(), toolkit.require_library("nvjitlink", linker_major())
     compilers.nvrtc_version(toolkit.require_library("nvrtc", linker.major).path)
     version = compilers.nvjitlink_version(linker.path)
@@ -121,7 +124,7 @@ def compiles_for_the_driver() -> bool:
 
 def trtexec() -> LibraryFacts:
     if (found := find_trtexec(None)) is None:
-        return LibraryFacts(error="not found; `build` needs it: apt install tensorrt")
+        return LibraryFacts(error="not found; `build` needs it. Run `sudo apt install tensorrt`")
     return LibraryFacts(_dotted(found.release), found.path, "system-search")
 
 

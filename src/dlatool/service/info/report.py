@@ -9,6 +9,8 @@ from dlatool.reports import Checked, optional
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """Describes the host that dlatool runs on."""
+
     dlatool: str
     python: str
     processor: str
@@ -18,6 +20,8 @@ class Machine:
 
 @dataclass(frozen=True, slots=True)
 class LibraryFacts:
+    """Says where a library or tool was found and its version, or why it is unusable."""
+
     version: str | None = None
     path: str | None = None
     found_via: str | None = None
@@ -35,6 +39,8 @@ class LibraryFacts:
 
 @dataclass(frozen=True, slots=True)
 class OpenedCore:
+    """Describes a DLA core that opened."""
+
     index: int
     hardware_version: int
     unified_addressing: bool
@@ -45,21 +51,27 @@ class OpenedCore:
 
 @dataclass(frozen=True, slots=True)
 class FailedCore:
+    """Says why a DLA core did not open."""
+
     index: int
     error: str
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnostics:
+    """Holds the result of cuDLA's diagnostics task on one core."""
+
     core: int
     mode: str
-    statuses: dict[str, int | None]  # of "load", "submit" and "task", as far as it came
+    statuses: dict[str, int | None]  # of "load", "submit" and "task", up to the first failure
     outputs_hex: list[str]
     error: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class DlaFacts:
+    """Describes the DLA cores, or says why there are none."""
+
     cudla_version: str | None
     cores: list[OpenedCore]
     failed_cores: list[FailedCore]
@@ -72,6 +84,8 @@ class DlaFacts:
 
 @dataclass(frozen=True, slots=True)
 class Requirement:
+    """Holds one --require, and whether this machine meets it."""
+
     key: str
     wanted: str
     found: str | None
@@ -83,6 +97,8 @@ class Requirement:
 
 @dataclass(frozen=True, slots=True)
 class InfoReport(Checked):
+    """Reports what this machine has, and which commands and backends work on it."""
+
     machine: Machine
     board: Board | None
     dla: DlaFacts

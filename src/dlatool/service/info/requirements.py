@@ -1,4 +1,4 @@
-"""--require, which suites use too."""
+"""Parses and checks --require, for `info` and for suites."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def parse_requirement(text: str) -> tuple[str, str]:
     key, _, wanted = (part.strip() for part in text.partition("="))
     if key not in KEYS or not re.fullmatch(_FORMS[key], wanted):
         raise UsageError(
-            f"cannot require '{text}'",
+            f"'{text}' is not a valid requirement",
             "Write it as dla=2, gpus=1, power-mode=MAXN, jetpack=6.2 or mode=standalone.",
         )
     return key, wanted

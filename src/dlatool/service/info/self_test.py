@@ -1,4 +1,4 @@
-"""cuDLA's built-in diagnostics task. What its output means is not documented, so none is judged."""
+"""Runs cuDLA's built-in diagnostics task. Its output is undocumented, so it is only shown."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -32,7 +32,8 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
 
     try:
         with Resources() as resources:
-            queue: Queue = (opened := open_queue(ExecutionTarget("dla", mode=mode), resources))
+            opened = open_queue(ExecutionTarget("dla", mode=mode), resources)
+            queue: Queue = opened
             memory = resources.reserve()
             core = open_core(index, opened, resources)
             core.set_timeout(timeout)

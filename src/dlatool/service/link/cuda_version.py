@@ -39,7 +39,7 @@ def check_cuda_version(request: LinkRequest, result: LinkResult, emit: str) -> N
     major = result.linker_version[0]
     if request.cuda not in (None, major):
         raise UsageError(
-            f"{request.nvjitlink} is of CUDA {major}, and this link is for CUDA {request.cuda}",
+            f"{request.nvjitlink} is from CUDA {major}, but this link is for CUDA {request.cuda}",
             f"Leave out --nvjitlink, or give --cuda {major} in place of any --jetpack.",
         )
     has_ptx = emit == "ptx" or any(arch.startswith("compute_") for arch in result.archs)
@@ -52,7 +52,7 @@ def check_cuda_version(request: LinkRequest, result: LinkResult, emit: str) -> N
         driver = f"JetPack {request.jetpack}" if request.jetpack else "CUDA 12"
         raise LinkError(
             f"the output would hold PTX {newest[0]}.{newest[1]}, which {driver}'s driver refuses",
-            "Give dlatool the source, and have CUDA 12.6 compile it, from the cu12 extra: "
+            "Give dlatool the source instead, and install CUDA 12.6's compiler (the cu12 extra): "
             f"{toolkit.install_command(toolkit.CUDA_12_PACKAGES)}",
         )
 
@@ -83,12 +83,12 @@ def _check_archs(request: LinkRequest, cuda: int, flag: str) -> None:
         if cuda == 12 and arch.number > _LAST_ARCH_OF_JETPACK_6:
             raise UsageError(
                 f"{flag} means CUDA 12.6, which cannot build for {arch}",
-                "Use --jetpack 7 for all archs, or link that one apart.",
+                "Use --jetpack 7 for all archs, or link that arch separately.",
             )
         if cuda == 13 and arch.number < OLDEST_IN_CUDA_13:
             raise UsageError(
                 f"{flag} means CUDA 13, which cannot build for {arch}",
-                "Leave out --jetpack, or link that arch apart.",
+                "Leave out --jetpack, or link that arch separately.",
             )
 
 
@@ -109,7 +109,7 @@ def _cuda_for_this_driver() -> int | None:
     if version[0] not in toolkit.MAJOR_VERSIONS:
         raise UnavailableError(
             f"this driver has CUDA {version[0]}.{version[1]}, and link needs 12 or later",
-            "Upgrade it, as CUDA 12's cuda-compat package does on JetPack 5. "
+            "Upgrade the driver; on JetPack 5, install CUDA 12's cuda-compat package. "
             "To link for another machine, give --cuda 12.",
         )
     return version[0]

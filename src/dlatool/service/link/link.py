@@ -20,7 +20,7 @@ from dlatool.service.link.targets import with_targets
 
 
 class Linking(NamedTuple):
-    """What happened. Most links print nothing, so a report is made from this only on request."""
+    """Records a finished link. Most links print nothing, so a report is made only on request."""
 
     request: LinkRequest
     job: LinkJob
@@ -31,6 +31,7 @@ class Linking(NamedTuple):
 
 
 def link(request: LinkRequest) -> Linking:
+    """Check the request, link, and write the output and any depfile."""
     request = with_cuda_version(request)
     kind, depfile = outputs.kind_of_output(request), _depfile_of(request)
     outputs.check_destination(request, kind, depfile)
@@ -54,26 +55,29 @@ def link(request: LinkRequest) -> Linking:
     if headers := [path for each in result.sources for path in each.headers.own]:
         IoPaths(headers, written).check_apart()
     warnings = [] if request.no_warnings else list(result.warnings)
-    _say(request, job, result, warnings)
-    data = (
-        outputs.as_header(result.data, options.emit, request.output)
-        if kind == "header"
-        else result.data
-    )
+    _print_remarks(request, job, result, warnings)
+    data = result.data
+    if kind == "header":
+        data = outputs.as_header(data, options.emit, request.output)
     # The depfile first: a new output with an old depfile would look up to date to make.
     if depfile:
-        write_bytes(depfile, _rules(request, job, result))
+        write_bytes(depfile, _depfile_rules(request, job, result))
     if request.output:
         write_bytes(request.output, data)
     return Linking(request, job, result, kind or options.emit, data, warnings)
 
 
 def _with_levels_for_the_host(options: LinkOptions, request: LinkRequest) -> LinkOptions:
-    """In `nvcc -dlink`'s place, -g and -O must mean what a build system means by them."""
-    host = ("-g",) * ("host_debug" in request.given)
-    host += (f"-O{options.optimisation}",) if options.optimisation else ()
+    """Apply -g and -O to the host object, as `nvcc -dlink` does and build systems expect."""
+    host = []
+    if "host_debug" in request.given:
+        host.append("-g")
+    if options.optimisation:
+        host.append(f"-O{options.optimisation}")
     return options._replace(
-        debug="debug" in request.given, optimisation=None, host_options=host + options.host_options
+        debug="debug" in request.given,
+        optimisation=None,
+        host_options=(*host, *options.host_options),
     )
 
 
@@ -81,7 +85,7 @@ def _depfile_of(request: LinkRequest) -> str | None:
     if not (request.depfile or request.all_dependencies or request.own_dependencies):
         return None
     if request.output in (None, STDOUT) and not (request.depfile and request.depfile_target):
-        raise UsageError("a depfile needs an output to be about", "Name the output too.")
+        raise UsageError("a depfile needs an output file as its target", "Name the output with -o.")
     return request.depfile or f"{os.path.splitext(str(request.output))[0]}.d"
 
 
@@ -97,7 +101,7 @@ def _input_paths(request: LinkRequest, kind: str | None) -> list[str]:
             os.path.isfile(f"{each}/lib{name}.a") for each in request.library_folders
         ):
             continue
-        remark = f"-l{name} is a library for the host, with no device code"
+        warning = f"-l{name} is a library for the host, with no device code"
         try:
             # The host's linker prefers a shared one, and the object must be for what that takes.
             path = find_static_library(
@@ -106,18 +110,20 @@ def _input_paths(request: LinkRequest, kind: str | None) -> list[str]:
         except FileError as error:
             if not (is_as_nvcc and request.inputs):
                 raise
-            path, remark = None, f"{error.message}, so it is left out"
+            path, warning = None, f"{error.message}, so it is left out"
         if path:
             paths.append(path)
         # For an object, the host's linker gets the same libraries, and knows more folders.
         elif kind != "object" and not request.no_warnings:
-            messages.warn(remark)
+            messages.warn(warning)
     if not paths:
         raise UsageError("there are no inputs", "Name the PTX, LTO-IR, objects or sources to link.")
     return paths
 
 
-def _say(request: LinkRequest, job: LinkJob, result: LinkResult, warnings: list[str]) -> None:
+def _print_remarks(
+    request: LinkRequest, job: LinkJob, result: LinkResult, warnings: list[str]
+) -> None:
     for note in (*remarks.notes_on_flags(request, job), *result.notes_on_compilers, *result.notes):
         messages.note(note)
     if not request.no_warnings:
@@ -127,7 +133,7 @@ def _say(request: LinkRequest, job: LinkJob, result: LinkResult, warnings: list[
         raise LinkError(f"--werror: {warnings[0]}", "Resolve the warnings, or remove --werror.")
 
 
-def _rules(request: LinkRequest, job: LinkJob, result: LinkResult) -> bytes:
+def _depfile_rules(request: LinkRequest, job: LinkJob, result: LinkResult) -> bytes:
     from dlatool.linker.depfile import depfile, escaped
 
     unsure = {each.name for each in result.sources if not each.headers.is_complete}
@@ -135,19 +141,21 @@ def _rules(request: LinkRequest, job: LinkJob, result: LinkResult) -> bytes:
         raise LinkError(
             f"the compiler did not list all headers of {messages.quoted(sorted(unsure))}, "
             "so make would miss a change to them",
-            "Leave out the depfile, or any precompiled header.",
+            "Leave out the depfile, or do not use a precompiled header.",
         )
     headers = [path for each in result.sources for path in each.headers.own]
     if request.all_dependencies:
         headers += [path for each in result.sources for path in each.headers.system]
     elif request.own_dependencies:
         folders = tuple(os.path.join(each, "") for each in job.options.source.system_include)
-        ours = tuple(os.path.join(each, "") for each in job.options.source.include)
+        user_folders = tuple(os.path.join(each, "") for each in job.options.source.include)
         headers = [
-            path for path in headers if path.startswith(ours) or not path.startswith(folders)
+            path
+            for path in headers
+            if path.startswith(user_folders) or not path.startswith(folders)
         ]
     paths = [*job.paths, *headers, *request.response_files, *filter(None, [result.device_runtime])]
-    # -MT is in make's own words already.
+    # The value of -MT is already escaped for make.
     return depfile(
         request.depfile_target or escaped(str(request.output)), list(dict.fromkeys(paths))
     )

@@ -34,12 +34,12 @@ static const unsigned long {name}_size __attribute__((unused)) = {size};
 
 
 def kind_of_output(request: LinkRequest) -> str | None:
-    """None if neither --emit nor the name tells."""
+    """Return the kind of file to write. None if neither --emit nor the name says."""
     extension = _extension(request.output or "")
     if extension in ("a", "so", "ltoir") and not request.emit:
         raise UsageError(
             f"dlatool does not write .{extension} files",
-            "Name it *.cubin, *.ptx, *.fatbin, *.o or *.h, or give --emit.",
+            "Name the output *.cubin, *.ptx, *.fatbin, *.o or *.h, or give --emit.",
         )
     kind = request.emit or _KINDS.get(extension)
     if kind == "ptx" and request.options.lto is False:
@@ -50,33 +50,34 @@ def kind_of_output(request: LinkRequest) -> str | None:
 def check_object_inputs(inputs: Sequence[Input]) -> None:
     if not any(each.kind in ("object", "archive") for each in inputs):
         raise UsageError(
-            "an object is the device link of host objects, and no input is one",
-            "dlatool compiles no host code: build them with nvcc -dc. For device code alone, "
+            "a .o output needs host objects to device-link, and no input is a host object",
+            "dlatool compiles no host code, so build the objects with nvcc -dc. "
+            "For device code alone, "
             "write a .cubin or a .fatbin, or give --emit.",
         )
 
 
 def check_destination(request: LinkRequest, kind: str | None, depfile: str | None) -> None:
-    """A slip such as a forgotten name after -o must not cost anyone a file that they wrote."""
+    """Refuse to overwrite the user's own files, as after a forgotten name after -o."""
     for path in filter(None, (request.output, depfile)):
         extension = _extension(os.path.realpath(path))
         is_header = _KINDS.get(extension) == "header"
         if extension in _SOURCES or (is_header and path == depfile):
             raise UsageError(
-                f"{path} is named as source code, which this would not be",
+                f"{path} has the name of a source file, so it cannot be an output",
                 "Check that -o and -MF are each followed by a name for the output.",
             )
         is_named_as_output = path == depfile or (extension in _KINDS and not is_header)
-        if not is_named_as_output and _is_text_by_another(path):
+        if not is_named_as_output and _is_foreign_text(path):
             raise UsageError(
-                f"{path} is text that dlatool did not write, and would be overwritten",
-                "Choose another name, or remove it first.",
+                f"{path} is a text file that dlatool did not write, and would be overwritten",
+                "Choose another name, or remove that file first.",
             )
     if request.output == STDOUT and kind not in ("ptx", "header"):
         descriptor = streams.own_descriptor(STDOUT)
         if descriptor is not None and os.isatty(descriptor):
             raise UsageError(
-                "the output is binary, and stdout is a terminal", "Redirect it, or name a file."
+                "the output is binary, and stdout is a terminal", "Redirect stdout, or name a file."
             )
 
 
@@ -84,7 +85,7 @@ def as_header(data: bytes, kind: str, path: str | None) -> bytes:
     """The array is named after the file, as kernels_data for kernels.h."""
     stem = "kernels" if path in (None, STDOUT) else os.path.splitext(os.path.basename(str(path)))[0]
     name = re.sub(r"^(?=\d)", "kernels_", re.sub(r"\W", "_", stem, flags=re.ASCII))
-    rows = (data[at : at + _BYTES_PER_LINE] for at in range(0, len(data), _BYTES_PER_LINE))
+    rows = (data[start : start + _BYTES_PER_LINE] for start in range(0, len(data), _BYTES_PER_LINE))
     lines = "\n".join(f"0x{row.hex(',').replace(',', ',0x')}," for row in rows)
     text = _HEADER.format(guard=name.upper(), kind=kind, name=name, lines=lines, size=len(data))
     return _BANNER + text.encode()
@@ -94,7 +95,7 @@ def _extension(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()
 
 
-def _is_text_by_another(path: str) -> bool:
+def _is_foreign_text(path: str) -> bool:
     if not os.path.isfile(path) or streams.is_stream(path):
         return False
     with reporting("read", path), open(path, "rb") as file:

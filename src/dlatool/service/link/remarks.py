@@ -24,18 +24,23 @@ _FOR_THE_HOST = ("host_options", "host_compiler")
 def notes_on_flags(request: LinkRequest, job: LinkJob) -> Iterator[str]:
     if job.options.debug and "debug" not in request.given:
         yield (
-            "-g is debugging of device code here, as -G is to nvcc, so it is not optimised. "
-            "For the host alone, use -Xcompiler -g"
+            "-g builds device code for debugging, as nvcc's -G does, so it is not optimised. "
+            "To debug only host code, use -Xcompiler -g"
         )
     elif job.options.optimisation == "0" and not job.options.debug:
-        yield "-O0 leaves device code unoptimised here. For the host alone, use -Xcompiler -O0"
+        yield "-O0 leaves device code unoptimised. To affect only host code, use -Xcompiler -O0"
     is_for_xavier = request.jetpack and "xavier" in map(str.lower, request.arch)
     if request.jetpack == 5 or is_for_xavier:
-        yield "this is code of CUDA 12. JetPack 5 loads it only with CUDA 12's cuda-compat package"
+        yield (
+            "the output is CUDA 12 code. JetPack 5 loads it only with CUDA 12's cuda-compat package"
+        )
 
 
 def idle_flags(request: LinkRequest, job: LinkJob, result: LinkResult) -> Iterator[str]:
-    """These are not for --werror, since Makefiles give one set of flags to every step."""
+    """Warn of flags that had no effect.
+
+    --werror ignores these warnings, since Makefiles give one set of flags to every step.
+    """
     compilers = {each.compiler for each in result.sources}
     # For an object, a Makefile's flags for the host are as much in place as with nvcc.
     is_object = job.options.emit == "object"
@@ -49,8 +54,8 @@ def idle_flags(request: LinkRequest, job: LinkJob, result: LinkResult) -> Iterat
         (("nvlink_options", "fatbin_options"), False, "dlatool does not run that tool"),
         (("keep", "keep_dir"), False, "dlatool has no intermediate files"),
         (("compress_mode", "no_compress"), False, "dlatool does not compress fatbins"),
-        (("cudadevrt",), False, "libcudadevrt is linked exactly when a kernel needs it"),
-        (_FOR_CODE, not result.is_packed, "finished cubins are packed as they are"),
+        (("cudadevrt",), False, "libcudadevrt is linked automatically when a kernel needs it"),
+        (_FOR_CODE, not result.is_packed, "cubins that are already linked are packed as they are"),
         (("library_folders",), request.libraries, "there is no -l"),
         (("nvvm_options", "jump_table_density"), result.lto, "there is no LTO"),
         (
@@ -61,8 +66,10 @@ def idle_flags(request: LinkRequest, job: LinkJob, result: LinkResult) -> Iterat
     ]
     flags = {row.name: row.flags.split()[0] for row in (*LINK, *MORE, *COMMAND_LINE_ONLY)}
     for names, is_met, reason in needs:
-        if not is_met and (idle := [flags[name] for name in names if name in request.given]):
-            yield f"{', '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}"
+        idle = [flags[name] for name in names if name in request.given]
+        if idle and not is_met:
+            verb = "has" if len(idle) == 1 else "have"
+            yield f"{', '.join(idle)} {verb} no effect: {reason}"
     for flag in dict.fromkeys(request.given.get("idle", ())):
         yield f"{flag} has no effect: dlatool has no such step"
     if (kinds := request.options.source.error_kinds) and not has_host_step:

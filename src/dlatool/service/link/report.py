@@ -9,6 +9,8 @@ from dlatool.service.link.link import Linking
 
 @dataclass(frozen=True, slots=True)
 class LinkedInput:
+    """Describes one input of a link."""
+
     path: str
     kind: str
     compiler: str | None = optional()  # of a source
@@ -16,6 +18,8 @@ class LinkedInput:
 
 @dataclass(frozen=True, slots=True)
 class LinkReport:
+    """Reports a link: its output, inputs and kernels."""
+
     output: str | None
     emit: str
     size_bytes: int

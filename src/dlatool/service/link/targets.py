@@ -18,26 +18,31 @@ _EVERY_ARCH = {
 
 
 def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]) -> LinkOptions:
-    """`kind` is that of the output, or None if it is to suit the archs."""
-    machine, portable = dict[Arch, None](), dict[Arch, None]()
+    """Fill in the archs and the output's form. `kind` is None if the archs should decide it."""
+    machine: dict[Arch, None] = {}
+    portable: dict[Arch, None] = {}
     virtual: dict[Arch, Arch] = {}
     compiled_as: set[int] = set()
     for spec in _as_gencodes(request, kind, inputs):
         for code in spec.codes:
             arch = resolve_arch(code)
-            (portable if code.startswith("compute_") else machine)[arch] = None
+            if code.startswith("compute_"):
+                portable[arch] = None
+            else:
+                machine[arch] = None
             as_arch = resolve_arch(spec.virtual) if spec.virtual else arch
             if not as_arch.compiles_for(arch):
                 raise UsageError(
                     f"code that is compiled as {spec.virtual} cannot become {code}",
-                    f"Use arch=compute_{arch.label}, or an earlier one.",
+                    f"Use arch=compute_{arch.label}, or an earlier arch.",
                 )
             virtual.setdefault(arch, as_arch)
             compiled_as.add(as_arch.number)
     emit = _kind_to_link(kind, len(machine), bool(portable), inputs)
     if emit == "cubin" and portable and not machine:
         raise UsageError(
-            "a cubin needs machine code, as in code=sm_87", "Ask for that, or write a .fatbin."
+            "a cubin needs machine code, and only PTX was asked for",
+            "Add a code such as code=sm_87, or write a .fatbin.",
         )
     archs = tuple(machine if emit == "fatbin" else machine or portable)
     if len(archs) > 1 and emit in ("cubin", "ptx"):
@@ -58,20 +63,22 @@ def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
 def _as_gencodes(request: LinkRequest, kind: str | None, inputs: Sequence[Input]) -> list[Gencode]:
     if request.code:
         if len(request.arch) != 1:
-            raise UsageError("-code needs one -arch", "Give it as in -arch=compute_87 -code=sm_87.")
+            raise UsageError("-code needs one -arch", "For example: -arch=compute_87 -code=sm_87.")
         return [Gencode(request.arch[0], request.code), *request.gencode]
     specs = []
     is_compilation = len(inputs) == len(request.arch) == 1 and inputs[0].kind in ("source", "ptx")
-    for text in (each for given in request.arch for each in _spelled_out(given, request.cuda)):
+    for text in (each for given in request.arch for each in _expand_all(given, request.cuda)):
         label = resolve_arch(text).label
         # As `nvcc -fatbin` reads its own two spellings.
         carries_ptx = text.startswith("compute_") or (text.startswith("sm_") and is_compilation)
-        codes = [f"sm_{label}", *[f"compute_{label}"] * (carries_ptx and kind == "fatbin")]
+        codes = [f"sm_{label}"]
+        if carries_ptx and kind == "fatbin":
+            codes.append(f"compute_{label}")
         specs.append(Gencode(None, tuple(codes)))
     return [*specs, *request.gencode]
 
 
-def _spelled_out(text: str, cuda: int | None) -> list[str]:
+def _expand_all(text: str, cuda: int | None) -> list[str]:
     if text not in ("all", "all-major"):
         return [text]
     every = _EVERY_ARCH[toolkit.require_library("nvjitlink", cuda).major or 13]
