@@ -1,1 +1,1 @@
-"""Users' arrays and images, as samples that know nothing of a device's layout."""
+"""Reads users' arrays and images as samples. Nothing here knows a device's layout."""

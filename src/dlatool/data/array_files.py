@@ -1,4 +1,4 @@
-"""Reading .npy and .npz files a few samples at a time. Nothing is ever unpickled."""
+"""Reads .npy and .npz files a few samples at a time. Nothing is ever unpickled."""
 
 import contextlib
 import errno
@@ -28,7 +28,7 @@ MAX_ARRAYS = 4096
 
 Header = tuple[tuple[int, ...], bool, np.dtype[np.generic]]  # shape, Fortran order, type
 
-_LONGEST_HEADER = 10_000
+_MAX_HEADER_BYTES = 10_000
 _SAVE_AGAIN = "Save it again with numpy.save or numpy.savez."
 # What NumPy's header parser and zipfile raise on damaged bytes.
 _DAMAGE = (
@@ -47,7 +47,7 @@ _DAMAGE = (
 
 
 @contextlib.contextmanager
-def _reading(label: str) -> Iterator[None]:
+def _reporting_damage(label: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
@@ -58,14 +58,18 @@ def _reading(label: str) -> Iterator[None]:
 
 
 class HeldArray:
-    """An array in memory, which reads as one in a file does."""
+    """Gives an array in memory the same interface as one in a file."""
 
-    is_sequential = is_raw = False
+    is_sequential = False
+    is_raw = False
 
     def __init__(self, array: Array, label: str, tensor_name: str = "") -> None:
         self.tensor_name = tensor_name  # if its file states one
         _check_numbers(array.shape, array.dtype, label)
-        self.label, self.shape, self.dtype, self._array = label, array.shape, array.dtype, array
+        self.label = label
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self._array = array
 
     def read(self, start: int, stop: int) -> Array:
         return self._array[start:stop]
@@ -75,51 +79,53 @@ class HeldArray:
 
 
 class StoredArray:
-    """An array in an open file. `label` names it in messages.
+    """Reads an array from an open file. `label` names it in messages.
 
-    It is read and not mapped, since each mapped page would count as memory in use.
+    The file is read and not mapped, since each mapped page would count as memory in use.
     """
 
     def __init__(self, file: BinaryIO, size: int, label: str, header: Header | None = None) -> None:
-        """With a `header`, the file has none of its own."""
-        self.label, self.is_raw = label, header is not None
+        """Check the file against its header. For raw data, which has none, pass a `header`."""
+        self.label = label
+        self.is_raw = header is not None
         # Going back in a member of an archive means unpacking it again from its start.
         self.is_sequential = not isinstance(file, io.BufferedReader | io.BufferedRandom)
         self._file = file
-        self.to_map: Callable[[], BinaryIO] = lambda: file
-        self._seeking = threading.Lock()
-        with _reading(label):
+        self.open_for_mapping: Callable[[], BinaryIO] = lambda: file
+        self._seek_lock = threading.Lock()
+        with _reporting_damage(label):
             self.shape, self.is_fortran, self.dtype = header or _read_header(file)
             self._start = 0 if header else file.tell()
         _check_numbers(self.shape, self.dtype, label)
         self._check_size(size)
 
     def read(self, start: int, stop: int) -> Array:
-        """A range of the first axis."""
-        with _reading(self.label):
+        """Read a range of the first axis."""
+        with _reporting_damage(self.label):
             if self.is_fortran:
-                return np.array(self._mapped[start:stop])
+                return np.array(self._memory_map[start:stop])
             row_elements = math.prod(self.shape[1:])
             data = self._read_at(start * row_elements, (stop - start) * row_elements)
             return data.reshape(stop - start, *self.shape[1:])
 
     def read_all(self) -> Array:
-        with _reading(self.label):
+        with _reporting_damage(self.label):
             data = self._read_at(0, math.prod(self.shape))
         return data.reshape(self.shape, order="F" if self.is_fortran else "C")
 
     @functools.cached_property
-    def _mapped(self) -> Array:
-        """In Fortran order each sample is spread over the whole file."""
-        return np.memmap(self.to_map(), self.dtype, "r", self._start, self.shape, "F")
+    def _memory_map(self) -> Array:
+        """The whole array, for Fortran order, where each sample is spread over the file."""
+        return np.memmap(self.open_for_mapping(), self.dtype, "r", self._start, self.shape, "F")
 
     def _check_size(self, size: int) -> None:
-        needed, present = math.prod(self.shape) * self.dtype.itemsize, size - self._start
+        needed = math.prod(self.shape) * self.dtype.itemsize
+        present = size - self._start
         if needed != present:
+            problem = "truncated" if present < needed else "longer than one array"
             raise FileError(
-                f"{self.label} is {'truncated' if present < needed else 'longer than one array'}: "
-                f"{format_shape(self.shape)} {self.dtype.name} takes {needed:,} bytes, "
-                f"and it has {present:,}",
+                f"{self.label} is {problem}: {format_shape(self.shape)} {self.dtype.name} "
+                f"takes {needed:,} bytes, but the file has {present:,}",
                 _SAVE_AGAIN,
             )
 
@@ -127,7 +133,7 @@ class StoredArray:
         position = self._start + first * self.dtype.itemsize
         if not self.is_sequential:
             return self._read_unlocked(position, count)
-        with self._seeking:
+        with self._seek_lock:
             # Seeking in an archive, even to the same place, can turn off its checksum.
             if self._file.tell() != position:
                 self._file.seek(position)
@@ -135,13 +141,15 @@ class StoredArray:
         return np.frombuffer(data, self.dtype, count)
 
     def _read_unlocked(self, position: int, count: int) -> Array:
-        """Any number of threads can do this at once."""
+        """Read without moving the file's position, so that many threads can read at once."""
         values = np.empty(count, self.dtype)
-        left = values.view(np.uint8).data
-        while left:
-            if not (got := os.preadv(self._file.fileno(), [left], position)):
+        unfilled = values.view(np.uint8).data
+        while unfilled:
+            bytes_read = os.preadv(self._file.fileno(), [unfilled], position)
+            if not bytes_read:
                 raise EOFError("it has become shorter")
-            left, position = left[got:], position + got
+            unfilled = unfilled[bytes_read:]
+            position += bytes_read
         return values
 
 
@@ -149,7 +157,7 @@ OpenArray = StoredArray | HeldArray
 
 
 class Series(NamedTuple):
-    """Arrays whose samples follow one another. Each is open only while it is read."""
+    """Stands for arrays whose samples follow one another. Each is open only while it is read."""
 
     label: str
     length: int
@@ -175,22 +183,24 @@ def _read_header(file: BinaryIO) -> Header:
     major, _ = npy.read_magic(file)
     if major not in (1, 2, 3):
         raise ValueError(f"it has .npy version {major}")
-    # Checked here, because NumPy reads a header of any declared length before judging it.
+    # Checked here, because NumPy reads a header of any declared length before it checks the length.
     length_field = file.read(2 if major == 1 else 4)
     length = int.from_bytes(length_field, "little")
-    if length > _LONGEST_HEADER:
+    if length > _MAX_HEADER_BYTES:
         raise ValueError("its header is too long")
     header = io.BytesIO(length_field + file.read(length))
-    return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(header)
+    if major == 1:
+        return npy.read_array_header_1_0(header)
+    return npy.read_array_header_2_0(header)
 
 
 class Archive:
-    """An .npz file. Its arrays stay open until `stack` closes."""
+    """Reads an .npz file. Its arrays stay open until `stack` closes."""
 
     def __init__(self, file: BinaryIO, path: str, stack: contextlib.ExitStack) -> None:
         self._path = path
         self._stack = stack
-        with _reading(path):
+        with _reporting_damage(path):
             self._zip = stack.enter_context(zipfile.ZipFile(file))
         members = [
             member
@@ -202,10 +212,8 @@ class Archive:
             raise FileError(f"{path} is a zip archive with no arrays in it", _SAVE_AGAIN)
         if len(self._members) < len(members):
             raise FileError(f"{path} holds two arrays of the same name", _SAVE_AGAIN)
-        if (
-            len(members) > MAX_ARRAYS
-            or sum(each.file_size for each in members) > MAX_UNPACKED_BYTES
-        ):
+        unpacked_bytes = sum(member.file_size for member in members)
+        if len(members) > MAX_ARRAYS or unpacked_bytes > MAX_UNPACKED_BYTES:
             raise FileError(
                 f"{path} is past the limit of {MAX_ARRAYS:,} arrays or "
                 f"{format_bytes(MAX_UNPACKED_BYTES)} unpacked",
@@ -217,14 +225,15 @@ class Archive:
         return list(self._members)
 
     def open(self, name: str) -> StoredArray:
-        member, label = self._members[name], f"{self._path}[{name}]"
+        member = self._members[name]
+        label = f"{self._path}[{name}]"
         array = StoredArray(self._open_member(member, label), member.file_size, label)
         # Fortran order is read out of sequence, which a compressed stream cannot do.
-        array.to_map = lambda: self._stack.enter_context(
+        array.open_for_mapping = lambda: self._stack.enter_context(
             spooled(self._open_member(member, label), member.file_size, label)
         )
         return array
 
     def _open_member(self, member: zipfile.ZipInfo, label: str) -> BinaryIO:
-        with _reading(label):
+        with _reporting_damage(label):
             return cast(BinaryIO, self._stack.enter_context(self._zip.open(member)))

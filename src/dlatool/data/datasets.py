@@ -1,4 +1,4 @@
-"""Unquantised samples, by index."""
+"""Defines `Dataset`, which serves unquantised samples by index, and its kinds for arrays."""
 
 import bisect
 import functools
@@ -16,48 +16,55 @@ from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
 from dlatool.units import format_shape
 
-# From an array's shape and label.
+# Decides how to read an array, given its shape and its label.
 Chooser = Callable[[tuple[int, ...], str], Reading]
 
 
 class Dataset(ABC):
-    label: str
+    """Serves the unquantised samples of one tensor, by index and to any thread."""
+
+    label: str  # names it in messages
     count: int
     channels: int
-    listing: Listing | None = None  # if it is many files
-    has_axes = False  # whether --layout means anything to it
-    is_raw = False  # whether --raw does
-    is_pictures = False  # and so slow enough for each to be worth a thread's while
-    is_sequential = False  # whether it must be read in order to be quick
+    listing: Listing | None = None  # set if it is made of many files
+    has_axes = False  # whether --layout applies
+    is_raw = False  # whether --raw applies
+    is_pictures = False  # a picture is slow enough to be worth a task of its own
+    is_sequential = False  # whether it is quick only when read in order
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
-        """A range of samples. Several threads may call it at once."""
+        """Return a range of samples. Several threads may call this at once."""
 
     @property
     def files(self) -> Sequence[str]:
-        """Of each sample, if each has its own."""
-        return self.listing.paths if self.listing and len(self.listing.paths) == self.count else ()
+        """The file of each sample, or nothing unless each sample has its own."""
+        if self.listing and len(self.listing.paths) == self.count:
+            return self.listing.paths
+        return ()
 
     def as_listing(self) -> Listing | None:
-        """Its listing, or one for a lone image."""
+        """Return its listing, making one up for a lone image."""
         if self.listing or not self.files:
             return self.listing
         return Listing(os.path.dirname(self.label), "images", list(self.files))
 
 
 class Arrays(Dataset):
+    """Serves the samples of one array."""
+
     has_axes = True
 
     def __init__(self, array: OpenArray, reading: Reading) -> None:
-        self.label, self.shape_given, self.is_sequential = (
-            array.label,
-            array.shape,
-            array.is_sequential,
-        )
-        self._array, self._reading, self.is_raw = array, reading, array.is_raw
-        self.count, self.channels = reading.shape[0], reading.channels
+        self.label = array.label
+        self.count = reading.shape[0]
+        self.channels = reading.channels
+        self.shape_given = array.shape
+        self.is_sequential = array.is_sequential
+        self.is_raw = array.is_raw
         self.as_nchw = reading.to_nchw
+        self._array = array
+        self._reading = reading
 
     def read(self, start: int, stop: int) -> Array:
         if self._reading.has_samples_axis:
@@ -66,13 +73,20 @@ class Arrays(Dataset):
 
 
 class ArraySeries(Dataset):
+    """Serves the samples of many arrays, one array after another."""
+
     has_axes = True
 
     def __init__(self, series: Series, choose: Chooser, listing: Listing | None = None) -> None:
-        self.label, self.listing, self._series, self._choose = series.label, listing, series, choose
+        self.label = series.label
+        self.listing = listing
+        self._series = series
+        self._choose = choose
         self._readings: dict[tuple[int, ...], Reading] = {}
         with series.opened(0) as first:
-            self._first, self._dtype, self.is_raw = first.label, first.dtype, first.is_raw
+            self._first_label = first.label
+            self._dtype = first.dtype
+            self.is_raw = first.is_raw
             reading = self._reading_of(first)
         self.channels = reading.channels
         self._has_batches = reading.shape[0] > 1
@@ -80,11 +94,11 @@ class ArraySeries(Dataset):
 
     @functools.cached_property
     def _starts(self) -> list[int]:
-        """Found at the first read, since pairing can reorder the files until then."""
+        """The first sample of each array. Found late, because pairing may reorder the files."""
         return [0, *itertools.accumulate(self._counts())]
 
     def _counts(self) -> list[int]:
-        # Where the first has one sample, all must, which spares opening each an extra time.
+        # If the first array has one sample then all must, which saves opening each to count.
         if not self._has_batches:
             return [1] * self._series.length
         return list(map(self._count_in, range(self._series.length)))
@@ -111,14 +125,16 @@ class ArraySeries(Dataset):
             return self._reading_of(array).shape[0]
 
     def _check_alike(self, array: OpenArray, samples: Arrays, count: int) -> None:
-        if (samples.count, samples.channels) != (count, self.channels):
+        if samples.count != count or samples.channels != self.channels:
             raise ShapeError(
-                f"{array.label} is {format_shape(array.shape)}, unlike {self._first}",
-                "Save each with as many samples and channels as the first.",
+                f"{array.label} is {format_shape(array.shape)}, unlike {self._first_label}",
+                "Save each array with as many samples and channels as the first.",
             )
-        # Integers are taken as quantised, and floats are not.
-        if array.dtype.name != self._dtype.name and {array.dtype.kind, self._dtype.kind} != {"f"}:
+        # Only floats may be mixed, because integers are taken as already quantised.
+        are_floats = array.dtype.kind == self._dtype.kind == "f"
+        if array.dtype.name != self._dtype.name and not are_floats:
             raise FileError(
-                f"{array.label} holds {array.dtype.name}, and {self._first} {self._dtype.name}",
-                "Save them all with one type.",
+                f"{array.label} holds {array.dtype.name}, "
+                f"but {self._first_label} holds {self._dtype.name}",
+                "Save all the arrays with one type.",
             )

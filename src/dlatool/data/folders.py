@@ -1,4 +1,4 @@
-"""The files of a data set: those in a folder, in its subfolders, or that a pattern matches."""
+"""Finds the files of a data set: in a folder and its subfolders, or by a pattern."""
 
 import os
 from collections import defaultdict
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dlatool import messages
 from dlatool.data.listing import Listing, natural_key
 from dlatool.data.mixtures import check_no_truths, check_only_samples, two_kinds
-from dlatool.data.patterns import expand, is_pattern, root_of
+from dlatool.data.patterns import expand, for_shell, is_pattern, root_of
 from dlatool.errors import FileError, reporting
 from dlatool.formats import detect
 
@@ -20,21 +20,22 @@ _CLUTTER = ("__pycache__", "__MACOSX", "@eaDir", "lost+found")
 def list_samples(
     label: str, order: str | None = None, takes_raw: bool = False, has_class_list: bool = False
 ) -> Listing:
-    """The images under a folder or pattern, or if there are none its arrays.
+    """List the images under a folder or pattern, or its arrays if it has no image.
 
-    With `has_class_list`, whoever reads that list must call `check_no_truths`.
+    With `has_class_list`, whoever reads the list of classes must call `check_no_truths`.
     """
     kinds = {path: kind_of_sample(path, takes_raw) for path in _files_of(label)}
     kind = "images" if "images" in kinds.values() else "arrays"
     paths = [path for path in kinds if kinds[path] == kind]
     if not paths:
-        raise _nothing_to_read(label, list(kinds))
+        raise _no_samples_error(label, list(kinds))
     if order == "natural":
         paths.sort(key=natural_key)
     skipped = [path for path in kinds if kinds[path] != kind]
-    arrays = [path for path in skipped if kinds[path]]
+    skipped_arrays = [path for path in skipped if kinds[path] == "arrays"]
     root = root_of(label) if is_pattern(label) else label
-    listing = Listing(root, kind, paths, order, is_pattern(label), arrays)
+    listing = Listing(root, kind, paths, order, is_pattern(label), skipped_arrays)
+
     _check_onnx_test_data(label, listing)
     if not listing.is_pattern:
         check_only_samples(listing)
@@ -43,9 +44,8 @@ def list_samples(
         _note_subfolders(listing)
     if skipped:
         _check_skipped(listing, skipped)
-        what = "an image" if kind == "images" else "an array"
         names = messages.quoted(map(listing.relative, skipped), 5)
-        messages.note(f"{label}: skipping what is not {what}: {names}")
+        messages.note(f"{label}: skipping files that are not {kind}: {names}")
     return listing
 
 
@@ -54,22 +54,26 @@ def has_images(label: str) -> bool:
 
 
 def samples_under(label: str) -> Iterator[tuple[str, str]]:
-    """Each image and array, with its kind, as it is found."""
-    return ((path, kind) for path in _files_of(label) if (kind := kind_of_sample(path)))
+    """Yield the path and kind of each image and array, as it is found."""
+    for path in _files_of(label):
+        kind = kind_of_sample(path)
+        if kind:
+            yield path, kind
 
 
 def subfolders_of(folder: str) -> dict[str, bool]:
-    """Whether each holds samples, by its name."""
+    """Map the name of each subfolder to whether it holds any sample."""
     subfolders = filter(os.path.isdir, _entries(folder or "."))
     return {os.path.basename(path): any(samples_under(path)) for path in subfolders}
 
 
 def _check_onnx_test_data(label: str, listing: Listing) -> None:
     if {"input_0.pb", "output_0.pb"} <= set(map(os.path.basename, listing.paths)):
-        below = os.path.join(listing.root, "**")
+        inputs = for_shell(listing.root, "**/input_0.pb")
+        outputs = for_shell(listing.root, "**/output_0.pb")
         raise FileError(
             f"{label} holds both inputs and outputs of ONNX's test data",
-            f"Write -i '{below}/input_0.pb' --expect '{below}/output_0.pb'.",
+            f"Write -i {inputs} --expect {outputs}.",
         )
 
 
@@ -81,7 +85,7 @@ def _note_subfolders(listing: Listing) -> None:
 
 
 def _check_skipped(listing: Listing, skipped: list[str]) -> None:
-    """Binary files of one type that outnumber the samples are likely the real data set."""
+    """Refuse binary files of one type that outnumber the samples: they may be the data set."""
     by_extension = defaultdict(list)
     stems = {os.path.basename(stem) for stem in listing.stems()}
     for path in filter(os.path.isfile, skipped):
@@ -94,7 +98,7 @@ def _check_skipped(listing: Listing, skipped: list[str]) -> None:
 
 
 def _files_of(label: str) -> Iterator[str]:
-    """Each once, in name order."""
+    """Yield each file under a folder or pattern once, in name order."""
     entries = expand(label) if is_pattern(label) else _entries(label)
     if not entries and is_pattern(label):
         raise FileError(f"{label} matches no file", "Check the path and the pattern.")
@@ -115,15 +119,17 @@ def _entries(folder: str) -> list[str]:
 def _files_under(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
     if not os.path.isdir(path):
         yield path
-    # A link can lead back up.
-    elif (place := os.path.realpath(path)) not in ancestors:
-        inside = (*ancestors, place, os.path.realpath(os.path.dirname(path)))
-        for entry in _entries(path):
-            yield from _files_under(entry, inside)
+        return
+    real_path = os.path.realpath(path)
+    if real_path in ancestors:  # a link leads back up
+        return
+    ancestors = (*ancestors, real_path, os.path.realpath(os.path.dirname(path)))
+    for entry in _entries(path):
+        yield from _files_under(entry, ancestors)
 
 
 def kind_of_sample(path: str, takes_raw: bool = False) -> str | None:
-    """As a listing's `kind`, or None for any other file."""
+    """Return "images" or "arrays", as in a listing's `kind`, or None for any other file."""
     if os.path.exists(path) and not os.path.isfile(path):
         return None
     kind = _identify(path)
@@ -135,9 +141,9 @@ def kind_of_sample(path: str, takes_raw: bool = False) -> str | None:
 
     if images.is_image(path, kind):
         return "images"
-    return (
-        "arrays" if takes_raw and (kind != detect.TEXT or path.endswith((".bin", ".raw"))) else None
-    )
+    if takes_raw and (kind != detect.TEXT or path.endswith((".bin", ".raw"))):
+        return "arrays"
+    return None
 
 
 def _identify(path: str) -> detect.Kind:
@@ -145,11 +151,11 @@ def _identify(path: str) -> detect.Kind:
         return detect.identify(file.read(_HEAD_BYTES))
 
 
-def _nothing_to_read(label: str, others: list[str]) -> FileError:
+def _no_samples_error(label: str, others: list[str]) -> FileError:
     for path in filter(os.path.isfile, others):
         if _identify(path) == detect.VIDEO:
             return detect.wrong_kind(path, detect.VIDEO, "an image")
     return FileError(
         f"{label} holds no image and no array",
-        "Check the path. For files of bare numbers, give their type with --raw.",
+        "Check the path. For files of raw data, give their type with --raw.",
     )

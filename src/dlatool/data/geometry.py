@@ -1,4 +1,4 @@
-"""Bringing a picture to a network's size, to the same pixel as its training did."""
+"""Brings a picture to a network's size, with the same pixels as in its training."""
 
 import math
 
@@ -23,17 +23,18 @@ def in_words(size: Size) -> str:
 
 
 def fitted(image: Image.Image, size: Size, options: Preprocessing, name: str) -> Image.Image:
+    """Crop, letterbox or stretch an image to `size`, as the options say."""
     if options.crop is not None:
-        return _cropped(image, size, options.crop, options.interpolation, name)
+        return _crop(image, size, options.crop, options.interpolation, name)
     if options.letterbox is not None:
-        return _letterboxed(image, size, options.letterbox, options.interpolation)
-    return _scaled(image, size, options.interpolation)
+        return _letterbox(image, size, options.letterbox, options.interpolation)
+    return _scale(image, size, options.interpolation)
 
 
-def _cropped(
+def _crop(
     image: Image.Image, size: Size, share: float, interpolation: str | None, name: str
 ) -> Image.Image:
-    """torchvision's Resize of the shorter side, and then its CenterCrop."""
+    """Scale the shorter side and keep the centre, as torchvision's Resize and CenterCrop do."""
     # Rounded first, since 380 / 0.95 need not come out as exactly 400.
     width, height = (math.floor(round(side / share, 6)) for side in size)
     if image.width * height >= image.height * width:
@@ -42,38 +43,35 @@ def _cropped(
         height = width * image.height // image.width
     if width * height > MAX_PIXELS:
         raise ShapeError(
-            f"{name} would have over {MAX_PIXELS:,} pixels before it is cropped, the limit",
-            "Raise --crop, or remove an image that is so thin.",
+            f"{name} would pass the limit of {MAX_PIXELS:,} pixels before it is cropped",
+            "Raise --crop, or remove the image if it is very long and thin.",
         )
-    left, top = round((width - size[0]) / 2), round((height - size[1]) / 2)
-    return _scaled(image, (width, height), interpolation).crop(
-        (left, top, left + size[0], top + size[1])
-    )
+    left = round((width - size[0]) / 2)
+    top = round((height - size[1]) / 2)
+    scaled = _scale(image, (width, height), interpolation)
+    return scaled.crop((left, top, left + size[0], top + size[1]))
 
 
-def _letterboxed(
-    image: Image.Image, size: Size, fill: int, interpolation: str | None
-) -> Image.Image:
-    """Ultralytics' LetterBox. An odd row or column of padding goes last."""
+def _letterbox(image: Image.Image, size: Size, fill: int, interpolation: str | None) -> Image.Image:
+    """Scale to fit and pad, as Ultralytics' LetterBox does. An odd row or column goes last."""
     ratio = min(size[0] / image.width, size[1] / image.height)
     width, height = (max(1, round(side * ratio)) for side in image.size)
     bands = len(image.getbands())
     canvas = Image.new(image.mode, size, fill if bands == 1 else (fill,) * bands)
-    canvas.paste(
-        _scaled(image, (width, height), interpolation),
-        ((size[0] - width) // 2, (size[1] - height) // 2),
-    )
+    left = (size[0] - width) // 2
+    top = (size[1] - height) // 2
+    canvas.paste(_scale(image, (width, height), interpolation), (left, top))
     return canvas
 
 
-def _scaled(image: Image.Image, size: Size, interpolation: str | None) -> Image.Image:
+def _scale(image: Image.Image, size: Size, interpolation: str | None) -> Image.Image:
     if image.size == size:
         return image
     if interpolation != "opencv":
         return image.resize(size, _FILTERS[interpolation])
     if image.mode == "RGBA":
         # Pillow would weigh the colours by their opacity, and OpenCV does not.
-        return Image.merge("RGBA", [_scaled(band, size, interpolation) for band in image.split()])
+        return Image.merge("RGBA", [_scale(band, size, interpolation) for band in image.split()])
     # Two taps, with no antialiasing, as INTER_LINEAR has.
     return image.transform(
         size, Image.Transform.EXTENT, (0, 0, *image.size), Image.Resampling.BILINEAR

@@ -1,4 +1,4 @@
-"""Refusing a folder in which samples lie among strays, masks or another split of the data."""
+"""Refuses a folder whose samples are mixed with other files, masks or another data split."""
 
 import os
 import re
@@ -16,108 +16,118 @@ from dlatool.messages import counted, quoted
 _SPLIT = r"(?P<split>train|val|test|eval|dev|holdout|calib)(ing|id|idation|uation|ration)?"
 _SPLIT_FOLDER = rf"(\w+ )?{_SPLIT} ?(set|data|images|\d+)?"
 _INPUT_FOLDER = r"(jpeg|png|left|rgb)? ?(image|img|input)s?( dir| 8 bit)?"
-_TRUTH_FOLDER = (
+_MASK_FOLDER = (
     rf"({_SPLIT} )?(masks|labels|annotations?|gt(s|fine|coarse)?|ground ?truths?|trimaps"
     r"|segmentation\w*|targets|outputs?|references?|expected)"
 )
 _INPUT_WORDS = frozenset(("image", "img", "input"))
-_TRUTH_WORDS = frozenset(("mask", "label", "gt", "seg", "segmentation", "trimap", "annotation"))
-# More folders side by side than this are classes or scenes, and their images are not looked at.
+_MASK_WORDS = frozenset(("mask", "label", "gt", "seg", "segmentation", "trimap", "annotation"))
+# More folders side by side than this are classes or scenes, whose images are not inspected.
 MAX_ROLE_FOLDERS = 16
-_IMAGES_LOOKED_AT = 3
+_IMAGES_TO_INSPECT = 3
 _MIN_MASK_SHARE = 0.25
 
-_Subfolders = Mapping[str, Sequence[str]]  # the samples under each, by its name
+_Subfolders = Mapping[str, Sequence[str]]  # the samples under each subfolder, by its name
 
 
 def check_only_samples(listing: Listing) -> None:
-    """For a folder. A pattern says which files are meant, and so is the way out."""
-    own, below = _tree(listing)
-    for folder, subfolders in below.items():
-        if folder in own:
-            raise _strays(folder, own[folder], subfolders)
+    """Refuse a folder with samples at two levels, or with masks beside its images.
+
+    This is not for a pattern, which is the user's way to say which files are meant.
+    """
+    files_in, subfolders_in = _group_by_folder(listing)
+    for folder, subfolders in subfolders_in.items():
+        if folder in files_in:
+            raise _two_levels_error(folder, files_in[folder], subfolders)
     if listing.kind == "images":
-        for folder, paths in own.items():
+        for folder, paths in files_in.items():
             _check_masks_among(folder, paths)
 
 
 def check_no_truths(listing: Listing, classes: Container[str] = ()) -> None:
-    """Refuse a subfolder of masks or references. Those named as `classes` are samples."""
+    """Refuse a subfolder of masks or references, unless the subfolders are all `classes`."""
     if listing.is_pattern:
         return
-    looked_at = set()
-    for folder, subfolders in _tree(listing)[1].items():
-        if len(subfolders) > 1 and (names := tuple(subfolders)) not in looked_at:
-            looked_at.add(names)
-            if not all(name in classes for name in names):
-                _check_roles(folder, subfolders, listing.kind)
+    _, subfolders_in = _group_by_folder(listing)
+    checked = set()
+    for folder, subfolders in subfolders_in.items():
+        names = tuple(subfolders)
+        if len(names) < 2 or names in checked:
+            continue
+        checked.add(names)
+        if not all(name in classes for name in names):
+            _check_subfolders(folder, subfolders, listing.kind)
 
 
 def check_one_split(listing: Listing) -> None:
-    """An accuracy over train/ and val/ together is that of neither."""
+    """Refuse train/ and val/ together, since an accuracy over both is that of neither."""
     if listing.is_pattern:
         return
-    for folder, subfolders in _tree(listing)[1].items():
-        splits = {split: name for name in subfolders if (split := split_of(name))}
+    _, subfolders_in = _group_by_folder(listing)
+    for folder, subfolders in subfolders_in.items():
+        splits = {}
+        for name in subfolders:
+            split = split_of(name)
+            if split:
+                splits[split] = name
         if len(splits) > 1:
-            scored = splits.get("val") or splits.get("test") or max(splits.values())
+            example = splits.get("val") or splits.get("test") or max(splits.values())
             raise UsageError(
                 f"{folder} holds several splits of a data set: {quoted(splits.values())}",
-                f"Give --input one of them, such as {for_shell(folder, scored)}, "
+                f"Give --input one split, such as {for_shell(folder, example)}, "
                 f"or {for_shell(folder, '*')} to score them together.",
             )
 
 
 def split_of(folder: str) -> str | None:
-    """Such as "val" for validation_set. None for a folder that is not named as a split."""
-    match = re.fullmatch(_SPLIT_FOLDER, _plain(folder))
+    """Return the split that a folder is named for, such as "val" for validation_set, or None."""
+    match = re.fullmatch(_SPLIT_FOLDER, _normalise(folder))
     return match["split"] if match else None
 
 
 def is_named_as_truth(folder: str) -> bool:
-    """As a folder of masks, labels or references is."""
-    return re.fullmatch(_TRUTH_FOLDER, _plain(folder)) is not None
+    """Tell whether a folder's name is a usual one for masks, labels or references."""
+    return re.fullmatch(_MASK_FOLDER, _normalise(folder)) is not None
 
 
 def two_kinds(listing: Listing, others: Sequence[str]) -> UsageError:
-    """The error for a folder whose samples could be `others` too."""
-    patterns = (
-        for_shell(listing.root, f"**/{_pattern_for(paths)}") for paths in (listing.paths, others)
-    )
+    """Make the error for a folder whose samples could just as well be the files `others`."""
+    listed_pattern = for_shell(listing.root, f"**/{_pattern_for(listing.paths)}")
+    other_pattern = for_shell(listing.root, f"**/{_pattern_for(others)}")
     return UsageError(
-        f"the samples in {listing.root or '.'} could be {_described(listing.paths)}, "
-        f"or {_described(others)}",
-        f"Give a pattern for one kind: {' or '.join(patterns)}.",
+        f"the samples in {listing.folder} could be {_describe_files(listing.paths)}, "
+        f"or {_describe_files(others)}",
+        f"Give a pattern for one kind: {listed_pattern} or {other_pattern}.",
     )
 
 
-def _tree(listing: Listing) -> tuple[dict[str, list[str]], dict[str, dict[str, list[str]]]]:
-    """By folder: its own samples, and those under each of its subfolders."""
-    own: dict[str, list[str]] = defaultdict(list)
+def _group_by_folder(listing: Listing) -> tuple[dict[str, list[str]], Mapping[str, _Subfolders]]:
+    """Return the samples directly in each folder, and those under each folder's subfolders."""
+    by_relative_folder: dict[str, list[str]] = defaultdict(list)
     for path in listing.paths:
-        own[listing.relative(path).rpartition("/")[0]].append(path)
-    below: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    by_folder = {}
-    for place, paths in own.items():
+        by_relative_folder[os.path.dirname(listing.relative(path))].append(path)
+    files_in = {}
+    subfolders_in: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for relative_folder, paths in by_relative_folder.items():
         folder = listing.root
-        for name in filter(None, place.split("/")):
-            below[folder].setdefault(name, []).extend(paths)
+        for name in filter(None, relative_folder.split("/")):
+            subfolders_in[folder].setdefault(name, []).extend(paths)
             folder = os.path.join(folder, name)
-        by_folder[folder] = paths
-    return by_folder, below
+        files_in[folder] = paths
+    return files_in, subfolders_in
 
 
-def _strays(folder: str, own: Sequence[str], subfolders: _Subfolders) -> UsageError:
+def _two_levels_error(folder: str, files: Sequence[str], subfolders: _Subfolders) -> UsageError:
     deeper = [path for paths in subfolders.values() for path in paths]
     return UsageError(
-        f"the samples in {folder} could be its own {_described(own)}, "
-        f"or its subfolders' {_described(deeper)}",
-        f"Give {for_shell(folder, _pattern_for(own))} for its own, "
-        f"{for_shell(folder, '*/')} for the subfolders', or {for_shell(folder, '*')} for both.",
+        f"the samples in {folder} could be its own {_describe_files(files)}, "
+        f"or its subfolders' {_describe_files(deeper)}",
+        f"Give {for_shell(folder, _pattern_for(files))} for its own files, "
+        f"{for_shell(folder, '*/')} for its subfolders, or {for_shell(folder, '*')} for both.",
     )
 
 
-def _check_roles(folder: str, subfolders: _Subfolders, kind: str) -> None:
+def _check_subfolders(folder: str, subfolders: _Subfolders, kind: str) -> None:
     others = _not_inputs_by_name(list(subfolders))
     if not others and kind == "images" and len(subfolders) <= MAX_ROLE_FOLDERS:
         others = _masks_by_content(subfolders)
@@ -132,60 +142,68 @@ def _check_roles(folder: str, subfolders: _Subfolders, kind: str) -> None:
 
 
 def _not_inputs_by_name(names: Sequence[str]) -> list[str]:
-    truths = list(filter(is_named_as_truth, names))
-    if truths or not any(re.fullmatch(_INPUT_FOLDER, _plain(name)) for name in names):
-        return truths
-    return [name for name in names if not re.search("image|img|input", name.lower())]
+    """Return the subfolders that are named for masks, or else all those beside an images/."""
+    masks = list(filter(is_named_as_truth, names))
+    if masks:
+        return masks
+    if any(re.fullmatch(_INPUT_FOLDER, _normalise(name)) for name in names):
+        return [name for name in names if not re.search("image|img|input", name.lower())]
+    return []
 
 
 def _masks_by_content(subfolders: _Subfolders) -> list[str]:
-    """Those with flat images that are named after the photos in another."""
+    """Return the subfolders of mask-like images that are named after the photos in another."""
     from dlatool.data.images import looks_like_a_mask  # Pillow is slow to import
 
-    names = {
-        subfolder: set(distinctive_parts(list(map(_bare_stem, paths))))
-        for subfolder, paths in subfolders.items()
-    }
-    times = Counter(name for group in names.values() for name in group)
-    twins = [subfolder for subfolder in names if any(times[name] > 1 for name in names[subfolder])]
-    looks = {
-        subfolder: set(map(looks_like_a_mask, subfolders[subfolder][:_IMAGES_LOOKED_AT])) - {None}
-        for subfolder in twins
-    }
-    if {False} not in looks.values():
-        return []
-    return [subfolder for subfolder in twins if looks[subfolder] == {True}]
+    names_in = {}
+    occurrences: Counter[str] = Counter()
+    for subfolder, paths in subfolders.items():
+        names_in[subfolder] = set(distinctive_parts(list(map(_bare_stem, paths))))
+        occurrences.update(names_in[subfolder])
+
+    masks = []
+    has_photos = False
+    for subfolder, paths in subfolders.items():
+        if all(occurrences[name] == 1 for name in names_in[subfolder]):
+            continue
+        verdicts = set(map(looks_like_a_mask, paths[:_IMAGES_TO_INSPECT])) - {None}
+        if verdicts == {True}:
+            masks.append(subfolder)
+        elif verdicts == {False}:
+            has_photos = True
+    return masks if has_photos else []
 
 
 def _check_masks_among(folder: str, paths: Sequence[str]) -> None:
-    """As 1_mask.png or 1.png beside 1.jpg."""
+    """Refuse a mask beside its photo, such as 1_mask.png or 1.png beside 1.jpg."""
     from dlatool.data.images import looks_like_a_mask
 
-    namesakes = defaultdict(list)
+    by_sample = defaultdict(list)
     named_masks = set()
     for path in paths:
         words = words_in(_bare_stem(path))
-        rest = (word for word in words if word not in _TRUTH_WORDS and word not in _INPUT_WORDS)
-        namesakes[" ".join(rest)].append(path)
-        if not _TRUTH_WORDS.isdisjoint(words):
+        rest = (word for word in words if word not in _MASK_WORDS and word not in _INPUT_WORDS)
+        by_sample[" ".join(rest)].append(path)
+        if not _MASK_WORDS.isdisjoint(words):
             named_masks.add(path)
-    # Among many photos, ski_mask.jpg beside ski.jpg is just another.
+    # Among many photos, ski_mask.jpg beside ski.jpg is just another photo.
     if len(named_masks) < _MIN_MASK_SHARE * len(paths):
         named_masks.clear()
-    groups = [group for group in namesakes.values() if len(group) > 1]
+    groups = [group for group in by_sample.values() if len(group) > 1]
     for number, group in enumerate(groups):
         masks = named_masks.intersection(group)
-        if not masks and number < _IMAGES_LOOKED_AT:
+        if not masks and number < _IMAGES_TO_INSPECT:
             masks = set(filter(looks_like_a_mask, group))
-        if masks and (photos := set(group) - masks):
+        photos = set(group) - masks
+        if masks and photos:
             raise UsageError(
                 f"{min(masks)} seems to be the mask of {min(photos)}, and not a sample",
                 "Move the masks to a folder of their own, or give a pattern that matches the "
-                f"samples alone. {for_shell(folder, '*')} takes every image.",
+                f"samples alone. To run every image, give {for_shell(folder, '*')}.",
             )
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return " ".join(words_in(name))
 
 
@@ -193,8 +211,9 @@ def _bare_stem(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
 
 
-def _described(paths: Sequence[str]) -> str:
-    return f"{counted(len(paths), 'file')} ({paths[0]}{', ...' * (len(paths) > 1)})"
+def _describe_files(paths: Sequence[str]) -> str:
+    more = ", ..." if len(paths) > 1 else ""
+    return f"{counted(len(paths), 'file')} ({paths[0]}{more})"
 
 
 def _pattern_for(paths: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Patterns of paths, in which a part that exists just as it is written means itself."""
+"""Expands wildcards in paths. A part that exists just as it is written means itself."""
 
 import glob
 import os
@@ -6,11 +6,12 @@ import shlex
 
 
 def is_pattern(path: str) -> bool:
+    """Tell whether a path has wildcards, and is not the name of an existing file."""
     return glob.has_magic(path) and not os.path.lexists(path)
 
 
 def root_of(pattern: str) -> str:
-    """The folder before its first wildcard."""
+    """Return the folder before a pattern's first wildcard."""
     root = os.path.dirname(pattern)
     while is_pattern(root):
         root = os.path.dirname(root)
@@ -18,17 +19,22 @@ def root_of(pattern: str) -> str:
 
 
 def expand(pattern: str) -> list[str]:
-    """The paths that it matches, in name order."""
+    """Return the paths that a pattern matches, in name order."""
     root = root_of(pattern)
     *folders, name = pattern.removeprefix(root).lstrip("/").split("/")
+    parts = [f"{folder}/" for folder in folders if folder]
     paths = [root]
-    for part in (*(f"{folder}/" for folder in folders if folder), name):
-        paths = [match for path in paths for match in _matches_in(path, part)]
-    return sorted({path.rstrip("/") for path in paths if path}, key=lambda path: path.split("/"))
+    for part in [*parts, name]:
+        matches = []
+        for path in paths:
+            matches += _matches_in(path, part)
+        paths = matches
+    distinct = {path.rstrip("/") for path in paths if path}
+    return sorted(distinct, key=lambda path: path.split("/"))
 
 
 def for_shell(folder: str, pattern: str) -> str:
-    """A pattern for a hint, ready to be pasted."""
+    """Quote a pattern in `folder`, so that it can be pasted from a hint."""
     return shlex.quote(os.path.join(folder, pattern))
 
 

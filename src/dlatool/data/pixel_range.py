@@ -1,4 +1,4 @@
-"""Refusing a --mean and --std that were made for pixels of another range."""
+"""Refuses a --mean and --std that were made for pixels of another range."""
 
 from collections.abc import Sequence
 
@@ -14,74 +14,78 @@ MAX_FACTOR = 0.05
 
 
 class PixelRange:
-    """Holds the images of a data set to one range of values, which its preprocessing suits."""
+    """Checks that a data set's images have one range of values, which suits its preprocessing."""
 
     def __init__(self, options: Preprocessing) -> None:
-        settled = options.settled()
-        self._mean = settled.mean
-        self._std = settled.std
+        effective = options.settled()
+        self._mean = effective.mean
+        self._std = effective.std
         self._has_unit_mean = 0 < max(map(abs, self._mean), default=0) < 1
         self._is_for_unit_range = self._has_unit_mean or max(self._std, default=1) < 1
         self._is_for_8_bits = set(self._std) == {255} or bool(options.preset and not options.std)
-        self._first_with_top: dict[int, str] = {}
+        self._first_by_maximum: dict[int, str] = {}
 
     def check(self, image: Image.Image, name: str) -> None:
+        """Refuse an image whose range does not suit the options, or the images before it."""
         # Floats can have any range.
         if image.mode == "F":
             return
         is_deep = image.mode in DEEP_GREY_MODES
-        top = 65535 if is_deep else 255
+        maximum = 65535 if is_deep else 255
         if self._is_for_unit_range and not _holds_only_0_and_1(image):
             raise UsageError(
                 f"{normalising_flags(self._mean, self._std)} is for pixels from 0 to 1, "
-                f"and those of {name} run from 0 to {top}",
-                self._advice_for(top),
+                f"but those of {name} run from 0 to {maximum}",
+                self._hint_for(maximum),
             )
         if is_deep and np.asarray(image).max() <= 255:
             return
         if is_deep and self._is_for_8_bits:
             raise UsageError(
                 f"{normalising_flags(self._mean, self._std)} is for pixels from 0 to 255, "
-                f"and {name} has larger ones",
-                "Give --mean and --std for its own range. For 16 bits, multiply them by 257.",
+                f"but {name} has larger values",
+                "Give --mean and --std for the image's range. For 16 bits, multiply them by 257.",
             )
-        self._first_with_top.setdefault(top, name)
-        if len(self._first_with_top) > 1:
+        self._first_by_maximum.setdefault(maximum, name)
+        if len(self._first_by_maximum) > 1:
             raise FileError(
-                f"{self._first_with_top[65535]} has pixels of more than 8 bits, "
-                f"and {self._first_with_top[255]} does not",
+                f"{self._first_by_maximum[65535]} has pixels of more than 8 bits, "
+                f"but {self._first_by_maximum[255]} does not",
                 "Save all the images with one depth.",
             )
 
-    def _advice_for(self, top: int) -> str:
-        flags = self._flags_for(top)
-        if not self._has_unit_mean or set(self._std) - {top}:
+    def _hint_for(self, maximum: int) -> str:
+        flags = self._flags_for(maximum)
+        has_real_std = any(number != maximum for number in self._std)
+        if not self._has_unit_mean or has_real_std:
             return f"Write {flags}"
         # Such a --std only brings the pixels to 0 to 1, and most models divide once more.
         imagenet = Preprocessing(preset="imagenet").settled()
         if tuple(round(255 * number, 3) for number in self._mean) == imagenet.mean:
-            std = [top / 255 * number for number in imagenet.std]
-            flags = normalising_flags([top * number for number in self._mean], std)
-            return f"That is ImageNet's mean, which goes with its std. Write {flags}"
+            std = [maximum / 255 * number for number in imagenet.std]
+            flags = normalising_flags([maximum * number for number in self._mean], std)
+            return f"This is ImageNet's mean, which needs ImageNet's std. Write {flags}"
         return f"Write {flags}\nIf the model has a std of its own, multiply --std by it."
 
-    def _flags_for(self, top: int) -> str:
-        """What the user's numbers would be for pixels that were not first divided by `top`."""
-        mean, std = self._mean, self._std
+    def _flags_for(self, maximum: int) -> str:
+        """Rewrite the user's numbers for pixels that are not first divided by `maximum`."""
+        mean = self._mean
+        std = self._std
         if self._has_unit_mean:
-            mean = tuple(top * number for number in mean)
+            mean = tuple(maximum * number for number in mean)
         if not self._has_unit_mean and max(std) < MAX_FACTOR:
             std = tuple(float(f"{1 / number:.3g}") for number in std)
         elif max(std, default=1) <= 1:
-            std = tuple(top * number for number in std or (1,))
+            std = tuple(maximum * number for number in std or (1,))
         return normalising_flags(mean, std)
 
 
 def normalising_flags(mean: Sequence[float], std: Sequence[float]) -> str:
+    """Spell a mean and a std as flags, leaving out either if it is empty."""
     named = {"mean": tuple(mean), "std": tuple(std)}
     return as_flags({name: numbers for name, numbers in named.items() if numbers})
 
 
 def _holds_only_0_and_1(image: Image.Image) -> bool:
-    """A bilevel or palette image is read as its colours, and not as the numbers that it stores."""
+    # A bilevel or palette image is read as its colours, and not as the numbers that it stores.
     return image.mode not in ("1", "P") and bool(np.asarray(image).max() <= 1)

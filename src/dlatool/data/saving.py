@@ -1,4 +1,4 @@
-"""Writing arrays: one as .npy, several as .npz, or each into a folder."""
+"""Writes arrays: one as .npy, several as .npz, or each as a file in a folder."""
 
 import contextlib
 import math
@@ -23,33 +23,33 @@ from dlatool.units import format_bytes
 
 Shaped = tuple[tuple[int, ...], str]  # an array's shape and type
 
-_LONGEST_STEM = 120
+_MAX_STEM_LENGTH = 120
 
 
 class Destination:
-    """Where a flag such as -o sends the named arrays. `names` is None while they are not known."""
+    """Says where a flag such as -o writes its arrays. `names` is None while they are unknown."""
 
     def __init__(self, path: str | None, names: Sequence[str] | None) -> None:
         self.paths: dict[str, str] = {}
-        self.io_paths, self._is_archive = IoPaths(), False
+        self.io_paths = IoPaths()
+        self._is_archive = False
         if path is None or path == os.devnull:
             return
         self._path = path
-        is_folder = path.endswith("/") or os.path.isdir(path)
-        self._is_archive = not is_folder and path.lower().endswith(".npz")
-        if is_folder:
+        if path.endswith("/") or os.path.isdir(path):
             self.paths = paths_in_folder(path, names or ())
             self.io_paths = folder_io_paths(path, names or ())
             return
-        if not self._is_archive and not path.lower().endswith(".npy"):
+        if path.lower().endswith(".npz"):
+            self._is_archive = True
+        elif not path.lower().endswith(".npy"):
             raise UsageError(
                 f"cannot tell what to write to {path}",
-                "End it with .npy for one array or .npz for several. For a folder, make it first "
-                "or end it with /.",
+                "End the name with .npy for one array, .npz for several, or / for a folder.",
             )
-        if not self._is_archive and names is not None and len(names) != 1:
+        elif names is not None and len(names) != 1:
             raise UsageError(
-                f"{path} can hold one array, and there are {quoted(names)}",
+                f"{path} can hold one array, but there are {len(names)}: {quoted(names)}",
                 "Write to a .npz file or to a folder instead.",
             )
         self.paths = dict.fromkeys(names or (), path)
@@ -58,20 +58,21 @@ class Destination:
     def open(
         self, shapes: Mapping[str, Shaped], temporary_files: contextlib.ExitStack
     ) -> "ArrayWriter":
-        """The files appear once the writer has finished and `temporary_files` closes cleanly."""
+        """Start writing arrays of these shapes and types.
+
+        The files appear once the writer has finished and `temporary_files` closes cleanly.
+        """
         if self.paths:
             _make_folders(self.io_paths.folders, temporary_files)
-            _check_room(
-                self._path,
-                sum(
-                    math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values()
-                ),
-            )
+            needed = 0
+            for shape, dtype in shapes.values():
+                needed += math.prod(shape) * np.dtype(dtype).itemsize
+            _check_free_space(self._path, needed)
         return ArrayWriter(self.paths, shapes, self._is_archive, temporary_files)
 
 
 class ArrayWriter:
-    """Takes each array a few rows at a time, so that none has to fit in memory."""
+    """Writes each array a few rows at a time, so that none has to fit in memory."""
 
     def __init__(
         self,
@@ -80,18 +81,11 @@ class ArrayWriter:
         is_archive: bool,
         temporary_files: contextlib.ExitStack,
     ) -> None:
-        self._paths, self._is_archive = paths, is_archive
+        self._paths = paths
+        self._is_archive = is_archive
         self._files: dict[str, BinaryIO] = {}
         for name, path in paths.items():
-            # An archive takes one array after another, and a pipe could not take back a part.
-            if streams.is_stream(path):
-                self._files[name] = temporary_files.enter_context(scratch_file())
-            elif is_archive:
-                self._files[name] = temporary_files.enter_context(
-                    scratch_file(os.path.dirname(os.path.realpath(path)))
-                )
-            else:
-                self._files[name] = temporary_files.enter_context(writing(path))
+            self._files[name] = temporary_files.enter_context(self._open_file(path))
             _write_header(self._files[name], *shapes[name])
 
     def append(self, arrays: Mapping[str, Array]) -> None:
@@ -100,6 +94,7 @@ class ArrayWriter:
                 file.write(np.ascontiguousarray(arrays[name]).data.cast("B"))
 
     def finish(self) -> None:
+        """Flush the files, and copy those that were spooled to their archive or pipe."""
         for name, file in self._files.items():
             with reporting("write", self._paths[name]):
                 file.flush()
@@ -108,15 +103,28 @@ class ArrayWriter:
             with writing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
                 for name, spool in self._files.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        _pour(spool, member)
+                        _move_contents(spool, member)
             return
         for name, path in self._paths.items():
             if streams.is_stream(path):
                 with writing(path) as stream:
-                    _pour(self._files[name], stream)
+                    _move_contents(self._files[name], stream)
+
+    def _open_file(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        if streams.is_stream(path):
+            # A pipe could not take back part of an array if the run failed.
+            return scratch_file()
+        if self._is_archive:
+            # An archive takes one whole array after another.
+            return scratch_file(_real_folder(path))
+        return writing(path)
 
 
-def _pour(spool: BinaryIO, target: IO[bytes]) -> None:
+def _real_folder(path: str) -> str:
+    return os.path.dirname(os.path.realpath(path))
+
+
+def _move_contents(spool: BinaryIO, target: IO[bytes]) -> None:
     spool.seek(0)
     shutil.copyfileobj(spool, target)
     spool.truncate(0)
@@ -134,32 +142,33 @@ def _remove_if_empty(folder: str) -> None:
         os.rmdir(folder)
 
 
-def _check_room(path: str, needed: int) -> None:
-    """Better now than after an hour's run."""
+def _check_free_space(path: str, needed: int) -> None:
+    """Refuse a disk that is too full now, and not after an hour's run."""
     if streams.is_stream(path):
         return
     with reporting("write", path):
-        free = shutil.disk_usage(
-            path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path))
-        ).free
+        folder = path if os.path.isdir(path) else _real_folder(path)
+        free = shutil.disk_usage(folder).free
     if needed > free:
         raise FileError(
             f"cannot write {path}: it would take {format_bytes(needed)}, "
-            f"and {format_bytes(free)} are free",
-            "Write to another disk, or lower --limit. Checks need nothing saved.",
+            f"but only {format_bytes(free)} are free",
+            "Write to another disk, or lower --limit. Checks also work without saving anything.",
         )
 
 
 class GrowingArrays:
-    """A folder of .npy files that are written a few rows at a time, and appear on `save`.
+    """Writes a folder of .npy files a few rows at a time. The files appear on `save`.
 
     Until then they lie end to end in one file, since a network can have more layers than a
     process may have open files.
     """
 
     def __init__(self, folder: str, rows: Mapping[str, int], stack: contextlib.ExitStack) -> None:
-        """Rows beyond an array's count are dropped."""
-        self._folder, self._rows_left, self._stack = folder, dict(rows), stack
+        """Prepare for arrays with these numbers of `rows`. Any further rows are dropped."""
+        self._folder = folder
+        self._rows_left = dict(rows)
+        self._stack = stack
         self._starts: dict[str, int] = {}
         self._ends: dict[str, int] = {}
 
@@ -194,17 +203,20 @@ class GrowingArrays:
 
 
 def folder_io_paths(folder: str | None, names: Iterable[str]) -> IoPaths:
+    """Return the paths that are written when the named arrays are saved in `folder`."""
     if folder is None:
         return IoPaths()
     return IoPaths(writes=list(paths_in_folder(folder, names).values()), folders=[folder])
 
 
 def paths_in_folder(folder: str, names: Iterable[str]) -> dict[str, str]:
-    """A safe and distinct file for each name, whatever characters it holds."""
+    """Choose a safe and distinct file for each name, whatever characters it holds."""
     paths = {}
     taken = set()
     for name in names:
-        stem = base = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("._-")[:_LONGEST_STEM]
+        safe_name = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)
+        base = safe_name.strip("._-")[:_MAX_STEM_LENGTH]
+        stem = base
         copies = 1
         while not stem or stem.lower() in taken:
             copies += 1

@@ -1,4 +1,4 @@
-"""Deciding how an array's axes map to a tensor's."""
+"""Decides how an array's axes map to a tensor's."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import without_unit_axes
 from dlatool.units import format_shape
 
-# For each number of axes, the readings in order of preference.
-_READINGS = {
+# For each rank, what an array's axes can mean, in order of preference.
+_AXES_BY_RANK = {
     0: ("",),
     1: ("c", "n"),
     2: ("nc", "hw"),
@@ -26,15 +26,15 @@ PREFER_NCHW = "prefer nchw"
 
 
 class ShapeError(FileError):
-    """An array does not fit the shape that is wanted."""
+    """Reports an array or an image that does not fit its tensor's shape."""
 
 
 class Wanted(NamedTuple):
-    """All that a data set needs to know of what will take its samples."""
+    """Describes the tensor that a data set's samples are for."""
 
     name: str
     shape: tuple[int, ...]  # NCHW, unless it is plain
-    channels: tuple[int, ...]  # the counts that will do, its own first
+    channels: tuple[int, ...]  # the accepted counts, with the tensor's own first
     is_plain: bool = False  # its first axis counts samples, and the others may mean anything
 
     @property
@@ -42,29 +42,28 @@ class Wanted(NamedTuple):
         return not self.is_plain or (len(self.shape) == 4 and self.shape[1] in _PICTURE_CHANNELS)
 
     def as_picture(self, label: str) -> tuple["Wanted", bool]:
-        """As NCHW, and whether its channels really come last."""
+        """Describe the tensor as NCHW pictures, and tell whether its channels really come last."""
+        subject = f"{label}: '{self.name}' is {format_shape(self.shape)}"
+        hint = "Give this input a .npy array instead."
         if self.is_plain and len(self.shape) == 4 and {self.shape[1], self.shape[3]} <= {3, 4}:
-            raise ShapeError(
-                f"{label}: '{self.name}' is {format_shape(self.shape)}, so its channels could be "
-                "first or last",
-                "Give it a .npy array.",
-            )
+            raise ShapeError(f"{subject}, so its channels could be first or last", hint)
         if self.is_nchw:
             return self, False
         sample = without_unit_axes(self.shape[1:])
-        sample = (1, *sample) if len(sample) == 2 else sample
+        if len(sample) == 2:
+            sample = (1, *sample)
         if len(sample) != 3 or not {sample[0], sample[2]} & set(_PICTURE_CHANNELS):
-            raise ShapeError(
-                f"{label}: '{self.name}' is {format_shape(self.shape)}, unlike any image",
-                "Give it a .npy array.",
-            )
-        is_last = sample[0] not in _PICTURE_CHANNELS
-        planes = (sample[2], *sample[:2]) if is_last else sample
-        return Wanted(self.name, (self.shape[0], *planes), planes[:1]), is_last
+            raise ShapeError(f"{subject}, unlike any image", hint)
+        has_channels_last = sample[0] not in _PICTURE_CHANNELS
+        if has_channels_last:
+            sample = (sample[2], *sample[:2])
+        return Wanted(self.name, (self.shape[0], *sample), sample[:1]), has_channels_last
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """Says what each axis of an array means, and rearranges the array to NCHW."""
+
     axes: str  # a letter of "nchw" for each axis of the array
     shape: tuple[int, ...]  # as NCHW
 
@@ -82,7 +81,7 @@ class Reading:
 
 
 class _InOrder(Reading):
-    """Of a plain tensor's samples, whose elements stay in their order."""
+    """Maps an array to a plain tensor's samples, whose elements stay in their order."""
 
     def to_nchw(self, array: Array) -> Array:
         return array.reshape(-1, *self.shape[1:])
@@ -91,22 +90,24 @@ class _InOrder(Reading):
 def choose_reading(
     shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
 ) -> Reading:
-    if not (wanted.is_nchw and layout == "nhwc") and (plain := _plain_reading(shape, wanted)):
+    """Decide what an array's axes mean. Refuse a shape that fits in no way, or in two."""
+    must_transpose = wanted.is_nchw and layout == "nhwc"
+    plain = _plain_reading(shape, wanted)
+    if plain and not must_transpose:
         return plain
     if not wanted.is_nchw:
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
             f"but a sample of '{wanted.name}' is {format_shape(wanted.shape[1:])}",
-            "Save it so, or with samples along one more axis in front. It is never reshaped.",
+            "Save the array in that shape, or stack such samples. Arrays are never reshaped.",
         )
     possible = _nchw_readings(shape, wanted)
     readings = _allowed_by(layout, possible)
     if not readings:
-        hint = (
-            f"Remove --layout {layout}: it fits the other way."
-            if possible
-            else _hint(shape, wanted)
-        )
+        if possible:
+            hint = f"Remove --layout {layout}: the array fits in the other layout."
+        else:
+            hint = _mismatch_hint(shape, wanted)
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
             f"but '{wanted.name}' is {format_shape(wanted.shape)} (NCHW)",
@@ -125,13 +126,13 @@ def choose_reading(
 def choose_frame_reading(
     shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
 ) -> Reading:
-    """For pictures of any size, in grey or colour."""
+    """Decide what the axes of an array of frames mean. They may be any size, grey or colour."""
     wanted, _ = wanted.as_picture(label)
     readings = _allowed_by(layout, _frame_readings(shape, wanted))
     if not readings:
         raise ShapeError(
-            f"{label} has the shape {format_shape(shape)}, which is not that of frames",
-            "Save them as NHWC or NCHW, with 1, 3 or 4 channels, and check --layout.",
+            f"{label} has the shape {format_shape(shape)}, so it cannot hold frames",
+            "Save the frames as NHWC or NCHW, with 1, 3 or 4 channels, and check --layout.",
         )
     readings = [reading for reading in readings if _fits(reading, wanted)] or readings
     if layout is None:
@@ -143,8 +144,9 @@ def choose_frame_reading(
 
 
 def count_samples(shape: tuple[int, ...], wanted: Wanted, are_frames: bool) -> int:
-    """How many samples an array of this shape would be, or 0 if it does not fit."""
-    if plain := _plain_reading(shape, wanted):
+    """Count the samples in an array of this shape. Return 0 if it does not fit."""
+    plain = _plain_reading(shape, wanted)
+    if plain:
         return plain.shape[0]
     readings = _nchw_readings(shape, wanted) if wanted.is_nchw else []
     if are_frames and len(shape) > 2:
@@ -163,18 +165,24 @@ def _plain_reading(shape: tuple[int, ...], wanted: Wanted) -> Reading | None:
     return None
 
 
+def _all_readings(shape: tuple[int, ...]) -> list[Reading]:
+    return [_read_as(axes, shape) for axes in _AXES_BY_RANK.get(len(shape), ())]
+
+
 def _nchw_readings(shape: tuple[int, ...], wanted: Wanted) -> list[Reading]:
-    readings = (_read_as(axes, shape) for axes in _READINGS.get(len(shape), ()))
-    return [reading for reading in readings if _fits(reading, wanted)]
+    return [reading for reading in _all_readings(shape) if _fits(reading, wanted)]
 
 
 def _frame_readings(shape: tuple[int, ...], wanted: Wanted) -> list[Reading]:
-    # For a grey network, three planes are three frames.
-    skipped = ("", "c", "n", "nc", *["chw"] * (wanted.channels[-1] == 1))
-    readings = (
-        _read_as(axes, shape) for axes in _READINGS.get(len(shape), ()) if axes not in skipped
-    )
-    return [reading for reading in readings if reading.channels in _PICTURE_CHANNELS]
+    excluded = {"", "c", "n", "nc"}
+    if wanted.channels[-1] == 1:
+        # For a grey network, three planes are three frames.
+        excluded.add("chw")
+    return [
+        reading
+        for reading in _all_readings(shape)
+        if reading.axes not in excluded and reading.channels in _PICTURE_CHANNELS
+    ]
 
 
 def _allowed_by(layout: str | None, readings: list[Reading]) -> list[Reading]:
@@ -184,7 +192,7 @@ def _allowed_by(layout: str | None, readings: list[Reading]) -> list[Reading]:
 
 def _check_one_layout(readings: list[Reading], shape: tuple[int, ...], label: str) -> None:
     first, *others = readings
-    if any(other.axes in _CHANNELS_LAST and not _same(first, other) for other in others):
+    if any(other.axes in _CHANNELS_LAST and not _are_equivalent(first, other) for other in others):
         raise UsageError(
             f"{label} is {format_shape(shape)}, so its channels could be first or last",
             "Add --layout nchw if they are first, or --layout nhwc if they are last.",
@@ -202,19 +210,19 @@ def _fits(reading: Reading, wanted: Wanted) -> bool:
     return reading.shape[1] in channels and reading.shape[2:] == wanted.shape[2:]
 
 
-def _same(one: Reading, other: Reading) -> bool:
-    """Whether two readings differ in axes of length one alone."""
+def _are_equivalent(one: Reading, other: Reading) -> bool:
+    """Tell whether both put the elements in the same order."""
     return one.shape == other.shape and (one.shape[1] == 1 or one.shape[2:] == (1, 1))
 
 
-def _hint(shape: tuple[int, ...], wanted: Wanted) -> str:
+def _mismatch_hint(shape: tuple[int, ...], wanted: Wanted) -> str:
     height, width = wanted.shape[2:]
-    for axes in _READINGS.get(len(shape), ()):
-        if 3 in wanted.channels and _read_as(axes, shape).shape[1:] == (1, height, width):
-            return "It is grey, and the network takes colour. Repeat it in three channels."
-        if height != width and _read_as(axes, shape).shape[2:] == (width, height):
-            return "Its height and width seem to be swapped. Transpose it when saving."
+    for reading in _all_readings(shape):
+        if 3 in wanted.channels and reading.shape[1:] == (1, height, width):
+            return "The array is grey, but the network takes colour. Repeat it in three channels."
+        if height != width and reading.shape[2:] == (width, height):
+            return "The array's height and width seem to be swapped. Transpose it when saving."
     return (
-        f"Save it as {format_shape(wanted.shape)}, or with more samples on the first axis. "
-        "It is never reshaped; uint8 frames can be scaled with --resize, --crop or --letterbox."
+        f"Save the array as {format_shape(wanted.shape)}, or with more samples on the first axis. "
+        "Arrays are never reshaped, but --resize, --crop or --letterbox can scale uint8 frames."
     )

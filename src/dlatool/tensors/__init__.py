@@ -1,1 +1,1 @@
-"""A device's tensors: their layouts, types and scales."""
+"""Describes a device's tensors: their layouts, types and scales."""

@@ -1,4 +1,4 @@
-"""Between users' numbers and a tensor's storage type."""
+"""Converts between users' numbers and a tensor's storage type."""
 
 import threading
 from dataclasses import replace
@@ -11,11 +11,11 @@ from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import PLAIN, Tensor
 from dlatool.units import format_share
 
-# Past this, the values are not those that the model's range is for.
+# If more than this is clipped, the data cannot be what the model's range was made for.
 _MAX_CLIPPED_SHARE = 0.25
 _CHECK_THE_RANGE = (
     "Check the preprocessing and the scale: pixels often need --std 255 or a --preset. "
-    "If this is meant, add --allow-clipping."
+    "If this is intended, add --allow-clipping."
 )
 
 
@@ -26,104 +26,119 @@ class InputConverter:
         self, tensor: Tensor, scale: float | None, label: str, allow_clipping: bool
     ) -> None:
         assert tensor.dtype is not None
+        self._name = tensor.name
+        self._dtype = np.dtype(tensor.dtype)
+        self._is_integer = tensor.is_integer
+        self._integers_are = tensor.integers_are
+        self._scale = scale
+        self._label = label
         self._allow_clipping = allow_clipping
-        self._has_values = self._has_steps = False  # other than zero; beyond one step
-        self._name, self._scale, self._label = tensor.name, scale, label
-        self._dtype, self._is_integer = np.dtype(tensor.dtype), tensor.is_integer
         if self._dtype.kind != "b":
             limits = np.iinfo(tensor.dtype) if tensor.is_integer else np.finfo(tensor.dtype)
-            self._least, self._most = limits.min, limits.max
-        self._worst_share, self._integers_are = 0.0, tensor.integers_are
-        self._given: np.dtype[np.generic] | None = None
-        self._seen = self._clipped = self._not_numbers = 0
-        self._counting = threading.Lock()  # samples are converted on several threads
+            self._min = limits.min
+            self._max = limits.max
+
+        self._source_dtype: np.dtype[np.generic] | None = None
+        self._has_nonzero = False
+        self._exceeds_one_step = False
+        self._worst_share = 0.0
+        self._seen = 0
+        self._clipped = 0
+        self._nans = 0
+        self._count_lock = threading.Lock()  # samples are converted on several threads
 
     @property
     def clipped_share(self) -> float:
         return self._clipped / max(1, self._seen)
 
     def convert(self, samples: Array) -> Array:
-        self._given = given = samples.dtype
-        with self._counting:
+        """Return samples in the tensor's type, quantised and clipped as needed."""
+        source_dtype = samples.dtype
+        self._source_dtype = source_dtype
+        with self._count_lock:
             self._seen += samples.size
-        if given.kind != "f" and self._integers_are == "ambiguous":
+        if source_dtype.kind != "f" and self._integers_are == "ambiguous":
             raise FileError(
                 f"{self._label} holds integers, which may or may not be quantised already: "
                 f"several stages read '{self._name}', in different forms",
-                "Save it as floats, or declare its type under `inputs:`.",
+                "Save the data as floats, or declare the input's type under `inputs:`.",
             )
-        if self._is_integer and given.kind != "f" and not self._integers_are:
-            return samples if given == self._dtype else self._as_quantised(samples)
+        if self._is_integer and source_dtype.kind != "f" and not self._integers_are:
+            return samples if source_dtype == self._dtype else self._cast_quantised(samples)
         # A value too large for the arithmetic becomes infinite, and is then clipped.
         with np.errstate(all="ignore"):
-            return self._quantised(samples) if self._is_integer else self._to_float(samples)
+            return self._quantise(samples) if self._is_integer else self._to_float(samples)
 
     def report(self) -> None:
         """Say what was done, once every sample has been seen."""
-        if action := self._action():
-            messages.note(f"{self._label}: {action}")
+        conversion = self._describe_conversion()
+        if conversion:
+            messages.note(f"{self._label}: {conversion}")
         self._check_clipping()
         self._warn()
 
     def check_is_not_rounded_away(self) -> None:
         """Refuse a data set whose values are all too small for the input's scale."""
-        if self._has_values and not self._has_steps and not self._allow_clipping:
+        if self._has_nonzero and not self._exceeds_one_step and not self._allow_clipping:
             raise ValuesError(
                 f"every value of {self._label} rounds to 0 or 1 steps of '{self._name}', whose "
                 f"scale is {self._scale:.3g}",
                 "Check the scale, and any --std: the model takes far larger values. "
-                "If this is meant, add --allow-clipping.",
+                "If this is intended, add --allow-clipping.",
             )
 
     def warn_and_forget(self) -> None:
-        """For samples that come in many lots, each to be judged by itself."""
+        """Warn of the values since the last call, and start counting again."""
         try:
-            if self._not_numbers or self._clipped:
+            if self._nans or self._clipped:
                 self._check_clipping()
                 self._warn()
         finally:
-            self._forget()
+            self._reset_counts()
 
-    def add_counts(self, seen: int, clipped: int, not_numbers: int) -> None:
-        """Of values that a GPU has converted in its place."""
-        if not_numbers and self._is_integer:
-            raise self._no_nan()
+    def add_counts(self, seen: int, clipped: int, nans: int) -> None:
+        """Count values that a GPU converted instead."""
+        if nans and self._is_integer:
+            raise self._nan_error()
         self._seen += seen
-        self._count(clipped, not_numbers)
+        self._count(clipped, nans)
 
     def warn_if_worse(self) -> None:
-        """For endless lots: of the first with mismatches, and of any with ten times their share."""
-        share = (self._clipped + self._not_numbers) / max(1, self._seen)
+        """Warn of the first batch with bad values, and then only of a share ten times worse.
+
+        This suits an endless stream of batches. Counting starts again after each call.
+        """
+        share = (self._clipped + self._nans) / max(1, self._seen)
         try:
             self._check_clipping()
             if share > 10 * self._worst_share:
                 self._worst_share = share
                 self._warn()
         finally:
-            self._forget()
+            self._reset_counts()
 
-    def _forget(self) -> None:
-        self._seen = self._clipped = self._not_numbers = 0
+    def _reset_counts(self) -> None:
+        self._seen = self._clipped = self._nans = 0
 
     def _check_clipping(self) -> None:
         if self.clipped_share > _MAX_CLIPPED_SHARE and not self._allow_clipping:
-            largest = self._most * (self._scale or 1) if self._is_integer else self._most
+            largest = self._max * (self._scale or 1) if self._is_integer else self._max
             raise ValuesError(
                 f"{format_share(self.clipped_share)} of {self._label} is beyond "
                 f"{largest:.5g}, the most that the {self._dtype} input '{self._name}' holds",
                 _CHECK_THE_RANGE,
             )
 
-    def _no_nan(self) -> FileError:
+    def _nan_error(self) -> FileError:
         return ValuesError(
             f"{self._label} holds NaN, which {self._dtype} cannot represent",
-            "Check the step that made it, and that it writes every element.",
+            "Check the step that made the data: it may leave some elements unwritten.",
         )
 
     def _warn(self) -> None:
         label = self._label
-        if self._not_numbers:
-            messages.warn(f"{label} holds {messages.counted(self._not_numbers, 'NaN value')}")
+        if self._nans:
+            messages.warn(f"{label} holds {messages.counted(self._nans, 'NaN value')}")
         if self._clipped:
             how = "was clipped to" if self._is_integer else "overflowed, and was clipped to"
             messages.warn(
@@ -131,31 +146,31 @@ class InputConverter:
                 f"{self._seen:,} values) {how} the {self._dtype} range of '{self._name}'"
             )
 
-    def _action(self) -> str | None:
-        if self._given is None:
+    def _describe_conversion(self) -> str | None:
+        if self._source_dtype is None:
             return None
-        differs = self._given.name != self._dtype.name
+        differs = self._source_dtype.name != self._dtype.name
         if not self._is_integer:
-            return f"converted from {self._given.name} to {self._dtype}" if differs else None
-        if self._given.kind == "f" or self._integers_are:
+            return f"converted from {self._source_dtype.name} to {self._dtype}" if differs else None
+        if self._source_dtype.kind == "f" or self._integers_are:
             return f"quantised to {self._dtype} with a scale of {self._scale:.6g}"
         if differs or self._scale is not None:
             return f"its integers are taken as already quantised {self._dtype}"
         return None
 
-    def _count(self, clipped: int, not_numbers: int = 0) -> None:
-        with self._counting:
+    def _count(self, clipped: int, nans: int = 0) -> None:
+        with self._count_lock:
             self._clipped += clipped
-            self._not_numbers += not_numbers
+            self._nans += nans
 
     def _to_float(self, samples: Array) -> Array:
         converted = samples.astype(self._dtype, copy=False)
         if np.count_nonzero(np.isfinite(converted)) == converted.size:
             return converted
         self._count(int(np.isinf(converted).sum()), int(np.isnan(converted).sum()))
-        return converted.clip(self._least, self._most)
+        return converted.clip(self._min, self._max)
 
-    def _quantised(self, samples: Array) -> Array:
+    def _quantise(self, samples: Array) -> Array:
         if self._scale is None:
             raise FileError(
                 f"{self._label} gives floats, but '{self._name}' is {self._dtype} and has no scale",
@@ -165,23 +180,24 @@ class InputConverter:
         steps = samples.astype(np.float64)
         steps /= self._scale
         np.rint(steps, out=steps)
-        if not self._has_steps:
-            self._has_values |= bool(samples.any())
-            self._has_steps |= bool(np.abs(steps).max() > 1)
+        if not self._exceeds_one_step:
+            self._has_nonzero |= bool(samples.any())
+            self._exceeds_one_step |= bool(np.abs(steps).max() > 1)
         quantised: Array = steps.astype(self._dtype)
         # What the type cannot hold, NaN included, comes back as something else.
-        if not (mismatches := np.count_nonzero(quantised != steps)):
+        mismatches = np.count_nonzero(quantised != steps)
+        if not mismatches:
             return quantised
         if np.isnan(steps).any():
-            raise self._no_nan()
+            raise self._nan_error()
         self._count(int(mismatches))
-        return steps.clip(self._least, self._most, out=steps).astype(self._dtype)
+        return steps.clip(self._min, self._max, out=steps).astype(self._dtype)
 
-    def _as_quantised(self, samples: Array) -> Array:
+    def _cast_quantised(self, samples: Array) -> Array:
         if np.can_cast(samples.dtype, self._dtype):
             return samples.astype(self._dtype)
         for extreme in (int(samples.min()), int(samples.max())):
-            if not self._least <= extreme <= self._most:
+            if not self._min <= extreme <= self._max:
                 raise FileError(
                     f"{self._label} holds {extreme}, which does not fit the {self._dtype} "
                     f"input '{self._name}'",
@@ -192,30 +208,33 @@ class InputConverter:
 
 
 class _PlainConverter(InputConverter):
-    """Its integers are just numbers, and have no scale."""
+    """Converts for a plain tensor, whose integers are just numbers with no scale."""
 
     def convert(self, samples: Array) -> Array:
         if self._dtype.kind == "f" and samples.dtype != self._dtype:
             return super().convert(samples)
-        self._given = samples.dtype
+        self._source_dtype = samples.dtype
         with np.errstate(all="ignore"):
             converted = samples.astype(self._dtype, copy=False)
-        if converted is not samples and (mismatches := samples[converted != samples]).size:
+        if converted is samples:
+            return converted
+        mismatches = samples[converted != samples]
+        if mismatches.size:
             raise FileError(
                 f"{self._label} holds {mismatches[0]:g}, which does not fit the {self._dtype} "
                 f"input '{self._name}'",
-                f"It is never rounded. Give {self._dtype}, with no --mean, --std or --preset.",
+                f"Values are never rounded. Give {self._dtype}, with no --mean, --std or --preset.",
             )
         return converted
 
-    def _action(self) -> str | None:
-        if self._given is None or self._given.name == self._dtype.name:
+    def _describe_conversion(self) -> str | None:
+        if self._source_dtype is None or self._source_dtype.name == self._dtype.name:
             return None
-        return f"converted from {self._given.name} to {self._dtype}"
+        return f"converted from {self._source_dtype.name} to {self._dtype}"
 
 
 class _SimulatedConverter(InputConverter):
-    """It counts and refuses as the DLA's own input would. The simulation does the rounding."""
+    """Counts and refuses values as the DLA's input would, and leaves rounding to a simulation."""
 
     def __init__(self, tensor: Tensor, label: str, allow_clipping: bool) -> None:
         assert tensor.rounding is not None
@@ -225,22 +244,25 @@ class _SimulatedConverter(InputConverter):
 
     def convert(self, samples: Array) -> Array:
         super().convert(samples)
-        most = np.finfo(self._port_dtype if self._is_integer else self._dtype).max
+        largest = np.finfo(self._port_dtype if self._is_integer else self._dtype).max
         wide = samples.astype(np.result_type(samples.dtype, np.float32), copy=False)
-        return wide.clip(-float(most), float(most)).astype(self._port_dtype, copy=False)
+        return wide.clip(-float(largest), float(largest)).astype(self._port_dtype, copy=False)
 
-    def _action(self) -> str | None:
+    def _describe_conversion(self) -> str | None:
         return None
 
 
 def converter_for(
     tensor: Tensor, scale: float | None, label: str, allow_clipping: bool
 ) -> InputConverter:
+    """Make the converter that suits an input. `label` names its data in messages."""
     if tensor.rounding:
         return _SimulatedConverter(tensor, label, allow_clipping)
-    kind = _PlainConverter if tensor.layout == PLAIN else InputConverter
-    return kind(tensor, scale, label, allow_clipping)
+    if tensor.layout == PLAIN:
+        return _PlainConverter(tensor, scale, label, allow_clipping)
+    return InputConverter(tensor, scale, label, allow_clipping)
 
 
 def dequantised(stored: Array, scale: float | None) -> Array:
+    """Return the real values of stored ones. Without a scale, they are the same."""
     return stored if scale is None else stored * np.float32(scale)

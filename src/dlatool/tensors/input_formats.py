@@ -1,4 +1,4 @@
-"""The part of a model's own preprocessing that is done while an input is packed."""
+"""Does the part of a model's own preprocessing that is applied while an input is packed."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from dlatool.tensors.placement import Array
 
-NCHW, NHWC = "nchw", "nhwc"
+NCHW = "nchw"
+NHWC = "nhwc"
 
 
 class InputFormat(NamedTuple):
-    """How the original model's input becomes the input of its DLA part."""
+    """Says how the original model's input becomes the input of its DLA part."""
 
     layout: str  # the original's; the DLA part's is NCHW
     dtype: str  # the original's
@@ -18,7 +19,7 @@ class InputFormat(NamedTuple):
     std: tuple[float, ...]  # which is then divided by this
 
     def original_shape(self, nchw: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of the original's input. It has no channel that is only padding."""
+        """Return the shape of the original's input, which has no padding channel."""
         batch, _, height, width = nchw
         channels = len(self.mean)
         if self.layout == NHWC:

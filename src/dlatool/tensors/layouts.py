@@ -1,4 +1,4 @@
-"""Decoding a descriptor's layout."""
+"""Decodes the layout of a tensor from its descriptor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -36,7 +36,7 @@ def describe_tensors(
 
 
 def describe_bindings(loadable: Loadable, group_bytes: int | None = None) -> Ports:
-    """As the file describes them."""
+    """Decode a loadable's inputs and outputs, as its file describes them."""
     return Ports(
         describe_tensors([binding.tensor for binding in loadable.inputs], "input", group_bytes),
         describe_tensors([binding.tensor for binding in loadable.outputs], "output", group_bytes),
@@ -46,7 +46,7 @@ def describe_bindings(loadable: Loadable, group_bytes: int | None = None) -> Por
 def without_padding_channels(ports: Ports, channels: Mapping[str, int]) -> Ports:
     """Give tensors the network's own `channels`, where a descriptor counts whole groups.
 
-    It is not known whether TensorRT's chw16 and chw32 descriptors do.
+    It is not known whether TensorRT's chw16 and chw32 descriptors count the padding.
     """
     return Ports(
         tuple(_with_channels(tensor, channels.get(tensor.name)) for tensor in ports.inputs),
@@ -58,8 +58,9 @@ def _with_channels(tensor: Tensor, channels: int | None) -> Tensor:
     placement = tensor.placement
     if not channels or placement is None or tensor.is_image:
         return tensor
-    batch, described, height, width = tensor.shape
-    if described != channels + -channels % placement.lanes:
+    batch, described_channels, height, width = tensor.shape
+    padding = -channels % placement.lanes
+    if described_channels != channels + padding:
         return tensor
     return replace(
         tensor,
@@ -69,7 +70,8 @@ def _with_channels(tensor: Tensor, channels: int | None) -> Tensor:
 
 
 def _describe(described: TensorDescriptor, name: str, group_bytes: int | None) -> Tensor:
-    shape, size = described.shape, described.size
+    shape = described.shape
+    size = described.size
     if min(shape) < 1 or size < shape[0]:
         raise FileError(f"tensor '{name}' is damaged: {format_shape(shape)} in {size:,} bytes")
     if size > MAX_TENSOR_BYTES:
@@ -86,7 +88,8 @@ def _describe(described: TensorDescriptor, name: str, group_bytes: int | None) -
             f"does not fit in its {size:,} bytes"
         )
     if placement and placement.overlaps_itself:
-        layout, placement = None, None
+        layout = None
+        placement = None
     return Tensor(name, shape, dtype, size, described.strides, layout, placement)
 
 
@@ -98,9 +101,11 @@ def _decode_layout(
     if described.pixel_mapping != descriptor.PITCH_LINEAR:
         return None
     if described.category == descriptor.CATEGORY_PLANAR:
-        layout, lanes = "dla_linear", 1
+        layout = "dla_linear"
+        lanes = 1
     elif described.category == descriptor.CATEGORY_IMAGE:
-        layout, lanes = "dla_hwc4", _image_lanes(described, element_bytes)
+        layout = "dla_hwc4"
+        lanes = _image_lanes(described, element_bytes)
     elif described.category == descriptor.CATEGORY_FEATURE:
         lanes = (group_bytes or _group_bytes(described)) // element_bytes
         layout = f"chw{lanes}"
@@ -113,6 +118,7 @@ def _decode_layout(
 
 
 def _image_lanes(described: TensorDescriptor, element_bytes: int) -> int:
+    """Return how many values each pixel of an image takes, or 0 if that is unknown."""
     _, channels, _, width = described.shape
     pixel_format = described.pixel_format
     known = (*_ONE_SAMPLE_PIXELS, *_FOUR_SAMPLE_PIXELS, _UNKNOWN_PIXEL)
@@ -123,8 +129,12 @@ def _image_lanes(described: TensorDescriptor, element_bytes: int) -> int:
 
 
 def _group_bytes(described: TensorDescriptor) -> int:
-    """TensorRT always groups 32 bytes. A line too short for that is the small open NVDLA's."""
-    line, width = described.strides[1], described.shape[3]
+    """Return the size of a group of channels, or 0 if that is unknown.
+
+    TensorRT always groups 32 bytes. A line too short for that is the small open NVDLA's.
+    """
+    line = described.strides[1]
+    width = described.shape[3]
     if line >= 32 * width:
         return 32
     is_small = line == 8 * width or described.pixel_format == descriptor.PIXEL_FEATURE_X8

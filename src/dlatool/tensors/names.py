@@ -1,4 +1,4 @@
-"""Matching what users type to tensors, whose names may hold colons, slashes and equals signs."""
+"""Matches what users type to tensors, whose names may hold colons, slashes and equals signs."""
 
 import os
 from collections.abc import Sequence
@@ -9,31 +9,40 @@ from dlatool.messages import quoted
 
 
 class NamedFile(NamedTuple):
-    """[NAME=]FILE. Which equals sign ends the name, if any, depends on the model and the disk."""
+    """Holds a [NAME=]FILE argument.
+
+    Which equals sign ends the name, if any, depends on the model and on which files exist.
+    """
 
     whole: str
-    splits: tuple[tuple[str, str], ...]
+    splits: tuple[tuple[str, str], ...]  # a name and a path for each equals sign
 
     @classmethod
     def parse(cls, text: str) -> "NamedFile":
-        places = (at for at, char in enumerate(text) if char == "=")
-        # The shell does not expand a ~ that comes after NAME=.
-        return cls(text, tuple((text[:at], os.path.expanduser(text[at + 1 :])) for at in places))
+        splits = []
+        for index, character in enumerate(text):
+            if character == "=":
+                # The shell does not expand a ~ that comes after NAME=.
+                splits.append((text[:index], os.path.expanduser(text[index + 1 :])))
+        return cls(text, tuple(splits))
 
     @property
     def paths(self) -> list[str]:
-        """Each that it could mean."""
+        """Every path that the argument could mean."""
         return [self.whole, *(path for _, path in self.splits)]
 
     def resolve(self, names: Sequence[str]) -> tuple[str | None, str]:
-        """A NAME that is not among `names` is returned as it was typed."""
+        """Return the tensor's name, if any, and the path. An unknown name comes back as typed."""
         if os.path.lexists(self.whole):
             return None, self.whole
-        for given, path in reversed(self.splits):
-            if name := find_name(given, names):
+        for typed_name, path in reversed(self.splits):
+            name = find_name(typed_name, names)
+            if name:
                 return name, path
-        existing = (split for split in self.splits if os.path.lexists(split[1]))
-        return next(existing, (None, self.whole))
+        for typed_name, path in self.splits:
+            if os.path.lexists(path):
+                return typed_name, path
+        return None, self.whole
 
 
 def plain_name(name: str) -> str:
@@ -41,9 +50,16 @@ def plain_name(name: str) -> str:
     return name.removesuffix("'")
 
 
-def find_name(given: str, names: Sequence[str]) -> str | None:
-    return next((name for name in (given, plain_name(given)) if name in names), None)
+def find_name(typed_name: str, names: Sequence[str]) -> str | None:
+    """Find a name among `names`, with or without cuDLA's apostrophe."""
+    for name in (typed_name, plain_name(typed_name)):
+        if name in names:
+            return name
+    return None
 
 
-def unknown_name(given: str, role: str, names: Sequence[str]) -> UsageError:
-    return UsageError(f"the model has no {role} named '{given}'", f"Use one of: {quoted(names)}.")
+def unknown_name(typed_name: str, role: str, names: Sequence[str]) -> UsageError:
+    """Make the error for a name that no input, output or tensor (the `role`) has."""
+    return UsageError(
+        f"the model has no {role} named '{typed_name}'", f"Use one of: {quoted(names)}."
+    )

@@ -1,4 +1,4 @@
-"""Packing NCHW arrays into a device's layout, and out of it."""
+"""Packs NCHW arrays into a device's layout, and unpacks them again."""
 
 import math
 from dataclasses import replace
@@ -24,7 +24,7 @@ def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:
 
 
 def unpack(tensor: Tensor, buffers: Buffers) -> Array:
-    """The NCHW samples in device buffers. The result may be a view of them."""
+    """Read NCHW samples from device buffers. The result may be a view of them."""
     assert tensor.placement is not None
     rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
     samples = load(rows, tensor.placement).transpose(0, 3, 1, 2)
@@ -32,7 +32,7 @@ def unpack(tensor: Tensor, buffers: Buffers) -> Array:
 
 
 def element_positions(tensor: Tensor) -> Array:
-    """As NCHW, where each element is in one buffer, counted in elements."""
+    """Return an NCHW array of each element's position in one buffer, counted in elements."""
     placement = tensor.placement
     assert placement is not None
     if tensor.layout == PLAIN:

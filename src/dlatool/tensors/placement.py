@@ -1,4 +1,4 @@
-"""Where each element of a cube of data lies in a run of bytes.
+"""Says where each element of a cube of data lies in a run of bytes.
 
 Every DLA layout is a case of one rule. Channels come in groups of `lanes`, and element (c, y, x)
 is at offset + (c // lanes) * surface + y * line + x * pixel + (c % lanes) * lane.
@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Buffers = NDArray[np.uint8]  # one row of bytes for each sample or run
+Buffers = NDArray[np.uint8]  # one row of bytes for each sample or inference
 Shape = tuple[int, int, int]  # channels, height, width
 
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """Locates a cube of channels, lines and pixels in a buffer. Strides are in bytes."""
+
     offset: int
     shape: Shape
     dtype: str
@@ -30,12 +32,13 @@ class Placement:
     def grouped(
         cls, offset: int, shape: Shape, dtype: str, lanes: int, line: int, surface: int
     ) -> "Placement":
-        """Pixels of `lanes` adjacent channels, back to back within a line."""
+        """Place pixels of `lanes` adjacent channels back to back within a line."""
         size = np.dtype(dtype).itemsize
         return cls(offset, shape, dtype, lanes, size, lanes * size, line, surface)
 
     @classmethod
     def flat(cls, offset: int, count: int, dtype: str = "uint8") -> "Placement":
+        """Place `count` elements one after another."""
         return cls.grouped(offset, (count, 1, 1), dtype, count, 0, 0)
 
     @property
@@ -44,12 +47,14 @@ class Placement:
 
     @property
     def atom_bytes(self) -> int:
-        """What one pixel of one group takes, unused lanes included."""
+        """The bytes that one pixel of one group takes, unused lanes included."""
         return (self.lanes - 1) * self.lane_stride + np.dtype(self.dtype).itemsize
 
     @property
     def end(self) -> int:
-        return self.offset + self.atom_bytes + sum((n - 1) * step for n, step in self.axes)
+        """The offset just past the last byte."""
+        last_atom = sum((count - 1) * stride for count, stride in self.axes)
+        return self.offset + last_atom + self.atom_bytes
 
     @property
     def axes(self) -> tuple[tuple[int, int], ...]:
@@ -71,6 +76,7 @@ class Placement:
         return False
 
     def moved(self, distance: int) -> "Placement":
+        """Return the same placement, `distance` bytes further on."""
         return replace(self, offset=self.offset + distance)
 
 
@@ -98,14 +104,14 @@ def store(buffers: Buffers, placement: Placement, values: Array) -> None:
 
 
 def atoms(buffer: Array, placement: Placement) -> Array:
-    """A view of every byte that the placement spans in one flat array of bytes."""
+    """View every byte that the placement spans in one flat array of bytes."""
     counts, strides = zip(*placement.axes, strict=True)
     shape = (*counts, placement.atom_bytes)
     return np.ndarray(shape, buffer.dtype, buffer, placement.offset, (*strides, 1))
 
 
 def _lanes(buffers: Buffers, placement: Placement) -> Array:
-    """A view indexed by row, y, x, group and lane. NumPy checks it against the buffer's size."""
+    """View the buffers by row, y, x, group and lane. NumPy checks that the view fits them."""
     _, height, width = placement.shape
     shape = (len(buffers), height, width, placement.groups, placement.lanes)
     strides = (

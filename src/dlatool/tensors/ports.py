@@ -1,4 +1,4 @@
-"""What a stage reads and writes."""
+"""Describes the tensors that a stage reads and writes."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,12 +14,13 @@ from dlatool.units import format_shape
 DENSE = "dense"
 PLAIN = "plain"
 _INTEGERS = ("int8", "int16", "int32", "int64")
-# That an array of either kind can have.
-DTYPES = ("bool", *_INTEGERS, *(f"u{each}" for each in _INTEGERS), "float16", "float32", "float64")
+_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+# The types that a DENSE or PLAIN tensor can have.
+DTYPES = ("bool", *_INTEGERS, *_UNSIGNED, "float16", "float32", "float64")
 
 
 class Rounding(NamedTuple):
-    """How the DLA would store a tensor that a simulation takes as floats."""
+    """Says how the DLA would store a tensor that a simulation takes as floats."""
 
     dtype: str
     scale: float | None = None
@@ -27,10 +28,11 @@ class Rounding(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """An input or output. A loadable's is NCHW, in one of the DLA's layouts.
+    """Describes one input or output: its shape, its type and where its elements lie.
 
-    The others are C arrays of any shape: a lone kernel's is DENSE, and is taken whole. A PLAIN one
-    has samples along its first axis.
+    A loadable's tensor is NCHW, in one of the DLA's layouts. The others are C arrays of any
+    shape: a lone kernel's is DENSE and is taken whole, and a PLAIN one has samples along its
+    first axis.
     """
 
     name: str
@@ -43,7 +45,7 @@ class Tensor:
     padded: "Tensor | None" = None  # the DLA's own, where an emulator takes a tighter buffer
     # What an array of integers means as this input, where that is not what its own type implies.
     integers_are: Literal["numbers", "ambiguous"] | None = None
-    # The shape of one run and the type that a pipeline declares: other unit axes, or another width.
+    # The shape and type that a pipeline declares, which may differ in unit axes or in width.
     declared: tuple[tuple[int, ...], str] | None = None
     # TensorRT pads 3 channels to 4, and leaves 1 alone. The open compiler pads 1 to 4 as well.
     is_padded_grey: bool = False
@@ -56,6 +58,7 @@ class Tensor:
 
     @property
     def shape_for_users(self) -> tuple[int, ...]:
+        """The shape that users give or get for one inference."""
         return self.declared[0] if self.declared else self.as_given.shape
 
     @property
@@ -67,6 +70,7 @@ class Tensor:
         return plain_tensor(self.name, shape, self.input_format.dtype)
 
     def with_format(self, input_format: InputFormat | None) -> "Tensor":
+        """Return this input with a build folder's input format, which must fit its channels."""
         if input_format is None:
             return self
         if len(self.shape) != 4 or len(input_format.mean) not in self.channel_counts:
@@ -83,7 +87,7 @@ class Tensor:
 
     @property
     def channel_counts(self) -> tuple[int, ...]:
-        """Those that will do: its own, and that of a network whose image is padded to it."""
+        """The accepted channel counts: its own, and that of an image that is padded to it."""
         if self.is_image and self.shape[1] == 4:
             return (4, 1) if self.is_padded_grey else (4, 3)
         return self.shape[1:2]
@@ -94,6 +98,7 @@ class Tensor:
 
 
 def plain_tensor(name: str, shape: tuple[int, ...], dtype: str) -> Tensor:
+    """Describe a C array whose first axis counts samples."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     sample = Placement.flat(0, math.prod(shape[1:]), dtype)
     return Tensor(name, shape, dtype, size, layout=PLAIN, placement=sample)
@@ -104,5 +109,7 @@ def without_unit_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class Ports(NamedTuple):
+    """Holds the inputs and outputs of a stage."""
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
