@@ -32,7 +32,7 @@ def run(model: Path, **options: Unpack[keywords.Run]) -> "RunReport":
 
     For arrays in memory, use `load`.
     """
-    from dlatool.service.run.plan import run_request
+    from dlatool.service.run.request import run_request
     from dlatool.service.run.run import run
 
     with explaining:

@@ -141,7 +141,7 @@ def run(model: str, given: Given, output_format: str | None) -> int:
     A MODULE is a cubin, fatbin, PTX or CUDA source. Its kernel runs on the GPU, with --arg.
     """
     from dlatool.service.render.progress import progress_bar
-    from dlatool.service.run.plan import run_request
+    from dlatool.service.run.request import run_request
     from dlatool.service.run.run import run
 
     with progress_bar("Running") as progress:

@@ -13,7 +13,7 @@ from dlatool.cli.command import TableOption
 from dlatool.cli.link import CommandLine
 from dlatool.cli.tree import cli
 from dlatool.errors import UsageError
-from dlatool.service.bench.plan import bench_request
+from dlatool.service.bench.request import bench_request
 from dlatool.service.build.request import build_request
 from dlatool.service.calibrate.calibrate import Method
 from dlatool.service.info.gather import InfoRequest
@@ -23,7 +23,7 @@ from dlatool.service.options import nvcc
 from dlatool.service.options.option import record
 from dlatool.service.options.running import RUN
 from dlatool.service.planning.model_options import ModelOptions
-from dlatool.service.run.plan import run_request
+from dlatool.service.run.request import run_request
 from dlatool.service.test.runner import SuiteRequest
 from tests.cli.options.python_calls import keywords_of
 

@@ -22,9 +22,10 @@ from dlatool.service.bench.baseline import what_is_launched
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
-from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
+from dlatool.service.bench.plan import plan_bench
 from dlatool.service.bench.power import PowerMeter, per_sample, power_meter
 from dlatool.service.bench.report import BenchConditions, BenchReport, CoreResult, Power, Readings
+from dlatool.service.bench.request import BenchRequest, bench_request
 from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.throttled import apply_throttling
 from dlatool.service.bench.timing import Timings, measure, warm_up

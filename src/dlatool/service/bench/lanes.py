@@ -12,7 +12,8 @@ from dlatool.process.locks import device_lock
 from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.events import by_events, repeats_for
-from dlatool.service.bench.plan import BenchInputs, BenchRequest
+from dlatool.service.bench.plan import BenchInputs
+from dlatool.service.bench.request import BenchRequest
 from dlatool.service.bench.timing import Lane, TimingOptions
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan

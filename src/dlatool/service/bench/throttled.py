@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from dlatool.errors import UnavailableError
 from dlatool.native.power.meter import TOO_HOT
-from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import BenchReport
+from dlatool.service.bench.request import BenchRequest
 
 _COOL_IT = "Let it cool or improve its cooling, and run it again."
 

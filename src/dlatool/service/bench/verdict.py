@@ -5,8 +5,8 @@ from dataclasses import replace
 from dlatool.checks.gates import Baseline, Gate, judge, judge_power, judge_throughput
 from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import BEHIND_ITS_RATE, highest_clocks, software_and_board
-from dlatool.service.bench.plan import BenchRequest
 from dlatool.service.bench.report import BenchReport
+from dlatool.service.bench.request import BenchRequest
 from dlatool.service.bench.timing import Timings
 from dlatool.service.render.documents import plain
 

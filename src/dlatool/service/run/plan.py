@@ -11,22 +11,20 @@ from typing import TYPE_CHECKING
 from dlatool import messages
 from dlatool.checks.checker import Checker
 from dlatool.checks.comparison import Comparison
-from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.references import Planned, Stored
 from dlatool.data.listing import warn_of_order
-from dlatool.data.saving import Destination, folder_io_paths
+from dlatool.data.saving import Destination
 from dlatool.errors import UsageError
 from dlatool.files.io_paths import IoPaths, check_replaceable
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, warn_of_raw_outputs
-from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.model_options import ModelOptions
-from dlatool.service.planning.plan import DryRun, Plan, paths_of
+from dlatool.service.planning.plan import DryRun, Plan
 from dlatool.service.planning.specs import choose_spec
 from dlatool.service.planning.targets import refuse_calib_for_onnx_stages, warn_of_idle
 from dlatool.service.run.reference import LiveReference, plan_reference
-from dlatool.tensors.names import NamedFile
+from dlatool.service.run.request import RunRequest
 from dlatool.tensors.ports import DENSE, Ports
 
 if TYPE_CHECKING:
@@ -35,37 +33,6 @@ if TYPE_CHECKING:
 _PREDICTIONS_HEADING = re.compile(r"\W*file\W+label\W+prediction")
 _MAX_PICTURE_CHANNELS = 4
 _DRY_RUN_BYTES_AT_ONCE = 1 << 22
-
-
-@dataclass(frozen=True, slots=True)
-class RunRequest:
-    model_options: ModelOptions
-    checks: CheckOptions
-    output: str | None = None
-    save_inputs: str | None = None
-    dump_layers: str | None = None
-    layers: bool = False
-
-    @property
-    def reads(self) -> list[NamedFile]:
-        return [*self.model_options.reads, *self.checks.reads]
-
-    def io_paths(self, spec: StageSpec | None = None, ports: Ports | None = None) -> IoPaths:
-        """The files that go into a folder are known only from the model."""
-        inputs, outputs = (
-            ([tensor.name for tensor in side] for side in ports) if ports else (None, None)
-        )
-        reads = paths_of(self.reads) + (spec.reads if spec else [])
-        return IoPaths(reads, list(filter(None, [self.checks.predictions]))).joined(
-            Destination(self.output, outputs).io_paths,
-            Destination(self.save_inputs, inputs).io_paths,
-            folder_io_paths(self.dump_layers, spec.layers if spec else []),
-        )
-
-
-def run_request(model: str, given: Given) -> RunRequest:
-    checks = record(CheckOptions, given, tolerances=record(Tolerances, given))
-    return record(RunRequest, given, model_options=ModelOptions.of(model, given), checks=checks)
 
 
 @dataclass(frozen=True, slots=True)

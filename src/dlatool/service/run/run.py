@@ -19,9 +19,10 @@ from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs
 from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
-from dlatool.service.run.plan import RunFiles, RunRequest, plan_run
+from dlatool.service.run.plan import RunFiles, plan_run
 from dlatool.service.run.reference import LiveReference
 from dlatool.service.run.report import InputSummary, ReferenceFacts, RunReport
+from dlatool.service.run.request import RunRequest
 from dlatool.service.run.summaries import Summariser
 from dlatool.service.stages import stage_facts
 from dlatool.units import format_share

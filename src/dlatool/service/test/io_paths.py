@@ -10,11 +10,11 @@ from dlatool.files.io_paths import IoPaths
 from dlatool.files.reading import model_file
 from dlatool.formats import detect
 from dlatool.process.isolated import run_isolated
-from dlatool.service.bench.plan import BenchRequest
+from dlatool.service.bench.request import BenchRequest
 from dlatool.service.planning.model_options import BackendOptions
 from dlatool.service.planning.plan import paths_of
 from dlatool.service.planning.specs import choose_spec
-from dlatool.service.run.plan import RunRequest
+from dlatool.service.run.request import RunRequest
 from dlatool.service.test.reading import Suite
 
 

@@ -10,7 +10,7 @@ from dlatool.errors import UsageError, reporting
 from dlatool.files.reading import open_input
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE
 from dlatool.formats import detect
-from dlatool.service.bench.plan import BenchRequest, bench_request
+from dlatool.service.bench.request import BenchRequest, bench_request
 from dlatool.service.info import requirements
 from dlatool.service.options import running
 from dlatool.service.options.option import Given, Option
@@ -32,7 +32,7 @@ from dlatool.service.options.yaml_tree import (
     switch_of,
     text_of,
 )
-from dlatool.service.run.plan import RunRequest, run_request
+from dlatool.service.run.request import RunRequest, run_request
 from dlatool.service.test.defaults import NEEDS, with_defaults
 from dlatool.service.test.places import Places
 
