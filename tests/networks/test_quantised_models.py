@@ -12,8 +12,8 @@ import pytest
 from onnxruntime import quantization
 
 import dlatool as package
-from dlatool.networks.building.scale_propagation import propagate_scales
 from dlatool.networks.names import MARK
+from dlatool.networks.quantisation.scale_propagation import propagate_scales
 from dlatool.networks.reading import graph_of
 from tests.networks.test_building import (
     SHAPE,

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dlatool as package
-from dlatool.networks.building.io_formats import int8_plan
 from dlatool.networks.building.parts import parts_of
-from dlatool.networks.building.typed import typed_model
+from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.partition import partition
+from dlatool.networks.quantisation.int8_plan import int8_plan
+from dlatool.networks.quantisation.simulation import activations_of
 from dlatool.networks.reading import graph_of
-from dlatool.networks.simulation import activations_of
 from dlatool.networks.target import choose_target
 from tests.networks.test_rewrites import CASES, Draws
 from tests.support.onnx_models import (

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dlatool.networks.node_executor import NodeExecutor
+from dlatool.networks.quantisation.partial_inference import PartialInference
 from dlatool.networks.reading import graph_of
-from dlatool.networks.resuming import Resumer
 from tests.support.commands import environment
 from tests.support.onnx_models import Net
 
@@ -36,7 +36,7 @@ def chain(depth, shape):
 
 def resumer_of(model):
     executor = NodeExecutor("model.onnx", graph_of("model.onnx", model))
-    return executor, Resumer(executor)
+    return executor, PartialInference(executor)
 
 
 def test_proving_calibrating_and_validating_hold_no_tensor_for_each_layer(tmp_path):

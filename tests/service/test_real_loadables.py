@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
-from dlatool.networks.building.io_formats import all_in_fp16
+from dlatool.networks.quantisation.int8_plan import all_in_fp16
 from dlatool.networks.reading import read_network
-from dlatool.service.build.tensors import ExpectedTensors, verified_ports
+from dlatool.service.build.loadable_check import ExpectedTensors, verify_ports
 from tests.doubles.build import double_model, tensor
 
 FOLDER = os.environ.get("DLATOOL_TEST_LOADABLES")
@@ -65,7 +65,7 @@ def test_its_tensors_and_layers_are_its_models(dlatool, path):
 def test_build_accepts_it(path):
     model = model_beside(path)
     graph = read_network(str(model), model.read_bytes()).graph
-    ports = verified_ports(path.read_bytes(), ExpectedTensors(graph, all_in_fp16(graph), [], []))
+    ports = verify_ports(path.read_bytes(), ExpectedTensors(graph, all_in_fp16(graph), [], []))
     assert [port.name for port in ports.outputs] == list(graph.outputs)
 
 

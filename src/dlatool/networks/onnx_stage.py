@@ -15,11 +15,11 @@ from dlatool.native.board.processor import processor_name
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.networks.class_counts import class_count
 from dlatool.networks.graph import Shape, needed_for
-from dlatool.networks.judged_outputs import is_probability
+from dlatool.networks.output_kinds import is_probability
+from dlatool.networks.quantisation.rounding import RoundingSession, overflow_message
+from dlatool.networks.quantisation.simulation import Simulation, activations_of
 from dlatool.networks.reading import Network
-from dlatool.networks.rounding import RoundingSession, overflow_message
 from dlatool.networks.sessions import OrtSession
-from dlatool.networks.simulation import Simulation, activations_of
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
 from dlatool.runtime.queues import HostQueue, Queue

@@ -5,10 +5,10 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from dlatool.networks.calibration import InferenceInputs
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import Values
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.quantisation.calibration import InferenceInputs
 from dlatool.runtime.feeds import Feed
 from dlatool.runtime.workloads import Workload
 from dlatool.tensors.placement import Array, Buffers

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dlatool.errors import UnavailableError, UsageError
 from dlatool.native.toolchain.trtexec import Trtexec
 from dlatool.networks.building import memory_pools
-from dlatool.networks.building.io_formats import PortFormat, Precisions
 from dlatool.networks.graph import Node
+from dlatool.networks.quantisation.int8_plan import PortFormat, Precisions
 
 REPORT_CAPABILITY = "--reportCapabilityDLA"
 _STANDALONE = "--buildDLAStandalone"

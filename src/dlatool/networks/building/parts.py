@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx
 
-from dlatool.networks.building.spelling import (
+from dlatool.networks.building.parser_forms import (
     FIRST_OPSET_WITH_PLAIN_SOFTMAX,
     in_opset,
     rename_tensors,

@@ -18,7 +18,7 @@ _ROUNDING = {"float32": 1e-3, "float16": 3e-2}
 _RANDOM_SPANS = (1, 100)
 
 
-def random_runs(graph: Graph) -> list[Values]:
+def random_inputs(graph: Graph) -> list[Values]:
     """Small and large, so that both sides of each activation's bends are reached."""
     random = np.random.default_rng(0)
 

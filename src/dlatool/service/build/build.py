@@ -8,24 +8,24 @@ from dlatool import messages
 from dlatool.errors import DlatoolError, UnavailableError, UsageError
 from dlatool.files.writing import write_bytes
 from dlatool.native.toolchain.trtexec import Trtexec, find_trtexec
-from dlatool.networks.building.precision import share_of_work
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
+from dlatool.networks.quantisation.precision import share_of_work
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.select import has_dla_software
 from dlatool.service import suggestions
 from dlatool.service.build.compiling import Compiler, Watcher
 from dlatool.service.build.leftovers import keep_loadable, log_beside
-from dlatool.service.build.models import dla_graph_of, scales_of
 from dlatool.service.build.preparing import PreparedBuild, prepare
 from dlatool.service.build.report import BuildReport
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import FLOOR_COSINE
 from dlatool.service.folder import writing
 from dlatool.service.folder.folder import BuildFolder, prepared_stage
+from dlatool.service.folder.graphs import dla_graph_of, scales_of
 from dlatool.service.folder.reading import read_prepared
-from dlatool.service.folder.record import LOADABLE, LOG, Record
+from dlatool.service.folder.record import LOADABLE, LOG, BuildRecord
 
 _INSTALL_TRTEXEC = "On a Jetson, run `sudo apt install tensorrt`, or name it with --trtexec."
 
@@ -147,7 +147,7 @@ def _compile(
 
 
 def _report(
-    request: BuildRequest, record: Record, dla: Graph, command: str | None, files: list[str]
+    request: BuildRequest, record: BuildRecord, dla: Graph, command: str | None, files: list[str]
 ) -> BuildReport:
     kept = [node for node in dla.working_nodes if node.name in record.fp16_nodes]
     for_io = [node for node in dla.working_nodes if node.name in record.fp16_io_nodes]

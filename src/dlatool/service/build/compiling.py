@@ -17,18 +17,18 @@ from dlatool.native.board.facts import read_board
 from dlatool.native.board.support import why_tensorrt_lacks_dla
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.toolchain.trtexec import Trtexec, run_trtexec
-from dlatool.networks.building import failures, typed
+from dlatool.networks.building import failures, strong_typing
 from dlatool.networks.building.command import REPORT_CAPABILITY, command_for
-from dlatool.networks.building.io_formats import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
+from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.rules.support import judge
 from dlatool.networks.target import choose_target
 from dlatool.process.endings import limit_behind
-from dlatool.service.build.tensors import ExpectedTensors, verified_ports
+from dlatool.service.build.loadable_check import ExpectedTensors, verify_ports
 from dlatool.service.folder.folder import BuildFolder
-from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, Record
+from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, BuildRecord
 
 Watcher = Callable[[float, str], None]
 
@@ -36,7 +36,7 @@ Watcher = Callable[[float, str], None]
 class CompiledFolder(NamedTuple):
     folder: BuildFolder
     command: str
-    as_built: Record  # the folder's own stays as prepared, for the next board
+    as_built: BuildRecord  # the folder's own stays as prepared, for the next board
 
 
 class Compiler:
@@ -60,12 +60,12 @@ class Compiler:
             as_built = _with_plan(as_built, plan, scales)
         if trtexec.jetpack == 7 and record.jetpack < 7:
             messages.note(f"{trtexec} takes its types from the model, so it gets a typed copy")
-            model, plan = typed.for_tensorrt_11(dla, plan).SerializeToString(), None
+            model, plan = strong_typing.for_tensorrt_11(dla, plan).SerializeToString(), None
         precisions = plan.precisions if plan else all_in_fp16(dla)
         command, data = self._run(model, plan, precisions, dla, watch)
         expected = ExpectedTensors(dla, precisions, self._options, plan.scales if plan else ())
         try:
-            ports = verified_ports(data, expected)
+            ports = verify_ports(data, expected)
         except (FileError, LinkError) as error:
             raise LinkError(
                 f"trtexec passed, but {error.message}",
@@ -77,7 +77,7 @@ class Compiler:
         folder = replace(folder, record=replace(record, channels=expected.channels))
         return CompiledFolder(folder.with_files(files, stage), shlex.join(command), as_built)
 
-    def _for_this_board(self, record: Record, dla: Graph) -> Record:
+    def _for_this_board(self, record: BuildRecord, dla: Graph) -> BuildRecord:
         trtexec = self._trtexec
         if trtexec.jetpack == record.jetpack:
             return record
@@ -165,7 +165,7 @@ class Compiler:
             )
 
 
-def _with_plan(record: Record, plan: Int8Plan, scales: dict[str, float]) -> Record:
+def _with_plan(record: BuildRecord, plan: Int8Plan, scales: dict[str, float]) -> BuildRecord:
     """Another JetPack may leave more layers in fp16."""
     if not plan.scales:
         raise FileError("on this JetPack no layer is left in int8", "Build again from the model.")

@@ -12,16 +12,16 @@ from dlatool import messages
 from dlatool.checks.limits import NO_FINDING
 from dlatool.errors import FileError
 from dlatool.formats.calibration import cache_text
-from dlatool.networks.building.ending import ModelEnding
-from dlatool.networks.building.io_formats import Int8Plan
 from dlatool.networks.building.parts import parts_of
-from dlatool.networks.building.typed import typed_model
-from dlatool.networks.building.verification import random_runs, verify_parts
+from dlatool.networks.building.strong_typing import typed_model
+from dlatool.networks.building.verification import random_inputs, verify_parts
 from dlatool.networks.class_counts import class_count
+from dlatool.networks.compared_tensors import ComparedTensors
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
+from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.reading import graph_of
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
@@ -29,15 +29,20 @@ from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.runtime.workloads import Workload
 from dlatool.service import suggestions
 from dlatool.service.build import refusals
+from dlatool.service.build.fixes import Fix, find_fix
 from dlatool.service.build.quantising import Quantiser
-from dlatool.service.build.remedies import Remedy, remedy_for
 from dlatool.service.build.report import Requantising, Rewrite
 from dlatool.service.build.requantising import RequantisingMeter
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import FLOOR_COSINE, Validation, Validator, held_out_runs
+from dlatool.service.build.validation import (
+    FLOOR_COSINE,
+    Validation,
+    Validator,
+    held_out_inferences,
+)
 from dlatool.service.calibrate.calibrate import open_samples, read_onnx
 from dlatool.service.folder.folder import BuildFolder
-from dlatool.service.folder.record import CACHE, DLA, TAIL, Record, SourceModel
+from dlatool.service.folder.record import CACHE, DLA, TAIL, BuildRecord, SourceModel
 from dlatool.service.folder.writing import io_paths_of
 from dlatool.units import format_shape
 
@@ -51,7 +56,7 @@ class PreparedBuild(NamedTuple):
     rewrites: list[Rewrite]
     max_error_share: float
     measurement: Validation | None  # if there are samples
-    remedy: Remedy | None  # if it has failed
+    remedy: Fix | None  # if it has failed
     checks: list[str]  # the flags of `run` that hold the folder to the original
     requantising: Requantising | None  # of a Q/DQ model
 
@@ -87,12 +92,12 @@ class _Preparation:
         self._dla = graph_of(DLA, self._parts.dla)
         self._dla.input_formats = self._parts.input_formats
         self._tail = self._parts.tail and graph_of(TAIL, self._parts.tail)
-        self._ending = ModelEnding(TAIL, self._dla, self._tail, self._original.outputs)
+        self._ending = ComparedTensors(TAIL, self._dla, self._tail, self._original.outputs)
         self._is_int8 = request.int8 or self._original.is_quantised
         self._validator = None
         if workload:
             calibrates = self._is_int8 and not request.has_scales_for(self._original)
-            held_out = held_out_runs(workload.inferences) if calibrates else range(0)
+            held_out = held_out_inferences(workload.inferences) if calibrates else range(0)
             self._validator = Validator(spec, workload, self._ending, held_out, files)
             if calibrates and self._validator.empty_outputs == self._ending.names:
                 raise FileError(
@@ -118,7 +123,7 @@ class _Preparation:
             meter = RequantisingMeter(self._path, self._original, simulation, self._ending)
             requantising, measurement = meter.measure(measurement)
         if measurement and measurement.problems:
-            remedy = remedy_for(request, measurement, quantiser, progress)
+            remedy = find_fix(request, measurement, quantiser, progress)
         model = self._parts.dla
         if self._target.jetpack == 7:
             model = typed_model(self._dla, self._original, plan)
@@ -137,19 +142,19 @@ class _Preparation:
         )
 
     def _verify(self) -> float:
-        inferences = random_runs(self._original)
+        inferences = random_inputs(self._original)
         if self._validator:
             inferences = self._validator.search_inputs[:_MAX_RUNS_VERIFIED]
         parts = [self._dla, self._tail] if self._tail else [self._dla]
         return verify_parts(self._path, self._original, parts, self._parts.twins, inferences)
 
-    def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> Record:
+    def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> BuildRecord:
         preprocessing = self._request.model_options.inputs.preprocessing.settled()._replace(
             preset=None
         )
         picture_inputs = self._picture_inputs()
         is_known = preprocessing.picture_flags or (self._workload and picture_inputs)
-        return Record(
+        return BuildRecord(
             target=self._target.chip,
             jetpack=self._target.jetpack,
             precision="int8" if self._is_int8 else "fp16",

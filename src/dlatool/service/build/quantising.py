@@ -6,24 +6,24 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
-from dlatool.networks.building.io_formats import Int8Plan, int8_plan
 from dlatool.networks.building.parts import Parts
-from dlatool.networks.building.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
-from dlatool.networks.building.scale_propagation import propagate_scales
-from dlatool.networks.building.typed import typed_model
-from dlatool.networks.caches import check_covers
+from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.names import users_name
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of, scales_of_quantisers
+from dlatool.networks.quantisation.caches import check_covers
+from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
+from dlatool.networks.quantisation.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
+from dlatool.networks.quantisation.scale_propagation import propagate_scales
+from dlatool.networks.quantisation.sensitivity import affordable_inferences, rank_by_sensitivity
+from dlatool.networks.quantisation.simulation import FUSED, Simulation, activations_of, stored_name
 from dlatool.networks.reading import graph_of
-from dlatool.networks.sensitivity import affordable_runs, rank_by_sensitivity
-from dlatool.networks.simulation import FUSED, Simulation, activations_of, after_normalising
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import Validation, Validator, held_out_runs
+from dlatool.service.build.validation import Validation, Validator, held_out_inferences
 from dlatool.service.calibrate.calibrate import Method, note_if_few, scales_for, writable
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.scales import scales_in_file
@@ -92,7 +92,7 @@ class Quantiser:
         validator = self._validator
         if validator is None:
             return {}
-        held_out = held_out_runs(validator.workload.inferences)
+        held_out = held_out_inferences(validator.workload.inferences)
         samples = validator.spec, validator.workload
         return scales_for(self.dla, *samples, Method("minmax"), progress, held_out)
 
@@ -132,7 +132,7 @@ class Quantiser:
         layers = [node for node in dla.working_nodes if node.op in WEIGHTED]
         step = max(1, -(-len(layers) // _MAX_LONE_LAYERS_TRIED))
         for layer in layers[::step]:
-            beside = {*layer.reads, layer.output, after_normalising(dla, layer.output)}
+            beside = {*layer.reads, layer.output, stored_name(dla, layer.output)}
             plan = self.plan_for({name: self.scales[name] for name in beside & self.scales.keys()})
             if plan.scales and self.passes(plan, min_cosine):
                 return plan
@@ -212,7 +212,7 @@ class Quantiser:
     def _ranked_for_fp16(self, validator: Validator) -> list[str]:
         dla, inferences = self.dla, validator.search_inputs
         quantised = Simulation(dla, self.plan_for(self.scales).scales).scales
-        step = -(-len(inferences) // affordable_runs(dla, len(quantised)))
+        step = -(-len(inferences) // affordable_inferences(dla, len(quantised)))
         executor = NodeExecutor(DLA, dla)
         sensitivities = rank_by_sensitivity(
             executor, quantised, inferences[::step], validator.ending, users_name

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlatool.checks.limits import NO_FINDING
-from dlatool.networks.building.ending import FloatRunner, ModelEnding
+from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.graph import Graph
-from dlatool.networks.judged_outputs import is_probability
 from dlatool.networks.names import users_name
 from dlatool.networks.node_executor import Values
 from dlatool.networks.operators import RESHAPES, WEIGHTED
+from dlatool.networks.output_kinds import is_probability
 from dlatool.networks.pairs import pairs_of
-from dlatool.networks.rounding import RoundingSession
+from dlatool.networks.quantisation.rounding import RoundingSession
+from dlatool.networks.quantisation.simulation import Simulation, fake_quantise, weight_scales
 from dlatool.networks.samples import as_inputs_of
-from dlatool.networks.simulation import Simulation, fake_quantised, weight_scales
 from dlatool.service.build.report import Requantising
 from dlatool.service.build.validation import Validation
 from dlatool.service.folder.record import DLA
@@ -36,7 +36,7 @@ class RequantisingMeter:
     path: str
     original: Graph
     simulation: Simulation  # of the DLA's part, as the folder would run it
-    ending: ModelEnding
+    ending: ComparedTensors
 
     def measure(self, on_samples: Validation | None) -> tuple[Requantising, Validation | None]:
         """The figures, and the build's measurement. Noise can fail a build, but not pass one."""
@@ -66,7 +66,7 @@ class RequantisingMeter:
             if node.op not in WEIGHTED or not self.simulation.is_int8(node):
                 continue
             weights = graph.constants[node.inputs[1]].astype(np.float32)
-            change = fake_quantised(weights, weight_scales(node, weights)) - weights
+            change = fake_quantise(weights, weight_scales(node, weights)) - weights
             error = float(np.linalg.norm(change) / (np.linalg.norm(weights) or 1))
             if error > _UNCHANGED:
                 yield users_name(node), error
@@ -74,7 +74,7 @@ class RequantisingMeter:
     def _cosine_on_noise(self) -> float | None:
         """Of the worst output. None if the model finds nothing in noise."""
         dla, names = self.simulation.graph, self.ending.names
-        original = FloatRunner(self.path, self.original, names)
+        original = FloatEvaluator(self.path, self.original, names)
         session = RoundingSession(DLA, self.simulation, dla.outputs)
         expected, found = [], []
         for inputs in _noise_for(self.original):

@@ -13,12 +13,12 @@ from dlatool.checks.options import Tolerances
 from dlatool.checks.recording import Recording, check_room_for
 from dlatool.checks.references import Reference, Stored
 from dlatool.errors import ValuesError
-from dlatool.networks.building.ending import FloatRunner, ModelEnding
+from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.node_executor import Values
 from dlatool.networks.onnx_stage import OnnxSpec
-from dlatool.networks.rounding import RoundingSession, overflow_message
+from dlatool.networks.quantisation.rounding import RoundingSession, overflow_message
+from dlatool.networks.quantisation.simulation import Simulation
 from dlatool.networks.samples import as_inputs_of, runs_of, runs_spread_over
-from dlatool.networks.simulation import Simulation
 from dlatool.runtime.workloads import Workload
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.conversion import converter_for
@@ -43,7 +43,7 @@ class Validation:
     overflowed: str | None = None  # a tensor of the DLA's part
 
 
-def held_out_runs(inferences: int) -> range:
+def held_out_inferences(inferences: int) -> range:
     """Those that calibrating leaves alone, so that it is not judged only on what it has seen."""
     if inferences < _MIN_RUNS_TO_HOLD_OUT:
         return range(0)
@@ -58,7 +58,7 @@ class Validator:
         self,
         spec: OnnxSpec,
         workload: Workload,
-        ending: ModelEnding,
+        ending: ComparedTensors,
         held_out: range,
         files: contextlib.ExitStack,
     ) -> None:
@@ -69,7 +69,7 @@ class Validator:
         )
         self.search_inputs = runs_spread_over(spec, workload, _MAX_RUNS_FOR_SEARCH)
         graph = spec.network.graph
-        original = FloatRunner(spec.path, graph, ending.names)
+        original = FloatEvaluator(spec.path, graph, ending.names)
         first = original(self.search_inputs[0])
         self._shapes = {name: self._as_rows(first[name]).shape for name in ending.names}
         shapes = {

@@ -14,10 +14,14 @@ from dlatool.files.writing import write_bytes
 from dlatool.formats import detect
 from dlatool.formats.calibration import cache_text, can_hold, is_calibration
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
-from dlatool.networks.calibration import DEFAULT_PERCENTILE, InferenceInputs, calibrated
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.quantisation.calibration import (
+    DEFAULT_PERCENTILE,
+    InferenceInputs,
+    calibrate_scales,
+)
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.samples import as_inputs_of, runs_of
 from dlatool.networks.target import choose_target
@@ -149,7 +153,9 @@ def scales_for(
             progress(next(done), method.passes * workload.inferences)
 
     executor = NodeExecutor(spec.path, graph)
-    return calibrated(executor, inferences, method.method, method.percentile, held_out is not None)
+    return calibrate_scales(
+        executor, inferences, method.method, method.percentile, held_out is not None
+    )
 
 
 def writable(scales: Mapping[str, float]) -> dict[str, float]:

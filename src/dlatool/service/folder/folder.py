@@ -18,10 +18,10 @@ from dlatool.service.folder.record import (
     DLA,
     LOADABLE,
     PIPELINE,
-    PREPARE_IT,
+    PREPARE_HINT,
     RECORD_KEY,
     TAIL,
-    Record,
+    BuildRecord,
 )
 from dlatool.service.options.yaml_tree import YamlNode, parse_yaml
 
@@ -33,13 +33,13 @@ Stage = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class BuildFolder:
-    record: Record
+    record: BuildRecord
     text: str  # of the pipeline file, with all that its user has added
     files: dict[str, bytes]  # the others, by name
 
     @classmethod
     def new(
-        cls, record: Record, files: dict[str, bytes], inputs: Any, outputs: Any
+        cls, record: BuildRecord, files: dict[str, bytes], inputs: Any, outputs: Any
     ) -> "BuildFolder":
         """`inputs` and `outputs` are the pipeline's."""
         stages = [prepared_stage(record), *[{"model": TAIL}] * record.has_tail]
@@ -105,7 +105,7 @@ class BuildFolder:
     def check_stages(self, path: str) -> None:
         """Compiling goes by the record, so an edited stage would simulate another model."""
         if not self.dla_stages:
-            raise FileError(f"{path} has no stage for {DLA} or {LOADABLE}", PREPARE_IT)
+            raise FileError(f"{path} has no stage for {DLA} or {LOADABLE}", PREPARE_HINT)
         prepared = prepared_stage(self.record)
         for stage in self.dla_stages.values():
             for key in ("calib", "fp16-nodes"):
@@ -123,7 +123,7 @@ class BuildFolder:
                         "you want.",
                     )
 
-    def _text_for(self, record: Record, dla_stage: Stage) -> str:
+    def _text_for(self, record: BuildRecord, dla_stage: Stage) -> str:
         wanted, text = self.document, self.text
         try:
             for at, stage in self.dla_stages.items():
@@ -148,7 +148,7 @@ class BuildFolder:
         return text
 
 
-def prepared_stage(record: Record) -> Stage:
+def prepared_stage(record: BuildRecord) -> Stage:
     """The DLA's stage before it is compiled."""
     stage: Stage = {"model": DLA}
     if record.needs_cache:
@@ -162,7 +162,7 @@ def _model_of(stage: Stage) -> str:
     return os.path.normpath(stage.get("model") or ".")
 
 
-def _interface_hash(document: Mapping[str, Any], record: Record) -> str:
+def _interface_hash(document: Mapping[str, Any], record: BuildRecord) -> str:
     """Of all that a user's own stages depend on."""
     interface = [document.get("inputs"), document.get("outputs"), record.has_tail]
     return hashlib.sha256(json.dumps(interface).encode()).hexdigest()

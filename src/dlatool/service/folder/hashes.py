@@ -9,7 +9,7 @@ from dataclasses import replace
 from dlatool.errors import FileError
 from dlatool.files.reading import read_bytes
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
-from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, TAIL, Record
+from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, TAIL, BuildRecord
 from dlatool.tensors.scales import parse_cache
 
 # Half a unit in the last place of a float32, at most.
@@ -38,7 +38,7 @@ def read_present(folder: str, names: list[str]) -> dict[str, bytes]:
     }
 
 
-def changed_files(record: Record, files: Mapping[str, bytes]) -> list[str]:
+def changed_files(record: BuildRecord, files: Mapping[str, bytes]) -> list[str]:
     """Those that are not as the build wrote them."""
     return [name for name, data in files.items() if hash_of(name, data) != record.files[name]]
 
@@ -48,7 +48,7 @@ def is_failures_log(path: str) -> bool:
     return os.path.isfile(path) and b"/dlatool-" in read_bytes(path, MAX_FILE_BYTES)
 
 
-def migrated(record: Record, folder: str, is_compiled: bool) -> Record:
+def migrated(record: BuildRecord, folder: str, is_compiled: bool) -> BuildRecord:
     """A record of 0.1.0, with a hash for each file in place of its one digest."""
     if record.digest is None:
         return record

@@ -18,8 +18,8 @@ from dlatool.service.folder.record import (
     LOADABLE,
     LOG,
     PIPELINE,
-    PREPARE_IT,
-    Record,
+    PREPARE_HINT,
+    BuildRecord,
     record_in,
 )
 from dlatool.service.folder.replacing import locked
@@ -44,21 +44,21 @@ def read_prepared(place: str) -> BuildFolder:
     path = os.path.join(place, PIPELINE)
     with locked(place, exclusive=False):
         if not os.path.exists(path):
-            raise FileError(f"{place} is not a prepared folder: it has no {PIPELINE}", PREPARE_IT)
+            raise FileError(f"{place} is not a prepared folder: it has no {PIPELINE}", PREPARE_HINT)
         folder = read_as_it_is(path, read_bytes(path, MAX_FILE_BYTES))
     if folder is None:
-        raise FileError(f"{path} was not written by `dlatool build`", PREPARE_IT)
+        raise FileError(f"{path} was not written by `dlatool build`", PREPARE_HINT)
     folder.check_stages(path)
     names = [name for name in folder.record.files if name not in (LOADABLE, LOG)]
     if missing := [name for name in names if name not in folder.files]:
-        raise FileError(f"{os.path.join(place, missing[0])} is missing", PREPARE_IT)
+        raise FileError(f"{os.path.join(place, missing[0])} is missing", PREPARE_HINT)
     _check_files(place, folder)
     files = {name: folder.files[name] for name in names}
     return folder.with_files(files, prepared_stage(folder.record))
 
 
 @contextlib.contextmanager
-def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, Record | None]]:
+def opened_pipeline(path: str, data: bytes) -> Iterator[tuple[Description, BuildRecord | None]]:
     """Any pipeline, with its record if it has one. Inside, no build can replace its files."""
     description = parse_pipeline(path, data)
     if record_in(path, parse_yaml(decode_text(data))) is None:
@@ -106,12 +106,12 @@ def _is_a_dla_part(path: str) -> bool:
     return name in (DLA, LOADABLE) and os.path.isfile(os.path.join(place, PIPELINE))
 
 
-def _with_record(entry: ModelEntry, record: Record) -> ModelEntry:
+def _with_record(entry: ModelEntry, record: BuildRecord) -> ModelEntry:
     """A stage for a folder's DLA part, with what only the record knows of its tensors."""
     return replace(entry, input_formats=record.input_formats, channels=record.channels)
 
 
-def record_beside(path: str, data: bytes) -> Record | None:
+def record_beside(path: str, data: bytes) -> BuildRecord | None:
     """For a folder's own loadable or DLA part, when that file is named in place of the folder."""
     place, name = os.path.split(path)
     pipeline = os.path.join(place, PIPELINE)

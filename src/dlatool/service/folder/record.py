@@ -16,7 +16,7 @@ PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.c
 LOADABLE, LOG = "model.loadable", "trtexec.log"
 FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
 RECORD_KEY = "x-build"
-PREPARE_IT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
+PREPARE_HINT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
 
 _PICTURE_OPTIONS = {option.key: option for option in PREPROCESSING if option.key in FOR_PICTURES}
 
@@ -28,7 +28,7 @@ class SourceModel:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class BuildRecord:
     target: str
     jetpack: int
     precision: str
@@ -87,7 +87,7 @@ class Record:
         return written
 
 
-def record_in(path: str, document: YamlNode) -> Record | None:
+def record_in(path: str, document: YamlNode) -> BuildRecord | None:
     """None for a pipeline that `build` did not write. Any `x-` key may be a user's own."""
     node = document.value.get(RECORD_KEY) if isinstance(document.value, dict) else None
     written = node.value if node and isinstance(node.value, dict) else {}
@@ -101,9 +101,9 @@ def record_in(path: str, document: YamlNode) -> Record | None:
                 values[key] = read(written[key])
         except (KeyError, ValueError, UsageError) as error:
             raise FileError(
-                f"{path}: `{key}` under `{RECORD_KEY}` is missing or damaged", PREPARE_IT
+                f"{path}: `{key}` under `{RECORD_KEY}` is missing or damaged", PREPARE_HINT
             ) from error
-    return Record(**values)
+    return BuildRecord(**values)
 
 
 def _one_of(node: YamlNode, *choices: str) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from dlatool.networks.caches import simulation_from
 from dlatool.networks.input_shapes import GivenShape
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.quantisation.caches import simulation_from
+from dlatool.networks.quantisation.simulation import Simulation
 from dlatool.networks.reading import read_network
-from dlatool.networks.simulation import Simulation
 from dlatool.runtime.stages.base import ExecutionTarget
 
 

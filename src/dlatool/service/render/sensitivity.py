@@ -11,7 +11,7 @@ from dlatool.service.render.tables import number, table, text
 from dlatool.units import format_share
 
 if TYPE_CHECKING:
-    from dlatool.networks.sensitivity import TensorSensitivity
+    from dlatool.networks.quantisation.sensitivity import TensorSensitivity
 
 _MAX_SHOWN = 15
 _BAR_WIDTH = 24

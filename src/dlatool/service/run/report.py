@@ -11,7 +11,7 @@ from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
 
 if TYPE_CHECKING:
-    from dlatool.networks.sensitivity import TensorSensitivity
+    from dlatool.networks.quantisation.sensitivity import TensorSensitivity
 
 
 @dataclass(frozen=True, slots=True)

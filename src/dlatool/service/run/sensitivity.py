@@ -7,25 +7,25 @@ from dataclasses import dataclass, replace
 
 from dlatool import messages
 from dlatool.errors import UsageError
-from dlatool.networks.building.ending import ModelEnding
+from dlatool.networks.compared_tensors import ComparedTensors
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.judged_outputs import judged_outputs
 from dlatool.networks.names import original_name, users_name
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.output_kinds import comparable_tensors
 from dlatool.networks.pairs import scales_of_quantisers, without_pairs
-from dlatool.networks.samples import real_runs_spread_over
-from dlatool.networks.sensitivity import (
+from dlatool.networks.quantisation.sensitivity import (
     Ending,
     TensorSensitivity,
-    affordable_runs,
+    affordable_inferences,
     rank_by_sensitivity,
 )
-from dlatool.networks.simulation import Simulation
+from dlatool.networks.quantisation.simulation import Simulation
+from dlatool.networks.samples import real_runs_spread_over
 from dlatool.reports import Progress
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload
-from dlatool.service.build.models import dla_graph_of, graph_in, scales_of
+from dlatool.service.folder.graphs import dla_graph_of, graph_in, scales_of
 from dlatool.service.folder.reading import read_prepared
 from dlatool.service.folder.record import TAIL
 
@@ -39,7 +39,9 @@ class SensitivityRanker:
     name_of: Callable[[Node], str]
 
     def rank(self, workload: Workload, progress: Progress) -> list[TensorSensitivity]:
-        inferences = real_runs_spread_over(workload, affordable_runs(self.graph, len(self.scales)))
+        inferences = real_runs_spread_over(
+            workload, affordable_inferences(self.graph, len(self.scales))
+        )
         if len(inferences) < workload.inferences:
             messages.note(
                 f"--layers ranks on {len(inferences) * workload.batch:,} of the "
@@ -57,7 +59,7 @@ def sensitivity_ranker_for(spec: StageSpec) -> SensitivityRanker:
     """Of an ONNX model with a cache, or of a build folder, compiled or not."""
     if isinstance(spec, OnnxSpec) and spec.simulation:
         graph = copy.copy(spec.simulation.graph)
-        graph.outputs = judged = judged_outputs(graph)
+        graph.outputs = judged = comparable_tensors(graph)
         return SensitivityRanker(
             spec.path,
             graph,
@@ -79,7 +81,7 @@ def sensitivity_ranker_for(spec: StageSpec) -> SensitivityRanker:
         )
     scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_quantisers(dla)
     outputs = [name for name in dla.outputs if name not in folder.record.cut]
-    ending = ModelEnding(TAIL, dla, tail, outputs)
+    ending = ComparedTensors(TAIL, dla, tail, outputs)
     return SensitivityRanker(spec.path, _without_quantisers(dla), scales, ending, users_name)
 
 

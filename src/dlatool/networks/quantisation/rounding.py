@@ -11,13 +11,13 @@ from onnx import TensorProto, helper, numpy_helper
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for, subgraphs_of
 from dlatool.networks.names import users_words_for
 from dlatool.networks.operators import WEIGHTED
-from dlatool.networks.sessions import OrtSession
-from dlatool.networks.simulation import (
+from dlatool.networks.quantisation.simulation import (
     Simulation,
-    after_normalising,
-    fake_quantised,
+    fake_quantise,
+    stored_name,
     weight_scales,
 )
+from dlatool.networks.sessions import OrtSession
 from dlatool.tensors.placement import Array
 
 # ONNX Runtime's own Q and DQ work in any opset. The standard ones begin with 10.
@@ -27,7 +27,7 @@ _MARK = "__rounding"
 _KEEP_THEIR_CONSTANTS = ("Resize", "Upsample", "BatchNormalization", *QUANTISERS)
 
 
-class RoundedRun(NamedTuple):
+class SimulatedOutputs(NamedTuple):
     outputs: list[Any]
     overflowed: str | None  # the first tensor whose values were too large for fp16
 
@@ -44,14 +44,14 @@ class RoundingSession:
             path, writer.model, len(os.sched_getaffinity(0)), optimises=False
         )
 
-    def run(self, inputs: Mapping[str, Any]) -> RoundedRun:
+    def run(self, inputs: Mapping[str, Any]) -> SimulatedOutputs:
         results = self._session.run({_given(name): inputs[name] for name in self._inputs})
         outputs, totals = results[: self._count], results[self._count :]
         for (name, is_fp16), total in zip(self._watched, totals, strict=True):
             has_overflowed = is_fp16 and bool(np.isinf(total))
             if has_overflowed or np.isnan(total):
-                return RoundedRun(_never_finite(outputs), name if has_overflowed else None)
-        return RoundedRun(outputs, None)
+                return SimulatedOutputs(_never_finite(outputs), name if has_overflowed else None)
+        return SimulatedOutputs(outputs, None)
 
 
 def overflow_message(graph: Graph, name: str) -> str:
@@ -125,7 +125,7 @@ class _ModelWriter:
         stored = {
             name: f"{name}{_MARK}_exact"
             for name in node.writes
-            if graph.is_float(name) and after_normalising(graph, name) == name
+            if graph.is_float(name) and stored_name(graph, name) == name
         }
         outputs = (stored.get(name, name) for name in node.outputs)
         self._nodes.append(node.with_names("", inputs, outputs).proto)
@@ -136,7 +136,7 @@ class _ModelWriter:
     def _int8_inputs(self, node: Node) -> list[str]:
         inputs = list(node.inputs)
         if node.op in WEIGHTED and (weights := self._graph.constants.get(inputs[1])) is not None:
-            inputs[1] = self._constant(fake_quantised(weights, weight_scales(node, weights)))
+            inputs[1] = self._constant(fake_quantise(weights, weight_scales(node, weights)))
         return inputs
 
     def _fp16_inputs(self, node: Node) -> list[str]:

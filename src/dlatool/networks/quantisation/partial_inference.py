@@ -17,7 +17,7 @@ _JOINED_TYPES = ("float32", "float64", "int8", "uint8", "int32", "int64", "bool"
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
-class Point(NamedTuple):
+class Checkpoint(NamedTuple):
     """The moment in a run at which a tensor has just been made."""
 
     name: str
@@ -35,7 +35,7 @@ class _Stretch(NamedTuple):
     stop: int
 
 
-class Resumer:
+class PartialInference:
     def __init__(self, executor: NodeExecutor) -> None:
         self._executor, self._graph, self._nodes = executor, executor.graph, executor.nodes
         self._last_reads = {name: at for at, node in enumerate(self._nodes) for name in node.reads}
@@ -51,7 +51,7 @@ class Resumer:
         kept = {*inputs, *self._graph.outputs, *self._drawn}
         return {name: value for name, value in self._executor.tensors(inputs) if name in kept}
 
-    def points(self, run: Values) -> Iterator[Point]:
+    def points(self, run: Values) -> Iterator[Checkpoint]:
         """One for each input and each node's output."""
         alive = made = {name: run[name] for name in self._graph.inputs}
         for at in range(len(self._nodes) + 1):
@@ -59,7 +59,7 @@ class Resumer:
                 made = self._step(self._nodes[at - 1], alive, run)
                 alive = self._alive_at(at, {**alive, **made})
             for name, value in made.items():
-                yield Point(name, value, partial(self._finish, run, at, alive, name))
+                yield Checkpoint(name, value, partial(self._finish, run, at, alive, name))
 
     def _finish(self, run: Values, at: int, alive: Values, name: str, value: Any) -> Values:
         outputs, alive = self._reached.get(name, frozenset()), {**alive, name: value}

@@ -7,7 +7,7 @@ import numpy as np
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import clip_bounds
-from dlatool.networks.simulation import after_normalising
+from dlatool.networks.quantisation.simulation import stored_name
 from dlatool.tensors.placement import Array
 
 _OPERATORS: dict[str, Callable[..., Array]] = {
@@ -62,7 +62,7 @@ def _is_pointwise(graph: Graph, node: Node) -> bool:
     if node.op not in _POINTWISE:
         return False
     # TensorRT folds a BatchNormalization into the Conv before it, and never stores its input.
-    if after_normalising(graph, node.inputs[0]) != node.inputs[0]:
+    if stored_name(graph, node.inputs[0]) != node.inputs[0]:
         return False
     # A constant may differ between channels, but not across the map.
     shapes = [graph.known_shape(name) for name in node.inputs if name in graph.constants]

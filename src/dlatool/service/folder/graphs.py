@@ -5,8 +5,8 @@ import os
 from dlatool import messages
 from dlatool.errors import FileError, UsageError
 from dlatool.networks.graph import Graph
+from dlatool.networks.quantisation.simulation import activations_of
 from dlatool.networks.reading import read_network
-from dlatool.networks.simulation import activations_of
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA
 from dlatool.tensors.scales import parse_cache, scales_among

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from dlatool import messages
 from dlatool.errors import FileError, UsageError
-from dlatool.networks.building.precision import last_layers
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import multiply_adds
+from dlatool.networks.quantisation.precision import last_layers
+from dlatool.networks.quantisation.simulation import Simulation, stored_activations, stored_name
 from dlatool.networks.reading import Network
-from dlatool.networks.simulation import Simulation, after_normalising, stored_activations
 from dlatool.tensors.scales import read_cache, scales_among
 from dlatool.units import format_share
 
@@ -34,7 +34,7 @@ def check_covers(
     beside_missed = [
         node
         for node in work
-        if any(after_normalising(graph, name) in missed for name in (*node.reads, *node.writes))
+        if any(stored_name(graph, name) in missed for name in (*node.reads, *node.writes))
     ]
     share = sum(work[node] for node in beside_missed) / max(1, sum(work.values()))
     if share > _MAX_UNSCALED_SHARE or len(missed) > len(simulation.scales):

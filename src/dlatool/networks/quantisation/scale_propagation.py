@@ -10,17 +10,17 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from dlatool.networks.building import pointwise
-from dlatool.networks.calibration import evened_out
 from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.names import MARK
 from dlatool.networks.operators import POOLS, WEIGHTED
-from dlatool.networks.simulation import (
+from dlatool.networks.quantisation import pointwise
+from dlatool.networks.quantisation.calibration import share_within_groups
+from dlatool.networks.quantisation.simulation import (
     FUSED,
     activations_of,
-    after_normalising,
     can_fuse,
     stored_activations,
+    stored_name,
 )
 
 Scales = Mapping[str, float]
@@ -52,10 +52,10 @@ def propagate_scales(
         if name in bounds or name in measured:
             known[name] = min(bounds.get(name, math.inf), measured.get(name, math.inf))
     # Evening out also offers scales to a pool's or a Concat's inputs, which they may exceed.
-    evened = evened_out(graph, known)
+    evened = share_within_groups(graph, known)
     carried = {}
     for name in activations_of(graph):
-        stored = name if name in known else after_normalising(graph, name)
+        stored = name if name in known else stored_name(graph, name)
         if stored in known:
             carried[name] = evened[stored]
     return carried

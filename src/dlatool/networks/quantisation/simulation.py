@@ -22,10 +22,10 @@ def activations_of(graph: Graph) -> list[str]:
 
 def stored_activations(graph: Graph) -> list[str]:
     """Less those inside a layer: TensorRT folds a BatchNormalization into the weights before it."""
-    return [name for name in activations_of(graph) if after_normalising(graph, name) == name]
+    return [name for name in activations_of(graph) if stored_name(graph, name) == name]
 
 
-def after_normalising(graph: Graph, name: str) -> str:
+def stored_name(graph: Graph, name: str) -> str:
     producer, readers = graph.producers.get(name), graph.consumers.get(name, [])
     is_folded = producer and producer.op in WEIGHTED and name not in graph.outputs
     if is_folded and [each.op for each in readers] == ["BatchNormalization"]:
@@ -46,7 +46,7 @@ def can_fuse(graph: Graph, name: str) -> bool:
     )
 
 
-def fake_quantised(values: Array, scale: float | Array) -> Array:
+def fake_quantise(values: Array, scale: float | Array) -> Array:
     steps = np.clip(np.rint(values / np.asarray(scale, np.float32)), -128, 127)
     return np.asarray(steps * np.asarray(scale, np.float32), values.dtype)
 
@@ -92,7 +92,7 @@ class Simulation:
         ]
         return node not in self._pinned and all(
             name in self.scales or name in self._fused
-            for name in map(partial(after_normalising, graph), names)
+            for name in map(partial(stored_name, graph), names)
         )
 
     @property

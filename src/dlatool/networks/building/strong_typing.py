@@ -8,14 +8,19 @@ import onnx
 from onnx import helper, numpy_helper
 
 from dlatool.errors import LinkError
-from dlatool.networks.building.io_formats import Int8Plan
-from dlatool.networks.building.precision import Scales
-from dlatool.networks.building.spelling import in_opset
+from dlatool.networks.building.parser_forms import in_opset
 from dlatool.networks.graph import QUANTISERS, Graph, Node
 from dlatool.networks.names import MARK, users_name
 from dlatool.networks.operators import WEIGHTED
+from dlatool.networks.quantisation.int8_plan import Int8Plan
+from dlatool.networks.quantisation.precision import Scales
+from dlatool.networks.quantisation.simulation import (
+    Simulation,
+    fake_quantise,
+    weight_axis,
+    weight_scales,
+)
 from dlatool.networks.rewrites.arithmetic import without_statistics
-from dlatool.networks.simulation import Simulation, fake_quantised, weight_axis, weight_scales
 from dlatool.tensors.placement import Array
 
 _FIRST_OPSET_WITH_SCALES_BY_CHANNEL, _FIRST_OPSET_WITH_FP16_SCALES = 13, 19
@@ -96,7 +101,7 @@ def _grid_of(graph: Graph, node: Node, original: Graph) -> Array | None:
         is_allowed = scales.size == 1 or (
             scales.shape == own.shape and graph.opset >= _FIRST_OPSET_WITH_SCALES_BY_CHANNEL
         )
-        if is_allowed and np.allclose(fake_quantised(weights, scales), weights, 1e-5, 0):
+        if is_allowed and np.allclose(fake_quantise(weights, scales), weights, 1e-5, 0):
             return scales
     return None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import multiply_adds
-from dlatool.networks.simulation import FUSED, Simulation, after_normalising, can_fuse
+from dlatool.networks.quantisation.simulation import FUSED, Simulation, can_fuse, stored_name
 
 Scales = Mapping[str, float]
 
@@ -48,7 +48,7 @@ def without_idle_scales(graph: Graph, scales: Scales, pinned: Collection[Node]) 
     wide = set(fp16_nodes(graph, scales, pinned))
 
     def is_used(name: str) -> bool:
-        name = after_normalising(graph, name)
+        name = stored_name(graph, name)
         touching = (graph.producers.get(name), *graph.consumers.get(name, ()))
         return any(node and node not in wide for node in touching)
 

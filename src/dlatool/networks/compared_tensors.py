@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 
 from dlatool.networks.graph import Graph, needed_for
-from dlatool.networks.judged_outputs import judged_outputs
 from dlatool.networks.node_executor import Values
+from dlatool.networks.output_kinds import comparable_tensors
 from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.sessions import OrtSession
 
 
-class FloatRunner:
+class FloatEvaluator:
     """Computes some tensors of a graph, as the graph has them. Any thread may call it."""
 
     def __init__(self, path: str, graph: Graph, names: Sequence[str], threads: int = 0) -> None:
@@ -24,15 +24,17 @@ class FloatRunner:
         return dict(zip(self._names, results, strict=True))
 
 
-class ModelEnding:
+class ComparedTensors:
     """The tail, if there is one, as far as its results can be compared element for element."""
 
     def __init__(self, path: str, dla: Graph, tail: Graph | None, outputs: Sequence[str]) -> None:
         """`outputs` are the whole model's."""
-        judged = judged_outputs(tail) if tail else []
+        judged = comparable_tensors(tail) if tail else []
         self._of_tail = [name for name in judged if tail and name in tail.producers]
         self._of_dla = [name for name in dla.outputs if name in outputs or name in judged]
-        self._tail = FloatRunner(path, tail, self._of_tail, 1) if tail and self._of_tail else None
+        self._tail = (
+            FloatEvaluator(path, tail, self._of_tail, 1) if tail and self._of_tail else None
+        )
         if not self._of_tail:
             self._of_dla = list(dla.outputs)
         self.names = [*self._of_dla, *self._of_tail]

@@ -7,7 +7,7 @@ from dlatool.networks.operators import RESHAPES
 _SELECTIONS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK", "Unique")
 
 
-def judged_outputs(graph: Graph) -> list[str]:
+def comparable_tensors(graph: Graph) -> list[str]:
     """Its outputs; but for a choice, such as a class, the values that it is made from."""
     choices: set[str] = set()
     before_choices: list[str] = []

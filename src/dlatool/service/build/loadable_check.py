@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from dlatool import messages
 from dlatool.errors import DlatoolError, FileError, LinkError
 from dlatool.messages import quoted
-from dlatool.networks.building.io_formats import PortFormat, Precisions
 from dlatool.networks.graph import Graph
+from dlatool.networks.quantisation.int8_plan import PortFormat, Precisions
 from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import has_dla_software, loadable_spec
@@ -57,7 +57,7 @@ class ExpectedTensors:
                 raise LinkError(f"'{tensor.name}' is int8, and has no scale")
 
 
-def verified_ports(data: bytes, expected: ExpectedTensors) -> Ports:
+def verify_ports(data: bytes, expected: ExpectedTensors) -> Ports:
     """The loadable's tensors, if they are as expected. Where our reader objects, cuDLA decides."""
     model = read_loadable_file(LOADABLE, data, expected.channels)
     spec = loadable_spec(model, ExecutionTarget("dla"))

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dlatool.networks.building.precision import (
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.quantisation.precision import (
     Scales,
     as_read_by,
     fp16_nodes,
@@ -12,7 +13,6 @@ from dlatool.networks.building.precision import (
     share_of_work,
     without_idle_scales,
 )
-from dlatool.networks.graph import Graph, Node
 
 _IMAGE_CHANNELS = (1, 3, 4)
 _MAX_GROUPS_ON_AN_IMAGE = 4

@@ -14,9 +14,9 @@ from dlatool.checks.signal_profile import SignalProfile
 from dlatool.checks.signal_sums import SignalSums
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.node_executor import NodeExecutor, Values
-from dlatool.networks.resuming import Point, Resumer
+from dlatool.networks.quantisation.partial_inference import Checkpoint, PartialInference
+from dlatool.networks.quantisation.simulation import fake_quantise
 from dlatool.networks.samples import as_inputs_of
-from dlatool.networks.simulation import fake_quantised
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array
@@ -74,7 +74,7 @@ class _Tally:
         )
 
 
-def affordable_runs(graph: Graph, tensors: int) -> int:
+def affordable_inferences(graph: Graph, tensors: int) -> int:
     """Each costs a pass over half the network for every tensor."""
     one_pass = sum(_COST_OF_A_NODE + graph.elements(node.output) for node in graph.working_nodes)
     return min(_MAX_RUNS, max(_MIN_RUNS, _BUDGET // max(1, tensors * one_pass)))
@@ -89,7 +89,7 @@ def rank_by_sensitivity(
     progress: Progress = no_progress,
 ) -> list[TensorSensitivity]:
     """The most harmful first, by the measure that comparisons use."""
-    graph, resumer = executor.graph, Resumer(executor)
+    graph, resumer = executor.graph, PartialInference(executor)
     exact = [resumer.first_inference(as_inputs_of(graph, inputs)) for inputs in inferences]
     ends = [_ends_of(graph, run, inputs) for run, inputs in zip(exact, inferences, strict=True)]
     expected = list(map(ending, ends))
@@ -97,9 +97,9 @@ def rank_by_sensitivity(
     profiles = {name: _profile_of([run[name] for run in expected], batch) for name in expected[0]}
     tallies = {name: _Tally(profiles) for name in scales}
 
-    def try_one(at: int, point: Point) -> None:
+    def try_one(at: int, point: Checkpoint) -> None:
         tally, scale = tallies[point.name], scales[point.name]
-        rounded = fake_quantised(point.value, scale)
+        rounded = fake_quantise(point.value, scale)
         tally.add_tensor(point.value, rounded, scale)
         tally.add_outputs(ending({**ends[at], **point.outputs_with(rounded)}), expected[at])
 

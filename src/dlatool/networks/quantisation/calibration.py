@@ -10,11 +10,11 @@ import numpy as np
 
 from dlatool import messages
 from dlatool.errors import FileError, UnavailableError
-from dlatool.networks import histograms
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
-from dlatool.networks.simulation import activations_of
+from dlatool.networks.quantisation import histograms
+from dlatool.networks.quantisation.simulation import activations_of
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
@@ -32,7 +32,7 @@ class InferenceInputs(NamedTuple):
     batch: int
 
 
-def calibrated(
+def calibrate_scales(
     executor: NodeExecutor,
     inferences: Callable[[], Iterable[InferenceInputs]],
     method: str,
@@ -127,7 +127,7 @@ def _pass_over(
 
 
 def _as_scales(graph: Graph, ranges: Mapping[str, float]) -> dict[str, float]:
-    evened = evened_out(graph, ranges)
+    evened = share_within_groups(graph, ranges)
     if dead := [name for name, each in evened.items() if each <= _MIN_RANGE]:
         messages.warn(
             f"these were zero on every sample, and get a range of 1: {messages.quoted(dead, 6)}"
@@ -135,7 +135,7 @@ def _as_scales(graph: Graph, ranges: Mapping[str, float]) -> dict[str, float]:
     return {name: (1 if name in dead else each) / 127 for name, each in evened.items()}
 
 
-def evened_out(graph: Graph, values: Mapping[str, float]) -> dict[str, float]:
+def share_within_groups(graph: Graph, values: Mapping[str, float]) -> dict[str, float]:
     """A pool or a reshape keeps its input's scale, and a Concat's tensors share the largest."""
     groups = {name: [name] for name in activations_of(graph)}
     copies = set()
