@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 from dlatool.errors import UsageError
+from dlatool.native.board import releases
 from dlatool.native.board.facts import read_board
+from dlatool.native.board.releases import DEFAULT_RELEASE, RELEASES, XAVIER_RELEASE, Release
 from dlatool.native.board.sysroot import Sysroot
-
-# As trtexec's banner and a calibration cache's header have them.
-_TENSORRT = {5: 8502, 6: 100300, 7: 110401}
-_TENSORRT_OF_JETPACK_6_0 = 8602
 
 
 class DlaTarget(NamedTuple):
+    """A chip and its software. Ask it for a capability; never compare its numbers."""
+
     chip: str  # "orin" or "xavier"
     jetpack: int
     tensorrt: int
@@ -23,16 +23,39 @@ class DlaTarget(NamedTuple):
     def is_xavier(self) -> bool:
         return self.chip == "xavier"
 
+    @property
+    def release(self) -> Release:
+        """All the capabilities that depend only on the major release of JetPack."""
+        return RELEASES[self.jetpack]
+
+    @property
+    def is_strongly_typed(self) -> bool:
+        """Whether types and scales come from Q/DQ nodes, not from flags and a cache."""
+        return self.release.is_strongly_typed
+
+    @property
+    def has_newer_operators(self) -> bool:
+        """Whether its TensorRT lists Div, Pow and the other operators of 8.6.12."""
+        return releases.has_newer_operators(self.tensorrt)
+
+    @property
+    def pads_deconvolutions(self) -> bool:
+        """Whether a ConvTranspose may have even padding at stride 1."""
+        return releases.pads_deconvolutions(self.tensorrt)
+
 
 def choose_target(chip: str | None, jetpack: int | None) -> DlaTarget:
-    """What is not given is this board's, or else Orin's on JetPack 6."""
+    """Complete the user's choice from this board, or else as Orin on JetPack 6."""
     board = read_board(Sysroot())
-    release = (board and board.jetpack) or ""
-    own = next((each for each in _TENSORRT if release.startswith(str(each))), 6)
-    is_xavier = board is not None and board.soc == "tegra194" and jetpack in (None, 5)
-    chip = chip or ("xavier" if is_xavier else "orin")
-    jetpack = jetpack or (5 if chip == "xavier" else own)
-    if chip == "xavier" and jetpack != 5:
-        raise UsageError("Xavier's last JetPack is 5", "Use --jetpack 5, or --target orin.")
-    is_6_0 = jetpack == 6 and release.startswith("6.0")
-    return DlaTarget(chip, jetpack, _TENSORRT_OF_JETPACK_6_0 if is_6_0 else _TENSORRT[jetpack])
+    installed = board.jetpack if board else None
+    release = RELEASES[jetpack] if jetpack else None
+    allows_xavier = release is None or release.supports_xavier
+    if chip is None:
+        is_on_xavier = board is not None and board.soc == "tegra194"
+        chip = "xavier" if is_on_xavier and allows_xavier else "orin"
+    if chip == "xavier":
+        if not allows_xavier:
+            raise UsageError("Xavier's last JetPack is 5", "Use --jetpack 5, or --target orin.")
+        release = XAVIER_RELEASE
+    release = release or releases.release_of_board(installed) or DEFAULT_RELEASE
+    return DlaTarget(chip, release.jetpack, releases.tensorrt_on_board(release, installed))

@@ -16,14 +16,18 @@ from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import UnavailableError, reporting
+from dlatool.native.board.releases import (
+    Release,
+    builds_loadables,
+    release_of_tensorrt,
+    tensorrt_version,
+)
 from dlatool.process import libc
 
 INSTALL_THE_COMPILER = "Run `sudo apt install nvidia-l4t-dla-compiler`."
 _ON_A_JETSON = "/usr/src/tensorrt/bin/trtexec"
 _SECONDS_FOR_HELP = 60
 _SECONDS_BETWEEN_LOOKS = 0.5
-_LAST_WITH_A_DLA, _FIRST_WITH_ONE_AGAIN = (10, 7), (11, 4)
-_OLDEST = (8, 5)
 
 
 class Trtexec(NamedTuple):
@@ -32,17 +36,20 @@ class Trtexec(NamedTuple):
     flags: frozenset[str]  # that its help offers
 
     @property
-    def release(self) -> tuple[int, int]:
-        if self.number < 10_000:
-            return self.number // 1000, self.number // 100 % 10
-        return self.number // 10_000, self.number // 100 % 100
+    def version(self) -> tuple[int, int]:
+        return tensorrt_version(self.number)
+
+    @property
+    def release(self) -> Release:
+        """The release of JetPack that it behaves like, with its capabilities."""
+        return release_of_tensorrt(self.number)
 
     @property
     def jetpack(self) -> int:
-        return 5 if self.release < (8, 6) else 6 if self.release < (11, 0) else 7
+        return self.release.jetpack
 
     def __str__(self) -> str:
-        return "TensorRT {}.{}".format(*self.release)
+        return "TensorRT {}.{}".format(*self.version)
 
 
 def find_trtexec(chosen: str | None) -> Trtexec | None:
@@ -61,7 +68,7 @@ def find_trtexec(chosen: str | None) -> Trtexec | None:
             INSTALL_THE_COMPILER if "libnvdla_compiler.so" in printed else hint,
         )
     found = Trtexec(path, int(banner[1]), frozenset(re.findall(r"--\w+", printed)))
-    if found.release < _OLDEST or _LAST_WITH_A_DLA < found.release < _FIRST_WITH_ONE_AGAIN:
+    if not builds_loadables(found.number):
         raise UnavailableError(
             f"{path} is {found}, which cannot build a loadable",
             "That takes JetPack 5.1 or 6, or on AGX Orin 7.2.2 and later. "

@@ -56,9 +56,9 @@ class Compiler:
         if scales:
             kept = set(record.pinned)
             pinned = [node for node in dla.working_nodes if node.name in kept]
-            plan = int8_plan(dla, scales, pinned, trtexec.jetpack)
+            plan = int8_plan(dla, scales, pinned, trtexec.release)
             as_built = _with_plan(as_built, plan, scales)
-        if trtexec.jetpack == 7 and record.jetpack < 7:
+        if trtexec.release.is_strongly_typed and not record.release.is_strongly_typed:
             messages.note(f"{trtexec} takes its types from the model, so it gets a typed copy")
             model, plan = strong_typing.for_tensorrt_11(dla, plan).SerializeToString(), None
         precisions = plan.precisions if plan else all_in_fp16(dla)
@@ -83,7 +83,7 @@ class Compiler:
             return record
         mismatch = f"it is prepared for JetPack {record.jetpack}, and this is {trtexec}"
         again = f"Build again from the model, with --jetpack {trtexec.jetpack}."
-        if record.jetpack == 7:
+        if record.release.is_strongly_typed:
             raise UnavailableError(mismatch, f"{again} To only prepare, add --no-compile.")
         board = choose_target(None, trtexec.jetpack)
         for node in dla.working_nodes:

@@ -65,7 +65,7 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
     network = read_onnx(request.model_options)
     declared_outputs = network.graph.outputs
     _leave_out_idle_outputs(network.graph)
-    refusals.check_precision(request, network.graph, target.jetpack)
+    refusals.check_precision(request, network.graph, target.release)
     cut = refusals.tensors_to_cut(request, network.graph)
     divided = partition(network.graph, target, cut)
     refusals.check_is_worthwhile(network, divided, cut)
@@ -109,7 +109,7 @@ class _Preparation:
     def prepare(self, declared_outputs: list[str], progress: Progress) -> PreparedBuild:
         request, validator = self._request, self._validator
         quantiser = Quantiser(
-            request, self._original, self._dla, self._parts, self._target.jetpack, validator
+            request, self._original, self._dla, self._parts, self._target.release, validator
         )
         error = self._verify()
         plan = None
@@ -125,7 +125,7 @@ class _Preparation:
         if measurement and measurement.problems:
             remedy = find_fix(request, measurement, quantiser, progress)
         model = self._parts.dla
-        if self._target.jetpack == 7:
+        if self._target.is_strongly_typed:
             model = typed_model(self._dla, self._original, plan)
         files = {DLA: model.SerializeToString()}
         if self._parts.tail:
@@ -135,7 +135,7 @@ class _Preparation:
         folder = BuildFolder.new(
             self._record(plan, measurement), files, self._inputs(), self._outputs()
         )
-        dla = self._dla if self._target.jetpack < 7 else graph_of(DLA, model)
+        dla = graph_of(DLA, model) if self._target.is_strongly_typed else self._dla
         checks = self._checks(declared_outputs, measurement)
         return PreparedBuild(
             folder, dla, _rewrites(self._divided), error, measurement, remedy, checks, requantising

@@ -6,6 +6,7 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
+from dlatool.native.board.releases import Release
 from dlatool.networks.building.parts import Parts
 from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.graph import Graph, Node
@@ -45,11 +46,12 @@ class Quantiser:
         original: Graph,
         dla: Graph,
         parts: Parts,
-        jetpack: int,
+        release: Release,
         validator: Validator | None,
     ) -> None:
         self._request, self.original, self.dla, self._parts = request, original, dla, parts
-        self._jetpack, self._validator = jetpack, validator
+        self._release = release
+        self._validator = validator
         self._pinned = _pinned_nodes(request.fp16_nodes, original, dla)
         self._measured: dict[object, Validation] = {}
         self.scales: Scales = {}
@@ -114,7 +116,7 @@ class Quantiser:
         return self.plan_for(narrowed)
 
     def plan_for(self, scales: Scales) -> Int8Plan:
-        return int8_plan(self.dla, scales, self._pinned, self._jetpack)
+        return int8_plan(self.dla, scales, self._pinned, self._release)
 
     def measure(self, plan: Int8Plan | None, min_cosine: float | None) -> Validation:
         assert self._validator is not None
@@ -140,7 +142,7 @@ class Quantiser:
 
     def simulation(self, plan: Int8Plan | None) -> Simulation:
         """Of just what the folder would run."""
-        if self._jetpack == 7:
+        if self._release.is_strongly_typed:
             typed = graph_of(DLA, typed_model(self.dla, self.original, plan))
             typed.input_formats = self.dla.input_formats
             return Simulation(typed, {})
@@ -151,7 +153,9 @@ class Quantiser:
         original, dla, twins = self.original, self.dla, self._parts.twins
         if original.is_quantised:
             on_dla = self._in_dla_names(scales_of_quantisers(original))
-            return propagate_scales(on_dla, dla, self._jetpack == 6, partial(self._peaks, progress))
+            return propagate_scales(
+                on_dla, dla, self._release.fuses_at_unit_scale, partial(self._peaks, progress)
+            )
         calib = self._request.model_options.inputs.calib
         assert calib is not None
         given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
+from dlatool.native.board.releases import Release
 from dlatool.networks.graph import Graph
 from dlatool.networks.pairs import pairs_of, zero_point
 from dlatool.networks.partition import Partition
@@ -18,12 +19,13 @@ from dlatool.units import format_share
 ONLY_FOR_INT8 = ("calib", "method", "percentile", "fp16_nodes")
 
 
-def check_precision(request: BuildRequest, graph: Graph, jetpack: int) -> None:
+def check_precision(request: BuildRequest, graph: Graph, release: Release) -> None:
     model_options = request.model_options
     if graph.is_quantised:
         reason = f"{model_options.model} has Q/DQ nodes, and so its own scales"
         model_options.refuse(["calib", "method", "percentile"], reason)
-        model_options.refuse(["fp16_nodes"] if jetpack == 7 else [], reason)
+        if release.is_strongly_typed:
+            model_options.refuse(["fp16_nodes"], reason)
         if not request.int8:
             messages.note(f"{reason}; building for int8")
         if "input" not in model_options.given:

@@ -72,7 +72,7 @@ class CalibrateReport:
 def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
     model_options, method, output = ModelOptions.of(model, given), Method.of(given), given["output"]
     target = choose_target(None, given.get("jetpack"))
-    if target.jetpack == 7:
+    if target.is_strongly_typed:
         messages.warn(
             "JetPack 7's trtexec takes no cache; `dlatool build --calib` makes Q/DQ of it"
         )

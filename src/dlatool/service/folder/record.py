@@ -7,6 +7,7 @@ from typing import Any
 
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInput
 from dlatool.errors import FileError, UsageError
+from dlatool.native.board.releases import RELEASES, Release
 from dlatool.service.options.running import PREPROCESSING
 from dlatool.service.options.yaml_files import check_keys, parsed
 from dlatool.service.options.yaml_tree import YamlNode, mapping_of, text_of
@@ -54,9 +55,13 @@ class BuildRecord:
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
 
     @property
+    def release(self) -> Release:
+        return RELEASES[self.jetpack]
+
+    @property
     def needs_cache(self) -> bool:
         """For JetPack 7 the scales are in the model."""
-        return self.precision == "int8" and self.jetpack < 7
+        return self.precision == "int8" and not self.release.is_strongly_typed
 
     @property
     def has_tail(self) -> bool:
@@ -164,7 +169,7 @@ def _hashes(node: YamlNode) -> dict[str, str]:
 
 _REQUIRED: dict[str, Callable[[YamlNode], Any]] = {
     "target": lambda node: _one_of(node, "orin", "xavier"),
-    "jetpack": lambda node: int(_one_of(node, "5", "6", "7")),
+    "jetpack": lambda node: int(_one_of(node, *map(str, RELEASES))),
     "precision": lambda node: _one_of(node, "fp16", "int8"),
     "fits": text_of,
     "cut": _texts,

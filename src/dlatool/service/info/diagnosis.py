@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dlatool.errors import DlatoolError
 from dlatool.native.board.facts import Board, DeviceNode
 from dlatool.native.board.models import cudla_package
+from dlatool.native.board.releases import needs_render_node
 from dlatool.native.board.support import why_tensorrt_lacks_dla
 from dlatool.native.libraries import LibraryError
 from dlatool.native.toolchain.compilers import OLDEST_LINKER
@@ -57,8 +58,9 @@ def _from_board(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | 
 
 def missing_permission(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | None:
     """The fix names every group at once, so that a CI runner is restarted only once."""
-    is_before_6 = (board.jetpack or "").startswith(("4", "5"))
-    needed = [node for node in nodes if not (is_before_6 and "renderD" in node.path)]
+    needed = list(nodes)
+    if not needs_render_node(board.jetpack):
+        needed = [node for node in nodes if "renderD" not in node.path]
     first = next((node for node in needed if not node.is_accessible), None)
     if first is None:
         return None

@@ -122,7 +122,7 @@ def compiles_for_the_driver() -> bool:
 def trtexec() -> LibraryFacts:
     if (found := find_trtexec(None)) is None:
         return LibraryFacts(error="not found; `build` needs it: apt install tensorrt")
-    return LibraryFacts(_dotted(found.release), found.path, "system-search")
+    return LibraryFacts(_dotted(found.version), found.path, "system-search")
 
 
 def dla_compiler() -> LibraryFacts:

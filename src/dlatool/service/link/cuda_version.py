@@ -6,13 +6,11 @@ import re
 from dlatool.errors import LinkError, UnavailableError, UsageError
 from dlatool.formats.arch import OLDEST_IN_CUDA_13, parse_arch
 from dlatool.linker.result import LinkResult
+from dlatool.native.board.releases import DEFAULT_RELEASE, RELEASES
 from dlatool.native.board.tegra import sign_of_tegra
 from dlatool.native.toolchain import toolkit
 from dlatool.service.link.request import LinkRequest
 
-# JetPack 5 comes with CUDA 11, which has no nvJitLink.
-_CUDA_OF_JETPACK = {5: 12, 6: 12, 7: 13}
-_DEFAULT_JETPACK = 6
 _BOARDS = ("orin", "xavier")
 _LAST_ARCH_OF_JETPACK_6 = 90
 _LAST_PTX_OF_JETPACK_6 = (8, 5)
@@ -30,7 +28,7 @@ def with_cuda_version(request: LinkRequest) -> LinkRequest:
         return request._replace(cuda=_cuda_for_this_driver())
     boards = [text for text in archs if text in _BOARDS]
     if boards:
-        return _for_jetpack(request, _DEFAULT_JETPACK, f"--arch {boards[0]}")
+        return _for_jetpack(request, DEFAULT_RELEASE.jetpack, f"--arch {boards[0]}")
     return request
 
 
@@ -59,7 +57,7 @@ def check_cuda_version(request: LinkRequest, result: LinkResult, emit: str) -> N
 
 def _for_jetpack(request: LinkRequest, jetpack: int, flag: str) -> LinkRequest:
     """`flag` is the one that chose this JetPack."""
-    cuda = _CUDA_OF_JETPACK[jetpack]
+    cuda = RELEASES[jetpack].cuda
     if request.cuda not in (None, cuda):
         raise UsageError(
             f"{flag} needs CUDA {cuda}, and --cuda {request.cuda} was given", "Leave out --cuda."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dlatool.linker.job import LinkJob
 from dlatool.linker.result import LinkResult
+from dlatool.native.board.releases import RELEASES
 from dlatool.service.link.request import LinkRequest
 from dlatool.service.options.linking import LINK
 from dlatool.service.options.nvcc import COMMAND_LINE_ONLY, MORE
@@ -29,8 +30,8 @@ def notes_on_flags(request: LinkRequest, job: LinkJob) -> Iterator[str]:
         )
     elif job.options.optimisation == "0" and not job.options.debug:
         yield "-O0 leaves device code unoptimised here. For the host alone, use -Xcompiler -O0"
-    is_for_xavier = request.jetpack and "xavier" in map(str.lower, request.arch)
-    if request.jetpack == 5 or is_for_xavier:
+    is_for_xavier = "xavier" in map(str.lower, request.arch)
+    if request.jetpack and (is_for_xavier or RELEASES[request.jetpack].needs_cuda_compat):
         yield "this is code of CUDA 12. JetPack 5 loads it only with CUDA 12's cuda-compat package"
 
 
