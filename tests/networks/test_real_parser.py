@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dlatool as package
+from dlatool.native.board.releases import RELEASES
 from dlatool.networks.building.parts import parts_of
 from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.partition import partition
@@ -92,7 +93,7 @@ def check_every_form(parser, original, jetpack):
     model = parts_of(partition(graph, choose_target("orin", jetpack))).dla
     dla = graph_of("dla", model)
     # The parser sees no scale's value, so calibrating would add nothing but time.
-    plan = int8_plan(dla, dict.fromkeys(activations_of(dla), 0.05), [], jetpack)
+    plan = int8_plan(dla, dict.fromkeys(activations_of(dla), 0.05), [], RELEASES[jetpack])
     if jetpack < 7:
         layers = check_layers(parser, model)
         check_int8(layers, plan.scales, [node.name for node in plan.pinned])

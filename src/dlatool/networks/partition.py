@@ -102,7 +102,7 @@ class Partition:
             if node in self.untranslatable:
                 return None
             if node.op in QUANTISERS and graph.is_folded(node):
-                return "rewrite" if self.target.jetpack < 7 else None
+                return None if self.target.is_strongly_typed else "rewrite"
             if node not in needed or does_nothing(graph, node):
                 return "fold"
             if node in left:

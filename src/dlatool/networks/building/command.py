@@ -41,7 +41,7 @@ def command_for(
         "--useDLACore=0",
         *_for_a_loadable(trtexec),
     ]
-    if trtexec.jetpack < 7:
+    if not trtexec.release.is_strongly_typed:
         options += ["--int8", "--fp16", f"--calib={cache}"] if cache else ["--fp16"]
     for flag, formats in (("input", precisions.inputs), ("output", precisions.outputs)):
         # TensorRT 8 counts a list of the outputs' formats against the inputs.
@@ -87,7 +87,7 @@ def _for_a_loadable(trtexec: Trtexec) -> list[str]:
 
 
 def _spelled(io: PortFormat, trtexec: Trtexec) -> str:
-    if trtexec.jetpack == 7:
+    if trtexec.release.is_strongly_typed:
         return io.layout
     is_stock_8_5 = _STANDALONE not in trtexec.flags
     return f"{io.precision}:{'chw4' if is_stock_8_5 and io.layout == 'dla_hwc4' else io.layout}"

@@ -68,7 +68,7 @@ def _in_order_of_outputs(divided: Partition) -> list[str]:
 
 def _weights_quantisers(divided: Partition) -> list[Node]:
     """JetPack 7 takes the Q/DQ nodes of weights as they are."""
-    if divided.target.jetpack < 7:
+    if not divided.target.is_strongly_typed:
         return []
     graph = divided.graph
     folded = [node for node in graph.nodes if node.op in QUANTISERS and graph.is_folded(node)]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from dlatool.native.board.releases import Release
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.quantisation.precision import (
     Scales,
@@ -50,15 +51,15 @@ def all_in_fp16(graph: Graph) -> Precisions:
     return Precisions([FP16] * len(graph.inputs), [FP16] * len(graph.outputs), [], [])
 
 
-def int8_plan(graph: Graph, scales: Scales, pinned: Collection[Node], jetpack: int) -> Int8Plan:
-    scales = as_read_by(jetpack, graph, scales)
-    pinned = {*pinned, *only_in_fp16(graph, jetpack)}
-    if jetpack == 7:
+def int8_plan(graph: Graph, scales: Scales, pinned: Collection[Node], release: Release) -> Int8Plan:
+    scales = as_read_by(release, graph, scales)
+    pinned = {*pinned, *only_in_fp16(graph, release)}
+    if release.is_strongly_typed:
         # Its Q/DQ nodes are inside the model, whose inputs and outputs are all fp16.
         precisions = all_in_fp16(graph)._replace(fp16=fp16_nodes(graph, scales, pinned))
     else:
         precisions = _precisions_for(graph, scales, pinned)
-        while jetpack == 6 and (unreached := _beyond_pins(scales, precisions)):
+        while release.pins_only_first_slice and (unreached := _beyond_pins(scales, precisions)):
             scales = {name: scale for name, scale in scales.items() if name not in unreached}
             precisions = _precisions_for(graph, scales, pinned)
     wide = [*precisions.fp16, *precisions.fp16_for_io]

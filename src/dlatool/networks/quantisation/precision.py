@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from dlatool.native.board.releases import Release
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import multiply_adds
 from dlatool.networks.quantisation.simulation import FUSED, Simulation, can_fuse, stored_name
@@ -27,15 +28,17 @@ def fp16_nodes(graph: Graph, scales: Scales, pinned: Collection[Node]) -> list[N
     return [node for node in graph.working_nodes if not simulation.is_int8(node)]
 
 
-def only_in_fp16(graph: Graph, jetpack: int) -> list[Node]:
-    ops = ("Softmax", "Slice", "Split") if jetpack == 5 else ("Softmax",)
+def only_in_fp16(graph: Graph, release: Release) -> list[Node]:
+    ops = ("Softmax",) if release.slices_in_int8 else ("Softmax", "Slice", "Split")
     return [node for node in graph.working_nodes if node.op in ops]
 
 
-def as_read_by(jetpack: int, graph: Graph, scales: Scales) -> Scales:
+def as_read_by(release: Release, graph: Graph, scales: Scales) -> Scales:
     """Only JetPack 6 reads a scale of one as a request to fuse. Others would round to integers."""
     fused = {name for name in scales if scales[name] == FUSED and can_fuse(graph, name)}
-    return {name: scales[name] for name in scales if jetpack == 6 or name not in fused}
+    return {
+        name: scales[name] for name in scales if release.fuses_at_unit_scale or name not in fused
+    }
 
 
 def share_of_work(graph: Graph, nodes: Collection[Node]) -> float:

@@ -120,7 +120,7 @@ def _scaled_by(context: RewriteContext, source: str, value: Array) -> str | None
 
 def _as_scale_of_places(context: RewriteContext) -> str | None:
     """The axes along which the constant varies become the channels, for as long as it takes."""
-    if not (operands := _source_and_constant(context)) or context.target.jetpack == 7:
+    if not (operands := _source_and_constant(context)) or context.target.is_strongly_typed:
         return None
     (source, value), shape = operands, context.made
     if context.shape(source) != shape or value.size > LONGEST_AXIS:

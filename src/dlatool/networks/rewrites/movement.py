@@ -78,7 +78,7 @@ def _can_start_from(context: RewriteContext, sources: set[str], nodes: list[Node
     shapes = map(context.shape, sources)
     if len({(batch, height, width) for batch, _, height, width in shapes}) > 1:
         return False
-    return context.target.jetpack < 7 or not any(
+    return not context.target.is_strongly_typed or not any(
         _rounds(context.graph, name, nodes) for name in sources
     )
 

@@ -28,7 +28,7 @@ def untranslatable(graph: Graph, target: DlaTarget) -> dict[Node, str]:
     for node in graph.nodes:
         if node.op not in QUANTISERS:
             continue
-        if target.jetpack == 7:
+        if target.is_strongly_typed:
             reason = _why_not_as_weights(graph, node) if graph.is_folded(node) else None
         else:
             reason = None if graph.is_folded(node) else _why_not_as_a_scale(graph, node)
@@ -67,7 +67,7 @@ def _is_last(graph: Graph, quantiser: Node) -> bool:
 
 def _stays(context: RewriteContext, pairs: list[Pair]) -> bool:
     """JetPack 7 takes a plain pair of symmetric int8 as it is."""
-    return context.target.jetpack == 7 and all(
+    return context.target.is_strongly_typed and all(
         len(pair.nodes) == 2
         and pair.grid.is_symmetric
         and stored_type(context.graph, pair.nodes[0]) == "int8"
@@ -99,7 +99,7 @@ def _end_of_a_pair(context: RewriteContext) -> str | None:
 
 def _with_scale(context: RewriteContext, values: str, scale: float) -> str:
     """Before JetPack 7 the scale goes into the cache, and needs no node."""
-    if context.target.jetpack < 7:
+    if not context.target.is_strongly_typed:
         return values
     dtype = context.graph.dtype(values)
     terms = context.constant(scale, dtype), context.constant(0, "int8")
@@ -120,7 +120,11 @@ def _conv_of_an_int8_input(context: RewriteContext) -> str | None:
     """The input's scale goes into the weights, so that the DLA reads the integers directly."""
     graph, node = context.graph, context.node
     before = graph.producers.get(node.inputs[0])
-    if context.target.jetpack == 7 or before is None or not dequantises_an_input(graph, before):
+    if (
+        context.target.is_strongly_typed
+        or before is None
+        or not dequantises_an_input(graph, before)
+    ):
         return None
     integers = context.direct(before.inputs[0])
     if not integers or zero_point(graph, before) or graph.computed(node.inputs[1:]):

@@ -144,7 +144,11 @@ class Rewriting:
         context, finding = self._context(node), judge(graph, node, self._target)
         can_stay = all(map(context.direct, computed)) and graph.dtype(node.output) != "bool"
         can_stay = can_stay and not (finding and finding.verdict == REFUSED)
-        if finding and finding.rule.cause == CONSTANT_OPERAND and self._target.jetpack < 7:
+        if (
+            finding
+            and finding.rule.cause == CONSTANT_OPERAND
+            and not self._target.is_strongly_typed
+        ):
             # It may well end the build, which is worth risking only for the layers after it.
             can_stay = can_stay and leads_to_work
         # No rewrite makes a map smaller, and one might well fill the memory in trying.

@@ -55,7 +55,7 @@ def _odd_constant(context: NodeContext) -> str | None:
 
 
 def _constant_layer(context: NodeContext) -> str | None:
-    if context.target.jetpack == 7 or not _operands(context, constant=True):
+    if context.target.is_strongly_typed or not _operands(context, constant=True):
         return None
     return "TensorRT's parser makes its constant a layer, which has ended a build on 10.3"
 
@@ -73,7 +73,7 @@ def _odd_broadcast(context: NodeContext) -> str | None:
 
 def _early_broadcast(context: NodeContext) -> str | None:
     small = [shape for shape in _operands(context, constant=False) if shape != context.made]
-    if not small or context.target.jetpack > 5:
+    if not small or context.target.release.documents_broadcasts:
         return None
     return f"it broadcasts {format_shape(small[0])}, of which TensorRT 8.5's guide does not speak"
 
@@ -89,7 +89,7 @@ def _odd_clip(context: NodeContext) -> str | None:
 
 def _is_unconfirmed(context: NodeContext) -> str | None:
     op = context.node.op
-    if context.target.jetpack == 6:
+    if context.target.release.has_unconfirmed_operators:
         return f"{op} is listed from TensorRT 8.6.12: absent on JetPack 6.0, unconfirmed later"
     return f"the guide lists {op}, and TensorRT's headers do not" if op in ("Div", "Pow") else None
 

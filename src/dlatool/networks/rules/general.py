@@ -20,7 +20,6 @@ FP16_MAX, FP16_SMALLEST_NORMAL = 65504.0, 2.0**-14
 LONGEST_AXIS = 8192
 _QUANTISED_FORMAT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear")
 _LARGEST_BATCH = 4096
-_TENSORRT_8_6_12 = 8612
 
 ARITHMETIC = ("Add", "Sum", "Sub", "Mul", "Max", "Min", "Div", "Pow")
 COMPARISONS = ("Equal", "Greater", "Less")
@@ -52,8 +51,8 @@ def _foreign(context: NodeContext) -> str | None:
 
 def _not_taken(context: NodeContext) -> str | None:
     op, target = context.node.op, context.target
-    if op in SINCE_8_6_12 and target.tensorrt < _TENSORRT_8_6_12:
-        own = "5 has 8.5" if target.jetpack == 5 else "6.0 has 8.6.2"
+    if op in SINCE_8_6_12 and not target.has_newer_operators:
+        own = "6.0 has 8.6.2" if target.release.has_unconfirmed_operators else "5 has 8.5"
         return f"{op} needs TensorRT 8.6.12, and JetPack {own}"
     return None if op in _TAKEN or _is_cast_of_comparison(context) else f"the DLA has no {op}"
 
@@ -64,7 +63,7 @@ def _integer_format(context: NodeContext) -> str | None:
 
 
 def _early_quantiser(context: NodeContext) -> str | None:
-    if context.target.jetpack >= 7:
+    if context.target.is_strongly_typed:
         return None
     return f"{context.node.op} needs JetPack 7; before that, scales come from a cache"
 

@@ -55,7 +55,7 @@ RULES = (*_FOLDABLE, *GENERAL, *_OF_OPERATORS)
 
 def judge(graph: Graph, node: Node, target: DlaTarget) -> Finding | None:
     """By the first rule that it breaks."""
-    if node.op in QUANTISERS and target.jetpack == 7 and graph.is_folded(node):
+    if node.op in QUANTISERS and target.is_strongly_typed and graph.is_folded(node):
         return None
     context = NodeContext(graph, node, target)
     for rule in RULES:
@@ -72,7 +72,7 @@ def as_reported(finding: Finding, node: Node, target: DlaTarget) -> Finding:
         # An RMSNorm that is written out divides every channel by one plane.
         or finding.rule.cause == "broadcast"
     )
-    if target.jetpack < 7 or not is_about_operator:
+    if not target.release.has_unlisted_operators or not is_about_operator:
         return finding
     return finding._replace(
         verdict=RISKY, reason=f"{finding.reason}, unless TensorRT 11 added that"

@@ -21,7 +21,6 @@ BANKS = 16
 _BANK_BYTES, _ENTRIES_IN_A_BANK = 32_768, 256
 _KERNELS_AT_ONCE = 16
 _FP16_BYTES = 2
-_TENSORRT_10_3 = 100300
 _CONV, _DECONV = ("Conv",), ("ConvTranspose",)
 _SMALLER_LAYERS = "Use several smaller layers."
 _LESS_IN_THE_BUFFER = "Use fewer input channels, a narrower input, or int8."
@@ -79,7 +78,7 @@ def _deconvolution_padding(context: NodeContext) -> str | None:
     """The guide allows none, but TensorRT 10.3 has compiled even padding at stride 1."""
     window = context.window
     is_even = window.pads[:2] == window.pads[2:] and not _padding_past_kernel(context)
-    if is_even and window.strides == (1, 1) and context.target.tensorrt >= _TENSORRT_10_3:
+    if is_even and window.strides == (1, 1) and context.target.pads_deconvolutions:
         return None
     return above("padding", window.pads, 0)
 

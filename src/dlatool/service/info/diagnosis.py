@@ -70,7 +70,9 @@ def missing_permission(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, 
         adding = " ".join(f"--group-add {each}" for each in numbers)
         return problem, f"Start the container with {adding}."
     # The render node may appear only later, when its module is loaded.
-    groups = dict.fromkeys([*map(_group_to_join, needed), *["render"] * (not is_before_6)])
+    groups = dict.fromkeys(map(_group_to_join, needed))
+    if needs_render_node(board.jetpack):
+        groups["render"] = None
     steps = [
         f"sudo chgrp {_group_to_join(each)} {each.path}; sudo chmod g+rw {each.path}"
         for each in needed
