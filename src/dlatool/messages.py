@@ -1,4 +1,4 @@
-"""Notes, warnings and the log of native calls.
+"""Notes, warnings, errors, the phase of the work, and the log of native calls.
 
 They go to the `dlatool` logger, unless a command has asked for them on stderr. Commands do not go
 through `logging`, since importing it would add a tenth to a cached link.
@@ -8,19 +8,25 @@ import contextlib
 import contextvars
 import functools
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     import logging
 
 _LOG_PREFIX = "dlatool: "
-_DEBUG = 10
+_DEBUG = 10  # logging.DEBUG
+_ERASE_TO_END_OF_LINE = "\x1b[K"
+_DEFAULT_COLUMNS = 80
+# What stands between backquotes is to be typed, so it counts as one word.
+_WORD = r"(?:`[^`]*`|\S)+"
 
 _is_printing = False
 _verbose = False
 _status_is_shown = False
+_phase_listener: Callable[[str, str], None] | None = None
 _collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
     "warnings", default=None
 )
@@ -28,8 +34,10 @@ _collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
 
 @contextlib.contextmanager
 def on_stderr(verbose: bool = False) -> Iterator[None]:
+    """Print messages on stderr within the block, as a command does, and do not log them."""
     global _is_printing, _verbose
-    _is_printing, _verbose = True, verbose
+    _is_printing = True
+    _verbose = verbose
     try:
         yield
     finally:
@@ -42,16 +50,35 @@ def be_verbose() -> None:
 
 
 def is_verbose() -> bool:
-    return _verbose if _is_printing else _logger().isEnabledFor(_DEBUG)
+    if _is_printing:
+        return _verbose
+    return _logger().isEnabledFor(_DEBUG)
 
 
 def note(text: str) -> None:
-    tell(f"note: {text}" if _is_printing else text)
+    """Tell the user of something that needs no action."""
+    if _is_printing:
+        tell_labelled("note", text)
+    else:
+        tell(text)
+
+
+def warn(text: str) -> None:
+    """Tell the user that a result may mislead. A warning that is collected is given only once."""
+    collected = _collected.get()
+    if collected is not None:
+        if text in collected:
+            return
+        collected.append(text)
+    if _is_printing:
+        tell_labelled("warning", text)
+    else:
+        _logger().warning(printable_lines(text))
 
 
 @contextlib.contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Keep this thread's warnings for a report too. Each is given only once."""
+    """Keep this thread's warnings in a list too, for a report."""
     warnings: list[str] = []
     token = _collected.set(warnings)
     try:
@@ -60,18 +87,8 @@ def collecting_warnings() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
-def warn(text: str) -> None:
-    if (collected := _collected.get()) is not None:
-        if text in collected:
-            return
-        collected.append(text)
-    if _is_printing:
-        tell(f"warning: {text}")
-    else:
-        _logger().warning(printable_lines(text))
-
-
 def log(text: str) -> None:
+    """Add a line to the log that -v shows."""
     if not _is_printing:
         _logger().debug(printable_lines(text))
     elif _verbose:
@@ -80,42 +97,115 @@ def log(text: str) -> None:
 
 def pass_on_log(printed: str) -> str:
     """Repeat the -v log in what a child process printed, and return the rest."""
-    lines = printed.splitlines()
-    for line in lines:
+    rest = []
+    for line in printed.splitlines():
         if line.startswith(_LOG_PREFIX):
             log(line.removeprefix(_LOG_PREFIX))
-    return "\n".join(line for line in lines if not line.startswith(_LOG_PREFIX))
+        else:
+            rest.append(line)
+    return "\n".join(rest)
 
 
-def has_terminal() -> bool:
-    return bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb"
-
-
-def show_status(line: str) -> None:
-    """Put a line on the terminal that the next one, or any message, replaces."""
-    global _status_is_shown
-    if line or _status_is_shown:
-        _status_is_shown = bool(line)
-        with contextlib.suppress(OSError):
-            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+def tell_labelled(label: str, text: str) -> None:
+    """Print "label: text". On a terminal it is wrapped at spaces; in a log it stays on one line."""
+    labelled = printable_lines(f"{label}: {text}")
+    if sys.stderr is not None and sys.stderr.isatty():
+        indent = " " * len(f"{label}: ")
+        labelled = "\n".join(wrap(labelled, terminal_columns(sys.stderr), indent))
+    tell(labelled)
 
 
 def tell(text: str) -> None:
-    """A closed or full stderr must not change the outcome of a job."""
+    """Print text as it is. A closed or full stderr must not change the outcome of a job."""
+    lines = printable_lines(text)
     if not _is_printing:
-        _logger().info(printable_lines(text))
-    elif sys.stderr is not None:
+        _logger().info(lines)
+    elif _phase_listener and has_terminal():
+        # Another process draws the phase, so it is erased in the write that replaces it.
+        _write(f"\r{_ERASE_TO_END_OF_LINE}{lines}\n")
+    else:
         show_status("")
-        with contextlib.suppress(OSError):
-            # In one piece, so that two threads' lines do not run together.
-            print(f"{printable_lines(text)}\n", end="", file=sys.stderr, flush=True)
+        _write(f"{lines}\n")
 
 
-@functools.cache
-def _logger() -> "logging.Logger":
-    import logging
+def phase(name: str, detail: str = "") -> None:
+    """Name what the command is doing from now on, such as "Calibrating", for its progress line.
 
-    return logging.getLogger("dlatool")
+    A new `detail` under the same name leaves the phase's clock running.
+    """
+    if _phase_listener:
+        _phase_listener(name, detail)
+
+
+@contextlib.contextmanager
+def phases_to(listener: Callable[[str, str], None]) -> Iterator[None]:
+    """Pass each phase to a listener, which has the terminal's status line to itself meanwhile."""
+    global _phase_listener
+    _phase_listener = listener
+    try:
+        yield
+    finally:
+        _phase_listener = None
+
+
+def show_status(line: str) -> None:
+    """Put a line on the terminal that the next status, or any message, replaces."""
+    global _status_is_shown
+    if _phase_listener is None and (line or _status_is_shown):
+        _status_is_shown = bool(line)
+        draw_status(line)
+
+
+def draw_status(line: str) -> None:
+    """Write over the terminal's current line."""
+    _write(f"\r{line}{_ERASE_TO_END_OF_LINE}")
+
+
+def has_terminal() -> bool:
+    """Whether stderr is a terminal that can redraw a line."""
+    return bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb"
+
+
+def terminal_columns(stream: TextIO) -> int:
+    """The width of a stream's terminal. COLUMNS overrides it."""
+    columns = os.environ.get("COLUMNS", "")
+    if columns.isdecimal() and int(columns):
+        return int(columns)
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or _DEFAULT_COLUMNS
+    except OSError:
+        return _DEFAULT_COLUMNS
+
+
+def wrap(text: str, width: int, indent: str = "") -> list[str]:
+    """Break prose into lines at spaces alone, with `indent` before each line but the first.
+
+    A line that is already indented, as a suggested command is, stays as it is.
+    """
+    lines: list[str] = []
+    for paragraph in text.split("\n"):
+        if paragraph.startswith(" "):
+            lines.append(paragraph)
+        else:
+            lines += _wrap_paragraph(paragraph, width, indent, is_first=not lines)
+    return lines
+
+
+def _wrap_paragraph(paragraph: str, width: int, indent: str, is_first: bool) -> list[str]:
+    lines = ["" if is_first else indent]
+    for spaces, word in re.findall(rf"( *)({_WORD})", paragraph):
+        if not lines[-1].strip() or len(lines[-1] + spaces + word) <= width:
+            lines[-1] += spaces + word
+        elif len(indent + word) <= width:
+            lines.append(indent + word)
+        else:
+            lines.append(word)
+    return lines
+
+
+def with_command(words: str, command: str) -> str:
+    """Follow a sentence with a command to paste, which stands alone on its line."""
+    return f"{words}\n  {command}"
 
 
 def printable_lines(text: str) -> str:
@@ -130,12 +220,34 @@ def printable(text: str) -> str:
 
 
 def quoted(names: Iterable[str], most: int = 12) -> str:
-    """List names for a message, cutting a long list short."""
-    listed = [f"'{name}'" for name in names]
-    if len(listed) > most:
-        return f"{', '.join(listed[:most])} and {len(listed) - most} more"
-    return ", ".join(listed) or "none"
+    """List names in quotes for a message, cutting a long list short."""
+    return listed([f"'{name}'" for name in names], most) or "none"
+
+
+def listed(words: list[str], most: int) -> str:
+    """List words for a message, cutting a long list short."""
+    shown = ", ".join(words[:most])
+    if len(words) > most:
+        return f"{shown} and {len(words) - most} more"
+    return shown
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    """A count with its noun, as in "1 sample" or "1,000 samples"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def _write(text: str) -> None:
+    """Write in one piece, so that two threads' lines do not run together."""
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print(text, end="", file=sys.stderr, flush=True)
+
+
+@functools.cache
+def _logger() -> "logging.Logger":
+    import logging
+
+    return logging.getLogger("dlatool")

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-# Called with the work done so far and its total.
+# Called with the work done so far and its total, in the phase that `messages.phase` last named.
 Progress = Callable[[int, int], None]
 
 OMITTED_WHEN_NONE = "omitted when None"
@@ -12,7 +12,7 @@ OMITTED = "omitted"
 
 
 class Checked:
-    """A report with `passed`. It is false if a check failed, so that `assert report` holds it."""
+    """A report with `passed`, which is falsy if a check failed, so that `assert report` works."""
 
     __slots__ = ()
 
@@ -26,9 +26,9 @@ def optional() -> Any:
 
 
 def unreported() -> Any:
-    """A field for Python alone."""
+    """A field that Python callers see, and JSON and YAML leave out."""
     return dataclasses.field(repr=False, metadata={OMITTED: True})
 
 
 def no_progress(done: int, total: int) -> None:
-    """For callers that show none."""
+    """Ignore progress, for callers that show none."""

@@ -43,16 +43,16 @@ def show(report: object, output_format: str | None, view: str, *details: bool) -
 
 
 def show_error(error: DlatoolError, output_format: str) -> None:
-    messages.tell(f"error: {error.message}")
+    messages.tell_labelled("error", error.message)
     if error.hint:
-        messages.tell(f"hint: {error.hint}")
+        messages.tell_labelled("hint", error.hint)
     if output_format != "table":
         from dlatool.service.render.documents import error_document
 
         try:
             write_stdout(error_document(error, output_format))
         except FileError as failure:
-            messages.tell(f"error: {failure}")
+            messages.tell_labelled("error", failure.message)
 
 
 def write_stdout(text: str) -> None:
