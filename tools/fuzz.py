@@ -48,6 +48,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.networks.graph import Graph
     from dlatool.networks.reading import read_network
     from dlatool.networks.target import choose_target
+    from dlatool.options import inspecting, linking, nvcc, running
     from dlatool.runtime.pipeline.joining import join
     from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
@@ -55,7 +56,6 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.service.folder.reading import read_as_it_is
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.inspect_module.network import inspect_network
-    from dlatool.service.options import inspecting, linking, nvcc, running
     from dlatool.service.planning.pipeline_file import parse_pipeline
     from dlatool.service.test.reading import read_suite
     from dlatool.tensors.layouts import describe_bindings

@@ -13,7 +13,7 @@ import pytest
 
 import dlatool as library
 from dlatool.api import keywords
-from dlatool.service.options import inspecting, linking, nvcc, running
+from dlatool.options import inspecting, linking, nvcc, running
 from dlatool.service.render.documents import report_document
 from tests.support.commands import DIGITS, ROOT, environment, in_python
 from tests.support.networks import write_identity

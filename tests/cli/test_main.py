@@ -6,7 +6,7 @@ import pytest
 from dlatool import __version__
 from dlatool.cli.tree import cli
 from dlatool.nvdla.hardware import CONFIGURATIONS
-from dlatool.service.options import running
+from dlatool.options import running
 from tests.support.commands import DIGITS, DLATOOL, environment
 
 INSPECT = ["inspect-module", str(DIGITS / "digits.loadable")]

@@ -19,10 +19,10 @@ from dlatool.cli.main import run_command
 from dlatool.cli.process import main
 from dlatool.cli.tree import cli
 from dlatool.native.toolchain import trtexec
+from dlatool.options import nvcc
 from dlatool.process import isolated
-from dlatool.service.bench import plan, power, timing
+from dlatool.service.bench import power, request, timing
 from dlatool.service.build import compiling
-from dlatool.service.options import nvcc
 from tests.cli.options import python_calls
 from tests.cli.options.case import ExitCodes, Run
 from tests.cli.options.cases import CASES
@@ -100,7 +100,7 @@ def ledger(folder, monkeypatch):
     monkeypatch.setattr(
         timing, "time", SimpleNamespace(perf_counter=itertools.count(0, 1e-3).__next__)
     )
-    monkeypatch.setattr(plan, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(request, "SETTLING_SECONDS", 0)
     monkeypatch.setattr(power, "RESTING_SECONDS", 0)
     monkeypatch.setattr(power, "IDLE_SECONDS", 0)
     return entries

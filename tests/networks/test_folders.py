@@ -14,9 +14,9 @@ import yaml
 from PIL import Image
 
 import dlatool as package
+from dlatool.options.yaml_tree import parse_yaml
 from dlatool.service.folder import replacing, yaml_editing
 from dlatool.service.folder.record import record_in
-from dlatool.service.options.yaml_tree import parse_yaml
 from tests.support.commands import ROOT
 from tests.support.onnx_models import Net, by_onnx_runtime
 

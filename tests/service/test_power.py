@@ -16,7 +16,7 @@ import pytest
 from dlatool.cli.process import main
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power import rails
-from dlatool.service.bench import plan, power, sampling
+from dlatool.service.bench import power, sampling
 from dlatool.service.bench.report import Power
 from dlatool.service.info.probes import board_files
 from dlatool.service.render.power import power_views
@@ -102,7 +102,7 @@ def test_a_lone_monitor_that_makes_no_total(monitor, hint):
 @pytest.fixture
 def brief(dlatool, monkeypatch):
     """On the emulator, in a board's tree, and with no time for a sensor to lag."""
-    monkeypatch.setattr(plan, "SETTLING_SECONDS", 0.01)
+    monkeypatch.setattr(request, "SETTLING_SECONDS", 0.01)
     for name in ("RESTING_SECONDS", "IDLE_SECONDS"):
         monkeypatch.setattr(power, name, 0.01)
     command = ("bench", DIGITS / "digits.loadable", "--warmup=10ms", "--iterations=20")
@@ -327,7 +327,7 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
     ],
 )
 def test_a_pcs_gpu(board, settings, watts, warning):
-    waits = ("plan.SETTLING_SECONDS", "power.RESTING_SECONDS", "power.IDLE_SECONDS")
+    waits = ("request.SETTLING_SECONDS", "power.RESTING_SECONDS", "power.IDLE_SECONDS")
     brief = {f"dlatool.service.bench.{name}": 0.01 for name in waits}
     brief["dlatool.service.bench.sampling._SHORTEST_COUNTED_SECONDS"] = 0.1
     report = board(

@@ -5,7 +5,7 @@ import inspect
 import click
 
 from dlatool import __version__
-from dlatool.service.options import nvcc
+from dlatool.options import nvcc
 from manual.tree import context_of, flags_of, summary_of
 
 _EXITS = {

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import click
 
 from dlatool.cli.command import TableOption
+from dlatool.options import values
 from dlatool.service.info.requirements import KEYS
-from dlatool.service.options import values
 
 _ARCHS = (72, 75, 80, 86, 87, 89, 90, 100, 110, 120)
 # Values to suggest where others are valid too.

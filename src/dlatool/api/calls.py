@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dlatool.errors import UsageError, explain
-from dlatool.service.options.option import Given, Option, Written, closest
-from dlatool.service.options.values import ValueType
+from dlatool.options.option import Given, Option, Written, closest
+from dlatool.options.values import ValueType
 
 # An empty list here is more likely a glob that matched nothing than a wish.
 _CHECKS = ("expect", "labels", "max_latency", "require")

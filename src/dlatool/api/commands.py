@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from dlatool.api import keywords
 from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
-from dlatool.service.options.inspecting import INFO, INSPECT
-from dlatool.service.options.linking import LINK, SUMMARY
-from dlatool.service.options.networks import BUILD, CALIBRATE
-from dlatool.service.options.nvcc import MORE
-from dlatool.service.options.option import record
-from dlatool.service.options.running import BENCH, RUN
+from dlatool.options.inspecting import INFO, INSPECT
+from dlatool.options.linking import LINK, SUMMARY
+from dlatool.options.networks import BUILD, CALIBRATE
+from dlatool.options.nvcc import MORE
+from dlatool.options.option import record
+from dlatool.options.running import BENCH, RUN
 
 if TYPE_CHECKING:
     from dlatool.service.bench.memory import MemoryReport

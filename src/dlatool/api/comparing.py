@@ -24,8 +24,8 @@ from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
 from dlatool.files.streams import is_stream
 from dlatool.messages import quoted
-from dlatool.service.options.option import record
-from dlatool.service.options.running import SCALE, TOLERANCES
+from dlatool.options.option import record
+from dlatool.options.running import SCALE, TOLERANCES
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.placement import Array

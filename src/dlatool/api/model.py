@@ -16,13 +16,13 @@ from dlatool.api.samples import Samples, source_of
 from dlatool.data.listing import warn_of_order
 from dlatool.errors import DlatoolError, UsageError
 from dlatool.messages import quoted
+from dlatool.options.running import BACKEND, CONVERSION, CORE
+from dlatool.options.values import ALL_CORES
 from dlatool.process.locks import DeviceLock
 from dlatool.runtime.runner import NO_LOCK, Lock
 from dlatool.runtime.shortcut import Shortcut, has_shortcut
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs, stream, warn_of_raw_outputs
-from dlatool.service.options.running import BACKEND, CONVERSION, CORE
-from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.inputs import workload_of
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import Plan

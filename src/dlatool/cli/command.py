@@ -8,7 +8,7 @@ import click
 from dlatool import messages
 from dlatool.cli.output import COMMON, write_stdout
 from dlatool.errors import UsageError
-from dlatool.service.options.option import Option
+from dlatool.options.option import Option
 
 # How the flags start that say what a result is held to.
 _CHECKS = ("--min-", "--max-", "--labels", "--baseline")

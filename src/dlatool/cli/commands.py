@@ -4,12 +4,12 @@ import click
 
 from dlatool.cli.command import FromTable, file_argument
 from dlatool.cli.output import show
-from dlatool.service.options import nvcc
-from dlatool.service.options.inspecting import INFO, INSPECT
-from dlatool.service.options.linking import LINK, OUTPUT
-from dlatool.service.options.networks import BUILD, CACHE_OUTPUT, CALIBRATE
-from dlatool.service.options.option import Given, record
-from dlatool.service.options.running import BENCH, RUN, TEST
+from dlatool.options import nvcc
+from dlatool.options.inspecting import INFO, INSPECT
+from dlatool.options.linking import LINK, OUTPUT
+from dlatool.options.networks import BUILD, CACHE_OUTPUT, CALIBRATE
+from dlatool.options.option import Given, record
+from dlatool.options.running import BENCH, RUN, TEST
 
 
 @click.command(

@@ -11,9 +11,9 @@ from typing import Any
 from dlatool import messages
 from dlatool.cli.output import COMMON, show
 from dlatool.errors import UsageError
-from dlatool.service.options import nvcc, nvcc_values
-from dlatool.service.options.linking import LINK
-from dlatool.service.options.option import Option, closest
+from dlatool.options import nvcc, nvcc_values
+from dlatool.options.linking import LINK
+from dlatool.options.option import Option, closest
 
 _HELP = Option("-h --help", None, "")
 _SEE_HELP = "See `dlatool link --help`."

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from dlatool import messages
 from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, FileError, os_failure
-from dlatool.service.options.option import Option
-from dlatool.service.options.values import choice
+from dlatool.options.option import Option
+from dlatool.options.values import choice
 
 FORMATS = ("table", "json", "yaml")
 COMMON = (

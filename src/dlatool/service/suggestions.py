@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dlatool.service.options.networks import BUILD
-from dlatool.service.options.option import Given, Option
-from dlatool.service.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
+from dlatool.options.networks import BUILD
+from dlatool.options.option import Given, Option
+from dlatool.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
 from dlatool.tensors.names import NamedFile
 from dlatool.units import format_shape
 

@@ -14,6 +14,7 @@ from dlatool.files.writing import make_folder, write_bytes
 from dlatool.native.board.facts import Board, clocks_hz, read_board
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power.throttling import Throttling
+from dlatool.options.option import Given
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.runtime.stages.base import LayerTime, StageSpec
@@ -30,7 +31,6 @@ from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.throttled import apply_throttling
 from dlatool.service.bench.timing import Timings, measure, warm_up
 from dlatool.service.bench.verdict import judged
-from dlatool.service.options.option import Given
 from dlatool.service.render.documents import plain, report_document
 
 _LAYER_RUNS = 5

@@ -8,6 +8,7 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import UsageError
+from dlatool.options.values import ALL_CORES
 from dlatool.process.locks import device_lock
 from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.base import StageSpec
@@ -15,7 +16,6 @@ from dlatool.service.bench.events import by_events, repeats_for
 from dlatool.service.bench.plan import BenchInputs
 from dlatool.service.bench.request import BenchRequest
 from dlatool.service.bench.timing import Lane, TimingOptions
-from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Tensor

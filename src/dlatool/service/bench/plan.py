@@ -8,12 +8,12 @@ import numpy as np
 
 from dlatool.checks.gates import Baseline
 from dlatool.native.board.sysroot import Sysroot
+from dlatool.options.running import INPUTS
+from dlatool.options.values import ALL_CORES
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.request import BenchRequest
-from dlatool.service.options.running import INPUTS
-from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.plan import DryRun, Plan
 from dlatool.service.planning.specs import choose_spec

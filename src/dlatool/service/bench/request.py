@@ -7,11 +7,11 @@ from dlatool import messages
 from dlatool.checks.gates import GateOptions
 from dlatool.errors import UsageError
 from dlatool.files.io_paths import IoPaths
+from dlatool.options.option import Given, record
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.sampling import SETTLING_SECONDS, WINDOW_SECONDS
 from dlatool.service.bench.statistics import MIN_ITERATIONS_FOR
 from dlatool.service.bench.timing import TimingOptions
-from dlatool.service.options.option import Given, record
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of
 from dlatool.tensors.names import NamedFile

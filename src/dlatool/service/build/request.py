@@ -7,10 +7,10 @@ from dlatool.data.preprocessing import FOR_PICTURES
 from dlatool.errors import UsageError, reporting
 from dlatool.networks.building.command import check_extra_options
 from dlatool.networks.graph import Graph
+from dlatool.options.networks import PREPARING
+from dlatool.options.option import Given, record
+from dlatool.options.running import LIMIT, PREPROCESSING
 from dlatool.service.calibrate.calibrate import Method
-from dlatool.service.options.networks import PREPARING
-from dlatool.service.options.option import Given, record
-from dlatool.service.options.running import LIMIT, PREPROCESSING
 from dlatool.service.planning.model_options import ModelOptions
 
 

@@ -25,10 +25,10 @@ from dlatool.networks.quantisation.calibration import (
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.samples import as_inputs_of, runs_of
 from dlatool.networks.target import choose_target
+from dlatool.options.option import Given, record
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.runtime.workloads import Workload
-from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of

@@ -11,6 +11,7 @@ import yaml
 
 from dlatool.errors import FileError, UsageError
 from dlatool.files.text import decode_text
+from dlatool.options.yaml_tree import YamlNode, parse_yaml
 from dlatool.service.folder import yaml_editing
 from dlatool.service.folder.hashes import hash_of
 from dlatool.service.folder.record import (
@@ -23,7 +24,6 @@ from dlatool.service.folder.record import (
     TAIL,
     BuildRecord,
 )
-from dlatool.service.options.yaml_tree import YamlNode, parse_yaml
 
 _STAGE_KEYS = ("model", "calib", "fp16-nodes")
 _TOP_KEYS = ("version", "inputs", "stages", "outputs", RECORD_KEY)

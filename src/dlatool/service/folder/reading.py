@@ -10,6 +10,7 @@ from dlatool.errors import DlatoolError, FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.options.yaml_tree import parse_yaml
 from dlatool.runtime.pipeline.description import Description, ModelEntry
 from dlatool.service.folder.folder import BuildFolder, prepared_stage
 from dlatool.service.folder.hashes import changed_files, hash_of, migrated, read_present
@@ -23,7 +24,6 @@ from dlatool.service.folder.record import (
     record_in,
 )
 from dlatool.service.folder.replacing import locked
-from dlatool.service.options.yaml_tree import parse_yaml
 from dlatool.service.planning.pipeline_file import parse_pipeline
 
 

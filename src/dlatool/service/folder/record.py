@@ -8,9 +8,9 @@ from typing import Any
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInput
 from dlatool.errors import FileError, UsageError
 from dlatool.native.board.releases import RELEASES, Release
-from dlatool.service.options.running import PREPROCESSING
-from dlatool.service.options.yaml_files import check_keys, parsed
-from dlatool.service.options.yaml_tree import YamlNode, mapping_of, text_of
+from dlatool.options.running import PREPROCESSING
+from dlatool.options.yaml_files import check_keys, parsed
+from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
 PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.cache"

@@ -11,7 +11,7 @@ from dlatool.files.text import decode_text
 from dlatool.formats import detect
 from dlatool.formats.calibration import is_calibration
 from dlatool.formats.device_code import MAX_FILE_BYTES
-from dlatool.service.options.option import Given, record
+from dlatool.options.option import Given, record
 
 if TYPE_CHECKING:
     from dlatool.service.inspect_module.calibration import CalibrationReport

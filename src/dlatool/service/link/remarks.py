@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dlatool.linker.job import LinkJob
 from dlatool.linker.result import LinkResult
 from dlatool.native.board.releases import RELEASES
+from dlatool.options.linking import LINK
+from dlatool.options.nvcc import COMMAND_LINE_ONLY, MORE
 from dlatool.service.link.request import LinkRequest
-from dlatool.service.options.linking import LINK
-from dlatool.service.options.nvcc import COMMAND_LINE_ONLY, MORE
 
 _FOR_ANY_COMPILER = ("include", "define", "undefine", "system_include", "pre_include", "std")
 _FOR_SOURCES = (

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from dlatool.errors import UsageError
 from dlatool.linker.options import LinkOptions, SourceOptions
-from dlatool.service.options.nvcc_values import Gencode
-from dlatool.service.options.option import Given, record
+from dlatool.options.nvcc_values import Gencode
+from dlatool.options.option import Given, record
 
 STDOUT = "/dev/stdout"
 

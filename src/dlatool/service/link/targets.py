@@ -7,8 +7,8 @@ from dlatool.formats.arch import Arch, parse_arch
 from dlatool.linker.inputs import Input
 from dlatool.linker.options import LinkOptions
 from dlatool.native.toolchain import toolkit
+from dlatool.options.nvcc_values import Gencode
 from dlatool.service.link.request import LinkRequest
-from dlatool.service.options.nvcc_values import Gencode
 
 # As nvcc 12.6 and 13.0 list them.
 _EVERY_ARCH = {

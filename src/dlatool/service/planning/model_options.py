@@ -10,8 +10,8 @@ from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import UsageError, about
 from dlatool.files.reading import model_file
 from dlatool.native.cudla import HYBRID
-from dlatool.service.options.option import Given, record
-from dlatool.service.options.running import BACKEND_NAMES
+from dlatool.options.option import Given, record
+from dlatool.options.running import BACKEND_NAMES
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.scales import GivenScale
 

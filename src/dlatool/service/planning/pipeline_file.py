@@ -7,6 +7,18 @@ from typing import Any
 
 from dlatool.errors import UsageError
 from dlatool.linker.options import SourceOptions
+from dlatool.options import running
+from dlatool.options.option import Option
+from dlatool.options.values import FILE, ValueType, count
+from dlatool.options.yaml_files import (
+    check_file_size,
+    check_keys,
+    lines_of,
+    parsed,
+    top_level,
+    value_of,
+)
+from dlatool.options.yaml_tree import Keys, LineError, YamlNode, mapping_of
 from dlatool.runtime.pipeline.description import (
     Declared,
     Description,
@@ -17,18 +29,6 @@ from dlatool.runtime.pipeline.description import (
 )
 from dlatool.runtime.stages.kernel.arguments import Argument, parse_array_type
 from dlatool.runtime.stages.kernel.shape import LaunchShape
-from dlatool.service.options import running
-from dlatool.service.options.option import Option
-from dlatool.service.options.values import FILE, ValueType, count
-from dlatool.service.options.yaml_files import (
-    check_file_size,
-    check_keys,
-    lines_of,
-    parsed,
-    top_level,
-    value_of,
-)
-from dlatool.service.options.yaml_tree import Keys, LineError, YamlNode, mapping_of
 from dlatool.tensors.ports import DTYPES
 
 MAX_STAGES = 256

@@ -11,6 +11,8 @@ from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
+from dlatool.options.running import KERNEL
+from dlatool.options.values import ALL_CORES
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
 from dlatool.runtime.pipeline.description import Description, ModelEntry
@@ -18,8 +20,6 @@ from dlatool.runtime.pipeline.spec import PipelineSpec
 from dlatool.runtime.select import has_dla_software, loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
-from dlatool.service.options.running import KERNEL
-from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.targets import (
     backend_for,

@@ -8,10 +8,10 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
+from dlatool.options.running import INPUTS, KERNEL
 from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.select import loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
-from dlatool.service.options.running import INPUTS, KERNEL
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
 

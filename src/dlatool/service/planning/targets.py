@@ -6,11 +6,11 @@ from dataclasses import asdict
 from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.native.cudla import STANDALONE
+from dlatool.options.option import record
+from dlatool.options.values import ALL_CORES
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.select import resolve_backend
 from dlatool.runtime.stages.base import ExecutionTarget
-from dlatool.service.options.option import record
-from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.model_options import ModelOptions
 
 # By backend: options, and why they do not apply.

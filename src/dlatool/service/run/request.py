@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.data.saving import Destination, folder_io_paths
 from dlatool.files.io_paths import IoPaths
+from dlatool.options.option import Given, record
 from dlatool.runtime.stages.base import StageSpec
-from dlatool.service.options.option import Given, record
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of
 from dlatool.tensors.names import NamedFile

@@ -10,6 +10,7 @@ from dlatool.checks.checker import Checker, Verdict
 from dlatool.data.saving import GrowingArrays
 from dlatool.errors import DeviceError
 from dlatool.files.writing import write_bytes
+from dlatool.options.values import ALL_CORES
 from dlatool.process.locks import device_lock
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.feeds import Feed
@@ -17,7 +18,6 @@ from dlatool.runtime.pool import RunnerPool
 from dlatool.runtime.runner import NO_LOCK, Lock, PackedBatch
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.runtime.workloads import Workload, note_unscaled_outputs
-from dlatool.service.options.values import ALL_CORES
 from dlatool.service.planning.plan import Plan
 from dlatool.service.run.plan import RunFiles, plan_run
 from dlatool.service.run.reference import LiveReference

@@ -1,7 +1,7 @@
 """What a case takes from a suite's `defaults`."""
 
-from dlatool.service.options import running
-from dlatool.service.options.yaml_tree import Keys, YamlNode, switch_of
+from dlatool.options import running
+from dlatool.options.yaml_tree import Keys, YamlNode, switch_of
 
 _TOLERANCES = tuple(option.key for option in running.TOLERANCES)
 # Each key, and those without which it has nothing to act on.

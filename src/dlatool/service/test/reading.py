@@ -10,12 +10,10 @@ from dlatool.errors import UsageError, reporting
 from dlatool.files.reading import open_input
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE
 from dlatool.formats import detect
-from dlatool.service.bench.request import BenchRequest, bench_request
-from dlatool.service.info import requirements
-from dlatool.service.options import running
-from dlatool.service.options.option import Given, Option
-from dlatool.service.options.values import ARGUMENT
-from dlatool.service.options.yaml_files import (
+from dlatool.options import running
+from dlatool.options.option import Given, Option
+from dlatool.options.running import ARGUMENT
+from dlatool.options.yaml_files import (
     MAX_FILE_BYTES,
     check_file_size,
     check_keys,
@@ -24,7 +22,7 @@ from dlatool.service.options.yaml_files import (
     top_level,
     value_of,
 )
-from dlatool.service.options.yaml_tree import (
+from dlatool.options.yaml_tree import (
     Keys,
     LineError,
     YamlNode,
@@ -32,6 +30,8 @@ from dlatool.service.options.yaml_tree import (
     switch_of,
     text_of,
 )
+from dlatool.service.bench.request import BenchRequest, bench_request
+from dlatool.service.info import requirements
 from dlatool.service.run.request import RunRequest, run_request
 from dlatool.service.test.defaults import NEEDS, with_defaults
 from dlatool.service.test.places import Places

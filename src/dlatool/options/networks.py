@@ -1,8 +1,8 @@
 """The options of the commands that take an ONNX model towards a DLA."""
 
-from dlatool.service.options.option import Option
-from dlatool.service.options.running import CALIB, INPUT, LIMIT, PREPROCESSING, SHAPE
-from dlatool.service.options.values import FILE, FOLDER, NAME_LIST, ValueType, choice, real
+from dlatool.options.option import Option
+from dlatool.options.running import CALIB, INPUT, LIMIT, PREPROCESSING, SHAPE
+from dlatool.options.values import FILE, FOLDER, NAME_LIST, ValueType, choice, real
 
 TARGET = Option(
     "--target",

@@ -1,10 +1,10 @@
 """The options of `info` and `inspect-module`."""
 
-from dlatool.service.options import values
-from dlatool.service.options.networks import JETPACK, TARGET
-from dlatool.service.options.option import Option
-from dlatool.service.options.running import CALIB, NVDLA_CONFIG, SHAPE, SYSROOT
-from dlatool.service.options.values import ValueType, count
+from dlatool.options import values
+from dlatool.options.networks import JETPACK, TARGET
+from dlatool.options.option import Option
+from dlatool.options.running import CALIB, NVDLA_CONFIG, SHAPE, SYSROOT
+from dlatool.options.values import ValueType, count
 
 INFO = (
     Option("--all", None, "Show every GPU attribute, temperature and path."),

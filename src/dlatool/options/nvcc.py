@@ -1,9 +1,9 @@
 """The rest of nvcc's flags, so that a Makefile's work unchanged. `link --help` only names them."""
 
-from dlatool.service.options import nvcc_values as lists
-from dlatool.service.options import values
-from dlatool.service.options.option import Option
-from dlatool.service.options.values import ValueType, choice
+from dlatool.options import nvcc_values as lists
+from dlatool.options import values
+from dlatool.options.option import Option
+from dlatool.options.values import ValueType, choice
 
 OPTIONS_FILE = ("--options-file", "-optf")
 FORWARD_UNKNOWN = ("-forward-unknown-to-host-compiler", "-forward-unknown-opts")

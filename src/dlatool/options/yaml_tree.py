@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import yaml
 
 from dlatool.errors import UsageError
-from dlatool.service.options.values import SWITCHES
+from dlatool.options.values import SWITCHES
 
 # With aliases expanded, since a few lines of them can stand for billions.
 MAX_VALUES = 200_000

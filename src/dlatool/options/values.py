@@ -190,12 +190,6 @@ def _scale(text: str) -> object:
     return GivenScale.parse(text)
 
 
-def _argument(text: str) -> object:
-    from dlatool.runtime.stages.kernel.arguments import parse_argument
-
-    return parse_argument(text)
-
-
 FILE = path("FILE")
 FOLDER = path("DIR")
 NAMED_FILE = ValueType("[NAME=]FILE", _named_file, is_path=True)
@@ -216,7 +210,6 @@ ACCURACY = ValueType("SHARE", _accuracy)
 SHARE = ValueType("SHARE", _share)
 TOLERANCE = ValueType("[NAME=]X", _tolerance)
 REGRESSION = ValueType("SHARE", _regression)
-ARGUMENT = ValueType("SPEC", _argument)
 EXTENT = ValueType("X[,Y,Z]", _extent)
 SHAPE = ValueType("[NAME=]SHAPE", _shape, joins_numbers=True)
 SHARD = ValueType("I/N", _shard)

@@ -1,8 +1,8 @@
 """The options of `run`, `bench` and `test`."""
 
-from dlatool.service.options import values
-from dlatool.service.options.option import Option
-from dlatool.service.options.values import FILE, ValueType, choice, count, real
+from dlatool.options import values
+from dlatool.options.option import Option
+from dlatool.options.values import FILE, ValueType, choice, count, real
 
 NVDLA_CONFIGS = (
     "nv_full",
@@ -15,6 +15,14 @@ NVDLA_CONFIGS = (
 _RAW_TYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
 BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
 
+
+def _argument(text: str) -> object:
+    import importlib
+
+    return importlib.import_module("dlatool.runtime.stages.kernel.arguments").parse_argument(text)
+
+
+ARGUMENT = ValueType("SPEC", _argument)
 CALIB = Option(
     "--calib", FILE, "Take int8 scales from this cache. An ONNX model is simulated with them."
 )
@@ -124,7 +132,7 @@ KERNEL = (
     Option("--kernel", ValueType("NAME", str), "The kernel to launch, if the file has several."),
     Option(
         "--arg",
-        values.ARGUMENT,
+        ARGUMENT,
         "One for each of a kernel's parameters: in=FILE.npy, inout=FILE.npy, "
         "out=float32:1024x3, or a scalar such as int32=1024.",
         many=True,

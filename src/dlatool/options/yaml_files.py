@@ -7,8 +7,8 @@ from typing import Any
 
 from dlatool.errors import UsageError
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
-from dlatool.service.options.option import Option, Written, closest
-from dlatool.service.options.yaml_tree import (
+from dlatool.options.option import Option, Written, closest
+from dlatool.options.yaml_tree import (
     Keys,
     LineError,
     YamlNode,

@@ -1,8 +1,8 @@
 """The options of `link`. Most are spelled as nvcc's too, with one dash."""
 
-from dlatool.service.options import nvcc_values, values
-from dlatool.service.options.option import Option
-from dlatool.service.options.values import NAMES, TOOL_OPTIONS, ValueType, choice, count
+from dlatool.options import nvcc_values, values
+from dlatool.options.option import Option
+from dlatool.options.values import NAMES, TOOL_OPTIONS, ValueType, choice, count
 
 
 def _nvcc(name: str, value: ValueType | None, text: str, many: bool = False) -> Option:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from dlatool.errors import UsageError
-from dlatool.service.options.values import ValueType
+from dlatool.options.values import ValueType
 
 _Record = TypeVar("_Record")
 

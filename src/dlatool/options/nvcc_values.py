@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from dlatool.errors import UsageError
-from dlatool.service.options.values import ValueType, after_a_flag
+from dlatool.options.values import ValueType, after_a_flag
 
 _ITEM = r'(?s)(?:\\.?|"(?:\\.|[^"\\])*"?|[^,"\\])+'
 _MACRO = r"(?s)[A-Za-z_$][\w$]*(\([\w\s,.]*\))?\s*(=.*)?"
