@@ -1,14 +1,16 @@
 """The commands. Each imports its service in its body, to start quickly."""
 
+from typing import Any
+
 import click
 
 from dlatool.cli.command import FromTable, file_argument
-from dlatool.cli.output import show
+from dlatool.cli.output import DETAILS, show
 from dlatool.options import nvcc
 from dlatool.options.inspecting import INFO, INSPECT
 from dlatool.options.linking import LINK, OUTPUT
 from dlatool.options.networks import BUILD, CACHE_OUTPUT, CALIBRATE
-from dlatool.options.option import Given, record
+from dlatool.options.option import record
 from dlatool.options.running import BENCH, RUN, TEST
 
 
@@ -22,7 +24,7 @@ from dlatool.options.running import BENCH, RUN, TEST
     dlatool info --require dla=2 --require power-mode=MAXN
     """,
 )
-def info(given: Given, output_format: str | None) -> int:
+def info(given: dict[str, Any], output_format: str | None) -> int:
     """Show this machine's board, DLA cores, GPUs and libraries.
 
     Each DLA core is really opened. If none opens, it says why and what to do.
@@ -77,7 +79,7 @@ def link() -> None:
 @click.command(
     "inspect-module",
     cls=FromTable,
-    options=INSPECT,
+    options=(*INSPECT, DETAILS),
     examples="""
     # Will it fit the DLA?
     dlatool inspect-module model.onnx --target orin --jetpack 6
@@ -88,7 +90,7 @@ def link() -> None:
     """,
 )
 @file_argument("file")
-def inspect_module(file: str, given: Given, output_format: str | None) -> int:
+def inspect_module(file: str, given: dict[str, Any], output_format: str | None) -> int:
     """Show what is in a file, and whether a model fits the DLA.
 
     FILE is an ONNX model, loadable, pipeline or calibration cache, or a cubin, PTX, LTO-IR, fatbin,
@@ -96,17 +98,23 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
     """
     from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
 
+    details = given.pop("details", False)
     report = inspect_module(inspect_request(file, given))
     if report.kind in ("loadable", "onnx"):
         view = "inspect_loadable" if report.kind == "loadable" else "inspect_network"
-        return show(report, output_format, view, "layers" in given)
+        return show(report, output_format, view, "layers" in given, details=details)
     has_own_view = report.kind in ("pipeline", "calibration")
-    return show(report, output_format, f"inspect_{report.kind}" if has_own_view else "device_code")
+    return show(
+        report,
+        output_format,
+        f"inspect_{report.kind}" if has_own_view else "device_code",
+        details=details,
+    )
 
 
 @click.command(
     cls=FromTable,
-    options=RUN,
+    options=(*RUN, DETAILS),
     examples="""
     # Run one array and save the result
     dlatool run model.loadable --input x.npy -o y.npy
@@ -127,7 +135,7 @@ def inspect_module(file: str, given: Given, output_format: str | None) -> int:
     """,
 )
 @file_argument("model", metavar="MODEL|MODULE")
-def run(model: str, given: Given, output_format: str | None) -> int:
+def run(model: str, given: dict[str, Any], output_format: str | None) -> int:
     """Run a model, a pipeline or a kernel, and check it.
 
     A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
@@ -144,9 +152,10 @@ def run(model: str, given: Given, output_format: str | None) -> int:
     from dlatool.service.run.request import run_request
     from dlatool.service.run.run import run
 
+    details = given.pop("details", False)
     with progress_bar("Running") as progress:
         report = run(run_request(model, given), progress)
-    return show(report, output_format, "run")
+    return show(report, output_format, "run", details=details)
 
 
 @click.command(
@@ -168,7 +177,7 @@ def run(model: str, given: Given, output_format: str | None) -> int:
     """,
 )
 @file_argument("model", required=False, metavar="MODEL|MODULE")
-def bench(model: str | None, given: Given, output_format: str | None) -> int:
+def bench(model: str | None, given: dict[str, Any], output_format: str | None) -> int:
     """Time a model, a pipeline or a CUDA kernel, and gate on it.
 
     The defaults are trtexec's, so that figures compare. Without --input, a loadable gets seeded
@@ -193,7 +202,7 @@ def bench(model: str | None, given: Given, output_format: str | None) -> int:
     """,
 )
 @file_argument("suite", metavar="SUITE.yaml")
-def test(suite: str, given: Given, output_format: str | None) -> int:
+def test(suite: str, given: dict[str, Any], output_format: str | None) -> int:
     """Run a YAML suite of checks and benchmarks.
 
     A case's keys are the long flags of run, and those under bench the flags of bench. Each case
@@ -218,7 +227,7 @@ def test(suite: str, given: Given, output_format: str | None) -> int:
     """,
 )
 @file_argument("model", metavar="MODEL.onnx")
-def calibrate(model: str, given: Given, output_format: str | None) -> int:
+def calibrate(model: str, given: dict[str, Any], output_format: str | None) -> int:
     """Choose an ONNX model's int8 scales.
 
     It writes TensorRT's cache, and needs no GPU. The samples are anything that run takes; about 500
@@ -234,7 +243,7 @@ def calibrate(model: str, given: Given, output_format: str | None) -> int:
 
 @click.command(
     cls=FromTable,
-    options=BUILD,
+    options=(*BUILD, DETAILS),
     examples="""
     # On the board, in fp16
     dlatool build model.onnx -o out/
@@ -245,7 +254,7 @@ def calibrate(model: str, given: Given, output_format: str | None) -> int:
     """,
 )
 @file_argument("model", metavar="MODEL.onnx|DIR")
-def build(model: str, given: Given, output_format: str | None) -> int:
+def build(model: str, given: dict[str, Any], output_format: str | None) -> int:
     """Make a loadable of an ONNX model.
 
     It rewrites what the DLA refuses, leaves the rest of its end to a tail, and proves the result
@@ -255,6 +264,7 @@ def build(model: str, given: Given, output_format: str | None) -> int:
     from dlatool.service.build.request import build_request
     from dlatool.service.render.progress import progress_bar, show_activity
 
+    details = given.pop("details", False)
     with progress_bar("Calibrating") as progress:
         report = build(build_request(model, given), progress, show_activity)
-    return show(report, output_format, "build")
+    return show(report, output_format, "build", details=details)

@@ -15,6 +15,7 @@ COMMON = (
     Option("--format", choice(*FORMATS), "How to print the report. [default: table]"),
     Option("-v --verbose", None, "Log library paths and native calls."),
 )
+DETAILS = Option("--details", None, "Print the full table, not only its summary.")
 
 
 def requested_format(arguments: Sequence[str]) -> str:
@@ -30,11 +31,13 @@ def values_after(flag: str, arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def show(report: object, output_format: str | None, view: str, *details: bool) -> int:
+def show(
+    report: object, output_format: str | None, view: str, *switches: bool, **named: bool
+) -> int:
     """Print a report, and return its exit code. Only a table loads its `view`, and so rich."""
     if output_format is None or output_format == "table":
         render = importlib.import_module(f"dlatool.service.render.{view}").render
-        write_stdout(render(report, *details))
+        write_stdout(render(report, *switches, **named))
     else:
         from dlatool.service.render.documents import report_document
 

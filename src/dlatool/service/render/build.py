@@ -19,7 +19,7 @@ from dlatool.units import format_share
 _MAX_NAMES = 6
 
 
-def render(report: BuildReport) -> str:
+def render(report: BuildReport, details: bool = False) -> str:
     if report.passed is False:
         return to_text([facts([*_overview(report), ("", ""), *_failure(report)]), _remedy(report)])
     return to_text([facts([*_overview(report), ("", ""), *_outcome(report)]), _check(report)])

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dlatool.service.inspect_module.device_code import DeviceCodeReport, Violation
 
 
-def render(report: "DeviceCodeReport") -> str:
+def render(report: "DeviceCodeReport", details: bool = False) -> str:
     state = "relocatable" if report.relocatable else "fully linked"
     overview = facts(
         [

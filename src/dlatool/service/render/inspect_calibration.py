@@ -5,7 +5,7 @@ from dlatool.service.inspect_module.calibration import CalibrationReport
 from dlatool.service.render.tables import facts, number, table, to_text
 
 
-def render(report: CalibrationReport) -> str:
+def render(report: CalibrationReport, details: bool = False) -> str:
     overview = facts(
         [
             ("File", report.path),

@@ -14,7 +14,7 @@ from dlatool.service.render.tables import Cell, facts, number, table, text, to_t
 from dlatool.units import format_bytes, format_shape
 
 
-def render(report: LoadableReport, with_layers: bool) -> str:
+def render(report: LoadableReport, with_layers: bool, details: bool = False) -> str:
     versions = [f"format {report.version}"] if report.version else []
     versions += [f"compiler {report.compiler_version}"] if report.compiler_version else []
     versions += [f"open NVDLA, {report.nvdla_config}"] if report.nvdla_config else []

@@ -22,7 +22,7 @@ _MAX_PROBLEMS = 6
 _MAX_NAMES = 3
 
 
-def render(report: NetworkReport, with_layers: bool) -> str:
+def render(report: NetworkReport, with_layers: bool, details: bool = False) -> str:
     verdicts = [each.verdict for each in report.nodes]
     counts = ", ".join(f"{verdicts.count(each):,} {each}" for each in _COLOURS if each in verdicts)
     answer: list[tuple[str, Cell]] = [

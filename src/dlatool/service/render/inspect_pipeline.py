@@ -7,7 +7,7 @@ from dlatool.service.render.preprocessing import input_format_rows, preprocessin
 from dlatool.service.render.tables import Cell, facts, table, to_text
 
 
-def render(report: PipelineReport) -> str:
+def render(report: PipelineReport, details: bool = False) -> str:
     overview = facts(
         [
             ("File", report.path),

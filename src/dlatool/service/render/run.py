@@ -15,7 +15,7 @@ from dlatool.units import format_shape
 _MAX_SAMPLES_SHOWN = 20
 
 
-def render(report: RunReport) -> str:
+def render(report: RunReport, details: bool = False) -> str:
     parts: list[RenderableType | None] = [
         text(_headline(report)),
         text(_reference_line(report.reference)) if report.reference else None,
