@@ -16,7 +16,7 @@ import pytest
 from dlatool.cli.process import main
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power import rails
-from dlatool.service.bench import power, sampling
+from dlatool.service.bench import power, request, sampling
 from dlatool.service.bench.report import Power
 from dlatool.service.info.probes import board_files
 from dlatool.service.render.power import power_views
