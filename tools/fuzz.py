@@ -21,8 +21,8 @@ from PIL import Image
 
 with atheris.instrument_imports(include=["dlatool"], enable_loader_override=False):
     from dlatool import units
-    from dlatool.checks.classes import Classes, read_classes
-    from dlatool.checks.labels import read_labels
+    from dlatool.checks.labels.classes import Classes, read_classes
+    from dlatool.checks.labels.label_files import read_labels
     from dlatool.cli import response_files
     from dlatool.cli.link import CommandLine
     from dlatool.data.array_files import StoredArray

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dlatool.checks.class_folders import labels_from_folders
-from dlatool.checks.classes import Classes, read_classes
-from dlatool.checks.labels import read_labels
+from dlatool.checks.labels.class_folders import labels_from_folders
+from dlatool.checks.labels.classes import Classes, read_classes
+from dlatool.checks.labels.label_files import read_labels
 from dlatool.data.folders import list_samples
 from dlatool.errors import FileError, UsageError
 from tests.support.networks import write_identity

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import confusion_matrix, jaccard_score, recall_score
 
-from dlatool.checks.labels import read_labels
+from dlatool.checks.labels.label_files import read_labels
 from dlatool.data.listing import Listing
 from tests.support.networks import write_identity
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dlatool as library
-from dlatool.checks import references
+from dlatool.checks.references import reference as references
 from dlatool.process.threads import ahead
 from tests.doubles.build import double_model, tensor
 from tests.support.commands import DLATOOL, environment

@@ -12,12 +12,12 @@ from dlatool.api import keywords
 from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Unpack
 from dlatool.api.samples import Samples, array_of, source_of
-from dlatool.checks import comparison as comparison
-from dlatool.checks.comparer import Comparer
-from dlatool.checks.comparison import Comparison
-from dlatool.checks.limits import check_all_are_used, expectation_for
+from dlatool.checks.comparing.comparer import Comparer
+from dlatool.checks.comparing.comparison import Comparison
+from dlatool.checks.comparing.limits import check_all_are_used, expectation_for
 from dlatool.checks.options import Tolerances
-from dlatool.checks.references import Stored, open_array_reference
+from dlatool.checks.outputs import OutputFormat
+from dlatool.checks.references.reference import open_array_reference
 from dlatool.data.array_files import HeldArray
 from dlatool.data.shapes import ShapeError
 from dlatool.data.sources import match_sources
@@ -89,11 +89,13 @@ def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
     return next(iter(arrays.items()))
 
 
-def _as_output(name: str, values: Array, scales: Sequence[GivenScale]) -> tuple[Array, Stored]:
+def _as_output(
+    name: str, values: Array, scales: Sequence[GivenScale]
+) -> tuple[Array, OutputFormat]:
     step = next((each.value for each in scales if each.name in (None, name)), None)
     if step is None:
-        return values, Stored(values.dtype.name)
+        return values, OutputFormat(values.dtype.name)
     if values.dtype.kind != "f":
-        return dequantised(values, step), Stored(values.dtype.name, step)
+        return dequantised(values, step), OutputFormat(values.dtype.name, step)
     fits_int8 = bool((np.abs(values / step + 0.5) < 128).all())
-    return values, Stored("int8" if fits_int8 else "int16", step)
+    return values, OutputFormat("int8" if fits_int8 else "int16", step)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dlatool.checks.classes import Classes
-from dlatool.checks.labels import Labels
+from dlatool.checks.labels.classes import Classes
+from dlatool.checks.labels.label_files import Labels
 from dlatool.checks.options import CheckOptions
 from dlatool.errors import FileError
 from dlatool.reports import Checked

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dlatool import messages
 from dlatool.checks.accuracy import Accuracy
-from dlatool.checks.agreement import Agreement, output_to_agree_on
-from dlatool.checks.comparer import Comparer
-from dlatool.checks.comparison import Comparison
+from dlatool.checks.comparing.comparer import Comparer
+from dlatool.checks.comparing.comparison import Comparison
+from dlatool.checks.comparing.limits import check_all_are_used, expectation_for
 from dlatool.checks.labelling import open_labelling
-from dlatool.checks.limits import check_all_are_used, expectation_for
+from dlatool.checks.metrics.agreement import Agreement, output_to_agree_on
 from dlatool.checks.options import CheckOptions
+from dlatool.checks.outputs import OutputInfo
 from dlatool.checks.predictions import predictions_csv
-from dlatool.checks.recording import Recording, check_room_for
-from dlatool.checks.references import Planned, Reference, open_reference
+from dlatool.checks.references.recording import Recording, check_room_for
+from dlatool.checks.references.reference import Reference, open_reference
 from dlatool.data.datasets import Dataset
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
@@ -24,7 +25,7 @@ from dlatool.errors import UsageError
 from dlatool.tensors.placement import Array
 
 if TYPE_CHECKING:
-    from dlatool.checks.segmentation import Segmentation
+    from dlatool.checks.metrics.segmentation import Segmentation
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ class Checker:
     def __init__(
         self,
         options: CheckOptions,
-        planned: Mapping[str, Planned],
+        planned: Mapping[str, OutputInfo],
         samples: Dataset | None,
         preprocessing: Preprocessing,
         stack: contextlib.ExitStack,
@@ -175,7 +176,7 @@ class Checker:
 
     def _open_references(
         self,
-        planned: Mapping[str, Planned],
+        planned: Mapping[str, OutputInfo],
         preprocessing: Preprocessing,
         stack: contextlib.ExitStack,
     ) -> None:
@@ -205,8 +206,8 @@ class Checker:
 
 
 def _with_class_count(
-    planned: Mapping[str, Planned], segmentation: "Segmentation"
-) -> dict[str, Planned]:
+    planned: Mapping[str, OutputInfo], segmentation: "Segmentation"
+) -> dict[str, OutputInfo]:
     """Only --classes may have shown that the output is a class map."""
     output = planned[segmentation.name]
     stored = replace(output.stored, class_count=segmentation.class_count)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dlatool import messages
 from dlatool.checks.accuracy import Classification
-from dlatool.checks.class_folders import labels_from_folders
-from dlatool.checks.classes import Classes, read_classes
-from dlatool.checks.labels import check_none_missing, read_labels
+from dlatool.checks.labels.class_folders import labels_from_folders
+from dlatool.checks.labels.classes import Classes, read_classes
+from dlatool.checks.labels.label_files import check_none_missing, read_labels
 from dlatool.checks.options import CheckOptions
-from dlatool.checks.references import Planned
+from dlatool.checks.outputs import OutputInfo
 from dlatool.data.datasets import Dataset
 from dlatool.data.mixtures import check_no_truths
 from dlatool.data.patterns import is_pattern
@@ -22,7 +22,7 @@ from dlatool.tensors.ports import PLAIN
 from dlatool.units import format_shape
 
 if TYPE_CHECKING:
-    from dlatool.checks.segmentation import Segmentation
+    from dlatool.checks.metrics.segmentation import Segmentation
 
 _USE_MASKS = (
     "For segmentation, give masks with --labels DIR. For detection, decode the output in Python."
@@ -39,7 +39,7 @@ class Labelling(NamedTuple):
 
 def open_labelling(
     options: CheckOptions,
-    planned: Mapping[str, Planned],
+    planned: Mapping[str, OutputInfo],
     samples: Dataset | None,
     stack: contextlib.ExitStack,
 ) -> Labelling:
@@ -71,7 +71,7 @@ def open_labelling(
     return Labelling(names, Classification(name, planned[name].shape, labels, names))
 
 
-def _without_labels(options: CheckOptions, classifiers: list[Planned]) -> Labelling:
+def _without_labels(options: CheckOptions, classifiers: list[OutputInfo]) -> Labelling:
     if options.predictions and not classifiers and not options.expect:
         raise UsageError(
             "--predictions has nothing to list: no output is a classifier's",
@@ -102,13 +102,13 @@ def _without_labels(options: CheckOptions, classifiers: list[Planned]) -> Labell
 
 def _with_masks(
     options: CheckOptions,
-    output: Planned,
+    output: OutputInfo,
     folder: str,
     samples: Dataset | None,
     stack: contextlib.ExitStack,
 ) -> Labelling:
-    from dlatool.checks.masks import Masks  # Pillow is slow to import
-    from dlatool.checks.segmentation import Segmentation
+    from dlatool.checks.labels.masks import Masks  # Pillow is slow to import
+    from dlatool.checks.metrics.segmentation import Segmentation
 
     size = output.plane or output.nchw_shape[2:]
     class_count = _segment_class_count(output, has_names=bool(options.classes))
@@ -133,7 +133,7 @@ def _with_masks(
     return Labelling(names, None, segmentation)
 
 
-def _segment_class_count(output: Planned, has_names: bool) -> int | None:
+def _segment_class_count(output: OutputInfo, has_names: bool) -> int | None:
     """None for a class map whose classes only --classes can count."""
     name, shape, stored = output.tensor.name, output.shape, output.stored
     if output.plane and stored.class_count:
@@ -157,7 +157,7 @@ def _segment_class_count(output: Planned, has_names: bool) -> int | None:
     return output.nchw_shape[1]
 
 
-def _no_classifier(flag: str, output: Planned) -> UsageError:
+def _no_classifier(flag: str, output: OutputInfo) -> UsageError:
     shape = format_shape(output.shape)
     return UsageError(
         f"{flag} needs one list of scores for each sample, and '{output.tensor.name}' is {shape}",

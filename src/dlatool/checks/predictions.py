@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dlatool.checks.accuracy import Classification, spelled
-from dlatool.checks.measures import Measures
+from dlatool.checks.comparing.measures import Measures
 
 # A spreadsheet would take what starts with one for a formula.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from dlatool.checks.references import Reference
-from dlatool.checks.signal_loss import judge_signal
-from dlatool.checks.signal_profile import SignalProfile
-from dlatool.checks.signal_sums import SignalSums
+from dlatool.checks.references.reference import Reference
+from dlatool.checks.signal.loss import measure_signal_loss
+from dlatool.checks.signal.profile import SignalProfile
+from dlatool.checks.signal.sums import SignalSums
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation.partial_inference import Checkpoint, PartialInference
@@ -64,7 +64,9 @@ class _Tally:
                 sums.add(outputs[name], expected[name])
 
     def result(self, name: str, writer: str | None, readers: list[str]) -> TensorSensitivity:
-        sensitivities = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
+        sensitivities = [
+            measure_signal_loss(sums).harm for sums in self._outputs.values() if sums.samples
+        ]
         snr_db = None
         if self._noise and self._signal:
             snr_db = 10 * math.log10(self._signal / self._noise)

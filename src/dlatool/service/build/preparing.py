@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlatool import messages
-from dlatool.checks.limits import NO_FINDING
+from dlatool.checks.comparing.limits import NO_FINDING
 from dlatool.errors import FileError
 from dlatool.formats.calibration import cache_text
 from dlatool.networks.building.parts import parts_of

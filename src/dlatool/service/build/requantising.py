@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.limits import NO_FINDING
+from dlatool.checks.comparing.limits import NO_FINDING
 from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name

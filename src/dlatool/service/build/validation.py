@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE
-from dlatool.checks.comparer import Comparer
-from dlatool.checks.limits import NO_FINDING, expectation_for
+from dlatool.checks.comparing.comparer import Comparer
+from dlatool.checks.comparing.limits import NO_FINDING, expectation_for
 from dlatool.checks.options import Tolerances
-from dlatool.checks.recording import Recording, check_room_for
-from dlatool.checks.references import Reference, Stored
+from dlatool.checks.outputs import OutputFormat
+from dlatool.checks.references.recording import Recording, check_room_for
+from dlatool.checks.references.reference import Reference
+from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.errors import ValuesError
 from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.node_executor import Values
@@ -200,7 +201,7 @@ class Validator:
             return whole[start % rows :][: stop - start]
 
         reference = Reference((len(inferences) * rows, *rest), read)
-        stored = Stored("float32")
+        stored = OutputFormat("float32")
         is_empty = self._is_empty(name, reference)
         if is_empty:
             # All that can go wrong is a finding that the original does not make.

@@ -3,7 +3,7 @@
 from rich.console import RenderableType
 
 from dlatool.checks.accuracy import Accuracy
-from dlatool.checks.comparison import Comparison
+from dlatool.checks.comparing.comparison import Comparison
 from dlatool.messages import counted
 from dlatool.service.render.tables import number, table
 from dlatool.service.run.report import ReferenceFacts, RunReport

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from dlatool import messages
 from dlatool.checks.checker import Checker
-from dlatool.checks.comparison import Comparison
-from dlatool.checks.references import Planned, Stored
+from dlatool.checks.comparing.comparison import Comparison
+from dlatool.checks.outputs import OutputFormat, OutputInfo
 from dlatool.data.listing import warn_of_order
 from dlatool.data.saving import Destination
 from dlatool.errors import UsageError
@@ -40,7 +40,7 @@ class RunFiles:
     """Opened, and checked against the model."""
 
     workload: Workload
-    planned: dict[str, Planned]
+    planned: dict[str, OutputInfo]
     checker: Checker
     destination: Destination
     inputs_destination: Destination
@@ -127,8 +127,8 @@ def _open_files(
     for tensor in ports.outputs:
         shape, dtype = workload.stored_as(tensor)
         available = workload.available if shape[0] == workload.samples else shape[0]
-        stored = Stored(dtype, workload.scale_of(tensor), spec.class_count(tensor.name))
-        planned[tensor.name] = Planned(
+        stored = OutputFormat(dtype, workload.scale_of(tensor), spec.class_count(tensor.name))
+        planned[tensor.name] = OutputInfo(
             shape, stored, tensor, available, workload.samples, _picture_sides(ports)
         )
     preprocessing = request.model_options.inputs.preprocessing

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dlatool.checks.comparer import Comparer
-from dlatool.checks.measures import Tolerance, measure
+from dlatool.checks.comparing.comparer import Comparer
+from dlatool.checks.comparing.measures import Tolerance, measure
 from dlatool.data.pictures import Pictures
 from dlatool.data.pixel_range import normalising_flags
 from dlatool.data.preprocessing import Preprocessing

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from dlatool import messages
 from dlatool.checks.checker import LiveOutputs
-from dlatool.checks.comparison import Comparison
-from dlatool.checks.references import Planned
+from dlatool.checks.comparing.comparison import Comparison
+from dlatool.checks.outputs import OutputInfo
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
@@ -44,7 +44,7 @@ def plan_reference(
     model_options: ModelOptions,
     ours: StageSpec,
     workload: Workload,
-    planned: Mapping[str, Planned],
+    planned: Mapping[str, OutputInfo],
 ) -> LiveReference | None:
     """None if the references are files of arrays."""
     named = [each.resolve(list(planned)) for each in expect]
@@ -161,7 +161,7 @@ def _scales_for(spec: StageSpec, model_options: ModelOptions, ours: StageSpec) -
 
 
 def _join_outputs(
-    relay: Relay, planned: Mapping[str, Planned], chosen: Sequence[str], path: str
+    relay: Relay, planned: Mapping[str, OutputInfo], chosen: Sequence[str], path: str
 ) -> tuple[dict[str, str], LiveOutputs]:
     workload, wanted = relay.workload, chosen or list(planned)
     pairs = pair_tensors([each.tensor for each in planned.values()], workload.outputs)
@@ -194,7 +194,7 @@ def _join_outputs(
     return theirs, LiveOutputs(list(theirs), mismatches, warnings)
 
 
-def _check_is_unscaled_too(ours: Planned, name: str, path: str) -> None:
+def _check_is_unscaled_too(ours: OutputInfo, name: str, path: str) -> None:
     if ours.stored.step != 1 or ours.stored.scale:
         raise FileError(
             f"'{name}' of {path} is an integer with no scale, and ours has real values",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dlatool.checks.accuracy import Accuracy
-from dlatool.checks.comparison import Comparison
+from dlatool.checks.comparing.comparison import Comparison
 from dlatool.reports import Checked, optional
 from dlatool.runtime.stages.base import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary

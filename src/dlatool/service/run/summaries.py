@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlatool.checks.accuracy import name_of
-from dlatool.checks.classes import Classes
-from dlatool.checks.references import Planned
+from dlatool.checks.labels.classes import Classes
+from dlatool.checks.outputs import OutputInfo
 from dlatool.reports import optional
 from dlatool.tensors.placement import Array
 
@@ -38,7 +38,7 @@ class OutputSummary:
 
 class Summariser:
     def __init__(
-        self, output: Planned, top: int | None, names: Classes | None, files: Sequence[str]
+        self, output: OutputInfo, top: int | None, names: Classes | None, files: Sequence[str]
     ) -> None:
         self._output, self._top = output, top if output.is_classifier else None
         self._names = names if names and len(names.names) <= math.prod(output.shape[1:]) else None

@@ -3,15 +3,20 @@
 import re
 from typing import NamedTuple
 
-from dlatool.checks.classes import Classes
-from dlatool.checks.label_columns import LABEL_HEADING, file_column, label_column, other_columns
-from dlatool.checks.tables import (
+from dlatool.checks.labels.classes import Classes
+from dlatool.checks.labels.csv_columns import (
     INDEX_HEADINGS,
     UNNAMED_SERIES,
     Column,
     columns_of,
     whole_number,
     without_sep_line,
+)
+from dlatool.checks.labels.label_columns import (
+    LABEL_HEADING,
+    file_column,
+    label_column,
+    other_columns,
 )
 from dlatool.errors import FileError, about
 

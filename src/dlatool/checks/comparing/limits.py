@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dlatool import messages
-from dlatool.checks.measures import Measures, Tolerance, blocks_of, samples_in
+from dlatool.checks.comparing.measures import Measures, Tolerance, blocks_of, samples_in
 from dlatool.checks.options import ByOutput, Tolerances
-from dlatool.checks.references import Reference, Stored
+from dlatool.checks.outputs import OutputFormat
+from dlatool.checks.references.reference import Reference
 from dlatool.errors import UsageError
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.names import find_name
@@ -51,7 +52,7 @@ class Expectation:
     needs_signal_check: bool
 
 
-def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> None:
+def check_all_are_used(options: Tolerances, compared: Mapping[str, OutputFormat]) -> None:
     """A limit that nothing is held to would look like a check that passed."""
 
     def idle(option: str, problem: str, hint: str) -> None:
@@ -78,7 +79,7 @@ def check_all_are_used(options: Tolerances, compared: Mapping[str, Stored]) -> N
 
 def expectation_for(
     name: str,
-    stored: Stored,
+    stored: OutputFormat,
     reference: Reference,
     options: Tolerances,
     has_gate: bool = False,

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlatool.checks.classes import Classes
-from dlatool.checks.label_lines import LabelFile, Line, parse_lines
-from dlatool.checks.label_matching import match_lines
+from dlatool.checks.labels.classes import Classes
+from dlatool.checks.labels.csv_columns import is_number
+from dlatool.checks.labels.label_lines import LabelFile, Line, parse_lines
+from dlatool.checks.labels.label_matching import match_lines
 from dlatool.checks.options import CheckOptions
-from dlatool.checks.tables import is_number
 from dlatool.data.array_files import StoredArray
 from dlatool.data.listing import Listing, check_order, natural_key, number_key, unsettled_order
 from dlatool.data.name_parts import numbers_in

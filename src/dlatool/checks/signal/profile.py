@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.channel_groups import (
+from dlatool.checks.references.reference import Reference
+from dlatool.checks.signal.channel_groups import (
     MAX_CHANNELS,
     MIN_CONFIDENT_SCORE,
     MIN_VALUES,
-    ChannelLayout,
+    ChannelStatistics,
     group_channels,
     most_varied,
     scores_among_few,
     survey,
 )
-from dlatool.checks.references import Reference
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import without_unit_axes
 
@@ -83,7 +83,7 @@ class SignalProfile:
             for members in groups
         ]
 
-    def _survey(self, shape: tuple[int, ...]) -> list[ChannelLayout]:
+    def _survey(self, shape: tuple[int, ...]) -> list[ChannelStatistics]:
         reference, rows = self._reference, self._reference.shape[0]
         step = rows_in_a_part(reference, self._samples)
         parts = (reference.read(start, min(start + step, rows)) for start in range(0, rows, step))
@@ -133,7 +133,7 @@ class SignalProfile:
         return f"{noun} {listed}" if axis == 1 else f"{noun} {listed} of axis {axis}"
 
     def _add_group(
-        self, channels: ChannelLayout, members: Array, holds_scores: bool
+        self, channels: ChannelStatistics, members: Array, holds_scores: bool
     ) -> ChannelGroup:
         if holds_scores and channels.count < MIN_VALUES:
             # Too few to have a usual value, so all that is above 0 is signal.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlatool.checks.limits import SHARE_OF_PEAK
+from dlatool.checks.comparing.limits import SHARE_OF_PEAK
 from dlatool.tensors.placement import Array
 
 _SHARE_OF_CHANNEL = 0.1

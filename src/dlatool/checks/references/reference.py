@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlatool.checks.outputs import OutputInfo
 from dlatool.data.array_files import OpenArray
 from dlatool.data.datasets import Dataset
 from dlatool.data.file_pairing import pair_samples
@@ -19,79 +20,11 @@ from dlatool.formats import detect
 from dlatool.runtime.feeds import RawBuffer, open_for
 from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array
-from dlatool.tensors.ports import PLAIN, Tensor, without_unit_axes
+from dlatool.tensors.ports import without_unit_axes
 from dlatool.units import format_shape
 
 # Outputs are judged in parts of about this many elements, or of one sample.
 _PART_ELEMENTS = 1 << 19
-
-
-@dataclass(frozen=True, slots=True)
-class Stored:
-    """How an output leaves its device."""
-
-    dtype: str
-    scale: float | None = None  # if its values are integers times this
-    class_count: int | None = None  # if its values are classes, as after an ArgMax
-
-    @property
-    def step(self) -> float | None:
-        return (self.scale or 1) if np.dtype(self.dtype).kind in "iu" else None
-
-
-@dataclass(frozen=True, slots=True)
-class Planned:
-    """An output that is yet to be computed, over all samples."""
-
-    shape: tuple[int, ...]
-    stored: Stored
-    tensor: Tensor
-    available: int  # the rows that it would have without --limit
-    samples: int
-    picture_sides: tuple[int, ...] | None = None  # the height and width of the model's input
-
-    @property
-    def has_classes_last(self) -> bool:
-        """Whether it is NHWC, as Keras exports scores: only then is it shaped as the input is."""
-        if self.tensor.layout != PLAIN or len(self.shape) != 4 or not self.picture_sides:
-            return False
-        height, width = self.picture_sides
-
-        def has_their_shape(rows: int, columns: int) -> bool:
-            # Strides round each side by up to one.
-            return abs(rows * width - columns * height) < max(height, width)
-
-        return has_their_shape(*self.shape[1:3]) and not has_their_shape(*self.shape[2:])
-
-    @property
-    def nchw_shape(self) -> tuple[int, ...]:
-        if self.has_classes_last:
-            return (self.shape[0], self.shape[3], *self.shape[1:3])
-        return self.shape
-
-    @property
-    def is_one_value(self) -> bool:
-        """For each sample, such as a class that a kernel has chosen."""
-        return self.tensor.layout == PLAIN and math.prod(self.shape[1:]) == 1
-
-    @property
-    def is_classifier(self) -> bool:
-        """Whether each sample is one list of scores."""
-        if self.is_one_value or self.stored.class_count:
-            return False
-        return len(without_unit_axes(self.shape[1:])) <= 1
-
-    @property
-    def plane(self) -> tuple[int, ...] | None:
-        """Its height and width, if each sample has one value for each pixel."""
-        if len(self.shape) == 4 and 1 not in (self.shape[1], self.shape[3]):
-            return None
-        rows, remainder = divmod(self.shape[0], self.samples)
-        # An output with no batch axis has the rows of all its samples along the first.
-        if remainder or rows not in (1, self.tensor.shape_for_users[0]):
-            return None
-        lengths = without_unit_axes((rows, *self.shape[1:]))
-        return lengths if len(lengths) == 2 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +49,7 @@ class Reference:
 
 
 def open_reference(
-    source: Source, planned: Planned, options: Preprocessing, inputs: Listing | None
+    source: Source, planned: OutputInfo, options: Preprocessing, inputs: Listing | None
 ) -> Reference:
     """Its shape is checked before any of it is read."""
     name, shape = planned.tensor.name, planned.shape
@@ -167,7 +100,7 @@ def _check_shape(found: tuple[int, ...], label: str, name: str, shape: tuple[int
         raise ShapeError(f"{label} is {format_shape(found)}, but '{name}' is {format_shape(shape)}")
 
 
-def _plain_array(source: Source, planned: Planned) -> Reference:
+def _plain_array(source: Source, planned: OutputInfo) -> Reference:
     if isinstance(source, OpenArray):
         return _as_it_is(source, planned.tensor.name, planned.shape)
     size = math.prod(planned.shape) * np.dtype(planned.stored.dtype).itemsize

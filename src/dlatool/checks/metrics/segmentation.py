@@ -14,8 +14,8 @@ from dlatool.checks.accuracy import (
     describe_shift,
     labels_out_of_step,
 )
-from dlatool.checks.classes import Classes
-from dlatool.checks.masks import IGNORED, Masks
+from dlatool.checks.labels.classes import Classes
+from dlatool.checks.labels.masks import IGNORED, Masks
 from dlatool.checks.options import CheckOptions
 from dlatool.errors import FileError
 from dlatool.process.threads import READING_THREADS, ahead

@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from dlatool.checks.channel_groups import has_channels
-from dlatool.checks.losses import FLAT, MAX_LOSS_OF_ONE, MIN_SPREAD, STANDS_OUT, SURE_SCORE, usual
-from dlatool.checks.signal_profile import ROUNDING_OF_PEAK, ROUNDING_OF_VALUES
-from dlatool.checks.signal_sums import SignalSums
+from dlatool.checks.signal.channel_groups import has_channels
+from dlatool.checks.signal.profile import ROUNDING_OF_PEAK, ROUNDING_OF_VALUES
+from dlatool.checks.signal.sums import SignalSums
+from dlatool.checks.signal.thresholds import (
+    FLAT,
+    MAX_LOSS_OF_ONE,
+    MIN_SPREAD,
+    STANDS_OUT,
+    SURE_SCORE,
+    usual,
+)
 from dlatool.tensors.placement import Array
 
 # Among thousands of channels with fewer values, some are wrong by chance. None is flat by chance.

@@ -10,13 +10,13 @@ import numpy as np
 from dlatool import messages
 from dlatool.checks.accuracy import Accuracy, Classification
 from dlatool.checks.options import CheckOptions, Tolerances
-from dlatool.checks.references import Planned
+from dlatool.checks.outputs import OutputInfo
 from dlatool.errors import UsageError
 from dlatool.tensors.placement import Array
 from dlatool.units import format_shape
 
 if TYPE_CHECKING:
-    from dlatool.checks.segmentation import Segmentation
+    from dlatool.checks.metrics.segmentation import Segmentation
 
 _NO_GATES = CheckOptions(Tolerances())
 _MIN_FOREGROUND_AGREEMENT = 0.5
@@ -26,7 +26,10 @@ class Agreement:
     """`scorer` holds the reference to the labels, if there are any."""
 
     def __init__(
-        self, output: Planned, scorer: "Classification | Segmentation | None", options: CheckOptions
+        self,
+        output: OutputInfo,
+        scorer: "Classification | Segmentation | None",
+        options: CheckOptions,
     ) -> None:
         self.name, self._output, self._scorer = output.tensor.name, output, scorer
         self._options = options
@@ -110,7 +113,7 @@ def _counts_of(choices: Array) -> dict[float, int]:
     return dict(zip(classes.tolist(), times.tolist(), strict=True))
 
 
-def output_to_agree_on(compared: Mapping[str, Planned]) -> str:
+def output_to_agree_on(compared: Mapping[str, OutputInfo]) -> str:
     """For --min-agreement without labels."""
     classifiers = [
         name

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dlatool.checks.references import Reference
+from dlatool.checks.references.reference import Reference
 from dlatool.data.array_files import StoredArray
 from dlatool.errors import FileError, reporting
 from dlatool.files.reading import scratch_file

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from dlatool import messages
-from dlatool.checks.class_lists import parse_classes
+from dlatool.checks.labels.class_lists import parse_classes
 from dlatool.errors import FileError, about
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text

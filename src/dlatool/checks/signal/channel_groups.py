@@ -56,7 +56,7 @@ def along(index: Index, at: int, channels: int) -> tuple[slice, tuple[int, ...]]
 
 
 @dataclass(frozen=True, slots=True)
-class ChannelLayout:
+class ChannelStatistics:
     """A reference's figures for each index of one axis, over all its samples."""
 
     count: int  # of the values in each channel
@@ -76,7 +76,7 @@ class ChannelLayout:
         magnitude: Array = np.hypot(self.mean, self.deviation)
         return magnitude
 
-    def merged(self, members: Array) -> "ChannelLayout":
+    def merged(self, members: Array) -> "ChannelStatistics":
         """Those channels as one."""
         means = self.mean[members]
         variance = np.mean(self.deviation[members] ** 2) + means.var()
@@ -86,7 +86,9 @@ class ChannelLayout:
             self.least[members].min(),
             self.most[members].max(),
         )
-        return ChannelLayout(self.count * len(members), *(np.array([value]) for value in figures))
+        return ChannelStatistics(
+            self.count * len(members), *(np.array([value]) for value in figures)
+        )
 
     def are_scores(self, unit: float) -> Array:
         """Which hold probabilities that are mostly near 0 or 1. `unit` is what 1 has become."""
@@ -97,7 +99,7 @@ class ChannelLayout:
         return are_scores
 
 
-def survey(parts: Iterable[Array], shape: tuple[int, ...], peak: float) -> list[ChannelLayout]:
+def survey(parts: Iterable[Array], shape: tuple[int, ...], peak: float) -> list[ChannelStatistics]:
     """The channels along each axis after the first, in shares of the peak."""
     # An axis too long to keep figures for has too few values in each place anyway.
     lengths = [length if length <= MAX_CHANNELS else 1 for length in shape[1:]]
@@ -119,15 +121,15 @@ def survey(parts: Iterable[Array], shape: tuple[int, ...], peak: float) -> list[
         count = math.prod(shape) // length
         mean, mean_square = sums[at] / count
         deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
-        surveyed.append(ChannelLayout(count, mean, deviation, least[at], most[at]))
+        surveyed.append(ChannelStatistics(count, mean, deviation, least[at], most[at]))
     return surveyed
 
 
-def has_channels(channels: ChannelLayout) -> bool:
+def has_channels(channels: ChannelStatistics) -> bool:
     return len(channels.mean) > 1 and channels.count >= MIN_VALUES
 
 
-def most_varied(axes: list[ChannelLayout]) -> int | None:
+def most_varied(axes: list[ChannelStatistics]) -> int | None:
     """The axis whose channels differ most in size, which is where a detector has its attributes."""
     spreads = {
         at: float(np.log(np.maximum(channels.magnitude, 1e-4 * channels.magnitude.max())).var())
@@ -137,7 +139,7 @@ def most_varied(axes: list[ChannelLayout]) -> int | None:
     return max(spreads, key=spreads.__getitem__, default=None)
 
 
-def group_channels(channels: ChannelLayout, unit: float) -> list[Array]:
+def group_channels(channels: ChannelStatistics, unit: float) -> list[Array]:
     """The channels of each group. Scores are apart from the rest, and gaps in size divide both."""
     are_scores = channels.are_scores(unit)
     are_quiet = are_scores & (channels.swing < MIN_CONFIDENT_SCORE * unit)
@@ -149,7 +151,7 @@ def group_channels(channels: ChannelLayout, unit: float) -> list[Array]:
     return [group for group in (*values, *scores) if len(group)]
 
 
-def scores_among_few(elements: ChannelLayout, unit: float) -> Array | None:
+def scores_among_few(elements: ChannelStatistics, unit: float) -> Array | None:
     """Which elements of a few samples are scores, if those lie apart from far larger values."""
     sizes = np.maximum(np.abs(elements.least), np.abs(elements.most)) / unit
     are_scores: Array = (elements.least >= 0) & (sizes <= 1.001)

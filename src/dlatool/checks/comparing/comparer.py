@@ -7,17 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
-from dlatool.checks.agreement import Agreement
-from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE
-from dlatool.checks.channels import ChannelTolerances, ChannelWatch
-from dlatool.checks.comparison import Comparison, SampleError, is_below
-from dlatool.checks.hints import diagnose
-from dlatool.checks.limits import MAX_STRAY_FACTOR, MAX_STRAY_SHARE, SHARE_OF_PEAK, Expectation
-from dlatool.checks.measures import Measures, Tolerance, blocks_of, samples_in
-from dlatool.checks.references import Stored
-from dlatool.checks.signal_loss import SignalLoss, judge_signal
-from dlatool.checks.signal_profile import SignalProfile, rows_in_a_part
-from dlatool.checks.signal_sums import SignalSums
+from dlatool.checks.comparing.channel_tolerances import ChannelTolerances, ChannelWatch
+from dlatool.checks.comparing.comparison import Comparison, SampleError, is_below
+from dlatool.checks.comparing.diagnosis import diagnose
+from dlatool.checks.comparing.limits import (
+    MAX_STRAY_FACTOR,
+    MAX_STRAY_SHARE,
+    SHARE_OF_PEAK,
+    Expectation,
+)
+from dlatool.checks.comparing.measures import Measures, Tolerance, blocks_of, samples_in
+from dlatool.checks.metrics.agreement import Agreement
+from dlatool.checks.outputs import OutputFormat
+from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
+from dlatool.checks.signal.loss import SignalLoss, measure_signal_loss
+from dlatool.checks.signal.profile import SignalProfile, rows_in_a_part
+from dlatool.checks.signal.sums import SignalSums
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
@@ -33,7 +38,7 @@ class Comparer:
     def __init__(
         self,
         name: str,
-        stored: Stored,
+        stored: OutputFormat,
         expected: Expectation,
         agreement: Agreement | None = None,
         samples: int | None = None,
@@ -114,7 +119,7 @@ class Comparer:
         """None if the stated tolerance, or a gate on the classes, decides alone."""
         gate_is_idle = self._agreement is not None and self._agreement.is_met_by_a_constant
         if self._signal and (self._must_keep_signal or gate_is_idle):
-            return judge_signal(self._signal, files)
+            return measure_signal_loss(self._signal, files)
         return None
 
     def _lost_foreground(self) -> list[str]:
@@ -248,7 +253,7 @@ def _passing_atol(measures: Measures) -> float | None:
     return float(f"{rounded + 10 ** (math.floor(math.log10(rounded)) - 1):.2g}")
 
 
-def _count_saturated(values: Array, stored: Stored) -> int:
+def _count_saturated(values: Array, stored: OutputFormat) -> int:
     if stored.dtype not in _SATURATING:
         return 0
     limits = np.iinfo(stored.dtype)

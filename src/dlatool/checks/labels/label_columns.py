@@ -2,7 +2,7 @@
 
 import re
 
-from dlatool.checks.tables import Column
+from dlatool.checks.labels.csv_columns import Column
 from dlatool.errors import FileError
 from dlatool.messages import quoted
 

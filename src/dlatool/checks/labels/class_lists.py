@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from dlatool.checks.tables import (
+from dlatool.checks.labels.csv_columns import (
     INDEX_HEADINGS,
     UNNAMED_SERIES,
     Column,

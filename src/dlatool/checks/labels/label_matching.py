@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dlatool.checks.label_lines import Line
+from dlatool.checks.labels.label_lines import Line
 from dlatool.data.listing import Listing
 from dlatool.errors import FileError
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.channel_groups import MIN_CONFIDENT_SCORE, MIN_VALUES
-from dlatool.checks.losses import FLAT, MAX_LOSS_OF_ONE, MIN_SPREAD, share
-from dlatool.checks.lost_channels import lost_channels
-from dlatool.checks.lost_samples import has_lost_its_findings, sample_losses
-from dlatool.checks.signal_profile import ChannelGroup, SignalProfile
-from dlatool.checks.signal_sums import SampleSums, SignalSums
+from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE, MIN_VALUES
+from dlatool.checks.signal.lost_channels import lost_channels
+from dlatool.checks.signal.lost_samples import has_lost_its_findings, sample_losses
+from dlatool.checks.signal.profile import ChannelGroup, SignalProfile
+from dlatool.checks.signal.sums import SampleSums, SignalSums
+from dlatool.checks.signal.thresholds import FLAT, MAX_LOSS_OF_ONE, MIN_SPREAD, share
 from dlatool.messages import counted
 from dlatool.tensors.placement import Array
 
@@ -33,7 +33,7 @@ class SignalLoss:
     lost: list[str]  # each part that has lost too much, in words
 
 
-def judge_signal(sums: SignalSums, files: Sequence[str] = ()) -> SignalLoss:
+def measure_signal_loss(sums: SignalSums, files: Sequence[str] = ()) -> SignalLoss:
     """`files` are the samples', if each has its own."""
     profile = sums.profile
     failed: dict[str, list[Array]] = {}  # the channels that have each problem

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dlatool.checks.classes import Classes
-from dlatool.checks.labels import Labels
-from dlatool.checks.tables import is_number
+from dlatool.checks.labels.classes import Classes
+from dlatool.checks.labels.csv_columns import is_number
+from dlatool.checks.labels.label_files import Labels
 from dlatool.data.folders import subfolders_of
 from dlatool.data.listing import Listing, number_key
 from dlatool.data.mixtures import check_one_split, is_named_as_truth, split_of

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from dlatool.checks.measures import Measures, Tolerance, measure
+from dlatool.checks.comparing.measures import Measures, Tolerance, measure
 from dlatool.tensors.placement import Array
 
 _USUAL_FACTORS = (127, 128, 255, 256)

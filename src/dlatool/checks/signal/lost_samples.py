@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from dlatool.checks.channel_groups import MIN_VALUES
-from dlatool.checks.losses import (
+from dlatool.checks.signal.channel_groups import MIN_VALUES
+from dlatool.checks.signal.profile import ROUNDING_OF_VALUES, ChannelGroup
+from dlatool.checks.signal.sums import SampleSums
+from dlatool.checks.signal.thresholds import (
     FLAT,
     MAX_LOSS_OF_ONE,
     MIN_SPREAD,
@@ -12,8 +14,6 @@ from dlatool.checks.losses import (
     shares,
     usual,
 )
-from dlatool.checks.signal_profile import ROUNDING_OF_VALUES, ChannelGroup
-from dlatool.checks.signal_sums import SampleSums
 from dlatool.tensors.placement import Array
 
 _MAX_LOSS_OF_ITS_FINDINGS = 0.85

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlatool.checks.channel_groups import MIN_VALUES, Index, along, block_indices, in_shares
-from dlatool.checks.signal_profile import (
+from dlatool.checks.signal.channel_groups import MIN_VALUES, Index, along, block_indices, in_shares
+from dlatool.checks.signal.profile import (
     ROUNDING_OF_PEAK,
     ROUNDING_OF_VALUES,
     ChannelGroup,

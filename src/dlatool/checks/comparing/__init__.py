@@ -1,0 +1,1 @@
+"""Compares one output with its reference, element by element."""

@@ -1,0 +1,1 @@
+"""Reads the right answers: labels, masks and the names of the classes."""

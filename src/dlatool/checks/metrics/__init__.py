@@ -1,0 +1,1 @@
+"""Holds one file for each way to score outputs. `base` has the interface, `registry` the list."""
