@@ -413,7 +413,7 @@ def test_a_pool_that_cannot_be_read_is_refused_before_any_work(build, model, poo
 
 
 @pytest.mark.parametrize(
-    ("release", "failure", "place", "runs"),
+    ("release", "failure", "place", "calls"),
     [
         ("11.4", "unnamed:last", " at node 'last'", 2),
         ("11.4", "unnamed", "", 2),
@@ -423,12 +423,12 @@ def test_a_pool_that_cannot_be_read_is_refused_before_any_work(build, model, poo
     ],
 )
 def test_a_trtexec_that_can_name_the_refused_node_is_asked_to(
-    install, build, model, monkeypatch, release, failure, place, inferences
+    install, build, model, monkeypatch, release, failure, place, calls
 ):
     install(release)
     monkeypatch.setenv("DOUBLE_TRTEXEC_FAIL", failure)
     build(model, "-o", "out").failed(5, f"trtexec failed{place}:")
-    assert contents()["trtexec.log"].count(b"&&&& RUNNING") == inferences
+    assert contents()["trtexec.log"].count(b"&&&& RUNNING") == calls
 
 
 def test_an_orin_nx_on_jetpack_7_is_told_why_it_cannot_compile(install, build, model, monkeypatch):

@@ -319,7 +319,7 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "watts", "doubt"),
+    ("settings", "watts", "warning"),
     [
         ({}, 250, None),
         ({"fail": "nvmlDeviceGetTotalEnergyConsumption:3", "throttle": 0x24}, 200, "too hot"),

@@ -57,7 +57,7 @@ class DeviceNode:
 def read_board(root: Sysroot) -> Board | None:
     if not sign_of_tegra(root):
         return None
-    # The model's text is the NCHW value vendor's to change, so the module comes from part numbers.
+    # The model's text is the carrier vendor's to change, so the module comes from part numbers.
     compatible = device_tree(root, "compatible")
     module, cores = next(
         ((name, n) for part, name, n in MODULES if part in compatible), (None, None)

@@ -91,7 +91,7 @@ def _parse(path: str, document: Any) -> Baseline:
     conditions["simulated"] = document.get("simulated")
     conditions["noop"] = stored.get("noop", False)
     if conditions["module"]:
-        # The module decides the speed, on whichever NCHW value board it sits.
+        # The module decides the speed, on whichever carrier board it sits.
         del conditions["board"]
     power = document.get("power") or {}
     watts, energy = (power.get(key) for key in ("module_w", "energy_per_sample_mj"))
