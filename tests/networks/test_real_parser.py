@@ -12,12 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dlatool as package
-from dlatool.networks.building.io_formats import int8_plan
+from dlatool.native.board.releases import RELEASES
 from dlatool.networks.building.parts import parts_of
-from dlatool.networks.building.typed import typed_model
+from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.partition import partition
+from dlatool.networks.quantisation.int8_plan import int8_plan
+from dlatool.networks.quantisation.simulation import activations_of
 from dlatool.networks.reading import graph_of
-from dlatool.networks.simulation import activations_of
 from dlatool.networks.target import choose_target
 from tests.networks.test_rewrites import CASES, Draws
 from tests.support.onnx_models import (
@@ -92,7 +93,7 @@ def check_every_form(parser, original, jetpack):
     model = parts_of(partition(graph, choose_target("orin", jetpack))).dla
     dla = graph_of("dla", model)
     # The parser sees no scale's value, so calibrating would add nothing but time.
-    plan = int8_plan(dla, dict.fromkeys(activations_of(dla), 0.05), [], jetpack)
+    plan = int8_plan(dla, dict.fromkeys(activations_of(dla), 0.05), [], RELEASES[jetpack])
     if jetpack < 7:
         layers = check_layers(parser, model)
         check_int8(layers, plan.scales, [node.name for node in plan.pinned])
