@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 from dlatool import messages
 from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, FileError, os_failure
-from dlatool.service.options.option import Option
-from dlatool.service.options.values import choice
+from dlatool.options.option import Option
+from dlatool.options.values import choice
 
 FORMATS = ("table", "json", "yaml")
 COMMON = (
     Option("--format", choice(*FORMATS), "How to print the report. [default: table]"),
     Option("-v --verbose", None, "Log library paths and native calls."),
 )
+DETAILS = Option("--details", None, "Print the full table, not only its summary.")
 
 
 def requested_format(arguments: Sequence[str]) -> str:
@@ -30,11 +31,13 @@ def values_after(flag: str, arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def show(report: object, output_format: str | None, view: str, *details: bool) -> int:
+def show(
+    report: object, output_format: str | None, view: str, *switches: bool, **named: bool
+) -> int:
     """Print a report, and return its exit code. Only a table loads its `view`, and so rich."""
     if output_format is None or output_format == "table":
         render = importlib.import_module(f"dlatool.service.render.{view}").render
-        write_stdout(render(report, *details))
+        write_stdout(render(report, *switches, **named))
     else:
         from dlatool.service.render.documents import report_document
 
@@ -43,16 +46,16 @@ def show(report: object, output_format: str | None, view: str, *details: bool) -
 
 
 def show_error(error: DlatoolError, output_format: str) -> None:
-    messages.tell(f"error: {error.message}")
+    messages.tell_labelled("error", error.message)
     if error.hint:
-        messages.tell(f"hint: {error.hint}")
+        messages.tell_labelled("hint", error.hint)
     if output_format != "table":
         from dlatool.service.render.documents import error_document
 
         try:
             write_stdout(error_document(error, output_format))
         except FileError as failure:
-            messages.tell(f"error: {failure}")
+            messages.tell_labelled("error", failure.message)
 
 
 def write_stdout(text: str) -> None:

@@ -14,6 +14,7 @@ from dlatool.files.writing import make_folder, write_bytes
 from dlatool.native.board.facts import Board, clocks_hz, read_board
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.power.throttling import Throttling
+from dlatool.options.option import Given
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.runtime.stages.base import LayerTime, StageSpec
@@ -22,14 +23,14 @@ from dlatool.service.bench.baseline import what_is_launched
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
-from dlatool.service.bench.plan import BenchRequest, bench_request, plan_bench
+from dlatool.service.bench.plan import plan_bench
 from dlatool.service.bench.power import PowerMeter, per_sample, power_meter
 from dlatool.service.bench.report import BenchConditions, BenchReport, CoreResult, Power, Readings
+from dlatool.service.bench.request import BenchRequest, bench_request
 from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.throttled import apply_throttling
 from dlatool.service.bench.timing import Timings, measure, warm_up
 from dlatool.service.bench.verdict import judged
-from dlatool.service.options.option import Given
 from dlatool.service.render.documents import plain, report_document
 
 _LAYER_RUNS = 5

@@ -6,24 +6,25 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.errors import LinkError, UsageError
-from dlatool.networks.building.io_formats import Int8Plan, int8_plan
+from dlatool.native.board.releases import Release
 from dlatool.networks.building.parts import Parts
-from dlatool.networks.building.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
-from dlatool.networks.building.scale_propagation import propagate_scales
-from dlatool.networks.building.typed import typed_model
-from dlatool.networks.caches import check_covers
+from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.names import users_name
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of, scales_of_quantisers
+from dlatool.networks.quantisation.caches import check_covers
+from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
+from dlatool.networks.quantisation.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
+from dlatool.networks.quantisation.scale_propagation import propagate_scales
+from dlatool.networks.quantisation.sensitivity import affordable_inferences, rank_by_sensitivity
+from dlatool.networks.quantisation.simulation import FUSED, Simulation, activations_of, stored_name
 from dlatool.networks.reading import graph_of
-from dlatool.networks.sensitivity import affordable_runs, rank_by_sensitivity
-from dlatool.networks.simulation import FUSED, Simulation, activations_of, after_normalising
 from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import Validation, Validator, held_out_runs
+from dlatool.service.build.validation import Validation, Validator, held_out_inferences
 from dlatool.service.calibrate.calibrate import Method, note_if_few, scales_for, writable
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.scales import scales_in_file
@@ -45,11 +46,12 @@ class Quantiser:
         original: Graph,
         dla: Graph,
         parts: Parts,
-        jetpack: int,
+        release: Release,
         validator: Validator | None,
     ) -> None:
         self._request, self.original, self.dla, self._parts = request, original, dla, parts
-        self._jetpack, self._validator = jetpack, validator
+        self._release = release
+        self._validator = validator
         self._pinned = _pinned_nodes(request.fp16_nodes, original, dla)
         self._measured: dict[object, Validation] = {}
         self.scales: Scales = {}
@@ -92,7 +94,7 @@ class Quantiser:
         validator = self._validator
         if validator is None:
             return {}
-        held_out = held_out_runs(validator.workload.inferences)
+        held_out = held_out_inferences(validator.workload.inferences)
         samples = validator.spec, validator.workload
         return scales_for(self.dla, *samples, Method("minmax"), progress, held_out)
 
@@ -114,7 +116,7 @@ class Quantiser:
         return self.plan_for(narrowed)
 
     def plan_for(self, scales: Scales) -> Int8Plan:
-        return int8_plan(self.dla, scales, self._pinned, self._jetpack)
+        return int8_plan(self.dla, scales, self._pinned, self._release)
 
     def measure(self, plan: Int8Plan | None, min_cosine: float | None) -> Validation:
         assert self._validator is not None
@@ -132,7 +134,7 @@ class Quantiser:
         layers = [node for node in dla.working_nodes if node.op in WEIGHTED]
         step = max(1, -(-len(layers) // _MAX_LONE_LAYERS_TRIED))
         for layer in layers[::step]:
-            beside = {*layer.reads, layer.output, after_normalising(dla, layer.output)}
+            beside = {*layer.reads, layer.output, stored_name(dla, layer.output)}
             plan = self.plan_for({name: self.scales[name] for name in beside & self.scales.keys()})
             if plan.scales and self.passes(plan, min_cosine):
                 return plan
@@ -140,7 +142,7 @@ class Quantiser:
 
     def simulation(self, plan: Int8Plan | None) -> Simulation:
         """Of just what the folder would run."""
-        if self._jetpack == 7:
+        if self._release.is_strongly_typed:
             typed = graph_of(DLA, typed_model(self.dla, self.original, plan))
             typed.input_formats = self.dla.input_formats
             return Simulation(typed, {})
@@ -151,7 +153,9 @@ class Quantiser:
         original, dla, twins = self.original, self.dla, self._parts.twins
         if original.is_quantised:
             on_dla = self._in_dla_names(scales_of_quantisers(original))
-            return propagate_scales(on_dla, dla, self._jetpack == 6, partial(self._peaks, progress))
+            return propagate_scales(
+                on_dla, dla, self._release.fuses_at_unit_scale, partial(self._peaks, progress)
+            )
         calib = self._request.model_options.inputs.calib
         assert calib is not None
         given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)
@@ -212,7 +216,7 @@ class Quantiser:
     def _ranked_for_fp16(self, validator: Validator) -> list[str]:
         dla, inferences = self.dla, validator.search_inputs
         quantised = Simulation(dla, self.plan_for(self.scales).scales).scales
-        step = -(-len(inferences) // affordable_runs(dla, len(quantised)))
+        step = -(-len(inferences) // affordable_inferences(dla, len(quantised)))
         executor = NodeExecutor(DLA, dla)
         sensitivities = rank_by_sensitivity(
             executor, quantised, inferences[::step], validator.ending, users_name

@@ -14,17 +14,21 @@ from dlatool.files.writing import write_bytes
 from dlatool.formats import detect
 from dlatool.formats.calibration import cache_text, can_hold, is_calibration
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
-from dlatool.networks.calibration import DEFAULT_PERCENTILE, InferenceInputs, calibrated
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.quantisation.calibration import (
+    DEFAULT_PERCENTILE,
+    InferenceInputs,
+    calibrate_scales,
+)
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.samples import as_inputs_of, runs_of
 from dlatool.networks.target import choose_target
+from dlatool.options.option import Given, record
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.runtime.workloads import Workload
-from dlatool.service.options.option import Given, record
 from dlatool.service.planning.inputs import open_workload
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of
@@ -68,7 +72,7 @@ class CalibrateReport:
 def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
     model_options, method, output = ModelOptions.of(model, given), Method.of(given), given["output"]
     target = choose_target(None, given.get("jetpack"))
-    if target.jetpack == 7:
+    if target.is_strongly_typed:
         messages.warn(
             "JetPack 7's trtexec takes no cache; `dlatool build --calib` makes Q/DQ of it"
         )
@@ -149,7 +153,9 @@ def scales_for(
             progress(next(done), method.passes * workload.inferences)
 
     executor = NodeExecutor(spec.path, graph)
-    return calibrated(executor, inferences, method.method, method.percentile, held_out is not None)
+    return calibrate_scales(
+        executor, inferences, method.method, method.percentile, held_out is not None
+    )
 
 
 def writable(scales: Mapping[str, float]) -> dict[str, float]:

@@ -7,16 +7,17 @@ from typing import Any
 
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInput
 from dlatool.errors import FileError, UsageError
-from dlatool.service.options.running import PREPROCESSING
-from dlatool.service.options.yaml_files import check_keys, parsed
-from dlatool.service.options.yaml_tree import YamlNode, mapping_of, text_of
+from dlatool.native.board.releases import RELEASES, Release
+from dlatool.options.running import PREPROCESSING
+from dlatool.options.yaml_files import check_keys, parsed
+from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
 PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.cache"
 LOADABLE, LOG = "model.loadable", "trtexec.log"
 FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
 RECORD_KEY = "x-build"
-PREPARE_IT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
+PREPARE_HINT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
 
 _PICTURE_OPTIONS = {option.key: option for option in PREPROCESSING if option.key in FOR_PICTURES}
 
@@ -28,7 +29,7 @@ class SourceModel:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class BuildRecord:
     target: str
     jetpack: int
     precision: str
@@ -54,9 +55,13 @@ class Record:
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
 
     @property
+    def release(self) -> Release:
+        return RELEASES[self.jetpack]
+
+    @property
     def needs_cache(self) -> bool:
         """For JetPack 7 the scales are in the model."""
-        return self.precision == "int8" and self.jetpack < 7
+        return self.precision == "int8" and not self.release.is_strongly_typed
 
     @property
     def has_tail(self) -> bool:
@@ -87,7 +92,7 @@ class Record:
         return written
 
 
-def record_in(path: str, document: YamlNode) -> Record | None:
+def record_in(path: str, document: YamlNode) -> BuildRecord | None:
     """None for a pipeline that `build` did not write. Any `x-` key may be a user's own."""
     node = document.value.get(RECORD_KEY) if isinstance(document.value, dict) else None
     written = node.value if node and isinstance(node.value, dict) else {}
@@ -101,9 +106,9 @@ def record_in(path: str, document: YamlNode) -> Record | None:
                 values[key] = read(written[key])
         except (KeyError, ValueError, UsageError) as error:
             raise FileError(
-                f"{path}: `{key}` under `{RECORD_KEY}` is missing or damaged", PREPARE_IT
+                f"{path}: `{key}` under `{RECORD_KEY}` is missing or damaged", PREPARE_HINT
             ) from error
-    return Record(**values)
+    return BuildRecord(**values)
 
 
 def _one_of(node: YamlNode, *choices: str) -> str:
@@ -164,7 +169,7 @@ def _hashes(node: YamlNode) -> dict[str, str]:
 
 _REQUIRED: dict[str, Callable[[YamlNode], Any]] = {
     "target": lambda node: _one_of(node, "orin", "xavier"),
-    "jetpack": lambda node: int(_one_of(node, "5", "6", "7")),
+    "jetpack": lambda node: int(_one_of(node, *map(str, RELEASES))),
     "precision": lambda node: _one_of(node, "fp16", "int8"),
     "fits": text_of,
     "cut": _texts,
