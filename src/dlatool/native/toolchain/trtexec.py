@@ -16,16 +16,18 @@ from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import UnavailableError, reporting
+from dlatool.native.board.releases import (
+    Release,
+    builds_loadables,
+    release_of_tensorrt,
+    tensorrt_version,
+)
 from dlatool.process import libc
 
 INSTALL_THE_COMPILER = "Run `sudo apt install nvidia-l4t-dla-compiler`."
 _JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
 _SECONDS_FOR_HELP = 60
 _POLL_SECONDS = 0.5
-# The releases between these two have no DLA support.
-_LAST_BEFORE_THE_GAP = (10, 7)
-_FIRST_AFTER_THE_GAP = (11, 4)
-_OLDEST = (8, 5)
 
 
 class Trtexec(NamedTuple):
@@ -36,22 +38,20 @@ class Trtexec(NamedTuple):
     flags: frozenset[str]  # that its help offers
 
     @property
-    def release(self) -> tuple[int, int]:
-        if self.number < 10_000:
-            return self.number // 1000, self.number // 100 % 10
-        return self.number // 10_000, self.number // 100 % 100
+    def version(self) -> tuple[int, int]:
+        return tensorrt_version(self.number)
+
+    @property
+    def release(self) -> Release:
+        """The release of JetPack that it behaves like, with its capabilities."""
+        return release_of_tensorrt(self.number)
 
     @property
     def jetpack(self) -> int:
-        """Return the JetPack that ships this release."""
-        if self.release < (8, 6):
-            return 5
-        if self.release < (11, 0):
-            return 6
-        return 7
+        return self.release.jetpack
 
     def __str__(self) -> str:
-        return "TensorRT {}.{}".format(*self.release)
+        return "TensorRT {}.{}".format(*self.version)
 
 
 def find_trtexec(chosen: str | None) -> Trtexec | None:
@@ -67,7 +67,7 @@ def find_trtexec(chosen: str | None) -> Trtexec | None:
         if path is None:
             return None
     trtexec = _identify(path)
-    if trtexec.release < _OLDEST or _LAST_BEFORE_THE_GAP < trtexec.release < _FIRST_AFTER_THE_GAP:
+    if not builds_loadables(trtexec.number):
         raise UnavailableError(
             f"{path} is {trtexec}, which cannot build a loadable",
             "Use JetPack 5.1 or 6, or on AGX Orin 7.2.2 or later. "

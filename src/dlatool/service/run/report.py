@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dlatool.checks.accuracy import Accuracy
-from dlatool.checks.comparison import Comparison
+from dlatool.checks.comparing.comparison import Comparison
 from dlatool.reports import Checked, optional
 from dlatool.runtime.stages.base import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
 
 if TYPE_CHECKING:
-    from dlatool.networks.sensitivity import TensorSensitivity
+    from dlatool.networks.quantisation.sensitivity import TensorSensitivity
 
 
 @dataclass(frozen=True, slots=True)
