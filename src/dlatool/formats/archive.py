@@ -67,7 +67,8 @@ def _indexed_members(index: memoryview, width: int) -> tuple[int, ...]:
 def _member(name: bytes, contents: memoryview | None, long_names: bytes) -> ArchiveMember:
     if name.startswith(b"#1/") and name[3:].isdigit() and contents is not None:
         length = min(int(name[3:]), _MAX_NAME_BYTES)
-        name, contents = bytes(contents[:length]).rstrip(b"\0"), contents[length:]
+        name = bytes(contents[:length]).rstrip(b"\0")
+        contents = contents[length:]
     elif name.startswith(b"/") and name[1:].isdigit():
         name = long_names[int(name[1:]) : int(name[1:]) + _MAX_NAME_BYTES].partition(b"\n")[0]
     if not name or b"\0" in name:

@@ -39,7 +39,8 @@ def header_of(text: str) -> str | None:
 
 def is_calibration(text: str) -> bool:
     """Tell whether the text starts like a calibration file of any supported kind."""
-    entry, table = r"(\d+\s+)?.+: ?[0-9a-f]{8}\s", r'\{[^}]*"(scale|max|TensorsData)"'
+    entry = r"(\d+\s+)?.+: ?[0-9a-f]{8}\s"
+    table = r'\{[^}]*"(scale|max|TensorsData)"'
     return bool(re.match(rf"\s*({_TENSORRT}|{entry}|{table})", text, re.IGNORECASE))
 
 

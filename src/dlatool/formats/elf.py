@@ -7,10 +7,12 @@ from dlatool.formats import binary
 from dlatool.formats.binary import FormatError
 
 TYPE_RELOCATABLE = 1
-_SYMBOL_TABLE, _NO_BITS = 2, 8
+_SYMBOL_TABLE = 2
+_NO_BITS = 8
 # CUDA's own types for sections that, like .bss, take no room in the file.
 _CUDA_NO_BITS = (0x70000007, 0x70000009, 0x7000000A, 0x70000015)
-_SECTION_BYTES, _SYMBOL_BYTES = 64, 24
+_SECTION_BYTES = 64
+_SYMBOL_BYTES = 24
 _IN_FIRST_SECTION = 0xFFFF
 # Names may share their bytes, so a small file could otherwise spell gigabytes of them.
 _NAME_BYTES_PER_FILE_BYTE = 8

@@ -13,7 +13,8 @@ MAX_ENTRIES = 65_536
 
 _MAGIC = 0xBA55ED50
 _HEADER = "I2HQ"
-_HEADER_BYTES, _ENTRY_BYTES = 16, 64
+_HEADER_BYTES = 16
+_ENTRY_BYTES = 64
 _KINDS = {1: "ptx", 2: "cubin", 8: "ltoir"}
 _COMPRESSIONS = {0x2000: "lz4", 0x8000: "zstd"}
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
@@ -70,7 +71,8 @@ def _entry(data: memoryview) -> Entry:
     number, flags, unpacked_bytes = binary.unpack("I8xQ8xQ", data, 28)
     if header_bytes < _ENTRY_BYTES:
         raise FormatError("damaged: a fatbin entry has no header")
-    header, payload = binary.span(data, 0, header_bytes), binary.span(data, header_bytes, size)
+    header = binary.span(data, 0, header_bytes)
+    payload = binary.span(data, header_bytes, size)
     compression = next((name for bit, name in _COMPRESSIONS.items() if flags & bit), None)
     options: Bytes = b""
     if options_at and _KINDS.get(kind) != "cubin":

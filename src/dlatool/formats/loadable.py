@@ -126,11 +126,13 @@ def _address(table: FlatTable) -> Address:
 
 
 def _memory(table: FlatTable, blobs: dict[str, Blob]) -> Memory:
-    memory_id, size = table.integer(0, "H"), table.integer(3, "Q")
+    memory_id = table.integer(0, "H")
+    size = table.integer(3, "Q")
     contents = []
     # Entries that are not filled may still list a name, and an empty one at that.
     if table.integer(2, "H") & _FLAG_FILLED:
-        names, offsets = table.strings(5), table.integers(6, "Q")
+        names = table.strings(5)
+        offsets = table.integers(6, "Q")
         if len(names) != len(offsets):
             raise FormatError(f"damaged: memory {memory_id} lacks an offset for each of its blobs")
         for name, offset in zip(names, offsets, strict=True):
@@ -148,7 +150,8 @@ def _bindings(
     bound = [memory for memory in memories if memory.integer(2, "H") & flag]
     bindings = []
     for memory in sorted(bound, key=lambda memory: memory.integer(7, "H")):
-        memory_id, tensor = memory.integer(0, "H"), tensors.get(memory.integer(8, "H"))
+        memory_id = memory.integer(0, "H")
+        tensor = tensors.get(memory.integer(8, "H"))
         if tensor is None:
             raise FormatError(f"damaged: memory {memory_id} is bound to a missing tensor")
         bindings.append(Binding(_tensor(tensor), Address(memory_id, tensor.integer(4, "Q"))))

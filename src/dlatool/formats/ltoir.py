@@ -3,10 +3,12 @@
 from dlatool.formats import binary
 from dlatool.formats.arch import Arch
 
-_LLVM_AT, _TAGS_AT = 10, 24
+_LLVM_AT = 10
+_TAGS_AT = 24
 _OLD_LLVM = 7
 _MAX_TAGS = 64
-_ARCH, _ONE_CHIP = 1, 0x20
+_ARCH = 1
+_ONE_CHIP = 0x20
 
 
 def is_for_newer_llvm(data: bytes) -> bool:

@@ -51,10 +51,13 @@ def parse_ptx(normalised: bytes) -> Module:
         rest = re.sub(_ATTRIBUTE, " ", statement[declaration.end() :])
         if declaration[2] in ("global", "const"):
             for name, size in _variables(rest):
-                known, is_constant = (size,) if size else None, declaration[2] == "const"
+                known = (size,) if size else None
+                is_constant = declaration[2] == "const"
                 symbols[name] = Symbol(name, "variable", binding, known, line, is_constant)
         elif function := re.match(_FUNCTION, rest):
-            result, name, parameters = _layout(function[1]), function[2], _layout(function[3])
+            result = _layout(function[1])
+            name = function[2]
+            parameters = _layout(function[3])
             sizes = (
                 sum(parameter.size_bytes for parameter in result),
                 *(parameter.size_bytes for parameter in parameters),
@@ -86,7 +89,9 @@ def _line_breaks_of(match: re.Match[str]) -> str:
 
 def _top_level(text: str) -> Iterator[tuple[str, int, bool]]:
     """Each statement outside all braces, its first line, and whether a body follows it."""
-    depth, start, line = 0, 0, 1
+    depth = 0
+    start = 0
+    line = 1
     for brace in re.finditer(r"[{}]", text + "{}"):
         if brace[0] == "}":
             depth -= 1

@@ -8,9 +8,14 @@ from typing import NamedTuple
 from dlatool.formats import binary
 from dlatool.formats.binary import Bytes, FormatError
 
-_VARINT, _COUNTED = 0, 2
+_VARINT = 0
+_COUNTED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_DIMS, _TYPE, _NAME, _RAW, _EXTERNAL = 1, 2, 8, 9, 13
+_DIMS = 1
+_TYPE = 2
+_NAME = 8
+_RAW = 9
+_EXTERNAL = 13
 _FLOAT_FIELDS = (4, 10)
 _INTEGER_FIELDS = (5, 7, 11)  # float16 is among them, as its bits
 _MAX_AXES = 32

@@ -39,7 +39,8 @@ def build(job: LinkJob) -> LinkResult:
 
 class _Build:
     def __init__(self, job: LinkJob) -> None:
-        self.job, self.remarks = job, Remarks()
+        self.job = job
+        self.remarks = Remarks()
         self.gathered = gather(job, self.remarks)
         self.sources: list[Source] = []
         self._links: dict[str, Linked] = {}  # by `_key_of` what went in
@@ -47,7 +48,8 @@ class _Build:
         self._lacks_ptxas = False
 
     def result(self) -> LinkResult:
-        job, remarks = self.job, self.remarks
+        job = self.job
+        remarks = self.remarks
         prepared = []
         for target, gathered in self._targets():
             if inputs := self._prepare(target, gathered):
@@ -76,7 +78,8 @@ class _Build:
         )
 
     def _targets(self) -> list[tuple[LinkTarget, Gathered]]:
-        options, units = self.job.options, self.gathered.units
+        options = self.job.options
+        units = self.gathered.units
         if not units:
             return []
         lto = plan.decide_lto(units, options, self.remarks)
@@ -185,7 +188,8 @@ class _Build:
         return key_of("nvjitlink", self.job.linker.identity, prepared.flags, *data)
 
     def _link_task(self, prepared: PreparedInputs) -> LinkTask:
-        job, key = self.job, self._key_of(prepared)
+        job = self.job
+        key = self._key_of(prepared)
         inputs = list(map(as_link_input, prepared.codes))
 
         def finish(outcome: Outcome) -> Linked:

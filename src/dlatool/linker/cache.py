@@ -65,7 +65,8 @@ class Cache:
     def put(self, key: str | None, value: Any) -> None:
         if key is None or not self.enabled:
             return
-        path, payload = self._path(key), marshal.dumps(_plain(value), 4)
+        path = self._path(key)
+        payload = marshal.dumps(_plain(value), 4)
         if len(payload) + _BLOCK_BYTES > self._folder_limit:
             return
         try:

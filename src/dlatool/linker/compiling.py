@@ -79,7 +79,8 @@ def translations_of(
         key = key_of(
             "source", job.compilers, flags, lto, request.is_only_source, code.name, code.data
         )
-        work, finish = partial(translate, request), partial(_read_translation, code)
+        work = partial(translate, request)
+        finish = partial(_read_translation, code)
         return LinkTask(key, len(code.data), work, finish, _can_be_checked, _is_current)
 
     tasks = list(map(task, sources))

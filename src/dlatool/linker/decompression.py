@@ -24,7 +24,8 @@ def _from_zstd(packed: memoryview, size: int) -> bytes | None:
 
     try:
         # As a stream, so that memory follows the data and not a damaged size field.
-        blocks, total = [], 0
+        blocks = []
+        total = 0
         for block in zstandard.ZstdDecompressor().read_to_iter(bytes(packed)):
             blocks.append(block)
             total += len(block)

@@ -24,7 +24,8 @@ def gather(job: LinkJob, remarks: Remarks) -> Gathered:
 
 
 def _for_a_module(job: LinkJob, remarks: Remarks) -> Gathered:
-    units, left_out = [], []
+    units = []
+    left_out = []
     for given in job.inputs:
         found = {part: units_of(part) for part in given.members or [given]}
         if not any(found.values()):
@@ -73,7 +74,9 @@ def _for_an_object(job: LinkJob) -> Gathered:
     parts = [part for given in job.inputs for part in given.members or [given]]
     ids = {part: module_ids(part) for part in parts if part.kind == "object"}
     registered = {each for found in ids.values() for each in found.defined}
-    units, left_out, wanted = [], [], []
+    units = []
+    left_out = []
+    wanted = []
     for part in parts:
         if part not in ids:
             units += _require_relocatable(units_of(part))

@@ -84,7 +84,8 @@ def _members(path: str, data: bytes) -> Iterator[Input]:
     bytes_left = MAX_FILE_BYTES
     with about(path, DAMAGED_HINT):
         for member in parse_archive(data):
-            name, own_path = f"{path}({member.name})", None
+            name = f"{path}({member.name})"
+            own_path = None
             if member.data is None:
                 own_path = os.path.join(os.path.dirname(os.path.realpath(path)), member.name)
                 contents = read_bytes(own_path, bytes_left)

@@ -73,7 +73,8 @@ class LinkJob:
         tools = [toolkit.find_library("nvrtc", self.major), host, *self.nvccs]
         # The working folder ends up in debug information, and in the paths that the compiler
         # reports for --pre-include and --instantiate.
-        source, is_traced = self.options.source, self.options.debug or self.options.lineinfo
+        source = self.options.source
+        is_traced = self.options.debug or self.options.lineinfo
         folder = os.getcwd() if is_traced or source.pre_include or source.instantiate else ""
         settings = list(map(os.environ.get, _COMPILERS_SETTINGS))
         return [each and each.identity for each in tools], self.major, folder, settings

@@ -60,7 +60,8 @@ def _check_alike(images: list[Code]) -> None:
         "A fatbin holds one program, built for several archs. To join different kernels, "
         "build them with nvcc -dc (or -rdc=true)."
     )
-    first, seen = images[0], dict[tuple[str, Arch | None], Code]()
+    first = images[0]
+    seen = dict[tuple[str, Arch | None], Code]()
     for image in images:
         if (other := seen.setdefault((image.kind, image.arch), image)) is not image:
             raise LinkError(

@@ -66,7 +66,8 @@ def read_codes(
 def prepare(
     job: LinkJob, gathered: Gathered, codes: list[Code], target: LinkTarget, remarks: Remarks
 ) -> PreparedInputs:
-    arch, symbols = target.arch, SymbolTable(codes)
+    arch = target.arch
+    symbols = SymbolTable(codes)
     options = _with_recorded_fmad(job, codes, remarks)
     kernels = _wanted_kernels(job, symbols)
     has_ltoir = any(code.kind == "ltoir" for code in codes)

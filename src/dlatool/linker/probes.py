@@ -54,7 +54,8 @@ def probe_libraries(
         if site.code.kind != "ltoir" and site.symbol.binding == "global"
     )
     libraries = [index for index, code in enumerate(codes) if is_library(code)]
-    codes, wanted = list(codes), known.unresolved_functions()
+    codes = list(codes)
+    wanted = known.unresolved_functions()
     while libraries:
         question = _Question(_identifiers(wanted), taken)
         tasks = [_task(job, codes[index], arch, question, known) for index in libraries]
@@ -65,7 +66,8 @@ def probe_libraries(
         more = [name for name in SymbolTable(codes).unresolved_functions() if name not in wanted]
         if not more or len(libraries) == 1:
             break
-        wanted, meanwhile = wanted + more, ()
+        wanted = wanted + more
+        meanwhile = ()
     return codes
 
 

@@ -153,7 +153,8 @@ def _compile_with_nvrtc(
     request: CompileRequest, nvrtc: toolkit.Tool, kernels: tuple[str, ...]
 ) -> tuple[Translation, list[str]]:
     """Compile, and also list the kinds of unmarked host code that were taken as device code."""
-    source, started_ns = request.options.source, time.time_ns()
+    source = request.options.source
+    started_ns = time.time_ns()
     # The order in which nvcc has them searched.
     toolkit_folders = toolkit.include_folders(nvrtc)
     cccl = [each for each in toolkit_folders if each.endswith("/cccl")]
@@ -195,7 +196,9 @@ def _compile_with_nvrtc(
 
 
 def _compile_with_nvcc(request: CompileRequest, kernels: tuple[str, ...], path: str) -> Translation:
-    options, source, started_ns = request.options, request.options.source, time.time_ns()
+    options = request.options
+    source = request.options.source
+    started_ns = time.time_ns()
     preprocessing = [*source.macros, *(f"-I{each}" for each in source.include)]
     preprocessing += [f"-isystem{each}" for each in source.system_include]
     if options.arch_list:

@@ -90,7 +90,8 @@ def _packed_units(given: Input) -> list[Unit]:
     from dlatool.formats.fatbin import fatbins_in_object, parse_fatbins
 
     if given.kind == "fatbin":
-        fatbins, is_relocatable = parse_fatbins(given.data), True
+        fatbins = parse_fatbins(given.data)
+        is_relocatable = True
     else:
         elf = Elf(given.data)
         fatbins, is_relocatable = fatbins_in_object(elf)

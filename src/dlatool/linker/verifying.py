@@ -79,7 +79,8 @@ def _overflow_error(
     lines = [
         f"  {file}: '{name}', {-negated:,} bytes" for negated, name, file in users[:_MAX_VARIABLES]
     ]
-    needed, allowed = int(size, 16), int(limit, 16)
+    needed = int(size, 16)
+    allowed = int(limit, 16)
     needs = f"needs {needed:,} bytes of {memory.split()[-1]} memory, and the limit is {allowed:,}"
     site = symbols.defined("kernel").get(kernel or "")
     subject = (

@@ -22,7 +22,7 @@ from dlatool.nvdla.steps import (
     Step,
     bounds_after,
     bounds_of_type,
-    simplified,
+    simplify,
 )
 from dlatool.tensors.placement import Placement
 from dlatool.units import format_shape
@@ -32,6 +32,8 @@ _MAX_SHIFT = 63
 
 
 class GraphBuilder:
+    """Collects layers as operations are lowered, and tracks what each memory holds."""
+
     def __init__(self, loadable: Loadable, hardware: Hardware) -> None:
         self.hardware = hardware
         self.layers: list[Layer] = []
@@ -85,10 +87,12 @@ class GraphBuilder:
             return memory.read(placement)
         streamed = None if operation.parent is None else self._streams.get(operation.parent)
         if streamed is None:
-            raise FormatError("damaged: no operation streams into it")
+            raise FormatError("damaged: the input is a stream, but no operation feeds it")
         check_same_shape(streamed.shape, cube.shape)
         if (streamed.bounds is None) != (dtype == "float16"):
-            raise FormatError(f"damaged: it expects {dtype}, and is streamed {streamed.dtype}")
+            raise FormatError(
+                f"damaged: the input should be {dtype}, but the stream is {streamed.dtype}"
+            )
         return streamed
 
     def write(
@@ -105,9 +109,10 @@ class GraphBuilder:
     def pointwise(self, source: LayerValue, steps: Sequence[Step], dtype: str) -> LayerValue:
         """Apply steps in the source's own arithmetic, then saturate or round to `dtype`."""
         if source.bounds is None:
-            rounding = [RoundToHalf()] if dtype == "float16" else []
-            return self.in_float(source, [*steps, *rounding], dtype)
-        kept = simplified([*steps, Clamp(*bounds_of_type(dtype))], source.bounds)
+            if dtype == "float16":
+                steps = [*steps, RoundToHalf()]
+            return self.in_float(source, steps, dtype)
+        kept = simplify([*steps, Clamp(*bounds_of_type(dtype))], source.bounds)
         if not kept and dtype == source.dtype:
             return source
         output = LayerValue(source.shape, dtype, bounds_after(kept, source.bounds))
@@ -118,7 +123,7 @@ class GraphBuilder:
 
 
 def converter_steps(converter: ConverterRecord, offsets: Sequence[int] | None = None) -> list[Step]:
-    """`offsets` replaces the converter's own with one for each channel."""
+    """Turn a converter into steps. `offsets`, one for each channel, replace its own offset."""
     subtracted = [-offset for offset in offsets] if offsets else -converter.offset
     return [
         Combine("add", np.array(subtracted, np.int64)),
@@ -129,7 +134,7 @@ def converter_steps(converter: ConverterRecord, offsets: Sequence[int] | None = 
 
 def shift_step(bits: int) -> ShiftRight:
     if bits > _MAX_SHIFT:
-        raise FormatError(f"damaged: it shifts by {bits} bits")
+        raise FormatError(f"damaged: a shift of {bits} bits is too large")
     return ShiftRight(bits)
 
 
@@ -140,24 +145,27 @@ def half_from_bits(bits: int) -> float:
 def check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_LAYER_ELEMENTS:
         raise UnavailableError(
-            f"it works on {format_shape(shape)} elements; the limit is {MAX_LAYER_ELEMENTS:,}"
+            f"a block of {format_shape(shape)} elements is over the emulators' limit of "
+            f"{MAX_LAYER_ELEMENTS:,}"
         )
 
 
-def check_same_shape(made: Sequence[int], expected: Sequence[int]) -> None:
-    if made != expected:
+def check_same_shape(actual: Sequence[int], expected: Sequence[int]) -> None:
+    if actual != expected:
         raise FormatError(
-            f"damaged: {format_shape(made)} data meets a cube of {format_shape(expected)}"
+            f"damaged: the data is {format_shape(actual)}, "
+            f"but its descriptor says {format_shape(expected)}"
         )
 
 
-def check_range(what: str, numbers: Sequence[int], most: int) -> None:
+def check_range(what: str, numbers: Sequence[int], maximum: int) -> None:
     """Refuse a field that the hardware's register could not hold."""
-    if not all(1 <= number <= most for number in numbers):
-        raise FormatError(f"damaged: its {what} is {format_shape(numbers)}")
+    if not all(1 <= number <= maximum for number in numbers):
+        raise FormatError(f"damaged: a {what} of {format_shape(numbers)} is out of range")
 
 
 def refuse(feature: str) -> UnavailableError:
+    """Build the error for a hardware feature that the emulators do not implement."""
     return UnavailableError(
         f"{feature} cannot be emulated: no hardware result confirms how that works",
         "Compile the network without that feature, or run it on the hardware.",

@@ -22,6 +22,8 @@ _KINDS = {0: "power", 1: "softmax", 2: "log"}
 
 @dataclass(frozen=True, slots=True)
 class CpuOperation:
+    """Describes a softmax, power or log that NVIDIA's runtime does on the CPU."""
+
     kind: str
     source: Cube
     destination: Cube
@@ -39,11 +41,14 @@ class CpuOperation:
 def parse_cpu_operation(record: Bytes, buffers: Bytes) -> CpuOperation:
     generation = len(record)
     if generation not in _FORMATS:
-        raise UnavailableError(f"its CPU task has operations of an unknown size, {generation}")
+        raise UnavailableError(
+            f"the CPU task has operations of an unknown size, {generation} bytes"
+        )
     if generation == 24:
         input_scale, output_scale, power, scale, shift = unpack("5f", record, 4)
     else:
-        input_scale, output_scale = 1.0, 1.0
+        input_scale = 1.0
+        output_scale = 1.0
         power, scale, shift = unpack("3f", record, 1)
     source, input_dtype, input_atom_bytes = _buffer(buffers, generation)
     destination, dtype, atom_bytes = _buffer(buffers[_DESTINATION_AT:], generation)
@@ -67,9 +72,8 @@ def _buffer(data: Bytes, generation: int) -> tuple[Cube, str, int]:
     address, offset = unpack("hI", data)
     if generation == 16:
         offset = 0
-    code, width, height, channels, line, surface = unpack(
-        "4H2I", data, 10 if generation == 24 else 6
-    )
+    start = 10 if generation == 24 else 6
+    code, width, height, channels, line, surface = unpack("4H2I", data, start)
     if code not in _FORMATS[generation]:
         raise UnavailableError(f"CPU operations on data of format {code} are not emulated")
     cube = Cube(0, address, offset, (channels, height, width), line, surface)

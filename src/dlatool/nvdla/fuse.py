@@ -39,7 +39,7 @@ def without_idle_crops(graph: LayerGraph) -> LayerGraph:
     return replace(graph, layers=tuple(layers))
 
 
-def fused(graph: LayerGraph) -> LayerGraph:
+def fuse_pointwise(graph: LayerGraph) -> LayerGraph:
     """Fold per-element layers into the layer before them, where nothing else reads that."""
     readers = Counter(source for layer in graph.layers for source in sources_of(layer))
     readers.update(graph.results)
@@ -50,11 +50,11 @@ def fused(graph: LayerGraph) -> LayerGraph:
         if isinstance(layer, Pointwise):
             # Of a residual sum's two inputs, the later is the one to fold into.
             latest_first = sorted(
-                _orientations(layer), key=lambda each: -position.get(each.source, 0)
+                _orientations(layer), key=lambda option: -position.get(option.source, 0)
             )
             for candidate in latest_first:
                 producer = layers.get(candidate.source)
-                if readers[candidate.source] == 1 and (whole := _folded(producer, candidate)):
+                if readers[candidate.source] == 1 and (whole := _fold(producer, candidate)):
                     del layers[candidate.source]
                     names = [*labels[candidate.source].split("+"), labels[layer.output]]
                     labels[layer.output] = "+".join(dict.fromkeys(names))
@@ -65,7 +65,7 @@ def fused(graph: LayerGraph) -> LayerGraph:
 
 
 def _orientations(layer: Pointwise) -> list[Pointwise]:
-    """The layer, and the same with its source and first operand exchanged if that is equal."""
+    """List the layer, and its equivalent with source and first operand swapped, if any."""
     first = layer.steps[0] if layer.steps else None
     if not (
         isinstance(first, Combine)
@@ -79,7 +79,7 @@ def _orientations(layer: Pointwise) -> list[Pointwise]:
     return [layer, Pointwise(layer.output, other.value, steps, other.value.bounds)]
 
 
-def _folded(producer: Layer | None, layer: Pointwise) -> Layer | None:
+def _fold(producer: Layer | None, layer: Pointwise) -> Layer | None:
     if not isinstance(producer, Convolution | Pointwise):
         return None
     start = producer.sum_bounds if isinstance(producer, Convolution) else producer.source_bounds

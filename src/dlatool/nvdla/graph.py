@@ -17,7 +17,7 @@ from dlatool.tensors.ports import Tensor
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Convolution:
-    """Sums of products, exact or as float32, and then per-element steps."""
+    """Sums products, exactly or in float32, and then applies per-element steps."""
 
     output: LayerValue
     source: LayerValue
@@ -46,7 +46,7 @@ class Convolution:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pointwise:
-    """Per-element steps. A float result that is stored as an integer is cut toward zero."""
+    """Applies per-element steps. A float that is stored as an integer is cut toward zero."""
 
     output: LayerValue
     source: LayerValue
@@ -56,6 +56,8 @@ class Pointwise:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pooling:
+    """Takes the average, maximum or minimum of each window."""
+
     output: LayerValue
     source: LayerValue
     method: Literal["average", "max", "min"]
@@ -75,7 +77,7 @@ class Pooling:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SquareSum:
-    """The sum of squares over a centred window of channels, in rising order."""
+    """Sums squares over a centred window of channels, in rising order."""
 
     output: LayerValue
     source: LayerValue
@@ -84,7 +86,7 @@ class SquareSum:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Softmax:
-    """Over the channels of a single pixel, in float32."""
+    """Computes a softmax over the channels of a single pixel, in float32."""
 
     output: LayerValue
     source: LayerValue
@@ -101,6 +103,8 @@ class DepthToSpace:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:
+    """Says which box of a source goes where in an `Assemble`."""
+
     source: LayerValue
     source_origin: Shape
     origin: Shape
@@ -109,7 +113,7 @@ class Piece:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Assemble:
-    """Slicing and concatenation. The pieces are disjoint, and the rest is zero."""
+    """Slices and concatenates values. The pieces are disjoint, and the rest is zero."""
 
     output: LayerValue
     pieces: tuple[Piece, ...]
@@ -117,7 +121,7 @@ class Assemble:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pack:
-    """Bytes: the background or zeros, then each part in order, its unused lanes zeroed."""
+    """Lays values out as bytes, in order, over a background or zeros. Unused lanes are zero."""
 
     output: LayerValue
     background: Array | None
@@ -126,6 +130,8 @@ class Pack:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Unpack:
+    """Reads a value out of bytes."""
+
     output: LayerValue
     source: LayerValue
     placement: Placement
@@ -146,6 +152,8 @@ Layer = (
 
 @dataclass(frozen=True, slots=True)
 class LayerGraph:
+    """Holds a whole network in the form that the emulators run."""
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     input_values: tuple[LayerValue, ...]  # the bytes of each input's device buffer

@@ -13,6 +13,8 @@ from dlatool.nvdla.records import FEATURE_FORMAT, Cdp, Conv, Cube, Pdp, Sdp
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
+    """Describes one build of the open NVDLA, by the sizes that decide its data layout."""
+
     name: str
     atom_bytes: int
     channel_group: int
@@ -54,7 +56,7 @@ def _by_data_layout(loadable: Loadable, operations: Sequence[Operation]) -> Hard
     }
     if pixel_bytes == {16}:
         raise UnavailableError(
-            "its data comes in 16-byte groups, which neither nv_full nor nv_small uses",
+            "the loadable's data comes in 16-byte groups, which neither nv_full nor nv_small uses",
             "Name the hardware with --nvdla-config, such as nv_medium_512.",
         )
     return CONFIGURATIONS["nv_small" if min(pixel_bytes, default=32) < 32 else "nv_full"]
@@ -76,7 +78,8 @@ def _check_buffer_entries(conv: Conv, hardware: Hardware) -> None:
     has_one_atom_each = conv.entries_per_row >= atoms_per_row
     if has_one_atom_each != (hardware.name == "nv_small"):
         raise UnavailableError(
-            f"its data is laid out as for {hardware.name}, but its convolution buffer is not",
+            f"the loadable's data layout matches {hardware.name}, "
+            "but its convolution buffer does not",
             f"Name the hardware with --nvdla-config, such as {lookalike.name}.",
         )
 

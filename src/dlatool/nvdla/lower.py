@@ -29,20 +29,24 @@ MAX_WEIGHTS = 1 << 30
 def lower(
     loadable: Loadable, configuration: str | None = None, every_layer: bool = False
 ) -> LayerGraph:
-    """With `every_layer`, nothing is fused and each operation's output is kept as a tap."""
+    """Turn a loadable into a graph of layers.
+
+    With `every_layer`, nothing is fused and each operation's output is kept as a tap.
+    """
     _check_memory(loadable)
     operations = read_program(loadable)
-    hardware = (
-        CONFIGURATIONS[configuration] if configuration else detect_hardware(loadable, operations)
-    )
+    if configuration:
+        hardware = CONFIGURATIONS[configuration]
+    else:
+        hardware = detect_hardware(loadable, operations)
     inputs, outputs = describe_bindings(loadable, hardware.atom_bytes)
     builder = GraphBuilder(loadable, hardware)
     input_values = tuple(_bind_input(builder, binding) for binding in loadable.inputs)
     taps = {}
     budget = _Budget()
-    for operation in (
-        operations if every_layer else join_row_slices(operations, hardware.atom_bytes)
-    ):
+    if not every_layer:
+        operations = tuple(join_row_slices(operations, hardware.atom_bytes))
+    for operation in operations:
         builder.label = operation.name
         with about(f"operation {operation.name}"):
             result = _lower_operation(builder, operation)
@@ -64,7 +68,9 @@ def lower(
         taps=taps,
         caveats=tuple(builder.caveats),
     )
-    return fuse.fused(fuse.without_unused_layers(fuse.without_idle_crops(graph)))
+    graph = fuse.without_idle_crops(graph)
+    graph = fuse.without_unused_layers(graph)
+    return fuse.fuse_pointwise(graph)
 
 
 class _Budget:
@@ -83,7 +89,7 @@ class _Budget:
         self._layers_seen = len(builder.layers)
         if self._multiply_adds > MAX_MULTIPLY_ADDS or self._weights > MAX_WEIGHTS:
             raise UnavailableError(
-                f"it is past the emulators' limits of {MAX_MULTIPLY_ADDS:,} multiply-adds "
+                f"the network is over the emulators' limits of {MAX_MULTIPLY_ADDS:,} multiply-adds "
                 f"and {MAX_WEIGHTS:,} weights"
             )
 
@@ -92,7 +98,7 @@ def _check_memory(loadable: Loadable) -> None:
     declared = sum(memory.size for memory in loadable.memories.values())
     if declared > MAX_MEMORY_BYTES:
         raise UnavailableError(
-            f"it declares {format_bytes(declared)} of memory; "
+            f"the loadable declares {format_bytes(declared)} of memory; "
             f"the emulators' limit is {format_bytes(MAX_MEMORY_BYTES)}"
         )
 
@@ -112,7 +118,7 @@ def _read_output(builder: GraphBuilder, binding: Binding) -> LayerValue:
     memory = builder.memory_at(binding.address)
     with about(f"output '{binding.tensor.name}'"):
         if not memory.is_written(_buffer_of(binding)):
-            raise FormatError("damaged: no operation writes it")
+            raise FormatError("damaged: no operation writes this output")
         return memory.read(_buffer_of(binding))
 
 

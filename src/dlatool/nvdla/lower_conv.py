@@ -19,7 +19,7 @@ from dlatool.nvdla.builder import (
 from dlatool.nvdla.graph import Convolution, DepthToSpace
 from dlatool.nvdla.program import Operation
 from dlatool.nvdla.records import FEATURE_FORMAT, Conv, Pair
-from dlatool.nvdla.steps import Bounds, LayerValue, Step, bounds_after, saturate, simplified
+from dlatool.nvdla.steps import Bounds, LayerValue, Step, bounds_after, saturate, simplify
 from dlatool.tensors.placement import Array, Placement, Shape
 from dlatool.units import round_up
 
@@ -30,7 +30,7 @@ _IMAGE_CHANNELS = 4
 
 def lower_conv(builder: GraphBuilder, operation: Operation, conv: Conv) -> LayerValue:
     _check_supported(conv)
-    source = _converted_source(builder, operation, conv)
+    source = _read_source(builder, operation, conv)
     weights = _weights(builder, operation, conv)
     if conv.input_format != FEATURE_FORMAT:
         image = operation.addresses.resolve(conv.source.address).memory_id
@@ -68,7 +68,7 @@ def _check_supported(conv: Conv) -> None:
     check_range("dilation", conv.dilation, 32)
 
 
-def _converted_source(builder: GraphBuilder, operation: Operation, conv: Conv) -> LayerValue:
+def _read_source(builder: GraphBuilder, operation: Operation, conv: Conv) -> LayerValue:
     is_image = conv.input_format != FEATURE_FORMAT
     lanes = _IMAGE_CHANNELS if is_image else None
     if conv.dtype == "float16" or not conv.input_converter.enabled:
@@ -105,7 +105,8 @@ def _weights(builder: GraphBuilder, operation: Operation, conv: Conv) -> Array:
 
 
 def _stored_shape(builder: GraphBuilder, conv: Conv) -> orders.WeightShape:
-    kernels, channels = conv.destination.shape[0], conv.source.shape[0]
+    kernels = conv.destination.shape[0]
+    channels = conv.source.shape[0]
     stored_channels, rows, columns = conv.kernel
     check_range("kernel", (rows, columns), 32)
     if conv.winograd:
@@ -118,7 +119,7 @@ def _stored_shape(builder: GraphBuilder, conv: Conv) -> orders.WeightShape:
         fits = columns == 1 and stored_channels % channels == 0
         check_range("kernel width", [stored_channels // channels], 32)
     if not fits:
-        raise FormatError("damaged: its kernel does not fit its input")
+        raise FormatError("damaged: the kernel does not fit the input")
     return kernels, rows, columns, stored_channels
 
 
@@ -132,13 +133,15 @@ def _convolve(
 ) -> LayerValue:
     steps: tuple[Step, ...] = ()
     if source.bounds is None:
-        padding_value, sum_bounds = half_from_bits(conv.padding_value), None
+        padding_value = half_from_bits(conv.padding_value)
+        sum_bounds = None
         output = LayerValue.of(shape, "float32")
     else:
         padding_value = _integer_padding(conv)
-        low, high = min(source.bounds[0], padding_value), max(source.bounds[1], padding_value)
+        low = min(source.bounds[0], padding_value)
+        high = max(source.bounds[1], padding_value)
         sum_bounds = _sum_bounds(weights, (int(low), int(high)))
-        steps = simplified([shift_step(conv.shift), saturate(32)], sum_bounds)
+        steps = simplify([shift_step(conv.shift), saturate(32)], sum_bounds)
         output = LayerValue(shape, "int32", bounds_after(steps, sum_bounds))
     layer = Convolution(
         output,
@@ -170,7 +173,8 @@ def _sum_bounds(weights: Array, inputs: Bounds) -> Bounds:
     total = np.int32 if flat.itemsize == 1 else np.int64
     positive = np.maximum(flat, 0).sum(axis=1, dtype=total).astype(np.int64)
     negative = np.minimum(flat, 0).sum(axis=1, dtype=total).astype(np.int64)
-    low, high = min(inputs[0], 0), max(inputs[1], 0)
-    return int((positive * low + negative * high).min()), int(
-        (positive * high + negative * low).max()
-    )
+    low = min(inputs[0], 0)
+    high = max(inputs[1], 0)
+    lowest = (positive * low + negative * high).min()
+    highest = (positive * high + negative * low).max()
+    return int(lowest), int(highest)

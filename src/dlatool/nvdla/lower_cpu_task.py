@@ -39,7 +39,7 @@ def _softmax(builder: GraphBuilder, operation: Operation, task: CpuOperation) ->
     steps: list[Step] = [_TO_HALF]
     if task.dtype == "int8":
         scores = builder.in_float(
-            scores, [_with("multiply", task.input_scale), _TO_HALF], "float16"
+            scores, [_scalar_step("multiply", task.input_scale), _TO_HALF], "float16"
         )
         steps += _to_int8(task)
     shares = builder.emit(Softmax(LayerValue.of(scores.shape, "float32"), scores))
@@ -50,9 +50,13 @@ def _softmax(builder: GraphBuilder, operation: Operation, task: CpuOperation) ->
 def _power(builder: GraphBuilder, operation: Operation, task: CpuOperation) -> LayerValue:
     if (task.power, task.scale, task.shift, task.dtype) != (1, 1, 0, "float16"):
         builder.unconfirmed("a power operation other than an fp16 copy")
-    steps = [_with("multiply", task.scale), _with("add", task.shift), _with("power", task.power)]
+    steps = [
+        _scalar_step("multiply", task.scale),
+        _scalar_step("add", task.shift),
+        _scalar_step("power", task.power),
+    ]
     if task.dtype == "int8":
-        steps = [_with("multiply", task.input_scale), *steps, *_to_int8(task)]
+        steps = [_scalar_step("multiply", task.input_scale), *steps, *_to_int8(task)]
     else:
         steps.append(_TO_HALF)
     return _on_every_element(builder, operation, task, steps)
@@ -68,8 +72,8 @@ def _on_every_element(
 
 
 def _to_int8(task: CpuOperation) -> list[Step]:
-    return [_with("divide", task.output_scale), Clamp(-128, 127)]
+    return [_scalar_step("divide", task.output_scale), Clamp(-128, 127)]
 
 
-def _with(function: Function, number: float) -> Step:
+def _scalar_step(function: Function, number: float) -> Step:
     return Combine(function, np.array(number, np.float32))

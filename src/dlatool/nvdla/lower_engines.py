@@ -77,7 +77,7 @@ def lower_cdp(builder: GraphBuilder, operation: Operation, cdp: Cdp) -> LayerVal
 
 def _square_sum(builder: GraphBuilder, values: LayerValue, window: int) -> LayerValue:
     if window not in (3, 5, 7, 9):
-        raise FormatError(f"damaged: it normalises over {window} channels")
+        raise FormatError(f"damaged: the hardware cannot normalise over {window} channels")
     if values.bounds is None:
         output = LayerValue.of(values.shape, "float32")
     else:
@@ -94,8 +94,8 @@ def lower_rubik(builder: GraphBuilder, operation: Operation, rubik: Rubik) -> La
     ranges, rest = divmod(channels, math.prod(rubik.stride))
     available = (ranges, height * rubik.stride[0], width * rubik.stride[1])
     shape = rubik.destination.shape
-    if rest or any(wanted > most for wanted, most in zip(shape, available, strict=True)):
-        raise FormatError("damaged: its output does not follow from its input and stride")
+    if rest or any(wanted > limit for wanted, limit in zip(shape, available, strict=True)):
+        raise FormatError("damaged: the output's shape does not follow from the input and stride")
     check_one_precision(source.dtype, rubik.dtype)
     spread = builder.emit(DepthToSpace(LayerValue.of(shape, rubik.dtype), source, rubik.stride))
     return builder.write(operation, rubik.destination, spread)
@@ -107,7 +107,8 @@ def lower_bdma(builder: GraphBuilder, operation: Operation, bdma: Bdma) -> None:
         line_bytes = source.shape[2]
         memory, placement = builder.locate(operation, _as_lanes(source), "uint8", line_bytes)
         # Weights are often staged in SRAM, and must still be known before the network runs.
-        value, constant = memory.read(placement), memory.read_if_constant(placement)
+        value = memory.read(placement)
+        constant = memory.read_if_constant(placement)
         memory, placement = builder.locate(operation, _as_lanes(destination), "uint8", line_bytes)
         memory.write(placement, value, constant)
 

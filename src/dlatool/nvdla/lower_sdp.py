@@ -29,13 +29,15 @@ from dlatool.nvdla.steps import (
     WhereNegative,
     bounds_after,
     saturate,
-    simplified,
+    simplify,
 )
 from dlatool.tensors.placement import Array, Placement
 
 _FUNCTIONS: tuple[Function, ...] = ("max", "min", "add")
 _EQUALITY = 3
-_RELU, _LUT, _PRELU = 1, 2, 3
+_RELU = 1
+_LUT = 2
+_PRELU = 3
 
 
 def lower_sdp(builder: GraphBuilder, operation: Operation, sdp: Sdp) -> LayerValue:
@@ -103,7 +105,7 @@ class _StageLowering:
         if stage.left_shift and not self._is_float and not self._is_y:
             # Any operand but zero saturates once it is shifted by 32 bits.
             factor = np.array(1 << min(stage.left_shift, 32), np.int64)
-            operand = _prepared(operand, [Combine("multiply", factor), saturate(32)])
+            operand = _apply_to_operand(operand, [Combine("multiply", factor), saturate(32)])
         return [Combine(_FUNCTIONS[stage.function], operand)]
 
     def _multiplier(self) -> list[Step]:
@@ -125,7 +127,7 @@ class _StageLowering:
         converter = stage.alu_converter if for_alu else stage.multiplier_converter
         if self._is_y and not self._is_float and converter.enabled:
             self._builder.unconfirmed("SDP's operand converters")
-            return _prepared(operand, [*converter_steps(converter), saturate(32)])
+            return _apply_to_operand(operand, [*converter_steps(converter), saturate(32)])
         return operand
 
     def _layer_operand(self, bits: int) -> Array:
@@ -136,7 +138,8 @@ class _StageLowering:
         return np.array(bits if self._is_y else (bits + 0x8000) % 0x10000 - 0x8000, np.int64)
 
     def _memory_operand(self, for_alu: bool) -> Operand:
-        stage, shape = self._stage, self._sdp.source.shape
+        stage = self._stage
+        shape = self._sdp.source.shape
         dtype = precision(stage.operand_precision)
         if (dtype == "float16") != self._is_float:
             raise refuse(f"mixed precisions ({dtype} operands for {self._sdp.dtype} data)")
@@ -158,11 +161,11 @@ class _StageLowering:
         return Elements(memory.read(placement), ())
 
 
-def _prepared(operand: Operand, steps: list[Step]) -> Operand:
+def _apply_to_operand(operand: Operand, steps: list[Step]) -> Operand:
     """An integer operand after `steps`, which are applied now if it is a constant."""
     if isinstance(operand, Elements):
         assert operand.value.bounds is not None
-        return Elements(operand.value, simplified([*operand.steps, *steps], operand.value.bounds))
+        return Elements(operand.value, simplify([*operand.steps, *steps], operand.value.bounds))
     # Bounds are exact for a single number.
     numbers = [bounds_after(steps, (number, number))[0] for number in operand.ravel().tolist()]
     return np.array(numbers, np.int64).reshape(operand.shape)

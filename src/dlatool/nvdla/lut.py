@@ -10,7 +10,7 @@ from dlatool.tensors.placement import Array
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LookupTable:
-    """Entries to interpolate between, and a straight line for each side of them."""
+    """Holds entries to interpolate between, and a straight line for each side of them."""
 
     entries: Array  # float64
     exponential: bool
@@ -24,6 +24,8 @@ class LookupTable:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Lut:
+    """Holds the hardware's two look-up tables, and the rules for choosing between them."""
+
     tables: tuple[LookupTable, LookupTable]
     # Which table wins unless exactly one of them is hit.
     when_mixed: int

@@ -26,7 +26,7 @@ class _Write:
 
 
 class MemoryTracker:
-    """The history of one memory entry. `emit` adds a layer to the graph."""
+    """Records the writes to one memory, and turns each read into layers, through `emit`."""
 
     def __init__(self, memory: Memory, emit: Callable[[Layer], LayerValue]) -> None:
         self._memory = memory
@@ -82,14 +82,15 @@ class MemoryTracker:
 
     def _check(self, placement: Placement) -> None:
         if min(placement.shape) < 1:
-            raise FormatError("damaged: it uses an empty block of data")
+            raise FormatError("damaged: a block of data is empty")
         if placement.end > self._memory.size:
             raise FormatError(
-                f"damaged: it reaches byte {placement.end:,} of memory {self._memory.id}, "
+                f"damaged: a block of data reaches byte {placement.end:,} of memory "
+                f"{self._memory.id}, "
                 f"which has {self._memory.size:,}"
             )
         if placement.overlaps_itself:
-            raise FormatError("damaged: its strides make a block of data overlap itself")
+            raise FormatError("damaged: the strides make a block of data overlap itself")
 
     def _unpack(self, packed: LayerValue, placement: Placement) -> LayerValue:
         if placement == Placement.flat(0, packed.elements):
@@ -102,7 +103,8 @@ class MemoryTracker:
     def _initial_bytes(self, start: int, end: int) -> Array:
         data = np.zeros(end - start, np.uint8)
         for offset, blob in self._memory.contents:
-            low, high = max(start, offset), min(end, offset + len(blob.data))
+            low = max(start, offset)
+            high = min(end, offset + len(blob.data))
             if low < high:
                 part = blob.data[low - offset : high - offset]
                 data[low - start : high - start] = np.frombuffer(part, np.uint8)
@@ -113,7 +115,8 @@ class MemoryTracker:
         visible: list[_Write] = []
         unseen: Array | None = None
         remaining = placement.atom_bytes * math.prod(count for count, _ in placement.axes)
-        start, end = placement.offset, placement.end
+        start = placement.offset
+        end = placement.end
         for write in reversed(self._writes):
             if write.placement.offset >= end or write.placement.end <= start:
                 continue
@@ -134,7 +137,7 @@ class MemoryTracker:
 
 def _window(placement: Placement, writes: list[_Write]) -> tuple[int, int]:
     placements = [placement, *(write.placement for write in writes)]
-    return min(each.offset for each in placements), max(each.end for each in placements)
+    return min(block.offset for block in placements), max(block.end for block in placements)
 
 
 def _assemble(placement: Placement, pieces: tuple[Piece, ...]) -> LayerValue:
@@ -182,8 +185,12 @@ def _origins(
         if distance == 0:
             yield ()
         return
-    (read_count, stride), (write_count, _) = read[0], write[0]
-    for steps in (distance // stride, distance // stride + 1) if stride else (0,):
+    read_count, stride = read[0]
+    write_count, _ = write[0]
+    candidates = [0]
+    if stride:
+        candidates = [distance // stride, distance // stride + 1]
+    for steps in candidates:
         if -write_count < steps < read_count:
             for rest in _origins(distance - steps * stride, read[1:], write[1:]):
                 yield (steps, *rest)
@@ -193,5 +200,9 @@ def _overlap(read: Placement, write: _Write, origin: tuple[int, ...]) -> Piece:
     start = np.array([origin[0] * read.lanes, origin[1], origin[2]])
     low = np.maximum(start, 0)
     high = np.minimum(start + write.placement.shape, read.shape)
-    source_origin, target, shape = (tuple(each.tolist()) for each in (low - start, low, high - low))
-    return Piece(write.value, source_origin, target, shape)
+    return Piece(
+        source=write.value,
+        source_origin=tuple((low - start).tolist()),
+        origin=tuple(low.tolist()),
+        shape=tuple((high - low).tolist()),
+    )

@@ -21,9 +21,9 @@ _PARSERS: dict[int, Callable[[Bytes, list[Cube]], EngineRecord]] = {
     5: records.parse_rubik,
 }
 _CLOSED = (
-    "its instructions are not the open NVDLA's; TensorRT's are undocumented, "
+    "the loadable is not in the open NVDLA format; TensorRT's instructions are undocumented, "
     "so they cannot be emulated",
-    "Run it on a Jetson that has a DLA, with --backend dla.",
+    "Run the loadable on a Jetson that has a DLA, with --backend dla.",
 )
 
 
@@ -32,7 +32,7 @@ class ClosedFormatError(UnavailableError):
 
 
 class TaskAddresses:
-    """What a task's records mean by an address index."""
+    """Resolves the address indices in one task's records."""
 
     def __init__(self, loadable: Loadable, task: LoadableTask) -> None:
         self._loadable = loadable
@@ -61,6 +61,8 @@ class TaskAddresses:
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    """Holds one operation of a loadable: its record, and what it needs to find its data."""
+
     index: int  # counted over the whole loadable
     task_id: int
     record: EngineRecord | CpuOperation
@@ -81,10 +83,13 @@ class Operation:
 def read_program(loadable: Loadable) -> tuple[Operation, ...]:
     operations: list[Operation] = []
     for task in loadable.tasks:
-        addresses, first = TaskAddresses(loadable, task), len(operations)
+        addresses = TaskAddresses(loadable, task)
+        first = len(operations)
         for record, parent in _task_records(task, addresses):
             if len(operations) == MAX_OPERATIONS:
-                raise UnavailableError(f"it has over {MAX_OPERATIONS:,} operations, the limit")
+                raise UnavailableError(
+                    f"the loadable has more than the limit of {MAX_OPERATIONS:,} operations"
+                )
             streamed_from = first + parent if parent >= 0 else None
             operations.append(Operation(len(operations), task.id, record, streamed_from, addresses))
     return tuple(operations)
@@ -103,9 +108,10 @@ def _task_records(
 
 def _cpu_records(addresses: TaskAddresses) -> Iterator[CpuOperation]:
     operations_at, buffers_at, count = unpack("2hH", addresses.blob_at(0))
-    operations, buffers = addresses.blob_at(operations_at), addresses.blob_at(buffers_at)
+    operations = addresses.blob_at(operations_at)
+    buffers = addresses.blob_at(buffers_at)
     if not count or len(operations) % count:
-        raise FormatError("damaged: its CPU task miscounts its operations")
+        raise FormatError("damaged: the CPU task miscounts its operations")
     size = len(operations) // count
     for index in range(count):
         yield parse_cpu_operation(
@@ -139,14 +145,14 @@ def _hardware_records(addresses: TaskAddresses) -> list[tuple[EngineRecord, int]
         ]
         if all(_plausible(record) for record in parsed):
             return list(zip(parsed, parents, strict=True))
-    raise FormatError("damaged: its operations have impossible shapes")
+    raise FormatError("damaged: the operations have impossible shapes")
 
 
 def _split(blob: memoryview, size: int, count: int) -> list[memoryview]:
     if not count or len(blob) != size * count:
         raise UnavailableError(
-            f"its {count} operations do not have the open NVDLA's record sizes, "
-            "so it is damaged or from another compiler"
+            f"the {count} operations do not have the open NVDLA's record sizes, "
+            "so the loadable is damaged or from another compiler"
         )
     return [blob[start : start + size] for start in range(0, len(blob), size)]
 

@@ -27,7 +27,7 @@ Pair = tuple[int, int]  # (y, x)
 
 @dataclass(frozen=True, slots=True)
 class Cube:
-    """A block of data: in memory, or streamed from one engine to the next."""
+    """Describes a block of data: in memory, or streamed from one engine to the next."""
 
     location: int
     address: int  # an index into the task's address list
@@ -57,6 +57,8 @@ class ConverterRecord:
 
 @dataclass(frozen=True, slots=True)
 class Conv:
+    """Describes an operation of the convolution engine."""
+
     source: Cube
     destination: Cube
     weights: Cube
@@ -81,7 +83,7 @@ class Conv:
 
 @dataclass(frozen=True, slots=True)
 class SdpStage:
-    """One of SDP's three arithmetic stages."""
+    """Describes one of SDP's three arithmetic stages."""
 
     function: int
     uses_multiplier: bool
@@ -104,6 +106,8 @@ class SdpStage:
 
 @dataclass(frozen=True, slots=True)
 class Sdp:
+    """Describes an operation of the single-point engine: bias, scaling and activation."""
+
     source: Cube
     destination: Cube
     input_dtype: str
@@ -118,6 +122,8 @@ class Sdp:
 
 @dataclass(frozen=True, slots=True)
 class Pdp:
+    """Describes an operation of the planar engine, which pools."""
+
     source: Cube
     destination: Cube
     method: int
@@ -130,6 +136,8 @@ class Pdp:
 
 @dataclass(frozen=True, slots=True)
 class Cdp:
+    """Describes an operation of the cross-channel engine, which normalises (LRN)."""
+
     source: Cube
     destination: Cube
     input_dtype: str
@@ -144,6 +152,8 @@ class Cdp:
 
 @dataclass(frozen=True, slots=True)
 class Rubik:
+    """Describes an operation of the reshaping engine, as used in deconvolution."""
+
     source: Cube
     destination: Cube
     mode: int
@@ -153,7 +163,7 @@ class Rubik:
 
 @dataclass(frozen=True, slots=True)
 class Bdma:
-    """Copies. Each cube's shape is surfaces, lines and bytes a line."""
+    """Describes memory copies. Each cube's shape is surfaces, lines and bytes per line."""
 
     transfers: tuple[tuple[Cube, Cube], ...]
 

@@ -19,12 +19,12 @@ def join_row_slices(operations: Sequence[Operation], atom_bytes: int) -> list[Op
     joined: list[Operation] = []
     for operation in operations:
         joined.append(operation)
-        if len(joined) >= 4 and (whole := _joined(joined[-4:], atom_bytes)):
+        if len(joined) >= 4 and (whole := _join_slices(joined[-4:], atom_bytes)):
             joined[-4:] = whole
     return joined
 
 
-def _joined(four: list[Operation], atom_bytes: int) -> _Pair | None:
+def _join_slices(four: list[Operation], atom_bytes: int) -> _Pair | None:
     upper_conv, upper_sdp, lower_conv, lower_sdp = (operation.record for operation in four)
     if not (
         isinstance(upper_conv, Conv)
@@ -37,7 +37,7 @@ def _joined(four: list[Operation], atom_bytes: int) -> _Pair | None:
         return None
     cubes = _Cubes(four[0], atom_bytes)
     rows = upper_conv.destination.shape[1]
-    conv = _joined_conv(cubes, upper_conv, lower_conv)
+    conv = _join_convs(cubes, upper_conv, lower_conv)
     if (
         conv is None
         or not _streams(upper_conv, upper_sdp)
@@ -67,7 +67,8 @@ class _Cubes:
         return self._addresses.resolve(cube.address, cube.offset)
 
     def rows_between(self, upper: Cube, lower: Cube) -> int | None:
-        first, second = self.start(upper), self.start(lower)
+        first = self.start(upper)
+        second = self.start(lower)
         if first.memory_id != second.memory_id or _grid(upper) != _grid(lower):
             return None
         rows, rest = divmod(second.offset - first.offset, upper.line_stride or 1)
@@ -78,7 +79,8 @@ class _Cubes:
         return -(-cube.shape[0] * element_bytes // self._atom_bytes)
 
     def overlap(self, one: Cube, other: Cube, dtype: str) -> bool:
-        first, second = self.start(one), self.start(other)
+        first = self.start(one)
+        second = self.start(other)
         return (
             first.memory_id == second.memory_id
             and first.offset < second.offset + self._extent(other, dtype)
@@ -90,7 +92,7 @@ class _Cubes:
         return last_surface + cube.shape[1] * cube.line_stride
 
 
-def _joined_conv(cubes: _Cubes, upper: Conv, lower: Conv) -> Conv | None:
+def _join_convs(cubes: _Cubes, upper: Conv, lower: Conv) -> Conv | None:
     first_row = cubes.rows_between(upper.source, lower.source)
     rows = upper.destination.shape[1]
     next_row = rows * upper.stride[0] - upper.padding[0]

@@ -1,4 +1,4 @@
-"""Per-element arithmetic as a list of simple steps, and what can be proven about its range.
+"""Per-element arithmetic as a list of simple steps, and the bounds on its results.
 
 A list of steps runs either on exact integers or in float32.
 """
@@ -19,7 +19,7 @@ HALF_MAX = 65504.0
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LayerValue:
-    """The data that one layer makes and others read. Backends hold it as NHWC."""
+    """Stands for the data that one layer makes and others read. Backends hold it as NHWC."""
 
     shape: Shape
     dtype: str
@@ -41,7 +41,7 @@ class LayerValue:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Elements:
-    """An operand for each element, prepared by steps of its own."""
+    """Gives a separate operand for each element, prepared by steps of its own."""
 
     value: LayerValue
     steps: tuple["Step", ...]
@@ -53,6 +53,8 @@ Function = Literal["add", "multiply", "max", "min", "divide", "power"]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Combine:
+    """Applies a function of two arguments to each element and an operand."""
+
     function: Function
     operand: Operand
 
@@ -66,20 +68,22 @@ class ShiftRight:
 
 @dataclass(frozen=True, slots=True)
 class Clamp:
+    """Limits each element to a range."""
+
     low: float
     high: float
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class WhereNegative:
-    """PReLU: steps that apply to negative elements alone."""
+    """Applies steps to negative elements only, as PReLU does."""
 
     steps: tuple["Step", ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Lookup:
-    """For integers the result is rounded, ties away from zero, and saturated to 32 bits."""
+    """Applies a look-up table. An integer result rounds ties away from zero, within 32 bits."""
 
     lut: Lut
 
@@ -93,7 +97,7 @@ class RoundToHalf:
 
 @dataclass(frozen=True, slots=True)
 class Logarithm:
-    """The natural one, rounded to fp16. Unlike any other step, it leaves an infinity as it is."""
+    """Takes the natural logarithm, rounded to fp16. Unlike other steps, it keeps infinities."""
 
 
 Step = Combine | ShiftRight | Clamp | WhereNegative | Lookup | RoundToHalf | Logarithm
@@ -148,8 +152,8 @@ def peak(steps: Sequence[Step], bounds: Bounds) -> int:
     return largest
 
 
-def simplified(steps: Sequence[Step], bounds: Bounds) -> tuple[Step, ...]:
-    """Integer steps with the same results, without those that can change nothing."""
+def simplify(steps: Sequence[Step], bounds: Bounds) -> tuple[Step, ...]:
+    """Drop the integer steps that cannot change any value within `bounds`."""
     kept: list[Step] = []
     for step in steps:
         if not _is_idle(step, bounds):

@@ -16,6 +16,8 @@ _RUBIK = {0: "contract", 1: "split", 2: "merge"}
 
 @dataclass(frozen=True, slots=True)
 class LayerSummary:
+    """Describes one operation, for `inspect-module --layers`."""
+
     name: str
     engine: str | None = None
     operation: str | None = None
@@ -66,10 +68,14 @@ def _words(operation: Operation) -> str:
 
 
 def _stage_words(stage: SdpStage) -> list[str]:
-    units = [_FUNCTIONS.get(stage.function, "unknown")] if stage.uses_alu else []
+    units = []
+    if stage.uses_alu:
+        units.append(_FUNCTIONS.get(stage.function, "unknown"))
     if stage.uses_multiplier:
         units.append("multiply")
-    words = [f"{'+'.join(units)} by {_SCOPES.get(stage.scope, 'unknown')}"] if units else []
+    words = []
+    if units:
+        words.append(f"{'+'.join(units)} by {_SCOPES.get(stage.scope, 'unknown')}")
     if stage.activation in _ACTIVATIONS:
         words.append(_ACTIVATIONS[stage.activation])
     return words

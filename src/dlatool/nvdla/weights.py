@@ -18,7 +18,7 @@ def decode_direct(stored: Array, shape: WeightShape, hardware: Hardware) -> Arra
     for block, target in _kernel_groups(stored, weights, hardware):
         count, kernels = target.shape[:2]
         position = 0
-        for first, groups, size in _runs(channels, hardware.channel_group):
+        for first, groups, size in _group_spans(channels, hardware.channel_group):
             length = groups * rows * columns * kernels * size
             part = block[:, position : position + length]
             part = part.reshape(count, groups, rows, columns, kernels, size)
@@ -73,15 +73,17 @@ def _kernel_groups(stored: Array, weights: Array, hardware: Hardware) -> list[tu
     """Pair the stored and the decoded data of the full groups, and then of a short last one."""
     per_kernel = weights[0].size
     pairs = []
-    for first, groups, size in _runs(len(weights), hardware.kernel_group_bytes // stored.itemsize):
+    for first, groups, size in _group_spans(
+        len(weights), hardware.kernel_group_bytes // stored.itemsize
+    ):
         end = first + groups * size
         block = stored[first * per_kernel : end * per_kernel].reshape(groups, -1)
         pairs.append((block, weights[first:end].reshape(groups, size, *weights.shape[1:])))
     return pairs
 
 
-def _runs(total: int, group: int) -> list[tuple[int, int, int]]:
+def _group_spans(total: int, group: int) -> list[tuple[int, int, int]]:
     """The first index, count and size of the full groups, and of a shorter last one."""
     full, rest = divmod(total, group)
-    inferences = [(0, full, group), (full * group, 1, rest)]
-    return [(first, count, size) for first, count, size in inferences if count and size]
+    spans = [(0, full, group), (full * group, 1, rest)]
+    return [(first, count, size) for first, count, size in spans if count and size]

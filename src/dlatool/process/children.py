@@ -140,7 +140,8 @@ class _Child:
         os.close(answer_writer)
 
     def read_from(self, pipe: int) -> None:
-        block, received = os.read(pipe, 1 << 16), self.open_pipes[pipe]
+        block = os.read(pipe, 1 << 16)
+        received = self.open_pipes[pipe]
         if received is self._answer or len(received) < _MAX_PRINTED_BYTES:
             received += block
         if not block:
@@ -159,7 +160,9 @@ class _Child:
         try:
             value, error, is_stuck = pickle.loads(self._answer)
         except (pickle.UnpicklingError, EOFError):
-            value, error, is_stuck = None, None, False
+            value = None
+            error = None
+            is_stuck = False
         if self.open_pipes or is_stuck:
             self._kill()
             status = 0 if is_stuck else None

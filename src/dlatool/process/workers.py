@@ -52,7 +52,8 @@ class Job(Generic[_Result]):
     """Holds one piece of work for a `Worker`, and then its result."""
 
     def __init__(self, work: Callable[[], _Result], worker: "Worker") -> None:
-        self._work, self._worker = work, worker
+        self._work = work
+        self._worker = worker
         self._error: BaseException | None = None
         self.has_ended = False
         # A bare lock wakes its waiter sooner than an Event or a Future does.
@@ -165,7 +166,8 @@ class Worker:
             self._deadline = (time.monotonic() + limit.seconds, limit.error)
 
     def _give_up(self, error: DeviceError) -> None:
-        self._is_lost, self._failure = True, error
+        self._is_lost = True
+        self._failure = error
         ownership.note_stuck_thread()
 
     def _release(self) -> None:

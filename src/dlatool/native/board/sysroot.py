@@ -22,7 +22,9 @@ class Sysroot:
 
     def locate(self, path: str) -> str:
         """Resolve a path. An absolute link, such as /proc/device-tree, stays under the root."""
-        resolved, waiting, links = "/", path.split("/"), 0
+        resolved = "/"
+        waiting = path.split("/")
+        links = 0
         while waiting:
             candidate = os.path.normpath(os.path.join(resolved, waiting.pop(0)))
             if os.path.islink(self.folder + candidate) and links < _MAX_LINKS:

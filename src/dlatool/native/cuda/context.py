@@ -85,7 +85,8 @@ class Stream:
     """Queues work on the GPU. Host arrays must stay alive and unchanged until `synchronise`."""
 
     def __init__(self, context: Context, resources: Resources) -> None:
-        self._call, self._prepared = context.call, context.driver.prepared
+        self._call = context.call
+        self._prepared = context.driver.prepared
         self.handle: int = self._call("cuStreamCreate", _NON_BLOCKING)
         resources.defer(self._call, "cuStreamDestroy", self.handle)
         self._is_capturing = False

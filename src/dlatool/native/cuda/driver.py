@@ -73,7 +73,8 @@ class Driver:
         return name.value.decode(errors="replace")
 
     def pci_address(self, ordinal: int) -> bytes:
-        address, device = ctypes.create_string_buffer(32), self.call("cuDeviceGet", ordinal)
+        address = ctypes.create_string_buffer(32)
+        device = self.call("cuDeviceGet", ordinal)
         get = self._symbol("cuDeviceGetPCIBusId")
         self._check("cuDeviceGetPCIBusId", get(address, len(address), device))
         return address.value

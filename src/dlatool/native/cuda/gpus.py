@@ -41,7 +41,8 @@ def read_gpus(with_attributes: bool) -> list[Gpu]:
 
 def read_gpu(index: int, with_attributes: bool = False) -> Gpu:
     driver = started_driver()
-    device, arch = driver.call("cuDeviceGet", index), arch_of(index)
+    device = driver.call("cuDeviceGet", index)
+    arch = arch_of(index)
     clock = _attribute_or_none(device, attributes.CLOCK_KHZ)
     memory_clock = _attribute_or_none(device, attributes.MEMORY_CLOCK_KHZ)
     is_integrated = bool(_attribute_or_none(device, attributes.INTEGRATED))

@@ -10,7 +10,10 @@ from dlatool.units import round_up
 
 Extent = tuple[int, int, int]
 
-_MAX_THREADS, _STATIC_SHARED, _REGISTERS, _MAX_DYNAMIC_SHARED = 0, 1, 4, 8
+_MAX_THREADS = 0
+_STATIC_SHARED = 1
+_REGISTERS = 4
+_MAX_DYNAMIC_SHARED = 8
 _WARP = 32
 
 
@@ -18,7 +21,8 @@ class LoadedModule:
     """Holds device code that is loaded into a context."""
 
     def __init__(self, context: Context, image: bytes, resources: Resources) -> None:
-        self._context, self._image = context, image
+        self._context = context
+        self._image = image
         self._handle = context.call("cuModuleLoadData", image)
         resources.defer(context.call, "cuModuleUnload", self._handle)
 

@@ -15,7 +15,8 @@ class Signature(NamedTuple):
     results_last: bool = False
 
 
-_HANDLE, _DEVICE_POINTER = c_void_p, c_uint64
+_HANDLE = c_void_p
+_DEVICE_POINTER = c_uint64
 
 SIGNATURES = {
     "cuInit": Signature((), (c_uint,)),

@@ -14,14 +14,17 @@ from dlatool.native.cudla.library import Cudla, MissingFunctionError
 from dlatool.process.resources import Resources
 
 # Flags of a submit.
-NO_OP, DIAGNOSTICS = 1, 4
+NO_OP = 1
+DIAGNOSTICS = 4
 
 _HYBRID = 0
 _DIAGNOSTICS_MODULE = 1
-_INPUT_DESCRIPTORS, _OUTPUT_DESCRIPTORS = 2, 3
+_INPUT_DESCRIPTORS = 2
+_OUTPUT_DESCRIPTORS = 3
 _STATISTICS_DESCRIPTORS = 5
 _STATISTICS_BUFFER = 2
-_CSV_LENGTH, _CSV_TEXT = 0, 1
+_CSV_LENGTH = 0
+_CSV_TEXT = 1
 _MAX_TIMEOUT_MS = 1_000_000
 
 _Translator = ctypes.CFUNCTYPE(

@@ -46,10 +46,13 @@ class StandaloneCore(Core):
         self, cudla: Cudla, number: int, memory: SharedMemory, resources: Resources
     ) -> None:
         # A semaphore is freed only once the core that imported it is gone.
-        outliving, handle = resources.reserve(), _Handle()
+        outliving = resources.reserve()
+        handle = _Handle()
         cudla.call_unbound("cudlaCreateDevice", c_uint64(number), byref(handle), _STANDALONE)
         super().__init__(cudla, handle.value, resources)
-        self._number, self._memory, self._outliving = number, memory, outliving
+        self._number = number
+        self._memory = memory
+        self._outliving = outliving
 
     def import_semaphore(self) -> None:
         """Import the semaphore. Loading calls this, so it is released before the module."""
@@ -105,7 +108,8 @@ class StandaloneCore(Core):
         return self._import("Memory", _Memory(self._memory.object_of(buffer), size), flags)
 
     def _import(self, kind: str, descriptor: Any, flags: int) -> int:
-        registered, device = _Handle(), _Handle(self.handle)
+        registered = _Handle()
+        device = _Handle(self.handle)
         self._cudla.call_unbound(
             f"cudlaImportExternal{kind}", device, byref(descriptor), byref(registered), flags
         )

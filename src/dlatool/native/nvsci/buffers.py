@@ -7,13 +7,17 @@ from dlatool.native.cuda.context import HostArray, address_of
 from dlatool.native.nvsci.library import NvSci
 from dlatool.process.resources import Resources
 
-_TYPES, _NEEDS_CPU_ACCESS, _PERMISSION = 1, 2, 3
+_TYPES = 1
+_NEEDS_CPU_ACCESS = 2
+_PERMISSION = 3
 _DATA_TYPE = 0x30000
 _AXES = 0x30001
 _LENGTHS = 0x30002
 _ALIGNMENTS = 0x30003
 _BASE_ALIGNMENT = 0x30006
-_TENSOR, _READ_WRITE, _INT8 = 3, 3, 2
+_TENSOR = 3
+_READ_WRITE = 3
+_INT8 = 2
 
 
 class SharedMemory:

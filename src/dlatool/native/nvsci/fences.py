@@ -8,7 +8,8 @@ from ctypes import c_bool, c_int64, c_uint64, c_void_p
 from dlatool.native.nvsci.library import TIMEOUT, NvSci, nvsci_failure
 from dlatool.process.resources import Resources
 
-_NEEDS_CPU_ACCESS, _PERMISSION = 1, 2
+_NEEDS_CPU_ACCESS = 1
+_PERMISSION = 2
 _WAIT_ONLY = 1
 _SLICE_MICROSECONDS = c_int64(100_000)
 _CLEARED = bytes(48)
@@ -21,7 +22,8 @@ class Semaphore:
         self, describe_signaller: Callable[[c_void_p], None], resources: Resources
     ) -> None:
         nvsci = NvSci("NvSciSync", resources)
-        self._wait, self._clear = nvsci.function("FenceWait"), nvsci.function("FenceClear")
+        self._wait = nvsci.function("FenceWait")
+        self._clear = nvsci.function("FenceClear")
         self._context = nvsci.create(
             "CpuWaitContextAlloc", "CpuWaitContextFree", resources, nvsci.module
         )

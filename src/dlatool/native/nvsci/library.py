@@ -38,7 +38,8 @@ class NvSci:
     """Calls NvSciBuf or NvSciSync, with a module open. Names leave out the `family` prefix."""
 
     def __init__(self, family: str, resources: Resources) -> None:
-        self._family, self.library = family, libraries.load_nvsci(family)
+        self._family = family
+        self.library = libraries.load_nvsci(family)
         is_compatible = c_bool()
         self.call("CheckVersionCompatibility", *OLDEST_VERSION, byref(is_compatible))
         if not is_compatible:
@@ -67,7 +68,8 @@ class NvSci:
         self, name: str, opposite: str, resources: Resources, *arguments: object
     ) -> c_void_p:
         """Call a function whose last argument receives a handle, which `opposite` later frees."""
-        handle, free = c_void_p(), self.function(opposite)
+        handle = c_void_p()
+        free = self.function(opposite)
         self.call(name, *arguments, byref(handle))
         resources.defer(free, handle)
         return handle
@@ -86,8 +88,10 @@ class NvSci:
 
     def new_object(self, lists: Sequence[c_void_p], resources: Resources) -> c_void_p:
         """Create an object that satisfies every attribute list."""
-        reconciled, conflicts = c_void_p(), c_void_p()
-        array, count = (c_void_p * len(lists))(*lists), c_size_t(len(lists))
+        reconciled = c_void_p()
+        conflicts = c_void_p()
+        array = (c_void_p * len(lists))(*lists)
+        count = c_size_t(len(lists))
         try:
             self.call("AttrListReconcile", array, count, byref(reconciled), byref(conflicts))
         finally:

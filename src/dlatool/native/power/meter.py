@@ -59,7 +59,9 @@ class Meter(ABC):
 class NoMeter(Meter):
     """Stands in where no sensor can be read, and keeps the reason."""
 
-    subject, rails, summed = None, (), ()
+    subject = None
+    rails = ()
+    summed = ()
 
     def __init__(self, cause: UnavailableError) -> None:
         self._cause = cause

@@ -20,10 +20,11 @@ _STATUSES = {
     15: "the GPU is lost",
     18: "the library and the driver do not match",
 }
+# Each follows "the GPU throttled:".
 _THROTTLING = {
-    "the GPU reached its power limit": 0x4,
-    "the hardware slowed the GPU": 0x8 | 0x80,
-    f"the GPU {TOO_HOT}": 0x20 | 0x40,
+    "it reached its power limit": 0x4,
+    "its hardware slowed it": 0x8 | 0x80,
+    f"it {TOO_HOT}": 0x20 | 0x40,
 }
 _REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 
@@ -31,7 +32,9 @@ _REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClock
 class Card(Meter):
     """Reads a PC GPU's power through NVML."""
 
-    subject, rails, summed = "gpu", (_CARD,), (_CARD,)
+    subject = "gpu"
+    rails = (_CARD,)
+    summed = (_CARD,)
 
     def __init__(self, ordinal: int, resources: Resources) -> None:
         hint = "NVML comes with NVIDIA's driver; a container needs the `utility` capability."
@@ -39,7 +42,8 @@ class Card(Meter):
         self._call("nvmlInit_v2")
         resources.defer(self._library.nvmlShutdown)
         # NVML may number the GPUs otherwise than CUDA does.
-        address, self._device = started_driver().pci_address(ordinal), ctypes.c_void_p()
+        address = started_driver().pci_address(ordinal)
+        self._device = ctypes.c_void_p()
         self._call("nvmlDeviceGetHandleByPciBusId_v2", address, ctypes.byref(self._device))
         self._ask("nvmlDeviceGetPowerUsage", ctypes.c_uint32())
 

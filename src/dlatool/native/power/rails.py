@@ -54,7 +54,8 @@ class Rails(Meter):
     subject = "module"
 
     def __init__(self, root: Sysroot, has_a_dla: bool = True) -> None:
-        self._root, found = root, list(_find_rails(root))
+        self._root = root
+        found = list(_find_rails(root))
         # By all of its labels, so that it is still known when one is missing.
         module = max(_Module(), *_MODULES, key=lambda each: each.count_own(found))
         self._rails = {
@@ -62,7 +63,8 @@ class Rails(Meter):
             for index, rail in enumerate(found)
         }
         self.rails = list(self._rails)
-        self.summed, self.dla_rail = module.summed, module.dla_rail if has_a_dla else None
+        self.summed = module.summed
+        self.dla_rail = module.dla_rail if has_a_dla else None
         # Following each link anew would take longer than reading.
         self._files = {
             name: list(map(root.locate, rail.factors)) for name, rail in self._rails.items()
@@ -92,7 +94,8 @@ class Rails(Meter):
         return max(steps)
 
     def why_no_total(self) -> UnavailableError:
-        root, monitors = self._root, list(_monitors(self._root))
+        root = self._root
+        monitors = list(_monitors(self._root))
         files = []
         for monitor in monitors:
             files += root.matching(monitor, "in[123]_label")

@@ -17,7 +17,8 @@ class Throttling:
         devices = root.matching("/sys/class/thermal", "cooling_device*")
         kinds = {each: root.text(f"{each}/type") for each in devices}
         self._alerts = {each: kind for each, kind in kinds.items() if kind.endswith(_ALERT)}
-        self._events, self._caps = self._over_currents(), self._clock_caps()
+        self._events = self._over_currents()
+        self._caps = self._clock_caps()
 
     def signs(self) -> set[str]:
         signs = {
@@ -26,7 +27,7 @@ class Throttling:
             if self._root.number(f"{device}/cur_state")
         }
         if self._over_currents() > self._events:
-            signs.add("the board drew too much current")
+            signs.add("it drew too much current")
         if self._clock_caps() != self._caps:
             signs.add("a DLA's clock cap changed")
         return signs

@@ -26,7 +26,8 @@ def parameter_types(mangled: str) -> list[str]:
     """List a function's parameter types. Empty for extern "C", whose names do not hold them."""
     text = demangle(mangled).replace("(anonymous namespace)::", "")
     listed = text.partition(f"{base_name(text)}(")[2].rpartition(")")[0]
-    types, depth = [""], 0
+    types = [""]
+    depth = 0
     for char in listed:
         depth += (char in "<(") - (char in ">)")
         if char == "," and not depth:

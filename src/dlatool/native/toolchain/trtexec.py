@@ -105,7 +105,8 @@ def run_trtexec(
             preexec_fn=partial(libc.end_with_parent, os.getpid()),
         )
     assert program.stdout is not None
-    printed, started = bytearray(), time.monotonic()
+    printed = bytearray()
+    started = time.monotonic()
     with program:
         try:
             while (seconds := time.monotonic() - started) < timeout:

@@ -14,12 +14,12 @@ from dlatool.native.cudla import HYBRID
 from dlatool.native.toolchain.demangle import base_name
 from dlatool.service.render.documents import SCHEMA_VERSION
 
-# How the warning starts by which a report tells of it.
+# The start of a warning. Saved baselines are recognised by it, so its words must not change.
 BEHIND_ITS_RATE = "it does not keep up with --rate"
 
 _MAX_FILE_BYTES = 16 << 20
 _SAVE_ONE = "Save one on this board with --save-baseline."
-# The model may differ, since a change to it is what a baseline is there to judge.
+# The model may differ, since a change to it is what a baseline is there to test.
 _MUST_MATCH = (
     "board",
     "module",

@@ -11,6 +11,7 @@ _MAX_LAUNCHES = 256
 
 
 def repeats_for(runner: Runner, launch: Callable[[], None]) -> int:
+    """Choose how many launches to time together, so that the events' own cost is negligible."""
     repeats = 1
     while repeats < _MAX_LAUNCHES:
         trial = by_events(runner, [launch] * repeats, repeats)
@@ -23,7 +24,7 @@ def repeats_for(runner: Runner, launch: Callable[[], None]) -> int:
 def by_events(
     runner: Runner, steps: Sequence[Callable[[], None]], repeats: int
 ) -> Callable[[], float]:
-    """A function that does the steps, and returns their seconds over `repeats`."""
+    """Return a function that runs the steps, and gives their seconds divided by `repeats`."""
     queue = runner.queue
     assert isinstance(queue, CudaQueue)
 

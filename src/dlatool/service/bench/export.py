@@ -12,6 +12,8 @@ _RECORDS_AT_ONCE = 1 << 14
 
 
 class SampleLog:
+    """Keeps every iteration's latency on disk, for --export-samples."""
+
     def __init__(self, scratch: BinaryIO) -> None:
         self._scratch = scratch
 
@@ -20,7 +22,7 @@ class SampleLog:
             self._scratch.write(_RECORD.pack(core, start_ms, latency_ms))
 
     def save(self, path: str) -> None:
-        """As JSON for a name that ends in .json, and otherwise as CSV."""
+        """Write the samples: as JSON if the name ends in .json, and otherwise as CSV."""
         with writing(path) as file:
             lines = self._json_lines() if path.lower().endswith(".json") else self._csv_lines()
             file.writelines(line.encode() for line in lines)

@@ -31,6 +31,8 @@ _EMPTY_KERNEL = (
 
 @dataclass(frozen=True, slots=True)
 class Copy:
+    """Gives the time and bandwidth of one kind and size of copy."""
+
     direction: str  # "host-to-device", "device-to-host" or "device-to-device"
     host_memory: str | None  # "pageable" or "pinned"
     size_bytes: int
@@ -40,7 +42,7 @@ class Copy:
 
 @dataclass(frozen=True, slots=True)
 class Allocation:
-    """To allocate and free once."""
+    """Gives the time to allocate and free one buffer."""
 
     size_bytes: int
     plain_us: float
@@ -49,6 +51,8 @@ class Allocation:
 
 @dataclass(frozen=True, slots=True)
 class MemoryReport:
+    """Reports what a GPU's copies, allocations and launches cost."""
+
     device: str
     free_memory_bytes: int
     copies: list[Copy]
@@ -64,7 +68,8 @@ def bench_memory(
     with device_lock([f"gpu{device}"], exclusive=True), Worker(timeout) as worker:
         starting = partial(_MemoryBench, device, worker, setup_limit(timeout, "copying"))
         bench = worker.call(setup_limit(timeout, "starting"), starting)
-        copies, allocations = [], []
+        copies = []
+        allocations = []
         for done, size in enumerate(bench.sizes, 1):
             copies += bench.copies(size)
             allocations.append(bench.allocation(size))
@@ -77,16 +82,21 @@ def _sizes_for(free: int) -> list[int]:
     largest = int(free * _SHARE_OF_FREE_MEMORY) >> 20 << 20
     if not largest:
         raise UnavailableError(
-            f"the GPU has only {free:,} bytes free", "Stop other programs that use it."
+            f"the GPU has only {free:,} bytes free", "Stop other programs that use the GPU."
         )
     return sorted({min(size, largest) for size in _SIZES})
 
 
 class _MemoryBench:
     def __init__(self, device: int, worker: Worker, limit: Limit) -> None:
-        self._worker, self._limit, resources = worker, limit, worker.resources
-        self._context, self._stream = context, stream = open_device(device, None, resources)
-        self.device_name, self.free = context.name, context.free_memory()
+        self._worker = worker
+        self._limit = limit
+        resources = worker.resources
+        context, stream = open_device(device, None, resources)
+        self._context = context
+        self._stream = stream
+        self.device_name = context.name
+        self.free = context.free_memory()
         self.sizes = _sizes_for(self.free)
         size = self.sizes[-1]
         self._buffers = [context.allocate(size, resources) for _ in range(2)]
@@ -107,8 +117,10 @@ class _MemoryBench:
         resources.defer(stream.synchronise)
 
     def copies(self, size: int) -> list[Copy]:
-        stream, (first, second) = self._stream, self._buffers
-        pageable, pinned = self._pageable[:size], self._pinned[:size]
+        stream = self._stream
+        first, second = self._buffers
+        pageable = self._pageable[:size]
+        pinned = self._pinned[:size]
         kinds: list[tuple[str, str | None, Callable[[], None]]] = [
             ("host-to-device", "pageable", partial(stream.upload, first, pageable)),
             ("host-to-device", "pinned", partial(stream.upload, first, pinned)),
@@ -116,10 +128,11 @@ class _MemoryBench:
             ("device-to-host", "pinned", partial(stream.download, pinned, first)),
             ("device-to-device", None, partial(stream.copy, second, first, size)),
         ]
-        times = [(direction, host, self._microseconds(work)) for direction, host, work in kinds]
-        return [
-            Copy(direction, host, size, each, size / each * 1e6) for direction, host, each in times
-        ]
+        copies = []
+        for direction, host_memory, work in kinds:
+            time_us = self._microseconds(work)
+            copies.append(Copy(direction, host_memory, size, time_us, size / time_us * 1e6))
+        return copies
 
     def allocation(self, size: int) -> Allocation:
         def cost(allocator: Allocator) -> float:

@@ -12,13 +12,16 @@ MAX_KEPT = 1 << 20
 
 
 class Recorder:
-    """Count, sum and extremes are exact. Past MAX_KEPT, `kept` is an even sample, in order."""
+    """Accumulates latencies in bounded memory.
+
+    The count, sum and extremes are exact. Past MAX_KEPT, `kept` is an even sample, in order.
+    """
 
     def __init__(self) -> None:
         self.count = 0
         self.total = 0.0
-        self.least = math.inf
-        self.most = 0.0
+        self.minimum = math.inf
+        self.maximum = 0.0
         self._kept = array("d")
         self._stride = 1
         self._next_kept = 0
@@ -30,8 +33,8 @@ class Recorder:
             self._keep(milliseconds)
         self.count += 1
         self.total += milliseconds
-        self.least = min(self.least, milliseconds)
-        self.most = max(self.most, milliseconds)
+        self.minimum = min(self.minimum, milliseconds)
+        self.maximum = max(self.maximum, milliseconds)
 
     @property
     def kept(self) -> Array:

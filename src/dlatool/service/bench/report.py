@@ -10,6 +10,8 @@ from dlatool.service.stages import StageFacts
 
 @dataclass(frozen=True, slots=True)
 class Bin:
+    """Gives the share of the latencies that fall in one range."""
+
     from_ms: float
     to_ms: float
     share: float
@@ -17,6 +19,8 @@ class Bin:
 
 @dataclass(frozen=True, slots=True)
 class CoreResult:
+    """Gives the figures of one DLA core."""
+
     core: int
     iterations: int
     latency_ms: Latency
@@ -25,12 +29,16 @@ class CoreResult:
 
 @dataclass(frozen=True, slots=True)
 class Readings:
+    """Holds the clocks and temperatures at one moment."""
+
     clocks_hz: dict[str, int]
     temperatures_c: dict[str, float]
 
 
 @dataclass(frozen=True, slots=True)
 class BenchConditions:
+    """Records how a benchmark ran, so that a later one can be compared fairly."""
+
     board: str | None
     module: str | None
     jetpack: str | None
@@ -49,15 +57,19 @@ class BenchConditions:
 
 @dataclass(frozen=True, slots=True)
 class RailPower:
+    """Gives one power rail's mean watts, under load and idle."""
+
     name: str
     mean_w: float | None
     idle_w: float | None
     in_total: bool
-    has_dla: bool  # among others
+    has_dla: bool  # the DLA draws from this rail, as other units do
 
 
 @dataclass(frozen=True, slots=True)
 class Power:
+    """Gives the power and energy of a benchmark, or says why they are unknown."""
+
     of: str | None = None  # the Jetson's "module", or a PC's "gpu"
     module_w: float | None = None
     idle_w: float | None = None
@@ -66,7 +78,7 @@ class Power:
     rails: list[RailPower] = field(default_factory=list)
     window_s: float | None = None
     readings: int = 0
-    reason: str | None = None  # that `module_w` is unknown
+    reason: str | None = None  # why `module_w` is unknown
     hint: str | None = None
     baseline_module_w: float | None = optional()
     baseline_energy_per_sample_mj: float | None = optional()
@@ -74,6 +86,8 @@ class Power:
 
 @dataclass(frozen=True, slots=True)
 class BenchReport(Checked):
+    """Reports a benchmark: its latency, throughput, conditions and gates."""
+
     model: str
     sha256: str
     backend: str

@@ -23,11 +23,12 @@ _SHARE_BRIDGED = 0.1
 
 
 class SamplingWindow:
-    """The mean of each rail, by trapezoids. A reading that fails is bridged."""
+    """Averages each rail over a stretch of time, interpolating across failed readings."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
-        self.seconds, self.readings = 0.0, 0
+        self.seconds = 0.0
+        self.readings = 0
         self.throttling: set[str] = set()
         self._counted_w: float | None = None
         self._last: dict[str, tuple[float, float]] = {}  # its time and its watts
@@ -40,24 +41,28 @@ class SamplingWindow:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
-        has_ended, signs = threading.Event(), self._meter.watch_throttling()
+        """Sample on a background thread until the block ends."""
+        has_ended = threading.Event()
+        signs = self._meter.watch_throttling()
         sampler = threading.Thread(target=self._sample, args=[has_ended, signs], daemon=True)
         self._read()
-        before, began = self._meter.joules(), time.monotonic()
+        before = self._meter.joules()
+        began = time.monotonic()
         sampler.start()
         try:
             yield
         finally:
             has_ended.set()
             sampler.join()
-        after, self.seconds = self._meter.joules(), time.monotonic() - began
+        after = self._meter.joules()
+        self.seconds = time.monotonic() - began
         self._read()
         self.throttling |= signs()
         if before and after and after > before and self.seconds >= _SHORTEST_COUNTED_SECONDS:
             self._counted_w = (after - before) / self.seconds
 
     def mean_watts(self) -> dict[str, float]:
-        """Of the rails that could mostly be read, and with no long gap."""
+        """Return the mean of each rail that was mostly readable and had no long gap."""
         if self._counted_w is not None:
             return dict.fromkeys(self._meter.summed, self._counted_w)
         bridged = max(_READINGS_ALWAYS_BRIDGED, _SHARE_BRIDGED * self.readings)
@@ -76,7 +81,8 @@ class SamplingWindow:
                 self.throttling |= signs()
 
     def _read(self) -> None:
-        found, now = self._meter.watts(), time.monotonic()
+        found = self._meter.watts()
+        now = time.monotonic()
         self.readings += 1
         self._successes.update(found.keys())
         failed = (name for name in self._meter.rails if name not in found)

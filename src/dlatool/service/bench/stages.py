@@ -16,16 +16,16 @@ _SHARE_OF_DURATION = 0.1
 
 
 def time_stages(runner: Runner, timing: TimingOptions) -> list[StageFacts]:
-    """After whole runs, which have left each stage its real inputs."""
+    """Time each stage alone. Call it after whole inferences, so each has its real inputs."""
     brief = TimingOptions(
         duration=timing.duration * _SHARE_OF_DURATION, iterations=timing.iterations
     )
     timed = []
     for part in runner.stage.parts:
         latency = _time(runner, part.enqueue, part.launch is not None, brief)
-        conversion = part.convert_inputs and (
-            _time(runner, part.convert_inputs, part.converts_on_gpu, brief).median
-        )
+        conversion = None
+        if part.convert_inputs:
+            conversion = _time(runner, part.convert_inputs, part.converts_on_gpu, brief).median
         timed.append(replace(stage_facts(part), latency_ms=latency, conversion_ms=conversion))
     return timed
 

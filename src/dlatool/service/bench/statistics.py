@@ -26,33 +26,37 @@ def latency_of(recorder: Recorder) -> Latency:
     p90, p95, p99 = np.percentile(recorder.kept, [90, 95, 99], method="inverted_cdf").tolist()
     median = float(np.median(recorder.kept))
     return Latency(
-        recorder.least, median, recorder.total / recorder.count, p90, p95, p99, recorder.most
+        recorder.minimum, median, recorder.total / recorder.count, p90, p95, p99, recorder.maximum
     )
 
 
 def noise_of(samples: Array) -> float:
-    """How far the median itself wanders: two deviations of the medians of ten stretches."""
+    """Estimate how far the median wanders: two deviations of the medians of ten stretches."""
     stretches = np.array_split(samples, min(_BLOCKS, len(samples)))
     return 2 * _deviation(np.array([np.median(stretch) for stretch in stretches]))
 
 
 def histogram_of(samples: Array, latency: Latency) -> list[Bin]:
-    """Even bins up to p99, and one for the rest, which would otherwise squash them all."""
+    """Bin the latencies evenly up to p99. The rest share one bin, or they would squash all."""
     edges = np.unique([*np.linspace(latency.min, latency.p99, _BINS + 1), latency.max])
     if len(edges) == 1:
         return [Bin(latency.min, latency.max, 1.0)]
     counts = np.bincount(np.searchsorted(edges[1:-1], samples), minlength=len(edges) - 1)
     return [
-        Bin(float(edges[at]), float(edges[at + 1]), int(n) / len(samples))
-        for at, n in enumerate(counts)
+        Bin(float(edges[index]), float(edges[index + 1]), int(count) / len(samples))
+        for index, count in enumerate(counts)
     ]
 
 
 def warnings_about(samples: Array) -> list[str]:
-    median, deviation = float(np.median(samples)), _deviation(samples)
+    """Warn if the latencies are too few, noisy, spiky or drifting."""
+    median = float(np.median(samples))
+    deviation = _deviation(samples)
     warnings = []
     if len(samples) < MIN_ITERATIONS_FOR["p99"]:
-        warnings.append(f"too few samples for p99: with {len(samples)} it is just the maximum")
+        warnings.append(
+            f"too few samples for p99: with only {len(samples)}, p99 is just the maximum"
+        )
     if median <= 0:
         return warnings
     if deviation > _NOISY * median:
@@ -60,17 +64,20 @@ def warnings_about(samples: Array) -> list[str]:
             f"noisy: times spread by {deviation / median:.0%} of the median; is the machine busy?"
         )
     far = median + max(_OUTLIER_DEVIATIONS * deviation, median / 2)
-    if (share := float((samples > far).mean())) >= _NOTABLE_OUTLIERS:
+    share = float((samples > far).mean())
+    if share >= _NOTABLE_OUTLIERS:
         warnings.append(
             f"outliers: {format_share(share)} of the times are far above the rest, up to "
-            f"{samples.max() / median:.1f}x"
+            f"{samples.max() / median:.1f} times the median"
         )
     if len(samples) >= _MIN_FOR_DRIFT:
         first, _, last = (float(np.median(third)) for third in np.array_split(samples, 3))
+        change = (last - first) / median
         if abs(last - first) > _DRIFTING * median:
+            direction = "slower" if change > 0 else "faster"
             warnings.append(
-                f"drift: the last third is {(last - first) / median:+.0%} on the first; look at "
-                "heat and clocks"
+                f"drift: the last third of the run is {abs(change):.0%} {direction} than the "
+                "first; check temperatures and clocks"
             )
     return warnings
 

@@ -41,12 +41,16 @@ class TimingOptions:
 
 
 class Lane(NamedTuple):
+    """Keeps one piece of work in flight on one core."""
+
     core: int
     worker: Worker
     once: Callable[[], float]  # does the work, and returns its seconds
 
 
 class Timings:
+    """Runs the timing loop on every lane, and collects the latencies."""
+
     def __init__(
         self,
         lanes: Sequence[Lane],
@@ -55,33 +59,39 @@ class Timings:
         rate: float | None,
         log: SampleLog | None,
     ) -> None:
-        """It lasts `seconds`, and for at least `fewest` iterations."""
+        """Plan a loop that lasts `seconds`, and for at least `fewest` iterations."""
         self.overall = Recorder()
         self.by_core = {lane.core: Recorder() for lane in lanes}
         self.elapsed = 0.0
-        self._lanes, self._log = lanes, log
-        self._seconds, self._fewest, self._rate = seconds, fewest, rate
-        self._began = 0.0
-        self._begun = 0
+        self._lanes = lanes
+        self._log = log
+        self._seconds = seconds
+        self._fewest = fewest
+        self._rate = rate
+        self._start_time = 0.0
+        self._iterations_started = 0
         self._yet_to_start = len(lanes)
-        # How late each began, and ended.
-        self._last: deque[tuple[float, float]] = deque(maxlen=_DELAYS_KEPT)
+        # How long after they were due the last iterations began, and ended.
+        self._recent_delays: deque[tuple[float, float]] = deque(maxlen=_DELAYS_KEPT)
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._failures: list[BaseException] = []
 
     @property
     def is_behind(self) -> bool:
-        """Whether, at a rate, a queue had built up by the end: before the lanes, or in a core."""
-        if not self._rate or not self._last:
+        """Whether the work could not keep up with --rate, so that a queue had built up."""
+        if not self._rate or not self._recent_delays:
             return False
         # Of a very short run, the last iteration alone.
-        delays, latencies = zip(*list(self._last)[-1 - self.overall.count // 4 :], strict=True)
+        delays, latencies = zip(
+            *list(self._recent_delays)[-1 - self.overall.count // 4 :], strict=True
+        )
         slack = max(_SHARE_BEHIND * self.overall.count / self._rate, _SPIN_SECONDS)
         growth = min(latencies) - float(np.median(self.overall.kept[: len(latencies)])) / 1000
         return bool(min(delays) > slack or growth > max(slack, 1 / self._rate))
 
     def run(self, progress: Progress) -> None:
+        """Run the loop to its end, and raise any lane's failure."""
         ready = threading.Barrier(len(self._lanes), action=self._begin)
         try:
             jobs = [lane.worker.submit(partial(self._work, lane, ready)) for lane in self._lanes]
@@ -91,13 +101,13 @@ class Timings:
             self._stop.set()
             ready.abort()
         if self._failures:
-            raise _as_one(self._failures)
+            raise _combine_failures(self._failures)
 
     def _begin(self) -> None:
-        self._began = time.perf_counter()
+        self._start_time = time.perf_counter()
 
     def _share_done(self) -> float:
-        by_time = (time.perf_counter() - self._began) / self._seconds if self._seconds else 1
+        by_time = (time.perf_counter() - self._start_time) / self._seconds if self._seconds else 1
         return min(by_time, self.overall.count / self._fewest)
 
     def _work(self, lane: Lane, ready: threading.Barrier) -> None:
@@ -112,18 +122,21 @@ class Timings:
             self._stop.set()
 
     def _claim(self, is_first: bool) -> float | None:
-        """When the next iteration is due, or None if there is to be none."""
+        """Claim the next iteration, and return when it is due. None if the loop is over."""
         with self._lock:
             now = time.perf_counter()
-            due = self._began + self._begun / self._rate if self._rate else now
-            self._yet_to_start -= is_first
-            # A lane that starts late still gets a turn, or its core would go untimed.
-            taken = self._begun + (0 if is_first else self._yet_to_start)
-            is_over = taken >= self._fewest and max(now, due) - self._began >= self._seconds
+            due = self._start_time + self._iterations_started / self._rate if self._rate else now
+            taken = self._iterations_started
+            if is_first:
+                self._yet_to_start -= 1
+            else:
+                # A lane that starts late still gets a turn, or its core would go untimed.
+                taken += self._yet_to_start
+            is_over = taken >= self._fewest and max(now, due) - self._start_time >= self._seconds
             is_owed_a_turn = is_first and self._fewest >= len(self._lanes)
             if (is_over and not is_owed_a_turn) or self._stop.is_set():
                 return None
-            self._begun += 1
+            self._iterations_started += 1
         return due
 
     def _time(self, lane: Lane, due: float) -> None:
@@ -134,25 +147,26 @@ class Timings:
         seconds = lane.once()
         end = time.perf_counter()
         if self._rate:
-            self._last.append((start - due, end - due))
+            self._recent_delays.append((start - due, end - due))
             # From when it was due: an iteration that had to wait is late for whoever asked.
-            start, seconds = due, end - due
+            start = due
+            seconds = end - due
         milliseconds = 1000 * seconds
         with self._lock:
             self.overall.add(milliseconds)
             self.by_core[lane.core].add(milliseconds)
-            self.elapsed = max(self.elapsed, end - self._began)
+            self.elapsed = max(self.elapsed, end - self._start_time)
             if self._log:
-                self._log.add(lane.core, 1000 * (start - self._began), milliseconds)
+                self._log.add(lane.core, 1000 * (start - self._start_time), milliseconds)
 
 
-def _as_one(failures: Sequence[BaseException]) -> BaseException:
+def _combine_failures(failures: Sequence[BaseException]) -> BaseException:
     """One core's fault fails the others too, and they may well notice before it does."""
-    by_message = {each.message: each for each in failures if isinstance(each, DeviceError)}
+    by_message = {error.message: error for error in failures if isinstance(error, DeviceError)}
     if len(by_message) < 2:
         return failures[0]
     clauses = dict.fromkeys(clause for message in by_message for clause in message.split("; "))
-    hints = dict.fromkeys(each.hint for each in by_message.values() if each.hint)
+    hints = dict.fromkeys(error.hint for error in by_message.values() if error.hint)
     return DeviceError("; ".join(clauses), " ".join(hints))
 
 
@@ -164,6 +178,7 @@ def warm_up(lanes: Sequence[Lane], seconds: float, rate: float | None = None) ->
 def measure(
     lanes: Sequence[Lane], options: TimingOptions, log: SampleLog | None, progress: Progress
 ) -> Timings:
+    """Time the lanes for the duration or the number of iterations in `options`."""
     seconds = 0 if options.iterations else options.duration
     fewest = options.iterations or max(options.fewest, len(lanes))
     measurement = Timings(lanes, seconds, fewest, options.rate, log)

@@ -14,7 +14,8 @@ from dlatool.service.render.documents import plain
 def judged(
     report: BenchReport, measurement: Timings, request: BenchRequest, baseline: Baseline | None
 ) -> BenchReport:
-    options, rate = request.gates, request.timing.rate
+    options = request.gates
+    rate = request.timing.rate
     gates, warnings = judge(options, baseline, report.latency_ms, report.noise_ms)
     if gates and len(measurement.by_core) > 1:
         # A slow core does few of the iterations, and so hardly moves the figures of all.
@@ -22,7 +23,8 @@ def judged(
             noise = statistics.noise_of(measurement.by_core[core.core].kept)
             gates += judge(options, baseline, core.latency_ms, noise, core.core)[0]
     if baseline:
-        now, cores = plain(report.conditions), list(measurement.by_core)
+        now = plain(report.conditions)
+        cores = list(measurement.by_core)
         changes = baseline.changes(software_and_board(now), highest_clocks(now), cores)
         warnings += [f"since the baseline, {change}" for change in changes]
         for index, gate in enumerate(gates):

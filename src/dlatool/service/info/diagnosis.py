@@ -141,5 +141,6 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
 
 def can_link(libraries: Mapping[str, LibraryFacts], is_for_this_driver: bool) -> bool:
     """Tell whether `link` works here. A driver refuses code from a later major version."""
-    driver, linker = libraries["driver"].release, libraries["nvjitlink"].release
+    driver = libraries["driver"].release
+    linker = libraries["nvjitlink"].release
     return linker >= OLDEST_LINKER and not (is_for_this_driver and driver and linker[0] > driver[0])

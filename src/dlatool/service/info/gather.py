@@ -52,7 +52,8 @@ class InfoRequest(NamedTuple):
 def info(request: InfoRequest) -> InfoReport:
     """Query this machine's board, DLA cores, GPUs and libraries."""
     wanted = [parse_requirement(text) for text in request.require]
-    root, timeout = Sysroot(request.sysroot), request.timeout
+    root = Sysroot(request.sysroot)
+    timeout = request.timeout
     questions: dict[str, Callable[[], Any]] = {
         **_LIBRARIES,
         "gpus": partial(read_gpus, request.all),

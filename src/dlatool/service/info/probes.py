@@ -71,7 +71,8 @@ def _with_power(board: facts.Board, root: Sysroot) -> facts.Board:
 
 
 def driver_library() -> LibraryFacts:
-    library, version = libraries.load_driver(), driver_version()
+    library = libraries.load_driver()
+    version = driver_version()
     error = None if version else "the driver reports no version; it may be a stub"
     return LibraryFacts(_dotted(version), library.path, library.found_via, error)
 
@@ -114,7 +115,8 @@ def assembler() -> LibraryFacts:
 
 def compiles_for_the_driver() -> bool:
     """Tell whether NVRTC and nvJitLink can make code that this driver accepts."""
-    driver, linker = driver_version(), toolkit.require_library("nvjitlink", linker_major())
+    driver = driver_version()
+    linker = toolkit.require_library("nvjitlink", linker_major())
     compilers.nvrtc_version(toolkit.require_library("nvrtc", linker.major).path)
     version = compilers.nvjitlink_version(linker.path)
     return bool(

@@ -10,11 +10,14 @@ from dlatool.files.text import decode_text
 from dlatool.formats.calibration import MAX_FILE_BYTES, header_of
 from dlatool.tensors.scales import parse_cache
 
-_SMALLEST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
+_SMALLEST_SCALE = 1e-30
+_LARGEST_SCALE = 1e30
 
 
 @dataclass(frozen=True, slots=True)
 class Scale:
+    """Gives one tensor's int8 scale."""
+
     name: str
     scale: float
     range: float  # the largest magnitude that int8 then holds
@@ -22,6 +25,8 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class CalibrationReport:
+    """Reports the scales in a calibration file."""
+
     path: str
     kind: Literal["calibration"]
     size_bytes: int
@@ -33,9 +38,11 @@ class CalibrationReport:
 def inspect_calibration(path: str, data: bytes) -> CalibrationReport:
     check_size(path, len(data), MAX_FILE_BYTES)
     scales = [Scale(name, scale, 127 * scale) for name, scale in parse_cache(path, data).items()]
-    if odd := [each.name for each in scales if not _SMALLEST_SCALE <= each.scale <= _LARGEST_SCALE]:
+    unusable = [row.name for row in scales if not _SMALLEST_SCALE <= row.scale <= _LARGEST_SCALE]
+    if unusable:
         messages.warn(
-            f"{path} has no usable scale for {messages.quoted(odd)}: it may be cut short, or "
+            f"{path} has no usable scale for {messages.quoted(unusable)}: "
+            "the file may be cut short, or "
             "calibrated on blank data"
         )
     digest = hashlib.sha256(data).hexdigest()

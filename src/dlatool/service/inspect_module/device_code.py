@@ -1,6 +1,7 @@
 """`dlatool inspect-module` for device code."""
 
 import hashlib
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, cast
@@ -25,6 +26,8 @@ Kind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "archive"]
 
 @dataclass(frozen=True, slots=True)
 class MemberFacts:
+    """Describes one cubin, PTX or LTO-IR image inside a container."""
+
     name: str
     kind: str
     arch: str | None
@@ -37,6 +40,8 @@ class MemberFacts:
 
 @dataclass(frozen=True, slots=True)
 class Violation:
+    """Says which resource of a kernel is over its limit."""
+
     kernel: str
     arch: str | None
     resource: str
@@ -46,6 +51,8 @@ class Violation:
 
 @dataclass(frozen=True, slots=True)
 class DeviceCodeReport(Checked):
+    """Reports the kernels in device code, and the resources that they use."""
+
     path: str
     kind: Kind
     size_bytes: int
@@ -61,14 +68,16 @@ class DeviceCodeReport(Checked):
 
 
 def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> DeviceCodeReport:
-    """`limits` is keyed by the fields of a kernel."""
+    """Describe device code, and check its kernels against `limits`, which are keyed by field."""
     given = as_input(path, data)
     if given.kind == "source":
         raise FileError(
-            f"{path} is CUDA source", f"Compile it first: dlatool link {path} -o out.cubin"
+            f"{path} is CUDA source",
+            f"Compile it first: dlatool link {shlex.quote(path)} -o out.cubin",
         )
     is_container = given.kind in ("fatbin", "object", "archive")
-    members, shown = [], []
+    members = []
+    shown = []
     defined: set[str] = set()
     for unit in units_of(given):
         # Beside a cubin, PTX or LTO-IR is the same kernels again, and slow to compile.
@@ -106,7 +115,7 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
 
 def _module_of(code: Code, should_link: bool, must_be_final: bool) -> Module:
     """A kernel's resources are final only once it is linked with the functions that it calls."""
-    module = code.module or _probed(code)
+    module = code.module or _probe_ltoir(code)
     if not should_link or module.is_linked or not module.kernels:
         return module
     if module.unresolved and not must_be_final:
@@ -118,9 +127,9 @@ def _module_of(code: Code, should_link: bool, must_be_final: bool) -> Module:
             # A limit that cannot be checked must not pass.
             raise UnavailableError(
                 f"{code.name}: resources are not known before linking, which fails here: {error}",
-                "Link it first, and check the output.",
+                "Link the file first, and inspect the output.",
             ) from error
-        messages.warn(f"resources are unknown, since it does not link here: {error}")
+        messages.warn(f"resources are unknown, since the code does not link here: {error}")
         return module
     if result.lacks_ptxas:
         messages.note(f"{code.name}: {LACKS_PTXAS}")
@@ -128,9 +137,9 @@ def _module_of(code: Code, should_link: bool, must_be_final: bool) -> Module:
     return module._replace(kernels=tuple(by_name[kernel.name] for kernel in module.kernels))
 
 
-def _probed(code: Code) -> Module:
+def _probe_ltoir(code: Code) -> Module:
     if code.arch is None:
-        raise FileError(f"{code.name}: damaged: it states no arch", DAMAGED_HINT)
+        raise FileError(f"{code.name}: damaged: the LTO-IR states no arch", DAMAGED_HINT)
     try:
         job = _job_for(code)
         (read,) = probes.probe_libraries(job, probes.probe_whole(job, [code], code.arch), code.arch)
@@ -165,11 +174,12 @@ def _violations(
 ) -> list[Violation]:
     if not kernels:
         raise FileError(
-            f"{path} has no kernel to hold to a limit", "Check the linked output instead."
+            f"{path} has no kernel to check against a limit", "Inspect the linked output instead."
         )
-    return [
-        Violation(kernel.demangled, kernel.arch, resource, value, limit)
-        for kernel in kernels
-        for resource, limit in limits.items()
-        if (value := getattr(kernel, resource)) is None or value > limit
-    ]
+    violations = []
+    for kernel in kernels:
+        for resource, limit in limits.items():
+            value = getattr(kernel, resource)
+            if value is None or value > limit:
+                violations.append(Violation(kernel.demangled, kernel.arch, resource, value, limit))
+    return violations

@@ -33,7 +33,8 @@ class Linking(NamedTuple):
 def link(request: LinkRequest) -> Linking:
     """Check the request, link, and write the output and any depfile."""
     request = with_cuda_version(request)
-    kind, depfile = outputs.kind_of_output(request), _depfile_of(request)
+    kind = outputs.kind_of_output(request)
+    depfile = _depfile_of(request)
     outputs.check_destination(request, kind, depfile)
     paths = _input_paths(request, kind)
     inputs = [
@@ -110,7 +111,8 @@ def _input_paths(request: LinkRequest, kind: str | None) -> list[str]:
         except FileError as error:
             if not (is_as_nvcc and request.inputs):
                 raise
-            path, warning = None, f"{error.message}, so it is left out"
+            path = None
+            warning = f"{error.message}, so it is left out"
         if path:
             paths.append(path)
         # For an object, the host's linker gets the same libraries, and knows more folders.
