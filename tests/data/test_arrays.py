@@ -136,7 +136,7 @@ def npy(array):
         (npy(X)[:20], "truncated"),
         (npy(X) * 2, "longer than one array"),
         (npy(X).replace(b"(1, 3, 4, 5), }      ", b"(9999999, 3, 4, 5), }"), "truncated"),
-        (pickle.dumps(X), "unpickled"),
+        (pickle.dumps(X), "does not load pickles"),
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (bytes(60), "must be 640 bytes, not 60"),

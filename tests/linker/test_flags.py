@@ -125,7 +125,7 @@ def test_warnings_as_errors_and_unspoken(link):
         link(f"{flags} k.cu").failed(5, "never referenced")
     link("k.cu -Werror cross-execution-space-call").succeeded()
     link("k.cu --diag-error 177").failed(5, "never referenced")
-    link("k.cu -Werror reorder --compiler nvrtc").failed(5, "only nvcc makes the check")
+    link("k.cu -Werror reorder --compiler nvrtc").failed(5, "only nvcc supports")
     assert link("k.cu --arch 87 -w -Werror all-warnings -Xlinker -s").succeeded().stderr == ""
     link("k.cu -Werror=typo").failed(2, "no kind 'typo'")
 

@@ -79,7 +79,7 @@ def test_what_an_object_needs(link, monkeypatch):
     other = bytearray(Path("solo.o").read_bytes())
     other[18] = 243
     Path("other.o").write_bytes(other)
-    link("other.o", "out.o").failed(5, "another processor")
+    link("other.o", "out.o").failed(5, "different processors")
     monkeypatch.setattr(toolkit, "find_stub_toolkit", lambda major: None)
     link("solo.o", "out.o").failed(4, "link.stub")
 
@@ -172,8 +172,8 @@ def test_finished_cubins_are_packed(link):
     link("solo-87-nordc.cubin", "out.h").succeeded()
     assert "A cubin" in Path("out.h").read_text()
     link(f"{finished} --arch 87", "out.fatbin").failed(5, "Leave out --arch")
-    link("solo-nordc.cubin fp-nordc.cubin", "out.fatbin").failed(5, "both finished code for sm_80")
-    link("solo-nordc.cubin fp.ptx", "out.fatbin").failed(5, "only one has", "-dc")
+    link("solo-nordc.cubin fp-nordc.cubin", "out.fatbin").failed(5, "both already linked for sm_80")
+    link("solo-nordc.cubin fp.ptx", "out.fatbin").failed(5, "only one of them has", "-dc")
 
 
 @pytest.mark.gpu

@@ -105,7 +105,7 @@ def test_nothing_to_output(link):
 def test_two_modules_in_one_ptx_file(link, build_input, joint):
     parts = [Path(name).read_bytes() for name in build_input("solo.ptx", "globals.ptx")]
     Path("joined.ptx").write_bytes(joint.join(parts))
-    link("joined.ptx").failed(3, "joined.ptx", "an input of its own")
+    link("joined.ptx").failed(3, "joined.ptx", "a separate input")
 
 
 def test_kernels_used(link):

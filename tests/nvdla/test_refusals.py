@@ -103,7 +103,7 @@ def test_access_outside_memory(dlatool):
 def test_an_output_that_nothing_writes(dlatool):
     network = three_operations()
     network.output("forgotten", network.feature((1, 1, 1), "int8"))
-    run(dlatool, network.to_bytes()).failed(3, "forgotten", "no operation writes it")
+    run(dlatool, network.to_bytes()).failed(3, "forgotten", "no operation writes this output")
 
 
 def test_huge_declared_memory(dlatool):

@@ -86,7 +86,8 @@ CPU revision\t: 1
 
 """
 EXPLANATION = (
-    "onnxruntime 1.23.2 aborts where processor cores are offline, and of 0-11 only 0-7 are online"
+    "onnxruntime 1.23.2 aborts when processor cores are offline, and only cores 0-7 of 0-11 are"
+    " online"
 )
 
 

@@ -135,7 +135,7 @@ def test_a_task_whose_end_is_never_seen_is_left_alone(jetson, board, x, trouble,
 
 def test_missing_or_unsuitable_libraries(jetson, board, x):
     board(*RUN).failed(4, "libnvscibuf.so.1", "nvidia-l4t-nvsci")
-    jetson(*RUN, nvsci_major=3).failed(4, "does not suit", "--mode hybrid")
+    jetson(*RUN, nvsci_major=3).failed(4, "is not compatible with", "--mode hybrid")
 
 
 @pytest.mark.parametrize("mode", ["hybrid", "standalone"])

@@ -111,7 +111,7 @@ def test_limits(link, dlatool, inspect, build_input):
 
 def test_a_limit_that_cannot_be_checked_does_not_pass(link, inspect, build_input):
     for name in build_input("kernel.ptx", "kernel.cubin", "kernel.o"):
-        inspect(name, "--max-registers", 255).failed(4, "'scale'", "Link it first")
+        inspect(name, "--max-registers", 255).failed(4, "'scale'", "Link the file first")
     link("recursive.ptx").succeeded()
     inspect("out.cubin", "--max-stack-bytes", 1_000_000).failed(1)
 

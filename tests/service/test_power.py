@@ -88,7 +88,7 @@ def test_a_carrier_boards_input_is_told_from_the_modules():
     ("monitor", "hint"),
     [
         (MONITORS["agx-xavier"][0], "cannot find the module's CV, VDDRQ, SYS5V"),
-        ([("VDD_NEW", 5000, 100, 0)], "no known module"),
+        ([("VDD_NEW", 5000, 100, 0)], "match no Jetson module"),
     ],
 )
 def test_a_lone_monitor_that_makes_no_total(monitor, hint):
@@ -323,7 +323,7 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
     [
         ({}, 250, None),
         ({"fail": "nvmlDeviceGetTotalEnergyConsumption:3", "throttle": 0x24}, 200, "too hot"),
-        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not tell"),
+        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not report"),
     ],
 )
 def test_a_pcs_gpu(board, settings, watts, warning):

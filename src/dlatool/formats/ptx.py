@@ -80,7 +80,9 @@ def ptx_variables(normalised: bytes, space: str) -> dict[str, int]:
     """The bytes of each variable defined in "const" or "shared" memory, inside functions too."""
     text = re.sub(_COMMENT_OR_STRING, " ", normalised.decode(), flags=re.DOTALL)
     declarations = re.findall(rf"(\.extern\s+)?(?<![\w:])\.{space}\s([^;(){{}}]*)", text)
-    return dict(each for extern, rest in declarations if not extern for each in _variables(rest))
+    return dict(
+        variable for extern, rest in declarations if not extern for variable in _variables(rest)
+    )
 
 
 def _line_breaks_of(match: re.Match[str]) -> str:

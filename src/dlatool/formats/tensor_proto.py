@@ -75,7 +75,7 @@ def parse_tensor_proto(data: bytes) -> TensorProto:
             "Save the tensor as float32.",
         )
     width = int(_TYPES[code][1])
-    values += b"".join(struct.pack("<Q", each % 2**64)[:width] for each in integers)
+    values += b"".join(struct.pack("<Q", number % 2**64)[:width] for number in integers)
     if len(shape) > _MAX_AXES or not values or math.prod(shape) * width != len(values):
         raise FormatError("truncated or damaged: the tensor's values do not fill its shape")
     return TensorProto(name, tuple(shape), f"<{_TYPES[code]}", values)

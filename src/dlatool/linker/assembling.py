@@ -28,7 +28,7 @@ def assemble(job: LinkJob, codes: list[Code], arch: Arch, remarks: Remarks) -> l
     if sum(len(code.data) for code in texts) < _WORTH_ASSEMBLING_BYTES:
         return codes
     # Even a ptxas of another patch release can give other code than the linker does.
-    ptxas = next((each for each, is_exact in _assemblers(job) if is_exact), None)
+    ptxas = next((tool for tool, is_exact in _assemblers(job) if is_exact), None)
     if ptxas is None:
         messages.log("no ptxas of the linker's release; linking PTX directly")
         return codes
@@ -62,7 +62,7 @@ def _assemblers(job: LinkJob) -> list[tuple[toolkit.Tool, bool]]:
     found = toolkit.find_assemblers(job.major)
     if not found:
         return []
-    key = key_of("releases", job.linker.identity, [each.identity for each in found])
+    key = key_of("releases", job.linker.identity, [tool.identity for tool in found])
     if (releases := job.cache.get(key)) is None:
         ptxas_releases = [toolkit.release_of(ptxas.path) or "" for ptxas in found]
         releases = (job.linker_release or "", *ptxas_releases)

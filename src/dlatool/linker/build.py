@@ -55,19 +55,19 @@ class _Build:
             if inputs := self._prepare(target, gathered):
                 prepared.append(inputs)
         images = [verify(job, *pair, remarks) for pair in self._link_all(prepared)]
-        uses_runtime = any(each.runtime for each in prepared)
-        versions = (each.version for each in self._links.values())
+        uses_runtime = any(inputs.runtime for inputs in prepared)
+        versions = (link.version for link in self._links.values())
         return LinkResult(
             data=self._pack(images, uses_runtime),
             archs=tuple(
-                str(each.arch) if job.options.emit == "ptx" else packing.label_of(each)
-                for each in images
+                str(image.arch) if job.options.emit == "ptx" else packing.label_of(image)
+                for image in images
             ),
             kernels=tuple(
-                _kernels_of(image, each.runtime)
-                for image, each in zip(images, prepared, strict=True)
+                _kernels_of(image, inputs.runtime)
+                for image, inputs in zip(images, prepared, strict=True)
             ),
-            lto=any("-lto" in each.flags for each in prepared),
+            lto=any("-lto" in inputs.flags for inputs in prepared),
             whole_program=all(self._whole),
             lacks_ptxas=self._lacks_ptxas,
             sources=tuple(self.sources),
@@ -180,7 +180,7 @@ class _Build:
                 self._whole.append(True)
                 return Linked(*product, (0, 0))
             self._lacks_ptxas = True
-        self._whole.append(all(each.kind == "ltoir" for each in prepared.codes))
+        self._whole.append(all(piece.kind == "ltoir" for piece in prepared.codes))
         return None
 
     def _key_of(self, prepared: PreparedInputs) -> str:
@@ -201,9 +201,9 @@ class _Build:
             return self._links[key]
 
         # These change with their host code and comments, while their device code stays the same.
-        may_recur = any(each.kind in ("object", "archive", "source") for each in job.inputs)
+        may_recur = any(file.kind in ("object", "archive", "source") for file in job.inputs)
         work = partial(compilers.link, job.linker.path, prepared.flags, inputs)
-        size = sum(len(each.data) for each in inputs)
+        size = sum(len(piece.data) for piece in inputs)
         return LinkTask(
             key if may_recur else None,
             size,
@@ -224,7 +224,7 @@ class _Build:
         runtime = (
             read_input(job.device_runtime).members if uses_runtime and job.device_runtime else ()
         )
-        ids = [each for member in runtime for each in module_ids(member).undefined]
+        ids = [module_id for member in runtime for module_id in module_ids(member).undefined]
         return host_object(job, fatbin, self.gathered.module_ids + ids)
 
 

@@ -32,12 +32,12 @@ def compile_sources(
     is_alone = len(codes) == 1 and job.options.emit != "object"
     translations = translations_of(job, sources, arch, lto, is_alone)
     pairs = list(zip(sources, translations, strict=True))
-    if failures := [_failure(job, code, each) for code, each in pairs if each.data is None]:
+    if failures := [_failure(job, code, result) for code, result in pairs if result.data is None]:
         # A mistake in a source comes first, since installing nvcc would not fix it.
         first = min(failures, key=lambda error: isinstance(error, UnavailableError))
         raise type(first)("\n".join(error.message for error in failures), first.hint)
-    instantiated = {kernel for each in translations for kernel in each.instantiated}
-    if lost := [each for each in job.options.source.instantiate if each not in instantiated]:
+    instantiated = {kernel for result in translations for kernel in result.instantiated}
+    if lost := [name for name in job.options.source.instantiate if name not in instantiated]:
         raise LinkError(f"no source has a template for {quoted(lost)}", "Check --instantiate.")
     compiled = {}
     for code, translation in pairs:
@@ -45,7 +45,9 @@ def compile_sources(
         assert translation.data is not None
         (unit,) = units_of(Input(code.name, translation.kind, translation.data))
         compiled[code] = unpacked(max(unit.forms, key=lambda form: form.kind == "ltoir"))
-    facts = [Source(code.name, each.compiler, each.reason, each.headers) for code, each in pairs]
+    facts = [
+        Source(code.name, result.compiler, result.reason, result.headers) for code, result in pairs
+    ]
     return [compiled.get(code, code) for code in codes], facts
 
 
@@ -56,7 +58,7 @@ def translations_of(
     options = job.options
     as_arch = dict(options.virtual_archs).get(arch, arch)
     nvrtc = None if options.source.compiler == "nvcc" else job.library("nvrtc")
-    nvccs = tuple(each.path for each in job.nvccs)
+    nvccs = tuple(nvcc.path for nvcc in job.nvccs)
     host = options.host_compiler, options.host_options, options.optimisation
     flags = options.for_compiler(as_arch, not is_alone), options.source, options.arch_list, host
 

@@ -34,11 +34,11 @@ def reason_for_nvcc(
         return gap.reason
     source = options.source
     user_folders = [
-        each
-        for each in (*source.include, *source.system_include)
-        if not is_the_toolkits(each) and not each.rstrip("/").endswith("/cccl")
+        folder
+        for folder in (*source.include, *source.system_include)
+        if not is_the_toolkits(folder) and not folder.rstrip("/").endswith("/cccl")
     ]
-    first_read = (_find(each, ["", *user_folders]) for each in source.pre_include)
+    first_read = (_find(name, ["", *user_folders]) for name in source.pre_include)
     waiting = deque([name, *filter(None, first_read)])
     seen = set(map(os.path.realpath, waiting))
     files = {}
@@ -81,4 +81,4 @@ def _is_host_header(header: str) -> bool:
 
 
 def _find(header: str, folders: Sequence[str]) -> str | None:
-    return next(filter(os.path.isfile, (os.path.join(each, header) for each in folders)), None)
+    return next(filter(os.path.isfile, (os.path.join(folder, header) for folder in folders)), None)

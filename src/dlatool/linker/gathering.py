@@ -40,10 +40,10 @@ def _for_a_module(job: LinkJob, remarks: Remarks) -> Gathered:
     if left_out:
         remarks.note(
             "left out these inputs, which are already linked: "
-            f"{quoted(each.name for each in left_out)}"
+            f"{quoted(file.name for file in left_out)}"
         )
     if not units:
-        names = quoted(each.name for each in job.inputs)
+        names = quoted(file.name for file in job.inputs)
         raise LinkError(
             f"there is no device code to link in the inputs: {names}", "Build them with nvcc -dc."
         )
@@ -73,14 +73,16 @@ def _for_an_object(job: LinkJob) -> Gathered:
 
     parts = [part for given in job.inputs for part in given.members or [given]]
     ids = {part: module_ids(part) for part in parts if part.kind == "object"}
-    registered = {each for found in ids.values() for each in found.defined}
+    registered = {module_id for found in ids.values() for module_id in found.defined}
     units = []
     left_out = []
     wanted = []
     for part in parts:
         if part not in ids:
             units += _require_relocatable(units_of(part))
-        elif needed := [each for each in ids[part].undefined if each not in registered]:
+        elif needed := [
+            module_id for module_id in ids[part].undefined if module_id not in registered
+        ]:
             units += _require_relocatable(units_of(part))
             wanted += needed
         elif units_of(part):

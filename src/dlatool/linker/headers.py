@@ -53,12 +53,16 @@ def record_headers(
     if files is None:
         return Headers()
     found = [path for path in dict.fromkeys(files) if os.path.isfile(path)]
-    user_folders = {os.path.realpath(each) for each in own_folders if not is_the_toolkits(each)}
+    user_folders = {
+        os.path.realpath(folder) for folder in own_folders if not is_the_toolkits(folder)
+    }
     system_folders = tuple(
-        f"{each.rstrip('/')}/" for each in searched if os.path.realpath(each) not in user_folders
+        f"{folder.rstrip('/')}/"
+        for folder in searched
+        if os.path.realpath(folder) not in user_folders
     )
     user_subfolders = tuple(
-        f"{each}/" for each in user_folders if f"{each}/".startswith(system_folders)
+        f"{folder}/" for folder in user_folders if f"{folder}/".startswith(system_folders)
     )
     system = {
         path
@@ -80,7 +84,9 @@ def record_headers(
     folders = dict.fromkeys(["", *searched, *map(os.path.dirname, (*found, source[0]))])
     prefixes = [os.path.join(folder, "") for folder in folders]
     # Also the names by which a macro could have asked for each.
-    names.update(path[len(each) :] for path in found for each in prefixes if path.startswith(each))
+    names.update(
+        path[len(prefix) :] for path in found for prefix in prefixes if path.startswith(prefix)
+    )
     headers = headers._replace(folders=tuple(folders), names=tuple(sorted(names)))
     return headers._replace(fingerprint=_fingerprint(headers, started_ns))
 
@@ -105,7 +111,7 @@ def names_in(text: bytes) -> Iterator[str]:
 def is_the_toolkits(folder: str) -> bool:
     """Tell whether a folder is a CUDA toolkit's include folder."""
     marks = ("cuda_runtime_api.h", "driver_types.h", "cuda_fp16.h")
-    return all(os.path.isfile(os.path.join(folder, each)) for each in marks)
+    return all(os.path.isfile(os.path.join(folder, name)) for name in marks)
 
 
 def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
@@ -126,7 +132,9 @@ def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
             hashlib.sha256(read_bytes(path, MAX_FILE_BYTES)).digest() for path in headers.own
         ]
         # There are hundreds of these, and nobody edits them twice in a tick of the clock.
-        stamps = [(each.st_size, each.st_mtime_ns) for each in map(disk.status, headers.system)]
+        stamps = [
+            (status.st_size, status.st_mtime_ns) for status in map(disk.status, headers.system)
+        ]
         watched = (*headers.own, *headers.system, *reachable)
         if started_ns and any(disk.status(path).st_ctime_ns >= started_ns for path in watched):
             return None

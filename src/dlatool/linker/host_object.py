@@ -70,7 +70,7 @@ def host_object(job: LinkJob, fatbin: bytes, ids: Sequence[str]) -> bytes:
             "Install g++, or name another compiler with -ccbin.",
         )
     targets = glob.glob(f"{glob.escape(job.toolkit)}/targets/*/include")
-    folders = [f"-I{each}" for each in (".", f"{job.toolkit}/include", *targets)]
+    folders = [f"-I{folder}" for folder in (".", f"{job.toolkit}/include", *targets)]
     # LTO on the host would look for the fatbin again at the final link.
     command = [
         compiler.path,
@@ -83,7 +83,7 @@ def host_object(job: LinkJob, fatbin: bytes, ids: Sequence[str]) -> bytes:
     ]
     modules = [
         f"#define NUM_PRELINKED_OBJECTS {len(ids)}",
-        *(f"DEFINE_REGISTER_FUNC({each})" for each in ids),
+        *(f"DEFINE_REGISTER_FUNC({module_id})" for module_id in ids),
         "",
     ]
     files = {"fatbin": fatbin, "fatbin.h": _FATBIN_HEADER, "modules.h": "\n".join(modules).encode()}

@@ -42,16 +42,16 @@ class LinkJob:
         # The host's linker must find the same device runtime, and will look in the toolkit.
         self.toolkit = toolkit.find_stub_toolkit(self.major) if options.emit == "object" else None
         # The device runtime is linked only if a kernel needs it, even if it is an input.
-        runtimes = [each.name for each in inputs if os.path.basename(each.name) == DEVICE_RUNTIME]
+        runtimes = [file.name for file in inputs if os.path.basename(file.name) == DEVICE_RUNTIME]
         self.device_runtime = (
             runtimes[0] if runtimes else toolkit.find_device_runtime(self.linker, self.toolkit)
         )
-        self.inputs = _distinct([each for each in inputs if each.name not in runtimes])
-        self.source_names = [each.name for each in self.inputs if each.kind == "source"]
+        self.inputs = _distinct([file for file in inputs if file.name not in runtimes])
+        self.source_names = [file.name for file in self.inputs if file.kind == "source"]
 
     @property
     def paths(self) -> list[str]:
-        paths = (each.path for given in self.inputs for each in given.flattened())
+        paths = (member.path for given in self.inputs for member in given.flattened())
         return list(dict.fromkeys(filter(None, paths)))
 
     def library(self, name: str) -> toolkit.Tool:
@@ -77,7 +77,7 @@ class LinkJob:
         is_traced = self.options.debug or self.options.lineinfo
         folder = os.getcwd() if is_traced or source.pre_include or source.instantiate else ""
         settings = list(map(os.environ.get, _COMPILERS_SETTINGS))
-        return [each and each.identity for each in tools], self.major, folder, settings
+        return [tool and tool.identity for tool in tools], self.major, folder, settings
 
     def key(self) -> str:
         """Compute the cache key. Headers are left out: a stored result lists the ones it read."""
@@ -88,17 +88,17 @@ class LinkJob:
         contents = [
             part
             for given in self.inputs
-            for each in given.flattened()
-            for part in (each.kind, each.data)
+            for member in given.flattened()
+            for part in (member.kind, member.data)
         ]
         return key_of(
             "link",
             self.options,
-            [each.identity for each in tools],
+            [tool.identity for tool in tools],
             [path and toolkit.identity_of(path) for path in files],
             (self.source_names or self.toolkit) and self.compilers,
             self.source_names,
-            [each.is_library for each in self.inputs],
+            [file.is_library for file in self.inputs],
             *contents,
         )
 
@@ -115,7 +115,7 @@ def _chosen_linker(path: str) -> toolkit.Tool:
 def _distinct(inputs: Sequence[Input]) -> list[Input]:
     """An input given twice counts once. Equal sources in two folders can differ by headers."""
     seen: dict[object, Input] = {}
-    for each in inputs:
-        folder = os.path.realpath(os.path.dirname(each.name)) if each.kind == "source" else None
-        seen.setdefault((folder, *(part.data for part in each.flattened())), each)
+    for file in inputs:
+        folder = os.path.realpath(os.path.dirname(file.name)) if file.kind == "source" else None
+        seen.setdefault((folder, *(part.data for part in file.flattened())), file)
     return list(seen.values())

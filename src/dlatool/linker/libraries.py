@@ -50,7 +50,7 @@ def libdevice(job: LinkJob, symbols: SymbolTable, arch: Arch) -> list[Code]:
     code = read_code("libdevice", "ptx", re.sub(head, b".visible .func", text))
     assert code.module is not None
     # If libdevice lacks a function too, the error must name only the caller.
-    defined = tuple(each for each in code.module.symbols if each.binding != "undefined")
+    defined = tuple(symbol for symbol in code.module.symbols if symbol.binding != "undefined")
     return [code._replace(module=code.module._replace(symbols=defined))]
 
 

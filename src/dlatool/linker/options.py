@@ -32,7 +32,7 @@ class SourceOptions(NamedTuple):
 
     @property
     def macros(self) -> list[str]:
-        return [f"-U{each}" for each in self.undefine] + [f"-D{each}" for each in self.define]
+        return [f"-U{macro}" for macro in self.undefine] + [f"-D{macro}" for macro in self.define]
 
     @property
     def defined_names(self) -> list[str]:
@@ -51,15 +51,15 @@ class SourceOptions(NamedTuple):
         flags += _flags_that_are_set(
             {"-extra-device-vectorization": self.extra_device_vectorization}
         )
-        flags += [f"-diag-suppress={each}" for each in self.diag_suppress]
-        return flags + [f"-Xcudafe={each}" for each in self.front_end_options]
+        flags += [f"-diag-suppress={diagnostic}" for diagnostic in self.diag_suppress]
+        return flags + [f"-Xcudafe={option}" for option in self.front_end_options]
 
     def for_nvcc_alone(self) -> list[str]:
         switches = {
             "--expt-relaxed-constexpr": self.expt_relaxed_constexpr,
             "--extended-lambda": self.extended_lambda,
         }
-        errors = [f"--Werror={each}" for each in self.error_kinds]
+        errors = [f"--Werror={kind}" for kind in self.error_kinds]
         return [*_flags_that_are_set(switches), *errors, *self.nvcc_options]
 
 
@@ -112,7 +112,7 @@ class LinkOptions(NamedTuple):
     def names_files(self) -> bool:
         """Whether a tool is told to read options from a file, of which a cache knows nothing."""
         passed_on = (*self.ptxas_options, *self.nvvm_options, *self.host_options)
-        return any(each.startswith(("@", "--options-file", "-optf")) for each in passed_on)
+        return any(option.startswith(("@", "--options-file", "-optf")) for option in passed_on)
 
     def for_compiler(self, arch: Arch, relocatable: bool) -> list[str]:
         """List the flags that NVRTC and nvcc spell alike."""

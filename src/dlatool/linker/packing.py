@@ -21,7 +21,7 @@ def label_of(image: Code) -> str:
 
 
 def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
-    listed = [(each.kind, each.arch.label, each.data) for each in images if each.arch]
+    listed = [(image.kind, image.arch.label, image.data) for image in images if image.arch]
     outcome = run_isolated(partial(compilers.make_fatbin, job.library("nvfatbin").path, listed))
     diagnostics.printed_by(outcome, "nvFatbin")
     fatbin: bytes = outcome.value
@@ -30,7 +30,7 @@ def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
 
 def linked_images(job: LinkJob) -> list[Code]:
     """Return the inputs if they are builds of one program, which need packing but no linking."""
-    kinds = {each.kind for each in job.inputs}
+    kinds = {file.kind for file in job.inputs}
     if not job.options.may_pack or "cubin" not in kinds or not kinds <= {"cubin", "ptx"}:
         return []
     units = [unit for given in job.inputs for unit in units_of(given)]
@@ -41,10 +41,10 @@ def linked_images(job: LinkJob) -> list[Code]:
     plan.check_cuda_version(images, job.major)
     asked = [
         *map(str, job.options.archs),
-        *(f"compute_{each.label}" for each in job.options.ptx_archs),
+        *(f"compute_{arch.label}" for arch in job.options.ptx_archs),
     ]
     held = list(map(label_of, images))
-    cubins = {label_of(each) for each in images if each.kind == "cubin"}
+    cubins = {label_of(image) for image in images if image.kind == "cubin"}
     if asked and not cubins <= set(asked) <= set(held):
         raise LinkError(
             f"the inputs are already linked for {', '.join(held)}, and "

@@ -103,8 +103,10 @@ def _no_usable_code_error(unit: Unit, units: Sequence[Unit], arch: Arch, lto: bo
     if not lto and _best_form(unit, arch, lto=True):
         return LinkError(f"{unit.name} has only LTO-IR for {arch}", "Remove --no-lto.")
     listed = [unit, *(other for other in units if other is not unit)][:12]
-    lines = (f"  {each.name}: {', '.join(map(_describe, each.forms))}" for each in listed)
-    workable = sorted(_workable_archs(units, lto), key=lambda each: abs(each.number - arch.number))
+    lines = (f"  {entry.name}: {', '.join(map(_describe, entry.forms))}" for entry in listed)
+    workable = sorted(
+        _workable_archs(units, lto), key=lambda candidate: abs(candidate.number - arch.number)
+    )
     other = f", or link the inputs as they are with --arch {workable[0]}" if workable else ""
     return LinkError(
         "\n".join(

@@ -147,9 +147,11 @@ def _with_probe(code: Code, text: bytes, wanted: Sequence[str]) -> Code:
     only_in_stub = {name for name in asked if mentions.get(name, 0) <= 2}
     symbols = tuple(
         # LTO made it local. Were it defined twice, the link itself would say so.
-        each._replace(binding="weak") if each.name in asked and each.binding == "local" else each
-        for each in probe.module.symbols
-        if each.name != WANTED_TABLE
-        and not (each.name in only_in_stub and each.binding == "undefined")
+        symbol._replace(binding="weak")
+        if symbol.name in asked and symbol.binding == "local"
+        else symbol
+        for symbol in probe.module.symbols
+        if symbol.name != WANTED_TABLE
+        and not (symbol.name in only_in_stub and symbol.binding == "undefined")
     )
     return code._replace(module=probe.module._replace(symbols=symbols), probe=probe.data)

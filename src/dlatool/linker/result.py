@@ -39,11 +39,13 @@ class LinkResult(NamedTuple):
     cached: bool = False
 
     def is_current(self) -> bool:
-        return all(headers.are_unchanged() for headers in {each.headers for each in self.sources})
+        return all(
+            headers.are_unchanged() for headers in {source.headers for source in self.sources}
+        )
 
     @property
     def notes_on_compilers(self) -> list[str]:
-        reasons = {each.name: each.reason for each in self.sources if each.reason}
+        reasons = {source.name: source.reason for source in self.sources if source.reason}
         return [f"compiled {name} with nvcc: {reason}" for name, reason in reasons.items()]
 
 
@@ -52,7 +54,7 @@ def from_stored(fields: Any) -> LinkResult:
     stored: Any = result
     kernels = tuple(
         tuple(
-            Kernel(name, tuple(Parameter(*each) for each in layout), *rest)
+            Kernel(name, tuple(Parameter(*fields) for fields in layout), *rest)
             for name, layout, *rest in listed
         )
         for listed in stored.kernels

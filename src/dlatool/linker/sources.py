@@ -81,7 +81,7 @@ def translate(request: CompileRequest) -> Translation:
         return _compile(request, wanted)
     plain = _compile(request, ())
     code = "\n".join(_own_files(request, plain).values()) if wanted and plain.data else ""
-    named = tuple(each for each in wanted if re.search(_template_of(each), code))
+    named = tuple(name for name in wanted if re.search(_template_of(name), code))
     return _compile(request, named) if named else plain
 
 
@@ -157,21 +157,21 @@ def _compile_with_nvrtc(
     started_ns = time.time_ns()
     # The order in which nvcc has them searched.
     toolkit_folders = toolkit.include_folders(nvrtc)
-    cccl = [each for each in toolkit_folders if each.endswith("/cccl")]
-    others = [each for each in toolkit_folders if each not in cccl]
-    plain = [each for each in source.include if each not in source.system_include]
+    cccl = [folder for folder in toolkit_folders if folder.endswith("/cccl")]
+    others = [folder for folder in toolkit_folders if folder not in cccl]
+    plain = [folder for folder in source.include if folder not in source.system_include]
     folders = [*plain, *others, *source.system_include, *cccl, C_HEADERS]
     flags = request.options.for_compiler(request.arch, _is_relocatable(request))
     if request.lto:
         flags.append("-dlto")
-    flags += [*source.macros, *source.nvrtc_options, *(f"-I{each}" for each in folders)]
+    flags += [*source.macros, *source.nvrtc_options, *(f"-I{folder}" for folder in folders)]
     if request.options.arch_list:
         flags.append(f"-D__dlatool_arch_list={request.options.arch_list}")
     # From the working folder first, as with nvcc. NVRTC would not look there.
     first_read = [f"{C_HEADERS}/constants.h", *source.pre_include]
     flags += [
-        f"--pre-include={os.path.abspath(each) if os.path.isfile(each) else each}"
-        for each in first_read
+        f"--pre-include={os.path.abspath(header) if os.path.isfile(header) else header}"
+        for header in first_read
     ]
     remedies: list[str] = []
     took_host = []
@@ -189,7 +189,9 @@ def _compile_with_nvrtc(
         remedies.append(untried[0])
         if untried[0] == "-default-device":
             took_host = re.findall(_HOST_CODE, compiled.log)
-    own_folders = [each for each in compiled.folders if each not in (*toolkit_folders, C_HEADERS)]
+    own_folders = [
+        folder for folder in compiled.folders if folder not in (*toolkit_folders, C_HEADERS)
+    ]
     headers = _headers(request, compiled, own_folders, started_ns)
     kind = "ltoir" if request.lto else "ptx"
     return Translation(compiled.data, kind, compiled.log, "nvrtc", headers, kernels), took_host
@@ -199,8 +201,8 @@ def _compile_with_nvcc(request: CompileRequest, kernels: tuple[str, ...], path: 
     options = request.options
     source = request.options.source
     started_ns = time.time_ns()
-    preprocessing = [*source.macros, *(f"-I{each}" for each in source.include)]
-    preprocessing += [f"-isystem{each}" for each in source.system_include]
+    preprocessing = [*source.macros, *(f"-I{folder}" for folder in source.include)]
+    preprocessing += [f"-isystem{folder}" for folder in source.system_include]
     if options.arch_list:
         preprocessing += ["-U__CUDA_ARCH_LIST__", f"-D__CUDA_ARCH_LIST__={options.arch_list}"]
     flags = options.for_compiler(request.arch, _is_relocatable(request)) + source.for_nvcc_alone()
@@ -218,9 +220,9 @@ def _compile_with_nvcc(request: CompileRequest, kernels: tuple[str, ...], path: 
         compiled = nvcc.compile_source(path, request.name, [*flags, _RELOCATABLE], kernels)
     # Also those of CPATH and the like. The system's are under /usr, and the toolkit's are known.
     others = [
-        each
-        for each in compiled.folders
-        if not each.startswith("/usr/") and not each.endswith("/cccl")
+        folder
+        for folder in compiled.folders
+        if not folder.startswith("/usr/") and not folder.endswith("/cccl")
     ]
     headers = _headers(
         request, compiled, [*source.include, *source.system_include, *others], started_ns
@@ -236,7 +238,7 @@ def _headers(
     request: CompileRequest, compiled: CompilerOutput, own_folders: list[str], started_ns: int
 ) -> Headers:
     macros = (*request.options.source.define, *request.options.host_options)
-    text = request.text + os.fsencode("".join(f"\n#define {each}" for each in macros))
+    text = request.text + os.fsencode("".join(f"\n#define {macro}" for macro in macros))
     since = started_ns if request.is_cached else None
     return record_headers(
         compiled.files, compiled.folders, own_folders, (request.name, text), since

@@ -190,7 +190,7 @@ def _mentions(given: Input, name: str) -> bool:
     """Tell whether the symbol is in the device code, or has a stub among the host's symbols."""
     codes = (unpacked(code) for unit in units_of(given) for code in unit.forms)
     symbols = (symbol for code in codes if code.module for symbol in code.module.symbols)
-    return b"\0%s\0" % name.encode() in given.data or any(each.name == name for each in symbols)
+    return b"\0%s\0" % name.encode() in given.data or any(symbol.name == name for symbol in symbols)
 
 
 def _space(symbol: Symbol) -> str:

@@ -99,7 +99,9 @@ def _packed_units(given: Input) -> list[Unit]:
     units = []
     for number, entries in enumerate(filter(None, fatbins), 1):
         name = given.name if len(fatbins) == 1 else f"{given.name}#{number}"
-        forms = tuple(Code(name, each.kind, each.arch, entry=each) for each in entries if each.kind)
+        forms = tuple(
+            Code(name, entry.kind, entry.arch, entry=entry) for entry in entries if entry.kind
+        )
         if not forms:
             raise FormatError("the fatbin holds no cubin, PTX or LTO-IR")
         # An object tells by its section. A bare fatbin's cubins are all alike in this.

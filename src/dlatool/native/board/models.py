@@ -54,7 +54,7 @@ _CUDLA_PACKAGES = (("5", "11-4"), ("6.0", "12-2"), ("6", "12-6"), ("7", "13-2"))
 def jetpack_of(l4t: str) -> str | None:
     """Map an L4T release to its JetPack. An unknown release counts as the one before it."""
     major = l4t.partition(".")[0]
-    before = [each for each in _JETPACKS if _numbers(each) <= _numbers(l4t)]
+    before = [release for release in _JETPACKS if _numbers(release) <= _numbers(l4t)]
     if before and (before[-1].startswith(f"{major}.") or major not in _JETPACK_MAJORS):
         return _JETPACKS[before[-1]]
     return _JETPACK_MAJORS.get(major)

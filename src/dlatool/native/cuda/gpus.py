@@ -85,8 +85,8 @@ def _every_attribute(device: int) -> dict[str, int]:
     from cuda.bindings.driver import CUdevice_attribute
 
     names = {
-        int(each): each.name.removeprefix("CU_DEVICE_ATTRIBUTE_").lower()
-        for each in CUdevice_attribute
+        int(attribute): attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_").lower()
+        for attribute in CUdevice_attribute
     }
     end = max(names)  # the enum's MAX, which is no attribute
     names |= {code: f"attribute_{code}" for code in range(end, end + _UNNAMED_ATTRIBUTES_TRIED)}

@@ -57,7 +57,7 @@ class Rails(Meter):
         self._root = root
         found = list(_find_rails(root))
         # By all of its labels, so that it is still known when one is missing.
-        module = max(_Module(), *_MODULES, key=lambda each: each.count_own(found))
+        module = max(_Module(), *_MODULES, key=lambda candidate: candidate.count_own(found))
         self._rails = {
             rail.name if _keeps_its_label(rail, found, module) else f"{rail.name} #{index}": rail
             for index, rail in enumerate(found)
@@ -87,7 +87,7 @@ class Rails(Meter):
 
     def step_w(self) -> float:
         steps = [0.0]
-        for rail in (each for name, each in self._rails.items() if name in self.summed):
+        for rail in (found for name, found in self._rails.items() if name in self.summed):
             shunt = self._root.number(rail.shunt or "") or _COARSEST_SHUNT_MICROOHMS
             volts = (self._root.number(rail.factors[0]) or 0) / 1000
             steps.append(volts * _SHUNT_STEP_MICROVOLTS / shunt)
@@ -138,7 +138,7 @@ def _keeps_its_label(rail: _Rail, found: Sequence[_Rail], module: _Module) -> bo
 
 def _monitors(root: Sysroot) -> Iterator[str]:
     folders = root.matching(HWMON, "hwmon*")
-    return (each for each in folders if root.text(f"{each}/name") in ("ina3221", "ina238"))
+    return (folder for folder in folders if root.text(f"{folder}/name") in ("ina3221", "ina238"))
 
 
 def _find_rails(root: Sysroot) -> Iterator[_Rail]:

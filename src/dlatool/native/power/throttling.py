@@ -15,8 +15,8 @@ class Throttling:
     def __init__(self, root: Sysroot) -> None:
         self._root = root
         devices = root.matching("/sys/class/thermal", "cooling_device*")
-        kinds = {each: root.text(f"{each}/type") for each in devices}
-        self._alerts = {each: kind for each, kind in kinds.items() if kind.endswith(_ALERT)}
+        kinds = {device: root.text(f"{device}/type") for device in devices}
+        self._alerts = {device: kind for device, kind in kinds.items() if kind.endswith(_ALERT)}
         self._events = self._over_currents()
         self._caps = self._clock_caps()
 

@@ -34,7 +34,7 @@ def parameter_types(mangled: str) -> list[str]:
             types.append("")
         else:
             types[-1] += char
-    return [each.strip() for each in types if each]
+    return [spelling.strip() for spelling in types if spelling]
 
 
 def answers_to(mangled: str, wanted: str) -> bool:

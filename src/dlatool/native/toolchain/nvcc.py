@@ -64,7 +64,7 @@ def compile_source(
             for line in found.splitlines()
             if line.startswith(" ")
         ]
-        files = [each for text in sorted(kept.glob("*.ii")) for each in _files_read_for(text)]
+        files = [read for text in sorted(kept.glob("*.ii")) for read in _files_read_for(text)]
         if not files or not folders:
             return CompilerOutput(output.read_bytes(), log)
         folders += re.findall(_ABSENT_FOLDER, printed)
@@ -85,7 +85,7 @@ def _write_instantiating_wrapper(path: str, kernels: Sequence[str], scratch: Pat
 def _files_read_for(preprocessed: Path) -> list[str]:
     """Its line markers have them as C strings. clang's also have such as <built-in>."""
     names = dict.fromkeys(re.findall(_ENTERED_FILE, preprocessed.read_bytes()))
-    paths = (os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in names)
+    paths = (os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in names)
     return [path for path in paths if not re.fullmatch("<.*>", path)]
 
 

@@ -35,8 +35,10 @@ def has_scratch_room(ptx_bytes: int) -> bool:
 def run_ptxas(command: Sequence[str], ptx: bytes) -> tuple[bytes | None, str]:
     # It runs in another folder.
     absolute = [
-        re.sub(r"^(--options-file=|-optf=)(?!/)", lambda found: f"{found[1]}{os.getcwd()}/", each)
-        for each in command
+        re.sub(
+            r"^(--options-file=|-optf=)(?!/)", lambda found: f"{found[1]}{os.getcwd()}/", argument
+        )
+        for argument in command
     ]
     return run_on_files([*absolute, "input.ptx"], {"input.ptx": ptx})
 

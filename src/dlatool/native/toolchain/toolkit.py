@@ -145,7 +145,7 @@ def find_host_compiler(named: str | None) -> Tool | None:
 
 def find_stub_toolkit(major: int | None) -> str | None:
     """The folder of the toolkit that the user's nvcc belongs to, which has `LINK_STUB`."""
-    roots = [os.path.realpath(each.path).removesuffix("/bin/nvcc") for each in find_nvccs(major)]
+    roots = [os.path.realpath(nvcc.path).removesuffix("/bin/nvcc") for nvcc in find_nvccs(major)]
     # The first may be a script that runs an installed toolkit's.
     roots = [*roots[:1], *(root for root, _ in _toolkits()), _DEBIAN, *roots]
     return next((root for root in roots if os.path.isfile(f"{root}/{LINK_STUB}")), None)
@@ -175,8 +175,12 @@ def include_folders(nvrtc: Tool) -> list[str]:
         folders += _wheels(nvrtc.major or MAJOR_VERSIONS[0], wheel, "include")
     if not any(os.path.isfile(f"{folder}/cuda_fp16.h") for folder in folders):
         folders += [f"{root}/include" for root, _ in _toolkits()][:1]
-    with_cccl = (each for folder in folders for each in (folder, f"{folder}/cccl"))
-    return list(dict.fromkeys(os.path.realpath(each) for each in with_cccl if os.path.isdir(each)))
+    with_cccl = (candidate for folder in folders for candidate in (folder, f"{folder}/cccl"))
+    return list(
+        dict.fromkeys(
+            os.path.realpath(candidate) for candidate in with_cccl if os.path.isdir(candidate)
+        )
+    )
 
 
 def _programs(name: str, folders: list[tuple[str, str]]) -> list[Tool]:
@@ -189,7 +193,9 @@ def _programs(name: str, folders: list[tuple[str, str]]) -> list[Tool]:
 
 def _wheel_programs(major: int | None) -> list[tuple[str, str]]:
     majors = (major,) if major else MAJOR_VERSIONS
-    return [(folder, "wheel") for each in majors for folder in _wheels(each, "cuda_nvcc", "bin")]
+    return [
+        (folder, "wheel") for version in majors for folder in _wheels(version, "cuda_nvcc", "bin")
+    ]
 
 
 def _toolkit_programs() -> list[tuple[str, str]]:

@@ -41,7 +41,7 @@ def judged(
                 Gate("rate", "throughput", None, None, False, value_per_s=reached, limit_per_s=rate)
             ]
         gates = [
-            replace(each, passed=False, remarks=[behind, *(each.remarks or ())]) for each in gates
+            replace(gate, passed=False, remarks=[behind, *(gate.remarks or ())]) for gate in gates
         ]
     throughput = report.throughput_per_s
     if rate and not measurement.is_behind:

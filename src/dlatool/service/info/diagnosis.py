@@ -72,17 +72,17 @@ def missing_permission(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, 
         return None
     problem = f"no permission for {first.path}, which belongs to the group {first.group}"
     if board.container:
-        numbers = dict.fromkeys(each.group_id for each in needed if each.group_id or each == first)
-        adding = " ".join(f"--group-add {each}" for each in numbers)
+        numbers = dict.fromkeys(node.group_id for node in needed if node.group_id or node == first)
+        adding = " ".join(f"--group-add {group_id}" for group_id in numbers)
         return problem, f"Start the container with {adding}."
     # The render node may appear only later, when its module is loaded.
     groups = dict.fromkeys(map(_group_to_join, needed))
     if needs_render_node(board.jetpack):
         groups["render"] = None
     steps = [
-        f"sudo chgrp {_group_to_join(each)} {each.path}; sudo chmod g+rw {each.path}"
-        for each in needed
-        if each.group == "root" and not each.is_accessible
+        f"sudo chgrp {_group_to_join(node)} {node.path}; sudo chmod g+rw {node.path}"
+        for node in needed
+        if node.group == "root" and not node.is_accessible
     ]
     steps.append(f"sudo usermod -aG {','.join(groups)} $USER")
     return problem, f"Run `{'; '.join(steps)}`, then log in again and restart any CI runner."

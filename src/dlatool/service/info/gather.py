@@ -102,7 +102,11 @@ def info(request: InfoRequest) -> InfoReport:
     if not wanted:
         return report
     requirements = check_requirements(report, wanted)
-    return replace(report, passed=all(each.met for each in requirements), requirements=requirements)
+    return replace(
+        report,
+        passed=all(requirement.met for requirement in requirements),
+        requirements=requirements,
+    )
 
 
 def _usable_commands(can_link: bool, has_onnx: bool) -> list[str]:

@@ -38,7 +38,7 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
             core = open_core(index, opened, resources)
             core.set_timeout(timeout)
             step("load", core.load_diagnostics)
-            sizes = [each.size for each in core.outputs()]
+            sizes = [tensor.size for tensor in core.outputs()]
             buffers = [queue.allocate(size, memory) for size in sizes]
             task = core.make_task([], list(map(core.register, buffers, sizes)))
             resources.defer(queue.wait)
@@ -52,7 +52,7 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
             queue.wait()
     except DlatoolError as error:
         return Diagnostics(index, mode, statuses, [], error.message)
-    return Diagnostics(index, mode, statuses, [each.tobytes().hex() for each in outputs], None)
+    return Diagnostics(index, mode, statuses, [output.tobytes().hex() for output in outputs], None)
 
 
 def _finish(core: Core, queue: Queue, timeout: float) -> None:

@@ -90,7 +90,7 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
             module = _module_of(code, should_link, must_be_final=bool(limits))
             members.append(_member(code, module, unit.is_relocatable))
             defined.update(
-                each.name for each in module.symbols if each.binding in ("global", "weak")
+                symbol.name for symbol in module.symbols if symbol.binding in ("global", "weak")
             )
             if code.kind == "cubin" or not has_cubin:
                 shown.append(members[-1])

@@ -50,7 +50,7 @@ def check_cuda_version(request: LinkRequest, result: LinkResult, emit: str) -> N
         driver = f"JetPack {request.jetpack}" if request.jetpack else "CUDA 12"
         raise LinkError(
             f"the output would hold PTX {newest[0]}.{newest[1]}, which {driver}'s driver refuses",
-            "Give dlatool the source instead, and install CUDA 12.6's compiler (the cu12 extra): "
+            "Give dlatool the source instead, and install CUDA 12.6's compiler, the cu12 extra: "
             f"{toolkit.install_command(toolkit.CUDA_12_PACKAGES)}",
         )
 

@@ -53,7 +53,7 @@ def link(request: LinkRequest) -> Linking:
     IoPaths([*paths, *job.paths, *request.response_files], written).check()
     result = link_job(job)
     check_cuda_version(request, result, options.emit)
-    if headers := [path for each in result.sources for path in each.headers.own]:
+    if headers := [path for source in result.sources for path in source.headers.own]:
         IoPaths(headers, written).check_apart()
     warnings = [] if request.no_warnings else list(result.warnings)
     _print_remarks(request, job, result, warnings)
@@ -93,13 +93,13 @@ def _depfile_of(request: LinkRequest) -> str | None:
 def _input_paths(request: LinkRequest, kind: str | None) -> list[str]:
     paths = list(request.inputs)
     # nvcc passes over a library that it cannot find, so Makefiles name the host's at every step.
-    has_only_sources = request.language == "cu" or all(each.endswith(".cu") for each in paths)
+    has_only_sources = request.language == "cu" or all(path.endswith(".cu") for path in paths)
     is_as_nvcc = kind == "object" or request.emit or has_only_sources
     for name in request.libraries:
         # The linker finds the device runtime by itself, when it is needed.
         is_runtime = name == "cudadevrt"
         if is_runtime and not any(
-            os.path.isfile(f"{each}/lib{name}.a") for each in request.library_folders
+            os.path.isfile(f"{folder}/lib{name}.a") for folder in request.library_folders
         ):
             continue
         warning = f"-l{name} is a library for the host, with no device code"
@@ -138,19 +138,19 @@ def _print_remarks(
 def _depfile_rules(request: LinkRequest, job: LinkJob, result: LinkResult) -> bytes:
     from dlatool.linker.depfile import depfile, escaped
 
-    unsure = {each.name for each in result.sources if not each.headers.is_complete}
+    unsure = {source.name for source in result.sources if not source.headers.is_complete}
     if unsure:
         raise LinkError(
             f"the compiler did not list all headers of {messages.quoted(sorted(unsure))}, "
             "so make would miss a change to them",
             "Leave out the depfile, or do not use a precompiled header.",
         )
-    headers = [path for each in result.sources for path in each.headers.own]
+    headers = [path for source in result.sources for path in source.headers.own]
     if request.all_dependencies:
-        headers += [path for each in result.sources for path in each.headers.system]
+        headers += [path for source in result.sources for path in source.headers.system]
     elif request.own_dependencies:
-        folders = tuple(os.path.join(each, "") for each in job.options.source.system_include)
-        user_folders = tuple(os.path.join(each, "") for each in job.options.source.include)
+        folders = tuple(os.path.join(include, "") for include in job.options.source.system_include)
+        user_folders = tuple(os.path.join(include, "") for include in job.options.source.include)
         headers = [
             path
             for path in headers

@@ -48,7 +48,7 @@ def kind_of_output(request: LinkRequest) -> str | None:
 
 
 def check_object_inputs(inputs: Sequence[Input]) -> None:
-    if not any(each.kind in ("object", "archive") for each in inputs):
+    if not any(file.kind in ("object", "archive") for file in inputs):
         raise UsageError(
             "a .o output needs host objects to device-link, and no input is a host object",
             "dlatool compiles no host code, so build the objects with nvcc -dc. "

@@ -42,7 +42,7 @@ def idle_flags(request: LinkRequest, job: LinkJob, result: LinkResult) -> Iterat
 
     --werror ignores these warnings, since Makefiles give one set of flags to every step.
     """
-    compilers = {each.compiler for each in result.sources}
+    compilers = {source.compiler for source in result.sources}
     # For an object, a Makefile's flags for the host are as much in place as with nvcc.
     is_object = job.options.emit == "object"
     has_host_step = is_object or "nvcc" in compilers

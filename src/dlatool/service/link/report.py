@@ -39,10 +39,10 @@ def link_report(linking: Linking) -> LinkReport:
     request, job, result, kind, data, warnings = linking
     # For one arch a source may need nvcc, and not for another.
     compilers = {
-        each.name: each.compiler
-        for each in sorted(result.sources, key=lambda each: each.compiler == "nvcc")
+        source.name: source.compiler
+        for source in sorted(result.sources, key=lambda source: source.compiler == "nvcc")
     }
-    inputs = [LinkedInput(each.name, each.kind, compilers.get(each.name)) for each in job.inputs]
+    inputs = [LinkedInput(file.name, file.kind, compilers.get(file.name)) for file in job.inputs]
     if result.device_runtime:
         inputs.append(LinkedInput(result.device_runtime, "archive"))
     return LinkReport(

@@ -67,7 +67,9 @@ def _as_gencodes(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
         return [Gencode(request.arch[0], request.code), *request.gencode]
     specs = []
     is_compilation = len(inputs) == len(request.arch) == 1 and inputs[0].kind in ("source", "ptx")
-    for text in (each for given in request.arch for each in _expand_all(given, request.cuda)):
+    for text in (
+        expanded for given in request.arch for expanded in _expand_all(given, request.cuda)
+    ):
         label = resolve_arch(text).label
         # As `nvcc -fatbin` reads its own two spellings.
         carries_ptx = text.startswith("compute_") or (text.startswith("sm_") and is_compilation)
@@ -82,7 +84,9 @@ def _expand_all(text: str, cuda: int | None) -> list[str]:
     if text not in ("all", "all-major"):
         return [text]
     every = _EVERY_ARCH[toolkit.require_library("nvjitlink", cuda).major or 13]
-    return [str(each) for each in every if text == "all" or each % 10 == 0 or each == every[0]]
+    return [
+        str(number) for number in every if text == "all" or number % 10 == 0 or number == every[0]
+    ]
 
 
 def _kind_to_link(kind: str | None, archs: int, has_ptx: bool, inputs: Sequence[Input]) -> str:
@@ -91,7 +95,7 @@ def _kind_to_link(kind: str | None, archs: int, has_ptx: bool, inputs: Sequence[
     if kind == "header" and len(inputs) > 1:
         from dlatool.linker.units import units_of
 
-        if not all(unit.is_relocatable for each in inputs for unit in units_of(each)):
+        if not all(unit.is_relocatable for file in inputs for unit in units_of(file)):
             return "fatbin"
     return "fatbin" if archs > 1 or has_ptx else "cubin"
 
