@@ -46,7 +46,7 @@ def test_linked_members_are_left_out_and_named(link, build_input):
     assert kernels_of() == {"apply"}
     nvcc("-arch=sm_80 -dlink kernel.o scale.o -o cmake_device_link.o")
     link(archive("whole.a", "kernel.o", "scale.o", "cmake_device_link.o")).succeeded()
-    link("kernel.o lib.a", "out.o").failed(5, "'scale' is not defined", "lib.a(scale.o) has it")
+    link("kernel.o lib.a", "out.o").failed(5, "'scale' is not defined", "lib.a(scale.o) defines the symbol")
     archive("libplain.a", *build_input("scale-nordc.o"))
     for output in ("out.cubin", "out.o"):
         link("kernel.o libplain.a", output).failed(5, "libplain.a(scale-nordc.o) has it", "-dc")

@@ -181,12 +181,12 @@ def test_jetpack_6_needs_the_render_group_and_only_reads_nvmap(monkeypatch, name
 @pytest.mark.parametrize(
     ("nodes", "fix"),
     [
-        ([("/dev/nvmap", "video", 44, False)], "Run sudo usermod -aG video,render $USER,"),
-        ([("/dev/nvmap", "44", 44, False)], "Run sudo usermod -aG video,render $USER,"),
+        ([("/dev/nvmap", "video", 44, False)], "Run `sudo usermod -aG video,render $USER`,"),
+        ([("/dev/nvmap", "44", 44, False)], "Run `sudo usermod -aG video,render $USER`,"),
         (
             [("/dev/nvmap", "video", 44, True), ("/dev/dri/renderD128", "root", 0, False)],
-            "Run sudo chgrp render /dev/dri/renderD128; sudo chmod g+rw /dev/dri/renderD128; "
-            "sudo usermod -aG video,render $USER,",
+            "Run `sudo chgrp render /dev/dri/renderD128; sudo chmod g+rw /dev/dri/renderD128; "
+            "sudo usermod -aG video,render $USER`,",
         ),
     ],
 )

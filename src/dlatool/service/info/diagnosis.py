@@ -123,7 +123,7 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
     if board and wheels:
         warnings.append(
             "pip's wheels shadow JetPack's libraries. "
-            f"Run `{shlex.quote(sys.executable)} -m pip uninstall {' '.join(wheels)}`"
+            f"Run: {shlex.quote(sys.executable)} -m pip uninstall {' '.join(wheels)}"
         )
     if driver and linker and linker[0] > driver[0]:
         warnings.append(
