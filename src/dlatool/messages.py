@@ -22,10 +22,13 @@ _ERASE_TO_END_OF_LINE = "\x1b[K"
 _DEFAULT_COLUMNS = 80
 # What stands between backquotes is to be typed, so it counts as one word.
 _WORD = r"(?:`[^`]*`|\S)+"
+# What `build` appends to the name of a node or a tensor that it makes.
+_INTERNAL_SUFFIX = r"__dla(?:\d+|_[a-z]*\d*)(?![a-zA-Z])"
 
 _is_printing = False
 _verbose = False
 _status_is_shown = False
+_told: list[str] = []  # this command's notes and warnings
 _phase_listener: Callable[[str, str], None] | None = None
 _collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
     "warnings", default=None
@@ -38,6 +41,7 @@ def on_stderr(verbose: bool = False) -> Iterator[None]:
     global _is_printing, _verbose
     _is_printing = True
     _verbose = verbose
+    _told.clear()
     try:
         yield
     finally:
@@ -108,11 +112,22 @@ def pass_on_log(printed: str) -> str:
 
 def tell_labelled(label: str, text: str) -> None:
     """Print "label: text". On a terminal it is wrapped at spaces; in a log it stays on one line."""
-    labelled = printable_lines(f"{label}: {text}")
+    labelled = printable_lines(hide_internal_names(f"{label}: {text}"))
+    if _is_printing:
+        _told.append(labelled)
     if sys.stderr is not None and sys.stderr.isatty():
-        indent = " " * len(f"{label}: ")
-        labelled = "\n".join(wrap(labelled, terminal_columns(sys.stderr), indent))
+        labelled = "\n".join(_wrap_labelled(labelled, terminal_columns(sys.stderr)))
     tell(labelled)
+
+
+def lines_told(columns: int) -> int:
+    """Count the lines that this command's notes and warnings take on a terminal of this width."""
+    return sum(len(_wrap_labelled(labelled, columns)) for labelled in _told)
+
+
+def _wrap_labelled(labelled: str, columns: int) -> list[str]:
+    indent = " " * (labelled.index(": ") + len(": "))
+    return wrap(labelled, columns, indent)
 
 
 def tell(text: str) -> None:
@@ -206,6 +221,23 @@ def _wrap_paragraph(paragraph: str, width: int, indent: str, is_first: bool) -> 
 def with_command(words: str, command: str) -> str:
     """Follow a sentence with a command to paste, which stands alone on its line."""
     return f"{words}\n  {command}"
+
+
+def plain_name(name: str) -> str:
+    """Name a tensor or a layer that `build` made after the user's node that it came from."""
+    plain = re.sub(_INTERNAL_SUFFIX, "", name)
+    return name if plain == name else f"{plain} (rewritten)"
+
+
+def hide_internal_names(text: str) -> str:
+    """Do the same for the names that a sentence quotes. Paths and commands stay as they are."""
+    return re.sub(rf"(?m)^ .*|'([^'\s]*{_INTERNAL_SUFFIX}[^'\s]*)'", _plain_quote, text)
+
+
+def _plain_quote(match: re.Match[str]) -> str:
+    if match[1] is None:
+        return match[0]
+    return f"'{re.sub(_INTERNAL_SUFFIX, '', match[1])}' (rewritten)"
 
 
 def printable_lines(text: str) -> str:

@@ -3,179 +3,164 @@
 from collections.abc import Iterator
 from dataclasses import astuple
 
-from rich.console import RenderableType
-
-from dlatool.messages import counted
+from dlatool.checks.gates import Latency
+from dlatool.messages import counted, plain_name
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchConditions, BenchReport, Bin
+from dlatool.service.render.places import place_in_words
 from dlatool.service.render.power import power_views
 from dlatool.service.render.stages import stage_table
-from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.service.render.tables import Cell, Fact, Part, facts, number, table, text, to_text
 from dlatool.units import format_bytes, format_milliseconds, format_shape
 
 _BAR_WIDTH = 40
 
 
 def render(report: BenchReport | MemoryReport) -> str:
+    """Show the gates and the main figures, then the conditions and the spread."""
     if isinstance(report, MemoryReport):
-        return _memory(report)
-    verdicts = [
-        ("PASSED" if gate.passed else "FAILED", text(str(gate), "green" if gate.passed else "red"))
-        for gate in report.gates or ()
-    ]
-    return to_text(
-        [
-            facts(_overview(report)),
-            _latencies(report),
-            _histogram(report.histogram),
-            stage_table(report.stages, [each.core for each in report.cores]),
-            _layers(report),
-            *(
-                power_views(report.power, "launch" if report.kernel else "sample")
-                if report.power
-                else ()
-            ),
-            facts(verdicts) if verdicts else None,
-        ]
-    )
-
-
-def _overview(report: BenchReport) -> Iterator[tuple[str, Cell]]:
-    conditions = report.conditions
-    if report.emulated:
-        yield "Where", f"the {report.backend} emulator, on {conditions.device}"
-        yield "", text("These are an emulator's times, not the DLA's.", "yellow")
-    elif report.backend == "onnx":
-        simulating = f", simulating {report.simulated}" if report.simulated else ""
-        yield "Where", f"ONNX Runtime{simulating}, on {conditions.device}"
-        yield "", text("These are the processor's times, not the DLA's.", "yellow")
-    elif report.backend == "dla":
-        used = {*(each.core for each in report.cores), *(each.core for each in report.stages or ())}
-        cores = " and ".join(sorted(str(core) for core in used if core is not None))
-        yield "Where", f"DLA core {cores}, in {report.mode} mode"
-        if conditions.noop:
-            yield "", text("These are the times of submitting, not the network's.", "yellow")
-    else:
-        yield "Where", conditions.device
-    yield (
-        "Board",
-        ", ".join(filter(None, (conditions.module or conditions.board, conditions.power_mode)))
-        or None,
-    )
-    yield "State", _state(conditions)
-    if kernel := report.kernel:
-        yield "Kernel", kernel.demangled
-        yield (
-            "",
-            (
-                f"grid {format_shape(kernel.grid)}, block {format_shape(kernel.block)}, "
-                f"{kernel.registers} registers, {kernel.occupancy:.0%} occupancy"
-            ),
-        )
-    yield "Timed", report.interval
-    yield (
-        "Start",
-        f"load {format_milliseconds(report.load_ms)}, first run "
-        f"{format_milliseconds(report.first_ms)}",
-    )
-    yield "Then", f"{counted(report.iterations, 'iteration')} in {report.duration_s:.3g} s"
-    rates = [f"{number(report.throughput_per_s)} {'launches' if kernel else 'samples'}/s"]
-    if report.bandwidth_bytes_per_s:
-        rates.append(f"{number(report.bandwidth_bytes_per_s / 1e9)} GB/s of arguments")
-    yield "Throughput", ", ".join(rates)
-
-
-def _state(conditions: BenchConditions) -> str | None:
-    before, after = conditions.before, conditions.after or conditions.before
+        return to_text([_memory_overview(report), _copies(report), _allocations(report)])
     parts = [
-        f"{name} {_change(hertz / 1e6, after.clocks_hz.get(name, hertz) / 1e6)} MHz"
-        for name, hertz in before.clocks_hz.items()
+        facts([*_verdict(report), *_where(report), *_how_timed(report)]),
+        _latencies(report),
+        _histogram(report.histogram),
+        stage_table(report.stages or [], [result.core for result in report.cores]),
+        _layers(report),
     ]
+    if report.power:
+        parts += power_views(report.power, "launch" if report.kernel else "sample")
+    return to_text(parts)
+
+
+def _verdict(report: BenchReport) -> Iterator[Fact]:
+    for gate in sorted(report.gates or (), key=lambda gate: gate.passed):
+        if gate.passed:
+            yield "PASSED", text(str(gate), "green")
+        else:
+            yield "FAILED", text(str(gate), "red")
+    median = format_milliseconds(report.latency_ms.median)
+    yield "Latency", f"median {median}, p99 {format_milliseconds(report.latency_ms.p99)}"
+    unit = "launches" if report.kernel else "samples"
+    throughput = f"{number(report.throughput_per_s)} {unit}/s"
+    if report.bandwidth_bytes_per_s:
+        throughput += f", {number(report.bandwidth_bytes_per_s / 1e9)} GB/s of arguments"
+    yield "Throughput", throughput
+
+
+def _where(report: BenchReport) -> Iterator[Fact]:
+    conditions = report.conditions
+    if report.emulated or report.backend == "onnx":
+        place = place_in_words(report.backend, report.emulated, report.simulated)
+        yield "Ran on", f"{place} ({conditions.device})"
+        whose = "an emulator's" if report.emulated else "the CPU's"
+        yield "", text(f"These are {whose} times, not the DLA's.", "yellow")
+    elif report.backend == "dla":
+        place = place_in_words(report.backend, False, None, _dla_cores(report))
+        yield "Ran on", f"{place}, in {report.mode} mode"
+    else:
+        yield "Ran on", conditions.device
+    if conditions.noop:
+        yield "", text("With --noop, only submitting is timed, not the network.", "yellow")
+    board = filter(None, (conditions.module or conditions.board, conditions.power_mode))
+    yield "Board", ", ".join(board) or None
+    yield "State", ", ".join(_clocks_and_heat(conditions)) or None
+
+
+def _dla_cores(report: BenchReport) -> list[int]:
+    cores = {result.core for result in report.cores}
+    cores.update(stage.core for stage in report.stages or () if stage.core is not None)
+    return sorted(cores)
+
+
+def _how_timed(report: BenchReport) -> Iterator[Fact]:
+    kernel = report.kernel
+    if kernel:
+        launch = f"grid {format_shape(kernel.grid)}, block {format_shape(kernel.block)}"
+        yield "Kernel", kernel.demangled
+        yield "", f"{launch}, {kernel.registers} registers, {kernel.occupancy:.0%} occupancy"
+    yield "Timed", report.interval
+    yield "", f"{counted(report.iterations, 'iteration')} in {report.duration_s:.3g} s"
+    load = format_milliseconds(report.load_ms)
+    yield "Start-up", f"{load} to load, {format_milliseconds(report.first_ms)} for the first run"
+
+
+def _clocks_and_heat(conditions: BenchConditions) -> Iterator[str]:
+    before = conditions.before
+    after = conditions.after or before
+    for name, hertz in before.clocks_hz.items():
+        yield f"{name} {_change(hertz / 1e6, after.clocks_hz.get(name, hertz) / 1e6)} MHz"
     if before.temperatures_c and after.temperatures_c:
-        parts.append(
-            f"{_change(max(before.temperatures_c.values()), max(after.temperatures_c.values()))} C"
-        )
-    return ", ".join(parts) or None
+        hottest_before = max(before.temperatures_c.values())
+        hottest_after = max(after.temperatures_c.values())
+        yield f"{_change(hottest_before, hottest_after)} C"
 
 
 def _change(before: float, after: float) -> str:
-    return " to ".join(dict.fromkeys(f"{value:.0f}" for value in (before, after)))
+    if round(before) == round(after):
+        return f"{before:.0f}"
+    return f"{before:.0f} to {after:.0f}"
 
 
-def _latencies(report: BenchReport) -> RenderableType | None:
+def _latencies(report: BenchReport) -> Part:
     unit, factor = ("us", 1000) if report.latency_ms.median < 0.1 else ("ms", 1)
-    cores = report.cores if len(report.cores) > 1 else []
-    rows = [(f"core {each.core}", each.latency_ms, number(each.throughput_per_s)) for each in cores]
-    rows.append(
-        (
-            "together" if cores else "",
-            report.latency_ms,
-            number(report.throughput_per_s) if cores else None,
-        )
-    )
-    return table(
-        [f"Latency, {unit}", ">Min", ">Median", ">Mean", ">p90", ">p95", ">p99", ">Max", ">Per s"],
-        (
-            [name, *(number(value * factor) for value in astuple(latency)), rate]
-            for name, latency, rate in rows
-        ),
-    )
+
+    def row(name: str, latency: Latency, rate: float | None) -> list[Cell]:
+        times = [number(value * factor) for value in astuple(latency)]
+        return [name, *times, number(rate)]
+
+    if len(report.cores) > 1:
+        rows = [
+            row(f"core {result.core}", result.latency_ms, result.throughput_per_s)
+            for result in report.cores
+        ]
+        rows.append(row("together", report.latency_ms, report.throughput_per_s))
+    else:
+        rows = [row("", report.latency_ms, None)]
+    statistics = [">Min", ">Median", ">Mean", ">p90", ">p95", ">p99", ">Max"]
+    return table([f"Latency, {unit}", *statistics, ">Per s"], rows)
 
 
-def _histogram(bins: list[Bin]) -> RenderableType:
-    tallest = max(each.share for each in bins)
-    labels = [f"up to {format_milliseconds(each.to_ms)}" for each in bins]
-    return facts(
-        (label, f"{each.share:6.1%} {'#' * round(_BAR_WIDTH * each.share / tallest)}")
-        for label, each in zip(labels, bins, strict=True)
-    )
+def _histogram(bins: list[Bin]) -> Part:
+    tallest = max(bucket.share for bucket in bins)
+    rows = []
+    for bucket in bins:
+        bar = "#" * round(_BAR_WIDTH * bucket.share / tallest)
+        rows.append([format_milliseconds(bucket.to_ms), f"{bucket.share:.1%}", bar])
+    return table([">Latency up to", ">Iterations", ""], rows)
 
 
-def _layers(report: BenchReport) -> RenderableType | None:
+def _layers(report: BenchReport) -> Part:
     layers = report.layers or []
     total = sum(layer.duration_ms for layer in layers) or 1
-    title = (
-        f"Layer, at {report.dla_clock_mhz:,} MHz"
-        if report.dla_clock_mhz
-        else "Layer, in the emulator"
-    )
-    return table(
-        [title, ">Start ms", ">Time ms", ">Share"],
-        (
-            [
-                each.name,
-                f"{each.start_ms:.3f}",
-                f"{each.duration_ms:.3f}",
-                f"{each.duration_ms / total:.1%}",
-            ]
-            for each in layers
-        ),
-    )
+    title = "Layer, in the emulator"
+    if report.dla_clock_mhz:
+        title = f"Layer, at {report.dla_clock_mhz:,} MHz"
+    rows = []
+    for layer in layers:
+        times = [f"{layer.start_ms:.3f}", f"{layer.duration_ms:.3f}"]
+        rows.append([plain_name(layer.name), *times, f"{layer.duration_ms / total:.1%}"])
+    return table([title, ">Start ms", ">Time ms", ">Share"], rows)
 
 
-def _memory(report: MemoryReport) -> str:
-    overview = facts(
-        [
-            ("Device", f"{report.device}, {format_bytes(report.free_memory_bytes)} free"),
-            (
-                "Launch",
-                f"{report.launch_latency_us:.3g} us with a wait, "
-                f"{report.queued_launch_us:.3g} us queued",
-            ),
-        ]
-    )
+def _memory_overview(report: MemoryReport) -> Part:
+    launch = f"{report.launch_latency_us:.3g} us when waited for, "
+    launch += f"{report.queued_launch_us:.3g} us when queued"
+    device = f"{report.device}, {format_bytes(report.free_memory_bytes)} free"
+    return facts([("Device", device), ("Launch", launch)])
+
+
+def _copies(report: MemoryReport) -> Part:
     rates: dict[int, list[Cell]] = {}
     for copy in report.copies:
         rates.setdefault(copy.size_bytes, []).append(number(copy.bandwidth_bytes_per_s / 1e9, 3))
-    copies = table(
-        [">Copy, GB/s", ">To GPU", ">pinned", ">From GPU", ">pinned", ">Within GPU"],
-        ([format_bytes(size), *row] for size, row in rates.items()),
-    )
-    allocations = table(
-        [">Allocate and free, us", ">Plain", ">Pool"],
-        (
-            [format_bytes(each.size_bytes), number(each.plain_us, 3), number(each.pool_us, 3)]
-            for each in report.allocations
-        ),
-    )
-    return to_text([overview, copies, allocations])
+    directions = [">To GPU", ">To GPU, pinned", ">From GPU", ">From GPU, pinned", ">Within GPU"]
+    rows = [[format_bytes(size), *row] for size, row in rates.items()]
+    return table([">Copy, GB/s", *directions], rows)
+
+
+def _allocations(report: MemoryReport) -> Part:
+    rows = [
+        [format_bytes(times.size_bytes), number(times.plain_us, 3), number(times.pool_us, 3)]
+        for times in report.allocations
+    ]
+    return table([">Allocate and free, us", ">Plain", ">From a pool"], rows)

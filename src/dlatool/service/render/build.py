@@ -2,103 +2,156 @@
 
 import math
 import os
-import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from rich.console import RenderableType
+from rich.console import Group
 
-from dlatool.messages import counted, quoted
-from dlatool.service.build.report import BuildReport
-from dlatool.service.render.inspect_network import work_in_words
-from dlatool.service.render.preprocessing import input_format_rows, preprocessing_in_words
-from dlatool.service.render.requantising import requantising_rows
-from dlatool.service.render.tables import Cell, captioned, facts, text, to_text
+from dlatool.messages import counted, listed, quoted
+from dlatool.service import suggestions
+from dlatool.service.build.report import BuildReport, Requantising
+from dlatool.service.render.phrases import (
+    input_format_facts,
+    preprocessing_in_words,
+    target_in_words,
+    work_in_words,
+)
+from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.tables import (
+    Cell,
+    Fact,
+    Part,
+    captioned,
+    facts,
+    text,
+    under_one_label,
+)
 from dlatool.units import format_share
 
-_MAX_NAMES = 6
+_MAX_OPERATORS_NAMED = 3
 
 
 def render(report: BuildReport, details: bool = False) -> str:
+    """Show the verdict, what was built, and the commands that come next."""
     if report.passed is False:
-        return to_text([facts([*_overview(report), ("", ""), *_failure(report)]), _remedy(report)])
-    return to_text([facts([*_overview(report), ("", ""), *_outcome(report)]), _check(report)])
+        problems = Listing("problem", report.problems or [], _failure)
+        return to_screen([problems, facts(_overview(report, details)), _fix(report)], details)
+    verdict = [_outcome(report), *_overview(report, details)]
+    return to_screen([Listing("line", verdict, facts), _next_steps(report)], details)
 
 
-def _overview(report: BuildReport) -> Iterator[tuple[str, Cell]]:
-    yield "For", f"{report.target.title()} on JetPack {report.jetpack}, in {report.precision}"
+def _failure(problems: Sequence[str]) -> Part:
+    verdict = text("the build would give wrong results, so nothing was written", "red")
+    return facts(under_one_label("FAILED", [verdict, *problems]))
+
+
+def _outcome(report: BuildReport) -> Fact:
+    if report.command is None:
+        return "Prepared", text(f"{report.output} is ready to compile on the board", "green")
+    return "Built", text(f"{report.output} is compiled and ready to run", "green")
+
+
+def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
+    yield "Accuracy", _accuracy(report)
+    yield "For", target_in_words(report.target, report.jetpack, report.precision)
     if report.dla_share is not None:
         yield "On the DLA", f"{format_share(report.dla_share)} of the multiply-adds"
-    rewrites = Counter((each.op, each.into) for each in report.rewrites or ())
-    for at, ((op, into), count) in enumerate(rewrites.items()):
-        yield "" if at else "Rewritten", f"{count:,} {op}: {into}"
-    yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
-    yield "Cut at", quoted(report.cut, _MAX_NAMES) if report.cut else None
-    if report.max_error_share is not None:
-        error = report.max_error_share
-        change = f"no tensor by over {error:.1g} of its peak" if error else "no value"
-        yield "Verified", f"before any rounding, the rewrites change {change}"
+    if report.cut:
+        yield "", "Last layers that the DLA cannot run go to tail.onnx"
     if report.precision == "int8":
-        yield from _int8(report)
+        yield from _fp16_nodes(report, details)
+    yield from _rewrites(report, details)
+    yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
     if report.requantising:
-        yield from requantising_rows(report.requantising)
+        yield from under_one_label("Requantised", _requantising(report.requantising))
     yield "Images", preprocessing_in_words(report.preprocessing)
-    yield from input_format_rows(report.input_formats)
-    yield "Accuracy", _accuracy(report)
+    if details:
+        yield from _details(report)
 
 
-def _int8(report: BuildReport) -> Iterator[tuple[str, Cell]]:
-    nodes = counted(len(report.fp16_nodes) + len(report.fp16_io_nodes), "node")
-    yield "In fp16", f"{nodes}, {format_share(report.fp16_share)} of the multiply-adds"
-    if report.fp16_nodes:
-        yield "", quoted(report.fp16_nodes, _MAX_NAMES)
-    if report.fp16_io_nodes:
-        yield (
-            "",
-            f"{len(report.fp16_io_nodes):,} of them only for being beside an fp16 input or output",
-        )
+def _details(report: BuildReport) -> Iterator[Fact]:
+    yield from input_format_facts(report.input_formats)
+    if report.cut:
+        yield "Cut at", quoted(report.cut, len(report.cut))
+    if report.max_error_share:
+        error = f"{report.max_error_share:.1g}"
+        yield "Verified", f"in float, the rewrites change no tensor by over {error} of its peak"
+    elif report.max_error_share == 0:
+        yield "Verified", "in float, the rewrites change no value"
+    yield "Compiled by", report.command
+    yield "Files", ", ".join(map(os.path.basename, report.files)) or None
 
 
 def _accuracy(report: BuildReport) -> Cell:
     if report.cosine is None:
         return None if report.passed is False else text("UNMEASURED", "yellow")
-    # Rounded down, so that it never seems to reach a limit that it missed.
-    figures = f"cosine {math.floor(report.cosine * 10_000) / 10_000:.4f}"
+    figures = f"cosine {_round_down(report.cosine, 4):.4f}"
     if report.signal_kept is not None:
-        figures += f", signal {math.floor(report.signal_kept * 1000) / 10:.1f}%"
+        figures += f", {_round_down(report.signal_kept, 3):.1%} of the signal kept"
     if report.validation_samples:
         noun = "held-out sample" if report.held_out else "sample"
-        figures += f" on {counted(report.validation_samples, noun)}"
+        figures += f", on {counted(report.validation_samples, noun)}"
     return f"{figures}, in simulated {report.precision}"
 
 
-def _failure(report: BuildReport) -> Iterator[tuple[str, Cell]]:
-    problems = report.problems or []
-    yield "FAILED", text("the build would give wrong results, so nothing was written", "red")
-    for problem in problems[:_MAX_NAMES]:
-        yield "", problem
-    if len(problems) > _MAX_NAMES:
-        yield "", f"{len(problems) - _MAX_NAMES} more in --format json"
+def _round_down(value: float, places: int) -> float:
+    """So that a figure never seems to reach a limit that it missed."""
+    scale = 10.0**places
+    return math.floor(value * scale) / scale
 
 
-def _remedy(report: BuildReport) -> RenderableType | None:
+def _fp16_nodes(report: BuildReport, details: bool) -> Iterator[Fact]:
+    chosen = report.fp16_nodes
+    beside_ports = report.fp16_io_nodes
+    nodes = counted(len(chosen) + len(beside_ports), "node")
+    yield "In fp16", f"{nodes}, {format_share(report.fp16_share)} of the multiply-adds"
+    if details and chosen:
+        yield "", f"for accuracy: {quoted(chosen, len(chosen))}"
+    if details and beside_ports:
+        yield "", f"beside an fp16 input or output: {quoted(beside_ports, len(beside_ports))}"
+
+
+def _rewrites(report: BuildReport, details: bool) -> Iterator[Fact]:
+    rewrites = report.rewrites or []
+    if details:
+        kinds = Counter((rewrite.op, rewrite.into) for rewrite in rewrites)
+        rows = [f"{count:,} {op}: {into}" for (op, into), count in kinds.items()]
+        yield from under_one_label("Rewritten", rows)
+    elif rewrites:
+        operators = Counter(rewrite.op for rewrite in rewrites)
+        counts = [f"{count:,} {op}" for op, count in operators.most_common()]
+        yield "Rewritten", listed(counts, _MAX_OPERATORS_NAMED)
+
+
+def _requantising(figures: Requantising) -> Iterator[str]:
+    """Tell what a Q/DQ model has lost."""
+    if figures.layers:
+        yield (
+            f"the weights of {counted(figures.layers, 'layer')} change, by at most "
+            f"{figures.max_weight_error:.2%} in '{figures.worst_node}'"
+        )
+    else:
+        yield "no weight changes"
+    if figures.asymmetric_activations:
+        yield f"{counted(figures.asymmetric_activations, 'activation')} made symmetric"
+    if figures.cosine is not None:
+        cosine = _round_down(figures.cosine, 4)
+        yield f"cosine {cosine:.4f} against the Q/DQ model, on {figures.measured_on}"
+
+
+def _fix(report: BuildReport) -> Part:
     if report.advice and report.fix_command:
         return captioned(report.advice, report.fix_command)
     return text(report.advice)
 
 
-def _outcome(report: BuildReport) -> Iterator[tuple[str, Cell]]:
-    yield "Ran", report.command
-    yield "Wrote", f"{report.output}: {', '.join(map(os.path.basename, report.files))}"
+def _next_steps(report: BuildReport) -> Part:
+    steps = []
+    if report.check_command and report.passed is None:
+        steps.append(captioned("Check the folder, with your samples as DATA:", report.check_command))
+    elif report.check_command:
+        steps.append(captioned("Check the folder against the model:", report.check_command))
     if report.command is None:
-        output = shlex.quote(report.output)
-        yield "Not compiled", text(f"On the board, run: dlatool build {output}", "yellow")
-
-
-def _check(report: BuildReport) -> RenderableType | None:
-    if report.check_command is None:
-        return None
-    has_samples = report.passed is not None
-    return captioned(
-        "Check it:" if has_samples else "Check it on your own DATA:", report.check_command
-    )
+        compile_command = suggestions.compile_command(report.output)
+        steps.append(captioned("Copy the folder to the board, and compile it:", compile_command))
+    return Group(*steps) if steps else None

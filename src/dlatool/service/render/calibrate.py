@@ -6,9 +6,13 @@ from dlatool.service.render.tables import captioned, facts, to_text
 
 
 def render(report: CalibrateReport) -> str:
+    """Show what was written, and the command that tries the scales out."""
     method = f"percentile {report.percentile:g}" if report.percentile else report.method
-    lines = [
-        ("Wrote", f"{report.output}: {counted(len(report.scales), 'scale')}, as {report.header}"),
-        ("From", f"{counted(report.samples, 'sample')}, by {method}"),
-    ]
-    return to_text([facts(lines), captioned("See what int8 costs:", report.check_command)])
+    overview = facts(
+        [
+            ("Wrote", f"{counted(len(report.scales), 'scale')} to {report.output}"),
+            ("Method", f"{method}, on {counted(report.samples, 'sample')}"),
+            ("Header", report.header),
+        ]
+    )
+    return to_text([overview, captioned("See what accuracy int8 costs:", report.check_command)])

@@ -1,66 +1,81 @@
 """The view of `dlatool inspect-module` for device code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import RenderableType
-from rich.text import Text
-
+from dlatool.messages import listed
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.service.kernels import KernelFacts
-from dlatool.service.render.tables import facts, number, table, text, to_text
+from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.tables import Fact, Part, facts, number, table, text, under_one_label
 from dlatool.units import format_bytes
 
 if TYPE_CHECKING:
-    from dlatool.service.inspect_module.device_code import DeviceCodeReport, Violation
+    from dlatool.service.inspect_module.device_code import DeviceCodeReport, MemberFacts, Violation
+
+_MAX_SYMBOLS_NAMED = 3
 
 
 def render(report: "DeviceCodeReport", details: bool = False) -> str:
-    state = "relocatable" if report.relocatable else "fully linked"
-    overview = facts(
-        [
-            ("File", f"{report.path} ({format_bytes(report.size_bytes)})"),
-            (
-                "Kind",
-                f"{report.kind}, {state}" if report.arch else f"{report.kind}, with no device code",
-            ),
-            ("SHA-256", report.sha256),
-            ("Arch", report.arch),
-            ("Constants", format_bytes(report.constant_bytes) if report.constant_bytes else None),
-            ("Undefined", ", ".join(map(demangle, report.undefined_symbols)) or None),
-        ]
-    )
-    members = table(
-        ["Member", "Kind", "Arch", ">Bytes", ">Kernels"],
-        (
-            [each.name, each.kind, each.arch, number(each.size_bytes), str(len(each.kernels))]
-            for each in report.members or ()
-        ),
-    )
-    return to_text([overview, members, kernels_table(report.kernels), _verdict(report.violations)])
+    """Show whether the kernels are within their limits, what the file is, and what it holds."""
+    parts: list[Part | Listing] = [
+        _verdict(report.violations),
+        facts(_overview(report, details)),
+        Listing("member", report.members or [], _member_table),
+        Listing("kernel", report.kernels, kernels_table),
+    ]
+    return to_screen(parts, details)
 
 
-def kernels_table(kernels: Sequence[KernelFacts]) -> RenderableType | None:
-    several_archs = len({kernel.arch for kernel in kernels}) > 1
+def kernels_table(kernels: Sequence[KernelFacts]) -> Part:
+    """Show each kernel's resources. Its architecture is shown only if there are several."""
+    has_several_archs = len({kernel.arch for kernel in kernels}) > 1
     rows = []
     for kernel in kernels:
         figures = kernel.registers, kernel.shared_bytes, kernel.constant_bytes, kernel.stack_bytes
         sizes = " ".join(str(parameter.size_bytes) for parameter in kernel.parameters)
-        arch = kernel.arch if several_archs else None
+        arch = kernel.arch if has_several_archs else None
         rows.append([kernel.demangled, arch, *map(number, figures), sizes])
     headers = ["Kernel", "Arch", ">Registers", ">Shared", ">Constant", ">Stack", "Parameter bytes"]
     return table(headers, rows)
 
 
-def _verdict(violations: "list[Violation] | None") -> Text | None:
+def _verdict(violations: "list[Violation] | None") -> Part:
     if violations is None:
         return None
-    lines = [
-        text(
-            f"FAILED: {each.kernel} ({each.arch}) has {number(each.value) or 'unbounded'} "
-            f"{each.resource.replace('_', ' ')}; the limit is {each.limit:,}",
-            "red",
-        )
-        for each in violations
+    if not violations:
+        return facts([("PASSED", text("every kernel is within the limits", "green"))])
+    failures = [text(_describe(violation), "red") for violation in violations]
+    return facts(under_one_label("FAILED", failures))
+
+
+def _describe(violation: "Violation") -> str:
+    amount = f"{number(violation.value) or 'unbounded'} {violation.resource.replace('_', ' ')}"
+    return f"{violation.kernel} ({violation.arch}) has {amount}; the limit is {violation.limit:,}"
+
+
+def _overview(report: "DeviceCodeReport", details: bool) -> Iterator[Fact]:
+    yield "Kind", f"{report.kind}, {_state(report)}"
+    yield "File", f"{report.path} ({format_bytes(report.size_bytes)})"
+    yield "Arch", report.arch
+    if report.constant_bytes:
+        yield "Constants", format_bytes(report.constant_bytes)
+    undefined = [demangle(symbol) for symbol in report.undefined_symbols]
+    if undefined:
+        yield "Undefined", listed(undefined, len(undefined) if details else _MAX_SYMBOLS_NAMED)
+    if details:
+        yield "SHA-256", report.sha256
+
+
+def _state(report: "DeviceCodeReport") -> str:
+    if not report.arch:
+        return "with no device code"
+    return "relocatable" if report.relocatable else "fully linked"
+
+
+def _member_table(members: "Sequence[MemberFacts]") -> Part:
+    rows = [
+        [member.name, member.kind, member.arch, number(member.size_bytes), str(len(member.kernels))]
+        for member in members
     ]
-    return Text("\n").join(lines) or text("Every kernel is within the limits.", "green")
+    return table(["Member", "Kind", "Arch", ">Bytes", ">Kernels"], rows)

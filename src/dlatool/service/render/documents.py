@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from dlatool.errors import DlatoolError
@@ -12,23 +13,18 @@ SCHEMA_VERSION = 1
 
 
 def report_document(report: Any, output_format: str) -> str:
-    return _serialised(plain(report), output_format)
+    return _serialise(plain(report), output_format)
 
 
 def error_document(error: DlatoolError, output_format: str) -> str:
-    fields = {"code": error.exit_code, "kind": error.kind, "message": error.message}
-    return _serialised({"error": fields | {"hint": error.hint}}, output_format)
+    fields = {"code": error.exit_code, "kind": error.kind, "message": error.message, "hint": error.hint}
+    return _serialise({"error": fields}, output_format)
 
 
 def plain(value: Any) -> Any:
-    """Dictionaries, lists and scalars alone, with null for what JSON cannot hold."""
+    """Reduce a report to dictionaries, lists and scalars, with null for what JSON cannot hold."""
     if dataclasses.is_dataclass(value):
-        return {
-            field.name: plain(getattr(value, field.name))
-            for field in dataclasses.fields(value)
-            if OMITTED not in field.metadata
-            and (getattr(value, field.name) is not None or OMITTED_WHEN_NONE not in field.metadata)
-        }
+        return {name: plain(item) for name, item in _reported_fields(value)}
     if hasattr(value, "_asdict"):
         return plain(value._asdict())
     if isinstance(value, dict):
@@ -40,7 +36,15 @@ def plain(value: Any) -> Any:
     return value
 
 
-def _serialised(fields: dict[str, Any], output_format: str) -> str:
+def _reported_fields(record: Any) -> Iterator[tuple[str, Any]]:
+    for field in dataclasses.fields(record):
+        value = getattr(record, field.name)
+        is_absent = value is None and OMITTED_WHEN_NONE in field.metadata
+        if not is_absent and OMITTED not in field.metadata:
+            yield field.name, value
+
+
+def _serialise(fields: dict[str, Any], output_format: str) -> str:
     document = {"schema_version": SCHEMA_VERSION, **fields}
     if output_format == "json":
         return json.dumps(document, indent=2, allow_nan=False) + "\n"

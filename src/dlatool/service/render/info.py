@@ -3,14 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-
 from dlatool.native.board.facts import Board
 from dlatool.native.cuda.gpus import Gpu
 from dlatool.native.libraries import NVSCI_PACKAGE
 from dlatool.service.info.report import Diagnostics, DlaFacts, InfoReport, LibraryFacts, OpenedCore
-from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.service.render.tables import Cell, Fact, Part, facts, lines, number, table, text, to_text, under_one_label
 from dlatool.units import format_bytes
 
 _TITLES = {
@@ -30,65 +27,85 @@ _TITLES = {
 _FOR_BUILDING = ("trtexec", "nvdla_compiler")
 _OLDER_DRIVER = ("cudaErrorInsufficientDriver", "cudaErrorCallRequiresNewerDriver")
 _MAX_DIGITS_SHOWN = 48
-_Line = tuple[str, Cell]
+_MAX_TEMPERATURES_SHOWN = 4
 
 
 def render(report: InfoReport, in_full: bool) -> str:
-    machine = report.machine
-    system = f"dlatool {machine.dlatool}, Python {machine.python}, {machine.processor}"
-    hardware: list[_Line] = [
-        ("System", system + (", in a container" if machine.container else "")),
-        *_board(report.board, in_full),
-        *_dla(report.dla),
-        *(line for gpu in report.gpus for line in _gpu(gpu)),
-    ]
-    if not report.gpus:
-        has_driver = report.libraries["driver"].path is not None
-        hardware.append(
-            (
-                "GPU",
-                f"none: {report.gpu_error or 'none found'}" if has_driver else "none: no driver",
-            )
-        )
-    verdicts: list[_Line] = [
-        *(("Warning", text(warning, "yellow")) for warning in report.warnings),
-        ("Works", ", ".join(report.commands)),
-        ("Backends", ", ".join(report.backends)),
-        *(("FAILED", text(str(each), "red")) for each in report.requirements or () if not each.met),
-        ("Required", text("all met", "green") if report.passed else None),
-    ]
+    """Show what works here, then the hardware and the libraries."""
+    libraries = report.libraries if in_full else _main_libraries(report)
     return to_text(
         [
-            facts(hardware),
-            _libraries(report.libraries if in_full else _main_libraries(report), in_full),
+            facts(_verdict(report)),
+            facts(_hardware(report, in_full)),
+            facts(_library_facts(libraries, in_full)),
             *map(_attributes, report.gpus),
-            facts(verdicts),
         ]
     )
 
 
-def _board(board: Board | None, in_full: bool) -> Iterator[_Line]:
+def _verdict(report: InfoReport) -> Iterator[Fact]:
+    if report.passed:
+        yield "PASSED", text("every requirement is met", "green")
+    for requirement in report.requirements or ():
+        if not requirement.met:
+            yield "FAILED", text(str(requirement), "red")
+    yield "Works", ", ".join(report.commands)
+    yield "Backends", ", ".join(report.backends)
+    for warning in report.warnings:
+        yield "Warning", lines(warning.split("\n"), "yellow")
+
+
+def _hardware(report: InfoReport, in_full: bool) -> Iterator[Fact]:
+    machine = report.machine
+    system = f"dlatool {machine.dlatool}, Python {machine.python}, {machine.processor}"
+    if machine.container:
+        system += ", in a container"
+    yield "System", system
+    yield from _board(report.board, in_full)
+    yield from _dla(report.dla)
+    for gpu in report.gpus:
+        yield from _gpu(gpu)
+    if not report.gpus:
+        yield "GPU", f"none: {_why_no_gpu(report)}"
+
+
+def _why_no_gpu(report: InfoReport) -> str:
+    if report.libraries["driver"].path is None:
+        return "no driver"
+    return report.gpu_error or "the driver finds no GPU"
+
+
+def _board(board: Board | None, in_full: bool) -> Iterator[Fact]:
     if board is None:
         yield "Board", "not a Jetson"
         return
     yield "Board", board.model or "a Jetson; its device tree cannot be read"
     known = {"": board.module, "SoC ": board.soc, "L4T ": board.l4t, "JetPack ": board.jetpack}
     yield "", ", ".join(f"{label}{value}" for label, value in known.items() if value) or None
-    hottest = sorted(board.temperatures_c.items(), key=lambda zone: -zone[1])[
-        : None if in_full else 4
-    ]
-    heat = ", ".join(f"{name} {degrees:.0f} C" for name, degrees in hottest)
-    watts = "watts unknown" if board.power_w is None else f"module {board.power_w:.1f} W"
-    yield "Power", "; ".join(filter(None, (board.power_mode or "unknown mode", watts, heat)))
-    rails = (
-        f"{each.name} {'unknown' if each.power_w is None else f'{each.power_w:.1f}'}"
-        for each in board.rails
-    )
-    yield "Watts", ", ".join(rails) or None
+    yield "Power", "; ".join(_power_and_heat(board, in_full))
+    yield "Watts", ", ".join(_rails(board)) or None
     yield "", board.power_hint
 
 
-def _dla(dla: DlaFacts) -> Iterator[_Line]:
+def _power_and_heat(board: Board, in_full: bool) -> Iterator[str]:
+    yield board.power_mode or "unknown mode"
+    yield "watts unknown" if board.power_w is None else f"module {board.power_w:.1f} W"
+    hottest = sorted(board.temperatures_c.items(), key=lambda zone: -zone[1])
+    if not in_full:
+        hottest = hottest[:_MAX_TEMPERATURES_SHOWN]
+    if hottest:
+        yield ", ".join(f"{name} {degrees:.0f} C" for name, degrees in hottest)
+
+
+def _rails(board: Board) -> Iterator[str]:
+    for rail in board.rails:
+        if rail.power_w is None:
+            yield f"{rail.name} unknown"
+        else:
+            yield f"{rail.name} {rail.power_w:.1f}"
+
+
+def _dla(dla: DlaFacts) -> Iterator[Fact]:
     if not dla.cores:
         yield "DLA", text(f"none: {dla.reason}", "yellow")
         yield "", dla.hint
@@ -107,42 +124,42 @@ def _why_not(problem: str) -> str:
     return f"install {NVSCI_PACKAGE}" if NVSCI_PACKAGE in problem else _brief(problem)
 
 
-def _diagnostics(result: Diagnostics) -> Iterator[_Line]:
-    statuses = [
-        f"{step} {'unknown' if status is None else f'{status:#x}'}"
-        for step, status in result.statuses.items()
-    ]
+def _diagnostics(result: Diagnostics) -> Iterator[Fact]:
+    statuses = []
+    for step, status in result.statuses.items():
+        statuses.append(f"{step} unknown" if status is None else f"{step} {status:#x}")
     yield f"Test {result.core}", f"{result.mode} mode; statuses: {', '.join(statuses) or 'none'}"
-    yield "", result.error and text(result.error, "yellow")
-    for output in result.outputs_hex:
-        is_cut = len(output) > _MAX_DIGITS_SHOWN
-        yield "", f"raw output {output[:_MAX_DIGITS_SHOWN]}{'...' if is_cut else ''}"
+    if result.error:
+        yield "", text(result.error, "yellow")
+    for digits in result.outputs_hex:
+        ellipsis = "..." if len(digits) > _MAX_DIGITS_SHOWN else ""
+        yield "", f"raw output {digits[:_MAX_DIGITS_SHOWN]}{ellipsis}"
 
 
 def _core(core: OpenedCore) -> str:
-    parts = [f"opens; hw {core.hardware_version:#x}", core.power_state]
-    if core.clock_hz or core.clock_cap_hz:
-        parts.append(
-            _megahertz(core.clock_hz) if core.clock_hz else f"up to {_megahertz(core.clock_cap_hz)}"
-        )
-    parts.append(f"{'' if core.unified_addressing else 'no '}unified addressing")
-    return ", ".join(filter(None, parts))
+    parts = [f"opens; hw {core.hardware_version:#x}"]
+    if core.power_state:
+        parts.append(core.power_state)
+    if core.clock_hz:
+        parts.append(_megahertz(core.clock_hz))
+    elif core.clock_cap_hz:
+        parts.append(f"up to {_megahertz(core.clock_cap_hz)}")
+    parts.append("unified addressing" if core.unified_addressing else "no unified addressing")
+    return ", ".join(parts)
 
 
-def _gpu(gpu: Gpu) -> Iterator[_Line]:
+def _gpu(gpu: Gpu) -> Iterator[Fact]:
     kind = "integrated" if gpu.integrated else "discrete"
-    yield (
-        f"GPU {gpu.index}",
-        (
-            f"{gpu.name}, {kind}, capability {gpu.compute_capability}, {gpu.multiprocessors} SMs, "
-            f"{_megahertz(gpu.clock_hz)}"
-        ),
-    )
+    processors = f"{gpu.multiprocessors} SMs, {_megahertz(gpu.clock_hz)}"
+    capability = f"capability {gpu.compute_capability}"
+    yield f"GPU {gpu.index}", f"{gpu.name}, {kind}, {capability}, {processors}"
     free = "?" if gpu.free_memory_bytes is None else format_bytes(gpu.free_memory_bytes)
     memory = [f"{free} free of {format_bytes(gpu.memory_bytes)}"]
-    if bandwidth := gpu.memory_bandwidth_bytes_per_s:
-        memory += [_megahertz(gpu.memory_clock_hz), f"{bandwidth / 1e9:,.0f} GB/s"]
-    yield "", ", ".join([*memory, "memory pools" if gpu.memory_pools else "no memory pools"])
+    if gpu.memory_bandwidth_bytes_per_s:
+        memory.append(_megahertz(gpu.memory_clock_hz))
+        memory.append(f"{gpu.memory_bandwidth_bytes_per_s / 1e9:,.0f} GB/s")
+    memory.append("memory pools" if gpu.memory_pools else "no memory pools")
+    yield "", ", ".join(memory)
 
 
 def _megahertz(hertz: int | None) -> str:
@@ -150,41 +167,44 @@ def _megahertz(hertz: int | None) -> str:
 
 
 def _main_libraries(report: InfoReport) -> dict[str, LibraryFacts]:
-    """NvSci's two come in one package, so one that does not load speaks for both."""
+    """Leave out what a PC has no use for, and show NvSci's two libraries as one."""
     libraries = dict(report.libraries)
-    nvsci = libraries.pop("nvscibuf"), libraries.pop("nvscisync")
-    libraries["nvsci"] = min(nvsci, key=lambda each: each.works)
+    # They come in one package, so the one that does not load speaks for both.
+    nvsci = [libraries.pop("nvscibuf"), libraries.pop("nvscisync")]
+    libraries["nvsci"] = min(nvsci, key=lambda library: library.works)
     if not report.board and not libraries["trtexec"].works:
-        return {name: each for name, each in libraries.items() if name not in _FOR_BUILDING}
+        for name in _FOR_BUILDING:
+            libraries.pop(name, None)
     return libraries
 
 
-def _libraries(libraries: dict[str, LibraryFacts], in_full: bool) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    for style in ("bold", ""):
-        grid.add_column(style=style, no_wrap=True)
-    grid.add_column(overflow="fold")
+def _library_facts(libraries: dict[str, LibraryFacts], in_full: bool) -> Iterator[Fact]:
+    title_width = max(len(_TITLES[name]) for name in libraries)
     for name, library in libraries.items():
-        lines = []
-        if library.path and (in_full or library.works):
-            # The part before site-packages is the same for every wheel, and would wrap each line.
-            path = library.path if in_full else library.path.rpartition("site-packages/")[2]
-            lines.append(text(f"{path} ({library.found_via})"))
-        if library.error:
-            # The bindings' runtime is newer than most boards' drivers, and none needs it.
-            colour = "dim" if name == "runtime" else "yellow"
-            lines.append(text(library.error if in_full else _brief(library.error), colour))
-        grid.add_row(_TITLES[name], text(library.version), Group(*lines))
-    return grid
+        remarks = list(_library_remarks(name, library, in_full))
+        label = f"{_TITLES[name]:{title_width}}  {library.version or '-'}"
+        yield from under_one_label(label, remarks or [""])
+
+
+def _library_remarks(name: str, library: LibraryFacts, in_full: bool) -> Iterator[Cell]:
+    if library.path and in_full:
+        yield f"{library.path} ({library.found_via})"
+    elif library.path and library.works:
+        # The part before site-packages is the same for every wheel, and would wrap each line.
+        yield f"{library.path.rpartition('site-packages/')[2]} ({library.found_via})"
+    if library.error:
+        # The bindings' runtime is newer than most boards' drivers, and no command needs it.
+        colour = "dim" if name == "runtime" else "yellow"
+        yield text(library.error if in_full else _brief(library.error), colour)
 
 
 def _brief(error: str) -> str:
-    """The messages for an absent file and for an older driver are long, and add nothing."""
+    """Shorten the long messages for an absent file and for an older driver."""
     if error.startswith(_OLDER_DRIVER):
         return "needs a newer driver; dlatool does without it"
     return re.sub(r"cannot load (\S+): cannot open shared .*? directory", r"\1 not found", error)
 
 
-def _attributes(gpu: Gpu) -> RenderableType | None:
+def _attributes(gpu: Gpu) -> Part:
     rows = ([name, number(value)] for name, value in (gpu.attributes or {}).items())
     return table([f"Attribute of GPU {gpu.index}", ">Value"], rows)

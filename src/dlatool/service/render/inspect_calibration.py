@@ -1,17 +1,28 @@
 """The view of `dlatool inspect-module` for a calibration cache."""
 
-from dlatool.messages import counted
-from dlatool.service.inspect_module.calibration import CalibrationReport
-from dlatool.service.render.tables import facts, number, table, to_text
+from collections.abc import Sequence
+
+from dlatool.messages import counted, plain_name
+from dlatool.service.inspect_module.calibration import CalibrationReport, Scale
+from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.tables import Part, facts, number, table
 
 
 def render(report: CalibrationReport, details: bool = False) -> str:
+    """Show what the cache is, and its scales."""
     overview = facts(
         [
-            ("File", report.path),
             ("Kind", f"calibration cache of {counted(len(report.scales), 'scale')}"),
+            ("File", report.path),
             ("Header", report.header),
         ]
     )
-    rows = ([each.name, number(each.scale, 6), number(each.range)] for each in report.scales)
-    return to_text([overview, table(["Tensor", ">Scale", ">Range"], rows)])
+    return to_screen([overview, Listing("scale", report.scales, _scale_table)], details)
+
+
+def _scale_table(tensors: Sequence[Scale]) -> Part:
+    rows = [
+        [plain_name(tensor.name), number(tensor.scale, 6), number(tensor.range)]
+        for tensor in tensors
+    ]
+    return table(["Tensor", ">Scale", ">Range"], rows)

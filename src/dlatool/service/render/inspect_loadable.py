@@ -1,8 +1,8 @@
 """The view of `dlatool inspect-module` for a loadable."""
 
-from rich.console import RenderableType
+from collections.abc import Iterator, Sequence
 
-from dlatool.messages import counted
+from dlatool.messages import counted, plain_name
 from dlatool.nvdla.summary import LayerSummary
 from dlatool.service.inspect_module.loadable import (
     LoadableReport,
@@ -10,85 +10,97 @@ from dlatool.service.inspect_module.loadable import (
     TaskFacts,
     TensorFacts,
 )
-from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.tables import Cell, Fact, Part, facts, number, table, text
 from dlatool.units import format_bytes, format_shape
 
 
 def render(report: LoadableReport, with_layers: bool, details: bool = False) -> str:
-    versions = [f"format {report.version}"] if report.version else []
-    versions += [f"compiler {report.compiler_version}"] if report.compiler_version else []
-    versions += [f"open NVDLA, {report.nvdla_config}"] if report.nvdla_config else []
-    overview = facts(
-        [
-            ("File", f"{report.path} ({format_bytes(report.size_bytes)})"),
-            ("Kind", ", ".join(["loadable", *versions])),
-            ("SHA-256", report.sha256),
-            ("Backends", ", ".join(report.backends) or "none"),
-            ("Emulation", report.not_emulated_because and f"no: {report.not_emulated_because}"),
-            ("Memory", _memory(report.memory) if report.memory else None),
-            ("Pools", _pools(report.memory) if report.memory else None),
-            ("Tasks", ", ".join(map(_task, report.tasks)) if report.tasks else None),
-            ("Work", f"{report.multiply_adds:,} multiply-adds" if report.multiply_adds else None),
-        ]
-    )
-    tensors = tensor_table(
-        [*(("in", each) for each in report.inputs), *(("out", each) for each in report.outputs)]
-    )
-    return to_text([overview, tensors, _layers(report.layers) if with_layers else None])
+    """Show what the loadable is, where it runs, and its inputs and outputs."""
+    tensors = Listing("tensor", ports(report.inputs, report.outputs), tensor_table)
+    layers = _layer_table(report.layers) if with_layers else None
+    return to_screen([facts(_overview(report, details)), tensors], details, [layers])
 
 
-def tensor_table(tensors: list[tuple[str, TensorFacts]]) -> RenderableType | None:
-    """Each comes with its direction."""
-    return table(
-        ["", "Tensor", "Shape", "Type", "Layout", ">Bytes", ">Padding", ">Scale"],
-        [_tensor(direction, tensor) for direction, tensor in tensors],
-    )
+def ports(inputs: list[TensorFacts], outputs: list[TensorFacts]) -> list[tuple[str, TensorFacts]]:
+    """Pair each input and output with its direction, for `tensor_table`."""
+    return [("in", tensor) for tensor in inputs] + [("out", tensor) for tensor in outputs]
 
 
-def _memory(memory: MemoryFacts) -> str:
-    return (
-        f"{format_bytes(memory.dram_bytes)} DRAM, {format_bytes(memory.sram_bytes)} SRAM; "
-        f"weights take {format_bytes(memory.weight_bytes)}"
-    )
+def tensor_table(tensors: Sequence[tuple[str, TensorFacts]]) -> Part:
+    """Show tensors, each of which comes with its direction."""
+    rows = [_tensor_row(direction, tensor) for direction, tensor in tensors]
+    return table(["Tensor", "", "Shape", "Type", "Layout", ">Bytes", ">Padding", ">Scale"], rows)
 
 
-def _pools(memory: MemoryFacts) -> str | None:
-    return ", ".join(f"{name} {format_bytes(n)}" for name, n in memory.pool_bytes.items()) or None
+def _overview(report: LoadableReport, details: bool) -> Iterator[Fact]:
+    yield "Kind", ", ".join(_kind(report))
+    yield "File", f"{report.path} ({format_bytes(report.size_bytes)})"
+    yield "Backends", ", ".join(report.backends) or "none"
+    if report.not_emulated_because:
+        yield "", f"It cannot be emulated: {report.not_emulated_because}"
+    if report.memory:
+        yield from _memory(report.memory, details)
+    if report.multiply_adds:
+        yield "Work", f"{report.multiply_adds:,} multiply-adds"
+    if details:
+        yield "Tasks", ", ".join(map(_task, report.tasks or ())) or None
+        yield "SHA-256", report.sha256
+
+
+def _kind(report: LoadableReport) -> Iterator[str]:
+    yield "loadable"
+    if report.version:
+        yield f"format {report.version}"
+    if report.compiler_version:
+        yield f"compiler {report.compiler_version}"
+    if report.nvdla_config:
+        yield f"open NVDLA, {report.nvdla_config}"
+
+
+def _memory(memory: MemoryFacts, details: bool) -> Iterator[Fact]:
+    dram = format_bytes(memory.dram_bytes)
+    sram = format_bytes(memory.sram_bytes)
+    yield "Memory", f"{dram} DRAM, {sram} SRAM; weights take {format_bytes(memory.weight_bytes)}"
+    if details:
+        pools = [f"{name} {format_bytes(size)}" for name, size in memory.pool_bytes.items()]
+        yield "Pools", ", ".join(pools) or None
 
 
 def _task(task: TaskFacts) -> str:
     kind = task.kind or "unknown"
-    return f"{kind} ({counted(task.operations, 'operation')})" if task.operations else kind
+    if task.operations:
+        return f"{kind} ({counted(task.operations, 'operation')})"
+    return kind
 
 
-def _tensor(direction: str, tensor: TensorFacts) -> list[Cell]:
+def _tensor_row(direction: str, tensor: TensorFacts) -> list[Cell]:
     return [
+        plain_name(tensor.name),
         direction,
-        tensor.name,
         format_shape(tensor.shape),
         tensor.dtype or "unknown",
         tensor.layout or "unknown",
         number(tensor.size_bytes),
-        number(tensor.padding_bytes),
+        number(tensor.padding_bytes or None),
         number(tensor.scale),
     ]
 
 
-def _layers(layers: list[LayerSummary] | None) -> RenderableType | None:
+def _layer_table(layers: list[LayerSummary] | None) -> Part:
     if not layers:
-        return text("The file does not tell its layers.")
+        return text("The file does not list its layers.")
     if not any(layer.operation for layer in layers):
-        return table(["Layer"], ([layer.name] for layer in layers))
-    return table(
-        ["Layer", "Operation", ">Input", ">Output", ">Multiply-adds"],
-        (
-            [
-                layer.name,
-                layer.operation,
-                format_shape(layer.input_shape) if layer.input_shape else None,
-                format_shape(layer.output_shape) if layer.output_shape else None,
-                number(layer.multiply_adds or None),
-            ]
-            for layer in layers
-        ),
-    )
+        return table(["Layer"], [[plain_name(layer.name)] for layer in layers])
+    headers = ["Layer", "Operation", ">Input", ">Output", ">Multiply-adds"]
+    return table(headers, map(_layer_row, layers))
+
+
+def _layer_row(layer: LayerSummary) -> list[Cell]:
+    return [
+        plain_name(layer.name),
+        layer.operation,
+        format_shape(layer.input_shape) if layer.input_shape else None,
+        format_shape(layer.output_shape) if layer.output_shape else None,
+        number(layer.multiply_adds or None),
+    ]

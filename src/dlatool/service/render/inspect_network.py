@@ -1,140 +1,135 @@
-"""The view of `dlatool inspect-module` for an ONNX model. The first screen is the answer."""
+"""The view of `dlatool inspect-module` for an ONNX model. The first line is the answer."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from rich.console import RenderableType
+from rich.console import Group
 
-from dlatool.messages import counted, quoted
-from dlatool.service.inspect_module.network import NetworkReport, NetworkTensor, Problem
-from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.messages import counted, listed, quoted
+from dlatool.service.inspect_module.network import NetworkReport, NodeVerdict, Problem
+from dlatool.service.render.phrases import work_in_words
+from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.tables import Cell, Fact, Part, captioned, facts, number, table, text
 from dlatool.units import format_shape
 
 _ANSWERS = {
     "as_is": ("Yes, as it is", "green"),
-    "rewritten": ("Yes, once it is rewritten", "green"),
-    "cut": ("Yes, but for a tail that is left to the host", "yellow"),
+    "rewritten": ("Yes, once build has rewritten it", "green"),
+    "cut": ("Yes, except for its last layers, which run on the CPU", "yellow"),
     "no": ("No", "red"),
 }
-_COLOURS = {"dla": "green", "risky": "yellow", "refused": "red"}
-_REMEDIES = {"fold": "folded", "rewrite": "rewritten", "cut": "cut off"}
-_MAX_PROBLEMS = 6
+# What becomes of a node, by its remedy or else its verdict, with its colour.
+_FATES = {
+    "dla": ("on the DLA", "green"),
+    "rewrite": ("rewritten", "green"),
+    "cut": ("on the CPU", "yellow"),
+    "risky": ("risky", "yellow"),
+    "refused": ("refused", "red"),
+    "fold": ("removed", "dim"),
+}
 _MAX_NAMES = 3
 
 
 def render(report: NetworkReport, with_layers: bool, details: bool = False) -> str:
-    verdicts = [each.verdict for each in report.nodes]
-    counts = ", ".join(f"{verdicts.count(each):,} {each}" for each in _COLOURS if each in verdicts)
-    answer: list[tuple[str, Cell]] = [
-        ("Model", f"{report.path}, opset {report.opset}: {_brief(report.inputs)}"),
-        (f"Fits {report.target.title()}", _answer(report)),
-        ("On the DLA", _share(report)),
-        ("Work", work_in_words(report.multiply_adds, report.built_multiply_adds)),
-        ("Nodes", counts or "none"),
-        ("Cut at", quoted(report.cut, 2 * _MAX_NAMES) if report.cut else None),
+    """Show whether the model fits, why some nodes do not, and what to do next."""
+    in_full = details or with_layers
+    problems = report.problems
+    if not in_full:
+        # Constants and unused nodes need no attention.
+        problems = [problem for problem in problems if problem.remedy != "fold"]
+    parts: list[Part | Listing] = [
+        facts(_overview(report, in_full)),
+        Listing("cause", problems, _problem_facts),
+        _node_table(report.nodes) if with_layers else None,
+        _next_step(report),
     ]
-    closing: list[tuple[str, Cell]] = [
-        ("Next", report.next_command or _way_forward(report)),
-        ("", text("This is a prediction. trtexec has the last word.", "dim")),
-        ("FAILED", text("--require-fit is not met", "red") if report.passed is False else None),
-    ]
-    problems = list(_problems(report.problems, None if with_layers else _MAX_PROBLEMS))
-    return to_text(
-        [
-            facts(answer),
-            facts(problems) if problems else None,
-            _nodes(report) if with_layers else None,
-            facts(closing),
-        ]
-    )
+    return to_screen(parts, in_full)
 
 
-def work_in_words(original: int | None, built: int | None) -> str | None:
-    """How rewriting has changed the multiply-adds. None if by under 1%."""
-    if original is None or built is None or abs(built - original) <= original / 100:
-        return None
-    if not original:
-        return f"{built:,} multiply-adds once rewritten; the original has none"
-    return f"{built / original:.2f} times the original's multiply-adds, once rewritten"
+def _overview(report: NetworkReport, in_full: bool) -> Iterator[Fact]:
+    if report.passed is False:
+        yield "FAILED", text("--require-fit needs the whole model on the DLA", "red")
+    yield f"Fits {report.target.title()}", _answer(report)
+    inputs = [f"{tensor.name} {format_shape(tensor.shape or ())}" for tensor in report.inputs]
+    yield "Model", f"{report.path}, opset {report.opset}"
+    yield "Inputs", listed(inputs, len(inputs) if in_full else _MAX_NAMES) or None
+    yield "On the DLA", _share(report)
+    yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
+    yield "Nodes", _node_counts(report.nodes)
+    if report.cut:
+        yield "Cut at", quoted(report.cut, len(report.cut) if in_full else _MAX_NAMES)
 
 
 def _answer(report: NetworkReport) -> Cell:
     words, colour = _ANSWERS[report.fits]
     if report.risks_left and report.fits != "no":
-        words, colour = f"{words}, with {counted(report.risks_left, 'risk')} left", "yellow"
+        words += f", with {counted(report.risks_left, 'risk')} left"
+        colour = "yellow"
     return text(f"{words} (JetPack {report.jetpack})", colour)
-
-
-def _way_forward(report: NetworkReport) -> str:
-    if any(each.remedy is None for each in report.problems):
-        return "Mend the first problem above; --layers lists every node."
-    return "Check the export: the model has no layer for a DLA to run."
-
-
-def _brief(tensors: list[NetworkTensor]) -> str:
-    return _first_few([f"{each.name} {format_shape(each.shape or ())}" for each in tensors])
-
-
-def _first_few(words: list[str]) -> str:
-    more = len(words) - _MAX_NAMES
-    return ", ".join(words[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
-
-
-def _described(problem: Problem) -> str:
-    count, reasons = len(problem.nodes), problem.reason
-    if not count:
-        return reasons
-    if len(problem.other_reasons) == 1:
-        reasons += f" / {problem.other_reasons[0]}"
-    elif problem.other_reasons:
-        reasons += ", and the like"
-    if len(problem.ops) == 1:
-        whose = f"{count:,} {problem.ops[0]}"
-    else:
-        whose = f"{count:,} nodes ({_first_few(problem.ops)})"
-    return f"{whose}: {reasons}" + (
-        f" (fix: {problem.rewritten_as})" if problem.rewritten_as else ""
-    )
 
 
 def _share(report: NetworkReport) -> str | None:
     if report.dla_share is None:
         return "unknown: the work of some nodes cannot be counted"
+    if not report.multiply_adds:
+        return None
     # Rounded down, so that 100% means all.
     share = math.floor(1000 * report.dla_share) / 1000
-    return (
-        f"{share:.1%} of {report.multiply_adds:,} multiply-adds" if report.multiply_adds else None
-    )
+    return f"{share:.1%} of {report.multiply_adds:,} multiply-adds"
 
 
-def _problems(problems: list[Problem], most: int | None) -> Iterator[tuple[str, Cell]]:
-    for problem in problems[:most]:
-        line = text(_described(problem))
+def _node_counts(nodes: list[NodeVerdict]) -> str:
+    counts = Counter(node.remedy or node.verdict for node in nodes)
+    phrases = []
+    for fate, (words, _) in _FATES.items():
+        if counts[fate]:
+            reason = " (constant or unused)" if fate == "fold" else ""
+            phrases.append(f"{counts[fate]:,} {words}{reason}")
+    return ", ".join(phrases) or "none"
+
+
+def _problem_facts(problems: Sequence[Problem]) -> Part:
+    rows: list[Fact] = []
+    for problem in problems:
+        words, colour = _FATES[problem.remedy or problem.verdict]
+        label = words[0].upper() + words[1:]
         if problem.remedy:
-            yield _REMEDIES[problem.remedy], line
+            rows.append((label, _describe(problem)))
             continue
-        line.stylize(_COLOURS[problem.verdict])
-        yield problem.verdict, line
-        yield (
-            "",
-            f"At {quoted(problem.nodes, 1)}. {problem.advice}" if problem.nodes else problem.advice,
-        )
-    if most and len(problems) > most:
-        yield "", text(f"--layers shows {counted(len(problems) - most, 'more cause')}.", "dim")
+        where = f"At {quoted(problem.nodes, 1)}. " if problem.nodes else ""
+        rows.append((label, text(_describe(problem), colour)))
+        rows.append(("", where + problem.advice))
+    return facts(rows)
 
 
-def _nodes(report: NetworkReport) -> RenderableType | None:
-    return table(
-        ["Node", "Operator", "Verdict", "Remedy", ">Multiply-adds", "Why"],
-        (
-            [
-                each.name,
-                each.op,
-                text(each.verdict, _COLOURS[each.verdict]),
-                each.remedy,
-                number(each.multiply_adds or None),
-                each.reason,
-            ]
-            for each in report.nodes
-        ),
-    )
+def _describe(problem: Problem) -> str:
+    if not problem.nodes:
+        return problem.reason
+    count = len(problem.nodes)
+    if len(problem.ops) == 1:
+        words = f"{count:,} {problem.ops[0]}: {problem.reason}"
+    else:
+        words = f"{count:,} nodes ({listed(problem.ops, _MAX_NAMES)}): {problem.reason}"
+    if problem.other_reasons:
+        words += f" (and {counted(len(problem.other_reasons), 'similar case')})"
+    if problem.rewritten_as:
+        words += f". Fix: {problem.rewritten_as}"
+    return words
+
+
+def _node_table(nodes: list[NodeVerdict]) -> Part:
+    rows = []
+    for node in nodes:
+        fate = text(*_FATES[node.remedy or node.verdict])
+        rows.append([node.name, node.op, fate, number(node.multiply_adds or None), node.reason])
+    return table(["Node", "Operator", "Outcome", ">Multiply-adds", "Why"], rows)
+
+
+def _next_step(report: NetworkReport) -> Part:
+    caveat = text("This is a prediction: only trtexec, on the board, can confirm it.", "dim")
+    if report.next_command:
+        return Group(caveat, captioned("Next, build the model:", report.next_command))
+    if any(problem.remedy is None for problem in report.problems):
+        return Group(caveat, text("Next, fix the first problem above. --layers lists every node."))
+    return text("Check the export: the model has no layer for a DLA to run.")

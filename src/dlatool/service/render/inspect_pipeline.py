@@ -1,56 +1,83 @@
-"""The view of `dlatool inspect-module` for a pipeline."""
+"""The view of `dlatool inspect-module` for a pipeline or a build folder."""
 
-from dlatool.messages import counted
-from dlatool.service.inspect_module.pipeline import FolderReport, PipelineReport
-from dlatool.service.render.inspect_loadable import tensor_table
-from dlatool.service.render.preprocessing import input_format_rows, preprocessing_in_words
-from dlatool.service.render.tables import Cell, facts, table, to_text
+from collections.abc import Iterator, Sequence
+
+from dlatool.messages import counted, plain_name
+from dlatool.service.inspect_module.pipeline import FolderReport, PipelineReport, StageSummary
+from dlatool.service.render.inspect_loadable import ports, tensor_table
+from dlatool.service.render.phrases import (
+    input_format_facts,
+    preprocessing_in_words,
+    target_in_words,
+)
+from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.tables import Cell, Fact, Part, facts, lines, number, table, to_text
 
 
 def render(report: PipelineReport, details: bool = False) -> str:
-    overview = facts(
-        [
-            ("File", report.path),
-            ("Kind", f"pipeline of {counted(len(report.stages), 'stage')}"),
-            ("SHA-256", report.sha256),
-            ("Backends", ", ".join(report.backends)),
-            *_build(report),
-        ]
-    )
-    stages = table(
-        [">Line", "Stage", "Kind", ">Core", "Reads", "Writes", "Converted for it"],
-        (
-            [
-                str(each.line),
-                each.name,
-                each.kind,
-                None if each.core is None else str(each.core),
-                *(", ".join(names) or None for names in (each.reads, each.writes, each.converts)),
-            ]
-            for each in report.stages
-        ),
-    )
-    directions = {each.name: "in" for each in report.inputs}
-    directions |= {each.name: "out" for each in report.outputs}
-    tensors = tensor_table([(directions.get(each.name, ""), each) for each in report.tensors])
-    macros = table(
-        ["Macro", ">Value"],
-        ([name, value] for each in report.stages for name, value in each.macros.items()),
-    )
-    return to_text([overview, stages, tensors, macros])
-
-
-def _build(report: PipelineReport) -> list[tuple[str, Cell]]:
-    if not isinstance(report, FolderReport):
-        return []
-    return [
-        (
-            "Built for",
-            f"{report.target.title()} on JetPack {report.jetpack}, in {report.precision}",
-        ),
-        ("Compiled", "yes" if report.compiled else "no"),
-        ("Source", report.source.path if report.source else None),
-        ("Its SHA-256", report.source.sha256 if report.source else None),
-        ("Images", preprocessing_in_words(report.preprocessing) or "no preprocessing is recorded"),
-        *input_format_rows(report.input_formats),
+    """Show what the pipeline is, its stages, and its inputs and outputs."""
+    overview = facts(_overview(report, details))
+    if details:
+        stages = _stage_table(report.stages, details=True)
+        return to_text([overview, stages, _every_tensor(report), _macros(report.stages)])
+    parts: list[Part | Listing] = [
+        overview,
+        Listing("stage", report.stages, _stage_table),
+        Listing("tensor", ports(report.inputs, report.outputs), tensor_table),
     ]
+    return to_screen(parts, details)
+
+
+def _overview(report: PipelineReport, details: bool) -> Iterator[Fact]:
+    if isinstance(report, FolderReport):
+        yield from _record(report, details)
+    else:
+        yield "Kind", f"pipeline of {counted(len(report.stages), 'stage')}"
+    yield "Backends", ", ".join(report.backends)
+    if details:
+        yield "File", report.path
+        yield "SHA-256", report.sha256
+    elif any(stage.macros for stage in report.stages):
+        yield "Macros", "--details lists the macros that each kernel gets"
+
+
+def _record(report: FolderReport, details: bool) -> Iterator[Fact]:
+    yield "Kind", "build folder, compiled" if report.compiled else "build folder, not compiled yet"
+    yield "For", target_in_words(report.target, report.jetpack, report.precision)
+    if report.source:
+        yield "Source", report.source.path
+    if report.source and details:
+        yield "", report.source.sha256
+    yield "Images", preprocessing_in_words(report.preprocessing) or "no preprocessing is recorded"
+    if details:
+        yield from input_format_facts(report.input_formats)
+
+
+def _stage_table(stages: Sequence[StageSummary], details: bool = False) -> Part:
+    rows = []
+    for stage in stages:
+        tensors = [_names(names, details) for names in (stage.reads, stage.writes)]
+        converted = _names(stage.converts, details) if details else None
+        line = str(stage.line) if details else None
+        rows.append([stage.name, line, stage.kind, number(stage.core), *tensors, converted])
+    return table(["Stage", ">Line", "Kind", ">Core", "Reads", "Writes", "Converts"], rows)
+
+
+def _names(tensors: list[str], details: bool) -> Cell:
+    if not tensors:
+        return None
+    if details or len(tensors) == 1:
+        return lines(map(plain_name, tensors))
+    return counted(len(tensors), "tensor")
+
+
+def _every_tensor(report: PipelineReport) -> Part:
+    directions = {tensor.name: way for way, tensor in ports(report.inputs, report.outputs)}
+    return tensor_table([(directions.get(tensor.name, ""), tensor) for tensor in report.tensors])
+
+
+def _macros(stages: list[StageSummary]) -> Part:
+    rows: list[tuple[str, str]] = []
+    for stage in stages:
+        rows += stage.macros.items()
+    return table(["Macro", ">Value"], rows)

@@ -1,5 +1,7 @@
 """The view of `dlatool link --summary`."""
 
+from collections.abc import Iterator
+
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.service.link.report import LinkedInput, LinkReport
 from dlatool.service.render.device_code import kernels_table
@@ -8,23 +10,30 @@ from dlatool.units import format_bytes
 
 
 def render(report: LinkReport) -> str:
-    how = [
-        f"nvJitLink {report.nvjitlink}",
-        *["LTO"] * report.lto,
-        *["as a whole program"] * report.whole_program,
-        *["from the cache"] * report.cached,
-    ]
+    """Show what was linked, how, and the kernels in the result."""
     overview = facts(
         [
-            ("Output", f"{report.output} ({report.emit}, {format_bytes(report.size_bytes)})"),
+            ("Wrote", f"{report.output} ({report.emit}, {format_bytes(report.size_bytes)})"),
             ("Arch", report.arch),
-            ("Linked", ", ".join(how)),
-            ("Inputs", ", ".join(map(_described, report.inputs))),
+            ("Linked", ", ".join(_how_linked(report))),
+            ("Inputs", ", ".join(map(_describe, report.inputs))),
             ("Note", LACKS_PTXAS if report.lacks_ptxas else None),
         ]
     )
     return to_text([overview, kernels_table(report.kernels)])
 
 
-def _described(given: LinkedInput) -> str:
-    return f"{given.path} ({given.kind}{f', by {given.compiler}' if given.compiler else ''})"
+def _how_linked(report: LinkReport) -> Iterator[str]:
+    yield f"by nvJitLink {report.nvjitlink}"
+    if report.lto:
+        yield "with LTO"
+    if report.whole_program:
+        yield "as a whole program"
+    if report.cached:
+        yield "from the cache"
+
+
+def _describe(linked: LinkedInput) -> str:
+    if linked.compiler:
+        return f"{linked.path} ({linked.kind}, by {linked.compiler})"
+    return f"{linked.path} ({linked.kind})"

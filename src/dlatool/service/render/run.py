@@ -1,107 +1,146 @@
-"""The view of `dlatool run`."""
+"""The view of `dlatool run`. Warnings are not in it, since stderr has shown them."""
 
-from rich.console import RenderableType
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
-from dlatool.messages import counted
+from rich.console import Group
+
+from dlatool.messages import counted, listed, plain_name
 from dlatool.native.cudla import STANDALONE
 from dlatool.service.render import accuracy
+from dlatool.service.render.places import place_in_words
+from dlatool.service.render.screen import Listing, to_screen
 from dlatool.service.render.sensitivity import sensitivity_bars
 from dlatool.service.render.stages import stage_table
-from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
-from dlatool.service.run.report import ReferenceFacts, RunReport
-from dlatool.service.run.summaries import OutputSummary
+from dlatool.service.render.tables import (
+    Fact,
+    Part,
+    facts,
+    number,
+    table,
+    text,
+    under_one_label,
+)
+from dlatool.service.run.report import InputSummary, RunReport
+from dlatool.service.run.summaries import OutputSummary, Ranking
 from dlatool.units import format_shape
 
-_MAX_SAMPLES_SHOWN = 20
+_MAX_RANKED_SAMPLES = 20
+_MAX_FILES_NAMED = 2
 
 
 def render(report: RunReport, details: bool = False) -> str:
-    parts: list[RenderableType | None] = [
-        text(_headline(report)),
-        text(_reference_line(report.reference)) if report.reference else None,
-        stage_table(report.stages, report.cores),
-        table(
-            ["Input", "Shape", "Type", ">Scale", "From"],
-            (
-                [each.name, format_shape(each.shape), each.dtype, number(each.scale), each.path]
-                for each in report.inputs
-            ),
-        ),
-        _outputs(report.outputs),
-    ]
+    """Show the verdict, where the model ran, and a row for each output."""
+    parts: list[Part | Listing] = [_verdict(report), _stages(report)]
+    if details:
+        parts += [_inputs(report.inputs), _outputs(report.outputs, with_files=True)]
+        parts += [*accuracy.main_tables(report), *accuracy.detail_tables(report)]
+    elif report.comparisons:
+        parts.append(_worst_comparisons(report))
+    else:
+        parts.append(Listing("output", report.outputs, _outputs))
+
+    asked_for: list[Part] = []
     for output in report.outputs:
-        parts += _top_classes(output)
-    parts += [*accuracy.main_tables(report), *accuracy.detail_tables(report)]
-    parts += sensitivity_bars(report.layers or [])
-    return to_text([*parts, _verdict(report)])
+        asked_for += _top_classes(output, details)
+    asked_for += sensitivity_bars(report.layers or [], details)
+    return to_screen(parts, details, asked_for)
 
 
-def _headline(report: RunReport) -> str:
-    if kernel := report.kernel:
-        return f"Ran {kernel.demangled} on {kernel.device}."
-    cores = f"DLA core{'s' * (len(report.cores) > 1)} {' and '.join(map(str, report.cores))}"
-    place = f"the {report.backend} emulator" if report.emulated else cores
-    if report.backend == "onnx":
-        place = "the processor, with ONNX Runtime"
-    place = f"through {counted(len(report.stages), 'stage')}" if report.stages else f"on {place}"
-    place += ", in standalone mode" if report.mode == STANDALONE else ""
-    simulation = f" This is a simulation of {report.simulated}, and no DLA's result." * bool(
-        report.simulated
+def _verdict(report: RunReport) -> Listing:
+    """The failures or the checks, of which there can be several for each output, are cut short."""
+    failures = [text(line, "red") for line in report.failures()]
+    checks = accuracy.passed_checks(report)
+    findings = [*under_one_label("FAILED", failures), *under_one_label("Checked", checks)]
+    passed = text("every check", "green") if report.passed and checks else None
+
+    def view(shown: Sequence[Fact]) -> Part:
+        summaries = accuracy.summary_lines(report)
+        return facts([("PASSED", passed), *shown, *summaries, *_circumstances(report)])
+
+    return Listing("check", findings, view)
+
+
+def _circumstances(report: RunReport) -> Iterator[Fact]:
+    yield "Ran", _what_ran(report)
+    if report.simulated:
+        yield "", text(f"This is a simulation of {report.simulated}, not a DLA's result.", "yellow")
+    reference = report.reference
+    if reference:
+        place = place_in_words(reference.backend, reference.emulated, reference.simulated)
+        yield "Reference", f"{reference.path}, run on {place}"
+    yield "Saved", _saved_files(report.outputs)
+
+
+def _what_ran(report: RunReport) -> str:
+    if report.kernel:
+        return f"{report.kernel.demangled} on {report.kernel.device}"
+    samples = counted(report.samples, "sample")
+    mode = ", in standalone mode" if report.mode == STANDALONE else ""
+    if report.stages:
+        return f"{samples} through {counted(len(report.stages), 'stage')}{mode}"
+    place = place_in_words(report.backend, report.emulated, None, report.cores)
+    return f"{samples} on {place}{mode}"
+
+
+def _saved_files(outputs: list[OutputSummary]) -> str | None:
+    paths = list(dict.fromkeys(output.path for output in outputs if output.path))
+    folders = {os.path.dirname(path) or "." for path in paths}
+    if len(paths) > _MAX_FILES_NAMED and len(folders) == 1:
+        return f"{len(paths):,} files in {folders.pop()}"
+    return listed(paths, _MAX_FILES_NAMED) or None
+
+
+def _stages(report: RunReport) -> Listing:
+    stages = report.stages or []
+    return Listing("stage", stages, lambda shown: stage_table(stages, report.cores, len(shown)))
+
+
+def _worst_comparisons(report: RunReport) -> Listing:
+    worst_first = sorted(
+        report.comparisons or [], key=lambda comparison: (comparison.passed, comparison.cosine or 0)
     )
-    return f"Ran {counted(report.samples, 'sample')} {place}.{simulation}"
+
+    def view(shown: Sequence[Any]) -> Part:
+        tables = accuracy.main_tables(replace(report, comparisons=list(shown)))
+        return Group(*filter(None, tables))
+
+    return Listing("output", worst_first, view)
 
 
-def _reference_line(reference: ReferenceFacts) -> str:
-    place = (
-        f"the {reference.backend} emulator"
-        if reference.emulated
-        else f"the {reference.backend.upper()}"
-    )
-    if reference.backend == "onnx":
-        place = "the processor, with ONNX Runtime"
-    simulation = f", simulating {reference.simulated}" if reference.simulated else ""
-    return f"The reference, {reference.path}, ran on {place}{simulation}."
-
-
-def _verdict(report: RunReport) -> RenderableType | None:
-    if report.passed is None:
-        return None
-    lines: list[tuple[str, Cell]] = [*accuracy.summary_lines(report)]
-    held = accuracy.passed_checks(report)
-    lines += [("" if at else "Held", line) for at, line in enumerate(held)]
-    lines += [
-        ("" if at else "FAILED", text(line, "red")) for at, line in enumerate(report.failures())
+def _inputs(inputs: list[InputSummary]) -> Part:
+    rows = [
+        [tensor.name, format_shape(tensor.shape), tensor.dtype, number(tensor.scale), tensor.path]
+        for tensor in inputs
     ]
-    lines.append(("PASSED", text("every check", "green") if report.passed and held else None))
-    return facts([*lines, *(("Warning", text(line, "yellow")) for line in report.warnings)])
+    return table(["Input", "Shape", "Type", ">Scale", "From"], rows)
 
 
-def _outputs(outputs: list[OutputSummary]) -> RenderableType | None:
-    return table(
-        ["Output", "Shape", "Type", ">Min", ">Max", ">Mean", "Saved to"],
-        (
-            [
-                each.name,
-                format_shape(each.shape),
-                each.dtype,
-                *map(number, (each.min, each.max, each.mean)),
-                each.path,
-            ]
-            for each in outputs
-        ),
-    )
+def _outputs(outputs: Sequence[OutputSummary], with_files: bool = False) -> Part:
+    rows = []
+    for output in outputs:
+        figures = map(number, (output.min, output.max, output.mean))
+        path = output.path if with_files else None
+        shape = format_shape(output.shape)
+        rows.append([plain_name(output.name), shape, output.dtype, *figures, path])
+    return table(["Output", "Shape", "Type", ">Min", ">Max", ">Mean", "Saved to"], rows)
 
 
-def _top_classes(output: OutputSummary) -> list[RenderableType | None]:
+def _top_classes(output: OutputSummary, details: bool) -> list[Part]:
     if not output.top:
         return []
-    rows = []
-    for sample, ranking in enumerate(output.top[:_MAX_SAMPLES_SHOWN]):
-        listed = zip(ranking.names or ranking.classes, ranking.classes, ranking.scores, strict=True)
-        best = ", ".join(f"{name or index} ({number(score, 3)})" for name, index, score in listed)
-        rows.append([str(sample), ranking.file, best])
-    hidden = len(output.top) - len(rows)
-    return [
-        table([">Sample", "File", f"Best classes of {output.name} (score)"], rows),
-        text(f"{counted(hidden, 'more sample')} in --format json.", "dim") if hidden else None,
-    ]
+    shown = output.top if details else output.top[:_MAX_RANKED_SAMPLES]
+    rows = [[str(index), ranking.file, _best(ranking)] for index, ranking in enumerate(shown)]
+    parts = [table([">Sample", "File", f"Best classes of {plain_name(output.name)} (score)"], rows)]
+    hidden = len(output.top) - len(shown)
+    if hidden:
+        parts.append(text(f"--details shows {counted(hidden, 'more sample')}.", "dim"))
+    return parts
+
+
+def _best(ranking: Ranking) -> str:
+    names = ranking.names or ranking.classes
+    classes = zip(names, ranking.classes, ranking.scores, strict=True)
+    return ", ".join(f"{name or index} ({number(score, 3)})" for name, index, score in classes)

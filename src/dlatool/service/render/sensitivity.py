@@ -1,13 +1,11 @@
-"""The tensors that int8 harms most, as bars."""
+"""What `run --layers` adds: the tensors that are most sensitive to int8, as bars."""
 
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import RenderableType
-
 from dlatool.messages import counted
-from dlatool.service.render.tables import number, table, text
+from dlatool.service.render.tables import Cell, Part, number, table, text
 from dlatool.units import format_share
 
 if TYPE_CHECKING:
@@ -17,33 +15,29 @@ _MAX_SHOWN = 15
 _BAR_WIDTH = 24
 # Less than this fills no bar, even if it is the worst.
 _NOTABLE_SENSITIVITY = 0.001
+_HEADERS = ["Tensor", "Its nodes", "Sensitivity to int8", ">Signal lost", ">SNR dB", ">Saturated"]
 
 
-def sensitivity_bars(layers: "Sequence[TensorSensitivity]") -> list[RenderableType | None]:
-    worst = max([_NOTABLE_SENSITIVITY, *(each.harm for each in layers if math.isfinite(each.harm))])
-    rows = (
-        [
-            each.name,
-            ",".join(dict.fromkeys(filter(None, (each.node, *each.readers)))),
-            text("#" * math.ceil(_BAR_WIDTH * min(1, each.harm / worst)), "red"),
-            number(each.harm, 2),
-            number(each.snr_db, 3),
-            format_share(each.saturated_share) if each.saturated_share else None,
-        ]
-        for each in layers[:_MAX_SHOWN]
-    )
-    hidden = len(layers) - _MAX_SHOWN
+def sensitivity_bars(tensors: "Sequence[TensorSensitivity]", details: bool) -> list[Part]:
+    """Show what the outputs lose when each tensor alone is rounded to int8, worst first."""
+    finite = [tensor.harm for tensor in tensors if math.isfinite(tensor.harm)]
+    full_bar = max([_NOTABLE_SENSITIVITY, *finite])
+    shown = tensors if details else tensors[:_MAX_SHOWN]
+    parts = [table(_HEADERS, [_row(tensor, full_bar) for tensor in shown])]
+    hidden = len(tensors) - len(shown)
+    if hidden:
+        parts.append(text(f"--details shows {counted(hidden, 'more tensor')}.", "dim"))
+    return parts
+
+
+def _row(tensor: "TensorSensitivity", full_bar: float) -> list[Cell]:
+    nodes = dict.fromkeys(filter(None, (tensor.node, *tensor.readers)))
+    bar = "#" * math.ceil(_BAR_WIDTH * min(1, tensor.harm / full_bar))
     return [
-        table(
-            [
-                "Quantised alone",
-                "Nodes beside it",
-                "Signal lost",
-                ">Harm",
-                ">Own SNR dB",
-                ">Saturated",
-            ],
-            rows,
-        ),
-        text(f"{counted(hidden, 'more tensor')} in --format json.", "dim") if hidden > 0 else None,
+        tensor.name,
+        ", ".join(nodes),
+        text(bar, "red"),
+        number(tensor.harm, 2),
+        number(tensor.snr_db, 3),
+        format_share(tensor.saturated_share) if tensor.saturated_share else None,
     ]

@@ -1,33 +1,34 @@
 """A pipeline's stages, in the views of `run` and `bench`."""
 
-from rich.console import RenderableType
+from collections.abc import Sequence
 
-from dlatool.service.render.tables import Cell, table
+from dlatool.service.render.places import place_in_words
+from dlatool.service.render.tables import Cell, Part, table
 from dlatool.service.stages import StageFacts
 from dlatool.units import format_milliseconds
 
 
-def stage_table(stages: list[StageFacts] | None, cores: list[int]) -> RenderableType | None:
-    """The stages are those of the first copy, where each of `cores` ran one."""
-    has_every_core = not set(cores) <= {each.core for each in stages or ()}
-    return table(
-        ["Stage", "Where", ">Median", ">p99", ">Converting its inputs"],
-        ([each.name, _place(each, has_every_core), *_times(each)] for each in stages or ()),
-    )
+def stage_table(stages: Sequence[StageFacts], cores: list[int], most: int | None = None) -> Part:
+    """Show where each stage ran. Where each of `cores` ran a copy, these are the first copy's."""
+    is_on_every_core = not set(cores) <= {stage.core for stage in stages}
+    rows = [[stage.name, _place(stage, is_on_every_core), *_times(stage)] for stage in stages[:most]]
+    return table(["Stage", "Ran on", ">Median", ">p99", ">Input conversion"], rows)
 
 
-def _place(stage: StageFacts, has_every_core: bool) -> str:
+def _place(stage: StageFacts, is_on_every_core: bool) -> str:
     if stage.kernel:
         return stage.kernel.device
-    if stage.backend == "onnx":
-        return "ONNX Runtime" + (f", simulating {stage.simulated}" if stage.simulated else "")
-    if stage.emulated:
-        return f"the {stage.backend} emulator"
-    return "each DLA core" if has_every_core else f"DLA core {stage.core}"
+    if stage.core is None or stage.emulated:
+        return place_in_words(stage.backend, stage.emulated, stage.simulated)
+    return "each DLA core" if is_on_every_core else f"DLA core {stage.core}"
 
 
 def _times(stage: StageFacts) -> list[Cell]:
     if stage.latency_ms is None:
-        return [None] * 3
-    times = (stage.latency_ms.median, stage.latency_ms.p99, stage.conversion_ms)
-    return [None if each is None else format_milliseconds(each) for each in times]
+        return [None, None, None]
+    conversion = stage.conversion_ms
+    return [
+        format_milliseconds(stage.latency_ms.median),
+        format_milliseconds(stage.latency_ms.p99),
+        None if conversion is None else format_milliseconds(conversion),
+    ]

@@ -2,16 +2,25 @@
 
 from collections import Counter
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from dlatool.errors import DlatoolError
 from dlatool.service.bench.report import BenchReport
-from dlatool.service.render.tables import Cell, facts, number, table, text, to_text
+from dlatool.service.render.tables import (
+    Cell,
+    Part,
+    facts,
+    lines,
+    number,
+    table,
+    text,
+    to_text,
+    under_one_label,
+)
+from dlatool.service.run.report import RunReport
 from dlatool.service.test.report import CaseResult, SuiteReport
 from dlatool.units import format_milliseconds
 
-_STYLES = {
+_HEADERS = ["Case", "Status", "Backend", ">Max error", ">Top-1", ">mIoU", ">Timing", ">Seconds"]
+_COLOURS = {
     "passed": "green",
     "valid": "green",
     "failed": "red",
@@ -21,73 +30,87 @@ _STYLES = {
 
 
 def render(report: SuiteReport) -> str:
-    cases = table(
-        ["Case", "Status", "Backend", ">Max error", ">Top-1", ">mIoU", ">Timing", ">Seconds"],
-        map(_row, report.cases),
-    )
-    # One cause, such as an unmet requirement, can stop many cases, and is told once.
-    problems: dict[tuple[str, str | None], list[CaseResult]] = {}
-    for case in report.cases:
-        if case.message:
-            problems.setdefault((case.message, case.hint), []).append(case)
+    """Show the verdict, a row for each case, and why any case did not pass."""
+    parts = [_verdict(report), table(_HEADERS, map(_row, report.cases))]
+    if any(case.bench is not None and case.bench.emulated for case in report.cases):
+        parts.append(text("* An emulator's time, not the DLA's."))
+    parts.append(_warnings(report.cases))
+    parts += map(_problem, _by_problem(report.cases))
+    return to_text(parts)
+
+
+def _verdict(report: SuiteReport) -> Part:
     counts = Counter(case.status for case in report.cases)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no cases"
-    if any(case.bench is not None and case.bench.emulated for case in report.cases):
-        summary += ". * An emulator's time, not the DLA's."
-    return to_text(
-        [
-            cases,
-            _warnings(report.cases),
-            *map(_problem, problems.values()),
-            text(report.message, "red") if report.message else None,
-            text(summary, "green" if report.passed else "red"),
-        ]
-    )
+    if report.passed:
+        return facts([("PASSED", text(summary, "green")), ("", report.message)])
+    return facts([("FAILED", text(summary, "red")), ("", report.message)])
 
 
 def _row(case: CaseResult) -> list[Cell]:
-    comparisons = None if case.run is None else case.run.comparisons
-    errors = [each.max_abs_error for each in comparisons or () if each.max_abs_error is not None]
-    accuracy = None if case.run is None else case.run.accuracy
-    top1 = miou = None
-    if accuracy is not None and accuracy.miou is not None:
-        miou = f"{accuracy.miou:.2%}"
-    elif accuracy is not None and accuracy.top1 is not None:
-        top1 = f"{accuracy.top1:.2%}"
     return [
         case.name,
-        text(case.status, _STYLES[case.status]),
+        text(case.status, _COLOURS[case.status]),
         None if case.first_report is None else case.first_report.backend,
-        number(max(errors, default=None), 3),
-        top1,
-        miou,
-        None if case.bench is None else _timing(case.bench),
+        *_figures(case.run),
+        _timing(case.bench),
         f"{case.duration_s:.1f}",
     ]
 
 
-def _timing(report: BenchReport) -> Text:
-    """Each statistic that a gate holds, where it is at its worst; or else the median."""
-    by_value = sorted(report.gates or (), key=lambda gate: (not gate.passed, gate.value_ms or 0))
-    worst = {gate.statistic: gate.figure.replace(" is ", " ") for gate in by_value}
+def _figures(report: RunReport | None) -> list[Cell]:
+    """The largest error, the top-1 accuracy and the mIoU."""
+    if report is None:
+        return [None, None, None]
+    errors = [comparison.max_abs_error for comparison in report.comparisons or ()]
+    max_error = number(max((error for error in errors if error is not None), default=None), 3)
+    accuracy = report.accuracy
+    if accuracy is not None and accuracy.miou is not None:
+        return [max_error, None, f"{accuracy.miou:.2%}"]
+    if accuracy is not None and accuracy.top1 is not None:
+        return [max_error, f"{accuracy.top1:.2%}", None]
+    return [max_error, None, None]
+
+
+def _timing(report: BenchReport | None) -> Cell:
+    """Each statistic that has a gate, where it is at its worst; or else the median."""
+    if report is None:
+        return None
+    worst_last = sorted(report.gates or (), key=lambda gate: (not gate.passed, gate.value_ms or 0))
+    worst = {gate.statistic: gate.figure.replace(" is ", " ") for gate in worst_last}
     figures = worst.values() or [f"median {format_milliseconds(report.latency_ms.median)}"]
-    return Text("\n".join(each + "*" * report.emulated for each in figures))
+    footnote = "*" if report.emulated else ""
+    return lines(figure + footnote for figure in figures)
 
 
-def _warnings(cases: list[CaseResult]) -> RenderableType | None:
-    names: dict[str, list[str]] = {}
+def _warnings(cases: list[CaseResult]) -> Part:
+    """Show each warning once, with the cases that gave it."""
+    cases_by_warning: dict[str, list[str]] = {}
     for case in cases:
         for warning in dict.fromkeys(case.warnings):
-            names.setdefault(warning, []).append(case.name)
-    lines = [text(f"{', '.join(each)}: {warning}", "yellow") for warning, each in names.items()]
-    return facts(("Warning", line) for line in lines) if lines else None
+            cases_by_warning.setdefault(warning, []).append(case.name)
+    return facts(
+        ("Warning", text(f"{', '.join(names)}: {warning}", "yellow"))
+        for warning, names in cases_by_warning.items()
+    )
 
 
-def _problem(cases: list[CaseResult]) -> RenderableType:
+def _by_problem(cases: list[CaseResult]) -> list[list[CaseResult]]:
+    """One cause, such as an unmet requirement, can stop many cases, and is told once."""
+    groups: dict[tuple[str, str | None], list[CaseResult]] = {}
+    for case in cases:
+        if case.message:
+            groups.setdefault((case.message, case.hint), []).append(case)
+    return list(groups.values())
+
+
+def _problem(cases: list[CaseResult]) -> Part:
     first = cases[0]
-    lines = [*(first.message or "").split("\n"), *([first.hint] if first.hint else [])]
+    explanation = (first.message or "").split("\n")
+    if first.hint:
+        explanation += first.hint.split("\n")
     if first.exit_code == DlatoolError.exit_code:
-        lines += first.log
-    title = ", ".join(case.name for case in cases)
+        explanation += first.log
+    names = text(", ".join(case.name for case in cases), "bold")
     label = f"Exit {first.exit_code}" if first.exit_code else "Skipped"
-    return facts([(label, text(title, "bold")), *(("", line) for line in lines)])
+    return facts(under_one_label(label, [names, *explanation]))

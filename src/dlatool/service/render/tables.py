@@ -1,45 +1,113 @@
-"""The building blocks of every view. Text from files is never read as markup, or cut short."""
+"""The building blocks of every view: sentences, labelled facts, tables and commands.
+
+They wrap at spaces alone, so no word or flag is broken. Text from files is never read as markup.
+The layout is our own, since rich folds long words and takes half a millisecond for each row.
+"""
 
 import io
 import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from rich import box
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.segment import Segment, Segments
-from rich.table import Table
-from rich.text import Text
+from rich.segment import Segment
+from rich.style import Style
 
-from dlatool.messages import printable
+from dlatool import messages
 
-Cell = str | Text | None
-
-# In a pipe, a row stays on one line for grep's sake.
+# In a pipe, a row or a sentence stays on one line for grep's sake.
 _PIPE_WIDTH = 10_000
-# Rich takes half a millisecond to lay out a row.
-_MAX_ROWS_FOR_RICH = 300
-_WIDEST_PADDING = 48
-_GAP = 2
-_SHORT_NAME = 10
+# One long name must not push every other row apart.
+_MAX_PADDED_WIDTH = 48
+# A narrower column of prose is hard to read.
+_MIN_WRAPPED_WIDTH = 16
+_GAP = "  "
+_NEW_LINE = Segment.line()
 
 
-class _Page(io.StringIO):
-    """Stands in for stdout, so that rich chooses its colours and lines but writes nothing."""
+class Words(NamedTuple):
+    """Text in one style, made by `text`. It is a paragraph by itself, or a cell."""
 
-    encoding = getattr(sys.stdout, "encoding", "utf-8")
+    plain: str
+    style: str = ""
 
-    def isatty(self) -> bool:
-        return sys.stdout is not None and sys.stdout.isatty()
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in messages.wrap(self.plain, options.max_width):
+            yield Segment(line, _style(self.style))
+            yield _NEW_LINE
 
 
-def to_text(parts: Iterable[RenderableType | None]) -> str:
-    """The parts as they should appear on stdout, with a blank line between them."""
+Cell = str | Words | None
+Fact = tuple[str, Cell]  # a label and its value
+Part = RenderableType | None
+
+
+def text(words: Cell, style: str = "") -> Words:
+    """Make words safe to show. None, an unknown value, becomes a dash."""
+    if isinstance(words, Words):
+        return words
+    if words is None:
+        return Words("-", style)
+    return Words(messages.printable(messages.hide_internal_names(words)), style)
+
+
+def lines(rows: Iterable[str], style: str = "") -> Words:
+    """Make one cell of several lines."""
+    return Words("\n".join(text(row).plain for row in rows), style)
+
+
+def number(value: float | None, digits: int = 4) -> str | None:
+    """Spell a number with about `digits` significant digits."""
+    if value is None:
+        return None
+    if isinstance(value, int) or (math.isfinite(value) and 10**digits <= abs(value) < 1e9):
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
+
+
+def captioned(caption: str, command: str) -> RenderableType:
+    """Show a command alone on its line. Only the terminal wraps it, so it can be copied whole."""
+    return Group(text(caption), Words(f"  {messages.printable(command)}"))
+
+
+def facts(pairs: Iterable[Fact]) -> Part:
+    """Show labelled values, without those that are None."""
+    shown = [(text(label).plain, text(value)) for label, value in pairs if value is not None]
+    return _Facts(shown) if shown else None
+
+
+def under_one_label(label: str, values: Iterable[Cell]) -> Iterator[Fact]:
+    """Make facts of several values, of which only the first shows the label."""
+    for value in values:
+        yield label, value
+        label = ""
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Part:
+    """Show rows under headers. One that starts with ">" aligns right. Empty columns are dropped."""
+    listed = list(rows)
+    columns = []
+    for index, header in enumerate(headers):
+        cells = [row[index] for row in listed]
+        if any(cell is not None for cell in cells):
+            columns.append(_Column(header, cells))
+    return _Table(columns) if columns else None
+
+
+def to_text(parts: Iterable[Part], width: int | None = None) -> str:
+    """Lay the parts out as they should appear on stdout, with a blank line between them."""
     page = _Page()
-    width = _terminal_width() if page.isatty() else _PIPE_WIDTH
-    console = Console(file=page, width=width, markup=False, highlight=False, emoji=False)
+    console = Console(
+        file=page,
+        width=width or _stdout_width(),
+        height=1,  # without one, rich ignores the width on a dumb terminal
+        markup=False,
+        highlight=False,
+        emoji=False,
+    )
     for part in parts:
         if part is not None:
             console.print(part, crop=False)
@@ -47,150 +115,145 @@ def to_text(parts: Iterable[RenderableType | None]) -> str:
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().rstrip().split("\n"))
 
 
-def _terminal_width() -> int | None:
-    """rich would ask descriptor 1, which is no longer stdout. It reads COLUMNS by itself."""
-    if "COLUMNS" in os.environ:
-        return None
-    return os.get_terminal_size(sys.stdout.fileno()).columns or None
+def _stdout_width() -> int:
+    """Rich would ask descriptor 1, which is no longer stdout."""
+    if sys.stdout is not None and (sys.stdout.isatty() or "COLUMNS" in os.environ):
+        return messages.terminal_columns(sys.stdout)
+    return _PIPE_WIDTH
 
 
-def text(words: Cell, style: str = "") -> Text:
-    if isinstance(words, Text):
-        return words
-    return Text("-" if words is None else printable(words), style)
+class _Page(io.StringIO):
+    """Stands in for stdout, so that rich chooses its colours but writes nothing."""
+
+    encoding = getattr(sys.stdout, "encoding", "utf-8")
+
+    def isatty(self) -> bool:
+        return sys.stdout is not None and sys.stdout.isatty()
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableType | None:
-    """A header that starts with ">" aligns its column right. Empty columns are left out."""
-    listed = list(rows)
-    if not listed:
-        return None
-    shown = [at for at in range(len(headers)) if any(row[at] is not None for row in listed)]
-    kept = [headers[at] for at in shown], [[text(row[at]) for at in shown] for row in listed]
-    return _long_table(*kept) if len(listed) > _MAX_ROWS_FOR_RICH else _Table(*kept)
+class _Facts:
+    def __init__(self, pairs: list[tuple[str, Words]]) -> None:
+        self._pairs = pairs
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        indent = max(cell_len(label) for label, _ in self._pairs) + len(_GAP)
+        room = options.max_width - indent
+        for label, value in self._pairs:
+            margin = Segment(_pad(label, indent), _style("bold"))
+            for line in messages.wrap(value.plain, room):
+                if line.startswith(" ") or cell_len(line) > room:
+                    # A command or a very long word starts at the left, where it has most room.
+                    if margin.text.strip():
+                        yield from (margin, _NEW_LINE)
+                    margin = Segment("")
+                yield from (margin, Segment(line, _style(value.style)), _NEW_LINE)
+                margin = Segment(" " * indent)
+
+
+class _Column:
+    def __init__(self, header: str, cells: Sequence[Cell]) -> None:
+        self.is_figure = header.startswith(">")
+        self.header = text(header.removeprefix(">"), "bold")
+        self.cells = [text(cell) for cell in cells]
+        contents = "\n".join(cell.plain for cell in self.cells)
+        everything = f"{self.header.plain}\n{contents}"
+        self.full_width = _widest(everything.split("\n"))
+        if self.is_figure:
+            self.least_width = _widest([*self.header.plain.split(), *contents.split("\n")])
+        else:
+            readable = min(self.full_width, _MIN_WRAPPED_WIDTH)
+            self.least_width = max(_widest(everything.split()), readable)
+        self.width = self.least_width
+
+    @property
+    def padded_width(self) -> int:
+        return min(self.width, _MAX_PADDED_WIDTH)
+
+    def lines_of(self, cell: Words) -> list[str]:
+        if cell_len(cell.plain) <= self.width:
+            return cell.plain.split("\n")
+        return messages.wrap(cell.plain, self.width)
+
+    def align(self, line: str) -> str:
+        if self.is_figure:
+            return " " * (self.width - cell_len(line)) + line
+        return _pad(line, self.padded_width)
 
 
 class _Table:
-    """No name is broken across lines to keep a row on one. It gets a line of its own instead."""
+    """Columns side by side. A column of names that does not fit gets a line of its own."""
 
-    def __init__(self, headers: Sequence[str], rows: Sequence[Sequence[Text]]) -> None:
-        self._headers, self._rows = headers, rows
+    def __init__(self, columns: list[_Column]) -> None:
+        self._columns = columns
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        least = {
-            at: self._width(at, by_words=not header.startswith(">"))
-            for at, header in enumerate(self._headers)
-        }
-        lifted = []
-        while sum(least.values()) + _GAP * (len(least) - 1) > options.max_width:
-            widest = max(least, key=least.__getitem__)
-            if (
-                self._headers[widest].startswith(">")
-                or len(least) == 1
-                or least[widest] <= _SHORT_NAME
-            ):
-                break
-            lifted.append(widest)
-            del least[widest]
-        if lifted:
-            yield from self._stacked(sorted(lifted), list(least))
-        else:
-            yield self._side_by_side(least, options.max_width)
+        first, *others = self._columns
+        beside = _columns_that_fit(self._columns, options.max_width)
+        below = [column for column in others if column not in beside]
+        indent = "" if first in beside else _GAP
+        _share_out_width(beside, options.max_width - len(indent))
 
-    def _width(self, column: int, by_words: bool = False) -> int:
-        cells = [
-            self._headers[column].removeprefix(">"),
-            *(row[column].plain for row in self._rows),
-        ]
-        return max(
-            cell_len(part)
-            for cell in cells
-            for part in (cell.split() or [""] if by_words else [cell])
-        )
-
-    def _side_by_side(self, least: dict[int, int], room: int) -> Table:
-        """What is left over goes to the narrowest columns first, and the rest wrap at spaces."""
-        widths, spare = dict(least), room - sum(least.values()) - _GAP * (len(least) - 1)
-        for at in sorted(least, key=self._width):
-            widths[at] += (extra := max(0, min(spare, self._width(at) - least[at])))
-            spare -= extra
-        result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for at, header in enumerate(self._headers):
-            is_figure = header.startswith(">")
-            result.add_column(
-                text(header.removeprefix(">")),
-                justify="right" if is_figure else "left",
-                overflow="fold",
-                no_wrap=is_figure,
-                width=widths[at] if spare >= 0 else None,
-            )
-        for row in self._rows:
-            result.add_row(*row)
-        return result
-
-    def _stacked(self, lifted: list[int], kept: list[int]) -> Iterator[Text]:
-        widths = {at: self._width(at) for at in kept}
-
-        def line(cells: Sequence[Text]) -> Text:
-            padded = [cells[at].copy() for at in kept]
-            for at, cell in zip(kept, padded, strict=True):
-                cell.align("right" if self._headers[at].startswith(">") else "left", widths[at])
-            return (
-                Text(" " * _GAP) + Text(" " * _GAP).join(padded)
-                if 0 in lifted
-                else Text(" " * _GAP).join(padded)
-            )
-
-        if 0 in lifted:
-            yield text(self._headers[0], "bold")
-        yield line([text(header.removeprefix(">"), "bold") for header in self._headers])
-        for row in self._rows:
-            yield from row[:1] if 0 in lifted else ()
-            yield line(row)
-            yield from (Text(f"  {self._headers[at]}: ") + row[at] for at in lifted if at)
+        if first not in beside:
+            yield first.header
+        yield from _row(indent, beside, [column.header for column in beside])
+        rule_width = len(_GAP.join([" " * column.padded_width for column in beside]))
+        rule = "-" if options.ascii_only else "\N{BOX DRAWINGS LIGHT HORIZONTAL}"
+        yield Words(rule * (len(indent) + rule_width))
+        for index, first_cell in enumerate(first.cells):
+            if first not in beside:
+                yield first_cell
+            yield from _row(indent, beside, [column.cells[index] for column in beside])
+            for column in below:
+                if column.cells[index] != text(None):
+                    yield _Facts([(f"{_GAP}{column.header.plain}:", column.cells[index])])
 
 
-def _long_table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Segments:
-    """Padded columns that are left for the terminal to wrap."""
-    lines = [[header.removeprefix(">") for header in headers]]
-    lines += [[text(cell).plain.replace("\n", ", ") for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)]
-    aligners = [str.rjust if header.startswith(">") else str.ljust for header in headers]
-    return Segments(
-        Segment(
-            "  ".join(
-                align(cell, width)
-                for align, cell, width in zip(aligners, line, widths, strict=True)
-            )
-            + "\n"
-        )
-        for line in lines
-    )
+def _columns_that_fit(columns: list[_Column], room: int) -> list[_Column]:
+    """Leave out the widest columns of names until the rest fit side by side."""
+    kept = list(columns)
+    while len(kept) > 1:
+        indent = 0 if columns[0] in kept else len(_GAP)
+        names = [column for column in kept if not column.is_figure]
+        if not names or indent + _least_width(kept) <= room:
+            break
+        kept.remove(max(names, key=lambda column: column.least_width))
+    return kept
 
 
-def facts(pairs: Iterable[tuple[str, Cell]]) -> Table:
-    """Labelled values, without those that are None."""
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, value in pairs:
-        if value is not None:
-            grid.add_row(text(label), text(value))
-    return grid
+def _least_width(columns: list[_Column]) -> int:
+    return sum(column.least_width for column in columns) + len(_GAP) * (len(columns) - 1)
 
 
-def command_line(command: str) -> Text:
-    """Left for the terminal to wrap, so that it can be copied whole."""
-    return Text(printable(command), no_wrap=True, overflow="ignore")
+def _share_out_width(columns: list[_Column], room: int) -> None:
+    """Give what is spare to the narrowest columns first. The rest wrap at spaces."""
+    spare = max(0, room - _least_width(columns))
+    for column in sorted(columns, key=lambda column: column.full_width):
+        extra = min(spare, column.full_width - column.least_width)
+        column.width = column.least_width + extra
+        spare -= extra
 
 
-def captioned(caption: str, command: str) -> Group:
-    return Group(text(caption), command_line(f"  {command}"))
+def _row(
+    indent: str, columns: list[_Column], cells: list[Words]
+) -> Iterator[Segment]:
+    wrapped = [column.lines_of(cell) for column, cell in zip(columns, cells, strict=True)]
+    for line_number in range(max(map(len, wrapped))):
+        gap = indent
+        for column, cell, cell_lines in zip(columns, cells, wrapped, strict=True):
+            line = cell_lines[line_number] if line_number < len(cell_lines) else ""
+            yield Segment(gap)
+            yield Segment(column.align(line), _style(cell.style))
+            gap = _GAP
+        yield _NEW_LINE
 
 
-def number(value: float | None, digits: int = 4) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, int) or (math.isfinite(value) and 10**digits <= abs(value) < 1e9):
-        return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
+def _widest(words: Iterable[str]) -> int:
+    return max(map(cell_len, words), default=0)
+
+
+def _pad(line: str, width: int) -> str:
+    return line + " " * (width - cell_len(line))
+
+
+def _style(name: str) -> Style | None:
+    return Style.parse(name) if name else None
