@@ -124,7 +124,7 @@ def test_reports_name_files_and_classes(classify):
         ["val/dog/1.png", "dog", "dog", "200"],
         ["val/dog/2.png", "dog", "tench", "200"],
     ]
-    table = classify(*options, style="table").stdout
+    table = classify(*options, "--details", style="table").stdout
     assert all(phrase in table for phrase in ("tench (2)", "val/dog/3.png", "hot dog (200)"))
 
 

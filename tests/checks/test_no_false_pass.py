@@ -267,8 +267,9 @@ def test_labelled_samples_that_are_not_there(dlatool):
     Path("labels").write_text("".join(f"{n}.png 7\n" for n in (0, ".1", *range(2, 200))))
     options = (*CLASSIFY, "-i", "set", "--std=255", "--labels=labels", "--min-accuracy=97%")
     options += ("--allow-missing",)
-    beside_the_verdict = dlatool(*options).succeeded().stdout.partition("PASSED")[2]
-    assert "leaves out 199 samples" in beside_the_verdict
+    outcome = dlatool(*options).succeeded()
+    assert "leaves out 199 samples" in outcome.stderr
+    assert "leaves out" not in outcome.stdout
     np.save("reference.npy", np.eye(10)[[7]])
     report = dlatool(*options, "--expect=reference.npy", "--format=json").json
     assert report["accuracy"]["missing"] == 199

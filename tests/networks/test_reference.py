@@ -42,7 +42,7 @@ def test_a_loadable_against_its_twin(dlatool):
     figures = (np.mean(a == b) for a, b in ((theirs, labels), (ours, labels), (ours, theirs)))
     line = "float {:.1%}, emulated DLA {:.1%}, agree {:.1%}".format(*figures)
     assert line in outcome.succeeded().stdout
-    assert "digits.onnx, ran on the processor, with ONNX Runtime" in outcome.stdout
+    assert "digits.onnx, run on the CPU, with ONNX Runtime" in outcome.stdout
     assert "warning" not in outcome.stderr
 
 
@@ -144,7 +144,7 @@ def test_a_loadable_as_the_reference_needs_its_scales(dlatool):
     command = ("run", TWIN, "-i", IMAGES, "--limit", 20, "--atol", 0.05, "--expect")
     dlatool(*command, LOADABLE).failed(3, "--scale NAME=VALUE")
     scales = ("--scale", f"image={1 / 127}", "--scale", f"digit={1 / 127}")
-    assert "ran on the cpu emulator" in dlatool(*command, LOADABLE, *scales).succeeded().stdout
+    assert "run on the cpu emulator" in dlatool(*command, LOADABLE, *scales).succeeded().stdout
     dlatool(*command, LOADABLE, *scales, "--scale", "digits=1").failed(2, "named 'digits'")
     Path("p.yaml").write_text(f"version: 1\nstages:\n  - {{model: {LOADABLE}, calib: {CACHE}}}\n")
     dlatool(*command, "p.yaml").succeeded()

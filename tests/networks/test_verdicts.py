@@ -85,7 +85,7 @@ def test_the_first_screen_is_the_answer(dlatool):
     screen = dlatool("inspect-module", MODELS / "yolox_nano.onnx").succeeded().stdout
     assert len(screen.splitlines()) <= 24
     for phrase in (
-        *("Yes, but for a tail", "100.0%", "Cut at", "dlatool build", "trtexec has the last word"),
+        *("Yes, except for its last layers", "100.0%", "Cut at", "dlatool build", "only trtexec"),
         *("window 9; at most 8", "window 13; at most 8", "a chain of smaller pools"),
     ):
         assert phrase in screen

@@ -116,7 +116,10 @@ def test_long_names_stay_whole_at_80_columns():
     script = ("run", model, "-i", "x.npy", "--expect=x.npy", "-o", "a-long-folder-for-the-outputs")
     ours, theirs = os.openpty()
     subprocess.run(
-        [*DLATOOL, *script], stdout=theirs, env=environment(COLUMNS=80, TERM="dumb"), check=True
+        [*DLATOOL, *script, "--details"],
+        stdout=theirs,
+        env=environment(COLUMNS=80, TERM="dumb"),
+        check=True,
     )
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours)

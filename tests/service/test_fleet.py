@@ -98,7 +98,7 @@ def test_the_terminal_shows_warnings_and_what_was_gated(suite):
     cases = f"- {{name: loud, scale: 1, bench: {{{QUICK}, max-latency: p99=1h}}}}"
     shown = suite(cases).succeeded().stdout
     assert "loud: 20% of x.npy (1 of 5 values) was clipped" in shown
-    assert "p99 " in shown.splitlines()[2]
+    assert "p99 " in shown.splitlines()[4]
 
 
 def test_junit_has_the_figures_of_a_case_that_passed(suite):
@@ -119,7 +119,7 @@ def test_a_case_that_failed_keeps_its_figures(suite):
     Path("labels").write_text("0")
     bench = f"{{{QUICK}, max-latency: min=1us}}"
     cases = f"- {{name: a, labels: labels, min-accuracy: 1%, bench: {bench}}}"
-    row = suite(cases).failed(1).stdout.splitlines()[2]
+    row = suite(cases).failed(1).stdout.splitlines()[4]
     assert row.split()[:5] == ["a", "failed", "cpu", "0.00%", "min"]
     found = {each.get("name"): each.get("value") for each in junit("property")}
     assert (found["backend"], found["accuracy_top1"]) == ("cpu", "0.0")

@@ -149,4 +149,4 @@ def test_the_stored_pipeline(dlatool):
         ("best", [1], "int32"),
     ]
     assert [each["name"] for each in report["outputs"]] == ["best", "scores"]
-    assert "SCORES_LINE_STRIDE" in dlatool("inspect-module", "set").succeeded().stdout
+    assert "SCORES_LINE_STRIDE" in dlatool("inspect-module", "set", "--details").succeeded().stdout

@@ -21,6 +21,11 @@ def build_command(model: str, given: Given) -> str:
     return shlex.join(["dlatool", "build", _as_operand(model), *_arguments(given)])
 
 
+def compile_command(folder: str) -> str:
+    """The command that compiles a prepared folder, on the board."""
+    return shlex.join(["dlatool", "build", _as_operand(folder)])
+
+
 def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
     """`run` on the samples that the build was given."""
     samples = _arguments({name: given[name] for name in _OF_FILES if name in given})

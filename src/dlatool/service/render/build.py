@@ -87,11 +87,11 @@ def _accuracy(report: BuildReport) -> Cell:
         return None if report.passed is False else text("UNMEASURED", "yellow")
     figures = f"cosine {_round_down(report.cosine, 4):.4f}"
     if report.signal_kept is not None:
-        figures += f", {_round_down(report.signal_kept, 3):.1%} of the signal kept"
+        figures += f", signal kept {_round_down(report.signal_kept, 3):.1%}"
     if report.validation_samples:
         noun = "held-out sample" if report.held_out else "sample"
-        figures += f", on {counted(report.validation_samples, noun)}"
-    return f"{figures}, in simulated {report.precision}"
+        figures += f" on {counted(report.validation_samples, noun)}"
+    return f"{figures} (simulated)"
 
 
 def _round_down(value: float, places: int) -> float:
@@ -148,7 +148,9 @@ def _fix(report: BuildReport) -> Part:
 def _next_steps(report: BuildReport) -> Part:
     steps = []
     if report.check_command and report.passed is None:
-        steps.append(captioned("Check the folder, with your samples as DATA:", report.check_command))
+        steps.append(
+            captioned("Check the folder, with your samples as DATA:", report.check_command)
+        )
     elif report.check_command:
         steps.append(captioned("Check the folder against the model:", report.check_command))
     if report.command is None:

@@ -17,7 +17,12 @@ def report_document(report: Any, output_format: str) -> str:
 
 
 def error_document(error: DlatoolError, output_format: str) -> str:
-    fields = {"code": error.exit_code, "kind": error.kind, "message": error.message, "hint": error.hint}
+    fields = {
+        "code": error.exit_code,
+        "kind": error.kind,
+        "message": error.message,
+        "hint": error.hint,
+    }
     return _serialise({"error": fields}, output_format)
 
 

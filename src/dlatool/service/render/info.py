@@ -7,7 +7,18 @@ from dlatool.native.board.facts import Board
 from dlatool.native.cuda.gpus import Gpu
 from dlatool.native.libraries import NVSCI_PACKAGE
 from dlatool.service.info.report import Diagnostics, DlaFacts, InfoReport, LibraryFacts, OpenedCore
-from dlatool.service.render.tables import Cell, Fact, Part, facts, lines, number, table, text, to_text, under_one_label
+from dlatool.service.render.tables import (
+    Cell,
+    Fact,
+    Part,
+    facts,
+    lines,
+    number,
+    table,
+    text,
+    to_text,
+    under_one_label,
+)
 from dlatool.units import format_bytes
 
 _TITLES = {

@@ -111,7 +111,9 @@ def _describe(problem: Problem) -> str:
         words = f"{count:,} {problem.ops[0]}: {problem.reason}"
     else:
         words = f"{count:,} nodes ({listed(problem.ops, _MAX_NAMES)}): {problem.reason}"
-    if problem.other_reasons:
+    if len(problem.other_reasons) == 1:
+        words += f" (also: {problem.other_reasons[0]})"
+    elif problem.other_reasons:
         words += f" (and {counted(len(problem.other_reasons), 'similar case')})"
     if problem.rewritten_as:
         words += f". Fix: {problem.rewritten_as}"

@@ -17,6 +17,7 @@ from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import (
     Fact,
     Part,
+    Words,
     facts,
     number,
     table,
@@ -27,13 +28,16 @@ from dlatool.service.run.report import InputSummary, RunReport
 from dlatool.service.run.summaries import OutputSummary, Ranking
 from dlatool.units import format_shape
 
+_MAX_FAILURES_SHOWN = 8
+_MAX_CHECKS_SHOWN = 2
 _MAX_RANKED_SAMPLES = 20
 _MAX_FILES_NAMED = 2
 
 
 def render(report: RunReport, details: bool = False) -> str:
     """Show the verdict, where the model ran, and a row for each output."""
-    parts: list[Part | Listing] = [_verdict(report), _stages(report)]
+    overview = facts([*_verdict(report, details), *_circumstances(report)])
+    parts: list[Part | Listing] = [overview, _stages(report)]
     if details:
         parts += [_inputs(report.inputs), _outputs(report.outputs, with_files=True)]
         parts += [*accuracy.main_tables(report), *accuracy.detail_tables(report)]
@@ -49,18 +53,23 @@ def render(report: RunReport, details: bool = False) -> str:
     return to_screen(parts, details, asked_for)
 
 
-def _verdict(report: RunReport) -> Listing:
-    """The failures or the checks, of which there can be several for each output, are cut short."""
+def _verdict(report: RunReport, details: bool) -> Iterator[Fact]:
     failures = [text(line, "red") for line in report.failures()]
-    checks = accuracy.passed_checks(report)
-    findings = [*under_one_label("FAILED", failures), *under_one_label("Checked", checks)]
-    passed = text("every check", "green") if report.passed and checks else None
+    checks = [text(line) for line in accuracy.passed_checks(report)]
+    if report.passed and checks:
+        yield "PASSED", text("every check", "green")
+    if not details:
+        failures = _first_lines(failures, _MAX_FAILURES_SHOWN)
+        checks = _first_lines(checks, _MAX_CHECKS_SHOWN)
+    yield from under_one_label("FAILED", failures)
+    yield from under_one_label("Checked", checks)
+    yield from accuracy.summary_lines(report)
 
-    def view(shown: Sequence[Fact]) -> Part:
-        summaries = accuracy.summary_lines(report)
-        return facts([("PASSED", passed), *shown, *summaries, *_circumstances(report)])
 
-    return Listing("check", findings, view)
+def _first_lines(lines: list[Words], most: int) -> list[Words]:
+    if len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], text(f"--details shows {len(lines) - most} more.", "dim")]
 
 
 def _circumstances(report: RunReport) -> Iterator[Fact]:

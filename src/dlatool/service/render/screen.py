@@ -34,7 +34,9 @@ class Listing:
         return Group(shown, text(f"--details shows {more}.", "dim"))
 
 
-def to_screen(parts: Sequence[Part | Listing], details: bool, asked_for: Iterable[Part] = ()) -> str:
+def to_screen(
+    parts: Sequence[Part | Listing], details: bool, asked_for: Iterable[Part] = ()
+) -> str:
     """Lay out a view, with its listings cut short so that it fits below the notes and warnings.
 
     What a flag has `asked_for` follows in full.

@@ -11,7 +11,9 @@ from dlatool.units import format_milliseconds
 def stage_table(stages: Sequence[StageFacts], cores: list[int], most: int | None = None) -> Part:
     """Show where each stage ran. Where each of `cores` ran a copy, these are the first copy's."""
     is_on_every_core = not set(cores) <= {stage.core for stage in stages}
-    rows = [[stage.name, _place(stage, is_on_every_core), *_times(stage)] for stage in stages[:most]]
+    rows = [
+        [stage.name, _place(stage, is_on_every_core), *_times(stage)] for stage in stages[:most]
+    ]
     return table(["Stage", "Ran on", ">Median", ">p99", ">Input conversion"], rows)
 
 

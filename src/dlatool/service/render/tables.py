@@ -233,9 +233,7 @@ def _share_out_width(columns: list[_Column], room: int) -> None:
         spare -= extra
 
 
-def _row(
-    indent: str, columns: list[_Column], cells: list[Words]
-) -> Iterator[Segment]:
+def _row(indent: str, columns: list[_Column], cells: list[Words]) -> Iterator[Segment]:
     wrapped = [column.lines_of(cell) for column, cell in zip(columns, cells, strict=True)]
     for line_number in range(max(map(len, wrapped))):
         gap = indent
