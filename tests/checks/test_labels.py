@@ -165,7 +165,7 @@ def test_labels_that_are_off_by_one_within_range(dlatool, step, phrase):
     np.save("labels.npy", np.arange(1, 7) + step)
     run = ("run", write_identity((9, 1, 1), "float16"), "-i", "x.npy", "--labels=labels.npy")
     dlatool(*run).failed(3, f"{phrase}, top-1 would be 100.00%")
-    assert phrase in dlatool(*run, "--min-accuracy=50%").failed(1).stdout
+    dlatool(*run, "--min-accuracy=50%").failed(1, phrase)
 
 
 def test_one_class_that_is_taken_for_its_neighbour_is_a_mistake(classify):
