@@ -110,7 +110,7 @@ def test_the_gpu_converts_with_the_hosts_bits(dtype, caplog):
             )
             pack(tensor, host.convert(values), expected)
             caplog.clear()
-            host.warn_and_forget()
+            host.warn_if_worse()
             np.testing.assert_array_equal(on_gpu(packing, values), expected)
             said = caplog.messages
             assert said[: len(said) // 2] == said[len(said) // 2 :] != []

@@ -9,7 +9,7 @@ import pytest
 
 import dlatool as library
 from dlatool.checks.references import reference as references
-from dlatool.process.threads import ahead
+from dlatool.process.threads import prefetch
 from tests.doubles.build import double_model, tensor
 from tests.support.commands import DLATOOL, environment
 from tests.support.networks import write_identity
@@ -87,7 +87,7 @@ def test_the_earliest_failure_of_parallel_work_is_the_one_raised():
 
     results = []
     with pytest.raises(IndexError):
-        results.extend(ahead(map(fail_from_five, range(50)), 3))
+        results.extend(prefetch(map(fail_from_five, range(50)), 3))
     assert results == [0, 1, 2, 3, 4]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import TracebackType
@@ -14,16 +14,18 @@ from dlatool.api.calls import explaining, path_of, read_keywords
 from dlatool.api.keywords import Path, Unpack
 from dlatool.api.samples import Samples, source_of
 from dlatool.data.listing import warn_of_order
+from dlatool.data.loader import Batch
 from dlatool.errors import DlatoolError, UsageError
 from dlatool.messages import quoted
 from dlatool.options.running import BACKEND, CONVERSION, CORE
 from dlatool.options.values import ALL_CORES
 from dlatool.process.locks import DeviceLock
+from dlatool.runtime.encoding import note_unscaled_outputs, warn_of_raw_outputs
+from dlatool.runtime.pool import JobQueue, load_pool
 from dlatool.runtime.runner import NO_LOCK, Lock
-from dlatool.runtime.shortcut import Shortcut, has_shortcut
+from dlatool.runtime.session import LocalSession, Session, lag_behind, submit_all
 from dlatool.runtime.stages.base import StageSpec
-from dlatool.runtime.workloads import Workload, note_unscaled_outputs, stream, warn_of_raw_outputs
-from dlatool.service.planning.inputs import workload_of
+from dlatool.service.planning.inputs import OpenInputs, open_sources
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import Plan
 from dlatool.service.planning.specs import choose_spec
@@ -58,30 +60,24 @@ class Model:
     simulated: str | None
 
     def __init__(self, model_options: ModelOptions) -> None:
-        spec, self._options = choose_spec(model_options), model_options.inputs
+        spec = choose_spec(model_options)
         if spec.own_inputs is not None:
             raise UsageError(
                 f"{model_options.model} is device code", "Launch a kernel with dlatool.run."
             )
-        self.backend, self.emulated = spec.target.backend, spec.emulated
-        self.simulated, self._recorded = spec.simulated, spec.recorded
-        calib, scales = self._options.calib, self._options.scale
-        plan = Plan(spec, model_options.reads, lambda ports: spec.scales(ports, calib, scales))
+        self.backend = spec.target.backend
+        self.emulated = spec.emulated
+        self.simulated = spec.simulated
+        self._options = model_options.inputs
+        self._recorded = spec.recorded
         self._held = contextlib.ExitStack()
+        self._is_closed = False
         with contextlib.ExitStack() as unless_loaded:
             unless_loaded.push(self._held)
-            is_on_all = model_options.where.core == ALL_CORES
-            self._pool, self._scales = plan.open_pool(
-                self._held, is_on_all, partial(_lock_for, self._held)
-            )
-            self.inputs, self.outputs = (tuple(map(self._port, side)) for side in self._pool.ports)
-            warn_of_raw_outputs(self._pool.ports.outputs)
-            note_unscaled_outputs(self._pool.ports.outputs, self._scales)
+            self._load(spec, model_options)
             unless_loaded.pop_all()
         # Left to the interpreter's very end, it would wait for a thread that no longer runs.
         weakref.finalize(self, _close_forgotten, self._held)
-        self._names, self._is_closed = [port.name for port in self.inputs], False
-        self._shortcut: tuple[object, Shortcut | None] = None, None
 
     def __enter__(self) -> "Model":
         return self
@@ -105,17 +101,8 @@ class Model:
         `inputs` is an array, the path of anything that `dlatool run --input` takes, or a mapping
         of those by input name. It is converted as `dlatool run` converts.
         """
-        named = self._by_name(inputs)
-        arrays = [each for each in named.values() if type(each) is np.ndarray]
-        signature = [(each.shape, each.dtype) for each in arrays]
-        known, shortcut = self._shortcut
-        if shortcut and signature == known:
-            return shortcut.run(arrays)
-        with explaining, contextlib.ExitStack() as files:
-            workload = self._workload(named, files)
-            (outputs,) = stream(self._pool, [workload])
-        if len(arrays) == len(named) and has_shortcut(workload):
-            self._shortcut = signature, Shortcut(self._pool.first, workload)
+        with explaining:
+            (outputs,) = self._run_items([inputs], max_in_flight=2 * self._pool.max_runners)
         return outputs
 
     def map(self, batches: Iterable[Inputs]) -> Iterator[dict[str, Array]]:
@@ -126,25 +113,61 @@ class Model:
         """
         if isinstance(batches, str | Mapping) or not isinstance(batches, Iterable):
             raise UsageError("`map` takes an iterable of inputs", "Give a list, or use `run`.")
-        return stream(self._pool, self._workloads(batches))
+        return self._run_items(batches, max_in_flight=max(2, self._pool.max_runners))
 
-    def _workloads(self, batches: Iterable[Inputs]) -> Iterator[Workload]:
-        for inputs in batches:
+    def _load(self, spec: StageSpec, model_options: ModelOptions) -> None:
+        options = model_options.inputs
+        read_scales = partial(spec.scales, calib=options.calib, given=options.scale)
+        on_every_core = model_options.where.core == ALL_CORES
+        load = partial(load_pool, spec, self._held, on_every_core, partial(_lock_for, self._held))
+        self._pool, self._scales = Plan(spec, model_options.reads, read_scales).open(load)
+        ports = self._pool.ports
+        self.inputs = tuple(map(self._port, ports.inputs))
+        self.outputs = tuple(map(self._port, ports.outputs))
+        self._names = [port.name for port in self.inputs]
+        warn_of_raw_outputs(ports.outputs)
+        note_unscaled_outputs(ports.outputs, self._scales)
+
+    def _run_items(self, items: Iterable[Inputs], max_in_flight: int) -> Iterator[dict[str, Array]]:
+        """Yield each item's whole outputs, while the batches after it are at work."""
+        results: dict[str, Array] = {}
+        with contextlib.closing(self._submit_items(items)) as submitted:
+            for inputs, session, batch in lag_behind(submitted, max_in_flight):
+                if batch.start == 0:
+                    results = _allocate_outputs(inputs)
+                for name, rows in session.receive().items():
+                    first_row = inputs.encoding.outputs[name].shape_for(batch.start)[0]
+                    results[name][first_row : first_row + len(rows)] = rows
+                if batch.is_last:
+                    yield results
+
+    def _submit_items(
+        self, items: Iterable[Inputs]
+    ) -> Generator[tuple[OpenInputs, Session, Batch], None, None]:
+        jobs = JobQueue(self._pool)
+        for item in items:
             with contextlib.ExitStack() as files:
                 with explaining:
-                    workload = self._workload(self._by_name(inputs), files)
-                yield workload
+                    inputs = self._open(self._by_name(item), files)
+                session = LocalSession(jobs, inputs.encoding)
+                submitted = files.enter_context(
+                    contextlib.closing(submit_all(inputs.loader, [session]))
+                )
+                for batch in submitted:
+                    yield inputs, session, batch
 
-    def _workload(self, named: Mapping[str, Samples], files: contextlib.ExitStack) -> Workload:
+    def _open(self, named: Mapping[str, Samples], files: contextlib.ExitStack) -> OpenInputs:
         sources = {
             name: source_of(samples, name, f"the array for '{name}'", files, "--input", self._names)
             for name, samples in named.items()
         }
-        ports = self._pool.ports
-        workload = workload_of(sources, ports, self._options, self._scales, self._recorded)
-        if workload.named:
-            warn_of_order(workload.named.listing)
-        return workload
+        inputs = open_sources(
+            sources, self._pool.ports, self._options, self._scales, self._recorded
+        )
+        if inputs.loader.naming_dataset:
+            warn_of_order(inputs.loader.naming_dataset.listing)
+        inputs.encoding.note_layouts(inputs.loader.samples)
+        return inputs
 
     def _by_name(self, inputs: Inputs) -> Mapping[str, Samples]:
         """In the order of the model's inputs."""
@@ -171,6 +194,13 @@ class Model:
         return Port(
             tensor.name, tensor.shape_for_users, tensor.dtype, self._scales.get(tensor.name)
         )
+
+
+def _allocate_outputs(inputs: OpenInputs) -> dict[str, Array]:
+    return {
+        name: np.empty(decoder.shape_for(inputs.loader.samples), decoder.dtype)
+        for name, decoder in inputs.encoding.outputs.items()
+    }
 
 
 def _close_forgotten(held: contextlib.ExitStack) -> None:

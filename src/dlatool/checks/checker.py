@@ -18,11 +18,12 @@ from dlatool.checks.predictions import predictions_csv
 from dlatool.checks.references.recording import Recording, check_room_for
 from dlatool.checks.references.reference import Reference, open_reference
 from dlatool.data.datasets import Dataset
+from dlatool.data.loader import Batch
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
 from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
-from dlatool.tensors.placement import Array
+from dlatool.runtime.session import Outputs
 
 if TYPE_CHECKING:
     from dlatool.checks.metrics.segmentation import Segmentation
@@ -90,18 +91,15 @@ class Checker:
         references = (path for each in self.comparers.values() for path in each.reference.paths)
         return [*references, *(self.segmentation.masks.paths if self.segmentation else ())]
 
-    def add(self, outputs: Mapping[str, Array]) -> None:
-        """The next rows of each."""
+    def update(self, batch: Batch, outputs: Outputs, expected: Outputs | None) -> None:
+        """Take the next rows of each output, and of a model that is the reference."""
         for check in (*self.comparers.values(), self._classification, self.segmentation):
             if check:
                 check.add(outputs[check.name])
-        for name, (ours, _) in self._recordings.items():
+        for name, (ours, theirs) in self._recordings.items():
+            assert expected is not None
             ours.add(outputs[name])
-
-    def add_reference(self, outputs: Mapping[str, Array]) -> None:
-        """The next rows of a live reference, under our own names."""
-        for name, (_, theirs) in self._recordings.items():
-            theirs.add(outputs[name])
+            theirs.add(expected[name])
 
     def judge(self, files: Sequence[str], input_hints: list[str]) -> Verdict:
         for name, (ours, theirs) in self._recordings.items():

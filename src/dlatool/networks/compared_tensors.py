@@ -4,9 +4,8 @@ import os
 from collections.abc import Sequence
 
 from dlatool.networks.graph import Graph, needed_for
-from dlatool.networks.node_executor import Values
+from dlatool.networks.node_executor import Values, as_inputs_of
 from dlatool.networks.output_kinds import comparable_tensors
-from dlatool.networks.samples import as_inputs_of
 from dlatool.networks.sessions import OrtSession
 
 

@@ -13,6 +13,17 @@ from dlatool.networks.sessions import OrtSession
 Values = Mapping[str, Any]
 
 
+def as_inputs_of(graph: Graph, inputs: Values) -> Values:
+    """The values that a part of a model takes, in its own formats, shapes and types."""
+    taken = {}
+    for name in graph.inputs:
+        values = inputs[name]
+        if name in graph.input_formats:
+            values = graph.input_formats[name].apply(values)
+        taken[name] = values.reshape(graph.known_shape(name)).astype(graph.dtype(name), copy=False)
+    return taken
+
+
 class NodeExecutor:
     """Each node runs on its caller's thread, so several threads can each take a sample."""
 

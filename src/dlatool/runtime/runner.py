@@ -25,12 +25,10 @@ NO_LOCK: Lock = contextlib.nullcontext()
 class PackedBatch(NamedTuple):
     inferences: int
     buffers: Sequence[Buffers]  # for each port, a row of bytes for each run
-    first_inference: int = 0  # among all of its workload
+    first_inference: int = 0  # among all of the samples
     is_audited: bool = True  # after its last run
     layers: Sequence[dict[str, Array]] = ()  # for each piece of it
-    samples: Sequence[
-        Sequence[Array]
-    ] = ()  # as they were read, in pieces that have one for each input
+    samples: int = 0  # in all its inferences, the last of which may be short
 
 
 class Runner:

@@ -75,15 +75,6 @@ class InputConverter:
                 "If this is meant, add --allow-clipping.",
             )
 
-    def warn_and_forget(self) -> None:
-        """For samples that come in many lots, each to be judged by itself."""
-        try:
-            if self._not_numbers or self._clipped:
-                self._check_clipping()
-                self._warn()
-        finally:
-            self._forget()
-
     def add_counts(self, seen: int, clipped: int, not_numbers: int) -> None:
         """Of values that a GPU has converted in its place."""
         if not_numbers and self._is_integer:

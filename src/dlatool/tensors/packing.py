@@ -1,9 +1,6 @@
 """Packing NCHW arrays into a device's layout, and out of it."""
 
-import math
 from dataclasses import replace
-
-import numpy as np
 
 from dlatool.tensors.placement import Array, Buffers, load, store
 from dlatool.tensors.ports import PLAIN, Tensor
@@ -29,18 +26,3 @@ def unpack(tensor: Tensor, buffers: Buffers) -> Array:
     rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
     samples = load(rows, tensor.placement).transpose(0, 3, 1, 2)
     return samples.reshape(-1, *tensor.shape[1:]) if tensor.layout == PLAIN else samples
-
-
-def element_positions(tensor: Tensor) -> Array:
-    """As NCHW, where each element is in one buffer, counted in elements."""
-    placement = tensor.placement
-    assert placement is not None
-    if tensor.layout == PLAIN:
-        return np.arange(math.prod(tensor.shape)).reshape(tensor.shape)
-    n, c, y, x = np.ogrid[tuple(map(slice, tensor.shape))]
-    group, lane = divmod(c, placement.lanes)
-    offsets = placement.offset + n * (tensor.size_bytes // tensor.batch)
-    offsets = offsets + group * placement.surface_stride + lane * placement.lane_stride
-    offsets = offsets + y * placement.line_stride + x * placement.pixel_stride
-    positions: Array = offsets // np.dtype(placement.dtype).itemsize
-    return positions

@@ -106,3 +106,14 @@ def without_unit_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
 class Ports(NamedTuple):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+
+    @property
+    def batch_size(self) -> int:
+        """The samples in one inference, as the first tensor counts them."""
+        tensors = (*self.inputs, *self.outputs)
+        return tensors[0].batch if tensors else 1
+
+    @property
+    def size_bytes(self) -> int:
+        """Of all the buffers of one inference."""
+        return sum(tensor.size_bytes for tensor in (*self.inputs, *self.outputs))

@@ -18,7 +18,7 @@ from dlatool.checks.labels.classes import Classes
 from dlatool.checks.labels.masks import IGNORED, Masks
 from dlatool.checks.options import CheckOptions
 from dlatool.errors import FileError
-from dlatool.process.threads import READING_THREADS, ahead
+from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 
 
@@ -41,7 +41,7 @@ class Segmentation:
         self._matrix = np.zeros((class_count, class_count + 1), np.int64)
         self.scores: list[float] = []  # each sample's share of pixels that are right
         tasks = (partial(masks.read, index) for index in range(len(masks.paths)))
-        self._upcoming = stack.enter_context(contextlib.closing(ahead(tasks, READING_THREADS)))
+        self._upcoming = stack.enter_context(contextlib.closing(prefetch(tasks, READING_THREADS)))
 
     def twin(self) -> "Segmentation":
         """For another output, with the same masks."""

@@ -17,7 +17,7 @@ from dlatool.data.shapes import PREFER_NCHW, ShapeError, Wanted
 from dlatool.data.sources import OtherFile, Source
 from dlatool.errors import FileError
 from dlatool.formats import detect
-from dlatool.runtime.feeds import RawBuffer, open_for
+from dlatool.runtime.device_inputs import RawBuffer, open_for
 from dlatool.tensors.packing import unpack
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import without_unit_axes

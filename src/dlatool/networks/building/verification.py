@@ -8,9 +8,8 @@ import numpy as np
 
 from dlatool.errors import LinkError
 from dlatool.networks.graph import Graph
-from dlatool.networks.node_executor import NodeExecutor, Values
+from dlatool.networks.node_executor import NodeExecutor, Values, as_inputs_of
 from dlatool.networks.pairs import without_pairs
-from dlatool.networks.samples import as_inputs_of
 from dlatool.tensors.placement import Array
 
 # Of a tensor's peak. Adding in another order is far below this, and a wrong element far above.

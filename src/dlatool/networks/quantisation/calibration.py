@@ -15,7 +15,7 @@ from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
 from dlatool.networks.quantisation import histograms
 from dlatool.networks.quantisation.simulation import activations_of
-from dlatool.process.threads import READING_THREADS, ahead
+from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
@@ -120,7 +120,7 @@ def _pass_over(
                 see(name, np.abs(value), run)
 
     with contextlib.closing(
-        ahead((partial(look_at, run) for run in inferences), READING_THREADS)
+        prefetch((partial(look_at, run) for run in inferences), READING_THREADS)
     ) as done:
         for _ in done:
             pass

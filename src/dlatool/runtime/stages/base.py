@@ -9,7 +9,7 @@ from dlatool.data.preprocessing import RecordedInput
 from dlatool.errors import DlatoolError
 from dlatool.process.resources import Resources
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit
-from dlatool.runtime.feeds import RawBuffer
+from dlatool.runtime.device_inputs import RawBuffer
 from dlatool.runtime.queues import CudaQueue, Queue
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports

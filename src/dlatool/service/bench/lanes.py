@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.options.values import ALL_CORES
 from dlatool.process.locks import device_lock
+from dlatool.runtime.pool import load_runner
 from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.events import by_events, repeats_for
@@ -18,7 +20,7 @@ from dlatool.service.bench.request import BenchRequest
 from dlatool.service.bench.timing import Lane, TimingOptions
 from dlatool.service.planning.plan import Plan
 from dlatool.tensors.placement import Buffers
-from dlatool.tensors.ports import Tensor
+from dlatool.tensors.ports import Ports, Tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,22 +34,40 @@ class Lanes:
     repeats: int  # of the work in one iteration, whose time is then their mean
 
 
-def open_lanes(
-    request: BenchRequest, plan: Plan[BenchInputs], stack: contextlib.ExitStack
-) -> Lanes:
-    timing, is_on_all = request.timing, request.model_options.where.core == ALL_CORES
-    specs = plan.spec.on_every_core() if is_on_all else [plan.spec]
+class _FirstLane(NamedTuple):
+    specs: list[StageSpec]  # for each core
+    runner: Runner
+    load_ms: float
+
+    @property
+    def ports(self) -> Ports:
+        return self.runner.ports
+
+
+def _load_first_lane(
+    request: BenchRequest, spec: StageSpec, stack: contextlib.ExitStack
+) -> _FirstLane:
+    """Lock every device that will be timed, and time loading the model once."""
+    timing = request.timing
+    specs = spec.on_every_core() if request.model_options.where.core == ALL_CORES else [spec]
     lane_count = len(specs) * timing.in_flight
     if len(specs) > 1 and timing.iterations and timing.iterations < lane_count:
         raise UsageError(
             f"--iterations {timing.iterations} could leave a core untimed",
             f"Give --iterations {lane_count} or more.",
         )
-    devices = [name for spec in specs for name in spec.lock_names]
+    devices = [name for core in specs for name in core.lock_names]
     stack.enter_context(device_lock(devices, exclusive=True))
     started = time.perf_counter()
-    first, load = plan.open(stack)
-    load_ms = 1000 * (time.perf_counter() - started)
+    runner = load_runner(spec, stack)
+    return _FirstLane(specs, runner, 1000 * (time.perf_counter() - started))
+
+
+def open_lanes(
+    request: BenchRequest, plan: Plan[BenchInputs], stack: contextlib.ExitStack
+) -> Lanes:
+    timing = request.timing
+    (specs, first, load_ms), load = plan.open(partial(_load_first_lane, request, plan.spec, stack))
     if first.ports.inputs and not request.model_options.inputs.input and not first.stage.launch:
         messages.note("no --input; using seeded random data")
     # A handle holds one module and one set of buffers, so each piece of work in flight has its own.

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from dlatool.checks.gates import Baseline
+from dlatool.data.loader import fill_with_repeats
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.options.running import INPUTS
 from dlatool.options.values import ALL_CORES
 from dlatool.runtime.stages.base import StageSpec
-from dlatool.runtime.workloads import Workload
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.request import BenchRequest
-from dlatool.service.planning.inputs import open_workload
+from dlatool.service.planning.inputs import OpenInputs, open_inputs
 from dlatool.service.planning.plan import DryRun, Plan
 from dlatool.service.planning.specs import choose_spec
 from dlatool.tensors.packing import pack
@@ -45,19 +45,19 @@ def plan_bench(
 
 
 def dry_run_of_bench(request: BenchRequest, dry_run: DryRun) -> None:
-    plan_bench(request, dry_run)[0].without_device()
+    plan_bench(request, dry_run)[0].dry_run()
 
 
 def _load_for(
     request: BenchRequest, spec: StageSpec, baseline: Baseline | None, ports: Ports
 ) -> BenchInputs:
     model_options, timing = request.model_options, request.timing
-    batch = next((tensor.batch for side in ports for tensor in side), 1)
+    batch = ports.batch_size
     inferences = -(-(timing.samples or batch) // batch)
     buffers = [np.zeros((inferences, tensor.size_bytes), np.uint8) for tensor in ports.inputs]
     if model_options.inputs.input or spec.own_inputs is not None:
         with contextlib.ExitStack() as stack:
-            _fill_from(open_workload(model_options, spec, ports, stack), buffers)
+            _fill_from(open_inputs(model_options, spec, ports, stack), buffers)
     else:
         spec.scales(ports, model_options.inputs.calib, model_options.inputs.scale)
         model_options.warn_of([option.name for option in INPUTS], "there is no --input")
@@ -81,14 +81,15 @@ def _load_for(
     return BenchInputs(inferences, inferences * batch, buffers)
 
 
-def _fill_from(workload: Workload, buffers: list[Buffers]) -> None:
-    """Too few samples are repeated."""
-    for feed, buffer in zip(workload.feeds, buffers, strict=True):
-        given = min(len(buffer), workload.inferences)
-        feed.fill(buffer[:given], feed.read(range(given)))
-        feed.report()
-        for run in range(given, len(buffer)):
-            buffer[run] = buffer[run % given]
+def _fill_from(inputs: OpenInputs, buffers: list[Buffers]) -> None:
+    """Pack the first samples into the buffers. Too few samples are repeated."""
+    for encoder in inputs.encoding.inputs.values():
+        encoder.note_layout()
+    wanted = len(buffers[0]) if buffers else 1
+    packed = inputs.encoding.encode(inputs.loader.read(range(wanted)))
+    inputs.encoding.report()
+    for buffer, rows in zip(buffers, packed.buffers, strict=True):
+        buffer[...] = fill_with_repeats(rows, wanted)
 
 
 def _fill_randomly(tensor: Tensor, buffers: Buffers) -> None:

@@ -26,7 +26,6 @@ from dlatool.networks.reading import graph_of
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
 from dlatool.runtime.stages.base import ExecutionTarget
-from dlatool.runtime.workloads import Workload
 from dlatool.service import suggestions
 from dlatool.service.build import refusals
 from dlatool.service.build.fixes import Fix, find_fix
@@ -41,6 +40,7 @@ from dlatool.service.build.validation import (
     held_out_inferences,
 )
 from dlatool.service.calibrate.calibrate import open_samples, read_onnx
+from dlatool.service.calibrate.samples import ModelSamples
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, TAIL, BuildRecord, SourceModel
 from dlatool.service.folder.writing import io_paths_of
@@ -71,8 +71,8 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
     refusals.check_is_worthwhile(network, divided, cut)
     spec = OnnxSpec(network, ExecutionTarget("onnx"))
     with contextlib.ExitStack() as files:
-        workload = open_samples(request.model_options, spec, io_paths_of(request.output), files)
-        preparation = _Preparation(request, spec, divided, workload, files)
+        samples = open_samples(request.model_options, spec, io_paths_of(request.output), files)
+        preparation = _Preparation(request, spec, divided, samples, files)
         return preparation.prepare(declared_outputs, progress)
 
 
@@ -82,10 +82,10 @@ class _Preparation:
         request: BuildRequest,
         spec: OnnxSpec,
         divided: Partition,
-        workload: Workload | None,
+        samples: ModelSamples | None,
         files: contextlib.ExitStack,
     ) -> None:
-        self._request, self._spec, self._workload = request, spec, workload
+        self._request, self._spec, self._samples = request, spec, samples
         self._divided, self._target = divided, divided.target
         self._original, self._path = divided.graph, spec.path
         self._parts = parts_of(divided)
@@ -95,10 +95,10 @@ class _Preparation:
         self._ending = ComparedTensors(TAIL, self._dla, self._tail, self._original.outputs)
         self._is_int8 = request.int8 or self._original.is_quantised
         self._validator = None
-        if workload:
+        if samples:
             calibrates = self._is_int8 and not request.has_scales_for(self._original)
-            held_out = held_out_inferences(workload.inferences) if calibrates else range(0)
-            self._validator = Validator(spec, workload, self._ending, held_out, files)
+            held_out = held_out_inferences(samples.loader.inferences) if calibrates else range(0)
+            self._validator = Validator(spec, samples, self._ending, held_out, files)
             if calibrates and self._validator.empty_outputs == self._ending.names:
                 raise FileError(
                     f"{self._path} finds nothing in these samples, so they cannot calibrate it: "
@@ -153,7 +153,7 @@ class _Preparation:
             preset=None
         )
         picture_inputs = self._picture_inputs()
-        is_known = preprocessing.picture_flags or (self._workload and picture_inputs)
+        is_known = preprocessing.picture_flags or (self._samples and picture_inputs)
         return BuildRecord(
             target=self._target.chip,
             jetpack=self._target.jetpack,
@@ -177,9 +177,9 @@ class _Preparation:
 
     def _picture_inputs(self) -> list[str]:
         """Those that were given pictures; or with no samples, those that could be."""
-        if self._workload:
-            feeds = self._workload.feeds
-            return [feed.tensor.name for feed in feeds if feed.dataset and feed.dataset.is_pictures]
+        if self._samples:
+            inputs = self._samples.loader.inputs
+            return [name for name, source in inputs.items() if source.dataset.is_pictures]
         graph = self._original
         return [name for name in graph.inputs if len(graph.known_shape(name)) >= 3]
 

@@ -62,7 +62,7 @@ class Quantiser:
             self.scales = writable(self._given_scales(progress))
         else:
             assert self._validator is not None
-            note_if_few(self._validator.workload)
+            note_if_few(self._validator.samples)
             self.scales = self.calibrate(request.method, progress)
         plan = self.plan_for(self.scales)
         if not plan.scales:
@@ -86,17 +86,17 @@ class Quantiser:
     def calibrate(self, method: Method, progress: Progress) -> Scales:
         validator = self._validator
         assert validator is not None
-        samples = validator.spec, validator.workload
-        return writable(scales_for(self.dla, *samples, method, progress, validator.held_out))
+        model = validator.spec, validator.samples
+        return writable(scales_for(self.dla, *model, method, progress, validator.held_out))
 
     def _peaks(self, progress: Progress) -> Scales:
         """Scales for the largest values seen, since a Q/DQ model has had the rest unclipped."""
         validator = self._validator
         if validator is None:
             return {}
-        held_out = held_out_inferences(validator.workload.inferences)
-        samples = validator.spec, validator.workload
-        return scales_for(self.dla, *samples, Method("minmax"), progress, held_out)
+        held_out = held_out_inferences(validator.samples.loader.inferences)
+        model = validator.spec, validator.samples
+        return scales_for(self.dla, *model, Method("minmax"), progress, held_out)
 
     def _narrowed_if_failing(self, plan: Int8Plan, progress: Progress) -> Int8Plan:
         """A converted PyTorch model declares 8 bits and uses 7. Widening those would leave 6."""

@@ -9,13 +9,12 @@ from dlatool.checks.comparing.limits import NO_FINDING
 from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
-from dlatool.networks.node_executor import Values
+from dlatool.networks.node_executor import Values, as_inputs_of
 from dlatool.networks.operators import RESHAPES, WEIGHTED
 from dlatool.networks.output_kinds import is_probability
 from dlatool.networks.pairs import pairs_of
 from dlatool.networks.quantisation.rounding import RoundingSession
 from dlatool.networks.quantisation.simulation import Simulation, fake_quantise, weight_scales
-from dlatool.networks.samples import as_inputs_of
 from dlatool.service.build.report import Requantising
 from dlatool.service.build.validation import Validation
 from dlatool.service.folder.record import DLA

@@ -15,12 +15,11 @@ from dlatool.checks.references.reference import Reference
 from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.errors import ValuesError
 from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
-from dlatool.networks.node_executor import Values
+from dlatool.networks.node_executor import Values, as_inputs_of
 from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.quantisation.rounding import RoundingSession, overflow_message
 from dlatool.networks.quantisation.simulation import Simulation
-from dlatool.networks.samples import as_inputs_of, runs_of, runs_spread_over
-from dlatool.runtime.workloads import Workload
+from dlatool.service.calibrate.samples import ModelSamples
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.conversion import converter_for
 from dlatool.tensors.placement import Array
@@ -58,28 +57,30 @@ class Validator:
     def __init__(
         self,
         spec: OnnxSpec,
-        workload: Workload,
+        samples: ModelSamples,
         ending: ComparedTensors,
         held_out: range,
         files: contextlib.ExitStack,
     ) -> None:
-        self.spec, self.workload, self.ending = spec, workload, ending
+        self.spec = spec
+        self.samples = samples
+        self.loader = loader = samples.loader
+        self.ending = ending
         self.held_out = held_out
         self._search_runs = range(
-            0, workload.inferences, -(-workload.inferences // _MAX_RUNS_FOR_SEARCH)
+            0, loader.inferences, -(-loader.inferences // _MAX_RUNS_FOR_SEARCH)
         )
-        self.search_inputs = runs_spread_over(spec, workload, _MAX_RUNS_FOR_SEARCH)
+        self.search_inputs = samples.spread(_MAX_RUNS_FOR_SEARCH)
         graph = spec.network.graph
         original = FloatEvaluator(spec.path, graph, ending.names)
         first = original(self.search_inputs[0])
         self._shapes = {name: self._as_rows(first[name]).shape for name in ending.names}
         shapes = {
-            name: (workload.inferences * rows, *rest)
-            for name, (rows, *rest) in self._shapes.items()
+            name: (loader.inferences * rows, *rest) for name, (rows, *rest) in self._shapes.items()
         }
         check_room_for(shapes.values())
         recordings = {name: Recording(shape, files) for name, shape in shapes.items()}
-        for _, inputs in self._inputs(range(workload.inferences)):
+        for _, inputs in self._inputs(range(loader.inferences)):
             for name, values in original(inputs).items():
                 recordings[name].add(self._as_rows(values))
         self._expected = {name: recording.played() for name, recording in recordings.items()}
@@ -92,7 +93,7 @@ class Validator:
 
         With no `min_cosine` it holds the floor.
         """
-        everything = range(self.workload.inferences)
+        everything = range(self.loader.inferences)
         sets = [self.held_out, everything] if self.held_out else [everything]
         measurements = self._measure(simulation, min_cosine, sets)
         failed = [found for found in measurements if found.problems]
@@ -107,19 +108,17 @@ class Validator:
     def check_inputs_suit(self, simulation: Simulation) -> None:
         """Refuse samples that `run` would refuse for the simulation's input ranges."""
         converters = {
-            feed.tensor.name: converter_for(
-                replace(
-                    feed.tensor, dtype="float32", rounding=simulation.rounding_of(feed.tensor.name)
-                ),
+            tensor.name: converter_for(
+                replace(tensor, dtype="float32", rounding=simulation.rounding_of(tensor.name)),
                 None,
-                feed.source.label,
+                self.loader.inputs[tensor.name].dataset.label,
                 allow_clipping=False,
             )
-            for feed in self.workload.feeds
+            for tensor in self.spec.inputs
             # Integers are quantised already.
-            if feed.tensor.name in simulation.graph.inputs and not feed.tensor.is_integer
+            if tensor.name in simulation.graph.inputs and not tensor.is_integer
         }
-        for _, inputs in self._inputs(range(self.workload.inferences)):
+        for _, inputs in self._inputs(range(self.loader.inferences)):
             taken = as_inputs_of(simulation.graph, inputs)
             for name, converter in converters.items():
                 converter.convert(taken[name])
@@ -150,7 +149,7 @@ class Validator:
             with np.errstate(over="ignore"):
                 outputs, overflowed = session.run(as_inputs_of(graph, inputs))
             if overflowed:
-                samples = self.workload.samples_in(range(run, run + 1))
+                samples = self.loader.describe(range(run, run + 1))
                 problem = f"at {samples}, {overflow_message(graph, overflowed)}"
                 return [
                     Validation(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
@@ -169,7 +168,7 @@ class Validator:
     def _verdict(
         self, comparers: Collection[Comparer], inferences: range, holds_floor: bool
     ) -> Validation:
-        files = self.workload.files if self.workload.batch == 1 else ()
+        files = self.loader.files if self.loader.batch_size == 1 else ()
         results = [
             comparer.result([files[run] for run in inferences] if files else ())
             for comparer in comparers
@@ -218,14 +217,14 @@ class Validator:
     def _inputs(self, inferences: range) -> Iterator[tuple[int, Values]]:
         if inferences == self._search_runs:
             return zip(inferences, self.search_inputs, strict=True)
-        return enumerate(run.inputs for run in runs_of(self.spec, self.workload))
+        return enumerate(run.inputs for run in self.samples.inferences())
 
     def _as_rows(self, values: Array) -> Array:
         """One run's result, with a row for each sample if it has that, and else as one row."""
-        if np.shape(values)[:1] != (self.workload.batch,):
+        if np.shape(values)[:1] != (self.loader.batch_size,):
             values = np.expand_dims(values, 0)
         return values if values.ndim > 1 else values[:, np.newaxis]
 
     def _count(self, inferences: range) -> int:
-        batch, samples = self.workload.batch, self.workload.samples
+        batch, samples = self.loader.batch_size, self.loader.samples
         return sum(min(batch, samples - run * batch) for run in inferences)

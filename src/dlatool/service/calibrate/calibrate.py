@@ -15,7 +15,7 @@ from dlatool.formats import detect
 from dlatool.formats.calibration import cache_text, can_hold, is_calibration
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.networks.graph import Graph
-from dlatool.networks.node_executor import NodeExecutor
+from dlatool.networks.node_executor import NodeExecutor, as_inputs_of
 from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.quantisation.calibration import (
     DEFAULT_PERCENTILE,
@@ -23,13 +23,12 @@ from dlatool.networks.quantisation.calibration import (
     calibrate_scales,
 )
 from dlatool.networks.reading import Network, read_network
-from dlatool.networks.samples import as_inputs_of, runs_of
 from dlatool.networks.target import choose_target
 from dlatool.options.option import Given, record
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.stages.base import ExecutionTarget
-from dlatool.runtime.workloads import Workload
-from dlatool.service.planning.inputs import open_workload
+from dlatool.service.calibrate.samples import ModelSamples
+from dlatool.service.planning.inputs import open_inputs
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of
 from dlatool.service.suggestions import simulation_command
@@ -83,12 +82,12 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         )
     spec = OnnxSpec(network, ExecutionTarget("onnx"))
     with contextlib.ExitStack() as files:
-        workload = open_samples(model_options, spec, IoPaths(writes=[output]), files)
-        if workload is None:
+        samples = open_samples(model_options, spec, IoPaths(writes=[output]), files)
+        if samples is None:
             raise UsageError("there are no samples to calibrate on", "Give -i DATA.")
         check_replaceable(output, "a calibration cache", is_calibration)
-        note_if_few(workload)
-        scales = scales_for(network.graph, spec, workload, method, progress)
+        note_if_few(samples)
+        scales = scales_for(network.graph, spec, samples, method, progress)
     text = cache_text(writable(scales), target.tensorrt)
     write_bytes(output, text.encode())
     return CalibrateReport(
@@ -97,17 +96,17 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         output=output,
         method=method.method,
         percentile=method.percentile if method.method == "percentile" else None,
-        samples=workload.samples,
+        samples=samples.loader.samples,
         header=text.partition("\n")[0],
         scales=scales,
         check_command=simulation_command(model, given),
     )
 
 
-def note_if_few(workload: Workload) -> None:
-    if workload.samples < _FEW_SAMPLES:
+def note_if_few(samples: ModelSamples) -> None:
+    if samples.loader.samples < _FEW_SAMPLES:
         messages.note(
-            f"calibrating on {messages.counted(workload.samples, 'sample')}; "
+            f"calibrating on {messages.counted(samples.loader.samples, 'sample')}; "
             f"about {_ENOUGH_SAMPLES} that are like the real data are usual"
         )
 
@@ -121,21 +120,22 @@ def read_onnx(model_options: ModelOptions) -> Network:
 
 def open_samples(
     model_options: ModelOptions, spec: OnnxSpec, outputs: IoPaths, files: contextlib.ExitStack
-) -> Workload | None:
+) -> ModelSamples | None:
     """None if there is no --input. `outputs` are checked against all that is read."""
     outputs = outputs.joined(IoPaths([*paths_of(model_options.reads), *spec.reads]))
     outputs.check()
     if not model_options.inputs.input:
         return None
-    workload = open_workload(model_options, spec, Ports(spec.inputs, ()), files)
-    outputs.joined(IoPaths([path for feed in workload.feeds for path in feed.files])).check_apart()
-    return workload
+    inputs = open_inputs(model_options, spec, Ports(spec.inputs, ()), files)
+    sample_files = [path for dataset in inputs.loader.datasets for path in dataset.files]
+    outputs.joined(IoPaths(sample_files)).check_apart()
+    return ModelSamples(spec.network.graph, inputs)
 
 
 def scales_for(
     graph: Graph,
     spec: OnnxSpec,
-    workload: Workload,
+    samples: ModelSamples,
     method: Method,
     progress: Progress,
     held_out: Container[int] | None = None,
@@ -147,10 +147,10 @@ def scales_for(
     done = itertools.count(1)
 
     def inferences() -> Iterator[InferenceInputs]:
-        for at, run in enumerate(runs_of(spec, workload)):
+        for at, run in enumerate(samples.inferences()):
             if held_out is None or at not in held_out:
                 yield run._replace(inputs=as_inputs_of(graph, run.inputs))
-            progress(next(done), method.passes * workload.inferences)
+            progress(next(done), method.passes * samples.loader.inferences)
 
     executor = NodeExecutor(spec.path, graph)
     return calibrate_scales(

@@ -1,19 +1,21 @@
-"""A request's inputs, opened and checked against a model's."""
+"""Opening the samples that a request names, and checking them against a model's inputs."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.data.datasets import Dataset
 from dlatool.data.file_pairing import pair_inputs
+from dlatool.data.loader import DataLoader, LoaderInput
 from dlatool.data.opening import holds_images
 from dlatool.data.preprocessing import Preprocessing, RecordedInput, as_flags
 from dlatool.data.sources import Matches, Source, match_sources
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
-from dlatool.runtime.feeds import Feed, open_for
+from dlatool.runtime.device_inputs import RawBuffer, open_for
+from dlatool.runtime.encoding import Encoding
 from dlatool.runtime.stages.base import StageSpec
-from dlatool.runtime.workloads import Workload
 from dlatool.service.planning.model_options import InputOptions, ModelOptions
 from dlatool.tensors.names import unknown_name
 from dlatool.tensors.ports import Ports, Tensor
@@ -22,68 +24,96 @@ from dlatool.units import format_shape
 _MIN_PEAK_OF_PIXELS = 16
 
 
-def open_workload(
+class OpenInputs(NamedTuple):
+    """A model's samples, and the means to pack them for it."""
+
+    loader: DataLoader
+    encoding: Encoding
+
+
+def open_inputs(
     model_options: ModelOptions, spec: StageSpec, ports: Ports, stack: contextlib.ExitStack
-) -> Workload:
-    """Its files stay open until `stack` closes."""
-    if spec.own_inputs is not None:
-        pairs = zip(ports.inputs, spec.own_inputs, strict=True)
-        return Workload([Feed(tensor, raw, None) for tensor, raw in pairs], ports.outputs, {})
+) -> OpenInputs:
+    """Open the files that --input names. They stay open until `stack` closes."""
     options = model_options.inputs
+    names = [tensor.name for tensor in ports.inputs]
+    if spec.own_inputs is not None:
+        return _load(dict(zip(names, spec.own_inputs, strict=True)), ports, {}, InputOptions())
     scales = spec.scales(ports, options.calib, options.scale)
-    names = [each.name for each in ports.inputs]
     has_class_list = {"labels", "classes"} <= model_options.given
     matches = match_sources(options.input, names, "--input", stack, has_class_list)
-    _check_complete(matches, ports.inputs)
-    workload = workload_of(matches.sources, ports, options, scales, spec.recorded)
-    _note_recorded_preprocessing(workload, spec)
-    _warn_of_idle_options(model_options, workload, spec)
-    return workload
+    _check_every_input_is_given(matches, ports.inputs)
+    inputs = open_sources(matches.sources, ports, options, scales, spec.recorded)
+    _note_recorded_preprocessing(inputs.loader, spec)
+    _warn_of_idle_options(model_options, inputs.loader, spec)
+    return inputs
 
 
-def workload_of(
+def open_sources(
     sources: Mapping[str, Source],
     ports: Ports,
     options: InputOptions,
     scales: Mapping[str, float],
     recorded: Mapping[str, RecordedInput],
-) -> Workload:
-    """`recorded` is what a build folder remembers of its inputs."""
-    wanted = options.preprocessing
-    # Beside an image, an array is a mask or the like, and is used as it is.
-    may_mix = wanted.picture_flags and len(sources) > 1
-    of_images = {name for name, source in sources.items() if may_mix and holds_images(source)}
-    feeds = []
-    for tensor in ports.inputs:
-        source = sources[tensor.name]
-        applying = wanted.for_arrays() if of_images and tensor.name not in of_images else wanted
-        record = recorded.get(tensor.name, RecordedInput())
-        applying = applying.over(record.preprocessing)
-        tensor = tensor.with_format(record.input_format)
-        samples = open_for(tensor, source, applying)
-        if isinstance(samples, Dataset) and samples.is_pictures:
-            _check_pixels_suit(tensor.name, applying, record)
-        feeds.append(Feed(tensor, samples, scales.get(tensor.name), options.allow_clipping))
-    pair_inputs([feed.dataset for feed in feeds], options.limit)
-    if wanted.picture_flags and not any(
-        feed.dataset and feed.dataset.is_pictures for feed in feeds
-    ):
+) -> OpenInputs:
+    """Open a source for each input. `recorded` is what a build folder remembers of them."""
+    preprocessing = _preprocessing_by_input(sources, options.preprocessing)
+    tensors = []
+    datasets = {}
+    for port in ports.inputs:
+        record = recorded.get(port.name, RecordedInput())
+        tensor = port.with_format(record.input_format)
+        applied = preprocessing[tensor.name].over(record.preprocessing)
+        dataset = open_for(tensor, sources[tensor.name], applied)
+        if dataset.is_pictures:
+            _check_pixels_suit(tensor.name, applied, record)
+        tensors.append(tensor)
+        datasets[tensor.name] = dataset
+    pairable = [
+        None if isinstance(dataset, RawBuffer) else dataset for dataset in datasets.values()
+    ]
+    pair_inputs(pairable, options.limit)
+    flags = options.preprocessing.picture_flags
+    if flags and not any(dataset.is_pictures for dataset in datasets.values()):
         raise UsageError(
-            f"options such as {wanted.picture_flags[0]} apply to images and uint8 frames, "
-            "and no input is either",
-            f"Remove {', '.join(wanted.picture_flags)}: other arrays are used as they are.",
+            f"options such as {flags[0]} apply to images and uint8 frames, and no input is either",
+            f"Remove {', '.join(flags)}: other arrays are used as they are.",
         )
-    return Workload(feeds, ports.outputs, scales, options.limit)
+    return _load(datasets, Ports(tuple(tensors), ports.outputs), scales, options)
 
 
-def _check_pixels_suit(name: str, options: Preprocessing, record: RecordedInput) -> None:
+def _load(
+    datasets: Mapping[str, Dataset],
+    ports: Ports,
+    scales: Mapping[str, float],
+    options: InputOptions,
+) -> OpenInputs:
+    inputs = {}
+    for tensor in ports.inputs:
+        shape = (tensor.batch, *tensor.as_given.shape[1:])
+        inputs[tensor.name] = LoaderInput(datasets[tensor.name], shape)
+    loader = DataLoader(inputs, ports.batch_size, options.limit)
+    return OpenInputs(loader, Encoding(ports, datasets, scales, options.allow_clipping))
+
+
+def _preprocessing_by_input(
+    sources: Mapping[str, Source], preprocessing: Preprocessing
+) -> dict[str, Preprocessing]:
+    """Beside an image, an array is a mask or the like, and is used as it is."""
+    by_input = dict.fromkeys(sources, preprocessing)
+    if not preprocessing.picture_flags or len(sources) == 1:
+        return by_input
+    others = [name for name, source in sources.items() if not holds_images(source)]
+    if len(others) < len(sources):
+        by_input |= dict.fromkeys(others, preprocessing.for_arrays())
+    return by_input
+
+
+def _check_pixels_suit(name: str, preprocessing: Preprocessing, record: RecordedInput) -> None:
     """A folder that was built from normalised arrays cannot know how to make them of images."""
-    is_normalised = options.mean or options.std or options.preset
-    if (
-        record.array_peak is not None
-        and record.array_peak < _MIN_PEAK_OF_PIXELS
-        and not is_normalised
-    ):
+    if preprocessing.mean or preprocessing.std or preprocessing.preset:
+        return
+    if record.array_peak is not None and record.array_peak < _MIN_PEAK_OF_PIXELS:
         raise UsageError(
             f"the folder was built from arrays for '{name}' that reach {record.array_peak:g}, "
             "and these pixels reach 255",
@@ -91,35 +121,34 @@ def _check_pixels_suit(name: str, options: Preprocessing, record: RecordedInput)
         )
 
 
-def _note_recorded_preprocessing(workload: Workload, spec: StageSpec) -> None:
-    for feed in workload.feeds:
-        record = spec.recorded.get(feed.tensor.name, RecordedInput())
-        if record.preprocessing.picture_flags and feed.dataset and feed.dataset.is_pictures:
-            flags = as_flags(record.preprocessing.for_pictures())
-            messages.note(f"the folder records this for {feed.source.label}: {flags}")
+def _note_recorded_preprocessing(loader: DataLoader, spec: StageSpec) -> None:
+    for name, (dataset, _) in loader.inputs.items():
+        preprocessing = spec.recorded.get(name, RecordedInput()).preprocessing
+        if preprocessing.picture_flags and dataset.is_pictures:
+            flags = as_flags(preprocessing.for_pictures())
+            messages.note(f"preprocessing {dataset.label} as the folder records: {flags}")
 
 
-def _warn_of_idle_options(model_options: ModelOptions, workload: Workload, spec: StageSpec) -> None:
-    options = model_options.inputs.preprocessing
-    datasets = [feed.dataset for feed in workload.feeds if feed.dataset]
-    if not any(each.has_axes for each in datasets):
+def _warn_of_idle_options(model_options: ModelOptions, loader: DataLoader, spec: StageSpec) -> None:
+    preprocessing = model_options.inputs.preprocessing
+    if not any(dataset.has_axes for dataset in loader.datasets):
         model_options.warn_of(["layout"], "no input is an array")
-    recorded = [record.preprocessing for record in spec.recorded.values()]
-    if not any(each.may_scale for each in (options.settled(), *recorded)):
-        model_options.warn_of(
-            ["interpolation"], "nothing is scaled without --resize, --crop or --letterbox"
-        )
-    if options.crop is not None or options.letterbox is not None:
+    recorded_scaling = any(record.preprocessing.may_scale for record in spec.recorded.values())
+    if not preprocessing.settled().may_scale and not recorded_scaling:
+        reason = "nothing is scaled without --resize, --crop or --letterbox"
+        model_options.warn_of(["interpolation"], reason)
+    if preprocessing.crop is not None or preprocessing.letterbox is not None:
         model_options.warn_of(["resize"], "--crop and --letterbox scale by themselves")
-    # These serve references too.
-    if "expect" not in model_options.given:
-        if not any(each.listing for each in datasets):
-            model_options.warn_of(["order"], "no input is a folder or a pattern")
-        if not any(each.is_raw for each in datasets):
-            model_options.warn_of(["raw"], "no input is a file of bare numbers")
+    if "expect" in model_options.given:
+        # The other options serve references too.
+        return
+    if not any(dataset.listing for dataset in loader.datasets):
+        model_options.warn_of(["order"], "no input is a folder or a pattern")
+    if not any(dataset.is_raw for dataset in loader.datasets):
+        model_options.warn_of(["raw"], "no input is a file of bare numbers")
 
 
-def _check_complete(matches: Matches, tensors: Sequence[Tensor]) -> None:
+def _check_every_input_is_given(matches: Matches, tensors: Sequence[Tensor]) -> None:
     names = [tensor.name for tensor in tensors]
     if matches.unknown_names:
         raise unknown_name(matches.unknown_names[0], "input", names)
@@ -134,8 +163,11 @@ def _check_complete(matches: Matches, tensors: Sequence[Tensor]) -> None:
         if extra:
             messages.warn(f"{path} has arrays that are not used: {quoted(extra)}")
     if missing:
-        listed = (f"'{each.name}' ({format_shape(each.shape)} {each.dtype})" for each in tensors)
+        listed = ", ".join(
+            f"'{tensor.name}' ({format_shape(tensor.as_given.shape)} {tensor.as_given.dtype})"
+            for tensor in tensors
+        )
         raise UsageError(
-            f"no data for {quoted(missing)}. The model's inputs are {', '.join(listed)}",
+            f"no data for {quoted(missing)}. The model's inputs are {listed}",
             "Give --input FILE." if len(names) == 1 else "Give --input NAME=FILE for each.",
         )

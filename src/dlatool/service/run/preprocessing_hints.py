@@ -1,23 +1,28 @@
-"""When a comparison fails, whether other preprocessing would have come closer.
+"""Finding out whether other preprocessing would have come closer, when a comparison fails.
 
 The worst sample is run again in each of the ways that references are usually made.
 """
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from dlatool.checks.checker import Verdict
 from dlatool.checks.comparing.comparer import Comparer
 from dlatool.checks.comparing.measures import Tolerance, measure
+from dlatool.data.loader import DataLoader
 from dlatool.data.pictures import Pictures
 from dlatool.data.pixel_range import normalising_flags
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import FileError
-from dlatool.runtime.feeds import Feed
-from dlatool.runtime.runner import PackedBatch, Runner
-from dlatool.runtime.workloads import Workload
-from dlatool.tensors.placement import Buffers
+from dlatool.runtime.encoding import Encoding
+from dlatool.runtime.pool import RunnerPool
+from dlatool.service.run.plan import RunFiles
+from dlatool.tensors.placement import Array
+from dlatool.tensors.ports import Ports
 
 # Of the squared error: a guess must at least halve the error to be worth naming.
 _CONVINCING = 0.25
@@ -27,71 +32,106 @@ _IN_GENERAL = (
 )
 
 
-def hint_on_preprocessing(
-    runner: Runner, workload: Workload, comparer: Comparer, sample: int
-) -> str | None:
-    """None if no input is made from pictures."""
-    pictures = next(
-        (feed.dataset for feed in workload.feeds if isinstance(feed.dataset, Pictures)), None
-    )
-    if pictures is None or comparer.reference.shape[0] != workload.samples:
-        return None
-    reference, run = comparer.reference.read(sample, sample + 1), sample // workload.batch
+class _Error(NamedTuple):
+    energy: float
+    largest: float
+
+
+def add_preprocessing_hint(verdict: Verdict, files: RunFiles, pool: RunnerPool) -> Verdict:
+    """Give the first failed comparison a hint. Some input must be made from pictures."""
+    comparisons = list(verdict.comparisons or ())
+    for index, comparison in enumerate(comparisons):
+        if comparison.passed or not comparison.worst_samples:
+            continue
+        comparer = files.checker.comparers[comparison.name]
+        if comparer.reference.shape[0] == files.loader.samples:
+            hint = _hint_for(comparer, comparison.worst_samples[0].index, files, pool)
+            comparisons[index] = replace(comparison, hints=[*comparison.hints, hint])
+        return replace(verdict, comparisons=comparisons)
+    return verdict
+
+
+def _hint_for(comparer: Comparer, sample: int, files: RunFiles, pool: RunnerPool) -> str:
+    pictures = next(dataset for dataset in files.loader.datasets if isinstance(dataset, Pictures))
+    expected = comparer.reference.read(sample, sample + 1)
+    inference, row = divmod(sample, files.loader.batch_size)
+
+    def error_with(preprocessing: Preprocessing) -> _Error:
+        output = _run_again(inference, preprocessing, files, pool)[comparer.name]
+        found = measure(output[[row]], expected, Tolerance(0))
+        energy = np.inf if found.unbounded else float(found.error_energy[0])
+        return _Error(energy, found.max_error)
+
+    present = error_with(pictures.options)
     errors = {}
-    for words, options in (("", pictures.options), *_alternatives(pictures)):
+    for description, preprocessing in _alternatives(pictures):
         with contextlib.suppress(FileError):
-            buffers = [_packed(feed, options, run) for feed in workload.feeds]
-            outputs = workload.unpacked(runner.submit(PackedBatch(1, buffers, run)).result())
-            found = measure(
-                outputs[comparer.name][[sample % workload.batch]], reference, Tolerance(0)
-            )
-            errors[words] = (
-                np.inf if found.unbounded else float(found.error_energy[0]),
-                found.max_error,
-            )
-    best = min(errors, key=errors.__getitem__)
+            errors[description] = error_with(preprocessing)
     # An output of zeros would halve many an error, and explain nothing.
-    to_beat = min(errors[""][0], float(np.square(reference, dtype=np.float64).sum()) * _CONVINCING)
-    if not errors[best][0] < _CONVINCING * to_beat:
+    energy_of_zeros = float(np.square(expected, dtype=np.float64).sum())
+    to_beat = _CONVINCING * min(present.energy, _CONVINCING * energy_of_zeros)
+    best = min(errors, key=errors.__getitem__, default=None)
+    if best is None or not errors[best].energy < to_beat:
         return _IN_GENERAL
     return (
         f"the reference was likely preprocessed otherwise: {best}, the error of sample {sample} "
-        f"falls from {errors[''][1]:.3g} to {errors[best][1]:.3g}"
+        f"falls from {present.largest:.3g} to {errors[best].largest:.3g}"
     )
 
 
-def _packed(feed: Feed, options: Preprocessing, run: int) -> Buffers:
-    """By a feed of its own, so that nothing is counted or said twice."""
-    source = feed.source.on_trial(options) if isinstance(feed.source, Pictures) else feed.source
-    trial, buffer = feed.with_source(source), np.zeros((1, feed.tensor.size_bytes), np.uint8)
-    trial.fill(buffer, trial.read(range(run, run + 1)))
-    return buffer
+def _run_again(
+    inference: int, preprocessing: Preprocessing, files: RunFiles, pool: RunnerPool
+) -> dict[str, Array]:
+    """It has a loader and an encoding of its own, so that nothing is counted or said twice."""
+    inputs = dict(files.loader.inputs)
+    for name, source in files.loader.inputs.items():
+        if isinstance(source.dataset, Pictures):
+            inputs[name] = source._replace(dataset=source.dataset.on_trial(preprocessing))
+    loader = DataLoader(inputs, files.loader.batch_size, files.loader.samples)
+    tensors = tuple(encoder.tensor for encoder in files.encoding.inputs.values())
+    datasets = dict(zip(inputs, loader.datasets, strict=True))
+    encoding = Encoding(Ports(tensors, pool.ports.outputs), datasets, files.encoding.scales, True)
+    packed = encoding.encode(loader.read(range(inference, inference + 1)))
+    return encoding.decode(pool.first.submit(packed).result())
 
 
 def _alternatives(pictures: Pictures) -> Iterator[tuple[str, Preprocessing]]:
-    now = pictures.options._replace(preset=None)
+    """The usual ways of making a reference's inputs, each with the words for it."""
+    present = pictures.options._replace(preset=None)
     if pictures.channels > 1:
-        swapped, words = now._replace(bgr=not now.bgr), f"with{'out' * now.bgr} --bgr"
-        yield words, swapped
-        if 3 in (len(now.mean), len(now.std)) and pictures.channels == 3:
-            mean, std = now.mean[::-1], now.std[::-1]
-            yield (
-                f"{words} and with {normalising_flags(mean, std)}",
-                swapped._replace(mean=mean, std=std),
-            )
+        yield from _with_other_colour_order(present, pictures.channels)
+    yield from _with_a_factor_of_255(present)
+    if present.may_scale:
+        yield from _with_other_scaling(present)
+    if pictures.channels == 3:
+        for preset in ("imagenet", "yolo"):
+            yield f"with --preset {preset} alone", Preprocessing(preset=preset).settled()
+
+
+def _with_other_colour_order(
+    present: Preprocessing, channels: int
+) -> Iterator[tuple[str, Preprocessing]]:
+    swapped = present._replace(bgr=not present.bgr)
+    description = "without --bgr" if present.bgr else "with --bgr"
+    yield description, swapped
+    if channels == 3 and 3 in (len(present.mean), len(present.std)):
+        swapped = swapped._replace(mean=present.mean[::-1], std=present.std[::-1])
+        yield f"{description} and with {normalising_flags(swapped.mean, swapped.std)}", swapped
+
+
+def _with_a_factor_of_255(present: Preprocessing) -> Iterator[tuple[str, Preprocessing]]:
     for factor in (255, 1 / 255):
-        std = tuple(factor * each for each in now.std or (1,))
-        for mean in dict.fromkeys((now.mean, tuple(factor * each for each in now.mean))):
-            yield (
-                f"with {normalising_flags(mean, std)} (a factor of 255)",
-                now._replace(mean=mean, std=std),
-            )
-    if now.may_scale:
-        for name in ("bilinear", "bicubic", "nearest", "opencv"):
-            yield f"with --interpolation {name}", now._replace(interpolation=name)
-        stretched = now._replace(resize=True, crop=None, letterbox=None)
-        yield "with --resize in place of any --crop or --letterbox", stretched
-        yield "with --crop 0.875", stretched._replace(crop=0.875)
-        yield "with --letterbox 114", stretched._replace(letterbox=114)
-    for preset in ("imagenet", "yolo") if pictures.channels == 3 else ():
-        yield f"with --preset {preset} alone", Preprocessing(preset=preset).settled()
+        std = tuple(factor * value for value in present.std or (1,))
+        scaled_mean = tuple(factor * value for value in present.mean)
+        for mean in dict.fromkeys((present.mean, scaled_mean)):
+            description = f"with {normalising_flags(mean, std)} (a factor of 255)"
+            yield description, present._replace(mean=mean, std=std)
+
+
+def _with_other_scaling(present: Preprocessing) -> Iterator[tuple[str, Preprocessing]]:
+    for name in ("bilinear", "bicubic", "nearest", "opencv"):
+        yield f"with --interpolation {name}", present._replace(interpolation=name)
+    stretched = present._replace(resize=True, crop=None, letterbox=None)
+    yield "with --resize in place of any --crop or --letterbox", stretched
+    yield "with --crop 0.875", stretched._replace(crop=0.875)
+    yield "with --letterbox 114", stretched._replace(letterbox=114)

@@ -1,8 +1,9 @@
-"""--expect MODEL: choosing that model's backend, and joining its tensors to those under test."""
+"""--expect MODEL: choosing where that model runs, and pairing its outputs with those under test."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from dlatool import messages
 from dlatool.checks.checker import LiveOutputs
@@ -14,10 +15,10 @@ from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.messages import quoted
 from dlatool.runtime.loadable_file import read_loadable_file
-from dlatool.runtime.relay import Relay
+from dlatool.runtime.reference import ReferenceInputs
 from dlatool.runtime.select import resolve_backend
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
-from dlatool.runtime.workloads import Workload
+from dlatool.service.planning.inputs import OpenInputs
 from dlatool.service.planning.model_options import (
     BackendOptions,
     InputOptions,
@@ -33,55 +34,75 @@ from dlatool.units import format_shape
 
 @dataclass(frozen=True, slots=True)
 class LiveReference:
+    """A model that is the reference, before it is loaded."""
+
     spec: StageSpec
-    relay: Relay
-    theirs: dict[str, str]  # each compared output's name, by ours
+    inputs_for: Callable[[Ports], ReferenceInputs]  # given the reference's ports
+    output_names: dict[str, str]  # the reference's name for each output that is compared
     outputs: LiveOutputs
 
 
 def plan_reference(
     expect: Sequence[NamedFile],
     model_options: ModelOptions,
-    ours: StageSpec,
-    workload: Workload,
-    planned: Mapping[str, OutputInfo],
+    tested: StageSpec,
+    inputs: OpenInputs,
+    outputs: Mapping[str, OutputInfo],
 ) -> LiveReference | None:
-    """None if the references are files of arrays."""
-    named = [each.resolve(list(planned)) for each in expect]
-    sizes = {each.tensor.size_bytes for each in planned.values()}
-    if not any(_is_model(model_file(path), sizes) for _, path in named):
+    """Read the model that --expect names. None if the references are files of arrays."""
+    named = [argument.resolve(list(outputs)) for argument in expect]
+    buffer_sizes = {output.tensor.size_bytes for output in outputs.values()}
+    paths = {path for _, path in named}
+    if not any(_is_model(model_file(path), buffer_sizes) for path in paths):
         return None
-    if len({path for _, path in named}) > 1 or ours.own_inputs is not None:
+    if len(paths) > 1 or tested.own_inputs is not None:
         raise UsageError(
-            "a model can be the reference only by itself, and only for another model",
-            "Save its outputs with `dlatool run -o`, and give those.",
+            "a model can be the reference only for another model, and with no other --expect",
+            "Save its outputs with `dlatool run -o`, and give those to --expect.",
         )
     chosen = [name for name, _ in named if name is not None]
-    if unknown := [name for name in chosen if name not in planned]:
-        raise unknown_name(unknown[0], "output", list(planned))
-    ports = Ports(tuple(feed.tensor for feed in workload.feeds), tuple(workload.outputs))
-    spec, uncompared = _spec_for(model_file(named[0][1]), model_options, ours, ports)
-    scales = _scales_for(spec, model_options, ours)
-    relay = Relay(workload, spec.path, spec.ports(), scales)
-    theirs, outputs = _join_outputs(relay, planned, chosen, spec.path)
+    unknown = [name for name in chosen if name not in outputs]
+    if unknown:
+        raise unknown_name(unknown[0], "output", list(outputs))
+    tested_ports = Ports(
+        tuple(encoder.tensor for encoder in inputs.encoding.inputs.values()),
+        tuple(output.tensor for output in outputs.values()),
+    )
+    spec, uncompared = _read_spec(model_file(paths.pop()), model_options, tested, tested_ports)
+    scales = _scales_for(spec, model_options, tested)
+    inputs_for = partial(ReferenceInputs, *inputs, spec.path, scales=scales)
+    names, mismatches = _pair_outputs(inputs_for(spec.ports()), outputs, chosen, spec.path)
+    unchosen = [name for name in outputs if chosen and name not in chosen]
+    live = LiveOutputs(list(names), mismatches, _warnings_about(spec, tested, unchosen, uncompared))
+    if tested.is_built:
+        probabilities = [name for name in names if spec.is_probability(names[name])]
+        live = live._replace(is_for_a_build=True, probabilities=probabilities)
+    return LiveReference(spec, inputs_for, names, live)
+
+
+def _warnings_about(
+    reference: StageSpec, tested: StageSpec, unchosen: list[str], uncompared: list[str]
+) -> list[str]:
+    """The reasons why a pass would show less than it seems to."""
+    warnings = []
+    if unchosen:
+        warnings.append(f"there is no reference for {quoted(unchosen)}")
     if uncompared:
-        outputs.warnings.append(
-            f"the outputs are compared with tensors inside {spec.path}, so nothing checks "
+        warnings.append(
+            f"the outputs are compared with tensors inside {reference.path}, so nothing checks "
             f"its own {quoted(uncompared)}"
         )
-    if _is_itself(spec, ours):
-        outputs.warnings.append(
-            f"{spec.path} is its own reference, so this shows only that it is repeatable"
+    if _is_same_model(reference, tested):
+        warnings.append(
+            f"{reference.path} is its own reference, so this shows only that it is repeatable"
         )
-    if ours.is_built:
-        probabilities = [name for name in theirs if spec.is_probability(theirs[name])]
-        outputs = outputs._replace(is_for_a_build=True, probabilities=probabilities)
-    return LiveReference(spec, relay, theirs, outputs)
+    return warnings
 
 
-def _is_itself(theirs: StageSpec, ours: StageSpec) -> bool:
-    runs_alike = (theirs.target.backend, theirs.simulated) == (ours.target.backend, ours.simulated)
-    return runs_alike and os.path.exists(ours.path) and os.path.samefile(theirs.path, ours.path)
+def _is_same_model(reference: StageSpec, tested: StageSpec) -> bool:
+    if reference.target.backend != tested.target.backend or reference.simulated != tested.simulated:
+        return False
+    return os.path.exists(tested.path) and os.path.samefile(reference.path, tested.path)
 
 
 def _is_model(path: str, buffer_sizes: set[int]) -> bool:
@@ -90,114 +111,133 @@ def _is_model(path: str, buffer_sizes: set[int]) -> bool:
     with reporting("read", path), open(path, "rb") as file:
         head = file.read(detect.HEAD_BYTES)
     kind = detect.identify(head, path)
-    # A raw output can start as an ONNX model does.
-    is_onnx = kind == detect.ONNX and (
-        path.endswith(".onnx") or os.path.getsize(path) not in buffer_sizes
-    )
-    return is_onnx or kind == detect.LOADABLE or detect.is_pipeline(head, path)
-
-
-def _spec_for(
-    path: str, model_options: ModelOptions, ours: StageSpec, ports: Ports
-) -> tuple[StageSpec, list[str]]:
-    """With those of its own outputs that make way for tensors inside it."""
-    data = read_bytes(path, MAX_FILE_BYTES)
-    kind, where = detect.identify(data, path), model_options.where
     if kind == detect.ONNX:
-        return _onnx_reference(path, data, model_options, ours, ports)
-    backend, config = ours.target.backend, None
+        # A raw output can start as an ONNX model does.
+        return path.endswith(".onnx") or os.path.getsize(path) not in buffer_sizes
+    return kind == detect.LOADABLE or detect.is_pipeline(head, path)
+
+
+def _read_spec(
+    path: str, model_options: ModelOptions, tested: StageSpec, tested_ports: Ports
+) -> tuple[StageSpec, list[str]]:
+    """The reference, and those of its outputs that make way for tensors inside it."""
+    data = read_bytes(path, MAX_FILE_BYTES)
+    kind = detect.identify(data, path)
+    if kind == detect.ONNX:
+        return _read_onnx_spec(path, data, model_options, tested, tested_ports)
+    where = model_options.where
+    backend = tested.target.backend
+    nvdla_config = None
     if backend == "onnx":
-        backend, config = where.backend or where.default_backend, where.nvdla_config
-    is_open = kind == detect.LOADABLE and read_loadable_file(path, data).is_open_format
-    if is_open and resolve_backend(backend) == "dla":
+        backend = where.backend or where.default_backend
+        nvdla_config = where.nvdla_config
+    is_for_emulators = kind == detect.LOADABLE and read_loadable_file(path, data).is_open_format
+    if is_for_emulators and resolve_backend(backend) == "dla":
         backend = "cpu"
-    own = BackendOptions(
-        None,
-        backend,
-        ours.target.core,
-        where.mode,
+    backend_options = BackendOptions(
+        default_backend=backend,
+        core=tested.target.core,
+        mode=where.mode,
         device=where.device,
         timeout=where.timeout,
-        nvdla_config=config,
+        nvdla_config=nvdla_config,
     )
-    calib = InputOptions(calib=model_options.inputs.calib)
-    return choose_spec(
-        ModelOptions(path, own, calib, KernelOptions(), frozenset(), is_reference=True)
-    ), []
+    inputs = InputOptions(calib=model_options.inputs.calib)
+    options = ModelOptions(
+        path, backend_options, inputs, KernelOptions(), frozenset(), is_reference=True
+    )
+    return choose_spec(options), []
 
 
-def _onnx_reference(
-    path: str, data: bytes, model_options: ModelOptions, ours: StageSpec, ports: Ports
+def _read_onnx_spec(
+    path: str, data: bytes, model_options: ModelOptions, tested: StageSpec, tested_ports: Ports
 ) -> tuple[StageSpec, list[str]]:
     from dlatool.networks.onnx_stage import OnnxSpec
     from dlatool.networks.reading import read_network
 
-    likely = {each.name: each.shape for each in ports.inputs}
+    shapes = model_options.inputs.shape
+    likely_shapes = {tensor.name: tensor.as_given.shape for tensor in tested_ports.inputs}
     try:
-        network = read_network(path, data, model_options.inputs.shape, likely)
+        network = read_network(path, data, shapes, likely_shapes)
     except UsageError:
-        if not (ours.is_on_host and model_options.inputs.shape):
+        if not (tested.is_on_host and shapes):
             raise
         # --shape has served the model under test, and this one has other names or a fixed batch.
-        network = read_network(path, data, (), likely)
-    graph, names = network.graph, [each.name for each in ports.outputs]
-    # A loadable is often a model without its end.
-    is_cut = all(name in graph.producers for name in names) and not set(names) <= set(graph.outputs)
+        network = read_network(path, data, (), likely_shapes)
+    graph = network.graph
+    names = [tensor.name for tensor in tested_ports.outputs]
     target = ExecutionTarget("onnx")
-    uncompared = [name for name in graph.outputs if is_cut and name not in names]
-    return OnnxSpec(network, target, outputs=names if is_cut else ()), uncompared
+    if set(names) <= set(graph.outputs) or not set(names) <= graph.producers.keys():
+        return OnnxSpec(network, target), []
+    # A loadable is often a model without its last layers.
+    uncompared = [name for name in graph.outputs if name not in names]
+    return OnnxSpec(network, target, outputs=names), uncompared
 
 
-def _scales_for(spec: StageSpec, model_options: ModelOptions, ours: StageSpec) -> dict[str, float]:
+def _scales_for(
+    spec: StageSpec, model_options: ModelOptions, tested: StageSpec
+) -> dict[str, float]:
     """--calib and --scale serve both models, as far as they apply."""
-    ports, options = spec.ports(), model_options.inputs
-    integers = [each.name for side in ports for each in side if each.is_integer]
-    given = [each for each in options.scale if integers and each.name in (None, *integers)]
-    if ours.is_on_host:
-        # It takes none, so one that fits nothing here is a mistake.
-        given = list(options.scale)
-    needs_cache = set(integers) - {each.name for each in given}
-    return spec.scales(ports, options.calib if needs_cache else None, given)
+    ports = spec.ports()
+    options = model_options.inputs
+    integers = {tensor.name for tensor in (*ports.inputs, *ports.outputs) if tensor.is_integer}
+    scales = []
+    if tested.is_on_host:
+        # An ONNX model takes none, so a scale that fits nothing here is a mistake.
+        scales = list(options.scale)
+    elif integers:
+        scales = [scale for scale in options.scale if scale.name in (None, *integers)]
+    needs_cache = integers - {scale.name for scale in scales}
+    return spec.scales(ports, options.calib if needs_cache else None, scales)
 
 
-def _join_outputs(
-    relay: Relay, planned: Mapping[str, OutputInfo], chosen: Sequence[str], path: str
-) -> tuple[dict[str, str], LiveOutputs]:
-    workload, wanted = relay.workload, chosen or list(planned)
-    pairs = pair_tensors([each.tensor for each in planned.values()], workload.outputs)
-    theirs, mismatches = {}, []
-    for name in wanted:
-        if name not in pairs:
-            others = quoted(each.name for each in workload.outputs)
-            hint = f"{path} has no such output, but {others}; to check some alone, write NAME=MODEL"
-            mismatches.append(Comparison(name, False, [hint]))
-            continue
-        tensor, shape = pairs[name], planned[name].shape
-        if without_unit_axes(found := workload.result_of(tensor)[0]) != without_unit_axes(shape):
-            its, own = format_shape(found), format_shape(shape)
-            hint = f"wrong shape: {path} gives {its}, but '{name}' is {own}"
-            mismatches.append(Comparison(name, False, [hint]))
-            continue
-        if tensor.name != name:
-            messages.note(f"comparing '{name}' with '{tensor.name}' of {path}")
-        if tensor.layout != PLAIN and tensor.is_integer and not workload.scale_of(tensor):
-            _check_is_unscaled_too(planned[name], tensor.name, path)
-        theirs[name] = tensor.name
-    for tensor in () if chosen else workload.outputs:
-        if tensor not in pairs.values():
-            mismatches.append(Comparison(tensor.name, False, [f"only {path} has this output"]))
-    warnings = (
-        [f"there is no reference for {quoted(rest)}"]
-        if (rest := planned.keys() - set(wanted))
-        else []
+def _pair_outputs(
+    reference: ReferenceInputs, outputs: Mapping[str, OutputInfo], chosen: Sequence[str], path: str
+) -> tuple[dict[str, str], list[Comparison]]:
+    """The reference's name for each output that it can check, and a failure for each other."""
+    decoders = reference.encoding.outputs
+    pairs = pair_tensors(
+        [output.tensor for output in outputs.values()],
+        [decoder.tensor for decoder in decoders.values()],
     )
-    return theirs, LiveOutputs(list(theirs), mismatches, warnings)
+    names = {}
+    mismatches = []
+    for name in chosen or outputs:
+        if name not in pairs:
+            hint = (
+                f"{path} has no such output, only {quoted(decoders)}; "
+                "to check some outputs alone, write --expect NAME=MODEL"
+            )
+            mismatches.append(Comparison(name, False, [hint]))
+            continue
+        decoder = decoders[pairs[name].name]
+        shape = decoder.shape_for(reference.samples)
+        if without_unit_axes(shape) != without_unit_axes(outputs[name].shape):
+            hint = (
+                f"wrong shape: {path} gives {format_shape(shape)}, "
+                f"but '{name}' is {format_shape(outputs[name].shape)}"
+            )
+            mismatches.append(Comparison(name, False, [hint]))
+            continue
+        names[name] = decoder.tensor.name
+        if names[name] != name:
+            messages.note(f"comparing '{name}' with '{names[name]}' of {path}")
+        if decoder.tensor.layout != PLAIN and decoder.tensor.is_integer and not decoder.scale:
+            _check_is_unscaled_too(outputs[name], names[name], path)
+    if not chosen:
+        paired = {tensor.name for tensor in pairs.values()}
+        unpaired = [name for name in decoders if name not in paired]
+        mismatches += [
+            Comparison(name, False, [f"only {path} has this output"]) for name in unpaired
+        ]
+    return names, mismatches
 
 
-def _check_is_unscaled_too(ours: OutputInfo, name: str, path: str) -> None:
-    if ours.stored.step != 1 or ours.stored.scale:
+def _check_is_unscaled_too(output: OutputInfo, reference_name: str, path: str) -> None:
+    if output.stored.step != 1 or output.stored.scale:
         raise FileError(
-            f"'{name}' of {path} is an integer with no scale, and ours has real values",
+            f"'{reference_name}' of {path} is an integer with no scale, so it cannot be compared "
+            "with real values",
             "Give --scale NAME=VALUE for its inputs and outputs, or make the reference a pipeline "
             "whose stage has `calib:`.",
         )

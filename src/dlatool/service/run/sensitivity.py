@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from dlatool import messages
+from dlatool.data.loader import DataLoader, fill_with_repeats
 from dlatool.errors import UsageError
 from dlatool.networks.compared_tensors import ComparedTensors
 from dlatool.networks.graph import Graph, Node
@@ -21,10 +22,9 @@ from dlatool.networks.quantisation.sensitivity import (
     rank_by_sensitivity,
 )
 from dlatool.networks.quantisation.simulation import Simulation
-from dlatool.networks.samples import real_runs_spread_over
 from dlatool.reports import Progress
+from dlatool.runtime.encoding import Encoding
 from dlatool.runtime.stages.base import StageSpec
-from dlatool.runtime.workloads import Workload
 from dlatool.service.folder.graphs import dla_graph_of, graph_in, scales_of
 from dlatool.service.folder.reading import read_prepared
 from dlatool.service.folder.record import TAIL
@@ -38,15 +38,20 @@ class SensitivityRanker:
     ending: Ending
     name_of: Callable[[Node], str]
 
-    def rank(self, workload: Workload, progress: Progress) -> list[TensorSensitivity]:
-        inferences = real_runs_spread_over(
-            workload, affordable_inferences(self.graph, len(self.scales))
-        )
-        if len(inferences) < workload.inferences:
+    def rank(
+        self, loader: DataLoader, encoding: Encoding, progress: Progress
+    ) -> list[TensorSensitivity]:
+        inferences = []
+        for batch in loader.read_spread(affordable_inferences(self.graph, len(self.scales))):
+            inputs = {}
+            for name, encoder in encoding.inputs.items():
+                values = encoder.real_values(batch.arrays[name])
+                inputs[name] = fill_with_repeats(values, encoder.tensor.batch)
+            inferences.append(inputs)
+        if len(inferences) < loader.inferences:
             messages.note(
-                f"--layers ranks on {len(inferences) * workload.batch:,} of the "
-                f"{workload.samples:,} "
-                "samples, spread evenly"
+                f"--layers ranks on {len(inferences) * loader.batch_size:,} of the "
+                f"{loader.samples:,} samples, spread evenly"
             )
         executor = NodeExecutor(self.path, self.graph)
         ranked = rank_by_sensitivity(

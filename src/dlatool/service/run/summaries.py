@@ -9,7 +9,9 @@ import numpy as np
 from dlatool.checks.accuracy import name_of
 from dlatool.checks.labels.classes import Classes
 from dlatool.checks.outputs import OutputInfo
+from dlatool.data.loader import Batch
 from dlatool.reports import optional
+from dlatool.runtime.session import Outputs
 from dlatool.tensors.placement import Array
 
 
@@ -47,7 +49,8 @@ class Summariser:
         self._sum = 0.0
         self._rankings: list[Ranking] = []
 
-    def add(self, values: Array) -> None:
+    def update(self, batch: Batch, outputs: Outputs, expected: Outputs | None) -> None:
+        values = outputs[self._output.tensor.name]
         before = () if self._extremes is None else self._extremes
         candidates = np.array([values.min(), values.max(), *before])
         self._extremes = np.array([candidates.min(), candidates.max()])

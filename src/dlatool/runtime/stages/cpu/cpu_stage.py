@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from dlatool.errors import DeviceError
 from dlatool.native.board.processor import processor_name
 from dlatool.nvdla.steps import LayerValue
 from dlatool.process.resources import Resources
-from dlatool.process.threads import in_parallel
+from dlatool.process.threads import prefetch
 from dlatool.process.workers import Limit
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.queues import HostQueue
@@ -87,8 +88,9 @@ class CpuStage(Stage):
         if len(parts) == 1:
             self._done = [self._run(parts[0])]
             return
+        tasks = [partial(self._run, part) for part in parts]
         with _blas_on_one_thread():
-            self._done = in_parallel(self._run, parts, self._workers)
+            self._done = list(prefetch(tasks, self._workers))
 
     def collect(self, inferences: int) -> dict[str, Array]:
         return {

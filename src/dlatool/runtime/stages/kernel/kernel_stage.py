@@ -15,7 +15,7 @@ from dlatool.native.cuda.kernels import Function, Launch, LoadedModule, pointer_
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit, ask_driver
-from dlatool.runtime.feeds import RawBuffer
+from dlatool.runtime.device_inputs import RawBuffer
 from dlatool.runtime.queues import CudaQueue
 from dlatool.runtime.stages.base import ExecutionTarget, LaunchFacts, Stage, StageSpec
 from dlatool.runtime.stages.kernel.arguments import Argument, check_arguments, load_arguments

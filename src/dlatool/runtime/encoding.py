@@ -1,0 +1,234 @@
+"""Between users' arrays and a model's buffers: quantising and packing, and the way back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from dlatool import messages
+from dlatool.data.loader import Batch
+from dlatool.runtime.device_inputs import RawBuffer
+from dlatool.runtime.runner import PackedBatch
+from dlatool.tensors.conversion import converter_for, dequantised
+from dlatool.tensors.packing import pack, unpack
+from dlatool.tensors.placement import Array, Buffers
+from dlatool.tensors.ports import DENSE, PLAIN, Ports, Tensor
+
+# About what a core's cache holds, since packing passes over its buffer once for each channel.
+_BYTES_PACKED_AT_ONCE = 1 << 20
+
+
+class SampleSource(Protocol):
+    """What an encoder needs to know of its samples. Any data set is one."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def channels(self) -> int: ...
+    @property
+    def is_pictures(self) -> bool: ...
+
+
+class InputEncoder:
+    """Converts and packs samples for one input, and counts the values that did not fit."""
+
+    def __init__(
+        self, tensor: Tensor, source: SampleSource, scale: float | None, allow_clipping: bool
+    ) -> None:
+        self.tensor = tensor
+        self.source = source
+        self.scale = scale
+        self.allow_clipping = allow_clipping
+        self.is_raw = isinstance(source, RawBuffer)
+        self._converter = None
+        if not self.is_raw:
+            self._converter = converter_for(tensor, scale, source.label, allow_clipping)
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """The shape of one sample as it is read, without a channel that is only padding."""
+        if self.is_raw:
+            return self.tensor.shape[1:]
+        given = self.tensor.as_given
+        if given.is_image:
+            return (self.source.channels, *given.shape[2:])
+        return given.shape[1:]
+
+    @property
+    def clipped_share(self) -> float:
+        return self._converter.clipped_share if self._converter else 0.0
+
+    def convert(self, samples: Array) -> Array:
+        """Turn samples into the values that the input stores."""
+        if self._converter is None:
+            return self.unpack_raw(samples)
+        if self.tensor.input_format:
+            # The original's own type refuses what the original would, such as normalised pixels.
+            original = converter_for(self.tensor.as_given, None, self.source.label, True)
+            samples = self.tensor.input_format.apply(original.convert(samples))
+        return self._converter.convert(samples)
+
+    def encode(self, samples: Array) -> Buffers:
+        """Pack samples into a new buffer for each inference. A short one is padded with zeros."""
+        if self.is_raw:
+            return np.array(samples[:1])
+        batch_size = self.tensor.batch
+        buffers = np.zeros((math.ceil(len(samples) / batch_size), self.tensor.size_bytes), np.uint8)
+        step = max(1, _BYTES_PACKED_AT_ONCE // self.tensor.size_bytes)
+        for start in range(0, len(buffers), step):
+            part = samples[start * batch_size : (start + step) * batch_size]
+            pack(self.tensor, self.convert(part), buffers[start : start + step])
+        return buffers
+
+    def unpack_raw(self, samples: Array) -> Array:
+        """The values in a raw buffer, as they are stored. Other samples are returned unchanged."""
+        if not self.is_raw:
+            return samples
+        return unpack(self.tensor, samples[:1])[: len(samples)]
+
+    def real_values(self, samples: Array) -> Array:
+        """What the samples stand for, as float32. Integers may be quantised already."""
+        samples = self.unpack_raw(samples)
+        with np.errstate(over="ignore"):
+            values = samples.astype(np.float32, copy=False)
+        are_plain_numbers = self.tensor.integers_are is not None and not self.is_raw
+        if samples.dtype.kind == "f" or are_plain_numbers:
+            return values
+        return dequantised(values, self.scale)
+
+    def note_layout(self) -> None:
+        """Tell the user of padding that is added, or of a file that is passed on unread."""
+        label = self.source.label
+        if self.is_raw:
+            if self.tensor.layout not in (DENSE, PLAIN):
+                messages.note(f"{label} has the size of the device buffer; passing it as it is")
+        elif self.sample_shape != self.tensor.as_given.shape[1:]:
+            messages.note(f"padding {label} with zeros to the 4 channels of '{self.tensor.name}'")
+
+    def report(self) -> None:
+        """Say what was converted, once every sample is seen. Too much clipping is an error."""
+        # Pictures become floats on their way, which is not worth a note.
+        takes_pixels = self.tensor.is_integer and self.tensor.layout == PLAIN
+        if self._converter and not (self.source.is_pictures and takes_pixels):
+            self._converter.report()
+
+    def check_is_not_rounded_away(self) -> None:
+        if self._converter:
+            self._converter.check_is_not_rounded_away()
+
+
+class OutputDecoder:
+    """Unpacks and dequantises one output."""
+
+    def __init__(self, tensor: Tensor, scale: float | None, batch_size: int) -> None:
+        self.tensor = tensor
+        self.scale = scale if tensor.placement else None
+        self._batch_size = batch_size
+
+    @property
+    def stored_dtype(self) -> str:
+        """The type in which the device gives it."""
+        if self.tensor.layout == DENSE:
+            return str(self.tensor.dtype)
+        return self.tensor.placement.dtype if self.tensor.placement else "uint8"
+
+    @property
+    def dtype(self) -> str:
+        """The type of its arrays."""
+        if self.tensor.declared:
+            return self.tensor.declared[1]
+        return self.stored_dtype if self.scale is None else "float32"
+
+    def shape_for(self, samples: int) -> tuple[int, ...]:
+        """The shape of its array for that many samples."""
+        tensor = self.tensor
+        inferences = math.ceil(samples / self._batch_size)
+        if tensor.layout == DENSE:
+            return tensor.shape
+        if tensor.placement is None:
+            return inferences, tensor.size_bytes
+        rows, *sample_shape = tensor.shape_for_users
+        # A short last batch is trimmed, if the output has a row for each sample.
+        if rows == self._batch_size:
+            return (samples, *sample_shape)
+        return (inferences * rows, *sample_shape)
+
+    def decode(self, buffers: Buffers, samples: int) -> Array:
+        """The array in some buffers. It may be a view of them."""
+        shape = self.shape_for(samples)
+        if self.tensor.placement is None:
+            return buffers.view(self.stored_dtype).reshape(shape)
+        stored = unpack(self.tensor, buffers).reshape(-1, *shape[1:])[: shape[0]]
+        return dequantised(stored, self.scale).astype(self.dtype, copy=False)
+
+
+class Encoding:
+    """The encoders and decoders of all of a model's tensors. Any thread may encode."""
+
+    def __init__(
+        self,
+        ports: Ports,
+        sources: Mapping[str, SampleSource],
+        scales: Mapping[str, float],
+        allow_clipping: bool,
+    ) -> None:
+        self.batch_size = ports.batch_size
+        self.scales = scales
+        self.inputs: dict[str, InputEncoder] = {}
+        for tensor in ports.inputs:
+            scale = scales.get(tensor.name)
+            encoder = InputEncoder(tensor, sources[tensor.name], scale, allow_clipping)
+            self.inputs[tensor.name] = encoder
+        self.outputs = {
+            tensor.name: OutputDecoder(tensor, scales.get(tensor.name), self.batch_size)
+            for tensor in ports.outputs
+        }
+
+    def encode(self, batch: Batch) -> PackedBatch:
+        return PackedBatch(
+            inferences=math.ceil(batch.size / self.batch_size),
+            buffers=[encoder.encode(batch.arrays[name]) for name, encoder in self.inputs.items()],
+            first_inference=batch.start // self.batch_size,
+            is_audited=batch.start == 0 or batch.is_last,
+            samples=batch.size,
+        )
+
+    def decode(self, result: PackedBatch) -> dict[str, Array]:
+        arrays = {}
+        for (name, decoder), buffers in zip(self.outputs.items(), result.buffers, strict=True):
+            arrays[name] = decoder.decode(buffers, result.samples)
+        return arrays
+
+    def note_layouts(self, samples: int) -> None:
+        """Before the first batch, tell the user of any padding."""
+        for encoder in self.inputs.values():
+            encoder.note_layout()
+        short = samples % self.batch_size
+        if short:
+            messages.note(f"the last batch has {short} of {self.batch_size} samples; padding it")
+
+    def report(self) -> None:
+        """After the last batch, say what was converted. Too much clipping is an error."""
+        for encoder in self.inputs.values():
+            encoder.report()
+
+    def check_is_not_rounded_away(self) -> None:
+        """Refuse a data set whose values are all too small for an input's scale."""
+        for encoder in self.inputs.values():
+            encoder.check_is_not_rounded_away()
+
+
+def warn_of_raw_outputs(outputs: Sequence[Tensor]) -> None:
+    for tensor in outputs:
+        if tensor.layout is None:
+            messages.warn(f"the layout of '{tensor.name}' is unknown, so it is left as raw bytes")
+
+
+def note_unscaled_outputs(outputs: Sequence[Tensor], scales: Mapping[str, float]) -> None:
+    for tensor in outputs:
+        if tensor.layout not in (DENSE, PLAIN) and tensor.is_integer and tensor.name not in scales:
+            messages.note(
+                f"'{tensor.name}' has no scale, so it stays {tensor.dtype}, in quantisation steps; "
+                "--calib or --scale gives real values"
+            )
