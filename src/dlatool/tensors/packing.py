@@ -1,4 +1,4 @@
-"""Packing NCHW arrays into a device's layout, and out of it."""
+"""Packs NCHW arrays into a device's layout, and unpacks them again."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def pack(tensor: Tensor, samples: Array, buffers: Buffers) -> None:
 
 
 def unpack(tensor: Tensor, buffers: Buffers) -> Array:
-    """The NCHW samples in device buffers. The result may be a view of them."""
+    """Read NCHW samples from device buffers. The result may be a view of them."""
     assert tensor.placement is not None
     rows = buffers.reshape(-1, tensor.size_bytes // tensor.batch)
     samples = load(rows, tensor.placement).transpose(0, 3, 1, 2)
