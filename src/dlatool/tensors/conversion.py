@@ -87,15 +87,6 @@ class InputConverter:
                 "If this is intended, add --allow-clipping.",
             )
 
-    def warn_and_forget(self) -> None:
-        """Warn of the values since the last call, and start counting again."""
-        try:
-            if self._nans or self._clipped:
-                self._check_clipping()
-                self._warn()
-        finally:
-            self._reset_counts()
-
     def add_counts(self, seen: int, clipped: int, nans: int) -> None:
         """Count values that a GPU converted instead."""
         if nans and self._is_integer:
