@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from dlatool import backends
 from dlatool.native.cudla import MODES
 from dlatool.native.cudla.core import NO_OP
 from dlatool.native.toolchain.trtexec import find_trtexec
@@ -67,7 +68,7 @@ def model():
 @pytest.fixture(scope="module")
 def tensors(cores, model):
     """The inputs and the outputs, as cuDLA describes them."""
-    with open_runner(loadable_spec(model, ExecutionTarget("dla"))) as runner:
+    with open_runner(loadable_spec(model, ExecutionTarget(backends.DLA))) as runner:
         return runner.ports
 
 
@@ -159,7 +160,7 @@ def test_a_no_op_is_quicker_than_the_network(cores, mode):
 
 def test_whether_skipping_the_submit_lock_would_pay(cores, model):
     """Each runner has its own handle, buffers and thread, so it would be safe."""
-    with open_runner(loadable_spec(model, ExecutionTarget("dla"))) as runner:
+    with open_runner(loadable_spec(model, ExecutionTarget(backends.DLA))) as runner:
 
         def seconds_with(flags):
             runner.resize(1)

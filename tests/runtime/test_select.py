@@ -34,7 +34,7 @@ def test_an_open_loadable_on_a_board_is_pointed_to_the_emulators(board):
 
 def test_auto_never_falls_back_on_a_tegra(monkeypatch):
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "", "5.15.148-tegra", "", "")))
-    assert select.resolve_backend("auto") == "dla"
+    assert select.automatic_backend().name == "dla"
 
 
 @pytest.mark.parametrize(

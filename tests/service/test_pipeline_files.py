@@ -102,8 +102,8 @@ def test_a_bad_file(dlatool, text, code, phrase):
     [
         ("--mode=standalone", "pipeline.yaml:5: a kernel needs CUDA"),
         ("--backend=cpu", "pipeline.yaml:5: a kernel runs on the GPU"),
-        ("--grid=1", "whose stages have their own"),
-        ("--scale=1", "whose stages have their own"),
+        ("--grid=1", "set it on a stage"),
+        ("--scale=1", "set it on a stage"),
         ("--labels=class=labels.txt", "Compare it with --expect"),
     ],
 )

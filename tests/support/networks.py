@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dlatool import backends
 from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.runner import PackedBatch, open_runner
 from dlatool.runtime.select import loadable_spec
@@ -26,7 +27,9 @@ def write_identity(shape, dtype="int8", names=("x",), batch=1, path="model"):
 
 def run_buffers(loadable, arrays, backend="cpu", **target):
     """The output tensors, and their raw device buffers."""
-    spec = loadable_spec(read_loadable_file("model", loadable), ExecutionTarget(backend, **target))
+    spec = loadable_spec(
+        read_loadable_file("model", loadable), ExecutionTarget(backends.BACKENDS[backend], **target)
+    )
     spec.build()
     with open_runner(spec) as runner:
         inputs, outputs = runner.ports

@@ -65,7 +65,7 @@ class Model:
             raise UsageError(
                 f"{model_options.model} is device code", "Launch a kernel with dlatool.run."
             )
-        self.backend = spec.target.backend
+        self.backend = spec.target.backend.name
         self.emulated = spec.emulated
         self.simulated = spec.simulated
         self._options = model_options.inputs

@@ -1,5 +1,6 @@
 """The options of `run`, `bench` and `test`."""
 
+from dlatool import backends
 from dlatool.options import values
 from dlatool.options.option import Option
 from dlatool.options.values import FILE, ValueType, choice, count, real
@@ -13,7 +14,7 @@ NVDLA_CONFIGS = (
     "nv_medium_1024_full",
 )
 _RAW_TYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
-BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
+BACKEND_NAMES = choice(*backends.choices())
 
 
 def _argument(text: str) -> object:

@@ -1,6 +1,7 @@
-"""Choosing where a loadable runs."""
+"""Choosing where a loadable runs, when the user has not."""
 
-from dlatool import messages
+from dlatool import backends, messages
+from dlatool.backends import Backend
 from dlatool.native import libraries
 from dlatool.native.board.tegra import sign_of_tegra
 from dlatool.runtime.loadable_file import LoadableFile
@@ -8,7 +9,9 @@ from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 
 
 def has_dla_software() -> bool:
-    if sign := sign_of_tegra():
+    """Whether this machine is meant to have a DLA, even if that turns out not to work."""
+    sign = sign_of_tegra()
+    if sign:
         messages.log(f"this is a Jetson: {sign}")
         return True
     try:
@@ -20,22 +23,12 @@ def has_dla_software() -> bool:
     return True
 
 
-def resolve_backend(backend: str) -> str:
-    """On a Jetson `auto` never falls back, or a broken board would pass its tests."""
-    if backend != "auto":
-        return backend
-    return "dla" if has_dla_software() else "cpu"
+def automatic_backend() -> Backend:
+    """What `auto` means here. A Jetson never falls back, or a broken board would pass its tests."""
+    return backends.DLA if has_dla_software() else backends.CPU
 
 
 def loadable_spec(model: LoadableFile, target: ExecutionTarget) -> StageSpec:
-    if target.backend == "dla":
-        from dlatool.runtime.stages.dla import DlaSpec
-
-        return DlaSpec(model, target)
-    if target.backend == "gpu":
-        from dlatool.runtime.stages.gpu.gpu_stage import GpuSpec
-
-        return GpuSpec(model, target)
-    from dlatool.runtime.stages.cpu.cpu_stage import CpuSpec
-
-    return CpuSpec(model, target)
+    """Describe a loadable for the target's backend."""
+    spec: StageSpec = target.backend.spec_class()(model, target)
+    return spec

@@ -28,7 +28,7 @@ def stage_facts(part: Part) -> StageFacts:
         name=part.name,
         path=spec.path,
         sha256=hashlib.sha256(spec.data).hexdigest(),
-        backend=spec.target.backend,
+        backend=spec.target.backend.name,
         emulated=spec.emulated,
         core=next(iter(spec.dla_cores), None),
         simulated=spec.simulated,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dlatool import backends
 from dlatool.errors import DlatoolError, LinkError, UsageError
 from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
@@ -74,7 +75,9 @@ class _Assembly:
                 [argument for argument, _ in step.arguments],
                 entry.shape,
                 LinkOptions(source=entry.source._replace(define=define)),
-                ExecutionTarget("gpu", device=self._target.device, timeout=self._target.timeout),
+                ExecutionTarget(
+                    backends.GPU, device=self._target.device, timeout=self._target.timeout
+                ),
             )
 
 
@@ -91,7 +94,7 @@ class PipelineSpec(StageSpec):
         self.description = description
         self.is_built = any(entry.is_built for entry in description.models)
         # Models alone meet on the host, so that they need no GPU and no compiler.
-        self._converts_on_gpu = bool(description.kernels) or target.backend == "gpu"
+        self._converts_on_gpu = bool(description.kernels) or target.backend.is_on_gpu
         self._take(models)
         simulated = {model.simulated for model in models.values()}
         self.simulated = next((name for name in ("int8", "fp16") if name in simulated), None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dlatool.backends import Backend
 from dlatool.data.preprocessing import RecordedInput
 from dlatool.errors import DlatoolError
 from dlatool.process.resources import Resources
@@ -18,7 +19,7 @@ from dlatool.tensors.scales import GivenScale, resolve_scales
 
 @dataclass(frozen=True, slots=True)
 class ExecutionTarget:
-    backend: str  # never "auto"
+    backend: Backend
     core: int = 0
     device: int = 0
     timeout: float | None = None

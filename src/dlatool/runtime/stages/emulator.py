@@ -18,7 +18,8 @@ class EmulatorSpec(StageSpec):
         super().__init__(model.path, model.data, target)
         if target.core:
             raise UnavailableError(
-                f"there is no DLA core {target.core}: the {target.backend} backend emulates one",
+                f"there is no DLA core {target.core}: "
+                f"the {target.backend.name} backend emulates one",
                 "Remove --core, or run it on a Jetson.",
             )
         loadable = model.require_loadable()

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from dlatool import backends
 from dlatool.checks.gates import Baseline
 from dlatool.errors import FileError
 from dlatool.files.reading import read_bytes
@@ -77,8 +78,9 @@ def _parse(path: str, document: Any) -> Baseline:
     if any(warning.startswith(BEHIND_ITS_RATE) for warning in document.get("warnings", ())):
         raise ValueError("its run fell behind its --rate, so almost anything would pass")
     kernel = document.get("kernel")
+    backend = backends.BACKENDS.get(document["backend"])
     subject = "a kernel" if kernel else "a pipeline" if document.get("stages") else "a loadable"
-    if document["backend"] == "onnx" and subject == "a loadable":
+    if backend and not backend.runs_loadables and subject == "a loadable":
         subject = "an ONNX model"
     conditions = {
         "backend": document["backend"],
@@ -87,7 +89,7 @@ def _parse(path: str, document: Any) -> Baseline:
     }
     conditions |= {key: stored[key] for key in _MUST_MATCH}
     # An early baseline lacks these.
-    conditions["mode"] = document.get("mode", HYBRID if document["backend"] == "dla" else None)
+    conditions["mode"] = document.get("mode", HYBRID if backend and backend.is_dla else None)
     conditions["simulated"] = document.get("simulated")
     conditions["noop"] = stored.get("noop", False)
     if conditions["module"]:

@@ -182,7 +182,7 @@ def _report(
     return BenchReport(
         model=spec.path,
         sha256=hashlib.sha256(spec.data).hexdigest(),
-        backend=spec.target.backend,
+        backend=spec.target.backend.name,
         emulated=spec.emulated,
         mode=spec.target.mode,
         interval=lanes.interval,

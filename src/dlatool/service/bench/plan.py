@@ -66,7 +66,7 @@ def _load_for(
     if baseline:
         baseline.check_comparable(
             {
-                "backend": spec.target.backend,
+                "backend": spec.target.backend.name,
                 "the subject": spec.kind,
                 "mode": spec.target.mode,
                 "simulated": spec.simulated,

@@ -137,9 +137,9 @@ def per_sample(power: Power, per_second: float, baseline: Baseline | None) -> Po
 def _meter(spec: StageSpec, root: Sysroot, resources: Resources) -> Meter:
     board, backend = read_board(root), spec.target.backend
     # On a Jetson, NVML tells no power.
-    if board or backend == "dla":
+    if board or backend.is_dla:
         return Rails(root, has_a_dla=not board or board.dla_cores_fitted != 0)
-    if backend != "gpu":
+    if not backend.is_on_gpu:
         problem = "it runs on a PC's processor, which has no sensor that dlatool reads"
         return NoMeter(UnavailableError(problem, "Measure on a Jetson, or with --backend gpu."))
     try:

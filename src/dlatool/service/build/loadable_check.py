@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from dlatool import messages
+from dlatool import backends, messages
 from dlatool.errors import DlatoolError, FileError, LinkError
 from dlatool.messages import quoted
 from dlatool.networks.graph import Graph
@@ -60,7 +60,7 @@ class ExpectedTensors:
 def verify_ports(data: bytes, expected: ExpectedTensors) -> Ports:
     """The loadable's tensors, if they are as expected. Where our reader objects, cuDLA decides."""
     model = read_loadable_file(LOADABLE, data, expected.channels)
-    spec = loadable_spec(model, ExecutionTarget("dla"))
+    spec = loadable_spec(model, ExecutionTarget(backends.DLA))
     try:
         ports = spec.ports()
         expected.check(ports)

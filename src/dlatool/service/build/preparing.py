@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlatool import messages
+from dlatool import backends, messages
 from dlatool.checks.comparing.limits import NO_FINDING
 from dlatool.errors import FileError
 from dlatool.formats.calibration import cache_text
@@ -69,7 +69,7 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
     cut = refusals.tensors_to_cut(request, network.graph)
     divided = partition(network.graph, target, cut)
     refusals.check_is_worthwhile(network, divided, cut)
-    spec = OnnxSpec(network, ExecutionTarget("onnx"))
+    spec = OnnxSpec(network, ExecutionTarget(backends.ONNX))
     with contextlib.ExitStack() as files:
         samples = open_samples(request.model_options, spec, io_paths_of(request.output), files)
         preparation = _Preparation(request, spec, divided, samples, files)

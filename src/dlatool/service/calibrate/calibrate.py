@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
-from dlatool import messages
+from dlatool import backends, messages
 from dlatool.errors import UsageError
 from dlatool.files.io_paths import IoPaths, check_replaceable
 from dlatool.files.reading import read_bytes
@@ -80,7 +80,7 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         raise UsageError(
             f"{model} has Q/DQ nodes, and so its own scales", "Give it to `dlatool build`."
         )
-    spec = OnnxSpec(network, ExecutionTarget("onnx"))
+    spec = OnnxSpec(network, ExecutionTarget(backends.ONNX))
     with contextlib.ExitStack() as files:
         samples = open_samples(model_options, spec, IoPaths(writes=[output]), files)
         if samples is None:

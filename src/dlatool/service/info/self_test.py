@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dlatool import backends
 from dlatool.errors import DlatoolError
 from dlatool.native.cudla.core import DIAGNOSTICS, Core
 from dlatool.process.resources import Resources
@@ -32,7 +33,9 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
 
     try:
         with Resources() as resources:
-            queue: Queue = (opened := open_queue(ExecutionTarget("dla", mode=mode), resources))
+            queue: Queue = (
+                opened := open_queue(ExecutionTarget(backends.DLA, mode=mode), resources)
+            )
             memory = resources.reserve()
             core = open_core(index, opened, resources)
             core.set_timeout(timeout)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from dlatool import messages
+from dlatool import backends, messages
 from dlatool.errors import DlatoolError, FileError, about
 from dlatool.formats import tensorrt_blobs
 from dlatool.formats.loadable import DOMAIN_SRAM, INTERFACE_CPU, INTERFACE_DLA, Loadable, Version
@@ -24,7 +24,7 @@ from dlatool.tensors.layouts import describe_bindings
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
 
-_EMULATORS = ["cpu", "gpu"]
+_EMULATORS = [backend.name for backend in backends.emulators()]
 _TASK_KINDS = {INTERFACE_DLA: "dla", INTERFACE_CPU: "cpu"}
 
 
@@ -118,7 +118,7 @@ def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
 
 
 def _ask_cudla(model: LoadableFile, calib: str | None, problem: str) -> LoadableReport:
-    with open_runner(loadable_spec(model, ExecutionTarget("dla"))) as runner:
+    with open_runner(loadable_spec(model, ExecutionTarget(backends.DLA))) as runner:
         ports = runner.ports
     return _with_tensors(model, ports, calib, "cudla", _Program((), None, FileError(problem)))
 
@@ -136,7 +136,7 @@ def _with_tensors(
         described_by=described_by,
         inputs=[tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.inputs],
         outputs=[tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.outputs],
-        backends=["dla"] if for_dla else [] if program.refusal else _EMULATORS,
+        backends=[backends.DLA.name] if for_dla else [] if program.refusal else _EMULATORS,
         not_emulated_because=program.refusal.message if program.refusal else None,
     )
 

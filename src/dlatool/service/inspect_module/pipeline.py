@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from dlatool import backends
+from dlatool.backends import Backend
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
@@ -68,7 +70,7 @@ def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
         precision=record.precision,
         target=record.target,
         jetpack=record.jetpack,
-        compiled=any(stage.backend == "dla" for stage in built),
+        compiled=any(backends.BACKENDS[stage.backend].is_dla for stage in built),
         preprocessing=record.as_written()["preprocessing"],
         input_formats=record.as_written()["input_formats"],
         source=record.source,
@@ -81,22 +83,38 @@ def _pipeline_report(description: Description) -> PipelineReport:
     loadables = [model for model in models.values() if isinstance(model, LoadableFile)]
     is_open = all(model.is_open_format for model in loadables)
     # Unlike the gpu emulator, the cpu emulator takes its inputs just as a DLA does.
-    spec = assemble_pipeline(description, models, ExecutionTarget("cpu" if is_open else "dla"))
+    spec = assemble_pipeline(
+        description, models, ExecutionTarget(backends.CPU if is_open else backends.DLA)
+    )
     spec.ports()
     spec.verify()
     wiring = spec.assembly.wiring
-    emulators = ["gpu"] if description.kernels else ["cpu", "gpu"] if loadables else ["onnx"]
     return PipelineReport(
         path=path,
         kind="pipeline",
         size_bytes=len(data),
         sha256=hashlib.sha256(data).hexdigest(),
-        backends=emulators if is_open else ["dla"],
+        backends=[backend.name for backend in _backends_for(description, loadables)],
         inputs=_facts(wiring.inputs),
         outputs=_facts(wiring.outputs),
         tensors=_facts(_originals(wiring)),
         stages=[_summary(step, spec.members[step.entry]) for step in wiring.steps],
     )
+
+
+def _backends_for(description: Description, loadables: list[LoadableFile]) -> list[Backend]:
+    """Those that can run the whole pipeline."""
+    if not all(model.is_open_format for model in loadables):
+        return [backends.DLA]
+    if description.kernels:
+        return [backends.GPU]
+    return backends.emulators() if loadables else [backends.ONNX]
+
+
+def _backend_on_a_board(entry: KernelEntry | ModelEntry, spec: StageSpec) -> Backend:
+    if isinstance(entry, KernelEntry):
+        return backends.GPU
+    return backends.ONNX if spec.is_on_host else backends.DLA
 
 
 def _originals(wiring: Wiring) -> list[Buffer]:
@@ -114,7 +132,7 @@ def _summary(step: Step, spec: StageSpec) -> StageSummary:
     return StageSummary(
         name=entry.name,
         kind="kernel" if is_kernel else "model",
-        backend="gpu" if is_kernel else "onnx" if spec.is_on_host else "dla",
+        backend=_backend_on_a_board(entry, spec).name,
         path=entry.path,
         sha256=hashlib.sha256(spec.data).hexdigest(),
         line=entry.line,

@@ -1,23 +1,31 @@
-"""From a request to the spec of its stage, with each option that has no place there named."""
+"""Reading a request's model as a StageSpec, and naming each option that it has no use for."""
 
 import os
 
-from dlatool import messages
+from dlatool import backends, messages
 from dlatool.data.preprocessing import RecordedInput
 from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
 from dlatool.options.running import INPUTS, KERNEL
-from dlatool.runtime.loadable_file import read_loadable_file
+from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
 from dlatool.runtime.select import loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.planning.model_options import ModelOptions
-from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
+from dlatool.service.planning.targets import (
+    backend_for,
+    refuse_as_dla,
+    requested_backend,
+    target_for,
+)
 
 
 def choose_spec(model_options: ModelOptions, for_any_board: bool = False) -> StageSpec:
-    """With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC."""
+    """Read the model, and choose its backend.
+
+    With `for_any_board`, a loadable that only a DLA can run is planned for one, even on a PC.
+    """
     if os.path.isdir(model_options.model):
         from dlatool.service.folder.replacing import finish_pending_build
 
@@ -25,15 +33,23 @@ def choose_spec(model_options: ModelOptions, for_any_board: bool = False) -> Sta
     path = model_file(model_options.model)
     data = read_bytes(path, MAX_FILE_BYTES)
     spec = _spec_for(model_options, path, data, for_any_board)
-    if path == model_options.model and os.path.isfile(model_file(os.path.dirname(path) or ".")):
-        from dlatool.service.folder.reading import record_beside
-
-        if record := record_beside(path, data):
-            spec.recorded = record.inputs()
-            for name, input_format in record.input_formats.items():
-                recorded = spec.recorded.get(name, RecordedInput())
-                spec.recorded[name] = recorded._replace(input_format=input_format)
+    is_beside_a_pipeline = os.path.isfile(model_file(os.path.dirname(path) or "."))
+    if path == model_options.model and is_beside_a_pipeline:
+        _take_folder_record(spec)
     return spec
+
+
+def _take_folder_record(spec: StageSpec) -> None:
+    """A build folder's DLA part keeps its recorded preprocessing when it is run by itself."""
+    from dlatool.service.folder.reading import record_beside
+
+    record = record_beside(spec.path, spec.data)
+    if record is None:
+        return
+    spec.recorded = record.inputs()
+    for name, input_format in record.input_formats.items():
+        recorded = spec.recorded.get(name, RecordedInput())
+        spec.recorded[name] = recorded._replace(input_format=input_format)
 
 
 def _spec_for(
@@ -48,13 +64,19 @@ def _spec_for(
         from dlatool.service.planning.pipelines import pipeline_spec
 
         return pipeline_spec(model_options, path, data, for_any_board)
-    model, where = read_loadable_file(path, data), model_options.where
+    return _for_loadable(model_options, read_loadable_file(path, data), for_any_board)
+
+
+def _for_loadable(
+    model_options: ModelOptions, model: LoadableFile, for_any_board: bool
+) -> StageSpec:
+    path = model.path
     launch = [option.name for option in KERNEL if getattr(model_options.launch, option.name)]
     model_options.refuse(launch, f"{path} is a loadable")
     if "expect" not in model_options.given:
         model_options.refuse(["shape"], f"{path} is a loadable, whose shapes are fixed")
     model_options.warn_of(["shared_bytes", "kernel"], f"{path} is a loadable")
-    backend = backend_for([model], where.backend or where.default_backend, for_any_board)
+    backend = backend_for([model], requested_backend(model_options), for_any_board)
     return loadable_spec(model, target_for(model_options, backend))
 
 
@@ -66,7 +88,8 @@ def _for_onnx(model_options: ModelOptions, data: bytes) -> StageSpec:
     model_options.refuse([option.name for option in KERNEL], is_onnx)
     if "expect" not in model_options.given:
         model_options.refuse(["scale"], f"{is_onnx}, whose simulation takes --calib")
-    target, options = target_for(model_options, "onnx"), model_options.inputs
+    target = target_for(model_options, backends.ONNX)
+    options = model_options.inputs
     return onnx_spec(model_options.model, data, target, options.shape, options.calib)
 
 
@@ -76,20 +99,9 @@ def _for_kernel(model_options: ModelOptions, data: bytes) -> StageSpec:
     from dlatool.runtime.stages.kernel.kernel_stage import KernelSpec
     from dlatool.runtime.stages.kernel.shape import LaunchShape
 
-    where, launch = model_options.where, model_options.launch
-    is_code = f"{model_options.model} is device code"
-    model_options.refuse([option.name for option in INPUTS], f"{is_code}, which takes --arg")
-    model_options.refuse(
-        ["nvdla_config", "dump_layers", "layers", "samples", "save_inputs"], is_code
-    )
-    on_the_gpu = f"{is_code}, which runs on the GPU"
-    model_options.refuse(["core"] if where.core else [], on_the_gpu)
-    model_options.refuse(["backend"] if where.backend in ("cpu", "dla") else [], on_the_gpu)
-    wants_standalone = where.mode == STANDALONE and "mode" not in model_options.inherited
-    model_options.refuse(["noop", *(["mode"] if wants_standalone else [])], on_the_gpu)
-    model_options.warn_of(["core", "mode"], on_the_gpu)
-    if where.default_backend in ("cpu", "dla"):
-        messages.note(f"the {where.default_backend} backend is for loadables; {on_the_gpu}")
+    _check_kernel_options(model_options)
+    where = model_options.where
+    launch = model_options.launch
     code = as_input(model_options.model, data)
     if code.kind != "source":
         model_options.warn_of(["include", "define"], f"{model_options.model} is not CUDA source")
@@ -100,6 +112,28 @@ def _for_kernel(model_options: ModelOptions, data: bytes) -> StageSpec:
         LaunchShape(launch.grid, launch.block, launch.shared_bytes),
         LinkOptions(source=SourceOptions(include=launch.include, define=launch.define)),
         ExecutionTarget(
-            "gpu", device=where.device, timeout=where.timeout, allocator=where.allocator
+            backends.GPU, device=where.device, timeout=where.timeout, allocator=where.allocator
         ),
     )
+
+
+def _check_kernel_options(model_options: ModelOptions) -> None:
+    where = model_options.where
+    is_code = f"{model_options.model} is device code"
+    model_options.refuse([option.name for option in INPUTS], f"{is_code}, which takes --arg")
+    for_models = ["nvdla_config", "dump_layers", "layers", "samples", "save_inputs"]
+    model_options.refuse(for_models, is_code)
+    on_the_gpu = f"{is_code}, which runs on the GPU"
+    if where.core:
+        model_options.refuse(["core"], on_the_gpu)
+    asked_for = backends.named(where.backend)
+    if asked_for and not asked_for.is_on_gpu:
+        model_options.refuse(["backend"], on_the_gpu)
+    for_the_dla = ["noop"]
+    if where.mode == STANDALONE and "mode" not in model_options.inherited:
+        for_the_dla.append("mode")
+    model_options.refuse(for_the_dla, on_the_gpu)
+    model_options.warn_of(["core", "mode"], on_the_gpu)
+    default = backends.named(where.default_backend)
+    if default and not default.is_on_gpu:
+        messages.note(f"the {default.name} backend is for loadables; {on_the_gpu}")

@@ -169,9 +169,9 @@ def _check_options_are_used(
     if spec.is_on_host and reference.kind != StageSpec.kind:
         unused.append("scale")
     model_options.refuse(unused, f"neither {spec.path} nor its reference takes it")
-    if spec.target.backend == "onnx" and "expect" in model_options.given:
+    if not spec.target.backend.runs_loadables and "expect" in model_options.given:
         warn_of_idle(model_options, reference.target.backend)
-        if reference.target.backend == "onnx" and not spec.is_on_host:
+        if not reference.target.backend.runs_loadables and not spec.is_on_host:
             refuse_calib_for_onnx_stages(model_options)
 
 

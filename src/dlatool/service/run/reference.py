@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from dlatool import messages
+from dlatool import backends, messages
+from dlatool.backends import Backend
 from dlatool.checks.checker import LiveOutputs
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.outputs import OutputInfo
@@ -16,7 +17,7 @@ from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.messages import quoted
 from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.reference import ReferenceInputs
-from dlatool.runtime.select import resolve_backend
+from dlatool.runtime.select import automatic_backend
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.planning.inputs import OpenInputs
 from dlatool.service.planning.model_options import (
@@ -26,6 +27,7 @@ from dlatool.service.planning.model_options import (
     ModelOptions,
 )
 from dlatool.service.planning.specs import choose_spec
+from dlatool.service.planning.targets import requested_backend
 from dlatool.tensors.names import NamedFile, unknown_name
 from dlatool.tensors.pairing import pair_tensors
 from dlatool.tensors.ports import PLAIN, Ports, without_unit_axes
@@ -126,16 +128,16 @@ def _read_spec(
     if kind == detect.ONNX:
         return _read_onnx_spec(path, data, model_options, tested, tested_ports)
     where = model_options.where
-    backend = tested.target.backend
+    backend: Backend | None = tested.target.backend
     nvdla_config = None
-    if backend == "onnx":
-        backend = where.backend or where.default_backend
+    if not tested.target.backend.runs_loadables:
+        backend = requested_backend(model_options)
         nvdla_config = where.nvdla_config
     is_for_emulators = kind == detect.LOADABLE and read_loadable_file(path, data).is_open_format
-    if is_for_emulators and resolve_backend(backend) == "dla":
-        backend = "cpu"
+    if is_for_emulators and (backend or automatic_backend()).is_dla:
+        backend = backends.CPU
     backend_options = BackendOptions(
-        default_backend=backend,
+        default_backend=backend.name if backend else backends.AUTO,
         core=tested.target.core,
         mode=where.mode,
         device=where.device,
@@ -166,7 +168,7 @@ def _read_onnx_spec(
         network = read_network(path, data, (), likely_shapes)
     graph = network.graph
     names = [tensor.name for tensor in tested_ports.outputs]
-    target = ExecutionTarget("onnx")
+    target = ExecutionTarget(backends.ONNX)
     if set(names) <= set(graph.outputs) or not set(names) <= graph.producers.keys():
         return OnnxSpec(network, target), []
     # A loadable is often a model without its last layers.

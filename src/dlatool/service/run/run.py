@@ -134,7 +134,7 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
     return RunReport(
         model=request.model_options.model,
         sha256=hashlib.sha256(spec.data).hexdigest(),
-        backend=spec.target.backend,
+        backend=spec.target.backend.name,
         emulated=spec.emulated,
         mode=spec.target.mode,
         core=cores[0] if len(cores) == 1 else None,
@@ -159,7 +159,9 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
 
 def _reference_facts(spec: StageSpec) -> ReferenceFacts:
     digest = hashlib.sha256(spec.data).hexdigest()
-    return ReferenceFacts(spec.path, digest, spec.target.backend, spec.emulated, spec.simulated)
+    return ReferenceFacts(
+        spec.path, digest, spec.target.backend.name, spec.emulated, spec.simulated
+    )
 
 
 def _summarise_input(encoder: InputEncoder, loader: DataLoader) -> InputSummary:

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
+from dlatool import backends
 from dlatool.errors import DlatoolError
 from dlatool.files.io_paths import IoPaths
 from dlatool.files.reading import model_file
@@ -51,7 +52,7 @@ def _of_request(request: RunRequest | BenchRequest) -> IoPaths:
     # Only the model tells which files go into a folder.
     if io_paths.folders or _names_other_files(model_file(request.model_options.model)):
         # Any backend that takes the case will do. Finding its own would load a library.
-        for backend in ("dla", "gpu"):
+        for backend in (backends.DLA.name, backends.GPU.name):
             model_options = replace(
                 request.model_options, where=BackendOptions(default_backend=backend)
             )
