@@ -35,7 +35,7 @@ def test_the_gpu_times_layers_on_every_part(board):
     script = """
     import dlatool
     from dlatool.runtime.stages.gpu import gpu_stage
-    for cpu_stage._MOST_PART_BYTES in (1 << 30, 1):
+    for gpu_stage._MAX_PART_BYTES in (1 << 30, 1):
         options = dict(backend="gpu", samples=3, layers=True, iterations=1, warmup=0)
         report = dlatool.bench("model", **options)
         print(min(layer.duration_ms for layer in report.layers))

@@ -42,7 +42,7 @@ def on_double(board):
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
-        (["in=x.npy"], "takes 4 arguments, and 1 were given"),
+        (["in=x.npy"], "takes 4 arguments, but was given 1"),
         (
             ["in=x.npy", "out=float32:9", "float64=2", "int32=9"],
             "gives 8 bytes for arg2, which takes 4",

@@ -37,7 +37,7 @@ REFUSALS = [
     ([kernel("in=a, out=b:float32:4", ", packed: true")], 4, "no argument is a model's"),
     ([kernel("in=a, out=b:int32:4")], 4, "is int32, and arg1 is float*"),
     ([kernel("in=a, in=a")], 4, "writes no tensor"),
-    ([kernel("inout=a")], 4, "takes 5 arguments, and 4 were given"),
+    ([kernel("inout=a")], 4, "takes 5 arguments, but was given 4"),
     ([kernel("in=a, out=float32:4")], 4, "cannot read out=float32:4"),
     ([kernel("in=a, out=b:float32:65536x65536")], 4, "the limit is 1.0 GiB"),
     ([kernel("in=a, out=b:float32:4", ", block: 2048")], 4, "`block` 2048 is too large"),

@@ -1,4 +1,4 @@
-"""Where a runner's buffers live, and the order in which its work is done."""
+"""Defines queues, which own a runner's buffers and do its work in order."""
 
 import itertools
 from collections.abc import Callable
@@ -14,21 +14,28 @@ from dlatool.tensors.placement import Array, Buffers
 
 
 class Queue(Protocol):
-    """A buffer is whatever `allocate` gives. Arrays must live, unchanged, until `wait` returns."""
+    """Allocates a device's buffers, and copies to and from them in order.
 
-    def allocate(self, size: int, resources: Resources) -> Any: ...
+    A buffer is whatever `allocate` returns. An array must live, unchanged, until `wait` returns.
+    """
+
+    def allocate(self, size: int, resources: Resources) -> Any:
+        """Allocate a buffer of `size` bytes, which `resources` frees."""
 
     def staging(self, size: int, resources: Resources) -> Buffers:
-        """Host memory to time copies with."""
+        """Allocate host memory to time copies with."""
 
     def uploader(self, buffer: Any, data: Array) -> Callable[[], None]:
-        """A function that enqueues a copy of whatever `data` then holds."""
+        """Return a function that enqueues a copy of whatever `data` then holds."""
 
-    def download(self, data: Array, buffer: Any) -> None: ...
+    def download(self, data: Array, buffer: Any) -> None:
+        """Enqueue a copy from the start of `buffer` that fills `data`."""
 
-    def zero(self, buffer: Any, size: int) -> None: ...
+    def zero(self, buffer: Any, size: int) -> None:
+        """Enqueue the clearing of a buffer's first `size` bytes."""
 
-    def wait(self) -> None: ...
+    def wait(self) -> None:
+        """Block until all the enqueued work is done."""
 
 
 class HostQueue:
@@ -53,7 +60,7 @@ class HostQueue:
 
 
 class NvSciQueue(HostQueue):
-    """Its buffers are the processor's views of memory that a DLA can import."""
+    """Serves a DLA without CUDA. Its buffers are the CPU's views of memory that a DLA imports."""
 
     def __init__(self, resources: Resources) -> None:
         self.memory = SharedMemory(resources)
@@ -63,7 +70,7 @@ class NvSciQueue(HostQueue):
 
 
 class CudaQueue:
-    """One stream. Its buffers are device pointers."""
+    """Enqueues work on one CUDA stream. Its buffers are device pointers."""
 
     def __init__(
         self, device: int, allocator: str | None, resources: Resources, pins: bool = True
@@ -93,9 +100,9 @@ class CudaQueue:
 
 
 class CudaGraph:
-    """What `work` enqueues, as a CUDA graph: replaying it takes none of Python's time.
+    """Records what `work` enqueues as a CUDA graph, which replays without any Python.
 
-    `work` is given a function that marks a moment. Only the first `marks` of them are kept.
+    `work` is given a function that marks a moment. Only the first `marks` moments are kept.
     """
 
     def __init__(
@@ -110,7 +117,8 @@ class CudaGraph:
         unused = iter(self._events)
 
         def mark() -> None:
-            if event := next(unused, None):
+            event = next(unused, None)
+            if event:
                 self._stream.record(event)
 
         with self._stream.capturing(resources) as self._replay:
@@ -120,5 +128,5 @@ class CudaGraph:
         self._stream.replay(self._replay)
 
     def intervals(self) -> list[float]:
-        """Seconds from each mark to the next, on the GPU's clock, once it has been waited for."""
+        """After a wait, return the seconds from each mark to the next, on the GPU's clock."""
         return [end.seconds_since(start) for start, end in itertools.pairwise(self._events)]

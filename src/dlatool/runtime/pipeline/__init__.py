@@ -1,1 +1,1 @@
-"""Kernels and models in a row, on one queue."""
+"""Runs kernels and models one after another, on one queue."""

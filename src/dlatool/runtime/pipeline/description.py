@@ -1,4 +1,4 @@
-"""A pipeline as its file gives it, with the line of each part. Its paths are ready to open."""
+"""Holds a pipeline as its file gives it, with the line of each part. Paths are ready to open."""
 
 import contextlib
 import re
@@ -18,8 +18,12 @@ ARGUMENT_FORMS = (
     "Write in=NAME, inout=NAME, out=NAME, out=NAME:float32:100x6, in=FILE.npy, or a scalar such as "
     "int32=1024."
 )
+# The checks of kernels and models are shared with `run`, so their messages speak of its flags.
 _REWORDINGS = (
-    (r"Give one --arg for each.*", f"Give one for each, in order. {ARGUMENT_FORMS}"),
+    (
+        r"Give one --arg for each parameter.*",
+        f"List one argument for each parameter, in order. {ARGUMENT_FORMS}",
+    ),
     (r"(?<!\S)--arg ", ""),
     (r"(?<!\S)--kernel\b:?", "`name:`"),
     (r"(?<!\S)--(grid|block|shared-bytes|calib|scale|core|shape|nvdla-config)\b", r"`\1`"),
@@ -28,6 +32,8 @@ _REWORDINGS = (
 
 
 class Declared(NamedTuple):
+    """Holds the type and shape that the file declares for an input or an output."""
+
     line: int
     dtype: str
     shape: tuple[int, ...]
@@ -35,6 +41,8 @@ class Declared(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class KernelEntry:
+    """Describes a `kernel:` stage."""
+
     line: int
     name: str
     path: str
@@ -47,10 +55,12 @@ class KernelEntry:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ModelEntry:
+    """Describes a `model:` stage."""
+
     line: int
     name: str
     path: str
-    bind: Mapping[str, tuple[str, int]]  # by its own name: ours, and the line
+    bind: Mapping[str, tuple[str, int]]  # from the model's name to the pipeline's, with the line
     calib: str | None
     scale: tuple[GivenScale, ...]
     core: int | None
@@ -67,50 +77,53 @@ Entry = KernelEntry | ModelEntry
 
 @dataclass(frozen=True, slots=True)
 class Description:
+    """Holds the contents of a pipeline file."""
+
     path: str
     data: bytes
     inputs: Mapping[str, Declared]
     stages: tuple[Entry, ...]
-    outputs: Mapping[str, int]  # each with its line; none for what no stage reads
+    outputs: Mapping[str, int]  # each with its line; if empty, whatever no stage reads
     output_types: Mapping[str, Declared]
 
     @property
     def kernels(self) -> list[KernelEntry]:
-        return [each for each in self.stages if isinstance(each, KernelEntry)]
+        return [entry for entry in self.stages if isinstance(entry, KernelEntry)]
 
     @property
     def models(self) -> list[ModelEntry]:
-        return [each for each in self.stages if isinstance(each, ModelEntry)]
+        return [entry for entry in self.stages if isinstance(entry, ModelEntry)]
 
     @contextlib.contextmanager
     def at(self, line: int) -> Iterator[None]:
-        """Name the line in any error, and put keys in place of the flags that it speaks of."""
+        """Name the line in any error from inside, and reword its flags as the file's keys."""
         with about(f"{self.path}:{line}"):
             try:
                 yield
             except DlatoolError as error:
-                error.message = _with_keys(error.message)
-                error.hint = error.hint and _with_keys(error.hint)
+                error.message = _flags_to_keys(error.message)
+                error.hint = error.hint and _flags_to_keys(error.hint)
                 raise
 
 
-def _with_keys(text: str) -> str:
-    """The checks of kernels and models are shared with `run`, and speak of its flags."""
-    for flagged, keyed in _REWORDINGS:
-        text = re.sub(flagged, keyed, text)
+def _flags_to_keys(text: str) -> str:
+    for pattern, replacement in _REWORDINGS:
+        text = re.sub(pattern, replacement, text)
     return text
 
 
 def parse_stage_argument(spec: str) -> Argument:
-    """A tensor's name may have colons of its own, so a type is looked for at the end."""
+    """Parse one item of a kernel's `args:`."""
     role, _, value = spec.partition("=")
     if role in DTYPES or (role == "in" and value.endswith(".npy")):
         return parse_argument(spec)
     if role not in ("in", "out", "inout") or not value:
         raise UsageError(f"cannot read {spec}", ARGUMENT_FORMS)
-    name, *rest = value.rsplit(":", 2)
-    if name and (typed := parse_array_type(":".join(rest))):
-        return Argument(spec, role, *typed, tensor=name)
-    if name in DTYPES or set(rest) & set(DTYPES) or value.endswith(".npy"):
+    # A tensor's name may have colons of its own, so the type and shape are taken from the end.
+    name, *suffixes = value.rsplit(":", 2)
+    array_type = parse_array_type(":".join(suffixes))
+    if name and array_type:
+        return Argument(spec, role, *array_type, tensor=name)
+    if name in DTYPES or set(suffixes) & set(DTYPES) or value.endswith(".npy"):
         raise UsageError(f"cannot read {spec}", ARGUMENT_FORMS)
     return Argument(spec, role, tensor=value)

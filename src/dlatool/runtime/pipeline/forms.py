@@ -1,4 +1,4 @@
-"""Whether a tensor in one form can serve where another is wanted."""
+"""Decides whether a tensor in one form can serve where another is wanted, or be converted."""
 
 import math
 from dataclasses import replace
@@ -13,14 +13,19 @@ from dlatool.tensors.layouts import MAX_TENSOR_BYTES
 from dlatool.tensors.ports import Tensor, plain_tensor, without_unit_axes
 from dlatool.units import format_bytes, format_shape
 
-# As kernels see a model's tensors.
+# The type in which kernels see a model's tensors.
 REAL = "float32"
 _FLOATS = ("float16", REAL)
 
 
 def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -> Buffer:
-    """If its first axis is not the batch, it gets one in front, along which runs are stacked."""
-    tensor = plain_tensor(name, shape if shape[0] in (1, batch) else (1, *shape), dtype)
+    """Make a plain buffer of a declared type and shape.
+
+    If its first axis is not the batch, it gets one in front, along which inferences are stacked.
+    """
+    if shape[0] not in (1, batch):
+        shape = (1, *shape)
+    tensor = plain_tensor(name, shape, dtype)
     if tensor.size_bytes > MAX_TENSOR_BYTES:
         raise UsageError(
             f"'{name}' takes {format_bytes(tensor.size_bytes)}; "
@@ -33,9 +38,10 @@ def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -
 def as_declared(
     buffer: Buffer, dtype: str, shape: tuple[int, ...], is_input: bool, as_in_onnx: bool
 ) -> Tensor:
-    """As a port. An input's declaration was checked when it was first read.
+    """Describe a buffer as a port with a declared type and shape.
 
-    With `as_in_onnx`, an output's runs are joined along its first axis, whatever that is.
+    An output's declaration is checked here, and an input's was checked when it was first read.
+    With `as_in_onnx`, an output's inferences are joined along its first axis, whatever that is.
     """
     tensor = buffer.tensor
     if shape[0] != tensor.batch and (is_input or not as_in_onnx):
@@ -44,20 +50,18 @@ def as_declared(
         return replace(tensor, declared=(shape, dtype)) if buffer.is_packed else tensor
     is_real = tensor.dtype in _FLOATS or buffer.scale is not None
     has_type = dtype in _FLOATS if is_real else dtype == tensor.dtype
-    if (
-        not has_type
-        or without_unit_axes(shape) != without_unit_axes(tensor.shape)
-        or not tensor.placement
-    ):
+    has_shape = without_unit_axes(shape) == without_unit_axes(tensor.shape)
+    if not (has_type and has_shape and tensor.placement):
         raise UsageError(
             f"'{tensor.name}' is {format_shape(tensor.shape)} {tensor.dtype}, not as declared",
-            "Only axes of length one, and a float's width, may differ. An integer needs a scale.",
+            "The declaration may differ only in axes of length one and in a float's width. "
+            "An integer tensor needs a scale to be declared as a float.",
         )
     return replace(tensor, declared=(shape, dtype))
 
 
 def plain_twin(buffer: Buffer) -> Buffer:
-    """A new buffer for it, in the form that a kernel sees."""
+    """Make a new buffer for the same tensor, in the form that a kernel sees."""
     tensor = buffer.tensor
     if tensor.input_format:
         return Buffer(tensor.as_given)
@@ -66,83 +70,105 @@ def plain_twin(buffer: Buffer) -> Buffer:
     return Buffer(replace(tensor, rounding=None))
 
 
-def joined_shape(given: Tensor, wanted: Tensor, taker: str) -> tuple[int, ...]:
-    """Axes of length one do not count, and nor does an image input's padding."""
+def joined_shape(source: Tensor, wanted: Tensor, reader: str) -> tuple[int, ...]:
+    """Return the shape in which `reader` takes a tensor, or refuse a tensor that does not fit.
+
+    Axes of length one do not count, and nor does an image input's padding.
+    """
     wanted = wanted.as_given
-    for channels in wanted.channel_counts or (None,):
-        shape = (wanted.shape[0], channels, *wanted.shape[2:]) if channels else wanted.shape
-        if without_unit_axes(shape) == without_unit_axes(given.shape):
+    shapes = [(wanted.shape[0], count, *wanted.shape[2:]) for count in wanted.channel_counts]
+    for shape in shapes or [wanted.shape]:
+        if without_unit_axes(shape) == without_unit_axes(source.shape):
             return shape
     raise UsageError(
-        f"'{given.name}' is {format_shape(given.shape)}, "
-        f"but {taker} takes {format_shape(wanted.shape)}",
-        "Correct its shape, or put a kernel between. A model's tensors are NCHW.",
+        f"'{source.name}' is {format_shape(source.shape)}, "
+        f"but {reader} takes {format_shape(wanted.shape)}",
+        "Correct the shape, or put a kernel between the stages. A model's tensors are NCHW.",
     )
 
 
-def check_type(given: Tensor, wanted: str | None, taker: str) -> None:
-    if given.dtype != wanted:
+def check_type(source: Tensor, wanted: str | None, reader: str) -> None:
+    if source.dtype != wanted:
         raise UsageError(
-            f"'{given.name}' is {given.dtype}, but {taker} takes it as {wanted}",
-            f"Stages meet in {REAL}. Only a kernel with `packed: true` has a model's own type.",
+            f"'{source.name}' is {source.dtype}, but {reader} takes it as {wanted}",
+            f"Stages exchange {REAL}. Only a kernel with `packed: true` sees a model's own type.",
         )
 
 
 def with_integers(buffer: Buffer, meaning: Literal["numbers", "ambiguous"]) -> Buffer:
+    """Return the buffer, marked with what an array of integers means as this input."""
     return replace(buffer, tensor=replace(buffer.tensor, integers_are=meaning))
 
 
-def can_share(given: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
-    """A DLA may leave anything in an output's padding, and an input's must be zero."""
-    if given.tensor.input_format != wanted.tensor.input_format:
+def can_share(source: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
+    """Tell whether a stage can read `source` as it is, in place of `wanted`."""
+    if source.tensor.input_format != wanted.tensor.input_format:
         return False
-    if not given.is_packed and not wanted.is_packed:
-        kinds = {
-            (each.tensor.dtype, without_unit_axes(each.tensor.shape)) for each in (given, wanted)
-        }
-        # Converting is what counts the values that a simulation's input cannot hold.
-        return len(kinds) == 1 and wanted.tensor.rounding in (None, given.tensor.rounding)
-    ours, theirs = (replace(each.tensor, strides=(), integers_are=None) for each in (given, wanted))
-    if ours != theirs or given.scale != wanted.scale:
+    if not source.is_packed and not wanted.is_packed:
+        return _can_share_plain(source.tensor, wanted.tensor)
+    tensor = _stored_form(source.tensor)
+    if tensor != _stored_form(wanted.tensor) or source.scale != wanted.scale:
         return False
-    has_padding = ours.size_bytes > math.prod(ours.shape) * np.dtype(ours.dtype).itemsize
-    return has_zero_padding or (ours.placement is not None and not has_padding)
+    if has_zero_padding:
+        return True
+    # A DLA may leave anything in an output's padding, and an input's must be zero.
+    has_padding = tensor.size_bytes > math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
+    return tensor.placement is not None and not has_padding
+
+
+def _can_share_plain(source: Tensor, wanted: Tensor) -> bool:
+    if source.dtype != wanted.dtype:
+        return False
+    if without_unit_axes(source.shape) != without_unit_axes(wanted.shape):
+        return False
+    # Converting is what counts the values that a simulation's input cannot hold.
+    return wanted.rounding in (None, source.rounding)
+
+
+def _stored_form(tensor: Tensor) -> Tensor:
+    """Drop the fields that make no difference to a tensor's bytes."""
+    return replace(tensor, strides=(), integers_are=None)
 
 
 def is_unscaled(buffer: Buffer) -> bool:
+    """Tell whether a buffer holds a model's integers, whose scale is unknown."""
     return buffer.is_packed and buffer.tensor.is_integer and buffer.scale is None
 
 
 def conversion_between(
-    source: Buffer, target: Buffer, taker: str, is_on_host: bool = False
+    source: Buffer, target: Buffer, reader: str, is_on_host: bool = False
 ) -> Conversion:
-    shape = joined_shape(source.tensor, target.tensor, taker)
+    """Plan the conversion of `source` for the stage `reader`, or say why there can be none."""
+    shape = joined_shape(source.tensor, target.tensor, reader)
     if source.is_packed and target.is_packed and source.tensor.batch != target.tensor.batch:
         raise UsageError(
-            f"'{source.name}' has a batch of {source.tensor.batch}, and {taker} takes "
+            f"'{source.name}' has a batch of {source.tensor.batch}, but {reader} takes "
             f"{target.tensor.batch}",
-            "Build both models for one batch, or put a kernel between.",
+            "Build both models for one batch size, or put a kernel between them.",
         )
     if shape != target.tensor.as_given.shape:
-        messages.note(f"padding '{source.name}' with zeros to the 4 channels that {taker} takes")
-    given = plain_twin(source).tensor
-    wanted = plain_twin(target).tensor.dtype
+        messages.note(f"padding '{source.name}' with zeros to the 4 channels that {reader} takes")
+
+    plain_source = plain_twin(source).tensor
+    target_dtype = plain_twin(target).tensor.dtype
+    are_floats = plain_source.dtype in _FLOATS and target_dtype in _FLOATS
     if target.tensor.input_format:
-        # Only the host applies one, and it takes any type of number.
+        # Only the host applies an input format, and it takes any type of number.
         is_on_host = True
-    elif not (is_on_host and {given.dtype, wanted} <= set(_FLOATS)):
-        check_type(given, wanted, taker)
-    packed = [each for each in (source, target) if each.is_packed]
-    if any(each.tensor.placement is None for each in packed):
+    elif not (is_on_host and are_floats):
+        check_type(plain_source, target_dtype, reader)
+
+    if any(buffer.is_packed and buffer.tensor.placement is None for buffer in (source, target)):
         raise UnavailableError(
             f"dlatool does not know the layout of '{source.name}'",
-            "Give a kernel its bytes with `packed: true`, or rebuild it with another I/O format.",
+            "Give a kernel its bytes with `packed: true`, "
+            "or rebuild the model with another I/O format.",
         )
-    if unscaled := list(filter(is_unscaled, packed)):
-        whose = "takes" if unscaled[0] is target else "makes"
-        raise UsageError(
-            f"'{source.name}' is {unscaled[0].tensor.dtype} in the model that {whose} it, "
-            "and has no scale there",
-            "A loadable does not store its scales. Give that stage `calib:` or `scale:`.",
-        )
+    for buffer, verb in ((source, "makes"), (target, "takes")):
+        if is_unscaled(buffer):
+            raise UsageError(
+                f"'{source.name}' is {buffer.tensor.dtype} in the model that {verb} it, "
+                "and has no scale there",
+                "A loadable does not store its scales. Give that stage `calib:` or `scale:`.",
+            )
     return Conversion(source, target, shape, is_on_host)

@@ -1,4 +1,4 @@
-"""Converting a tensor between stages on the GPU, with kernels made for its layout."""
+"""Converts a tensor between stages on the GPU, with kernels generated for its layout."""
 
 import hashlib
 import math
@@ -22,7 +22,7 @@ from dlatool.runtime.stages.gpu.compiling import compile_kernels
 _THREADS = 256
 _MAX_BLOCKS = 1024
 _WIDEST_ACCESS = 16
-_REAL_BYTES = 4
+_FLOAT32_BYTES = 4
 
 
 class _Kernel(NamedTuple):
@@ -32,9 +32,11 @@ class _Kernel(NamedTuple):
 
 
 def compile_conversions(conversions: Iterable[Conversion], arch: Arch) -> bytes:
-    """Nothing if they are only copies."""
-    on_gpu = (each for each in conversions if not each.is_on_host)
-    sources = {each.source for conversion in on_gpu for each in _kernels_for(conversion)}
+    """Compile the kernels of the GPU's conversions. The cubin is empty if all are plain copies."""
+    sources: set[str] = set()
+    for conversion in conversions:
+        if not conversion.is_on_host:
+            sources.update(kernel.source for kernel in _kernels_for(conversion))
     if not sources:
         return b""
     text = '#include "conversions.cuh"\n' + "".join(sorted(sources))
@@ -42,13 +44,17 @@ def compile_conversions(conversions: Iterable[Conversion], arch: Arch) -> bytes:
 
 
 def _kernels_for(conversion: Conversion) -> list[_Kernel]:
-    source, target = conversion.source, conversion.target
-    unpacking = [_kernel("unpack", source, source.tensor.shape[1])] if source.is_packed else []
-    packing = [_kernel("pack", target, conversion.shape[1])] if target.is_packed else []
-    return unpacking + packing
+    source = conversion.source
+    target = conversion.target
+    kernels = []
+    if source.is_packed:
+        kernels.append(_generate_kernel("unpack", source, source.tensor.shape[1]))
+    if target.is_packed:
+        kernels.append(_generate_kernel("pack", target, conversion.shape[1]))
+    return kernels
 
 
-def _kernel(function: str, buffer: Buffer, channels: int) -> _Kernel:
+def _generate_kernel(function: str, buffer: Buffer, channels: int) -> _Kernel:
     numbers = layout_of(buffer.tensor) | {"C": channels}
     strides = [number for name, number in numbers.items() if name.endswith("STRIDE")]
     numbers["ALIGNMENT"] = math.gcd(_WIDEST_ACCESS, *strides)
@@ -66,6 +72,8 @@ extern "C" __global__ void {name}(
 
 
 class GpuConverter(StageConverter):
+    """Converts on the stream: a kernel unpacks to float32, another packs, or it just copies."""
+
     def __init__(
         self,
         conversion: Conversion,
@@ -74,15 +82,17 @@ class GpuConverter(StageConverter):
         queue: CudaQueue,
     ) -> None:
         super().__init__(conversion, allow_clipping)
-        self._queue, self._kernels = queue, _kernels_for(conversion)
-        self._functions = [module.function(each.name) for each in self._kernels if module]
+        self._queue = queue
+        self._kernels = _kernels_for(conversion)
+        self._functions = [module.function(kernel.name) for kernel in self._kernels if module]
 
     def bind(self, source: int, target: int, inferences: int, resources: Resources) -> None:
-        self._path = [source, target]
+        # Each kernel reads one of these, and writes the next.
+        self._pointers = [source, target]
         if len(self._kernels) > 1:
-            size = inferences * math.prod(self.conversion.shape) * _REAL_BYTES
-            self._path.insert(1, self._queue.allocate(size, resources))
-        # The GPU writes here directly, so a run needs no copy to learn what was clipped.
+            size = inferences * math.prod(self.conversion.shape) * _FLOAT32_BYTES
+            self._pointers.insert(1, self._queue.allocate(size, resources))
+        # The GPU writes here directly, so it takes no copy to learn what was clipped.
         counts = self._queue.context.pinned_bytes(_MAX_BLOCKS * 8, resources)
         self._counts = counts.view(np.uint32).reshape(-1, 2)
         self._counts[...] = 0
@@ -90,38 +100,37 @@ class GpuConverter(StageConverter):
 
     def enqueue(self, inferences: int) -> None:
         if not self._kernels:
-            source, target = self._path
-            self._queue.stream.copy(
-                target, source, inferences * self.conversion.source.tensor.size_bytes
-            )
+            source, target = self._pointers
+            size = inferences * self.conversion.source.tensor.size_bytes
+            self._queue.stream.copy(target, source, size)
         if inferences not in self._launches:
             self._launches[inferences] = [
-                self._launch(at, inferences) for at in range(len(self._kernels))
+                self._make_launch(index, inferences) for index in range(len(self._kernels))
             ]
         for launch in self._launches[inferences]:
             launch.queue(self._queue.stream)
 
     def report(self, inferences: int) -> None:
         if self._counts.any():
-            clipped, not_numbers = self._counts.sum(axis=0).tolist()
+            clipped, nans = self._counts.sum(axis=0).tolist()
             self._counts[...] = 0
-            self._packer.add_counts(
-                inferences * math.prod(self.conversion.shape), clipped, not_numbers
-            )
+            seen = inferences * math.prod(self.conversion.shape)
+            self._input_converter.add_counts(seen, clipped, nans)
             super().report(inferences)
 
-    def _launch(self, at: int, inferences: int) -> Launch:
-        buffer = self._kernels[at].buffer
-        placement, scale = buffer.tensor.placement, buffer.scale or 1
+    def _make_launch(self, index: int, inferences: int) -> Launch:
+        buffer = self._kernels[index].buffer
+        scale = buffer.scale or 1
+        placement = buffer.tensor.placement
         assert placement is not None
         samples = inferences * buffer.tensor.batch
         atoms = samples * placement.groups * math.prod(placement.shape[1:])
         arguments = [
-            *map(pointer_bytes, self._path[at : at + 2]),
+            *map(pointer_bytes, self._pointers[index : index + 2]),
             struct.pack("<q", samples),
             struct.pack("<d", scale),
             struct.pack("<f", 1 / scale),
             pointer_bytes(address_of(self._counts)),
         ]
         grid = (min(_MAX_BLOCKS, -(-atoms // _THREADS)), 1, 1)
-        return Launch(self._functions[at], grid, (_THREADS, 1, 1), arguments)
+        return Launch(self._functions[index], grid, (_THREADS, 1, 1), arguments)

@@ -1,4 +1,4 @@
-"""Joining a pipeline's stages by the names of their tensors."""
+"""Joins a pipeline's stages by the names of their tensors."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,18 +22,21 @@ from dlatool.tensors.ports import PLAIN, Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
 
 
-class _Sides(NamedTuple):
-    """A model's own buffers, under the pipeline's names."""
+class _ModelBuffers(NamedTuple):
+    """Holds the buffers in a model's own layouts, under the pipeline's names."""
 
     inputs: list[Buffer]
     outputs: list[Buffer]
 
 
 def join(description: Description, models: Mapping[ModelEntry, Ports], taps_all: bool) -> Wiring:
-    joiner = _Joiner(
-        description, {each: _sides(description, each, models[each]) for each in models}
-    )
-    steps = list(map(joiner.step_for, description.stages))
+    """Give each form of each tensor a buffer, and plan the conversions between them.
+
+    With `taps_all`, every intermediate tensor can also be read back, for --dump-layers.
+    """
+    buffers = {entry: _model_buffers(description, entry, ports) for entry, ports in models.items()}
+    joiner = _Joiner(description, buffers)
+    steps = [joiner.step_for(entry) for entry in description.stages]
     outputs = joiner.outputs(steps)
     taps, tap_conversions = joiner.taps() if taps_all else ([], [])
     ports = Ports(
@@ -43,61 +46,79 @@ def join(description: Description, models: Mapping[ModelEntry, Ports], taps_all:
     return Wiring(ports, joiner.inputs, outputs, steps, taps, tap_conversions)
 
 
-def _sides(description: Description, entry: ModelEntry, ports: Ports) -> _Sides:
-    own = [tensor.name for side in ports for tensor in side]
-    ours = {name: name for name in own}
-    for given, (new_name, line) in entry.bind.items():
-        with description.at(line):
-            if (name := find_name(given, own)) is None:
-                raise unknown_name(given, "tensor", own)
-            ours[name] = new_name
-    with description.at(entry.line):
-        # An ONNX model's cache is for what is inside it.
-        is_plain = all(tensor.layout == PLAIN for side in ports for tensor in side)
-        scales = {} if is_plain else resolve_scales(ports, entry.calib, entry.scale)
+def _model_buffers(description: Description, entry: ModelEntry, ports: Ports) -> _ModelBuffers:
+    tensors = (*ports.inputs, *ports.outputs)
+    names = [tensor.name for tensor in tensors]
+    pipeline_names = {}
+    for typed_name, (pipeline_name, line) in entry.bind.items():
+        name = find_name(typed_name, names)
+        if name is None:
+            with description.at(line):
+                raise unknown_name(typed_name, "tensor", names)
+        pipeline_names[name] = pipeline_name
 
-    def renamed(tensor: Tensor) -> Buffer:
-        return Buffer(replace(tensor, name=ours[tensor.name]), scales.get(tensor.name))
+    scales: dict[str, float] = {}
+    # An ONNX model's calibration cache is for the tensors inside it, and not for its ports.
+    if any(tensor.layout != PLAIN for tensor in tensors):
+        with description.at(entry.line):
+            scales = resolve_scales(ports, entry.calib, entry.scale)
+
+    def buffer_for(tensor: Tensor) -> Buffer:
+        name = pipeline_names.get(tensor.name, tensor.name)
+        return Buffer(replace(tensor, name=name), scales.get(tensor.name))
 
     inputs = [tensor.with_format(entry.input_formats.get(tensor.name)) for tensor in ports.inputs]
-    return _Sides(list(map(renamed, inputs)), list(map(renamed, ports.outputs)))
+    return _ModelBuffers(list(map(buffer_for, inputs)), list(map(buffer_for, ports.outputs)))
 
 
 class _Joiner:
-    def __init__(self, description: Description, models: Mapping[ModelEntry, _Sides]) -> None:
-        self._description, self._models = description, models
-        self._batch = next((each.tensor.batch for at in models.values() for each in at.inputs), 1)
-        self.inputs: list[Buffer] = []
-        self._latest: dict[str, Buffer] = {}  # each tensor so far, as it was given or written
-        self._unpacked: dict[Buffer, Buffer] = {}
-        self._unread: set[str] = set()
+    """Walks through the stages in order, and finds or makes a buffer for each of their tensors."""
+
+    def __init__(
+        self, description: Description, models: Mapping[ModelEntry, _ModelBuffers]
+    ) -> None:
+        self._description = description
+        self._models = models
+        model_inputs = [buffer for model in models.values() for buffer in model.inputs]
+        self._batch = model_inputs[0].tensor.batch if model_inputs else 1
+
+        # What the whole pipeline does with each tensor, by name.
         self._readers: dict[str, list[Entry]] = {}
         self._first_writers: dict[str, Entry] = {}
-        self._taken_as: dict[str, tuple[ModelEntry, Buffer]] = {}  # by the first model to read it
+        self._first_model_inputs: dict[str, tuple[ModelEntry, Buffer]] = {}
         for entry in description.stages:
-            self._survey(entry)
+            self._record_uses(entry)
+
+        # What the walk has met so far.
+        self.inputs: list[Buffer] = []
+        self._latest: dict[str, Buffer] = {}  # each tensor, as it was given or last written
+        self._unpacked: dict[Buffer, Buffer] = {}
+        self._unread: set[str] = set()
 
     def step_for(self, entry: Entry) -> Step:
+        """Wire the next stage."""
         step = Step(entry)
         if isinstance(entry, ModelEntry):
             with self._description.at(entry.line):
                 for wanted in self._models[entry].inputs:
-                    step.reads.append(self._for_model(wanted, step))
+                    step.reads.append(self._buffer_for_model(wanted, step))
                 for buffer in self._models[entry].outputs:
                     self._check_is_new(buffer.name, step)
                     step.writes.append(buffer)
         else:
             for argument, line in entry.arguments:
                 with self._description.at(line):
-                    step.arguments.append(self._for_argument(argument, entry, step))
+                    step.arguments.append(self._bind_argument(argument, entry, step))
         if not step.writes:
             with self._description.at(entry.line):
                 raise UsageError(f"{entry.name} writes no tensor", "Add out=NAME to its `args:`.")
-        self._latest |= {buffer.name: buffer for buffer in step.writes}
-        self._unread |= {buffer.name for buffer in step.writes}
+        for buffer in step.writes:
+            self._latest[buffer.name] = buffer
+            self._unread.add(buffer.name)
         return step
 
     def outputs(self, steps: list[Step]) -> list[Buffer]:
+        """Return the pipeline's outputs, once every stage is wired. Warn of an unused stage."""
         description = self._description
         for name, declared in description.inputs.items():
             if name not in self._readers:
@@ -109,8 +130,9 @@ class _Joiner:
                 with description.at(line):
                     raise UsageError(f"no stage writes '{name}'", f"Use one of: {quoted(written)}.")
         names = list(description.outputs) or [name for name in written if name in self._unread]
+        unused = self._unread - set(names)
         for step in steps:
-            if all(each.name in self._unread - set(names) for each in step.writes):
+            if all(buffer.name in unused for buffer in step.writes):
                 place = f"{description.path}:{step.entry.line}"
                 messages.warn(f"{place}: nothing that {step.entry.name} writes is used")
         return [self._latest[name] for name in names]
@@ -118,22 +140,28 @@ class _Joiner:
     def as_declared(
         self, buffers: list[Buffer], types: Mapping[str, Declared]
     ) -> tuple[Tensor, ...]:
+        """Describe buffers as ports, with any type and shape that the file declares for them."""
+        built_outputs: set[str] = set()
+        for entry, model in self._models.items():
+            if entry.is_built:
+                built_outputs.update(buffer.name for buffer in model.outputs)
         tensors = []
-        parts = (sides for entry, sides in self._models.items() if entry.is_built)
-        built = {buffer.name for sides in parts for buffer in sides.outputs}
         for buffer in buffers:
-            if (declared := types.get(buffer.name)) is None:
+            declared = types.get(buffer.name)
+            if declared is None:
                 tensors.append(buffer.tensor)
                 continue
-            is_input, is_built = buffer in self.inputs, buffer.name in built
+            is_input = buffer in self.inputs
+            is_built = buffer.name in built_outputs
             with self._description.at(declared.line):
-                tensors.append(
-                    forms.as_declared(buffer, declared.dtype, declared.shape, is_input, is_built)
-                )
+                port = forms.as_declared(buffer, declared.dtype, declared.shape, is_input, is_built)
+            tensors.append(port)
         return tuple(tensors)
 
     def taps(self) -> tuple[list[Buffer], list[Conversion]]:
-        taps, conversions = [], []
+        """Return a plain buffer for each written tensor, and the conversions that fill them."""
+        taps = []
+        conversions = []
         for buffer in self._latest.values():
             if buffer in self.inputs or not buffer.tensor.placement:
                 continue
@@ -143,120 +171,134 @@ class _Joiner:
             taps.append(self._unpacked.get(buffer, buffer))
         return taps, conversions
 
-    def _survey(self, entry: Entry) -> None:
+    def _record_uses(self, entry: Entry) -> None:
         if isinstance(entry, ModelEntry):
-            reads, writes = ([each.name for each in side] for side in self._models[entry])
             for buffer in self._models[entry].inputs:
-                self._taken_as.setdefault(buffer.name, (entry, buffer))
-        else:
-            tensors = [each for each, _ in entry.arguments if each.tensor]
-            reads = [each.tensor for each in tensors if each.is_read]
-            writes = [each.tensor for each in tensors if each.role == "out"]
-        for name in reads:
-            self._readers.setdefault(name, []).append(entry)
-        for name in writes:
-            self._first_writers.setdefault(name, entry)
+                self._readers.setdefault(buffer.name, []).append(entry)
+                self._first_model_inputs.setdefault(buffer.name, (entry, buffer))
+            for buffer in self._models[entry].outputs:
+                self._first_writers.setdefault(buffer.name, entry)
+            return
+        for argument, _ in entry.arguments:
+            if argument.tensor and argument.is_read:
+                self._readers.setdefault(argument.tensor, []).append(entry)
+            elif argument.tensor and argument.role == "out":
+                self._first_writers.setdefault(argument.tensor, entry)
 
-    def _for_model(self, wanted: Buffer, step: Step) -> Buffer:
-        given = self._read(wanted.name, step)
-        is_from_model = given not in self.inputs and given is not wanted
-        if is_from_model and forms.is_unscaled(given) and forms.is_unscaled(wanted):
+    def _buffer_for_model(self, wanted: Buffer, step: Step) -> Buffer:
+        """Return the buffer that a model reads: the tensor's own, or else a converted one."""
+        source = self._read(wanted.name, step)
+        is_from_model = source not in self.inputs and source is not wanted
+        if is_from_model and forms.is_unscaled(source) and forms.is_unscaled(wanted):
             raise UsageError(
-                f"'{given.name}' has no scale in either model, so its integers may mean other "
+                f"'{source.name}' has no scale in either model, so its integers may mean other "
                 f"values to {step.entry.name}",
                 "Give both stages `calib:`; or if they were calibrated alike, the same `scale:`.",
             )
+        can_share = forms.can_share(source, wanted, has_zero_padding=not is_from_model)
         # cuDLA registers a buffer once, so a model that takes a tensor twice gets two.
-        has_zero_padding = given in self.inputs or given is wanted
-        if forms.can_share(given, wanted, has_zero_padding) and given not in step.reads:
-            return given
-        is_from_onnx = (
-            any(given in each.outputs for each in self._models.values()) and not given.is_packed
-        )
+        if can_share and source not in step.reads:
+            return source
+        is_model_output = any(source in model.outputs for model in self._models.values())
+        is_from_onnx = is_model_output and not source.is_packed
         is_on_host = is_from_onnx or not wanted.is_packed
-        step.conversions.append(
-            forms.conversion_between(given, wanted, step.entry.name, is_on_host)
-        )
+        conversion = forms.conversion_between(source, wanted, step.entry.name, is_on_host)
+        step.conversions.append(conversion)
         return wanted
 
-    def _for_argument(
+    def _bind_argument(
         self, argument: Argument, entry: KernelEntry, step: Step
     ) -> tuple[Argument, Buffer | None]:
+        """Find or make the buffer of a kernel's argument, and complete the argument from it."""
         if argument.role == "scalar":
             return argument, None
         if argument.path:
             (loaded,) = load_arguments([argument])
             array = Tensor(argument.path, loaded.shape, loaded.dtype, loaded.size_bytes)
-            step.reads.append(Buffer(array, constant=loaded.data))
-            return replace(loaded, path=None), step.reads[-1]
+            constant = Buffer(array, constant=loaded.data)
+            step.reads.append(constant)
+            return replace(loaded, path=None), constant
         name = argument.tensor
         is_known = name in self._latest or name in self._description.inputs
         if argument.role == "out" or (argument.is_written and argument.dtype and not is_known):
-            buffer = self._created(argument, entry, step)
-            step.zeroed += [buffer] if argument.is_read else []
+            buffer = self._create_buffer(argument, entry, step)
+            if argument.is_read:
+                step.zeroed.append(buffer)
         else:
-            buffer = self._for_kernel(argument, entry, step)
+            buffer = self._buffer_for_kernel(argument, entry, step)
             if argument.dtype:
                 stated = forms.declared_buffer(name, argument.dtype, argument.shape, self._batch)
                 forms.joined_shape(buffer.tensor, stated.tensor, entry.name)
                 forms.check_type(buffer.tensor, argument.dtype, entry.name)
-        step.reads += [buffer] if argument.is_read else []
-        step.writes += [buffer] if argument.is_written else []
-        return _standing_for(argument, buffer), buffer
-
-    def _for_kernel(self, argument: Argument, entry: KernelEntry, step: Step) -> Buffer:
-        given = self._read(argument.tensor, step)
+        if argument.is_read:
+            step.reads.append(buffer)
         if argument.is_written:
-            is_twice = given.name in (each.name for each in step.writes)
-            if is_twice or (entry.packed and given.is_packed):
-                raise UsageError(
-                    f"'{given.name}' cannot be changed in place here", "Write in=NAME, out=OTHER."
-                )
-            step.copies.append(forms.conversion_between(given, forms.plain_twin(given), entry.name))
-            return step.copies[-1].target
-        if entry.packed or not given.is_packed:
-            return given
-        if given not in self._unpacked:
-            self._unpacked[given] = plain = forms.plain_twin(given)
-            step.conversions.append(forms.conversion_between(given, plain, entry.name))
-        return self._unpacked[given]
+            step.writes.append(buffer)
+        return _describe_buffer(argument, buffer), buffer
 
-    def _created(self, argument: Argument, entry: KernelEntry, step: Step) -> Buffer:
-        name, stated = argument.tensor, None
+    def _buffer_for_kernel(self, argument: Argument, entry: KernelEntry, step: Step) -> Buffer:
+        """Return the buffer in which a kernel reads an existing tensor, and perhaps changes it."""
+        source = self._read(argument.tensor, step)
+        if argument.is_written:
+            is_written_twice = any(buffer.name == source.name for buffer in step.writes)
+            if is_written_twice or (entry.packed and source.is_packed):
+                raise UsageError(
+                    f"'{source.name}' cannot be changed in place here", "Write in=NAME, out=OTHER."
+                )
+            copy = forms.plain_twin(source)
+            step.copies.append(forms.conversion_between(source, copy, entry.name))
+            return copy
+        if entry.packed or not source.is_packed:
+            return source
+        if source not in self._unpacked:
+            plain = forms.plain_twin(source)
+            self._unpacked[source] = plain
+            step.conversions.append(forms.conversion_between(source, plain, entry.name))
+        return self._unpacked[source]
+
+    def _create_buffer(self, argument: Argument, entry: KernelEntry, step: Step) -> Buffer:
+        """Make the buffer of a kernel's new tensor: as stated, or as a later model takes it."""
+        name = argument.tensor
         self._check_is_new(name, step)
+        stated = None
         if argument.dtype:
             stated = forms.declared_buffer(name, argument.dtype, argument.shape, self._batch)
-        if name not in self._taken_as:
+        if name not in self._first_model_inputs:
             if stated is None:
                 raise UsageError(
                     f"'{name}' has no type or shape, and no model takes it",
-                    f"Write {argument.role}={name}:float32:100x6, or use a model's name: "
-                    f"{quoted(self._taken_as)}.",
+                    f"Write {argument.role}={name}:float32:100x6, or name a model's input: "
+                    f"{quoted(self._first_model_inputs)}.",
                 )
             return stated
-        model, wanted = self._taken_as[name]
-        if stated:
-            forms.joined_shape(stated.tensor, wanted.tensor, model.name)
-            dtype = (wanted if entry.packed else forms.plain_twin(wanted)).tensor.dtype
-            forms.check_type(stated.tensor, dtype, model.name)
-        return wanted if entry.packed else stated or forms.plain_twin(wanted)
+        model, wanted = self._first_model_inputs[name]
+        buffer = wanted if entry.packed else forms.plain_twin(wanted)
+        if stated is None:
+            return buffer
+        forms.joined_shape(stated.tensor, wanted.tensor, model.name)
+        forms.check_type(stated.tensor, buffer.tensor.dtype, model.name)
+        return buffer if entry.packed else stated
 
     def _read(self, name: str, step: Step) -> Buffer:
+        """Return a tensor's latest buffer. A tensor that no stage has written is an input."""
         if name not in self._latest:
-            self._latest[name] = self._as_input(name, step)
+            self._latest[name] = self._create_input(name, step)
             self.inputs.append(self._latest[name])
         self._unread.discard(name)
         return self._latest[name]
 
-    def _as_input(self, name: str, step: Step) -> Buffer:
-        """If models alone read it, and alike, the host packs it just as for one by itself."""
+    def _create_input(self, name: str, step: Step) -> Buffer:
+        """Make the buffer of one of the pipeline's inputs.
+
+        If only models read it, and all in the same form, the host packs it as for a lone model.
+        """
         declared = self._description.inputs.get(name)
         if name in self._first_writers and not declared:
             raise UsageError(
                 f"'{name}' is read before line {self._first_writers[name].line} writes it",
-                "Put its writer first, or give one of them another name with `bind:`.",
+                "Move the stage that writes it up, or rename one of the two tensors with `bind:`.",
             )
-        _, wanted = self._taken_as.get(name, (None, None))
+        _, wanted = self._first_model_inputs.get(name, (None, None))
         is_alike = self._is_read_alike(name)
         if declared:
             with self._description.at(declared.line):
@@ -276,29 +318,34 @@ class _Joiner:
             )
         if is_alike:
             return wanted
-        twin = forms.plain_twin(wanted)
-        return forms.with_integers(twin, "ambiguous") if wanted.scale else twin
+        plain = forms.plain_twin(wanted)
+        return forms.with_integers(plain, "ambiguous") if wanted.scale else plain
 
     def _is_read_alike(self, name: str) -> bool:
-        readers = [each for each in self._readers[name] if isinstance(each, ModelEntry)]
-        taken = [it for model in readers for it in self._models[model].inputs if it.name == name]
-        if len(taken) > 1 and any(buffer.tensor.input_format for buffer in taken):
+        """Tell whether only models read a tensor, and all with one shape, type and scale."""
+        buffers: list[Buffer] = []
+        for reader in self._readers[name]:
+            if not isinstance(reader, ModelEntry):
+                return False
+            buffers += [buffer for buffer in self._models[reader].inputs if buffer.name == name]
+        if len(buffers) > 1 and any(buffer.tensor.input_format for buffer in buffers):
             return False
-        kinds = {(buffer.tensor.shape, buffer.tensor.dtype, buffer.scale) for buffer in taken}
-        return readers == self._readers[name] and len(kinds) == 1
+        kinds = {(buffer.tensor.shape, buffer.tensor.dtype, buffer.scale) for buffer in buffers}
+        return len(kinds) == 1
 
     def _check_is_new(self, name: str, step: Step) -> None:
         if name in self._description.inputs or self._latest.get(name) in self.inputs:
             problem = f"'{name}' is an input, and cannot be written"
-        elif name in self._latest or name in (each.name for each in step.writes):
+        elif name in self._latest or any(buffer.name == name for buffer in step.writes):
             first = self._first_writers.get(name, step.entry).line
             problem = f"'{name}' is written twice; the first time is on line {first}"
         else:
             return
-        raise UsageError(problem, "Give one another name. `bind:` renames a model's tensors.")
+        raise UsageError(problem, "Use another name here. `bind:` renames a model's tensors.")
 
 
-def _standing_for(argument: Argument, buffer: Buffer) -> Argument:
+def _describe_buffer(argument: Argument, buffer: Buffer) -> Argument:
+    """Return a kernel's argument with the type and shape of its buffer."""
     tensor = buffer.tensor
     if not buffer.is_packed:
         return replace(argument, dtype=tensor.dtype or "", shape=tensor.shape)

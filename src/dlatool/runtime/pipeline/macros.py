@@ -1,4 +1,4 @@
-"""A model's layout in numbers, for CUDA source that reads or writes it."""
+"""Gives a model's layout as numbers, for CUDA source that reads or writes its tensors."""
 
 import re
 from collections.abc import Iterable
@@ -11,9 +11,10 @@ from dlatool.tensors.ports import Tensor
 
 
 def layout_of(tensor: Tensor) -> dict[str, int]:
-    """Strides are in bytes."""
+    """Return a tensor's sizes and strides by macro name. Strides are in bytes."""
     sizes = dict(zip("NCHW", tensor.shape, strict=True)) | {"BYTES": tensor.size_bytes}
-    if (placement := tensor.placement) is None:
+    placement = tensor.placement
+    if placement is None:
         return sizes
     return sizes | {
         "ELEMENT_BYTES": np.dtype(placement.dtype).itemsize,
@@ -26,16 +27,20 @@ def layout_of(tensor: Tensor) -> dict[str, int]:
 
 
 def macros_for(buffers: Iterable[Buffer]) -> dict[str, str]:
+    """Return the macros, such as DATA_LINE_STRIDE, of each buffer that is in a model's layout."""
     macros = {}
     owners: dict[str, str] = {}
-    for buffer in (each for each in buffers if each.is_packed):
+    for buffer in buffers:
+        if not buffer.is_packed:
+            continue
         prefix = re.sub(r"^(?=\d)|\W", "_", buffer.name, flags=re.ASCII).upper()
         if owners.setdefault(prefix, buffer.name) != buffer.name:
             raise UsageError(
                 f"'{owners[prefix]}' and '{buffer.name}' would both have macros named {prefix}_*",
-                "Rename one with `bind:`.",
+                "Rename one of the tensors with `bind:`.",
             )
-        scale = {} if buffer.scale is None else {"SCALE": buffer.scale}
-        for name, number in {**layout_of(buffer.tensor), **scale}.items():
+        for name, number in layout_of(buffer.tensor).items():
             macros[f"{prefix}_{name}"] = repr(number)
+        if buffer.scale is not None:
+            macros[f"{prefix}_SCALE"] = repr(buffer.scale)
     return macros

@@ -1,4 +1,4 @@
-"""A pipeline as one stage, which owns the buffers between its members."""
+"""Runs a pipeline as one stage, which owns the buffers between its members."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -19,44 +19,45 @@ from dlatool.tensors.placement import Array
 
 
 class PipelineMember(NamedTuple):
+    """Pairs one of a pipeline's open stages with its spec."""
+
     spec: StageSpec
     stage: Stage
 
 
 class PipelineStage(Stage):
+    """Enqueues each member in turn, after the conversions of its inputs."""
+
     def __init__(
         self,
         wiring: Wiring,
         members: Mapping[Entry, PipelineMember],
-        converter: Callable[[Conversion], StageConverter],
+        make_converter: Callable[[Conversion], StageConverter],
         queue: Queue,
         memory: Resources,
     ) -> None:
-        self._wiring, self._queue, self._memory = wiring, queue, memory
+        self._wiring = wiring
+        self._queue = queue
+        self._memory = memory
         self._stages = {step: members[step.entry].stage for step in wiring.steps}
-        self._on_host = {step for step in wiring.steps if members[step.entry].spec.is_on_host}
-        self._converters = {each: converter(each) for each in wiring.conversions}
-        self._by_host = {
-            key for key, each in self._converters.items() if isinstance(each, HostConverter)
-        }
+        self._host_steps = {step for step in wiring.steps if members[step.entry].spec.is_on_host}
+        self._converters: dict[Conversion, StageConverter] = {}
+        self._host_conversions: set[Conversion] = set()
+        for conversion in wiring.conversions:
+            converter = make_converter(conversion)
+            self._converters[conversion] = converter
+            if isinstance(converter, HostConverter):
+                self._host_conversions.add(conversion)
+
         stages = self._stages.values()
         self.ports = wiring.ports
-        self.device_name = " and ".join(dict.fromkeys(each.device_name for each in stages))
-        self.capacity = min(each.capacity for each in stages)
-        self.guard_bytes = max(each.guard_bytes for each in stages)
-        self.parts = [
-            Part(
-                step.entry.name,
-                members[step.entry].spec,
-                stage.launch,
-                partial(self._enqueue_step, step),
-                partial(self._convert, step.conversions) if step.conversions else None,
-                self._by_host.isdisjoint(step.conversions),
-            )
-            for step, stage in self._stages.items()
-        ]
-        self._runs_to_report = 0
-        self._to_inspect = [each for each in wiring.poisoned if each not in wiring.outputs]
+        self.device_name = " and ".join(dict.fromkeys(stage.device_name for stage in stages))
+        self.capacity = min(stage.capacity for stage in stages)
+        self.guard_bytes = max(stage.guard_bytes for stage in stages)
+        self.parts = [self._describe_part(step, members[step.entry]) for step in wiring.steps]
+
+        self._inferences_to_report = 0
+        self._to_inspect = [buffer for buffer in wiring.poisoned if buffer not in wiring.outputs]
         self._inspected: dict[str, Array] = {}
 
     def share(self, sharers: int) -> None:
@@ -64,49 +65,44 @@ class PipelineStage(Stage):
             stage.share(sharers)
 
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
-        wiring, queue = self._wiring, self._queue
         self._memory.release()
-        self._places = dict(
-            zip((*wiring.inputs, *wiring.outputs), (*inputs, *outputs), strict=True)
-        )
-        for buffer in wiring.buffers:
-            size = inferences * buffer.tensor.size_bytes
-            if buffer not in self._places:
-                self._places[buffer] = queue.allocate(size + self.guard_bytes, self._memory)
-            if buffer.constant is not None:
-                queue.uploader(self._places[buffer], buffer.constant)()
-            elif buffer.is_packed:
-                queue.zero(self._places[buffer], size)
+        ports = (*self._wiring.inputs, *self._wiring.outputs)
+        self._device_buffers = dict(zip(ports, (*inputs, *outputs), strict=True))
+        for buffer in self._wiring.buffers:
+            self._prepare_buffer(buffer, inferences)
         for conversion, converter in self._converters.items():
-            source, target = self._places[conversion.source], self._places[conversion.target]
+            source = self._device_buffers[conversion.source]
+            target = self._device_buffers[conversion.target]
             converter.bind(source, target, inferences, self._memory)
         for step, stage in self._stages.items():
             # A kernel's own arguments say which it reads: a packed output is among them.
-            arrays = [(argument, buffer) for argument, buffer in step.arguments if buffer]
-            reads = [buffer for argument, buffer in arrays if argument.is_read] or step.reads
+            reads = [buffer for argument, buffer in step.arguments if buffer and argument.is_read]
             stage.bind(
-                [self._places[each] for each in reads],
-                [self._places[each] for each in step.writes],
+                [self._device_buffers[buffer] for buffer in reads or step.reads],
+                [self._device_buffers[buffer] for buffer in step.writes],
                 inferences,
             )
 
     def limit(self, inferences: int) -> Limit:
         limits = [stage.limit(inferences) for stage in self._stages.values()]
-        if any(each.seconds is None for each in limits):
+        if any(limit.seconds is None for limit in limits):
             return Limit(None, limits[0].error)
-        seconds = sum(each.seconds or 0 for each in limits)
+        seconds = sum(limit.seconds or 0 for limit in limits)
         too_slow = DeviceError(
             f"timed out: the pipeline did not end within {seconds:g} s",
-            "Raise --timeout, which each stage is given, or look for a loop that never ends.",
+            "Raise --timeout, which applies to each stage, or look for a loop that never ends.",
         )
         return Limit(seconds, too_slow)
 
     def reset(self) -> None:
         for step, stage in self._stages.items():
             stage.reset()
-            for buffer in step.writes if stage.launch else ():
+            if not stage.launch:
+                continue
+            # A kernel's packed output starts as zeros, and not as poison.
+            for buffer in step.writes:
                 if buffer.is_packed:
-                    self._queue.zero(self._places[buffer], buffer.tensor.size_bytes)
+                    self._queue.zero(self._device_buffers[buffer], buffer.tensor.size_bytes)
 
     def enqueue(self, inferences: int) -> None:
         for step in self._stages:
@@ -114,7 +110,7 @@ class PipelineStage(Stage):
             self._enqueue_step(step, inferences)
 
     def collect(self, inferences: int) -> dict[str, Array]:
-        self._runs_to_report = inferences
+        self._inferences_to_report = inferences
         # Once is enough to show a kernel whose grid is too small.
         while self._to_inspect:
             buffer = self._to_inspect.pop()
@@ -128,25 +124,30 @@ class PipelineStage(Stage):
 
     def check(self) -> None:
         self._check_members()
-        if inferences := self._runs_to_report:
-            inspected, self._inspected, self._runs_to_report = self._inspected, {}, 0
-            # Each must have its say, or the next run would be blamed for what it has counted.
-            with Resources() as reports:
-                for converter in reversed(self._converters.values()):
-                    reports.defer(converter.report, inferences)
-                if problems := list(unwritten(inspected).values()):
-                    raise ValuesError(
-                        problems[0],
-                        "Check the kernel's `grid:`. If it is meant to write only a part, make the "
-                        "tensor `inout=`, which starts as zeros.",
-                    )
+        inferences = self._inferences_to_report
+        if not inferences:
+            return
+        inspected = self._inspected
+        self._inspected = {}
+        self._inferences_to_report = 0
+        # Every converter must report even if one raises, or the next inference gets its counts.
+        with Resources() as reports:
+            for converter in reversed(self._converters.values()):
+                reports.defer(converter.report, inferences)
+            problems = list(unwritten(inspected).values())
+            if problems:
+                raise ValuesError(
+                    problems[0],
+                    "Check the kernel's `grid:`. If it is meant to write only a part, make the "
+                    "tensor `inout=`, which starts as zeros.",
+                )
 
     def economise(self, inferences: int, shortage: DlatoolError) -> None:
         self._memory.release()
         models = [
             stage
             for step, stage in self._stages.items()
-            if not stage.launch and step not in self._on_host
+            if not stage.launch and step not in self._host_steps
         ]
         for stage in models or self._stages.values():
             stage.economise(inferences, shortage)
@@ -158,29 +159,52 @@ class PipelineStage(Stage):
             for layer in stage.time_layers(inferences, dla_megahertz)
         ]
 
+    def _describe_part(self, step: Step, member: PipelineMember) -> Part:
+        convert_inputs = partial(self._convert, step.conversions) if step.conversions else None
+        return Part(
+            step.entry.name,
+            member.spec,
+            member.stage.launch,
+            partial(self._enqueue_step, step),
+            convert_inputs,
+            converts_on_gpu=self._host_conversions.isdisjoint(step.conversions),
+        )
+
+    def _prepare_buffer(self, buffer: Buffer, inferences: int) -> None:
+        """Allocate a buffer unless it is a port, and fill in its constant or its zero padding."""
+        queue = self._queue
+        size = inferences * buffer.tensor.size_bytes
+        if buffer not in self._device_buffers:
+            self._device_buffers[buffer] = queue.allocate(size + self.guard_bytes, self._memory)
+        if buffer.constant is not None:
+            upload = queue.uploader(self._device_buffers[buffer], buffer.constant)
+            upload()
+        elif buffer.is_packed:
+            queue.zero(self._device_buffers[buffer], size)
+
     def _convert(self, conversions: Sequence[Conversion], inferences: int) -> None:
         for conversion in conversions:
-            if conversion in self._by_host:
-                self._catch_up()
+            if conversion in self._host_conversions:
+                self._wait_and_check()
             self._converters[conversion].enqueue(inferences)
 
     def _enqueue_step(self, step: Step, inferences: int) -> None:
-        if step in self._on_host:
-            self._catch_up()
+        if step in self._host_steps:
+            self._wait_and_check()
         self._convert(step.copies, inferences)
         for buffer in step.zeroed:
-            self._queue.zero(self._places[buffer], buffer.tensor.size_bytes)
+            self._queue.zero(self._device_buffers[buffer], buffer.tensor.size_bytes)
         try:
             self._stages[step].enqueue(inferences)
-            # There the work is done already, and no task should follow one that faulted.
+            # On this queue the work is done already, and no task should follow one that faulted.
             if isinstance(self._queue, NvSciQueue):
                 self._stages[step].check()
         except DlatoolError:
             with about(step.entry.name):
                 raise
 
-    def _catch_up(self) -> None:
-        """Before the host reads: what a fault left behind must not pass for a tensor's values."""
+    def _wait_and_check(self) -> None:
+        """Wait before the host reads, so that a fault's leftovers do not pass for values."""
         self._queue.wait()
         self._check_members()
 
@@ -195,5 +219,5 @@ class PipelineStage(Stage):
     def _download(self, buffer: Buffer, inferences: int) -> Array:
         tensor = buffer.tensor
         array = np.empty((inferences * tensor.batch, *tensor.shape[1:]), tensor.dtype)
-        self._queue.download(array.reshape(-1).view(np.uint8), self._places[buffer])
+        self._queue.download(array.reshape(-1).view(np.uint8), self._device_buffers[buffer])
         return array

@@ -1,4 +1,4 @@
-"""The buffers of a pipeline, and what each of its stages does with them."""
+"""Describes the buffers of a pipeline, and what each of its stages does with them."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from dlatool.tensors.ports import DENSE, PLAIN, Ports, Tensor
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
-    """A tensor in one form. Several forms of one have the same name."""
+    """Holds a tensor in one form. All the forms of a tensor have its name."""
 
     tensor: Tensor
     scale: float | None = None
@@ -29,29 +29,35 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Conversion:
-    """Unpacking, packing, both, or between two plain buffers a copy. No scale counts as 1."""
+    """Fills one buffer from another: by unpacking, packing, both, or a plain copy.
+
+    A buffer with no scale is treated as having a scale of 1.
+    """
 
     source: Buffer
     target: Buffer
     shape: tuple[int, ...]  # the target's, less any channels that are only padding
-    is_on_host: bool = (
-        False  # as it must be beside an ONNX model, and can then change a float's width
-    )
+    # Beside an ONNX model it must be done on the host, which can also change a float's width.
+    is_on_host: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class Step:
+    """Lists the buffers that one stage reads and writes, and the work that comes before it."""
+
     entry: Entry
-    conversions: list[Conversion] = field(default_factory=list)  # that come first
+    conversions: list[Conversion] = field(default_factory=list)  # of its inputs
     reads: list[Buffer] = field(default_factory=list)
     writes: list[Buffer] = field(default_factory=list)
-    # The rest are a kernel's. What it both reads and writes starts as a copy, or as zeros.
+    # The rest are for a kernel. A tensor that it changes in place starts as a copy, or as zeros.
     arguments: list[tuple[Argument, Buffer | None]] = field(default_factory=list)
     copies: list[Conversion] = field(default_factory=list)
     zeroed: list[Buffer] = field(default_factory=list)
 
 
 class Wiring(NamedTuple):
+    """Holds a joined pipeline: its ports, its buffers and its steps in order."""
+
     ports: Ports
     inputs: list[Buffer]
     outputs: list[Buffer]
@@ -61,16 +67,26 @@ class Wiring(NamedTuple):
 
     @property
     def conversions(self) -> list[Conversion]:
-        of_steps = (each for step in self.steps for each in (*step.conversions, *step.copies))
-        return [*of_steps, *self.tap_conversions]
+        """Every conversion, in the order in which they run."""
+        conversions = []
+        for step in self.steps:
+            conversions += step.conversions + step.copies
+        return conversions + self.tap_conversions
 
     @property
     def buffers(self) -> list[Buffer]:
-        of_steps = (each for step in self.steps for each in (*step.reads, *step.writes))
-        return list(dict.fromkeys((*self.inputs, *of_steps, *self.taps)))
+        """Every buffer, once."""
+        buffers = list(self.inputs)
+        for step in self.steps:
+            buffers += step.reads + step.writes
+        return list(dict.fromkeys(buffers + self.taps))
 
     @property
     def poisoned(self) -> list[Buffer]:
-        """Those in which it shows if a kernel leaves an element unwritten."""
-        pairs = (pair for step in self.steps for pair in step.arguments)
-        return [buffer for argument, buffer in pairs if buffer and argument.role == "out"]
+        """The kernels' outputs that are filled beforehand, so that unwritten elements show."""
+        buffers = []
+        for step in self.steps:
+            for argument, buffer in step.arguments:
+                if buffer and argument.role == "out":
+                    buffers.append(buffer)
+        return buffers

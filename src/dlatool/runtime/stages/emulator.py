@@ -1,4 +1,4 @@
-"""What the cpu and gpu emulators share: a loadable as a graph of layers."""
+"""Holds what the cpu and gpu emulators share: a loadable as a graph of layers."""
 
 from collections.abc import Iterable
 
@@ -12,14 +12,16 @@ from dlatool.tensors.ports import Ports
 
 
 class EmulatorSpec(StageSpec):
+    """Lowers an open-NVDLA loadable to a graph, which a subclass then runs."""
+
     emulated = True
 
     def __init__(self, model: LoadableFile, target: ExecutionTarget) -> None:
         super().__init__(model.path, model.data, target)
         if target.core:
             raise UnavailableError(
-                f"there is no DLA core {target.core}: the {target.backend} backend emulates one",
-                "Remove --core, or run it on a Jetson.",
+                f"there is no DLA core {target.core}: the {target.backend} backend has only core 0",
+                "Remove --core, or run on a Jetson.",
             )
         loadable = model.require_loadable()
         with about(model.path, DAMAGED_HINT):
@@ -33,11 +35,12 @@ class EmulatorSpec(StageSpec):
 
 
 def layer_times(graph: LayerGraph, seconds: Iterable[float]) -> list[LayerTime]:
-    """By operation, from how long each layer took."""
+    """Turn the seconds of each emulated layer into times of the loadable's own operations."""
     times: list[LayerTime] = []
     start = 0.0
     for layer, taken in zip(graph.layers, seconds, strict=True):
-        name, duration = graph.labels[layer.output], 1000 * float(taken)
+        name = graph.labels[layer.output]
+        duration = 1000 * float(taken)
         if times and times[-1].name == name:
             times[-1] = times[-1]._replace(duration_ms=times[-1].duration_ms + duration)
         else:

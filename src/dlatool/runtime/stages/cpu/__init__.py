@@ -1,1 +1,1 @@
-"""The exact NumPy emulator of the open NVDLA."""
+"""Emulates the open NVDLA exactly, with NumPy."""

@@ -1,6 +1,7 @@
-"""Running per-element steps on blocks small enough to stay in the processor's cache."""
+"""Runs per-element steps on blocks that are small enough to stay in the processor's cache."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -42,22 +43,24 @@ _UFUNCS = {
 
 
 class Arithmetic:
-    """Steps made ready to run. `bounds` describes an integer source, and is None for floats."""
+    """Holds per-element steps, ready to run. `bounds` is the source's, or None for floats."""
 
     def __init__(self, steps: Sequence[Step], bounds: Bounds | None, output: LayerValue) -> None:
         self._is_float = bounds is None
-        self._cuts_floats = bounds is None and output.bounds is not None
+        self._casts_to_integers = bounds is None and output.bounds is not None
         self._row_shape = (output.shape[2], output.shape[0])
         if bounds is None:
             self._dtype = "float32"
+        elif peak(steps, bounds) < _EXACT_IN_FLOAT64:
+            self._dtype = "float64"
         else:
-            self._dtype = "float64" if peak(steps, bounds) < _EXACT_IN_FLOAT64 else "int64"
+            self._dtype = "int64"
         self._actions = self._compile(steps)
 
     def run(self, source: Array, values: Values, block: Block, output: Array) -> None:
         """Fill `output[block]` from `source`, which holds that block alone."""
         x = _run(self._actions, source.astype(self._dtype), values, block)
-        output[block] = np.nan_to_num(x) if self._cuts_floats else x
+        output[block] = np.nan_to_num(x) if self._casts_to_integers else x
 
     def _compile(self, steps: Sequence[Step]) -> list[_Action]:
         return [self._action(step) for step in steps]
@@ -71,8 +74,7 @@ class Arithmetic:
             case Clamp():
                 return self._clamp(step)
             case WhereNegative(steps):
-                actions = self._compile(steps)
-                return lambda x, *at: np.copyto(x, _run(actions, x.copy(), *at), where=x < 0)
+                return partial(_run_where_negative, self._compile(steps))
             case Lookup():
                 return lambda x, *_: self._look_up(step, x)
             case RoundToHalf(ties_away):
@@ -100,10 +102,10 @@ class Arithmetic:
         return lambda x, *_: ufunc(x, constant, out=x)
 
     def _clamp(self, step: Clamp) -> _Action:
-        low, high = step.low, step.high
+        high = step.high
         if self._dtype == "int64":
             high = min(high, bounds_of_type("int64")[1])
-        limits = np.array([low, high], self._dtype)
+        limits = np.array([step.low, high], self._dtype)
         return lambda x, *_: x.clip(limits[0], limits[1], out=x)
 
     def _look_up(self, step: Lookup, x: Array) -> None:
@@ -119,6 +121,11 @@ def _run(actions: Sequence[_Action], x: Array, values: Values, block: Block) -> 
     return x
 
 
+def _run_where_negative(actions: Sequence[_Action], x: Array, values: Values, block: Block) -> None:
+    results = _run(actions, x.copy(), values, block)
+    np.copyto(x, results, where=x < 0)
+
+
 def shift_right(x: Array, bits: int) -> None:
     """Divide by 2**bits in place, rounding ties away from zero."""
     if x.dtype == np.float64:
@@ -129,8 +136,11 @@ def shift_right(x: Array, bits: int) -> None:
 
 
 def round_to_half(x: Array, ties_away: bool) -> None:
+    """Round to float16's precision in place, and saturate where it would overflow."""
     finite = x.clip(-HALF_MAX, HALF_MAX)
-    x[...] = (finite.astype(np.float64) * _NUDGE if ties_away else finite).astype(np.float16)
+    if ties_away:
+        finite = finite.astype(np.float64) * _NUDGE
+    x[...] = finite.astype(np.float16)
 
 
 def blocks(samples: int, rows: int, rows_at_once: int) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""Making and padding the NHWC arrays that hold a graph's values."""
+"""Makes and pads the NHWC arrays that hold a graph's values."""
 
 import numpy as np
 
@@ -14,12 +14,14 @@ def allocate(value: LayerValue, samples: int, zeroed: bool = False) -> Array:
 
 
 def padded(source: Array, padding: Pair, size: Pair, fill: float, dtype: str) -> Array:
-    """`source` moved down and right by `padding`, then cut or filled to `size`."""
-    (top, left), (height, width) = padding, size
+    """Move `source` down and right by `padding`, and then cut or fill it to `size`."""
+    top, left = padding
+    height, width = size
     inside = source[:, : max(0, height - top), : max(0, width - left)]
     if inside.shape[1:3] == size:
         return inside.astype(dtype, copy=False)
-    bottom, right = top + inside.shape[1], left + inside.shape[2]
+    bottom = top + inside.shape[1]
+    right = left + inside.shape[2]
     result = np.empty((len(source), height, width, source.shape[3]), dtype)
     result[:, :top] = result[:, bottom:] = fill
     result[:, :, :left] = result[:, :, right:] = fill

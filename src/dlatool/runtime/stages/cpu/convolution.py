@@ -1,4 +1,4 @@
-"""Convolution as matrix products, with its per-element steps applied while they are in cache."""
+"""Convolves by matrix products, and applies per-element steps while the sums are in cache."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,11 +16,13 @@ _MAX_PATCH_ELEMENTS = 1 << 23
 
 
 class Convolver:
+    """Computes one convolution layer, in the cheapest float type that is exact for it."""
+
     def __init__(self, layer: Convolution) -> None:
         self._layer = layer
         # BLAS may add in any order, and the bounds hold for every partial sum.
-        exact = layer.sum_bounds and max(map(abs, layer.sum_bounds)) <= _EXACT_IN_FLOAT32
-        self._dtype = "float32" if exact else "float64"
+        is_exact = layer.sum_bounds and max(map(abs, layer.sum_bounds)) <= _EXACT_IN_FLOAT32
+        self._dtype = "float32" if is_exact else "float64"
         self._matrix = layer.weights.reshape(len(layer.weights), -1).astype(self._dtype).T
         self._arithmetic = Arithmetic(layer.steps, layer.sum_bounds, layer.output)
         depth, kernels = self._matrix.shape
@@ -32,19 +34,18 @@ class Convolver:
         kernels, height, width = layer.output.shape
         patches = self._patches(values[layer.source])
         output = allocate(layer.output, samples)
+        rows_in_cache = BLOCK_ELEMENTS // (width * kernels)
         for block in blocks(samples, height, self._rows_at_once):
             part = np.ascontiguousarray(patches[block], self._dtype)
             sums = part.reshape(-1, len(self._matrix)) @ self._matrix
             sums = sums.reshape(*part.shape[:3], kernels)
-            for among, rows in blocks(
-                len(sums), sums.shape[1], BLOCK_ELEMENTS // (width * kernels)
-            ):
-                within = (_moved(among, block[0].start), _moved(rows, block[1].start))
-                self._arithmetic.run(sums[among, rows], values, within, output)
+            for sample_range, rows in blocks(len(sums), sums.shape[1], rows_in_cache):
+                within = (_shift(sample_range, block[0].start), _shift(rows, block[1].start))
+                self._arithmetic.run(sums[sample_range, rows], values, within, output)
         return output
 
     def _patches(self, source: Array) -> Array:
-        """A view of the input, indexed by sample, output y and x, then kernel y and x, channel."""
+        """View the input by sample, output y and x, kernel y and x, and channel."""
         layer = self._layer
         _, height, width = layer.output.shape
         _, rows, columns, channels = layer.weights.shape
@@ -52,7 +53,8 @@ class Convolver:
         dtype = self._dtype if rows * columns > 1 else source.dtype.name
         data = padded(source, layer.padding, layer.reach, layer.padding_value, dtype)
         sample, line, pixel, channel = data.strides
-        (stride_y, stride_x), (dilation_y, dilation_x) = layer.stride, layer.dilation
+        stride_y, stride_x = layer.stride
+        dilation_y, dilation_x = layer.dilation
         return as_strided(
             data,
             (len(data), height, width, rows, columns, channels),
@@ -68,5 +70,5 @@ class Convolver:
         )
 
 
-def _moved(part: slice, distance: int) -> slice:
+def _shift(part: slice, distance: int) -> slice:
     return slice(part.start + distance, part.stop + distance)

@@ -1,4 +1,4 @@
-"""What each kind of layer computes. This is the definition that other backends must match."""
+"""Computes each kind of layer. This is the definition that other backends must match."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,10 +12,12 @@ from dlatool.runtime.stages.cpu.convolution import Convolver
 from dlatool.runtime.stages.cpu.pooling import pool
 from dlatool.tensors.placement import Array, Shape, atoms, load, store
 
-Kernel = Callable[[Values, int], Array]  # the values so far and the sample count, to an output
+# Computes a layer's output from the values so far and the number of samples.
+LayerFunction = Callable[[Values, int], Array]
 
 
-def prepare(layer: graph.Layer) -> Kernel:
+def prepare(layer: graph.Layer) -> LayerFunction:
+    """Return the function that computes a layer, with its weights and steps made ready."""
     match layer:
         case graph.Convolution():
             return Convolver(layer)
@@ -39,7 +41,7 @@ def prepare(layer: graph.Layer) -> Kernel:
 
 
 def as_rows(packed: Array) -> Array:
-    """A value of bytes as one contiguous row for each sample."""
+    """Flatten a value of bytes to one contiguous row for each sample."""
     return np.ascontiguousarray(packed).reshape(len(packed), -1)
 
 
@@ -54,7 +56,8 @@ def _pointwise(
 
 
 def _square_sum(layer: graph.SquareSum, source: Array) -> Array:
-    channels, half = layer.source.shape[0], layer.window // 2
+    channels = layer.source.shape[0]
+    half = layer.window // 2
     squares = np.pad(source.astype(layer.output.dtype) ** 2, [(0, 0)] * 3 + [(half, half)])
     total = allocate(layer.output, len(source), zeroed=True)
     for first in range(layer.window):
@@ -105,5 +108,8 @@ def _pack(layer: graph.Pack, values: Values, samples: int) -> Array:
 
 
 def _box(origin: Shape, shape: Shape) -> tuple[slice, ...]:
-    channels, rows, columns = (slice(at, at + n) for at, n in zip(origin, shape, strict=True))
+    """Return the index of a box, given in CHW order, in an NHWC array."""
+    channels, rows, columns = (
+        slice(start, start + length) for start, length in zip(origin, shape, strict=True)
+    )
     return (slice(None), rows, columns, channels)

@@ -1,14 +1,18 @@
-"""Evaluating a pair of look-up tables, in float64."""
+"""Evaluates a pair of look-up tables, in float64."""
 
 import numpy as np
 
 from dlatool.nvdla.lut import LookupTable, Lut
 from dlatool.tensors.placement import Array
 
-_BELOW, _HIT, _ABOVE = -1, 0, 1
+# Where a value lies, relative to a table's entries.
+_BELOW = -1
+_HIT = 0
+_ABOVE = 1
 
 
 def look_up(lut: Lut, x: Array) -> Array:
+    """Look up each x in the table that covers it, or else in the one that `lut` prefers."""
     (first, first_side), (second, second_side) = (_evaluate(table, x) for table in lut.tables)
     use_second = np.select(
         [
@@ -23,11 +27,13 @@ def look_up(lut: Lut, x: Array) -> Array:
 
 
 def _evaluate(table: LookupTable, x: Array) -> tuple[Array, Array]:
-    """The table's value for each x, and on which side of its entries x lies."""
-    entries, distance = table.entries, x - table.start
+    """Return the table's value for each x, and on which side of its entries x lies."""
+    entries = table.entries
+    distance = x - table.start
     if table.exponential:
         mantissa, exponent = np.frexp(distance)
-        index, fraction = exponent - 1.0 - table.exponent, 2 * mantissa - 1
+        index = exponent - 1.0 - table.exponent
+        fraction = 2 * mantissa - 1
     else:
         position = distance * 2.0**-table.exponent
         index = np.floor(position)

@@ -1,4 +1,4 @@
-"""Pooling, with the hardware's own rounding."""
+"""Pools with the hardware's own rounding."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -13,7 +13,12 @@ from dlatool.tensors.placement import Array
 
 def pool(layer: Pooling, source: Array) -> Array:
     is_float = layer.source.bounds is None
-    dtype = "float32" if is_float else "int32" if layer.method == "average" else source.dtype.name
+    if is_float:
+        dtype = "float32"
+    elif layer.method == "average":
+        dtype = "int32"
+    else:
+        dtype = source.dtype.name
     data = padded(source, layer.padding, layer.reach, layer.padding_value, dtype)
     if layer.method != "average":
         result = _reduce_windows(layer, data, np.maximum if layer.method == "max" else np.minimum)
@@ -23,7 +28,7 @@ def pool(layer: Pooling, source: Array) -> Array:
             result = _to_fp17(result * _to_fp17(np.array([1 / count], np.float32)))
         round_to_half(result, ties_away=False)
     else:
-        # It rounds twice, so the result is not always the true mean's.
+        # The hardware rounds twice, so the result is not always the true mean's.
         result = _reduce_windows(layer, data, np.add).astype(np.float64)
         for count in reversed(layer.window):
             result *= 65536 // count
@@ -34,7 +39,8 @@ def pool(layer: Pooling, source: Array) -> Array:
 def _reduce_windows(layer: Pooling, data: Array, combine: Callable[[Array, Array], Array]) -> Array:
     """Combine along each row of a window, and then its rows."""
     _, height, width = layer.output.shape
-    (rows, columns), (stride_y, stride_x) = layer.window, layer.stride
+    rows, columns = layer.window
+    stride_y, stride_x = layer.stride
     lines = reduce(combine, (data[:, :, x::stride_x][:, :, :width] for x in range(columns)))
     return reduce(combine, (lines[:, y::stride_y][:, :height] for y in range(rows)))
 

@@ -1,1 +1,1 @@
-"""The emulator on a GPU: the graph of the cpu backend, as kernels specialised at run time."""
+"""Emulates the cpu backend's graph on a GPU, with kernels that are specialised at run time."""

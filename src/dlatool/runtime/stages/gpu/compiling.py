@@ -1,4 +1,4 @@
-"""A graph's kernels, through the project's own linker and its cache."""
+"""Compiles generated kernels, through the project's own linker and its cache."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -18,10 +18,12 @@ OLDEST_ARCH = Arch(72)
 
 
 def compile_calls(calls: Iterable[Call], arch: Arch, cuda: int | None) -> bytes:
+    """Compile the kernels of these calls into one cubin, each kernel once."""
     return compile_kernels({call.name: call.source for call in calls}, arch, cuda)
 
 
 def compile_kernels(sources: Mapping[str, str], arch: Arch, cuda: int | None) -> bytes:
+    """Compile sources, by name, into one cubin. They may include the files in kernels/."""
     if arch < OLDEST_ARCH:
         raise UnavailableError(
             f"the gpu backend needs {OLDEST_ARCH} or later, and this GPU is {arch}",
@@ -32,9 +34,8 @@ def compile_kernels(sources: Mapping[str, str], arch: Arch, cuda: int | None) ->
     # Fused multiply-adds would round differently from the cpu backend.
     options = LinkOptions(archs=(arch,), source=SourceOptions("nvrtc", std="c++17"), fmad=False)
     result = link(LinkJob(inputs, options, Cache(), cuda=cuda))
-    messages.log(
-        f"{len(inputs)} kernels for {arch}, {'from the cache' if result.cached else 'compiled'}"
-    )
+    origin = "from the cache" if result.cached else "compiled"
+    messages.log(f"{len(inputs)} kernels for {arch}, {origin}")
     for warning in result.warnings:
         messages.log(warning)
     return result.data

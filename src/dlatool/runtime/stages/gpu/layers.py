@@ -1,4 +1,4 @@
-"""The kernels that compute each kind of layer."""
+"""Chooses and specialises the kernels that compute each kind of layer."""
 
 import math
 
@@ -23,6 +23,7 @@ _WARP = 32
 
 
 def calls_for(layer: graph.Layer) -> list[Call]:
+    """Return the launches that compute a layer, in order."""
     match layer:
         case graph.Convolution():
             return [convolution_call(layer)]
@@ -38,29 +39,25 @@ def calls_for(layer: graph.Layer) -> list[Call]:
             macros = shape_macros(layer.output, layer.source)
             return [call_with_threads("softmax", macros, Arguments([layer.source]), _WARP)]
         case graph.DepthToSpace():
-            return [
-                _by_elements("depth_to_space", layer, named("BLOCK_", "HEIGHT WIDTH", layer.block))
-            ]
+            macros = named("BLOCK_", "HEIGHT WIDTH", layer.block)
+            return [_by_elements("depth_to_space", layer, macros)]
         case graph.Assemble():
             return [_copy_box(layer.output, piece) for piece in layer.pieces]
         case graph.Pack():
-            background = (
-                [] if layer.background is None else [_repeat(layer.output, layer.background)]
-            )
-            return background + [_pack(layer.output, *part) for part in layer.parts]
+            calls = [_pack(layer.output, *part) for part in layer.parts]
+            if layer.background is not None:
+                calls.insert(0, _repeat(layer.output, layer.background))
+            return calls
         case graph.Unpack():
-            return [
-                _by_runs(
-                    "unpack", layer, _placement_macros(layer.placement), Arguments([layer.source])
-                )
-            ]
+            macros = _placement_macros(layer.placement)
+            return [_by_runs("unpack", layer, macros, Arguments([layer.source]))]
 
 
 def starts_from_zeros(layer: graph.Layer) -> bool:
-    """Whether its kernels leave parts of the output unwritten."""
-    return isinstance(layer, graph.Assemble) or (
-        isinstance(layer, graph.Pack) and layer.background is None
-    )
+    """Tell whether a layer's kernels leave parts of its output unwritten."""
+    if isinstance(layer, graph.Pack):
+        return layer.background is None
+    return isinstance(layer, graph.Assemble)
 
 
 def _by_runs(
@@ -70,16 +67,17 @@ def _by_runs(
     arguments: Arguments,
     steps: str = "",
 ) -> Call:
-    """A thread for each 16 bytes of the output."""
-    output, pitch = layer.output, pitch_of(layer.output)
+    """Launch a thread for each run of channels in the output, of up to 16 bytes."""
+    output = layer.output
+    pitch = pitch_of(output)
     run = math.gcd(pitch, 16 // np.dtype(output.dtype).itemsize)
     macros = {**shape_macros(output, layer.source), **macros, "RUN": run}
-    return call_with_threads(
-        file, macros, arguments, math.prod(output.shape[1:]) * pitch // run, steps
-    )
+    threads = math.prod(output.shape[1:]) * pitch // run
+    return call_with_threads(file, macros, arguments, threads, steps)
 
 
 def _by_elements(file: str, layer: graph.SquareSum | graph.DepthToSpace, macros: Macros) -> Call:
+    """Launch a thread for each element of the output."""
     threads = math.prod(layer.output.shape[1:]) * pitch_of(layer.output)
     macros = {**shape_macros(layer.output, layer.source), **macros}
     return call_with_threads(file, macros, Arguments([layer.source]), threads)
@@ -97,12 +95,10 @@ def _pooling(layer: graph.Pooling) -> Call:
 
 
 def _copy_box(output: LayerValue, piece: graph.Piece) -> Call:
-    macros = shape_macros(output, piece.source) | named(
-        "BOX_", "CHANNELS HEIGHT WIDTH", piece.shape
-    )
-    macros |= named("FROM_", "CHANNEL Y X", piece.source_origin) | named(
-        "TO_", "CHANNEL Y X", piece.origin
-    )
+    macros = shape_macros(output, piece.source)
+    macros |= named("BOX_", "CHANNELS HEIGHT WIDTH", piece.shape)
+    macros |= named("FROM_", "CHANNEL Y X", piece.source_origin)
+    macros |= named("TO_", "CHANNEL Y X", piece.origin)
     return call_with_threads("copy_box", macros, Arguments([piece.source]), math.prod(piece.shape))
 
 

@@ -1,4 +1,4 @@
-"""Per-element steps as CUDA C++, in 32 bits wherever their bounds allow."""
+"""Writes per-element steps as CUDA C++, in 32 bits wherever their bounds allow."""
 
 from collections.abc import Sequence
 
@@ -59,7 +59,7 @@ struct Steps {{
 
 
 def steps_code(steps: Sequence[Step], bounds: Bounds | None, arguments: Arguments) -> str:
-    """The `Steps` that a kernel applies. What they read is added to `arguments`."""
+    """Write the `Steps` struct that a kernel applies. What it reads is added to `arguments`."""
     writer = _Writer(arguments)
     result = writer.write(steps, "x", bounds)
     parts = {name: "\n    ".join(lines) for name, lines in writer.lines.items()}
@@ -67,7 +67,7 @@ def steps_code(steps: Sequence[Step], bounds: Bounds | None, arguments: Argument
 
 
 class _Writer:
-    """Bounds of None mean float32."""
+    """Collects the lines of the `Steps` struct. Bounds of None mean float32."""
 
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
@@ -81,10 +81,12 @@ class _Writer:
         self.lines: dict[str, list[str]] = {kind: [] for kind in kinds}
 
     def write(self, steps: Sequence[Step], x: str, bounds: Bounds | None) -> str:
+        """Write a statement for each step, starting from `x`. Return the last variable."""
         for step in steps:
             after = bounds and bounds_after([step], bounds)
             expression = self._expression(step, x, bounds, after)
-            x, bounds = f"x{len(self.lines['statements'])}", after
+            x = f"x{len(self.lines['statements'])}"
+            bounds = after
             self.lines["statements"].append(f"{_type_for(after)} {x} = {expression};")
         return x
 
@@ -99,9 +101,9 @@ class _Writer:
                 return _EXPRESSIONS[function].format(f"{wide}({x})", f"{wide}({y})")
             case ShiftRight(bits):
                 assert bounds is not None
-                return self._shifted(x, bits, bounds)
+                return self._shift_right(x, bits, bounds)
             case Clamp():
-                return _clamped(step, x, bounds)
+                return _clamp(step, x, bounds)
             case WhereNegative(steps):
                 # Evaluated for every element, so it takes the bounds of all of them.
                 return f"{x} < 0 ? {self.write(steps, x, bounds)} : {x}"
@@ -113,17 +115,15 @@ class _Writer:
             case Logarithm():
                 return f"half_logarithm({x})"
 
-    def _shifted(self, x: str, bits: int, bounds: Bounds) -> str:
+    def _shift_right(self, x: str, bits: int, bounds: Bounds) -> str:
         if not bits:
             return x
         half = 1 << (bits - 1)
         if bounds[1] + half >= 1 << 63:
             return f"shift_right_carefully({x}, {bits})"
         wide = _type_for(bounds, (-2 * half, max(bounds[1], 0) + half))
-        rounding, count = (
-            f"{wide}({self._arguments.add_number(half)})",
-            f"int({self._arguments.add_number(bits)})",
-        )
+        rounding = f"{wide}({self._arguments.add_number(half)})"
+        count = f"int({self._arguments.add_number(bits)})"
         if bounds[0] >= 0:
             return f"({x} + {rounding}) >> {count}"
         return f"shift_right<{wide}>({x}, {rounding}, {count})"
@@ -133,8 +133,10 @@ class _Writer:
             value = operand.value
             member = self._member("element", value, value.dtype, pitch_of(value), "pixel")
             element = f"elements.{member}[lane]"
-            own = value.bounds if bounds else None
-            return self.write(operand.steps, f"{_type_for(own)}({element})", own)
+            element_bounds = value.bounds if bounds else None
+            return self.write(
+                operand.steps, f"{_type_for(element_bounds)}({element})", element_bounds
+            )
         dtype = _type_for(bounds)
         if operand.ndim:
             padded = np.zeros(round_up(len(operand), 4), dtype)
@@ -147,6 +149,7 @@ class _Writer:
     def _member(
         self, kind: str, data: LayerValue | Array, dtype: str, pitch: int, pixel: str
     ) -> str:
+        """Declare and load an operand for each "channel" or "element". Return its name."""
         name = f"operand{len(self._arguments.inputs)}"
         self.lines[f"{kind}_members"].append(f"Run<{dtype}, LENGTH, {pitch}> {name};")
         self.lines[f"{kind}_loads"].append(
@@ -156,14 +159,14 @@ class _Writer:
 
 
 def _type_for(*all_bounds: Bounds | None) -> str:
-    """The narrowest type that holds them all."""
+    """Return the narrowest type that holds all these bounds."""
     if None in all_bounds:
         return "float32"
     fits = all(low >= -(1 << 31) and high < 1 << 31 for low, high in filter(None, all_bounds))
     return "int32" if fits else "int64"
 
 
-def _clamped(step: Clamp, x: str, bounds: Bounds | None) -> str:
+def _clamp(step: Clamp, x: str, bounds: Bounds | None) -> str:
     if bounds is None:
         return (
             f"clamped({x}, __int_as_float({_float_bits(step.low)}), "
@@ -172,7 +175,9 @@ def _clamped(step: Clamp, x: str, bounds: Bounds | None) -> str:
     wide = _type_for(bounds, bounds_after([step], bounds))
     if step.low > bounds[0]:
         x = f"larger_of<{wide}>({x}, {int(step.low)}LL)"
-    return f"smaller_of<{wide}>({x}, {int(step.high)}LL)" if step.high < bounds[1] else x
+    if step.high < bounds[1]:
+        x = f"smaller_of<{wide}>({x}, {int(step.high)}LL)"
+    return x
 
 
 def _float_bits(number: float) -> int:
@@ -180,7 +185,7 @@ def _float_bits(number: float) -> int:
 
 
 def _lut_array(lut: Lut) -> Array:
-    """The `Lut` of kernels/arithmetic.cuh."""
+    """Lay out a pair of tables as the `Lut` of kernels/arithmetic.cuh."""
     numbers: list[float] = []
     for table in lut.tables:
         numbers += [table.exponential, table.exponent, table.start, table.end, table.below_from]

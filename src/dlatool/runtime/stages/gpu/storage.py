@@ -1,4 +1,4 @@
-"""How values lie in device memory, and which of them can share it."""
+"""Decides how values lie in device memory, and which of them can share it."""
 
 import numpy as np
 
@@ -10,8 +10,9 @@ ALIGNMENT = 256
 
 
 def pitch_of(value: LayerValue) -> int:
-    """Channels with their padding: whole 16-byte pieces, or 4 or 8 bytes for an image's few."""
-    channels, size = value.shape[0], np.dtype(value.dtype).itemsize
+    """Count a pixel's channels with their padding to 4, 8 or a multiple of 16 bytes."""
+    channels = value.shape[0]
+    size = np.dtype(value.dtype).itemsize
     if value.dtype == "uint8" and value.shape[1:] == (1, 1):
         return channels  # a device buffer, which is copied as it is
     piece = next((piece for piece in (4, 8) if channels * size <= piece), 16)
@@ -19,27 +20,35 @@ def pitch_of(value: LayerValue) -> int:
 
 
 def bytes_of(value: LayerValue) -> int:
-    """For one sample."""
+    """Return the bytes that one sample of a value takes."""
     return pitch_of(value) * value.shape[1] * value.shape[2] * np.dtype(value.dtype).itemsize
 
 
 def plan_scratch(graph: LayerGraph) -> tuple[dict[LayerValue, int], int]:
-    """Each intermediate value's offset, and the total, in bytes for one sample.
+    """Return each intermediate value's offset, and the total, in bytes for one sample.
 
-    For a batch both are multiplied by its size. A value takes the first gap that it fits.
+    For a batch, both are multiplied by its size.
     """
     offsets: dict[LayerValue, int] = {}
     live: dict[LayerValue, tuple[int, int]] = {}
-    results, total = set(graph.results), 0
-    for layer, finished in zip(graph.layers, graph.last_uses(), strict=True):
+    results = set(graph.results)
+    total = 0
+    for layer, dead_values in zip(graph.layers, graph.last_uses(), strict=True):
         if layer.output not in results:
-            size, offset = round_up(bytes_of(layer.output), ALIGNMENT), 0
-            for start, end in sorted(live.values()):
-                if offset + size <= start:
-                    break
-                offset = end
-            offsets[layer.output], live[layer.output] = offset, (offset, offset + size)
+            size = round_up(bytes_of(layer.output), ALIGNMENT)
+            offset = _first_gap(size, sorted(live.values()))
+            offsets[layer.output] = offset
+            live[layer.output] = (offset, offset + size)
             total = max(total, offset + size)
-        for value in finished:
+        for value in dead_values:
             live.pop(value, None)
     return offsets, total
+
+
+def _first_gap(size: int, used_ranges: list[tuple[int, int]]) -> int:
+    offset = 0
+    for start, end in used_ranges:
+        if offset + size <= start:
+            break
+        offset = end
+    return offset

@@ -1,1 +1,1 @@
-"""Running a user's own CUDA kernel."""
+"""Runs a user's own CUDA kernel."""

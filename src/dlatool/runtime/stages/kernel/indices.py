@@ -1,4 +1,4 @@
-"""Whether a kernel indexes in more than one dimension, as its machine code shows."""
+"""Finds from its machine code whether a kernel indexes in more than one dimension."""
 
 import struct
 
@@ -12,7 +12,7 @@ _INDICES = {0x22: "threadIdx.y", 0x23: "threadIdx.z", 0x26: "blockIdx.y", 0x27: 
 
 
 def higher_indices(cubin: bytes, kernel: str) -> list[str]:
-    """The y and z indices that a kernel reads. Functions that it calls are not looked into."""
+    """List the y and z indices that a kernel reads. Functions that it calls are not searched."""
     found = set()
     for section in Elf(cubin).sections:
         if section.name != f".text.{kernel}" or len(section.data) % _INSTRUCTION.size:

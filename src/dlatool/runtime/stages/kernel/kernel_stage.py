@@ -1,4 +1,4 @@
-"""A user's own kernel as a stage, whose ports are its array arguments."""
+"""Runs a user's own kernel as a stage, whose ports are its array arguments."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,13 @@ from dlatool.tensors.ports import Ports, Tensor
 # Allocations are rounded up, so the GPU itself would not notice a small overrun.
 _GUARD_BYTES = 4096
 _GUARD_BYTE = 0xA7
-# In a short integer the poison can be a real value, so it takes a run this long at the end.
+# In a short integer the poison can be a real value, so it counts only if this many end the array.
 _SUSPICIOUS_RUN = 16
 
 
 class KernelSpec(StageSpec):
+    """Describes one kernel of a source or device-code file, with its arguments and launch shape."""
+
     kind = "a kernel"
 
     def __init__(
@@ -45,26 +47,30 @@ class KernelSpec(StageSpec):
     ) -> None:
         super().__init__(code.name, code.data, target)
         shape.check()
-        self.arguments, self.shape = load_arguments(arguments), shape
-        self.arrays = [each for each in self.arguments if each.role != "scalar"]
+        self.arguments = load_arguments(arguments)
+        self.shape = shape
+        self.arrays = [argument for argument in self.arguments if argument.role != "scalar"]
         self.reads = headers_of(code, options)
         self.own_inputs = [
-            RawBuffer(each.path, each.data.reshape(1, -1).view(np.uint8))
-            for each in self.arrays
-            if each.path and each.data is not None
+            RawBuffer(argument.path, argument.data.reshape(1, -1).view(np.uint8))
+            for argument in self.arrays
+            if argument.path and argument.data is not None
         ]
-        self._code, self._name, self._options = code, name, options
-        self._said: set[str] = set()
+        self._code = code
+        self._name = name
+        self._options = options
+        self._reported: set[str] = set()
 
     def ports(self) -> Ports:
-        tensors = {
-            each.name: Tensor(each.name, each.shape, each.dtype, each.size_bytes)
-            for each in self.arrays
-        }
-        return Ports(
-            tuple(tensors[each.name] for each in self.arrays if each.is_read),
-            tuple(tensors[each.name] for each in self.arrays if each.is_written),
-        )
+        inputs = []
+        outputs = []
+        for argument in self.arrays:
+            tensor = Tensor(argument.name, argument.shape, argument.dtype, argument.size_bytes)
+            if argument.is_read:
+                inputs.append(tensor)
+            if argument.is_written:
+                outputs.append(tensor)
+        return Ports(tuple(inputs), tuple(outputs))
 
     def verify(self) -> None:
         self._build_for(None)
@@ -80,28 +86,35 @@ class KernelSpec(StageSpec):
 
     def open(self, queue: CudaQueue, resources: Resources) -> Stage:
         function = LoadedModule(queue.context, self._cubin, resources).function(self.symbol)
-        elements = max((math.prod(each.shape) for each in self.arrays), default=1)
+        elements = max((math.prod(argument.shape) for argument in self.arrays), default=1)
         self.shape = self.shape.settled(elements, function)
         return KernelStage(self, function, queue)
 
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
-        return unwritten(
-            {each.name: outputs[each.name] for each in self.arrays if each.role == "out"}
-        )
+        poisoned = [argument.name for argument in self.arrays if argument.role == "out"]
+        return unwritten({name: outputs[name] for name in poisoned})
 
     def _build_for(self, gpu: Arch | None) -> None:
-        self._cubin, kernels = build_module(self._code, gpu, self._options, self._said)
+        self._cubin, kernels = build_module(self._code, gpu, self._options, self._reported)
         kernel = choose_kernel(self.path, kernels, self._name)
         check_arguments(self.arguments, kernel)
         self.symbol = kernel.name
 
 
 class KernelStage(Stage):
+    """Launches a kernel, and notices if it writes past an array or leaves an output unwritten.
+
+    Guard bytes follow each array, and each output is first filled with a pattern, the poison.
+    """
+
     guard_bytes = _GUARD_BYTES
 
     def __init__(self, spec: KernelSpec, function: Function, queue: CudaQueue) -> None:
-        self.ports, self.device_name = spec.ports(), queue.context.name
-        self._spec, self._function, self._stream = spec, function, queue.stream
+        self.ports = spec.ports()
+        self.device_name = queue.context.name
+        self._spec = spec
+        self._function = function
+        self._stream = queue.stream
         self._guards = np.full((len(spec.arrays), _GUARD_BYTES), _GUARD_BYTE, np.uint8)
         self._has_new_guards = False
         shape = spec.shape
@@ -121,17 +134,18 @@ class KernelStage(Stage):
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], inferences: int) -> None:
         names = (tensor.name for side in self.ports for tensor in side)
         pointers = dict(zip(names, (*inputs, *outputs), strict=True))
-        self._arrays = [(each, pointers[each.name]) for each in self._spec.arrays]
+        self._arrays = [(argument, pointers[argument.name]) for argument in self._spec.arrays]
         for argument, pointer in self._arrays:
             self._stream.fill(pointer + argument.size_bytes, _GUARD_BYTE, _GUARD_BYTES)
-        values = [
-            pointer_bytes(pointers[each.name])
-            if each.name in pointers
-            else np.asarray(each.data).tobytes()
-            for each in self._spec.arguments
-        ]
+        values = []
+        for argument in self._spec.arguments:
+            if argument.name in pointers:
+                values.append(pointer_bytes(pointers[argument.name]))
+            else:
+                values.append(np.asarray(argument.data).tobytes())
         shape = self._spec.shape
-        grid, block = extent_of(shape.grid), extent_of(shape.block)
+        grid = extent_of(shape.grid)
+        block = extent_of(shape.block)
         self._launch = Launch(self._function, grid, block, values, shape.shared_bytes)
 
     def limit(self, inferences: int) -> Limit:
@@ -163,21 +177,22 @@ class KernelStage(Stage):
             if (guard != _GUARD_BYTE).any():
                 raise DeviceError(
                     f"the kernel wrote past the end of {argument.name} ({argument.spec})",
-                    "Check its size against the grid, and the kernel's test of its index.",
+                    "Check the array's size against the grid, and the kernel's bounds check.",
                 )
 
 
 def unwritten(outputs: Mapping[str, Array]) -> dict[str, str]:
-    """For each that still holds some of its poison, how much."""
-    return {
-        name: f"{count:,} of the {array.size:,} elements of {name} were not written"
-        for name, array in outputs.items()
-        if (count := _count_poison(array))
-    }
+    """Describe each output that still holds some of its poison, by name."""
+    problems = {}
+    for name, array in outputs.items():
+        count = _count_poison(array)
+        if count:
+            problems[name] = f"{count:,} of the {array.size:,} elements of {name} were not written"
+    return problems
 
 
 def _poison_byte(dtype: str) -> int:
-    """What an output is filled with: NaN for floats, and an unlikely pattern for integers."""
+    """Return the byte that fills an output: NaN for floats, an unlikely pattern for integers."""
     return 0xFF if dtype.startswith("float") else 0xCD
 
 
