@@ -47,8 +47,8 @@ def on_double(board):
             ["in=x.npy", "out=float32:9", "float64=2", "int32=9"],
             "gives 8 bytes for arg2, which takes 4",
         ),
-        (["in=x.npy", "out=float32:9", "int32=2", "int32=9"], "is int32, and arg2 is float"),
-        (["in=x.npy", "out=float64:9", "float32=2", "int32=9"], "is float64, and arg1 is float*"),
+        (["in=x.npy", "out=float32:9", "int32=2", "int32=9"], "is int32, but arg2 is float"),
+        (["in=x.npy", "out=float64:9", "float32=2", "int32=9"], "is float64, but arg1 is float*"),
         (["in=x.npy", "int64=5", "float32=2", "int32=9"], "arg1 is a pointer"),
     ],
 )

@@ -178,7 +178,7 @@ class DlaStage(Stage):
         if not buffers:
             raise UnavailableError(
                 "this loadable has no layer statistics",
-                "Statistics need Orin, and a loadable built on JetPack 6 or later. Remove --layers.",
+                "Statistics need Orin and a loadable built on JetPack 6 or later. Remove --layers.",
             )
         return buffers
 
