@@ -1,4 +1,4 @@
-"""A pipeline before it meets its devices."""
+"""Describes a pipeline before it meets its devices: its members, joined and compiled."""
 
 import contextlib
 import copy
@@ -33,28 +33,32 @@ from dlatool.tensors.scales import GivenScale
 
 
 class _Assembly:
-    """All that follows from the models' ports. The copies for each core share it."""
+    """Holds all that follows from the models' ports. A pipeline's copies for each core share it."""
 
     def __init__(self, description: Description, target: ExecutionTarget) -> None:
-        self._description, self._target = description, target
-        self._codes = {entry: self._read(entry) for entry in description.kernels}
+        self._description = description
+        self._target = target
+        self._device_code = {entry: self._read_device_code(entry) for entry in description.kernels}
         self.model_ports: dict[ModelEntry, Ports] | None = None
         self.cubin = b""  # of the conversions
 
     def join(self, model_ports: dict[ModelEntry, Ports]) -> None:
+        """Wire the stages for these ports, and specialise each kernel for its buffers."""
         self.wiring = join(self._description, model_ports, self._target.every_layer)
-        self.kernels = {
-            step.entry: self._kernel(step.entry, step)
-            for step in self.wiring.steps
-            if isinstance(step.entry, KernelEntry)
-        }
+        kernels = {}
+        for step in self.wiring.steps:
+            if isinstance(step.entry, KernelEntry):
+                kernels[step.entry] = self._kernel_spec(step.entry, step)
+        self.kernels: dict[KernelEntry, KernelSpec] = kernels
         self.model_ports = model_ports
 
-    def _read(self, entry: KernelEntry) -> Input:
+    def _read_device_code(self, entry: KernelEntry) -> Input:
         with self._description.at(entry.line):
             data = read_bytes(entry.path, MAX_FILE_BYTES)
             if detect.identify(data) == detect.LOADABLE:
-                raise UsageError(f"{entry.path} is a loadable", "Write `model:` for it.")
+                raise UsageError(
+                    f"{entry.path} is a loadable", "Write `model:` in place of `kernel:`."
+                )
             code = as_input(entry.path, data)
             if code.kind != "source" and (entry.source.define or entry.source.include):
                 raise UsageError(
@@ -62,14 +66,15 @@ class _Assembly:
                 )
             return code
 
-    def _kernel(self, entry: KernelEntry, step: Step) -> KernelSpec:
+    def _kernel_spec(self, entry: KernelEntry, step: Step) -> KernelSpec:
         with self._description.at(entry.line):
             macros = macros_for([*step.reads, *step.writes])
             if entry.packed and not macros:
                 raise UsageError("no argument is a model's tensor", "Remove `packed:`.")
-            define = (*(f"{name}={value}" for name, value in macros.items()), *entry.source.define)
+            layout_defines = [f"{name}={value}" for name, value in macros.items()]
+            define = (*layout_defines, *entry.source.define)
             return KernelSpec(
-                self._codes[entry],
+                self._device_code[entry],
                 entry.kernel,
                 [argument for argument, _ in step.arguments],
                 entry.shape,
@@ -79,6 +84,12 @@ class _Assembly:
 
 
 class PipelineSpec(StageSpec):
+    """Joins the specs of a pipeline's models and kernels into one.
+
+    It is first joined by the ports in the models' files. If cuDLA then gives other ports, `open`
+    raises `PortsChanged`, and the next `build` joins it again.
+    """
+
     kind = "a pipeline"
 
     def __init__(
@@ -92,18 +103,27 @@ class PipelineSpec(StageSpec):
         self.is_built = any(entry.is_built for entry in description.models)
         # Models alone meet on the host, so that they need no GPU and no compiler.
         self._converts_on_gpu = bool(description.kernels) or target.backend == "gpu"
-        self._take(models)
+        self._set_models(models)
         simulated = {model.simulated for model in models.values()}
-        self.simulated = next((name for name in ("int8", "fp16") if name in simulated), None)
-        if first := self._leader:
-            self.timeout, self.emulated = first.timeout, first.emulated
-            self.is_provisional = first.is_provisional
-            self.idles_between_runs = first.idles_between_runs
+        if "int8" in simulated:
+            self.simulated = "int8"
+        elif "fp16" in simulated:
+            self.simulated = "fp16"
+        owner = self._queue_owner
+        if owner:
+            self.timeout = owner.timeout
+            self.emulated = owner.emulated
+            self.is_provisional = owner.is_provisional
+            self.idles_between_runs = owner.idles_between_runs
         self.assembly = _Assembly(description, target)
-        self._found: dict[ModelEntry, Ports] | None = None  # as the device gave them
-        self._list_files()
+        self._model_ports: dict[ModelEntry, Ports] | None = None  # the latest that are known
+        self.reads = self._files_read()
+        self._join_from_files()
+
+    def _join_from_files(self) -> None:
+        """Join by the ports in the models' files. A failure waits if cuDLA may still do better."""
         try:
-            self._found = self._ports_in_files()
+            self._model_ports = self._read_model_ports()
         except DlatoolError:
             # cuDLA may yet read what our own reader cannot.
             if not self.is_provisional:
@@ -111,25 +131,26 @@ class PipelineSpec(StageSpec):
         try:
             self._assemble()
         except DlatoolError:
-            # A build keeps a loadable that cuDLA describes as expected, and our reader otherwise.
+            # `build` keeps a loadable if cuDLA describes it as expected, whatever our reader says.
             if not (self.is_provisional and self.is_built):
                 raise
-            self._found = None
+            self._model_ports = None
 
     def ports(self) -> Ports:
-        if self._found is None:
-            self.assembly.join(self._ports_in_files())
+        if self._model_ports is None:
+            self.assembly.join(self._read_model_ports())
         return self.assembly.wiring.ports
 
     def scales(
         self, ports: Ports, calib: str | None, given: Sequence[GivenScale]
     ) -> dict[str, float]:
-        """They are its stages' own."""
+        """Return the scales that the stages have. A pipeline takes none from outside."""
         wiring = self.assembly.wiring
-        return {each.name: each.scale for each in (*wiring.inputs, *wiring.outputs) if each.scale}
+        buffers = (*wiring.inputs, *wiring.outputs)
+        return {buffer.name: buffer.scale for buffer in buffers if buffer.scale}
 
     def class_count(self, output: str) -> int | None:
-        """The last stage to write it knows, unless that is a kernel."""
+        """Ask the last stage that writes the output, unless that is a kernel."""
         for step in reversed(self.assembly.wiring.steps):
             written = [buffer.name for buffer in step.writes]
             if output not in written:
@@ -137,26 +158,28 @@ class PipelineSpec(StageSpec):
             if not isinstance(step.entry, ModelEntry):
                 return None
             assert self.assembly.model_ports is not None
-            own = self.assembly.model_ports[step.entry].outputs[written.index(output)]
-            return self.models[step.entry].class_count(own.name)
+            tensor = self.assembly.model_ports[step.entry].outputs[written.index(output)]
+            return self.models[step.entry].class_count(tensor.name)
         return None
 
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         wiring = self.assembly.wiring
-        written = [each.name for each in wiring.poisoned if each in wiring.outputs]
+        written = [buffer.name for buffer in wiring.poisoned if buffer in wiring.outputs]
         return unwritten({name: outputs[name] for name in written})
 
     def faults(self) -> list[str]:
         return [fault for model in self.models.values() for fault in model.faults()]
 
     def on_every_core(self) -> list[StageSpec]:
-        cores = {entry: model.on_every_core() for entry, model in self.models.items()}
+        per_core = {entry: model.on_every_core() for entry, model in self.models.items()}
+        core_count = max(map(len, per_core.values()), default=1)
         copies: list[StageSpec] = []
-        for at in range(max(map(len, cores.values()), default=1)):
-            other = copy.copy(self)
-            # A stage that is not on a DLA is the same for every core.
-            other._take({entry: each[at % len(each)] for entry, each in cores.items()})
-            copies.append(other)
+        for core in range(core_count):
+            # A stage that is not on a DLA has one spec, which serves every core.
+            models = {entry: specs[core % len(specs)] for entry, specs in per_core.items()}
+            pipeline = copy.copy(self)
+            pipeline._set_models(models)
+            copies.append(pipeline)
         return copies
 
     def verify(self) -> None:
@@ -166,9 +189,9 @@ class PipelineSpec(StageSpec):
 
     def build(self) -> None:
         self._assemble()
-        if self._found is None:
+        if self._model_ports is None:
             return
-        # A wrong argument is refused with no device. Source may compile for this GPU alone, though.
+        # Refuse a wrong argument even with no device. A compile may succeed only for the real GPU.
         with contextlib.suppress(LinkError):
             self.verify()
         for entry, spec in self.members.items():
@@ -179,43 +202,54 @@ class PipelineSpec(StageSpec):
             self.assembly.cubin = compile_conversions(self.assembly.wiring.conversions, arch)
 
     def open_queue(self, resources: Resources) -> Queue:
-        leader = self._leader
-        return leader.open_queue(resources) if leader else super().open_queue(resources)
+        owner = self._queue_owner
+        if owner:
+            return owner.open_queue(resources)
+        return super().open_queue(resources)
 
     def open(self, queue: Any, resources: Resources) -> Stage:
         # Memory is freed only once the cores that it was registered with are gone.
         memory = resources.reserve()
         stages = self._open_all(self.models, queue, resources)
-        found = {entry: stages[entry].ports for entry in self.models}
-        if found != self.assembly.model_ports:
-            self._found = found
-            raise PortsChanged(f"{self.path}: cuDLA describes its models otherwise each time")
+        device_ports = {entry: stages[entry].ports for entry in self.models}
+        if device_ports != self.assembly.model_ports:
+            self._model_ports = device_ports
+            raise PortsChanged(f"{self.path}: cuDLA describes its models differently each time")
         stages |= self._open_all(self.assembly.kernels, queue, resources)
-        cubin, specs = self.assembly.cubin, self.members
+        cubin = self.assembly.cubin
         module = LoadedModule(queue.context, cubin, resources) if cubin else None
 
-        def converter(conversion: Conversion) -> StageConverter:
+        def make_converter(conversion: Conversion) -> StageConverter:
             if self._converts_on_gpu and not conversion.is_on_host:
                 return GpuConverter(conversion, self.target.allow_clipping, module, queue)
             return HostConverter(conversion, self.target.allow_clipping, queue)
 
-        members = {entry: PipelineMember(specs[entry], stages[entry]) for entry in specs}
-        return PipelineStage(self.assembly.wiring, members, converter, queue, memory)
+        members = {
+            entry: PipelineMember(spec, stages[entry]) for entry, spec in self.members.items()
+        }
+        return PipelineStage(self.assembly.wiring, members, make_converter, queue, memory)
 
     @property
     def members(self) -> dict[Entry, StageSpec]:
-        kernels = self.assembly.kernels
-        return {
-            each: kernels[each] if isinstance(each, KernelEntry) else self.models[each]
-            for each in self.description.stages
-        }
+        """The spec of each stage, in order."""
+        members: dict[Entry, StageSpec] = {}
+        for entry in self.description.stages:
+            if isinstance(entry, KernelEntry):
+                members[entry] = self.assembly.kernels[entry]
+            else:
+                members[entry] = self.models[entry]
+        return members
 
     @property
-    def _leader(self) -> StageSpec | None:
-        """The model whose queue all share. ONNX Runtime can use any, so it leads only by itself."""
-        models = sorted(self.models.values(), key=lambda each: each.is_on_host)
-        able = [each for each in models if not (each.is_on_host and self.description.kernels)]
-        return able[0] if able else None
+    def _queue_owner(self) -> StageSpec | None:
+        """The model that opens the queue which all stages share, or None for a CUDA stream."""
+        for model in self.models.values():
+            if not model.is_on_host:
+                return model
+        # ONNX Runtime can use any queue, but a kernel cannot use ONNX Runtime's.
+        if self.description.kernels:
+            return None
+        return next(iter(self.models.values()), None)
 
     def _open_all(
         self, specs: Mapping[Any, StageSpec], queue: Queue, resources: Resources
@@ -226,14 +260,16 @@ class PipelineSpec(StageSpec):
                 stages[entry] = spec.open(queue, resources)
         return stages
 
-    def _take(self, models: Mapping[ModelEntry, StageSpec]) -> None:
+    def _set_models(self, models: Mapping[ModelEntry, StageSpec]) -> None:
+        """Take the models' specs, and with them their cores and locks."""
         self.models = models
-        self.dla_cores = sorted({core for each in models.values() for core in each.dla_cores})
-        self.target = replace(self.target, core=next(iter(self.dla_cores), 0))
-        self.lock_names = [name for each in models.values() for name in each.lock_names]
-        self.lock_names += [f"gpu{self.target.device}"] if self._converts_on_gpu else []
+        self.dla_cores = sorted({core for model in models.values() for core in model.dla_cores})
+        self.target = replace(self.target, core=min(self.dla_cores, default=0))
+        self.lock_names = [name for model in models.values() for name in model.lock_names]
+        if self._converts_on_gpu:
+            self.lock_names.append(f"gpu{self.target.device}")
 
-    def _ports_in_files(self) -> dict[ModelEntry, Ports]:
+    def _read_model_ports(self) -> dict[ModelEntry, Ports]:
         ports = {}
         for entry, model in self.models.items():
             with self.description.at(entry.line):
@@ -241,15 +277,20 @@ class PipelineSpec(StageSpec):
         return ports
 
     def _assemble(self) -> None:
-        if self._found is not None and self._found != self.assembly.model_ports:
-            self.assembly.join(self._found)
-            self.layers = {each.name: each.tensor.batch for each in self.assembly.wiring.taps}
-            self.reads += [path for each in self.assembly.kernels.values() for path in each.reads]
+        """Join the stages, if the models' ports are known and have changed."""
+        if self._model_ports is None or self._model_ports == self.assembly.model_ports:
+            return
+        self.assembly.join(self._model_ports)
+        self.layers = {tap.name: tap.tensor.batch for tap in self.assembly.wiring.taps}
+        for kernel in self.assembly.kernels.values():
+            self.reads += kernel.reads
 
-    def _list_files(self) -> None:
-        description = self.description
-        constants = (each.path for entry in description.kernels for each, _ in entry.arguments)
-        caches = (entry.calib for entry in description.models)
-        weights = (path for each in self.models.values() for path in each.reads)
-        modules = (entry.path for entry in description.stages)
-        self.reads = [path for path in (*modules, *weights, *caches, *constants) if path]
+    def _files_read(self) -> list[str]:
+        """List the stages' files: their code, weights, calibration caches and constants."""
+        paths = [entry.path for entry in self.description.stages]
+        for model in self.models.values():
+            paths += model.reads
+        paths += [entry.calib for entry in self.description.models if entry.calib]
+        for kernel in self.description.kernels:
+            paths += [argument.path for argument, _ in kernel.arguments if argument.path]
+        return paths
