@@ -9,7 +9,7 @@ import pytest
 
 import dlatool as library
 from dlatool.checks.references import reference as references
-from dlatool.process.threads import ahead
+from dlatool.process.threads import prefetch
 from tests.doubles.build import double_model, tensor
 from tests.support.commands import DLATOOL, environment
 from tests.support.networks import write_identity
@@ -87,7 +87,7 @@ def test_the_earliest_failure_of_parallel_work_is_the_one_raised():
 
     results = []
     with pytest.raises(IndexError):
-        results.extend(ahead(map(fail_from_five, range(50)), 3))
+        results.extend(prefetch(map(fail_from_five, range(50)), 3))
     assert results == [0, 1, 2, 3, 4]
 
 
@@ -116,7 +116,10 @@ def test_long_names_stay_whole_at_80_columns():
     script = ("run", model, "-i", "x.npy", "--expect=x.npy", "-o", "a-long-folder-for-the-outputs")
     ours, theirs = os.openpty()
     subprocess.run(
-        [*DLATOOL, *script], stdout=theirs, env=environment(COLUMNS=80, TERM="dumb"), check=True
+        [*DLATOOL, *script, "--details"],
+        stdout=theirs,
+        env=environment(COLUMNS=80, TERM="dumb"),
+        check=True,
     )
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours)

@@ -33,11 +33,11 @@ REFUSALS = [
     (["{model: m, bind: {x: a}}"], 4, "'a' is 1x4, but m takes"),
     (["{model: m, bind: {w: a}}"], 4, "no tensor named 'w'"),
     ([kernel("in=a, out=x"), "{model: m}"], 5, "has no scale"),
-    ([kernel("in=a, out=x", ", packed: true"), MODEL], 4, "out=x is int8, and arg1 is float*"),
+    ([kernel("in=a, out=x", ", packed: true"), MODEL], 4, "out=x is int8, but arg1 is float*"),
     ([kernel("in=a, out=b:float32:4", ", packed: true")], 4, "no argument is a model's"),
-    ([kernel("in=a, out=b:int32:4")], 4, "is int32, and arg1 is float*"),
+    ([kernel("in=a, out=b:int32:4")], 4, "is int32, but arg1 is float*"),
     ([kernel("in=a, in=a")], 4, "writes no tensor"),
-    ([kernel("inout=a")], 4, "takes 5 arguments, and 4 were given"),
+    ([kernel("inout=a")], 4, "takes 5 arguments, but was given 4"),
     ([kernel("in=a, out=float32:4")], 4, "cannot read out=float32:4"),
     ([kernel("in=a, out=b:float32:65536x65536")], 4, "the limit is 1.0 GiB"),
     ([kernel("in=a, out=b:float32:4", ", block: 2048")], 4, "`block` 2048 is too large"),
@@ -102,8 +102,8 @@ def test_a_bad_file(dlatool, text, code, phrase):
     [
         ("--mode=standalone", "pipeline.yaml:5: a kernel needs CUDA"),
         ("--backend=cpu", "pipeline.yaml:5: a kernel runs on the GPU"),
-        ("--grid=1", "whose stages have their own"),
-        ("--scale=1", "whose stages have their own"),
+        ("--grid=1", "set it on a stage"),
+        ("--scale=1", "set it on a stage"),
         ("--labels=class=labels.txt", "Compare it with --expect"),
     ],
 )
@@ -149,4 +149,4 @@ def test_the_stored_pipeline(dlatool):
         ("best", [1], "int32"),
     ]
     assert [each["name"] for each in report["outputs"]] == ["best", "scores"]
-    assert "SCORES_LINE_STRIDE" in dlatool("inspect-module", "set").succeeded().stdout
+    assert "SCORES_LINE_STRIDE" in dlatool("inspect-module", "set", "--details").succeeded().stdout
