@@ -35,7 +35,7 @@ def needs(program):
 
 
 def test_nothing_has_drifted():
-    paths = [*ROOT.glob("man/*"), *ROOT.glob("completions/*")]
+    paths = [*ROOT.glob("man/*"), *ROOT.glob("completions/*"), *ROOT.glob("src/**/*.pyi")]
     assert {str(path.relative_to(ROOT)): path.read_text() for path in paths} == generated_files(), (
         "run `make manual`"
     )

@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.checks.labels.label_files import read_labels
     from dlatool.cli import response_files
     from dlatool.cli.link import CommandLine
+    from dlatool.cli.tree import cli
     from dlatool.data.array_files import StoredArray
     from dlatool.data.listing import Listing
     from dlatool.data.other_tools import TensorJson, read_tensor_proto
@@ -48,7 +49,6 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.networks.graph import Graph
     from dlatool.networks.reading import read_network
     from dlatool.networks.target import choose_target
-    from dlatool.options import inspecting, linking, nvcc, running
     from dlatool.runtime.pipeline.joining import join
     from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
@@ -59,6 +59,10 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.service.planning.pipeline_file import parse_pipeline
     from dlatool.service.test.reading import read_suite
     from dlatool.tensors.layouts import describe_bindings
+
+    OPTIONS = [
+        option for command in cli.commands.values() for option in command.options if option.value
+    ]
 
     # dlatool imports these on first use, which would be too late to instrument them.
     for reader in ("archive", "fatbin", "ltoir"):
@@ -71,20 +75,6 @@ from tests.doubles.build import tensor, tensorrt_like
 from tests.support import device_code, random_layers
 from tests.support.commands import DIGITS, ROOT
 from tests.support.onnx_models import Net
-
-OPTIONS = [
-    option
-    for option in (
-        *running.RUN,
-        *running.BENCH,
-        *running.TEST,
-        *linking.LINK,
-        *nvcc.MORE,
-        *inspecting.INFO,
-    )
-    if option.value
-]
-
 
 DIGITS_PORTS = describe_bindings(parse_loadable((DIGITS / "digits.loadable").read_bytes()))
 

@@ -1,6 +1,7 @@
 """The commands as functions: the same reports, from keywords."""
 
 import dataclasses
+import inspect
 import json
 import re
 import subprocess
@@ -12,8 +13,7 @@ import numpy as np
 import pytest
 
 import dlatool as library
-from dlatool.api import keywords
-from dlatool.options import inspecting, linking, nvcc, running
+from dlatool.cli.tree import cli
 from dlatool.service.render.documents import report_document
 from tests.support.commands import DIGITS, ROOT, environment, in_python
 from tests.support.networks import write_identity
@@ -46,20 +46,13 @@ def test_everything_public_is_there_and_documented():
     assert not hasattr(library, "typo")
 
 
-@pytest.mark.parametrize(
-    ("declared", "table", "left_out"),
-    [
-        (keywords.Run, running.RUN, []),
-        (keywords.Bench, running.BENCH, ["memory"]),
-        (keywords.Load, (*running.CONVERSION, *running.BACKEND, running.CORE), []),
-        (keywords.Tolerances, running.TOLERANCES, []),
-        (keywords.Link, (*linking.LINK, *nvcc.MORE), ["summary"]),
-        (keywords.Info, inspecting.INFO, []),
-        (keywords.Inspect, inspecting.INSPECT, []),
-    ],
-)
-def test_every_option_is_a_typed_keyword(declared, table, left_out):
-    assert {*declared.__annotations__, *left_out} == {option.name for option in table}
+@pytest.mark.parametrize("command", sorted(cli.commands.keys() - {"test"}))
+def test_every_option_is_a_typed_keyword(command):
+    function = getattr(library, command.removesuffix("-module"))
+    parameters = inspect.signature(function).parameters
+    options = {option.name for option in cli.commands[command].options if option.is_keyword}
+    assert options - parameters.keys() <= {"format", "verbose", "details"}
+    assert all(parameter.annotation != parameter.empty for parameter in parameters.values())
 
 
 def test_run(dlatool):
@@ -110,8 +103,8 @@ def test_bench_takes_seconds(dlatool):
     ("options", "phrase"),
     [
         ({"expcet": "y.npy"}, "Did you mean 'expect'"),
-        ({"core": -1}, "--core"),
-        ({"core": True}, "--core"),
+        ({"core": -1}, "core="),
+        ({"core": True}, "core="),
         ({"timeout": 0}, "longer than zero"),
         ({"resize": "no"}, "True or False"),
         ({"input": X}, "dlatool.load"),

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlatool.checks.gates import Baseline, GateOptions, judge, judge_throughput
+from dlatool.checks.gates import Baseline, judge, judge_throughput
+from dlatool.checks.options import GateOptions
 from dlatool.service.bench import statistics
 from dlatool.service.bench.recorder import Recorder
 from tests.doubles.build import double_model, tensor

@@ -6,7 +6,7 @@ import pytest
 from dlatool import __version__
 from dlatool.cli.tree import cli
 from dlatool.nvdla.hardware import CONFIGURATIONS
-from dlatool.options import running
+from dlatool.options.shared_fields import NVDLA_CONFIGS
 from tests.support.commands import DIGITS, DLATOOL, environment
 
 INSPECT = ["inspect-module", str(DIGITS / "digits.loadable")]
@@ -19,8 +19,8 @@ def test_version(dlatool):
 @pytest.mark.parametrize("command", [[], *([name] for name in cli.commands)])
 def test_help_ends_with_examples(dlatool, command):
     lines = dlatool(*command, "-h").succeeded().stdout.splitlines()
-    assert "Examples:" in lines
-    assert lines[-1].startswith("  dlatool ")
+    examples = "\n".join(lines[lines.index("Examples:") :]).replace("\\\n", "")
+    assert examples.splitlines()[-1].startswith("  dlatool ")
 
 
 def test_no_command_is_a_usage_error(dlatool):
@@ -99,7 +99,7 @@ def test_a_closed_stdout_changes_nothing():
 
 
 def test_the_choices_are_the_known_hardware():
-    assert set(running.NVDLA_CONFIGS) == set(CONFIGURATIONS)
+    assert set(NVDLA_CONFIGS) == set(CONFIGURATIONS)
 
 
 def modules_loaded_by(arguments):

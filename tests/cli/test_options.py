@@ -1,7 +1,7 @@
 """Every option reaches a field of its request, and changes what a real run does.
 
-An option with a row in a table and no field, or a field that nothing reads, is otherwise accepted
-and ignored: a new gate would pass everything. The cases are in `options/cases.py`.
+A field that nothing reads is otherwise accepted and ignored: a new gate would pass everything.
+The cases are in `options/cases.py`.
 """
 
 import itertools
@@ -33,20 +33,13 @@ from tests.cli.options.requests import (
     given_by,
     options_of,
     request_for,
-    spellings_of,
 )
 from tests.doubles.trtexec import run_in_this_process
 from tests.support.commands import ask_warm_interpreter
 from tests.support.warm import with_constants
 
-# The command reads these itself, to choose what to do or to print. They must still have an effect.
-WITHOUT_A_FIELD = {
-    "inspect-module": {"--layers"},
-    "bench": {"--memory"},
-    "calibrate": {"--output", "--jetpack"},
-    "link": {"--summary", *nvcc.FORWARD_UNKNOWN},
-    "compare": {"--scale"},
-}
+# This changes how the other flags are read, and so is no option itself.
+WITHOUT_A_FIELD = {"link": set(nvcc.FORWARD_UNKNOWN)}
 # For each command, a line with something to log, and the settings of any doubles.
 TALKATIVE = {
     "info": ("", {}),
@@ -160,8 +153,8 @@ def every_case():
 
 @pytest.mark.parametrize("command", [*cli.commands, *PYTHON_CALLS])
 def test_every_option_has_a_case(command):
-    flags = {case.flag for case in CASES[command]} | {"--format", "--verbose"}
-    wanted = [spellings_of(row) for row in options_of(command)]
+    flags = {case.flag for case in CASES[command]} | {"--format", "--verbose", "--details"}
+    wanted = [row.spellings for row in options_of(command)]
     if command == "link":
         flags |= {option.partition("=")[0] for option in (*WARNED_OF, *ALWAYS_SO)}
         dropped = [flag for flag, ours in nvcc.SYNONYMS.items() if not ours]
@@ -187,14 +180,14 @@ def test_an_option_reaches_a_field_and_has_an_effect(observe, command, case):
 
 @pytest.mark.parametrize("command", cli.commands)
 def test_every_spelling_is_read_alike(command):
-    rows = {spelling: row for row in options_of(command) for spelling in row.flags.split()}
+    rows = {spelling: row for row in options_of(command) for spelling in row.spellings}
     rows |= {row.flag: row for row in options_of(command)}
     for case in CASES[command]:
         if case.flag not in rows or rows[case.flag].has_opposite:
             continue
         value = case.option.removeprefix(case.flag).replace("=", " ", 1)
         expected = given_by(command, words_of(case.line, case.option))
-        for spelling in rows[case.flag].flags.split():
+        for spelling in rows[case.flag].spellings:
             assert given_by(command, words_of(case.line, spelling, value)) == expected, spelling
 
 
@@ -202,8 +195,8 @@ def test_every_spelling_is_read_alike(command):
 def test_nvccs_spelling_is_read_as_ours(theirs):
     ours = nvcc.SYNONYMS[theirs]
     flag, has_own_value, _ = ours.partition("=")
-    (row,) = (row for row in options_of("link") if flag in spellings_of(row))
-    option = next(case.option for case in CASES["link"] if case.flag in spellings_of(row))
+    (row,) = (row for row in options_of("link") if flag in row.spellings)
+    option = next(case.option for case in CASES["link"] if case.flag in row.spellings)
     value = [] if has_own_value or not row.value else [option.partition("=")[2]]
     assert given_by("link", [theirs, *value]) == given_by("link", [ours, *value]) != {}
 

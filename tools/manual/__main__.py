@@ -1,3 +1,5 @@
+"""Writes the generated files. `make manual` runs it."""
+
 from pathlib import Path
 
 from manual import generated_files

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import click
 
-from dlatool.cli.command import TableOption
+from dlatool.cli.command import CommandWithExamples, FieldOption
 from dlatool.options import values
 from dlatool.service.info.requirements import KEYS
 
@@ -18,6 +18,8 @@ _SUGGESTIONS = {
 
 
 class Flag(NamedTuple):
+    """An option, as the manual and the completions need it."""
+
     names: tuple[str, ...]
     value: str | None  # its placeholder, or None for a switch
     help: str
@@ -26,6 +28,7 @@ class Flag(NamedTuple):
 
     @property
     def summary(self) -> str:
+        """The first sentence of the help line."""
         return self.help.partition(" [default")[0].partition(". ")[0].removesuffix(".")
 
 
@@ -33,25 +36,31 @@ def context_of(command: click.Command) -> click.Context:
     return click.Context(command, help_option_names=["-h", "--help"])
 
 
-def flags_of(command: click.Command) -> list[Flag]:
+def flags_by_heading(command: CommandWithExamples) -> dict[str, list[Flag]]:
     context = context_of(command)
-    options = [each for each in command.get_params(context) if isinstance(each, click.Option)]
-    return [_flag_of(option, context) for option in options]
+    groups = {}
+    for heading, options in command.options_by_heading(context).items():
+        groups[heading] = [_flag_of(option, context) for option in options]
+    return groups
+
+
+def flags_of(command: CommandWithExamples) -> list[Flag]:
+    return [flag for flags in flags_by_heading(command).values() for flag in flags]
+
+
+def summary_of(command: CommandWithExamples) -> str:
+    return command.summary.removesuffix(".")
 
 
 def _flag_of(option: click.Option, context: click.Context) -> Flag:
-    value = option.row.value if isinstance(option, TableOption) else None
-    return Flag(
-        names=(
-            *sorted(option.opts, key=lambda name: (len(name) > 2, not name.startswith("--"))),
-            *option.secondary_opts,
-        ),
-        value=None if option.is_flag else option.make_metavar(context),
-        help=option.help,
-        choices=_SUGGESTIONS.get(option.name) or (value.choices if value else ()),
-        takes_path=bool(value and value.is_path),
+    # A letter comes first, then the long flag, and then nvcc's spellings.
+    names = sorted(option.opts, key=lambda name: (len(name) > 2, not name.startswith("--")))
+    switch = Flag((*names, *option.secondary_opts), None, option.help, (), False)
+    if not isinstance(option, FieldOption) or option.is_flag:
+        return switch
+    value = option.option.value
+    return switch._replace(
+        value=option.make_metavar(context),
+        choices=_SUGGESTIONS.get(option.name, value.choices),
+        takes_path=value.is_path,
     )
-
-
-def summary_of(command: click.Command) -> str:
-    return command.get_short_help_str(limit=100).removesuffix(".")

@@ -3,19 +3,18 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlatool.api import keywords
-from dlatool.api.calls import explaining, path_of, read_keywords
-from dlatool.api.keywords import Unpack
+from dlatool.api.calls import path_of, read_keywords
+from dlatool.api.requests import CompareRequest
 from dlatool.api.samples import Samples, array_of, source_of
+from dlatool.api.signatures import takes_options
 from dlatool.checks.comparing.comparer import Comparer
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.comparing.limits import check_all_are_used, expectation_for
-from dlatool.checks.options import Tolerances
 from dlatool.checks.outputs import OutputFormat
 from dlatool.checks.references.reference import open_array_reference
 from dlatool.data.array_files import HeldArray
@@ -24,30 +23,34 @@ from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
 from dlatool.files.streams import is_stream
 from dlatool.messages import quoted
-from dlatool.options.option import record
-from dlatool.options.running import SCALE, TOLERANCES
+from dlatool.options.fields import make_record
+from dlatool.options.option import Option
+from dlatool.options.values import NAMED_FILE
 from dlatool.tensors.conversion import dequantised
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.placement import Array
 from dlatool.tensors.scales import GivenScale
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from dlatool.api import keywords
+
 _Item = TypeVar("_Item")
 
 
+@takes_options(CompareRequest, parameters=[Option(NAMED_FILE, flags="--expect", name="reference")])
 def compare(
     output: ArrayLike | Mapping[str, ArrayLike],
     reference: Samples | Mapping[str, Samples],
-    *,
-    scale: keywords.Scales | None = None,
-    **tolerances: Unpack[keywords.Tolerances],
+    **options: "Unpack[keywords.Compare]",
 ) -> Comparison:
     """Judge an output against an array or a file. The result has `passed`, figures and `hints`.
 
-    `output` is an array, or what `Model.run` gave for a model with one output. With the `scale`
-    of an integer output, errors are also given in steps, and a reference may be in steps.
+    `output` is an array, or what `Model.run` gave for a model with one output.
     """
-    options = read_keywords({**tolerances, "scale": scale}, (*TOLERANCES, SCALE))
-    limits = record(Tolerances, options)
+    request = make_record(CompareRequest, read_keywords(options, CompareRequest))
+    limits = request.tolerances
     name, given = _only(output, "output") if isinstance(output, Mapping) else ("output", output)
     values = HeldArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
     others: list[str] = []
@@ -55,8 +58,8 @@ def compare(
         key = name if name in reference else _only(reference, "reference")[0]
         others = [other for other in reference if other != key]
         reference = reference[key]
-    values, stored = _as_output(name, values, options.get("scale", ()))
-    with explaining, contextlib.ExitStack() as stack:
+    values, stored = _as_output(name, values, request.scale)
+    with contextlib.ExitStack() as stack:
         source = source_of(reference, name, "the reference", stack)
         if isinstance(output, Mapping):
             others = others or _other_arrays(reference, name, stack)

@@ -6,18 +6,19 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dlatool.api import keywords
-from dlatool.api.calls import explaining, path_of, read_keywords
-from dlatool.api.keywords import Path, Unpack
+from dlatool.api.calls import StrPath, path_of, read_keywords
+from dlatool.api.errors import explaining
+from dlatool.api.requests import LoadRequest
 from dlatool.api.samples import Samples, source_of
+from dlatool.api.signatures import takes_options
 from dlatool.data.listing import warn_of_order
 from dlatool.data.loader import Batch
 from dlatool.errors import DlatoolError, UsageError
 from dlatool.messages import quoted
-from dlatool.options.running import BACKEND, CONVERSION, CORE
 from dlatool.options.values import ALL_CORES
 from dlatool.process.locks import DeviceLock
 from dlatool.runtime.encoding import note_unscaled_outputs, warn_of_raw_outputs
@@ -32,6 +33,11 @@ from dlatool.service.planning.specs import choose_spec
 from dlatool.tensors.names import find_name, unknown_name
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from dlatool.api import keywords
 
 Inputs = Samples | Mapping[str, Samples]
 
@@ -215,13 +221,11 @@ def _lock_for(held: contextlib.ExitStack, core: StageSpec) -> Lock:
     return held.enter_context(contextlib.closing(DeviceLock(core.lock_names, exclusive=False)))
 
 
-def load(model: Path, **options: Unpack[keywords.Load]) -> Model:
+@takes_options(LoadRequest)
+def load(model: StrPath, **options: "Unpack[keywords.Load]") -> Model:
     """Load a loadable, an ONNX model or a pipeline, on the backend that `dlatool run` would choose.
 
     Use it in a `with` block, or `close` it. A run that outlasts `timeout` seconds raises `Error`,
     even if the driver never returns.
     """
-    with explaining:
-        return Model(
-            ModelOptions.of(path_of(model), read_keywords(options, (*CONVERSION, *BACKEND, CORE)))
-        )
+    return Model(ModelOptions.of(path_of(model), read_keywords(options, LoadRequest)))

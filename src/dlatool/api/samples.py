@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlatool.api.calls import path_of
-from dlatool.api.keywords import Path
+from dlatool.api.calls import StrPath, path_of
 from dlatool.data.array_files import HeldArray
 from dlatool.data.sources import Source, match_sources
 from dlatool.errors import FileError
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.placement import Array
 
-Samples = ArrayLike | Path
+Samples = ArrayLike | StrPath
 
 
 def source_of(

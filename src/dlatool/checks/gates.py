@@ -5,25 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dlatool.errors import UnavailableError, UsageError
+from dlatool.checks.options import GateOptions
+from dlatool.errors import UnavailableError
 from dlatool.reports import Checked, optional
 from dlatool.units import format_milliseconds
 
 DEFAULT_REGRESSION = 0.05
 _SAME_CLOCK = 0.01
-
-
-@dataclass(frozen=True, slots=True)
-class GateOptions:
-    max_latency: tuple[tuple[str, float], ...] = ()  # a statistic, and seconds
-    min_throughput: float | None = None
-    max_power: float | None = None
-    baseline: str | None = None
-    max_regression: float | None = None
-
-    def check(self) -> None:
-        if self.max_regression is not None and self.baseline is None:
-            raise UsageError("--max-regression has nothing to compare with", "Add --baseline FILE.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,83 +1,187 @@
-"""What a run's outputs are to be held to."""
+"""The options that say what a run's outputs, and a benchmark's figures, are checked against.
+
+`--help` imports this module, so it imports nothing heavy.
+"""
 
 import os
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from dlatool.errors import UsageError
+from dlatool.options import headings, values
+from dlatool.options.fields import Part
+from dlatool.options.option import SWITCH, Option
+from dlatool.options.values import count, real
 from dlatool.tensors.names import NamedFile
 
 BY_FOLDERS = "folders"
 
-# An output's name, or None for every other, and a number.
+# Pairs of an output's name, or None for every other output, and a number.
 ByOutput = tuple[tuple[str | None, float], ...]
+
+_EXPECT = ("expect",)
+_LABELS = ("labels",)
 
 
 @dataclass(frozen=True, slots=True)
 class Tolerances:
-    atol: ByOutput = ()
-    rtol: ByOutput = ()
-    exact: bool = False
-    max_steps: float | None = None
-    max_outside: float | None = None
-    min_cosine: float | None = None
-    min_sample_cosine: float | None = None
-    # Those that a case took from its suite's defaults, which need not suit every model.
+    """How far an output may be from its reference."""
+
+    atol: Annotated[
+        ByOutput,
+        Option(
+            values.TOLERANCE,
+            "The absolute tolerance of every output, or of the named output. [default: 0 for "
+            "integers; otherwise 1% of the reference's peak, or less for small channels]",
+            many=True,
+            needs=_EXPECT,
+        ),
+    ] = ()
+    rtol: Annotated[
+        ByOutput,
+        Option(
+            values.TOLERANCE,
+            "The tolerance relative to each value of the reference.",
+            many=True,
+            needs=_EXPECT,
+        ),
+    ] = ()
+    exact: Annotated[bool, Option(SWITCH, "Allow no difference at all.", needs=_EXPECT)] = False
+    max_steps: Annotated[
+        float | None,
+        Option(
+            real("N", 0), "The tolerance of integer outputs, in quantisation steps.", needs=_EXPECT
+        ),
+    ] = None
+    max_outside: Annotated[
+        float | None,
+        Option(
+            values.SHARE,
+            "Allow this share of an output's values outside the tolerance, such as 0.001 or 0.1%.",
+            needs=_EXPECT,
+        ),
+    ] = None
+    min_cosine: Annotated[
+        float | None,
+        Option(
+            values.COSINE,
+            "Fail if an output's cosine similarity to the reference is below this. "
+            "It replaces the default tolerance.",
+            needs=_EXPECT,
+        ),
+    ] = None
+    min_sample_cosine: Annotated[
+        float | None,
+        Option(
+            values.COSINE,
+            "Fail if any one sample's cosine similarity is below this.",
+            needs=_EXPECT,
+        ),
+    ] = None
+    # The options that a case took from its suite's defaults, which need not suit every model.
     inherited: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         if self.exact and (self.has_general or self.max_steps is not None):
             raise UsageError(
-                "--exact contradicts --atol, --rtol and --max-steps", "Keep one or the other."
+                "--exact contradicts --atol, --rtol and --max-steps",
+                "Remove --exact, or remove the tolerance.",
             )
 
     @property
     def has_general(self) -> bool:
+        """Whether --atol or --rtol is given for every output, not just for named ones."""
         return any(name is None for name, _ in (*self.atol, *self.rtol))
 
 
 @dataclass(frozen=True, slots=True)
 class CheckOptions:
-    tolerances: Tolerances
-    expect: tuple[NamedFile, ...] = ()
-    labels: NamedFile | None = None
-    allow_missing: bool = False
-    limit: int | None = None
-    classes: str | None = None
-    min_accuracy: float | None = None
-    min_miou: float | None = None
-    min_agreement: float | None = None
-    max_accuracy_drop: float | None = None
-    top: int | None = None
-    predictions: str | None = None
+    """What a run's outputs are compared with and scored against."""
 
-    def __post_init__(self) -> None:
-        # A limit that nothing uses would look like a check that passed.
-        if self.tolerances != Tolerances() and not self.expect:
-            raise UsageError(
-                "there is a tolerance, but nothing to compare with", "Add --expect FILE."
-            )
-        if self.min_accuracy is not None and self.labels is None:
-            raise UsageError("--min-accuracy has no labels to count with", "Add --labels FILE.")
-        if self.allow_missing and self.labels is None:
-            raise UsageError("--allow-missing does not apply without labels", "Add --labels FILE.")
-        if self.min_miou is not None and self.labels is None:
-            raise UsageError("--min-miou has no masks to count with", "Add --labels DIR.")
-        if self.gates_agreement and not self.expect:
-            raise UsageError(
-                "--min-agreement and --max-accuracy-drop need a reference", "Add --expect MODEL."
-            )
-        if self.max_accuracy_drop is not None and self.labels is None:
-            raise UsageError(
-                "--max-accuracy-drop has no labels to count with", "Add --labels FILE."
-            )
+    tolerances: Annotated[Tolerances, Part(headings.COMPARING)]
+    expect: Annotated[
+        tuple[NamedFile, ...],
+        Option(
+            values.NAMED_FILE,
+            "Fail unless the outputs match this reference: a file of expected outputs, "
+            "or a model to run on the same samples.",
+            many=True,
+            heading=headings.COMPARING,
+        ),
+    ] = ()
+    labels: Annotated[
+        NamedFile | None,
+        Option(
+            values.NAMED_FILE,
+            "Measure accuracy against these labels: a file with each sample's class, a folder "
+            "of masks, or the word 'folders' if each image is in its class's subfolder.",
+        ),
+    ] = None
+    allow_missing: Annotated[
+        bool,
+        Option(SWITCH, "Measure accuracy even if some labels have no sample.", needs=_LABELS),
+    ] = False
+    limit: int | None = None  # a copy of `InputOptions.limit`
+    classes: Annotated[
+        str | None,
+        Option(values.FILE, "The names of the classes, one on each line, or a synset file."),
+    ] = None
+    min_accuracy: Annotated[
+        float | None,
+        Option(
+            values.ACCURACY,
+            "Fail if top-1 accuracy is below this, such as 0.75 or 75%.",
+            needs=_LABELS,
+        ),
+    ] = None
+    min_miou: Annotated[
+        float | None,
+        Option(
+            values.ACCURACY, "Fail if the mean IoU against the masks is below this.", needs=_LABELS
+        ),
+    ] = None
+    min_agreement: Annotated[
+        float | None,
+        Option(
+            values.ACCURACY,
+            "Fail unless the model and the reference predict the same class at least this often.",
+            heading=headings.COMPARING,
+            needs=_EXPECT,
+        ),
+    ] = None
+    max_accuracy_drop: Annotated[
+        float | None,
+        Option(
+            values.SHARE,
+            "Fail if accuracy is more than this below the reference's, such as 1%.",
+            needs=_EXPECT + _LABELS,
+        ),
+    ] = None
+    top: Annotated[
+        int | None,
+        Option(
+            count(1, placeholder="K"),
+            "Show the K most likely classes of each sample.",
+            heading=headings.OUTPUT,
+        ),
+    ] = None
+    predictions: Annotated[
+        str | None,
+        Option(
+            values.FILE,
+            "Save each sample's file, label, prediction and score, as CSV.",
+            heading=headings.OUTPUT,
+        ),
+    ] = None
 
     @property
     def gates_agreement(self) -> bool:
+        """Whether a limit is set on how the model's predictions differ from the reference's."""
         return self.min_agreement is not None or self.max_accuracy_drop is not None
 
     @property
     def labels_are_folders(self) -> bool:
-        """A file of that name wins."""
+        """Whether --labels is the word 'folders'. A file with that name takes precedence."""
         return (
             self.labels is not None
             and self.labels.paths[-1] == BY_FOLDERS
@@ -86,6 +190,44 @@ class CheckOptions:
 
     @property
     def reads(self) -> list[NamedFile]:
-        labels = None if self.labels_are_folders else self.labels
-        classes = NamedFile(self.classes, ()) if self.classes else None
-        return [*self.expect, *filter(None, (labels, classes))]
+        """The files that the options name."""
+        files = list(self.expect)
+        if self.labels and not self.labels_are_folders:
+            files.append(self.labels)
+        if self.classes:
+            files.append(NamedFile(self.classes, ()))
+        return files
+
+
+@dataclass(frozen=True, slots=True)
+class GateOptions:
+    """The limits on a benchmark's figures."""
+
+    max_latency: Annotated[
+        tuple[tuple[str, float], ...],  # pairs of a statistic and seconds
+        Option(
+            values.LATENCY_LIMIT,
+            "Fail if a statistic of the latency is above this, such as p99=5ms.",
+            many=True,
+        ),
+    ] = ()
+    min_throughput: Annotated[
+        float | None,
+        Option(real("PER_S", 0), "Fail if all cores together run fewer samples a second."),
+    ] = None
+    max_power: Annotated[
+        float | None,
+        Option(values.WATTS, "Fail if the module or the GPU draws more power, such as 15W."),
+    ] = None
+    baseline: Annotated[
+        str | None,
+        Option(values.FILE, "Fail if the median latency has regressed from this saved result."),
+    ] = None
+    max_regression: Annotated[
+        float | None,
+        Option(
+            values.REGRESSION,
+            "How much slower than the baseline the median may be. [default: 5%]",
+            needs=("baseline",),
+        ),
+    ] = None

@@ -1,67 +1,79 @@
-"""The commands. Each imports its service in its body, to start quickly."""
+"""The commands. Each imports its service in its body, so that the others start quickly."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from dlatool.cli.command import FromTable, file_argument
-from dlatool.cli.output import DETAILS, show
-from dlatool.options import nvcc
-from dlatool.options.inspecting import INFO, INSPECT
-from dlatool.options.linking import LINK, OUTPUT
-from dlatool.options.networks import BUILD, CACHE_OUTPUT, CALIBRATE
-from dlatool.options.option import record
-from dlatool.options.running import BENCH, RUN, TEST
+from dlatool.cli.command import RequestCommand, file_argument
+from dlatool.cli.help import Section
+from dlatool.cli.output import show
+
+if TYPE_CHECKING:
+    from dlatool.options.option import Given
+
+_SAMPLE_SUITE = """\
+version: 1
+defaults:
+  model: model.loadable
+  calib: model.cache
+cases:
+  - name: accuracy
+    input: val/
+    preset: imagenet
+    labels: folders
+    min-accuracy: 75%
+  - name: latency
+    bench:
+      max-latency: p99=5ms
+"""
 
 
 @click.command(
-    cls=FromTable,
-    options=INFO,
+    cls=RequestCommand,
+    requests=["dlatool.service.info.request.InfoRequest"],
     examples="""
-    # For a bug report
+    # Gather everything for a bug report
     dlatool info --all --diagnose
-    # Stop a CI job early on the wrong board
+    # Stop a CI job early if it is on the wrong board
     dlatool info --require dla=2 --require power-mode=MAXN
     """,
 )
-def info(given: dict[str, Any], output_format: str | None) -> int:
+def info(given: "Given", output_format: str | None) -> int:
     """Show this machine's board, DLA cores, GPUs and libraries.
 
-    Each DLA core is really opened. If none opens, it says why and what to do.
+    Each DLA core is opened to see that it works. If none opens, the report says why, and what to
+    do about it.
     """
-    from dlatool.service.info.gather import InfoRequest, info
+    from dlatool.options.fields import make_record
+    from dlatool.service.info.gather import info
+    from dlatool.service.info.request import InfoRequest
 
-    report = info(record(InfoRequest, given))
-    return show(report, output_format, "info", "all" in given)
+    request = make_record(InfoRequest, given)
+    return show(info(request), output_format, "info", request.all)
 
 
-class _LikeNvcc(FromTable):
-    """For the help alone: `cli.link` reads the command line."""
+class _LinkCommand(RequestCommand):
+    """Only prints the help. `cli.link` reads the command line."""
 
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        import textwrap
+    @property
+    def sections(self) -> Sequence[Section]:
+        from dlatool.options.nvcc import flags_without_help
 
-        with formatter.section("Also taken, as by nvcc"):
-            indent = " " * formatter.current_indent
-            lines = textwrap.wrap(
-                " ".join(nvcc.briefly()), formatter.width - 2, break_on_hyphens=False
-            )
-            formatter.write("".join(f"{indent}{line}\n" for line in lines))
-        super().format_epilog(ctx, formatter)
+        return [Section("Other nvcc flags accepted", " ".join(flags_without_help(self.options)))]
 
 
 @click.command(
-    cls=_LikeNvcc,
-    options=LINK,
-    required=OUTPUT,
+    cls=_LinkCommand,
+    requests=["dlatool.service.link.request.LinkRequest"],
     examples="""
-    # Link PTX with LTO-IR; the arch comes from the inputs
+    # Link PTX with LTO-IR, for the arch that the inputs have
     dlatool link a.ptx b.ltoir -o out.cubin
     # Compile and link source for Orin
     dlatool link a.cu b.cu --arch orin -o out.cubin --depfile out.d
-    # One file for two archs
+    # Make one file for two archs
     dlatool link a.o -L build -l filters --arch 87 --arch 110 -o out.fatbin
-    # In place of nvcc -dlink
+    # Use it in place of nvcc -dlink
     dlatool link a.o b.o -arch=sm_87 -o dlink.o
     """,
 )
@@ -69,106 +81,112 @@ class _LikeNvcc(FromTable):
 def link() -> None:
     """Link CUDA device code.
 
-    It writes a cubin, PTX, a fatbin, a C header, or the object of nvcc -dlink.
+    The inputs may be any mix of PTX, LTO-IR, cubins, fatbins, host objects, archives and CUDA
+    source (*.cu). @FILE reads more arguments from a file.
 
-    Inputs are PTX, LTO-IR, cubins, fatbins, host objects, archives and CUDA source (*.cu), in any
-    mix. @FILE reads more arguments from a file. It needs no GPU, and is silent on success.
+    The output is a cubin, PTX, a fatbin, a C header, or the object that nvcc -dlink would write.
+    Linking needs no GPU, and prints nothing if it succeeds.
     """
 
 
 @click.command(
     "inspect-module",
-    cls=FromTable,
-    options=(*INSPECT, DETAILS),
+    cls=RequestCommand,
+    requests=["dlatool.service.inspect_module.request.InspectRequest"],
+    has_details=True,
     examples="""
-    # Will it fit the DLA?
+    # See whether a model fits the DLA
     dlatool inspect-module model.onnx --target orin --jetpack 6
-    # A loadable's tensors and operations
+    # List a loadable's tensors and operations
     dlatool inspect-module model.loadable --layers
-    # Fail the build if a kernel uses the stack
+    # Fail if a kernel uses the stack
     dlatool inspect-module out.cubin --max-stack-bytes 0
     """,
 )
 @file_argument("file")
-def inspect_module(file: str, given: dict[str, Any], output_format: str | None) -> int:
+def inspect_module(file: str, given: "Given", output_format: str | None, details: bool) -> int:
     """Show what is in a file, and whether a model fits the DLA.
 
-    FILE is an ONNX model, loadable, pipeline or calibration cache, or a cubin, PTX, LTO-IR, fatbin,
-    host object or archive. No device is needed.
-    """
-    from dlatool.service.inspect_module.inspect import inspect_module, inspect_request
+    FILE is an ONNX model, a loadable, a build folder, a pipeline, a calibration cache, or device
+    code: a cubin, PTX, LTO-IR, a fatbin, a host object or an archive. No device is needed.
 
-    details = given.pop("details", False)
-    report = inspect_module(inspect_request(file, given))
-    if report.kind in ("loadable", "onnx"):
-        view = "inspect_loadable" if report.kind == "loadable" else "inspect_network"
-        return show(report, output_format, view, "layers" in given, details=details)
-    has_own_view = report.kind in ("pipeline", "calibration")
-    return show(
-        report,
-        output_format,
-        f"inspect_{report.kind}" if has_own_view else "device_code",
-        details=details,
-    )
+    `dlatool inspect` is the same command.
+    """
+    from dlatool.service.inspect_module.inspect import inspect_module
+    from dlatool.service.inspect_module.request import inspect_request
+
+    request = inspect_request(file, given)
+    report = inspect_module(request)
+    if report.kind == "loadable":
+        return show(report, output_format, "inspect_loadable", request.layers, details=details)
+    if report.kind == "onnx":
+        return show(report, output_format, "inspect_network", request.layers, details=details)
+    if report.kind in ("pipeline", "calibration"):
+        return show(report, output_format, f"inspect_{report.kind}", details=details)
+    return show(report, output_format, "device_code", details=details)
 
 
 @click.command(
-    cls=FromTable,
-    options=(*RUN, DETAILS),
+    cls=RequestCommand,
+    requests=["dlatool.service.run.request.RunRequest"],
+    has_details=True,
     examples="""
     # Run one array and save the result
     dlatool run model.loadable --input x.npy -o y.npy
     # Classify a folder of images with an int8 model
     dlatool run model.loadable -i photos/ --std 255 --calib model.cache --top 5
-    # Fail unless a validation set, with a folder for each class, reaches an accuracy
+    # Check accuracy on a validation set that has a folder for each class
     dlatool run model.loadable -i val/ --preset imagenet --labels folders --min-accuracy 75%
-    # Fail unless the output matches
+    # Fail unless the output matches a saved one
     dlatool run model.loadable -i x.npy --expect golden.npy --atol 0.05
-    # Kernel, DLA, kernel on one stream, saving the tensors between
-    dlatool run pipeline.yaml -i frame.nv12 --dump-layers stages/
-    # Hold a loadable to the model that it was built from
+    # Check a loadable against the model that it was built from
     dlatool run model.loadable -i val/ --expect model.onnx --min-agreement 98%
-    # See what int8 would cost, and where
+    # See how much accuracy int8 would cost, and in which layers
     dlatool run model.onnx -i val/ --calib model.cache --expect model.onnx --layers
+    # Run a pipeline, and save the tensors between its stages
+    dlatool run pipeline.yaml -i frame.nv12 --dump-layers stages/
     # Launch a kernel
     dlatool run k.cu --arg in=x.npy --arg out=float32:1024 --arg int32=1024
     """,
 )
 @file_argument("model", metavar="MODEL|MODULE")
-def run(model: str, given: dict[str, Any], output_format: str | None) -> int:
-    """Run a model, a pipeline or a kernel, and check it.
+def run(model: str, given: "Given", output_format: str | None, details: bool) -> int:
+    """Run a model, a pipeline or a kernel, and check its outputs.
 
-    A loadable runs on the DLA, or on an exact emulator. Inputs are converted and packed into the
-    device's layout, outputs come back as NCHW arrays, and any number of samples stream through
-    one load.
+    MODEL is a loadable, an ONNX model, a build folder or a pipeline. It is loaded once, for any
+    number of samples. Inputs are converted to the device's layout, and outputs come back as NCHW
+    arrays.
 
-    An ONNX model runs in ONNX Runtime, and with --calib simulates int8.
+    A loadable is a network compiled for the DLA. It runs there, or on an exact emulator. An ONNX
+    model runs in ONNX Runtime. A pipeline is a YAML file that chains kernels and models, or a
+    folder with a pipeline.yaml.
 
-    A pipeline is a YAML file of kernels and loadables, or a folder with a pipeline.yaml.
-
-    A MODULE is a cubin, fatbin, PTX or CUDA source. Its kernel runs on the GPU, with --arg.
+    MODULE is a cubin, a fatbin, PTX or CUDA source. Its kernel runs on the GPU, and takes its
+    arguments from --arg.
     """
     from dlatool.service.render.progress import progress_bar
     from dlatool.service.run.request import run_request
     from dlatool.service.run.run import run
 
-    details = given.pop("details", False)
     with progress_bar("Running") as progress:
         report = run(run_request(model, given), progress)
     return show(report, output_format, "run", details=details)
 
 
 @click.command(
-    cls=FromTable,
-    options=BENCH,
+    cls=RequestCommand,
+    requests=[
+        "dlatool.service.bench.request.BenchRequest",
+        "dlatool.service.bench.request.MemoryRequest",
+    ],
     examples="""
     # Time a loadable on both cores
     dlatool bench model.loadable --core all
-    # Fail if it got slower
+    # Fail if it has become slower
     dlatool bench model.loadable --baseline base.json --max-latency p99=5ms
-    # What submitting alone costs, with no CUDA
+    # Time only the submitting of a task, without CUDA
     dlatool bench model.loadable --mode standalone --noop
-    # Watts and joules, with a limit
+    # Measure power and energy, with a limit
     dlatool bench model.loadable --power --max-power 15W
     # Time a kernel
     dlatool bench k.cubin --arg inout=x.npy --arg int32=1024
@@ -177,11 +195,11 @@ def run(model: str, given: dict[str, Any], output_format: str | None) -> int:
     """,
 )
 @file_argument("model", required=False, metavar="MODEL|MODULE")
-def bench(model: str | None, given: dict[str, Any], output_format: str | None) -> int:
-    """Time a model, a pipeline or a CUDA kernel, and gate on it.
+def bench(model: str | None, given: "Given", output_format: str | None) -> int:
+    """Time a model, a pipeline or a kernel, and check its speed.
 
-    The defaults are trtexec's, so that figures compare. Without --input, a loadable gets seeded
-    random data.
+    MODEL and MODULE are the same as for `dlatool run`. Without --input, a model gets seeded random
+    data. The default times are trtexec's, so that the figures are comparable.
     """
     from dlatool.service.bench.bench import bench_as_given
     from dlatool.service.render.progress import progress_bar
@@ -192,79 +210,88 @@ def bench(model: str | None, given: dict[str, Any], output_format: str | None) -
 
 
 @click.command(
-    cls=FromTable,
-    options=TEST,
+    cls=RequestCommand,
+    requests=["dlatool.service.test.request.SuiteRequest"],
+    sections=[Section("A sample suite", _SAMPLE_SUITE, is_verbatim=True)],
     examples="""
     # Check a suite and its files on a laptop
     dlatool test suite.yaml --check
-    # Run this board's half of it in CI
+    # Run the first half of the cases in CI
     dlatool test suite.yaml --shard 1/2 --junit results.xml
     """,
 )
 @file_argument("suite", metavar="SUITE.yaml")
-def test(suite: str, given: dict[str, Any], output_format: str | None) -> int:
+def test(suite: str, given: "Given", output_format: str | None) -> int:
     """Run a YAML suite of checks and benchmarks.
 
-    A case's keys are the long flags of run, and those under bench the flags of bench. Each case
-    runs in a process of its own. The exit code is the highest among the cases.
-    """
-    from dlatool.service.test.runner import SuiteRequest, run_suite
+    A case's keys are the long flags of `dlatool run`, without the dashes. The keys under `bench:`
+    are the flags of `dlatool bench`. Paths are relative to the suite's folder.
 
-    report = run_suite(record(SuiteRequest, given, suite=suite))
+    Each case runs in its own process. The exit code is the highest of any case.
+    """
+    from dlatool.options.fields import make_record
+    from dlatool.service.test.request import SuiteRequest
+    from dlatool.service.test.runner import run_suite
+
+    report = run_suite(make_record(SuiteRequest, given, suite=suite))
     show(report, output_format, "suite")
     return report.exit_code
 
 
 @click.command(
-    cls=FromTable,
-    options=CALIBRATE,
-    required=CACHE_OUTPUT,
+    cls=RequestCommand,
+    requests=["dlatool.service.calibrate.request.CalibrateRequest"],
     examples="""
-    # From a folder of images, preprocessed as in training
+    # Calibrate on a folder of images, preprocessed as in training
     dlatool calibrate model.onnx -i photos/ --preset imagenet -o model.cache
-    # Clip nothing, for a Xavier
+    # Clip no values, and write the cache for a Xavier's JetPack
     dlatool calibrate model.onnx -i x.npy --method minmax --jetpack 5 -o model.cache
     """,
 )
 @file_argument("model", metavar="MODEL.onnx")
-def calibrate(model: str, given: dict[str, Any], output_format: str | None) -> int:
-    """Choose an ONNX model's int8 scales.
+def calibrate(model: str, given: "Given", output_format: str | None) -> int:
+    """Choose an ONNX model's int8 scales from samples.
 
-    It writes TensorRT's cache, and needs no GPU. The samples are anything that run takes; about 500
-    are usual.
+    The scales are written as a TensorRT calibration cache. About 500 samples that resemble the
+    real data are usual. No GPU is needed.
     """
     from dlatool.service.calibrate.calibrate import calibrate
+    from dlatool.service.calibrate.request import calibrate_request
     from dlatool.service.render.progress import progress_bar
 
     with progress_bar("Calibrating") as progress:
-        report = calibrate(model, given, progress)
+        report = calibrate(calibrate_request(model, given), progress)
     return show(report, output_format, "calibrate")
 
 
 @click.command(
-    cls=FromTable,
-    options=(*BUILD, DETAILS),
+    cls=RequestCommand,
+    requests=["dlatool.service.build.request.BuildRequest"],
+    has_details=True,
     examples="""
-    # On the board, in fp16
+    # On the board, build in fp16
     dlatool build model.onnx -o out/
-    # On a PC: calibrate, keeping in fp16 the layers that int8 harms most
+    # On a PC, prepare an int8 build that keeps its most sensitive layers in fp16
     dlatool build model.onnx -o out/ --int8 -i photos/ --min-cosine 0.99 --no-compile
-    # Later, on the board
+    # Later, on the board, compile that folder
     dlatool build out/
     """,
 )
 @file_argument("model", metavar="MODEL.onnx|DIR")
-def build(model: str, given: dict[str, Any], output_format: str | None) -> int:
-    """Make a loadable of an ONNX model.
+def build(model: str, given: "Given", output_format: str | None, details: bool) -> int:
+    """Compile an ONNX model into a loadable for the DLA.
 
-    It rewrites what the DLA refuses, leaves the rest of its end to a tail, and proves the result
-    against the original. Then trtexec compiles it. run takes the folder in place of a model.
+    Layers that the DLA refuses are rewritten into equivalent ones. Last layers that it still
+    cannot run go to tail.onnx. The result is verified against the original model, and then
+    compiled with trtexec.
+
+    The output is a folder, which `dlatool run` takes in place of a model. Name a folder that was
+    prepared with --no-compile to compile it.
     """
     from dlatool.service.build.build import build
     from dlatool.service.build.request import build_request
     from dlatool.service.render.progress import progress_bar, show_activity
 
-    details = given.pop("details", False)
     with progress_bar("Calibrating") as progress:
         report = build(build_request(model, given), progress, show_activity)
     return show(report, output_format, "build", details=details)

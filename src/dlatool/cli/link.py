@@ -1,6 +1,6 @@
 """`dlatool link`, whose command line is read as nvcc reads its own.
 
-click cannot do that, and importing it would add a quarter to a small link.
+click cannot do that, and importing it would add a quarter to the time of a small link.
 """
 
 import re
@@ -9,49 +9,63 @@ from collections.abc import Sequence
 from typing import Any
 
 from dlatool import messages
-from dlatool.cli.output import COMMON, show
+from dlatool.cli.output import show
+from dlatool.cli.presentation import Presentation
 from dlatool.errors import UsageError
 from dlatool.options import nvcc, nvcc_values
-from dlatool.options.linking import LINK
-from dlatool.options.option import Option, closest
+from dlatool.options.fields import options_of
+from dlatool.options.option import SWITCH, Option, closest
+from dlatool.service.link.request import LinkRequest, link_request
 
-_HELP = Option("-h --help", None, "")
+_HELP = Option(SWITCH, "Show the help.", flags="-h --help", name="help")
 _SEE_HELP = "See `dlatool link --help`."
-_FOR_THE_HOST = r"-([fmW]\w|pthread$|pedantic|pipe$|g\w)"
+_HOST_COMPILER_FLAG = r"-([fmW]\w|pthread$|pedantic|pipe$|g\w)"
 
 
-def _spellings() -> dict[str, Option]:
-    theirs = {
-        each: row
-        for row in (*nvcc.MORE, *nvcc.COMMAND_LINE_ONLY)
-        for spelling in row.flags.split()
-        for each in _either_way(spelling)
-    }
-    ours = (*LINK, *COMMON, _HELP)
-    return theirs | {each: row for row in ours for each in row.flags.replace("/", " ").split()}
+def _with_one_dash_and_two(spelling: str) -> tuple[str, str]:
+    """nvcc takes most of its flags in both forms."""
+    if spelling.startswith("--"):
+        return spelling, spelling[1:]
+    return spelling, f"-{spelling}"
 
 
-def _either_way(spelling: str) -> tuple[str, ...]:
-    """nvcc has most flags with two dashes and with one."""
-    return (spelling, spelling[1:] if spelling.startswith("--") else f"-{spelling}")
+def _options_by_spelling() -> dict[str, Option]:
+    """Where an option of dlatool's and one of nvcc's share a spelling, dlatool's has it."""
+    options: dict[str, Option] = {}
+    for option in (*options_of(LinkRequest, Presentation), _HELP):
+        for spelling in option.spellings:
+            if option.help:
+                options[spelling] = option
+            else:
+                for variant in _with_one_dash_and_two(spelling):
+                    options.setdefault(variant, option)
+    return options
 
 
-_ROWS = _spellings()
-_SYNONYMS = {each: ours for theirs, ours in nvcc.SYNONYMS.items() for each in _either_way(theirs)}
-_LONG_NAMES = {
-    each: flag
+_OPTIONS = _options_by_spelling()
+_SYNONYMS = {
+    variant: meaning
+    for spelling, meaning in nvcc.SYNONYMS.items()
+    for variant in _with_one_dash_and_two(spelling)
+}
+_NVCC_LONG_NAMES = {
+    variant: flag
     for flag in (*nvcc.PASSED_ON, *nvcc.IDLE, *nvcc.OTHER_WORK, *nvcc.UNSUPPORTED)
-    for each in (flag, nvcc.short_name(flag))
+    for variant in (flag, nvcc.short_name(flag))
 }
 
 
 class CommandLine:
+    """The inputs and the options of one command line."""
+
     def __init__(self, arguments: Sequence[str]) -> None:
         self.inputs: list[str] = []
         self.given: dict[str, Any] = {}
         self.response_files: list[str] = []
-        self._words = deque(self._expanded(arguments))
-        self._forwards = any(each.lstrip("-").startswith("forward-unknown") for each in self._words)
+        self._words = deque(self._expand(arguments))
+        self._forwards_unknown = any(
+            word.lstrip("-").startswith("forward-unknown") for word in self._words
+        )
         while self._words and not self.wants_help:
             self._read(self._words.popleft())
 
@@ -59,7 +73,7 @@ class CommandLine:
     def wants_help(self) -> bool:
         return _HELP.name in self.given
 
-    def _expanded(self, words: Sequence[str]) -> Sequence[str]:
+    def _expand(self, words: Sequence[str]) -> Sequence[str]:
         if not any(word.startswith("@") for word in words):
             return words
         from dlatool.cli.response_files import expand
@@ -70,121 +84,152 @@ class CommandLine:
         flag, equals, value = word.partition("=")
         attached = value if equals else None
         if word == "--":
-            self.inputs += [self._words.popleft() for _ in range(len(self._words))]
+            self.inputs += self._words
+            self._words.clear()
         elif not word.startswith("-") or word == "-":
             self.inputs.append(word)
         elif flag in nvcc.OPTIONS_FILE:
             paths = nvcc_values.FILES.parse(self._value_of(flag, attached))
-            self._words.extendleft(reversed(self._expanded([f"@{path}" for path in paths])))
+            self._words.extendleft(reversed(self._expand([f"@{path}" for path in paths])))
         elif flag in _SYNONYMS:
             if _SYNONYMS[flag]:
                 self._read(_SYNONYMS[flag] + equals + value)
-        elif flag == "-Werror" and (equals or self._comes_an_error_kind()):
+        elif flag == "-Werror" and (equals or self._next_is_error_kind()):
+            # With a kind it is nvcc's --Werror, and without one it is dlatool's switch.
             self._read(f"-{word}")
-        elif flag in _ROWS:
+        elif flag in _OPTIONS:
             self._take(flag, attached)
-        elif flag in _LONG_NAMES:
-            self._take_nvccs(flag, attached)
+        elif flag in _NVCC_LONG_NAMES:
+            self._take_nvcc_flag(flag, attached)
         else:
             self._read_joined(word)
 
-    def _comes_an_error_kind(self) -> bool:
-        """Without one, it is our own switch."""
-        return bool(self._words) and self._words[0].partition(",")[0] in nvcc.ERROR_KINDS
+    def _next_is_error_kind(self) -> bool:
+        return bool(self._words) and _is_error_kind(self._words[0])
 
     def _read_joined(self, word: str) -> None:
-        """A letter with its value, as in -Iinclude, or switches together, as in -gv."""
-        short, rest = _SYNONYMS.get(word[:2], word[:2]), word[2:]
-        switches = [_ROWS.get(f"-{letter}") for letter in word[1:]]
-        is_for_the_host = self._forwards and re.match(_FOR_THE_HOST, word) and word != "-m64"
-        if short in _ROWS and _ROWS[short].value and not is_for_the_host:
-            self._take(short, rest)
-        elif all(row and not row.value for row in switches):
-            self._words.extendleft(f"-{letter}" for letter in word[1:])
+        """Read a letter with its value, as in -Iinclude, or several switches, as in -gv."""
+        short_flag = _SYNONYMS.get(word[:2], word[:2])
+        takes_value = short_flag in _OPTIONS and _OPTIONS[short_flag].value is not None
+        letters = [f"-{letter}" for letter in word[1:]]
+        is_for_the_host = (
+            self._forwards_unknown and re.match(_HOST_COMPILER_FLAG, word) and word != "-m64"
+        )
+        if takes_value and not is_for_the_host:
+            self._take(short_flag, word[2:])
+        elif all(map(_is_switch, letters)):
+            self._words.extendleft(letters)
         elif is_for_the_host:
             self._take("-Xcompiler", nvcc_values.MACROS.escape(word))
         else:
-            flag = word.partition("=")[0]
-            import difflib
+            raise _no_such_option(word.partition("=")[0])
 
-            close = difflib.get_close_matches(flag, _ROWS, 1, 0.8)
+    def _take_nvcc_flag(self, flag: str, attached: str | None) -> None:
+        """Take one of nvcc's flags for which dlatool has no option."""
+        long_name = _NVCC_LONG_NAMES[flag]
+        if long_name in nvcc.OTHER_WORK:
             raise UsageError(
-                f"No such option '{flag}'.", f"Did you mean '{close[0]}'?" if close else _SEE_HELP
+                f"'{flag}' asks nvcc for other work than linking device code",
+                "Compile objects with nvcc -dc, and link the program with g++.",
             )
-
-    def _take_nvccs(self, flag: str, attached: str | None) -> None:
-        """One for which dlatool has no option of its own."""
-        name = _LONG_NAMES[flag]
-        if name in nvcc.OTHER_WORK:
+        if long_name in nvcc.UNSUPPORTED:
             raise UsageError(
-                f"'{flag}' is for other work of nvcc's",
-                "dlatool links device code. Leave objects to nvcc -dc, and the program to g++.",
+                f"dlatool cannot do what nvcc does for '{flag}'", nvcc.UNSUPPORTED[long_name]
             )
-        if name in nvcc.UNSUPPORTED:
-            raise UsageError(
-                f"dlatool cannot do what nvcc does for '{flag}'", nvcc.UNSUPPORTED[name]
-            )
-        takes_value = (nvcc.PASSED_ON | nvcc.IDLE)[name]
-        if attached is not None and not takes_value:
-            raise UsageError(f"Option '{flag}' does not take a value.", _SEE_HELP)
-        value = f"={self._value_of(flag, attached)}" if takes_value else ""
-        if name in nvcc.IDLE:
-            self.given["idle"] = (*self.given.get("idle", ()), name)
+        text = nvcc.short_name(long_name)
+        if (nvcc.PASSED_ON | nvcc.IDLE)[long_name]:
+            text += f"={self._value_of(flag, attached)}"
         else:
-            text = nvcc.short_name(name) + value
-            self.given["nvcc_options"] = (*self.given.get("nvcc_options", ()), text)
+            _refuse_value(flag, attached)
+        if long_name in nvcc.IDLE:
+            self._append("idle", (long_name,))
+        else:
+            self._append("nvcc_options", (text,))
 
     def _take(self, flag: str, attached: str | None) -> None:
-        row = _ROWS[flag]
-        if row.value is None:
-            if attached is not None:
-                raise UsageError(f"Option '{flag}' does not take a value.", _SEE_HELP)
-            self.given[row.name] = not (row.has_opposite and flag.startswith("--no-"))
+        option = _OPTIONS[flag]
+        if option.value is None:
+            _refuse_value(flag, attached)
+            is_off = option.has_opposite and flag.startswith("--no-")
+            self.given[option.name] = not is_off
             return
         text = self._value_of(flag, attached)
-        if row.name == "error_kinds" and text.partition(",")[0] not in nvcc.ERROR_KINDS:
-            if not self._forwards:
+        if option.name == "error_kinds" and not _is_error_kind(text):
+            if not self._forwards_unknown:
                 raise UsageError(
                     f"-Werror has no kind '{text}'", closest(text, nvcc.ERROR_KINDS, "kinds")
                 )
-            row, text = _ROWS["-Xcompiler"], f"-Werror={text}"
+            option = _OPTIONS["-Xcompiler"]
+            text = f"-Werror={text}"
         try:
-            parsed = row.parse([text])
+            value = option.parse([text])
         except UsageError as error:
             error.hint = error.hint or _SEE_HELP
             raise
-        if row.name == "undefine" and "define" in self.given:
-            kept = (
-                each for each in self.given["define"] if re.split("[=(]", each)[0] not in parsed
+        self._store(option, value)
+
+    def _store(self, option: Option, value: Any) -> None:
+        if option.name == "undefine" and "define" in self.given:
+            self.given["define"] = tuple(
+                macro for macro in self.given["define"] if re.split("[=(]", macro)[0] not in value
             )
-            self.given["define"] = tuple(kept)
-        if not row.many and self.given.get(row.name, parsed) != parsed:
-            messages.warn(f"{row.flag} is given more than once; only the last counts")
-        self.given[row.name] = self.given.get(row.name, ()) + parsed if row.many else parsed
+        if option.many:
+            self._append(option.name, value)
+            return
+        if self.given.get(option.name, value) != value:
+            messages.warn(f"{option.flag} is given more than once; only the last counts")
+        self.given[option.name] = value
+
+    def _append(self, name: str, values: tuple[Any, ...]) -> None:
+        self.given[name] = self.given.get(name, ()) + values
 
     def _value_of(self, flag: str, attached: str | None) -> str:
-        if attached is None and not self._words:
+        if attached is not None:
+            return attached
+        if not self._words:
             raise UsageError(f"Option '{flag}' requires an argument.", _SEE_HELP)
-        return self._words.popleft() if attached is None else attached
+        return self._words.popleft()
+
+
+def _is_switch(flag: str) -> bool:
+    return flag in _OPTIONS and _OPTIONS[flag].value is None
+
+
+def _is_error_kind(text: str) -> bool:
+    return text.partition(",")[0] in nvcc.ERROR_KINDS
+
+
+def _refuse_value(flag: str, attached: str | None) -> None:
+    if attached is not None:
+        raise UsageError(f"Option '{flag}' does not take a value.", _SEE_HELP)
+
+
+def _no_such_option(flag: str) -> UsageError:
+    import difflib
+
+    close = difflib.get_close_matches(flag, _OPTIONS, 1, 0.8)
+    hint = f"Did you mean '{close[0]}'?" if close else _SEE_HELP
+    return UsageError(f"No such option '{flag}'.", hint)
 
 
 def run_link(line: CommandLine) -> None:
+    """Link, and print a report if one was asked for."""
     from dlatool.service.link.link import link
-    from dlatool.service.link.request import link_request
 
     given = line.given
     if given.get("verbose"):
         messages.be_verbose()
     if "" in line.inputs:
-        raise UsageError("the name of an input is empty; is a variable unset?", _SEE_HELP)
+        raise UsageError("the name of an input is empty; is a shell variable unset?", _SEE_HELP)
     if "output" not in given:
         raise UsageError("Missing option '-o' / '--output'.", _SEE_HELP)
-    wants_report = "summary" in given or "format" in given
+    request = link_request(line.inputs, given, line.response_files)
+    wants_report = request.summary or "format" in given
     if wants_report and "-" in (given["output"], given.get("depfile")):
         raise UsageError(
             "stdout cannot hold both an output and the report", "Name a file for the output."
         )
-    linking = link(link_request(line.inputs, given, line.response_files))
+    linking = link(request)
     if wants_report:
         from dlatool.service.link.report import link_report
 

@@ -7,15 +7,8 @@ from collections.abc import Sequence
 
 from dlatool import messages
 from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, FileError, os_failure
-from dlatool.options.option import Option
-from dlatool.options.values import choice
 
 FORMATS = ("table", "json", "yaml")
-COMMON = (
-    Option("--format", choice(*FORMATS), "How to print the report. [default: table]"),
-    Option("-v --verbose", None, "Log library paths and native calls."),
-)
-DETAILS = Option("--details", None, "Print the full table, not only its summary.")
 
 
 def requested_format(arguments: Sequence[str]) -> str:

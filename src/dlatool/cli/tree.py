@@ -1,27 +1,32 @@
-"""The command tree."""
+"""The top command, and running a command line through click."""
 
 from collections.abc import Sequence
 
 import click
 
 from dlatool import __version__, messages
-from dlatool.cli.command import GroupWithExamples, printing
+from dlatool.cli.command import CommandGroup, print_and_exit
 from dlatool.cli.commands import bench, build, calibrate, info, inspect_module, link, run, test
 from dlatool.errors import UsageError
+
+_MANY_FILES_HINT = (
+    "To give many files, name their folder, or put a pattern in quotes: -i 'val/*.jpg'."
+)
 
 
 @click.group(
     "dlatool",
-    cls=GroupWithExamples,
+    cls=CommandGroup,
+    aliases={"inspect": "inspect-module"},
     examples="""
     # See what this machine has
     dlatool info
-    # Make a loadable of an ONNX model
+    # Compile an ONNX model for the DLA
     dlatool build model.onnx -o out/
-    # Link device code
-    dlatool link a.ptx b.ltoir -o out.cubin
     # Run a loadable
     dlatool run model.loadable --input x.npy -o y.npy
+    # Link device code
+    dlatool link a.ptx b.ltoir -o out.cubin
     """,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -30,7 +35,7 @@ from dlatool.errors import UsageError
     is_flag=True,
     is_eager=True,
     expose_value=False,
-    callback=printing(lambda _context: f"dlatool {__version__}"),
+    callback=print_and_exit(lambda _context: f"dlatool {__version__}"),
     help="Show the version and exit.",
 )
 def cli() -> None:
@@ -42,6 +47,7 @@ for command in (info, link, inspect_module, calibrate, build, run, bench, test):
 
 
 def run_tree(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit code. click's errors are raised as ours."""
     try:
         with cli.make_context("dlatool", list(arguments)) as context:
             return int(cli.invoke(context) or 0)
@@ -51,14 +57,16 @@ def run_tree(arguments: Sequence[str]) -> int:
         messages.tell(bare.format_message())
         return UsageError.exit_code
     except click.UsageError as error:
-        path, message = error.ctx.command_path if error.ctx else "dlatool", error.format_message()
-        if isinstance(error, click.NoSuchOption) and len(short := error.option_name) == 2:
-            # click names only the first letter of a flag such as -Xcompiler.
-            whole = next((each for each in arguments if each.startswith(short)), short)
-            message = f"No such option '{whole}'."
-        hint = f"See `{path} --help`."
-        if "unexpected extra argument" in message and {"-i", "--input"} & set(arguments):
-            hint = (
-                "To give many files, name their folder, or put a pattern in quotes: -i 'val/*.jpg'."
-            )
-        raise UsageError(message, hint) from error
+        raise _usage_error(error, arguments) from error
+
+
+def _usage_error(error: click.UsageError, arguments: Sequence[str]) -> UsageError:
+    message = error.format_message()
+    if isinstance(error, click.NoSuchOption) and len(error.option_name) == 2:
+        # click names only the first letter of a flag such as -Xcompiler.
+        whole_flags = (word for word in arguments if word.startswith(error.option_name))
+        message = f"No such option '{next(whole_flags, error.option_name)}'."
+    if "unexpected extra argument" in message and {"-i", "--input"} & set(arguments):
+        return UsageError(message, _MANY_FILES_HINT)
+    command_path = error.ctx.command_path if error.ctx else "dlatool"
+    return UsageError(message, f"See `{command_path} --help`.")

@@ -1,27 +1,93 @@
 """How users' files are to become samples."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from dlatool.errors import UsageError
-from dlatool.tensors.input_formats import InputFormat
+from dlatool.options import headings, values
+from dlatool.options.option import SWITCH, Option
+from dlatool.options.values import choice, count
 
+if TYPE_CHECKING:  # --help imports this module, and must not load NumPy
+    from dlatool.tensors.input_formats import InputFormat
+
+_RAW_TYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
 FOR_PICTURES = ("mean", "std", "bgr", "resize", "crop", "letterbox", "interpolation", "preset")
 
 
 class Preprocessing(NamedTuple):
-    layout: str | None = None
-    raw: str | None = None
-    order: str | None = None
+    layout: Annotated[
+        str | None,
+        Option(
+            choice("nchw", "nhwc", any_case=True),
+            "The order of an input array's axes, if its shape could be either.",
+            heading=headings.INPUT,
+        ),
+    ] = None
+    raw: Annotated[
+        str | None,
+        Option(
+            choice(*_RAW_TYPES)._replace(placeholder="DTYPE", python_type="str"),
+            "Read files as bare, unpadded numbers of this type, such as trtexec's float32.",
+            heading=headings.INPUT,
+        ),
+    ] = None
+    order: Annotated[
+        str | None,
+        Option(
+            choice("name", "natural"),
+            "How to sort a folder's files; natural puts 2 before 10, and a before B. "
+            "[default: name]",
+            heading=headings.INPUT,
+        ),
+    ] = None
     # The rest are for images and uint8 frames.
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    bgr: bool = False
-    resize: bool = False
-    crop: float | None = None
-    letterbox: int | None = None
-    interpolation: str | None = None
-    preset: str | None = None
+    mean: Annotated[
+        tuple[float, ...],
+        Option(values.MEANS, "Subtract this from each pixel: one number, or one for each channel."),
+    ] = ()
+    std: Annotated[
+        tuple[float, ...],
+        Option(values.DIVISORS, "Divide each pixel by this, after subtracting the mean."),
+    ] = ()
+    bgr: Annotated[
+        bool,
+        Option(
+            SWITCH, "Order the channels blue, green, red. --mean and --std then follow that order."
+        ),
+    ] = False
+    resize: Annotated[bool, Option(SWITCH, "Stretch images to the input's size.")] = False
+    crop: Annotated[
+        float | None,
+        Option(
+            values.CROP,
+            "Resize images and crop their centres, keeping this share of the shorter side, "
+            "such as 0.875.",
+        ),
+    ] = None
+    letterbox: Annotated[
+        int | None,
+        Option(
+            count(0, 255, "VALUE"),
+            "Resize images to fit, and pad them with this pixel value, such as 114.",
+        ),
+    ] = None
+    interpolation: Annotated[
+        str | None,
+        Option(
+            choice("bilinear", "bicubic", "nearest", "opencv")._replace(placeholder="NAME"),
+            "How to resize: Pillow's bilinear, bicubic or nearest, "
+            "or opencv for OpenCV's INTER_LINEAR. [default: bilinear]",
+        ),
+    ] = None
+    preset: Annotated[
+        str | None,
+        Option(
+            choice("imagenet", "yolo"),
+            "Preprocess as torchvision (imagenet) or Ultralytics (yolo) does. "
+            "The other options override its parts.",
+        ),
+    ] = None
 
     @property
     def picture_flags(self) -> list[str]:
@@ -72,7 +138,7 @@ class RecordedInput(NamedTuple):
 
     preprocessing: Preprocessing = Preprocessing()
     array_peak: float | None = None  # of the arrays that it was built with, if not pictures
-    input_format: InputFormat | None = None  # for the DLA's part, when that is run by itself
+    input_format: "InputFormat | None" = None  # for the DLA's part, when that is run by itself
 
 
 def as_flags(options: Mapping[str, Any]) -> str:

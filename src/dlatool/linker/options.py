@@ -1,34 +1,100 @@
 """How to link, and how each tool spells that."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from dlatool.formats.arch import Arch
+from dlatool.options import headings, nvcc_values, values
+from dlatool.options.fields import Part
+from dlatool.options.nvcc import nvcc_option
+from dlatool.options.option import SWITCH, Option
+from dlatool.options.values import choice, count
 
 NVRTC_MACRO = "__CUDACC_RTC__"
+_STANDARDS = ("c++03", "c++11", "c++14", "c++17", "c++20", "c++23")
 
 
 class SourceOptions(NamedTuple):
     """Those that concern CUDA source alone."""
 
-    compiler: str = "auto"
-    include: tuple[str, ...] = ()
-    system_include: tuple[str, ...] = ()
-    pre_include: tuple[str, ...] = ()
-    undefine: tuple[str, ...] = ()  # before `define`
-    define: tuple[str, ...] = ()
-    std: str | None = None
-    rdc: bool | None = None  # None: unless the source is the whole program
-    instantiate: tuple[str, ...] = ()
-    nvrtc_options: tuple[str, ...] = ()
-    front_end_options: tuple[str, ...] = ()
-    diag_suppress: tuple[str, ...] = ()
-    error_kinds: tuple[str, ...] = ()
-    nvcc_options: tuple[str, ...] = ()
-    restrict: bool = False
-    extra_device_vectorization: bool = False
-    expt_relaxed_constexpr: bool = False
-    extended_lambda: bool = False
+    compiler: Annotated[
+        str,
+        Option(
+            choice("auto", "nvrtc", "nvcc"),
+            "The compiler for CUDA source. "
+            "[default: auto, which is NVRTC unless a source needs nvcc]",
+        ),
+    ] = "auto"
+    include: Annotated[
+        tuple[str, ...],
+        Option(nvcc_values.FOLDERS, "Look in this folder for headers.", flags="-I", many=True),
+    ] = ()
+    system_include: Annotated[
+        tuple[str, ...],
+        nvcc_option("-isystem --system-include", nvcc_values.FOLDERS, is_keyword=True),
+    ] = ()
+    pre_include: Annotated[
+        tuple[str, ...],
+        Option(
+            nvcc_values.FILES,
+            "Include this header before each source.",
+            flags="--pre-include -include",
+            many=True,
+        ),
+    ] = ()
+    # These apply before `define`.
+    undefine: Annotated[
+        tuple[str, ...], nvcc_option("-U --undefine-macro", nvcc_values.ITEMS, is_keyword=True)
+    ] = ()
+    define: Annotated[
+        tuple[str, ...], Option(nvcc_values.MACROS, "Define a macro.", flags="-D", many=True)
+    ] = ()
+    std: Annotated[
+        str | None,
+        Option(
+            choice(*_STANDARDS)._replace(placeholder="NAME", python_type="str"),
+            "The C++ standard: c++03, c++11, c++14, c++17, c++20 or c++23.",
+            flags="--std -std",
+        ),
+    ] = None
+    # None means relocatable, unless the source is the whole program.
+    rdc: Annotated[
+        bool | None, nvcc_option("-rdc --relocatable-device-code", values.BOOLEAN, is_keyword=True)
+    ] = None
+    instantiate: Annotated[
+        tuple[str, ...],
+        Option(
+            nvcc_values.KERNEL,
+            "Instantiate a template kernel, such as 'scale<float, 4>'.",
+            many=True,
+        ),
+    ] = ()
+    nvrtc_options: Annotated[
+        tuple[str, ...],
+        Option(
+            values.TOOL_OPTIONS,
+            "Pass an option to NVRTC.",
+            flags="-Xnvrtc",
+            many=True,
+            heading=headings.TOOLS,
+        ),
+    ] = ()
+    front_end_options: Annotated[
+        tuple[str, ...], nvcc_option("-Xcudafe", nvcc_values.SHELL_WORDS)
+    ] = ()
+    diag_suppress: Annotated[
+        tuple[str, ...], nvcc_option("--diag-suppress", nvcc_values.ITEMS)
+    ] = ()
+    error_kinds: Annotated[tuple[str, ...], nvcc_option("--Werror", nvcc_values.ITEMS)] = ()
+    nvcc_options: tuple[str, ...] = ()  # the flags of `nvcc.PASSED_ON`
+    restrict: Annotated[bool, nvcc_option("--restrict")] = False
+    extra_device_vectorization: Annotated[bool, nvcc_option("--extra-device-vectorization")] = False
+    expt_relaxed_constexpr: Annotated[
+        bool, nvcc_option("--expt-relaxed-constexpr", is_keyword=True)
+    ] = False
+    extended_lambda: Annotated[
+        bool, nvcc_option("--extended-lambda --expt-extended-lambda", is_keyword=True)
+    ] = False
 
     @property
     def macros(self) -> list[str]:
@@ -71,27 +137,155 @@ class LinkOptions(NamedTuple):
     arch_list: str = ""  # nvcc's __CUDA_ARCH_LIST__, where sources are compiled as several archs
     emit: str = "cubin"  # or "ptx", "fatbin" or "object"
     may_pack: bool = False  # finished cubins, which are otherwise a mistake
-    lto: bool | None = None  # None: on exactly when an input holds LTO-IR
-    source: SourceOptions = SourceOptions()
-    host_compiler: str | None = None
-    host_options: tuple[str, ...] = ()
-    optimisation: str | None = None
-    fast_compile: str | None = None
-    debug: bool = False
-    lineinfo: bool = False
-    maxrregcount: int | None = None
-    use_fast_math: bool = False
-    ftz: bool | None = None
-    prec_div: bool | None = None
-    prec_sqrt: bool | None = None
-    fmad: bool | None = None
-    kernels_used: tuple[str, ...] = ()
-    variables_used: tuple[str, ...] = ()
-    optimize_unused_variables: bool = False
-    jump_table_density: int | None = None
-    split_compile: int | None = None
-    ptxas_options: tuple[str, ...] = ()
-    nvvm_options: tuple[str, ...] = ()
+    lto: Annotated[
+        bool | None,
+        Option(
+            SWITCH,
+            "Optimise across inputs at link time. [default: on if an input holds LTO-IR]",
+            flags="--lto/--no-lto -dlto -lto",
+            heading=headings.LINKING,
+        ),
+    ] = None
+    source: Annotated[SourceOptions, Part(headings.SOURCES)] = SourceOptions()
+    host_compiler: Annotated[
+        str | None, nvcc_option("-ccbin --compiler-bindir", values.FILE, is_keyword=True)
+    ] = None
+    host_options: Annotated[
+        tuple[str, ...],
+        nvcc_option("-Xcompiler --compiler-options", nvcc_values.SHELL_WORDS, is_keyword=True),
+    ] = ()
+    optimisation: Annotated[
+        str | None,
+        Option(
+            choice("0", "1", "2", "3"),
+            "Level 0 leaves device code unoptimised. The other levels all optimise it fully.",
+            flags="-O",
+        ),
+    ] = None
+    fast_compile: Annotated[
+        str | None,
+        Option(
+            choice("0", "min", "mid", "max"),
+            "Link faster, at the cost of slower code.",
+            flags="-Ofc",
+        ),
+    ] = None
+    debug: Annotated[
+        bool, Option(SWITCH, "Generate debug information, and do not optimise.", flags="-G")
+    ] = False
+    lineinfo: Annotated[
+        bool, Option(SWITCH, "Generate line information.", flags="--lineinfo -lineinfo")
+    ] = False
+    maxrregcount: Annotated[
+        int | None,
+        Option(
+            count(0, 255),
+            "Limit each function to N registers.",
+            flags="--maxrregcount -maxrregcount",
+        ),
+    ] = None
+    use_fast_math: Annotated[
+        bool,
+        Option(
+            SWITCH,
+            "Trade accuracy for speed, in source and LTO-IR.",
+            flags="--use_fast_math -use_fast_math",
+        ),
+    ] = False
+    ftz: Annotated[
+        bool | None,
+        Option(
+            values.BOOLEAN, "Flush denormals to zero, in source and LTO-IR.", flags="--ftz -ftz"
+        ),
+    ] = None
+    prec_div: Annotated[
+        bool | None,
+        Option(
+            values.BOOLEAN, "Divide exactly, in source and LTO-IR.", flags="--prec-div -prec-div"
+        ),
+    ] = None
+    prec_sqrt: Annotated[
+        bool | None,
+        Option(
+            values.BOOLEAN,
+            "Take square roots exactly, in source and LTO-IR.",
+            flags="--prec-sqrt -prec-sqrt",
+        ),
+    ] = None
+    fmad: Annotated[
+        bool | None,
+        Option(
+            values.BOOLEAN,
+            "Fuse multiplications and additions, in source and LTO-IR.",
+            flags="--fmad -fmad",
+        ),
+    ] = None
+    kernels_used: Annotated[
+        tuple[str, ...],
+        Option(
+            values.NAMES,
+            "Keep only the kernels whose names contain this text.",
+            flags="--kernels-used -kernels-used",
+            many=True,
+            heading=headings.LINKING,
+        ),
+    ] = ()
+    variables_used: Annotated[
+        tuple[str, ...],
+        Option(
+            values.NAMES,
+            "Keep this variable, and remove any other that no code uses.",
+            flags="--variables-used -variables-used",
+            many=True,
+            heading=headings.LINKING,
+        ),
+    ] = ()
+    optimize_unused_variables: Annotated[
+        bool,
+        Option(
+            SWITCH,
+            "Remove variables that no code uses.",
+            flags="--optimize-unused-variables -optimize-unused-variables",
+            heading=headings.LINKING,
+        ),
+    ] = False
+    jump_table_density: Annotated[
+        int | None,
+        Option(
+            count(0, 101),
+            "With LTO, turn a switch into a jump table if its cases are at least N percent dense.",
+            flags="--jump-table-density -jump-table-density",
+        ),
+    ] = None
+    split_compile: Annotated[
+        int | None,
+        Option(
+            count(0),
+            "Use N threads for LTO, or 0 for every core. The output then varies from run to run.",
+            flags="--split-compile -split-compile",
+            heading=headings.LINKING,
+        ),
+    ] = None
+    ptxas_options: Annotated[
+        tuple[str, ...],
+        Option(
+            values.TOOL_OPTIONS,
+            "Pass an option to ptxas.",
+            flags="-Xptxas",
+            many=True,
+            heading=headings.TOOLS,
+        ),
+    ] = ()
+    nvvm_options: Annotated[
+        tuple[str, ...],
+        Option(
+            values.TOOL_OPTIONS,
+            "Pass an option to NVVM, the compiler for LTO.",
+            flags="-Xnvvm",
+            many=True,
+            heading=headings.TOOLS,
+        ),
+    ] = ()
 
     @property
     def float_modes(self) -> dict[str, bool]:

@@ -1,1 +1,1 @@
-"""The one table of options, from which the command line, suites and Python make requests."""
+"""Options: how a request declares them on its fields, and how their values are read."""

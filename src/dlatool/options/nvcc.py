@@ -1,9 +1,9 @@
-"""The rest of nvcc's flags, so that a Makefile's work unchanged. `link --help` only names them."""
+"""The flags of nvcc's that `link` takes or refuses, so that a Makefile's flags work unchanged."""
 
-from dlatool.options import nvcc_values as lists
-from dlatool.options import values
-from dlatool.options.option import Option
-from dlatool.options.values import ValueType, choice
+from collections.abc import Iterable
+
+from dlatool.options.option import SWITCH, Option
+from dlatool.options.values import ValueType
 
 OPTIONS_FILE = ("--options-file", "-optf")
 FORWARD_UNKNOWN = ("-forward-unknown-to-host-compiler", "-forward-unknown-opts")
@@ -18,47 +18,13 @@ ERROR_KINDS = (
 )
 
 
-def _row(flags: str, name: str, value: ValueType | None = None) -> Option:
-    return Option(flags, value, "", many=bool(value and value.is_list), alias=name)
+def nvcc_option(flags: str, value: ValueType | None = SWITCH, is_keyword: bool = False) -> Option:
+    """Declare an option that is there so that Makefiles work unchanged. It has no help line."""
+    is_list = value is not None and value.is_list
+    return Option(value, flags=flags, many=is_list, is_keyword=is_keyword)
 
 
-# Each is a keyword in Python too.
-MORE = (
-    _row("-U --undefine-macro", "undefine", lists.ITEMS),
-    _row("-isystem --system-include", "system_include", lists.FOLDERS),
-    _row("-Xcompiler --compiler-options", "host_options", lists.SHELL_WORDS),
-    _row("-ccbin --compiler-bindir", "host_compiler", values.FILE),
-    _row("-rdc --relocatable-device-code", "rdc", values.TRUTH),
-    _row("--expt-relaxed-constexpr", "expt_relaxed_constexpr"),
-    _row("--extended-lambda --expt-extended-lambda", "extended_lambda"),
-)
-COMMAND_LINE_ONLY = (
-    _row("-g --debug", "host_debug"),
-    _row("-w --disable-warnings", "no_warnings"),
-    _row("--Werror", "error_kinds", lists.ITEMS),
-    _row("-MD --generate-dependencies-with-compile", "all_dependencies"),
-    _row("-MMD --generate-nonsystem-dependencies-with-compile", "own_dependencies"),
-    _row("-MT --dependency-target-name", "depfile_target", values.path("TARGET")),
-    _row("-code --gpu-code", "code", lists.CODES),
-    _row("-Xcudafe", "front_end_options", lists.SHELL_WORDS),
-    _row("--diag-suppress", "diag_suppress", lists.ITEMS),
-    _row("-x", "language", choice("cu")),
-    _row("--dopt", "optimises_debug", choice("on")),
-    _row("-m --machine", "machine", choice("64")),
-    _row("--restrict", "restrict"),
-    _row("--extra-device-vectorization", "extra_device_vectorization"),
-    # For steps that dlatool does not have.
-    _row("-Xlinker --linker-options", "linker_options", lists.ITEMS),
-    _row("-Xnvlink --nvlink-options", "nvlink_options", lists.ITEMS),
-    _row("-Xfatbin", "fatbin_options", lists.ITEMS),
-    _row("--cudart", "cudart", choice("none", "shared", "static")),
-    _row("--cudadevrt", "cudadevrt", choice("none", "static")),
-    _row("--keep --save-temps", "keep"),
-    _row("--keep-dir", "keep_dir", values.FOLDER),
-    _row("--compress-mode", "compress_mode", ValueType("MODE", str)),
-    _row("--no-compress", "no_compress"),
-)
-# Handed to nvcc where it compiles a source. Each with whether it takes a value.
+# Handed to nvcc when it compiles a source. Each flag maps to whether it takes a value.
 PASSED_ON = {
     **dict.fromkeys(("--default-stream", "--ftemplate-depth", "--ftemplate-backtrace-limit"), True),
     **dict.fromkeys(("--diag-error", "--diag-warn", "--static-global-template-stub"), True),
@@ -71,7 +37,7 @@ PASSED_ON = {
     **dict.fromkeys(("--no-host-device-initializer-list", "--no-host-device-move-forward"), False),
     **dict.fromkeys(("--no-exceptions", "--keep-device-functions"), False),
 }
-# For steps that dlatool does not have, so they only get a warning. As above.
+# For steps that dlatool does not have, so they only get a warning. They map as above.
 IDLE = {
     **dict.fromkeys(("--archiver-binary", "--archive-options", "--run-args", "--time"), True),
     **dict.fromkeys(("--input-drive-prefix", "--dependency-drive-prefix", "--drive-prefix"), True),
@@ -84,7 +50,7 @@ IDLE = {
     **dict.fromkeys(("--relocatable-ptx", "--concat", "--prune", "--Wconversion"), False),
     **dict.fromkeys(("--skip-ptx-semantics-check", "--verbose2"), False),
 }
-# Each with our own spelling, or with none where it asks for what is always so.
+# Each maps to dlatool's spelling, or to "" if it asks for what dlatool always does.
 SYNONYMS = {
     "--generate-code": "--gencode",
     "--gpu-architecture": "--arch",
@@ -113,7 +79,7 @@ SYNONYMS = {
     **dict.fromkeys(("--m64", "--simt-only", "--utf-8"), ""),
     **dict.fromkeys((*FORWARD_UNKNOWN, "-forward-unknown-to-host-linker"), ""),
 }
-# nvcc's for other work. Some would otherwise be read as -o or -l with a value.
+# These ask for other work than linking. Unlisted, some would be read as -o or -l with a value.
 OTHER_WORK = (
     *("--compile", "--device-c", "--device-w", "--cuda", "--preprocess", "--lib", "--link"),
     *("--generate-dependencies", "--generate-nonsystem-dependencies", "--ltoir", "--optix-ir"),
@@ -121,7 +87,7 @@ OTHER_WORK = (
     *("--host-linker-script", "--list-gpu-code", "--list-gpu-arch", "--version"),
     *("--tile-only", "--tilebc", "--tilecubin", "--tilefatbin"),
 )
-# These change nvcc's output in a way that dlatool cannot. Each with what to do instead.
+# These change nvcc's output in a way that dlatool cannot. Each maps to a hint.
 UNSUPPORTED = {
     "--entries": "Choose kernels with --kernels-used.",
     "--output-directory": "Give -o the whole path, and name a depfile's target with -MT.",
@@ -132,10 +98,10 @@ UNSUPPORTED = {
             *("--apply-controls", "--enable-tile", "--tile-preview", "--fdevice-sanitize"),
             *("--safety-compatibility", "--stdlib"),
         ),
-        "Leave it out, or use nvcc for this step.",
+        "Leave the flag out, or use nvcc for this step.",
     ),
 }
-# For the flags of the tables above, where nvcc's short name is not the long one less a dash.
+# The flags above whose short name is not just the long name with one dash.
 _SHORT_NAMES = {
     "--brief-diagnostics": "-brief-diag",
     "--optimization-info": "-opt-info",
@@ -182,10 +148,11 @@ _SHORT_NAMES = {
 
 
 def short_name(flag: str) -> str:
+    """The one-dash spelling of a flag in these tables."""
     return _SHORT_NAMES.get(flag, flag[1:])
 
 
-def briefly() -> list[str]:
-    """A spelling of each, for the help."""
-    rows = (row.flags.split()[0] for row in (*MORE, *COMMAND_LINE_ONLY))
-    return [*rows, *PASSED_ON, *IDLE, OPTIONS_FILE[0], *SYNONYMS]
+def flags_without_help(options: Iterable[Option]) -> list[str]:
+    """One spelling of each nvcc flag that `link` takes, and that has no line in its help."""
+    declared = [option.spellings[0] for option in options if not option.help]
+    return [*declared, *PASSED_ON, *IDLE, OPTIONS_FILE[0], *SYNONYMS]

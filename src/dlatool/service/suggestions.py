@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dlatool.options.networks import BUILD
+from dlatool.data.preprocessing import Preprocessing
+from dlatool.options.fields import option_names, options_of
 from dlatool.options.option import Given, Option
-from dlatool.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
+from dlatool.service.build.request import BuildRequest
 from dlatool.tensors.names import NamedFile
 from dlatool.units import format_shape
 
@@ -36,7 +37,7 @@ def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
 
 def simulation_command(model: str, given: Given) -> str:
     """`run` with the cache that `calibrate` has written, on its samples."""
-    of_samples = {option.name for option in (INPUT, SHAPE, *PREPROCESSING, LIMIT)}
+    of_samples = {"input", "shape", "limit", *option_names(Preprocessing)}
     samples = _arguments({name: given[name] for name in given.keys() & of_samples})
     checks = [
         "--calib",
@@ -62,11 +63,12 @@ def _as_operand(path: str) -> str:
 
 
 def _arguments(given: Given) -> list[str]:
-    return [word for option in BUILD if option.name in given for word in _words(option, given)]
+    options = [option for option in options_of(BuildRequest) if option.name in given]
+    return [word for option in options for word in _words(option, given)]
 
 
 def _words(option: Option, given: Given) -> Iterator[str]:
-    flag, value = option.flags.split()[0], given[option.name]
+    flag, value = option.spellings[0], given[option.name]
     if option.value is None:
         yield flag
     elif option.many and not option.value.is_list:

@@ -1,44 +1,43 @@
-"""Each command's table of options, and the request that it builds from a line."""
+"""Each command's options, and the request that it builds from a line."""
 
 import copy
 import dataclasses
 
 import click
-import pytest
 
-import dlatool
-from dlatool.api.calls import read_keywords
-from dlatool.checks.options import Tolerances
-from dlatool.cli.command import TableOption
+from dlatool.api.calls import keyword_options, read_keywords
+from dlatool.api.requests import CompareRequest, LoadRequest
 from dlatool.cli.link import CommandLine
 from dlatool.cli.tree import cli
-from dlatool.errors import UsageError
-from dlatool.options import nvcc
-from dlatool.options.option import record
-from dlatool.options.running import RUN
-from dlatool.service.bench.request import bench_request
+from dlatool.options.fields import make_record
+from dlatool.service.bench.request import bench_request, memory_request
 from dlatool.service.build.request import build_request
-from dlatool.service.calibrate.calibrate import Method
-from dlatool.service.info.gather import InfoRequest
-from dlatool.service.inspect_module.inspect import inspect_request
+from dlatool.service.calibrate.request import calibrate_request
+from dlatool.service.info.request import InfoRequest
+from dlatool.service.inspect_module.request import inspect_request
 from dlatool.service.link.request import link_request
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.run.request import run_request
-from dlatool.service.test.runner import SuiteRequest
+from dlatool.service.test.request import SuiteRequest
 from tests.cli.options.python_calls import keywords_of
 
-PYTHON_CALLS = {"load": ("model",), "compare": ([0], [0])}
+
+def _bench_request(path, given):
+    return memory_request(None, given) if "memory" in given else bench_request(path, given)
+
+
+PYTHON_CALLS = {"load": LoadRequest, "compare": CompareRequest}
 _BUILDERS = {
-    "info": lambda path, given: record(InfoRequest, given),
+    "info": lambda path, given: make_record(InfoRequest, given),
     "inspect-module": inspect_request,
     "run": run_request,
-    "bench": bench_request,
-    "test": lambda path, given: record(SuiteRequest, given, suite=path),
-    "calibrate": lambda path, given: (ModelOptions.of(path, given), Method.of(given)),
+    "bench": _bench_request,
+    "test": lambda path, given: make_record(SuiteRequest, given, suite=path),
+    "calibrate": calibrate_request,
     "build": build_request,
     "link": lambda path, given: link_request([path], given),
     "load": ModelOptions.of,
-    "compare": lambda path, given: record(Tolerances, given),
+    "compare": lambda path, given: make_record(CompareRequest, given),
 }
 
 
@@ -50,18 +49,8 @@ def _top_context():
 def options_of(command):
     """As the command itself has them, so that none can be added unseen."""
     if command in PYTHON_CALLS:
-        with pytest.raises(UsageError) as raised:
-            getattr(dlatool, command)(*PYTHON_CALLS[command], zzzz=1)
-        names = raised.value.hint.removeprefix("The keywords here are: ").rstrip(".").split(", ")
-        rows = {row.name: row for row in RUN}
-        return [rows[name] for name in names]
-    parameters = cli.commands[command].get_params(_top_context())
-    rows = [parameter.row for parameter in parameters if isinstance(parameter, TableOption)]
-    return [*rows, *nvcc.MORE, *nvcc.COMMAND_LINE_ONLY] if command == "link" else rows
-
-
-def spellings_of(row):
-    return row.flags.replace("/", " ").split()
+        return keyword_options(PYTHON_CALLS[command])
+    return cli.commands[command].options
 
 
 def given_by(command, words):
@@ -71,7 +60,7 @@ def given_by(command, words):
     if command in PYTHON_CALLS:
         keywords = keywords_of(word for word in words if word.startswith("--"))
         keywords.pop("input", None)
-        return read_keywords(keywords, options_of(command))
+        return read_keywords(keywords, PYTHON_CALLS[command])
     reader = copy.copy(cli.commands[command])
     reader.callback = lambda given, **others: given
     return reader.invoke(reader.make_context(command, list(words), _top_context()))

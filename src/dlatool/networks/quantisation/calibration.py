@@ -19,7 +19,6 @@ from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
-DEFAULT_PERCENTILE = 99.99
 _KEEP_THEIR_SCALE = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose")
 # Anything smaller is taken for zero, since its scale would not be a normal float.
 _MIN_RANGE = 1e-25

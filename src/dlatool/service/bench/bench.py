@@ -26,7 +26,7 @@ from dlatool.service.bench.memory import MemoryReport, bench_memory
 from dlatool.service.bench.plan import plan_bench
 from dlatool.service.bench.power import PowerMeter, per_sample, power_meter
 from dlatool.service.bench.report import BenchConditions, BenchReport, CoreResult, Power, Readings
-from dlatool.service.bench.request import BenchRequest, bench_request
+from dlatool.service.bench.request import BenchRequest, bench_request, memory_request
 from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.throttled import apply_throttling
 from dlatool.service.bench.timing import Timings, measure, warm_up
@@ -40,11 +40,8 @@ def bench_as_given(
     model: str | None, given: Given, progress: Progress = no_progress
 ) -> BenchReport | MemoryReport:
     if "memory" in given:
-        if model or given.keys() - {"memory", "device", "timeout"}:
-            raise UsageError(
-                "--memory takes only --device and --timeout", "Remove the other arguments."
-            )
-        return bench_memory(given.get("device", 0), given.get("timeout"), progress)
+        request = memory_request(model, given)
+        return bench_memory(request.device, request.timeout, progress)
     if model is None:
         raise UsageError(
             "there is nothing to time",

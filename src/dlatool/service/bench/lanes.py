@@ -16,8 +16,8 @@ from dlatool.runtime.runner import Runner, open_runner
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.events import by_events, repeats_for
 from dlatool.service.bench.plan import BenchInputs
-from dlatool.service.bench.request import BenchRequest
-from dlatool.service.bench.timing import Lane, TimingOptions
+from dlatool.service.bench.request import BenchRequest, TimingOptions
+from dlatool.service.bench.timing import Lane
 from dlatool.service.planning.plan import Plan
 from dlatool.tensors.placement import Buffers
 from dlatool.tensors.ports import Ports, Tensor

@@ -9,12 +9,13 @@ import numpy as np
 from dlatool.checks.gates import Baseline
 from dlatool.data.loader import fill_with_repeats
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.options.running import INPUTS
+from dlatool.options.fields import option_names
 from dlatool.options.values import ALL_CORES
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.baseline import read_baseline
 from dlatool.service.bench.request import BenchRequest
 from dlatool.service.planning.inputs import OpenInputs, open_inputs
+from dlatool.service.planning.model_options import InputOptions
 from dlatool.service.planning.plan import DryRun, Plan
 from dlatool.service.planning.specs import choose_spec
 from dlatool.tensors.packing import pack
@@ -34,7 +35,6 @@ class BenchInputs:
 def plan_bench(
     request: BenchRequest, dry_run: DryRun | None = None
 ) -> tuple[Plan[BenchInputs], Baseline | None, Sysroot]:
-    request.gates.check()
     spec = choose_spec(request.model_options, bool(dry_run))
     if spec.is_on_host:
         request.model_options.refuse(["layers"], "ONNX Runtime's layers say nothing of a DLA's")
@@ -60,7 +60,7 @@ def _load_for(
             _fill_from(open_inputs(model_options, spec, ports, stack), buffers)
     else:
         spec.scales(ports, model_options.inputs.calib, model_options.inputs.scale)
-        model_options.warn_of([option.name for option in INPUTS], "there is no --input")
+        model_options.warn_of(option_names(InputOptions), "there is no --input")
         for tensor, buffer in zip(ports.inputs, buffers, strict=True):
             _fill_randomly(tensor, buffer)
     if baseline:

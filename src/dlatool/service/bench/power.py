@@ -16,8 +16,8 @@ from dlatool.native.power.rails import Rails
 from dlatool.process.resources import Resources
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.report import Power, RailPower
-from dlatool.service.bench.request import BenchRequest
-from dlatool.service.bench.sampling import WINDOW_SECONDS, SamplingWindow
+from dlatool.service.bench.request import WINDOW_SECONDS, BenchRequest
+from dlatool.service.bench.sampling import SamplingWindow
 
 # After a run a core stays powered for half a second, and then the sensor's filter must decay.
 RESTING_SECONDS = 3.0

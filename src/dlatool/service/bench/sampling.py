@@ -8,9 +8,6 @@ from collections.abc import Callable, Iterator
 
 from dlatool.native.power.meter import Meter
 
-# A Jetson's readings follow a step with a time constant of 0.43 s, and NVML's are a second's mean.
-SETTLING_SECONDS = 2.0
-WINDOW_SECONDS = 5.0
 # Each read is an I2C transfer, and the processor's own work shows on the DLA's rail.
 _SECONDS_BETWEEN_READINGS = 0.1
 # Throttling lasts, or is counted, and its files are many.

@@ -9,7 +9,8 @@ from dlatool.reports import no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.service.bench import statistics
 from dlatool.service.bench.events import by_events, repeats_for
-from dlatool.service.bench.timing import Lane, TimingOptions, measure
+from dlatool.service.bench.request import TimingOptions
+from dlatool.service.bench.timing import Lane, measure
 from dlatool.service.stages import StageFacts, stage_facts
 
 _SHARE_OF_DURATION = 0.1

@@ -5,11 +5,9 @@ import numpy as np
 from dlatool.checks.gates import Latency
 from dlatool.service.bench.recorder import Recorder
 from dlatool.service.bench.report import Bin
+from dlatool.service.bench.request import MIN_ITERATIONS_FOR
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
-
-# With fewer iterations than this, the tail that a percentile is about may not have shown.
-MIN_ITERATIONS_FOR = {"p95": 20, "p99": 100}
 
 _BINS = 8
 _BLOCKS = 10

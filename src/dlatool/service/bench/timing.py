@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -16,28 +15,13 @@ from dlatool.process.workers import Worker
 from dlatool.reports import Progress, no_progress
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.recorder import Recorder
-
-# trtexec's, so that figures compare.
-DEFAULT_SECONDS = 3.0
-MIN_ITERATIONS = 10
+from dlatool.service.bench.request import TimingOptions
 
 # A sleep overshoots by about this much, which would count as latency.
 _SPIN_SECONDS = 0.0003
 # A queue that has grown delays all of the last iterations, where a hiccup delays one.
 _DELAYS_KEPT = 3
 _SHARE_BEHIND = 0.02
-
-
-@dataclass(frozen=True, slots=True)
-class TimingOptions:
-    warmup: float = 0.2
-    duration: float = DEFAULT_SECONDS
-    iterations: int | None = None
-    fewest: int = MIN_ITERATIONS  # in a run that ends by `duration`
-    in_flight: int = 1
-    rate: float | None = None
-    include_transfers: bool = False
-    samples: int | None = None
 
 
 class Lane(NamedTuple):

@@ -8,7 +8,7 @@ from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.refusals import ONLY_FOR_INT8
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import Validation
-from dlatool.service.calibrate.calibrate import Method
+from dlatool.service.calibrate.request import Method
 from dlatool.service.suggestions import build_command
 
 _COSINE_TO_SEARCH_FOR = 0.99

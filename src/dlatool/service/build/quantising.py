@@ -25,7 +25,8 @@ from dlatool.reports import Progress
 from dlatool.service.build.refusals import hint_for
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import Validation, Validator, held_out_inferences
-from dlatool.service.calibrate.calibrate import Method, note_if_few, scales_for, writable
+from dlatool.service.calibrate.calibrate import note_if_few, scales_for, writable
+from dlatool.service.calibrate.request import Method
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.scales import scales_in_file
 

@@ -18,15 +18,14 @@ from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor, as_inputs_of
 from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.quantisation.calibration import (
-    DEFAULT_PERCENTILE,
     InferenceInputs,
     calibrate_scales,
 )
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.target import choose_target
-from dlatool.options.option import Given, record
 from dlatool.reports import Progress, no_progress
 from dlatool.runtime.stages.base import ExecutionTarget
+from dlatool.service.calibrate.request import CalibrateRequest, Method
 from dlatool.service.calibrate.samples import ModelSamples
 from dlatool.service.planning.inputs import open_inputs
 from dlatool.service.planning.model_options import ModelOptions
@@ -37,22 +36,6 @@ from dlatool.tensors.scales import is_usable
 
 _ENOUGH_SAMPLES = 500
 _FEW_SAMPLES = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Method:
-    method: str = "entropy"
-    percentile: float = DEFAULT_PERCENTILE
-
-    @classmethod
-    def of(cls, given: Given) -> "Method":
-        if "percentile" in given and given.get("method", "percentile") != "percentile":
-            raise UsageError(f"--percentile is not for --method {given['method']}", "Remove one.")
-        return record(cls, {"method": "percentile", **given} if "percentile" in given else given)
-
-    @property
-    def passes(self) -> int:
-        return 1 if self.method == "minmax" else 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +51,12 @@ class CalibrateReport:
     check_command: str
 
 
-def calibrate(model: str, given: Given, progress: Progress = no_progress) -> CalibrateReport:
-    model_options, method, output = ModelOptions.of(model, given), Method.of(given), given["output"]
-    target = choose_target(None, given.get("jetpack"))
+def calibrate(request: CalibrateRequest, progress: Progress = no_progress) -> CalibrateReport:
+    model_options = request.model_options
+    model = model_options.model
+    method = request.method
+    output = request.output
+    target = choose_target(None, request.jetpack)
     if target.is_strongly_typed:
         messages.warn(
             "JetPack 7's trtexec takes no cache; `dlatool build --calib` makes Q/DQ of it"
@@ -99,7 +85,7 @@ def calibrate(model: str, given: Given, progress: Progress = no_progress) -> Cal
         samples=samples.loader.samples,
         header=text.partition("\n")[0],
         scales=scales,
-        check_command=simulation_command(model, given),
+        check_command=simulation_command(model, request.given),
     )
 
 

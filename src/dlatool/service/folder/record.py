@@ -8,7 +8,7 @@ from typing import Any
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInput
 from dlatool.errors import FileError, UsageError
 from dlatool.native.board.releases import RELEASES, Release
-from dlatool.options.running import PREPROCESSING
+from dlatool.options.fields import options_of
 from dlatool.options.yaml_files import check_keys, parsed
 from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
@@ -19,7 +19,9 @@ FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
 RECORD_KEY = "x-build"
 PREPARE_HINT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
 
-_PICTURE_OPTIONS = {option.key: option for option in PREPROCESSING if option.key in FOR_PICTURES}
+_PICTURE_OPTIONS = {
+    option.key: option for option in options_of(Preprocessing) if option.key in FOR_PICTURES
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,10 @@
 import importlib.util
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from dlatool import __version__, messages
 from dlatool.native.board.facts import Board, CoreState, DeviceNode, in_container
@@ -14,7 +14,6 @@ from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.cuda.gpus import read_gpus
 from dlatool.native.cudla import MODES
-from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.service.info import diagnosis, probes
 from dlatool.service.info.probes import Answer, ask_all
 from dlatool.service.info.report import (
@@ -26,6 +25,7 @@ from dlatool.service.info.report import (
     Machine,
     OpenedCore,
 )
+from dlatool.service.info.request import InfoRequest
 from dlatool.service.info.requirements import check_requirements, parse_requirement
 
 _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
@@ -39,14 +39,6 @@ _LIBRARIES: dict[str, Callable[[], LibraryFacts]] = {
     "nvdla_compiler": probes.dla_compiler,
 }
 _MAX_CORES = 8
-
-
-class InfoRequest(NamedTuple):
-    require: Sequence[str] = ()
-    sysroot: str | None = None
-    all: bool = False
-    diagnose: bool = False
-    timeout: float = DEFAULT_TIMEOUT_SECONDS
 
 
 def info(request: InfoRequest) -> InfoReport:

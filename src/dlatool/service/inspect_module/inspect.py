@@ -1,17 +1,14 @@
 """`dlatool inspect-module`. Each kind of file loads only its own readers."""
 
-import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dlatool import messages
-from dlatool.errors import UsageError
-from dlatool.files.reading import model_file, read_bytes
+from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats import detect
 from dlatool.formats.calibration import is_calibration
 from dlatool.formats.device_code import MAX_FILE_BYTES
-from dlatool.options.option import Given, record
+from dlatool.service.inspect_module.request import KERNEL_LIMITS, InspectRequest
 
 if TYPE_CHECKING:
     from dlatool.service.inspect_module.calibration import CalibrationReport
@@ -22,39 +19,6 @@ if TYPE_CHECKING:
 
     Report = CalibrationReport | DeviceCodeReport | LoadableReport | NetworkReport | PipelineReport
 
-_LIMITED = ("registers", "shared_bytes", "stack_bytes")
-_OF_KERNELS = tuple(f"max_{each}" for each in _LIMITED)
-
-
-class InspectRequest(NamedTuple):
-    path: str
-    given: frozenset[str]  # the name of each option
-    limits: Mapping[str, int]  # by the fields of a kernel
-    calib: str | None = None
-    nvdla_config: str | None = None
-    shape: tuple[tuple[str | None, tuple[int, ...]], ...] = ()
-    target: str | None = None
-    jetpack: int | None = None
-    require_fit: bool = False
-
-    def allow_only(self, what: str, *names: str) -> None:
-        """--layers is harmless where it is idle."""
-        if others := [f"--{name.replace('_', '-')}" for name in self.given - {"layers", *names}]:
-            raise UsageError(f"{self.path} is {what}", f"Remove {', '.join(sorted(others))}.")
-        if "layers" in self.given and "layers" not in names:
-            messages.warn(f"--layers has no effect: {self.path} is {what}")
-
-
-def inspect_request(path: str, given: Given) -> InspectRequest:
-    if os.path.isdir(path):
-        from dlatool.service.folder.replacing import finish_pending_build
-
-        finish_pending_build(path)
-    limits = {each: given[f"max_{each}"] for each in _LIMITED if f"max_{each}" in given}
-    return record(
-        InspectRequest, given, path=model_file(path), given=frozenset(given), limits=limits
-    )
-
 
 def inspect_module(request: InspectRequest) -> "Report":
     path = request.path
@@ -63,7 +27,7 @@ def inspect_module(request: InspectRequest) -> "Report":
     if kind in detect.DEVICE_CODE:
         from dlatool.service.inspect_module.device_code import inspect_device_code
 
-        request.allow_only(kind.description, *_OF_KERNELS)
+        request.allow_only(kind.description, *KERNEL_LIMITS)
         return inspect_device_code(path, data, request.limits)
     if kind == detect.ONNX:
         return _network(request, data)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dlatool.linker.job import LinkJob
 from dlatool.linker.result import LinkResult
 from dlatool.native.board.releases import RELEASES
-from dlatool.options.linking import LINK
-from dlatool.options.nvcc import COMMAND_LINE_ONLY, MORE
+from dlatool.options.fields import options_of
 from dlatool.service.link.request import LinkRequest
 
 _FOR_ANY_COMPILER = ("include", "define", "undefine", "system_include", "pre_include", "std")
@@ -60,7 +59,7 @@ def idle_flags(request: LinkRequest, job: LinkJob, result: LinkResult) -> Iterat
             "there is no depfile",
         ),
     ]
-    flags = {row.name: row.flags.split()[0] for row in (*LINK, *MORE, *COMMAND_LINE_ONLY)}
+    flags = {option.name: option.spellings[0] for option in options_of(LinkRequest)}
     for names, is_met, reason in needs:
         if not is_met and (idle := [flags[name] for name in names if name in request.given]):
             yield f"{', '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}"

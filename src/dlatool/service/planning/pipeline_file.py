@@ -7,9 +7,9 @@ from typing import Any
 
 from dlatool.errors import UsageError
 from dlatool.linker.options import SourceOptions
-from dlatool.options import running
-from dlatool.options.option import Option
-from dlatool.options.values import FILE, ValueType, count
+from dlatool.options.fields import options_by_name
+from dlatool.options.option import SWITCH, Option
+from dlatool.options.values import FILE, MAX_DEVICE_NUMBER, ValueType, count
 from dlatool.options.yaml_files import (
     check_file_size,
     check_keys,
@@ -29,31 +29,30 @@ from dlatool.runtime.pipeline.description import (
 )
 from dlatool.runtime.stages.kernel.arguments import Argument, parse_array_type
 from dlatool.runtime.stages.kernel.shape import LaunchShape
+from dlatool.service.planning.model_options import ModelOptions
 from dlatool.tensors.ports import DTYPES
 
 MAX_STAGES = 256
 
 _TOP_KEYS = ("version", "inputs", "stages", "outputs")
-_NAME = Option("--name", ValueType("NAME", str), "")
-_ARGUMENT = Option("--args", ValueType("SPEC", str), "", many=True)
-_OF_RUN = [each for each in running.KERNEL if each.key not in ("kernel", "arg")]
-_KERNEL = {
-    each.key: each
-    for each in (Option("--kernel", FILE, ""), _NAME, *_OF_RUN, Option("--packed", None, ""))
-}
-_MODEL = {
-    each.key: each
-    for each in (
-        Option("--model", FILE, ""),
-        _NAME,
-        running.CALIB,
-        running.SCALE,
-        Option("--core", count(0, 1023), ""),
-        running.NVDLA_CONFIG,
-        running.SHAPE,
-        Option("--fp16-nodes", ValueType("NAME", str), "", many=True),
-    )
-}
+_OF_RUN = options_by_name(ModelOptions)
+_NAME = Option(ValueType("NAME", str), name="name")
+_ARGUMENT = Option(ValueType("SPEC", str), name="args", many=True)
+_KERNEL_OPTIONS = (
+    Option(FILE, name="kernel"),
+    _NAME,
+    *(_OF_RUN[name] for name in ("grid", "block", "shared_bytes", "include", "define")),
+    Option(SWITCH, name="packed"),
+)
+_MODEL_OPTIONS = (
+    Option(FILE, name="model"),
+    _NAME,
+    Option(count(0, MAX_DEVICE_NUMBER), name="core"),
+    *(_OF_RUN[name] for name in ("calib", "scale", "nvdla_config", "shape")),
+    Option(ValueType("NAME", str), name="fp16_nodes", many=True),
+)
+_KERNEL = {option.key: option for option in _KERNEL_OPTIONS}
+_MODEL = {option.key: option for option in _MODEL_OPTIONS}
 
 
 def parse_pipeline(path: str, data: bytes) -> Description:

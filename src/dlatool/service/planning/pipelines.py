@@ -11,7 +11,7 @@ from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
-from dlatool.options.running import KERNEL
+from dlatool.options.fields import option_names
 from dlatool.options.values import ALL_CORES
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
@@ -20,7 +20,7 @@ from dlatool.runtime.pipeline.spec import PipelineSpec
 from dlatool.runtime.select import has_dla_software, loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
-from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.planning.model_options import KernelOptions, ModelOptions
 from dlatool.service.planning.targets import (
     backend_for,
     refuse_as_dla,
@@ -42,7 +42,7 @@ def _spec_for(
     model_options: ModelOptions, description: Description, for_any_board: bool
 ) -> PipelineSpec:
     path = description.path
-    stages_own = [*(option.name for option in KERNEL), "scale", "shape"]
+    stages_own = [*option_names(KernelOptions), "scale", "shape"]
     model_options.refuse(stages_own, f"{path} is a pipeline, whose stages have their own")
     if description.kernels:
         model_options.refuse(["samples"], "a kernel takes one batch at a time")

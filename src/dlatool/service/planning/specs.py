@@ -8,11 +8,11 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
-from dlatool.options.running import INPUTS, KERNEL
+from dlatool.options.fields import option_names
 from dlatool.runtime.loadable_file import read_loadable_file
 from dlatool.runtime.select import loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
-from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.planning.model_options import InputOptions, KernelOptions, ModelOptions
 from dlatool.service.planning.targets import backend_for, refuse_as_dla, target_for
 
 
@@ -49,7 +49,7 @@ def _spec_for(
 
         return pipeline_spec(model_options, path, data, for_any_board)
     model, where = read_loadable_file(path, data), model_options.where
-    launch = [option.name for option in KERNEL if getattr(model_options.launch, option.name)]
+    launch = [name for name in option_names(KernelOptions) if getattr(model_options.launch, name)]
     model_options.refuse(launch, f"{path} is a loadable")
     if "expect" not in model_options.given:
         model_options.refuse(["shape"], f"{path} is a loadable, whose shapes are fixed")
@@ -63,7 +63,7 @@ def _for_onnx(model_options: ModelOptions, data: bytes) -> StageSpec:
     refuse_as_dla(model_options, is_onnx)
     from dlatool.service.planning.networks import onnx_spec
 
-    model_options.refuse([option.name for option in KERNEL], is_onnx)
+    model_options.refuse(option_names(KernelOptions), is_onnx)
     if "expect" not in model_options.given:
         model_options.refuse(["scale"], f"{is_onnx}, whose simulation takes --calib")
     target, options = target_for(model_options, "onnx"), model_options.inputs
@@ -78,7 +78,7 @@ def _for_kernel(model_options: ModelOptions, data: bytes) -> StageSpec:
 
     where, launch = model_options.where, model_options.launch
     is_code = f"{model_options.model} is device code"
-    model_options.refuse([option.name for option in INPUTS], f"{is_code}, which takes --arg")
+    model_options.refuse(option_names(InputOptions), f"{is_code}, which takes --arg")
     model_options.refuse(
         ["nvdla_config", "dump_layers", "layers", "samples", "save_inputs"], is_code
     )

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from dlatool import messages
 from dlatool.errors import UsageError
 from dlatool.native.cudla import STANDALONE
-from dlatool.options.option import record
+from dlatool.options.fields import make_record
 from dlatool.options.values import ALL_CORES
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.select import resolve_backend
@@ -84,7 +84,7 @@ def target_for(model_options: ModelOptions, backend: str) -> ExecutionTarget:
     mode = where.mode if backend == "dla" else None
     if mode == STANDALONE:
         model_options.warn_of(["device"], "standalone mode uses no GPU")
-    return record(
+    return make_record(
         ExecutionTarget,
         asdict(where),
         backend=backend,

@@ -1,44 +1,93 @@
-"""The options of `run`."""
+"""The options of `run`. `--help` imports this module, so it imports nothing heavy."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from dlatool.checks.options import CheckOptions, Tolerances
-from dlatool.data.saving import Destination, folder_io_paths
-from dlatool.files.io_paths import IoPaths
-from dlatool.options.option import Given, record
-from dlatool.runtime.stages.base import StageSpec
+from dlatool.checks.options import CheckOptions
+from dlatool.options import headings, values
+from dlatool.options.fields import Part, check_needs, make_record
+from dlatool.options.option import SWITCH, Given, Option
 from dlatool.service.planning.model_options import ModelOptions
-from dlatool.service.planning.plan import paths_of
 from dlatool.tensors.names import NamedFile
-from dlatool.tensors.ports import Ports
+
+if TYPE_CHECKING:
+    from dlatool.files.io_paths import IoPaths
+    from dlatool.runtime.stages.base import StageSpec
+    from dlatool.tensors.ports import Ports
 
 
 @dataclass(frozen=True, slots=True)
 class RunRequest:
-    model_options: ModelOptions
-    checks: CheckOptions
-    output: str | None = None
-    save_inputs: str | None = None
-    dump_layers: str | None = None
-    layers: bool = False
+    """What `run` is asked to do."""
+
+    model_options: Annotated[ModelOptions, Part(without=("noop",))]
+    checks: Annotated[CheckOptions, Part(headings.ACCURACY)]
+    output: Annotated[
+        str | None,
+        Option(
+            values.path("PATH"),
+            "Save the outputs to OUT.npy, OUT.npz or DIR/.",
+            flags="-o --output",
+            heading=headings.OUTPUT,
+        ),
+    ] = None
+    save_inputs: Annotated[
+        str | None,
+        Option(
+            values.FILE,
+            "Save the inputs as the model received them, in float32, to a .npy or .npz file.",
+            heading=headings.OUTPUT,
+        ),
+    ] = None
+    dump_layers: Annotated[
+        str | None,
+        Option(
+            values.FOLDER,
+            "Save each layer's output as a .npy file, from an emulator or an ONNX model. "
+            "For a pipeline, save the tensors between its stages.",
+            heading=headings.OUTPUT,
+        ),
+    ] = None
+    layers: Annotated[
+        bool,
+        Option(
+            SWITCH,
+            "Rank tensors by their sensitivity to int8. "
+            "It needs an int8 build folder, or an ONNX model with --calib.",
+            heading=headings.INT8,
+        ),
+    ] = False
 
     @property
     def reads(self) -> list[NamedFile]:
+        """The files that the options name."""
         return [*self.model_options.reads, *self.checks.reads]
 
-    def io_paths(self, spec: StageSpec | None = None, ports: Ports | None = None) -> IoPaths:
-        """The files that go into a folder are known only from the model."""
-        inputs, outputs = (
-            ([tensor.name for tensor in side] for side in ports) if ports else (None, None)
-        )
-        reads = paths_of(self.reads) + (spec.reads if spec else [])
-        return IoPaths(reads, list(filter(None, [self.checks.predictions]))).joined(
-            Destination(self.output, outputs).io_paths,
-            Destination(self.save_inputs, inputs).io_paths,
+    def io_paths(self, spec: "StageSpec | None" = None, ports: "Ports | None" = None) -> "IoPaths":
+        """List every path that the run reads or writes.
+
+        The files that go into an output folder are known only with the model's `spec` and `ports`.
+        """
+        from dlatool.data.saving import Destination, folder_io_paths
+        from dlatool.files.io_paths import IoPaths
+        from dlatool.service.planning.plan import paths_of
+
+        input_names = output_names = None
+        if ports:
+            input_names = [tensor.name for tensor in ports.inputs]
+            output_names = [tensor.name for tensor in ports.outputs]
+        reads = paths_of(self.reads)
+        if spec:
+            reads += spec.reads
+        writes = [self.checks.predictions] if self.checks.predictions else []
+        return IoPaths(reads, writes).joined(
+            Destination(self.output, output_names).io_paths,
+            Destination(self.save_inputs, input_names).io_paths,
             folder_io_paths(self.dump_layers, spec.layers if spec else []),
         )
 
 
 def run_request(model: str, given: Given) -> RunRequest:
-    checks = record(CheckOptions, given, tolerances=record(Tolerances, given))
-    return record(RunRequest, given, model_options=ModelOptions.of(model, given), checks=checks)
+    """Make the request, refusing options that do not go together."""
+    check_needs(RunRequest, given)
+    return make_record(RunRequest, given, model_options=ModelOptions.of(model, given))

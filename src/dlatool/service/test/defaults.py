@@ -1,15 +1,15 @@
 """What a case takes from a suite's `defaults`."""
 
-from dlatool.options import running
+from dlatool.options.fields import options_of
 from dlatool.options.yaml_tree import Keys, YamlNode, switch_of
+from dlatool.service.bench.request import BenchRequest
+from dlatool.service.run.request import RunRequest
 
-_TOLERANCES = tuple(option.key for option in running.TOLERANCES)
-# Each key, and those without which it has nothing to act on.
-NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((*_TOLERANCES, "min-agreement"), ("expect",)) | {
-    "min-accuracy": ("labels",),
-    "min-miou": ("labels",),
-    "max-accuracy-drop": ("expect", "labels"),
-    "max-regression": ("baseline",),
+# Each key, and the keys without which it has nothing to act on.
+NEEDS = {
+    option.key: tuple(name.replace("_", "-") for name in option.needs)
+    for option in options_of(RunRequest, BenchRequest)
+    if option.needs
 }
 _RIVALS = (
     ("exact", ("atol", "rtol", "max-steps")),

@@ -10,9 +10,8 @@ from dlatool.errors import UsageError, reporting
 from dlatool.files.reading import open_input
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE
 from dlatool.formats import detect
-from dlatool.options import running
+from dlatool.options.fields import options_of
 from dlatool.options.option import Given, Option
-from dlatool.options.running import ARGUMENT
 from dlatool.options.yaml_files import (
     MAX_FILE_BYTES,
     check_file_size,
@@ -32,14 +31,15 @@ from dlatool.options.yaml_tree import (
 )
 from dlatool.service.bench.request import BenchRequest, bench_request
 from dlatool.service.info import requirements
+from dlatool.service.planning.model_options import ARGUMENT
 from dlatool.service.run.request import RunRequest, run_request
 from dlatool.service.test.defaults import NEEDS, with_defaults
 from dlatool.service.test.places import Places
 
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
-_RUN = {option.key: option for option in running.RUN}
-_BENCH = {each.key: each for each in running.BENCH if each != running.MEMORY}
+_RUN = {option.key: option for option in options_of(RunRequest)}
+_BENCH = {option.key: option for option in options_of(BenchRequest)}
 # With none of these, a case that has `bench` needs no run of its own.
 _REASONS_TO_RUN = _RUN.keys() - _BENCH.keys() - {"classes", "allow-missing"}
 

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from dlatool import messages
@@ -25,7 +25,8 @@ from dlatool.process import interrupts
 from dlatool.process.isolated import run_isolated
 from dlatool.service.bench.bench import bench
 from dlatool.service.bench.plan import dry_run_of_bench
-from dlatool.service.info.gather import InfoRequest, info
+from dlatool.service.info.gather import info
+from dlatool.service.info.request import InfoRequest
 from dlatool.service.info.requirements import check_requirements, parse_requirement
 from dlatool.service.planning.plan import DryRun
 from dlatool.service.run.plan import dry_run_of_run
@@ -35,21 +36,10 @@ from dlatool.service.test.junit import junit_document
 from dlatool.service.test.places import slug_of
 from dlatool.service.test.reading import Case, Suite, read_suite
 from dlatool.service.test.report import ANOTHER_BOARD, CaseResult, SuiteReport
+from dlatool.service.test.request import SuiteRequest
 
 _SECONDS_TO_CLEAN_UP = 5
 _PATH_VARIABLES = ("DLATOOL_CACHE_DIR", "DLATOOL_LOCK_DIR", "DLATOOL_LIBCUDLA")
-
-
-@dataclass(frozen=True, slots=True)
-class SuiteRequest:
-    suite: str
-    junit: str | None = None
-    check: bool = False
-    update_baselines: bool = False
-    patterns: tuple[str, ...] = ()
-    shard: tuple[int, int] = (1, 1)
-    backend: str | None = None
-    sysroot: str | None = None
 
 
 def run_suite(request: SuiteRequest) -> SuiteReport:

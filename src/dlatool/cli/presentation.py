@@ -1,0 +1,37 @@
+"""The options that only affect what is printed. They are neither suite keys nor keywords."""
+
+from typing import Annotated, NamedTuple
+
+from dlatool.cli.output import FORMATS
+from dlatool.options import headings
+from dlatool.options.option import SWITCH, Option
+from dlatool.options.values import choice
+
+
+class Presentation(NamedTuple):
+    """How every command prints."""
+
+    format: Annotated[
+        str,
+        Option(
+            choice(*FORMATS), "How to print the report. [default: table]", heading=headings.GENERAL
+        ),
+    ] = "table"
+    verbose: Annotated[
+        bool,
+        Option(
+            SWITCH,
+            "Log the libraries that are loaded, and the native calls that are made.",
+            flags="-v --verbose",
+            heading=headings.GENERAL,
+        ),
+    ] = False
+
+
+class Details(NamedTuple):
+    """For the commands whose table is a summary by default."""
+
+    details: Annotated[
+        bool,
+        Option(SWITCH, "Print the full table, not only its summary.", heading=headings.GENERAL),
+    ] = False

@@ -1,0 +1,61 @@
+"""The types of the fields that several requests have, so that each option is declared once."""
+
+from typing import Annotated
+
+from dlatool.native.board.releases import DEFAULT_RELEASE, RELEASES
+from dlatool.options import headings, values
+from dlatool.options.option import Option
+from dlatool.options.values import choice
+
+# Named here as well as in `nvdla.hardware`, which is too slow to import for --help.
+NVDLA_CONFIGS = (
+    "nv_full",
+    "nv_large",
+    "nv_small",
+    "nv_small_256",
+    "nv_medium_512",
+    "nv_medium_1024_full",
+)
+JETPACKS = choice(*map(str, RELEASES), convert=int)
+
+TargetField = Annotated[
+    str | None,
+    Option(
+        choice("orin", "xavier", any_case=True),
+        "The chip that the model is for. [default: this board's, or orin]",
+        heading=headings.TARGET,
+    ),
+]
+JetpackField = Annotated[
+    int | None,
+    Option(
+        JETPACKS,
+        "The JetPack release that the model is for. "
+        f"[default: this board's, or {DEFAULT_RELEASE.jetpack}]",
+        heading=headings.TARGET,
+    ),
+]
+ShapeField = Annotated[
+    tuple[tuple[str | None, tuple[int, ...]], ...],
+    Option(
+        values.SHAPE,
+        "Set the shape of an ONNX input that has dynamic axes, such as images=1x3x640x640.",
+        many=True,
+    ),
+]
+NvdlaConfigField = Annotated[
+    str | None,
+    Option(
+        choice(*NVDLA_CONFIGS)._replace(placeholder="NAME", python_type="str"),
+        "The open NVDLA hardware that the loadable was compiled for. Only nv_small_256, "
+        "nv_medium_512 and nv_medium_1024_full need naming; the others are detected.",
+    ),
+]
+SysrootField = Annotated[
+    str | None,
+    Option(
+        values.FOLDER,
+        "Read the board's system files under DIR, such as the host's, mounted in a container.",
+        heading=headings.GENERAL,
+    ),
+]
