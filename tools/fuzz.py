@@ -26,11 +26,11 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.cli import response_files
     from dlatool.cli.link import CommandLine
     from dlatool.data.array_files import StoredArray
+    from dlatool.data.foreign_formats import TensorJson, read_tensor_proto
     from dlatool.data.listing import Listing
-    from dlatool.data.other_tools import TensorJson, read_tensor_proto
     from dlatool.data.pictures import ImageFiles
     from dlatool.data.preprocessing import Preprocessing
-    from dlatool.data.shapes import Wanted
+    from dlatool.data.shapes import SampleSpec
     from dlatool.errors import DlatoolError
     from dlatool.files.text import decode_text
     from dlatool.formats import calibration, layer_statistics
@@ -149,7 +149,7 @@ def tensor_json(data: bytes) -> None:
 
 
 def image(data: bytes) -> None:
-    wanted = Wanted("x", (1, 3, 4, 4), (3,))
+    wanted = SampleSpec("x", (1, 3, 4, 4), (3,))
     ImageFiles(data, "input", wanted, Preprocessing(letterbox=0)).read(0, 1)
 
 

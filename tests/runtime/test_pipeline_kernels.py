@@ -17,7 +17,7 @@ from dlatool.process.resources import Resources
 from dlatool.runtime.pipeline.gpu_converting import GpuConverter, compile_conversions
 from dlatool.runtime.pipeline.wiring import Buffer, Conversion
 from dlatool.runtime.queues import CudaQueue
-from dlatool.tensors.conversion import InputConverter, dequantised
+from dlatool.tensors.conversion import InputConverter, dequantise
 from dlatool.tensors.packing import pack, unpack
 from dlatool.tensors.placement import Placement
 from dlatool.tensors.ports import Tensor, plain_tensor
@@ -115,7 +115,7 @@ def test_the_gpu_converts_with_the_hosts_bits(dtype, caplog):
             said = caplog.messages
             assert said[: len(said) // 2] == said[len(said) // 2 :] != []
             junk = random.integers(0, 256, expected.shape, "uint8")
-            real = dequantised(unpack(tensor, junk), scale).astype("float32")
+            real = dequantise(unpack(tensor, junk), scale).astype("float32")
             found = on_gpu(unpacking, junk).view("float32").reshape(real.shape)
             is_number = ~np.isnan(real)
             np.testing.assert_array_equal(found.view("u4")[is_number], real.view("u4")[is_number])

@@ -18,18 +18,18 @@ from dlatool.checks.comparing.limits import check_all_are_used, expectation_for
 from dlatool.checks.options import Tolerances
 from dlatool.checks.outputs import OutputFormat
 from dlatool.checks.references.reference import open_array_reference
-from dlatool.data.array_files import HeldArray
+from dlatool.data.array_files import MemoryArray
+from dlatool.data.matching import match_sources
 from dlatool.data.shapes import ShapeError
-from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
 from dlatool.files.streams import is_stream
 from dlatool.messages import quoted
 from dlatool.options.option import record
 from dlatool.options.running import SCALE, TOLERANCES
-from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.conversion import dequantise
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.placement import Array
-from dlatool.tensors.scales import GivenScale
+from dlatool.tensors.scales import ScaleArgument
 
 _Item = TypeVar("_Item")
 
@@ -49,7 +49,7 @@ def compare(
     options = read_keywords({**tolerances, "scale": scale}, (*TOLERANCES, SCALE))
     limits = record(Tolerances, options)
     name, given = _only(output, "output") if isinstance(output, Mapping) else ("output", output)
-    values = HeldArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
+    values = MemoryArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
     others: list[str] = []
     if isinstance(reference, Mapping):
         key = name if name in reference else _only(reference, "reference")[0]
@@ -90,12 +90,12 @@ def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
 
 
 def _as_output(
-    name: str, values: Array, scales: Sequence[GivenScale]
+    name: str, values: Array, scales: Sequence[ScaleArgument]
 ) -> tuple[Array, OutputFormat]:
     step = next((each.value for each in scales if each.name in (None, name)), None)
     if step is None:
         return values, OutputFormat(values.dtype.name)
     if values.dtype.kind != "f":
-        return dequantised(values, step), OutputFormat(values.dtype.name, step)
+        return dequantise(values, step), OutputFormat(values.dtype.name, step)
     fits_int8 = bool((np.abs(values / step + 0.5) < 128).all())
     return values, OutputFormat("int8" if fits_int8 else "int16", step)

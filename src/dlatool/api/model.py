@@ -29,7 +29,7 @@ from dlatool.service.planning.inputs import OpenInputs, open_sources
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import Plan
 from dlatool.service.planning.specs import choose_spec
-from dlatool.tensors.names import find_name, unknown_name
+from dlatool.tensors.names import find_name, unknown_name_error
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
 
@@ -184,7 +184,7 @@ class Model:
         named = {}
         for given, samples in inputs.items():
             if (name := find_name(str(given), names)) is None:
-                raise unknown_name(given, "input", names)
+                raise unknown_name_error(given, "input", names)
             named[name] = samples
         if missing := [name for name in names if name not in named]:
             raise UsageError(f"no data for {quoted(missing)}", "Give an array for each input.")

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from dlatool.api.calls import path_of
 from dlatool.api.keywords import Path
-from dlatool.data.array_files import HeldArray
-from dlatool.data.sources import Source, match_sources
+from dlatool.data.array_files import MemoryArray
+from dlatool.data.matching import match_sources
+from dlatool.data.sources import DataSource
 from dlatool.errors import FileError
 from dlatool.tensors.names import NamedFile
 from dlatool.tensors.placement import Array
@@ -25,10 +26,10 @@ def source_of(
     stack: contextlib.ExitStack,
     flag: str = "--expect",
     names: Sequence[str] = (),
-) -> Source:
+) -> DataSource:
     """For the tensor `name`, one of `names`. A file stays open until `stack` closes."""
     if not isinstance(samples, str | os.PathLike):
-        return HeldArray(array_of(samples, label), label)
+        return MemoryArray(array_of(samples, label), label)
     path = path_of(samples)
     named = NamedFile("", ((name, path),)) if len(names) > 1 else NamedFile(path, ())
     sources = match_sources([named], names or [name], flag, stack).sources

@@ -19,9 +19,9 @@ from dlatool.checks.references.recording import Recording, check_room_for
 from dlatool.checks.references.reference import Reference, open_reference
 from dlatool.data.datasets import Dataset
 from dlatool.data.loader import Batch
+from dlatool.data.matching import match_sources
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
-from dlatool.data.sources import match_sources
 from dlatool.errors import UsageError
 from dlatool.runtime.session import Outputs
 

@@ -14,10 +14,10 @@ from dlatool.checks.labels.label_files import check_none_missing, read_labels
 from dlatool.checks.options import CheckOptions
 from dlatool.checks.outputs import OutputInfo
 from dlatool.data.datasets import Dataset
-from dlatool.data.mixtures import check_no_truths
+from dlatool.data.folder_checks import check_no_mask_folders
 from dlatool.data.patterns import is_pattern
 from dlatool.errors import UsageError
-from dlatool.tensors.names import NamedFile, unknown_name
+from dlatool.tensors.names import NamedFile, unknown_name_error
 from dlatool.tensors.ports import PLAIN
 from dlatool.units import format_shape
 
@@ -60,7 +60,7 @@ def open_labelling(
     names = read_classes(options.classes, [class_count]) if options.classes else None
     listing = samples.as_listing() if samples else None
     if listing and names:
-        check_no_truths(listing, names)
+        check_no_mask_folders(listing, names)
     available = planned[name].available
     if options.labels_are_folders:
         files = listing if listing and len(listing.paths) == available else None
@@ -123,7 +123,7 @@ def _with_masks(
             "Check the model and any --classes, or judge the output in Python.",
         )
     if samples and samples.listing and names:
-        check_no_truths(samples.listing)
+        check_no_mask_folders(samples.listing)
     count = output.samples if output.plane else output.shape[0]
     masks = Masks(folder, samples, (count, class_count, *size))
     check_none_missing(masks.unused, folder, count, options)
@@ -172,5 +172,5 @@ def _labelled_output(argument: NamedFile, names: list[str]) -> tuple[str, str]:
             f"the labels could be for any of {messages.quoted(names)}", "Write --labels NAME=FILE."
         )
     if name is not None and name not in names:
-        raise unknown_name(name, "output", names)
+        raise unknown_name_error(name, "output", names)
     return name or names[0], path

@@ -57,7 +57,7 @@ def _reporting_damage(label: str) -> Iterator[None]:
         raise FileError(f"{label} is truncated or damaged: {error}", _SAVE_AGAIN) from error
 
 
-class HeldArray:
+class MemoryArray:
     """Gives an array in memory the same interface as one in a file."""
 
     is_sequential = False
@@ -153,15 +153,15 @@ class StoredArray:
         return values
 
 
-OpenArray = StoredArray | HeldArray
+OpenArray = StoredArray | MemoryArray
 
 
-class Series(NamedTuple):
+class ArraySeries(NamedTuple):
     """Stands for arrays whose samples follow one another. Each is open only while it is read."""
 
     label: str
     length: int
-    opened: Callable[[int], contextlib.AbstractContextManager[OpenArray]]
+    open: Callable[[int], contextlib.AbstractContextManager[OpenArray]]
 
 
 def _check_numbers(shape: tuple[int, ...], dtype: np.dtype[np.generic], label: str) -> None:

@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dlatool.data.array_files import OpenArray, Series
+from dlatool.data.array_files import ArraySeries, OpenArray
 from dlatool.data.listing import Listing
-from dlatool.data.shapes import Reading, ShapeError
+from dlatool.data.shapes import AxisMapping, ShapeError
 from dlatool.errors import FileError
 from dlatool.tensors.placement import Array
 from dlatool.units import format_shape
 
 # Decides how to read an array, given its shape and its label.
-Chooser = Callable[[tuple[int, ...], str], Reading]
+MappingChooser = Callable[[tuple[int, ...], str], AxisMapping]
 
 
 class Dataset(ABC):
@@ -50,46 +50,48 @@ class Dataset(ABC):
         return Listing(os.path.dirname(self.label), "images", list(self.files))
 
 
-class Arrays(Dataset):
+class ArrayDataset(Dataset):
     """Serves the samples of one array."""
 
     has_axes = True
 
-    def __init__(self, array: OpenArray, reading: Reading) -> None:
+    def __init__(self, array: OpenArray, mapping: AxisMapping) -> None:
         self.label = array.label
-        self.count = reading.shape[0]
-        self.channels = reading.channels
-        self.shape_given = array.shape
+        self.count = mapping.shape[0]
+        self.channels = mapping.channels
+        self.stored_shape = array.shape
         self.is_sequential = array.is_sequential
         self.is_raw = array.is_raw
-        self.as_nchw = reading.to_nchw
+        self.as_nchw = mapping.to_nchw
         self._array = array
-        self._reading = reading
+        self._mapping = mapping
 
     def read(self, start: int, stop: int) -> Array:
-        if self._reading.has_samples_axis:
+        if self._mapping.has_samples_axis:
             return self.as_nchw(self._array.read(start, stop))
         return self.as_nchw(self._array.read_all())
 
 
-class ArraySeries(Dataset):
+class SeriesDataset(Dataset):
     """Serves the samples of many arrays, one array after another."""
 
     has_axes = True
 
-    def __init__(self, series: Series, choose: Chooser, listing: Listing | None = None) -> None:
+    def __init__(
+        self, series: ArraySeries, choose: MappingChooser, listing: Listing | None = None
+    ) -> None:
         self.label = series.label
         self.listing = listing
         self._series = series
         self._choose = choose
-        self._readings: dict[tuple[int, ...], Reading] = {}
-        with series.opened(0) as first:
+        self._mappings: dict[tuple[int, ...], AxisMapping] = {}
+        with series.open(0) as first:
             self._first_label = first.label
             self._dtype = first.dtype
             self.is_raw = first.is_raw
-            reading = self._reading_of(first)
-        self.channels = reading.channels
-        self._has_batches = reading.shape[0] > 1
+            mapping = self._mapping_for(first)
+        self.channels = mapping.channels
+        self._has_batches = mapping.shape[0] > 1
         self.count = sum(self._counts())
 
     @functools.cached_property
@@ -108,23 +110,23 @@ class ArraySeries(Dataset):
         while start < stop:
             index = bisect.bisect(self._starts, start) - 1
             first, end = self._starts[index : index + 2]
-            with self._series.opened(index) as array:
-                samples = Arrays(array, self._reading_of(array))
+            with self._series.open(index) as array:
+                samples = ArrayDataset(array, self._mapping_for(array))
                 self._check_alike(array, samples, end - first)
                 parts.append(samples.read(start - first, min(stop, end) - first))
             start = end
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _reading_of(self, array: OpenArray) -> Reading:
-        if array.shape not in self._readings:
-            self._readings[array.shape] = self._choose(array.shape, array.label)
-        return self._readings[array.shape]
+    def _mapping_for(self, array: OpenArray) -> AxisMapping:
+        if array.shape not in self._mappings:
+            self._mappings[array.shape] = self._choose(array.shape, array.label)
+        return self._mappings[array.shape]
 
     def _count_in(self, index: int) -> int:
-        with self._series.opened(index) as array:
-            return self._reading_of(array).shape[0]
+        with self._series.open(index) as array:
+            return self._mapping_for(array).shape[0]
 
-    def _check_alike(self, array: OpenArray, samples: Arrays, count: int) -> None:
+    def _check_alike(self, array: OpenArray, samples: ArrayDataset, count: int) -> None:
         if samples.count != count or samples.channels != self.channels:
             raise ShapeError(
                 f"{array.label} is {format_shape(array.shape)}, unlike {self._first_label}",

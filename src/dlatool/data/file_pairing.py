@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dlatool import messages
 from dlatool.data.datasets import Dataset
-from dlatool.data.listing import Listing, check_order, unsettled_order
+from dlatool.data.listing import Listing, ambiguous_order_error, check_order
 from dlatool.data.name_parts import (
     Spelling,
     distinctive_parts,
@@ -165,5 +165,5 @@ def _check_same_pairs_in_either_order(listing: Listing, lead: Listing, count: in
     if other_pairs.issuperset(zip(lead.paths[:count], listing.paths, strict=False)):
         return
     if lead_by_number != lead.paths:
-        raise unsettled_order(lead, f"those of {listing.folder}")
-    raise unsettled_order(listing, f"those of {lead.folder}")
+        raise ambiguous_order_error(lead, f"those of {listing.folder}")
+    raise ambiguous_order_error(listing, f"those of {lead.folder}")

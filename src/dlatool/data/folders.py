@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dlatool import messages
+from dlatool.data.folder_checks import check_no_mask_folders, check_only_samples, two_kinds_error
 from dlatool.data.listing import Listing, natural_key
-from dlatool.data.mixtures import check_no_truths, check_only_samples, two_kinds
 from dlatool.data.patterns import expand, for_shell, is_pattern, root_of
 from dlatool.errors import FileError, reporting
 from dlatool.formats import detect
@@ -22,7 +22,7 @@ def list_samples(
 ) -> Listing:
     """List the images under a folder or pattern, or its arrays if it has no image.
 
-    With `has_class_list`, whoever reads the list of classes must call `check_no_truths`.
+    With `has_class_list`, whoever reads the list of classes must call `check_no_mask_folders`.
     """
     kinds = {path: kind_of_sample(path, takes_raw) for path in _files_of(label)}
     kind = "images" if "images" in kinds.values() else "arrays"
@@ -40,7 +40,7 @@ def list_samples(
     if not listing.is_pattern:
         check_only_samples(listing)
         if not has_class_list:
-            check_no_truths(listing)
+            check_no_mask_folders(listing)
         _note_subfolders(listing)
     if skipped:
         _check_skipped(listing, skipped)
@@ -94,7 +94,7 @@ def _check_skipped(listing: Listing, skipped: list[str]) -> None:
             by_extension[extension].append(path)
     for paths in by_extension.values():
         if len(paths) > len(listing.paths) and _identify(paths[0]) != detect.TEXT:
-            raise two_kinds(listing, paths)
+            raise two_kinds_error(listing, paths)
 
 
 def _files_of(label: str) -> Iterator[str]:

@@ -18,11 +18,11 @@ _FILTERS = {
 }
 
 
-def in_words(size: Size) -> str:
+def describe_size(size: Size) -> str:
     return f"{size[0]} wide and {size[1]} high"
 
 
-def fitted(image: Image.Image, size: Size, options: Preprocessing, name: str) -> Image.Image:
+def fit_to_size(image: Image.Image, size: Size, options: Preprocessing, name: str) -> Image.Image:
     """Crop, letterbox or stretch an image to `size`, as the options say."""
     if options.crop is not None:
         return _crop(image, size, options.crop, options.interpolation, name)

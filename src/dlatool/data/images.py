@@ -71,13 +71,13 @@ def is_image(path: str, kind: detect.Kind) -> bool:
     raise detect.wrong_kind(path, kind, "an image", "Replace or remove it.")
 
 
-def opens(data: bytes) -> bool:
+def can_open(data: bytes) -> bool:
     """Tell whether Pillow takes these bytes for an image."""
     return _can_open(io.BytesIO(data), _formats_for(detect.identify(data)))
 
 
 @contextlib.contextmanager
-def opened(data: bytes, name: str) -> Iterator[Image.Image]:
+def open_image(data: bytes, name: str) -> Iterator[Image.Image]:
     """Open an image, and turn any failure to decode it into an error that names it.
 
     It takes bytes, because from a file Pillow would allocate whatever a damaged chunk declares.
@@ -115,7 +115,7 @@ def is_grey(image: Image.Image) -> bool:
 
 def looks_like_a_mask(path: str) -> bool | None:
     """Tell from its colours whether an image is a map of classes or depths. None if it is blank."""
-    with opened(read_bytes(path, MAX_FILE_BYTES), path) as image:
+    with open_image(read_bytes(path, MAX_FILE_BYTES), path) as image:
         if image.format in ("JPEG", "MPO"):
             return False
         if image.mode in DEEP_GREY_MODES:

@@ -56,10 +56,10 @@ def natural_key(path: str) -> list[tuple[str, str]]:
 def check_order(listing: Listing, partner: str, count: int | None = None) -> None:
     """Refuse to pair the first `count` files by position if their order is ambiguous."""
     if listing.paths[:count] != listing.in_other_order()[:count]:
-        raise unsettled_order(listing, partner)
+        raise ambiguous_order_error(listing, partner)
 
 
-def unsettled_order(listing: Listing, partner: str) -> UsageError:
+def ambiguous_order_error(listing: Listing, partner: str) -> UsageError:
     """Make the error for files of ambiguous order that are paired with `partner` by position."""
     return UsageError(
         f"the files of {listing.folder} are paired in order with {partner}, and could be in "

@@ -11,11 +11,11 @@ from PIL import Image, ImageOps
 from dlatool import messages
 from dlatool.data import images
 from dlatool.data.datasets import Dataset
-from dlatool.data.geometry import Size, fitted, in_words
+from dlatool.data.geometry import Size, describe_size, fit_to_size
 from dlatool.data.listing import Listing
 from dlatool.data.pixel_range import PixelRange
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import ShapeError, Wanted
+from dlatool.data.shapes import SampleSpec, ShapeError
 from dlatool.errors import FileError, UsageError
 from dlatool.files.reading import read_bytes
 from dlatool.tensors.placement import Array
@@ -31,13 +31,13 @@ class Pictures(Dataset, ABC):
 
     is_pictures = True
 
-    def __init__(self, label: str, count: int, wanted: Wanted, options: Preprocessing) -> None:
+    def __init__(self, label: str, count: int, spec: SampleSpec, options: Preprocessing) -> None:
         self.label = label
         self.count = count
-        self.options = options.settled()
-        self._sample_shape = wanted.shape[1:] if wanted.is_plain else None
-        self._wanted, self._has_channels_last = wanted.as_picture(label)
-        height, width = self._wanted.shape[2:]
+        self.options = options.with_preset()
+        self._sample_shape = spec.shape[1:] if spec.is_plain else None
+        self._spec, self._has_channels_last = spec.as_picture(label)
+        height, width = self._spec.shape[2:]
         self.size: Size = (width, height)
         self._noted: dict[str, object] = {}
         self._is_quiet = False
@@ -46,7 +46,7 @@ class Pictures(Dataset, ABC):
         self._check_count("--mean" if options.mean else "--preset", self.options.mean)
         self._check_count("--std" if options.std else "--preset", self.options.std)
         if options.bgr and self.channels == 1:
-            messages.warn(f"--bgr has no effect on {label}: '{wanted.name}' has one channel")
+            messages.warn(f"--bgr has no effect on {label}: '{spec.name}' has one channel")
 
     @abstractmethod
     def picture(self, index: int) -> contextlib.AbstractContextManager[tuple[Image.Image, str]]:
@@ -70,7 +70,7 @@ class Pictures(Dataset, ABC):
             is_turned = image.getexif().get(_ORIENTATION_TAG) in _ON_ITS_SIDE
             return (image.height, image.width) if is_turned else image.size
 
-    def on_trial(self, options: Preprocessing) -> "Pictures":
+    def with_options(self, options: Preprocessing) -> "Pictures":
         """Return the same pictures with other preprocessing, and no notes or range checks."""
         other = copy.copy(self)
         other.options = options
@@ -78,10 +78,10 @@ class Pictures(Dataset, ABC):
         return other
 
     def _choose_channels(self) -> int:
-        accepted = self._wanted.channels
+        accepted = self._spec.channels
         if accepted[0] not in _MODES:
             raise FileError(
-                f"{self.label}: '{self._wanted.name}' has {accepted[0]} channels, unlike any image",
+                f"{self.label}: '{self._spec.name}' has {accepted[0]} channels, unlike any image",
                 "Give this input a .npy array instead.",
             )
         # A fourth channel is taken for padding, unless --mean or --std has a value for it.
@@ -93,7 +93,7 @@ class Pictures(Dataset, ABC):
         if len(numbers) not in (0, 1, self.channels):
             raise UsageError(
                 f"{flag} has {len(numbers)} values, "
-                f"but '{self._wanted.name}' takes {messages.counted(self.channels, 'channel')}",
+                f"but '{self._spec.name}' takes {messages.counted(self.channels, 'channel')}",
                 "Give --mean and --std one value, or one for each channel.",
             )
 
@@ -131,12 +131,12 @@ class Pictures(Dataset, ABC):
     def _resize(self, image: Image.Image, name: str) -> Image.Image:
         if image.size != self.size and not self.options.may_scale:
             raise ShapeError(
-                f"{name} is {in_words(image.size)}, "
-                f"but '{self._wanted.name}' is {in_words(self.size)}",
+                f"{name} is {describe_size(image.size)}, "
+                f"but '{self._spec.name}' is {describe_size(self.size)}",
                 "Scale the image as in training, with --resize (which stretches), "
                 "--crop, --letterbox or --preset.",
             )
-        return fitted(image, self.size, self.options, name)
+        return fit_to_size(image, self.size, self.options, name)
 
     def _note_once(self, name: str, what: str) -> None:
         if self._is_first_time(what):
@@ -153,7 +153,7 @@ class ImageFiles(Pictures):
     """Serves the images of a listing, or a lone image from its bytes."""
 
     def __init__(
-        self, source: Listing | bytes, label: str, wanted: Wanted, options: Preprocessing
+        self, source: Listing | bytes, label: str, spec: SampleSpec, options: Preprocessing
     ) -> None:
         if isinstance(source, bytes):
             self._data = source
@@ -162,13 +162,13 @@ class ImageFiles(Pictures):
             self._data = b""
             self.listing = source
             count = len(source.paths)
-        super().__init__(label, count, wanted, options)
+        super().__init__(label, count, spec, options)
 
     @contextlib.contextmanager
     def picture(self, index: int) -> Iterator[tuple[Image.Image, str]]:
         name = self.listing.paths[index] if self.listing else self.label
         data = self._data or read_bytes(name, images.MAX_FILE_BYTES)
-        with images.opened(data, name) as image:
+        with images.open_image(data, name) as image:
             yield image, name
 
     @property
@@ -181,12 +181,12 @@ class Frames(Pictures):
 
     has_axes = True
 
-    def __init__(self, frames: Dataset, wanted: Wanted, options: Preprocessing) -> None:
+    def __init__(self, frames: Dataset, spec: SampleSpec, options: Preprocessing) -> None:
         self._frames = frames
         self.listing = frames.listing
         self.is_sequential = frames.is_sequential
         self.is_raw = frames.is_raw
-        super().__init__(frames.label, frames.count, wanted, options)
+        super().__init__(frames.label, frames.count, spec, options)
 
     @contextlib.contextmanager
     def picture(self, index: int) -> Iterator[tuple[Image.Image, str]]:

@@ -17,7 +17,7 @@ class PixelRange:
     """Checks that a data set's images have one range of values, which suits its preprocessing."""
 
     def __init__(self, options: Preprocessing) -> None:
-        effective = options.settled()
+        effective = options.with_preset()
         self._mean = effective.mean
         self._std = effective.std
         self._has_unit_mean = 0 < max(map(abs, self._mean), default=0) < 1
@@ -60,7 +60,7 @@ class PixelRange:
         if not self._has_unit_mean or has_real_std:
             return f"Write {flags}"
         # Such a --std only brings the pixels to 0 to 1, and most models divide once more.
-        imagenet = Preprocessing(preset="imagenet").settled()
+        imagenet = Preprocessing(preset="imagenet").with_preset()
         if tuple(round(255 * number, 3) for number in self._mean) == imagenet.mean:
             std = [maximum / 255 * number for number in imagenet.std]
             flags = normalising_flags([maximum * number for number in self._mean], std)

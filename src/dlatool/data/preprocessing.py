@@ -41,7 +41,7 @@ class Preprocessing(NamedTuple):
     def for_arrays(self) -> "Preprocessing":
         return Preprocessing(self.layout, self.raw, self.order)
 
-    def settled(self) -> "Preprocessing":
+    def with_preset(self) -> "Preprocessing":
         """With what the preset has in place of all that was not given."""
         if self.crop is not None and self.letterbox is not None:
             raise UsageError("--crop and --letterbox contradict each other", "Keep one of them.")
@@ -51,7 +51,7 @@ class Preprocessing(NamedTuple):
         """With a build folder's record as its preset, unless it has one of its own."""
         if self.preset is not None:
             return self
-        return self.settled()._filled_from(recorded)
+        return self.with_preset()._filled_from(recorded)
 
     def _filled_from(self, preset: "Preprocessing") -> "Preprocessing":
         step = -1 if self.bgr and not preset.bgr else 1

@@ -21,7 +21,7 @@ from dlatool.messages import quoted
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
-Shaped = tuple[tuple[int, ...], str]  # an array's shape and type
+ShapeAndType = tuple[tuple[int, ...], str]  # an array's shape and type
 
 _MAX_STEM_LENGTH = 120
 
@@ -56,7 +56,7 @@ class Destination:
         self.io_paths = IoPaths(writes=[path])
 
     def open(
-        self, shapes: Mapping[str, Shaped], temporary_files: contextlib.ExitStack
+        self, shapes: Mapping[str, ShapeAndType], temporary_files: contextlib.ExitStack
     ) -> "ArrayWriter":
         """Start writing arrays of these shapes and types.
 
@@ -77,7 +77,7 @@ class ArrayWriter:
     def __init__(
         self,
         paths: Mapping[str, str],
-        shapes: Mapping[str, Shaped],
+        shapes: Mapping[str, ShapeAndType],
         is_archive: bool,
         temporary_files: contextlib.ExitStack,
     ) -> None:

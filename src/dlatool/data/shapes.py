@@ -29,7 +29,7 @@ class ShapeError(FileError):
     """Reports an array or an image that does not fit its tensor's shape."""
 
 
-class Wanted(NamedTuple):
+class SampleSpec(NamedTuple):
     """Describes the tensor that a data set's samples are for."""
 
     name: str
@@ -41,7 +41,7 @@ class Wanted(NamedTuple):
     def is_nchw(self) -> bool:
         return not self.is_plain or (len(self.shape) == 4 and self.shape[1] in _PICTURE_CHANNELS)
 
-    def as_picture(self, label: str) -> tuple["Wanted", bool]:
+    def as_picture(self, label: str) -> tuple["SampleSpec", bool]:
         """Describe the tensor as NCHW pictures, and tell whether its channels really come last."""
         subject = f"{label}: '{self.name}' is {format_shape(self.shape)}"
         hint = "Give this input a .npy array instead."
@@ -57,11 +57,11 @@ class Wanted(NamedTuple):
         has_channels_last = sample[0] not in _PICTURE_CHANNELS
         if has_channels_last:
             sample = (sample[2], *sample[:2])
-        return Wanted(self.name, (self.shape[0], *sample), sample[:1]), has_channels_last
+        return SampleSpec(self.name, (self.shape[0], *sample), sample[:1]), has_channels_last
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class AxisMapping:
     """Says what each axis of an array means, and rearranges the array to NCHW."""
 
     axes: str  # a letter of "nchw" for each axis of the array
@@ -80,42 +80,42 @@ class Reading:
         return array.transpose(order).reshape(-1, *self.shape[1:])
 
 
-class _InOrder(Reading):
+class _PlainMapping(AxisMapping):
     """Maps an array to a plain tensor's samples, whose elements stay in their order."""
 
     def to_nchw(self, array: Array) -> Array:
         return array.reshape(-1, *self.shape[1:])
 
 
-def choose_reading(
-    shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
-) -> Reading:
+def choose_mapping(
+    shape: tuple[int, ...], spec: SampleSpec, layout: str | None, label: str
+) -> AxisMapping:
     """Decide what an array's axes mean. Refuse a shape that fits in no way, or in two."""
-    must_transpose = wanted.is_nchw and layout == "nhwc"
-    plain = _plain_reading(shape, wanted)
+    must_transpose = spec.is_nchw and layout == "nhwc"
+    plain = _plain_mapping(shape, spec)
     if plain and not must_transpose:
         return plain
-    if not wanted.is_nchw:
+    if not spec.is_nchw:
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
-            f"but a sample of '{wanted.name}' is {format_shape(wanted.shape[1:])}",
+            f"but a sample of '{spec.name}' is {format_shape(spec.shape[1:])}",
             "Save the array in that shape, or stack such samples. Arrays are never reshaped.",
         )
-    possible = _nchw_readings(shape, wanted)
-    readings = _allowed_by(layout, possible)
-    if not readings:
+    possible = _nchw_mappings(shape, spec)
+    mappings = _allowed_by(layout, possible)
+    if not mappings:
         if possible:
             hint = f"Remove --layout {layout}: the array fits in the other layout."
         else:
-            hint = _mismatch_hint(shape, wanted)
+            hint = _mismatch_hint(shape, spec)
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, "
-            f"but '{wanted.name}' is {format_shape(wanted.shape)} (NCHW)",
+            f"but '{spec.name}' is {format_shape(spec.shape)} (NCHW)",
             hint,
         )
-    chosen = readings[0]
+    chosen = mappings[0]
     if layout is None:
-        _check_one_layout(readings, shape, label)
+        _check_one_layout(mappings, shape, label)
     if chosen.axes in _CHANNELS_LAST and layout != "nhwc":
         messages.note(f"{label} is {chosen.axes.upper()}; transposing it")
     elif len(shape) < 4:
@@ -123,75 +123,75 @@ def choose_reading(
     return chosen
 
 
-def choose_frame_reading(
-    shape: tuple[int, ...], wanted: Wanted, layout: str | None, label: str
-) -> Reading:
+def choose_frame_mapping(
+    shape: tuple[int, ...], spec: SampleSpec, layout: str | None, label: str
+) -> AxisMapping:
     """Decide what the axes of an array of frames mean. They may be any size, grey or colour."""
-    wanted, _ = wanted.as_picture(label)
-    readings = _allowed_by(layout, _frame_readings(shape, wanted))
-    if not readings:
+    spec, _ = spec.as_picture(label)
+    mappings = _allowed_by(layout, _frame_mappings(shape, spec))
+    if not mappings:
         raise ShapeError(
             f"{label} has the shape {format_shape(shape)}, so it cannot hold frames",
             "Save the frames as NHWC or NCHW, with 1, 3 or 4 channels, and check --layout.",
         )
-    readings = [reading for reading in readings if _fits(reading, wanted)] or readings
+    mappings = [mapping for mapping in mappings if _fits(mapping, spec)] or mappings
     if layout is None:
-        _check_one_layout(readings, shape, label)
-    count, _, height, width = readings[0].shape
+        _check_one_layout(mappings, shape, label)
+    count, _, height, width = mappings[0].shape
     frames = messages.counted(count, "frame")
     messages.note(f"reading {label} as {frames}, {width} wide and {height} high")
-    return readings[0]
+    return mappings[0]
 
 
-def count_samples(shape: tuple[int, ...], wanted: Wanted, are_frames: bool) -> int:
+def count_samples(shape: tuple[int, ...], spec: SampleSpec, are_frames: bool) -> int:
     """Count the samples in an array of this shape. Return 0 if it does not fit."""
-    plain = _plain_reading(shape, wanted)
+    plain = _plain_mapping(shape, spec)
     if plain:
         return plain.shape[0]
-    readings = _nchw_readings(shape, wanted) if wanted.is_nchw else []
+    mappings = _nchw_mappings(shape, spec) if spec.is_nchw else []
     if are_frames and len(shape) > 2:
-        readings += _frame_readings(shape, wanted)
-    return readings[0].shape[0] if readings else 0
+        mappings += _frame_mappings(shape, spec)
+    return mappings[0].shape[0] if mappings else 0
 
 
-def _plain_reading(shape: tuple[int, ...], wanted: Wanted) -> Reading | None:
-    if not wanted.is_plain:
+def _plain_mapping(shape: tuple[int, ...], spec: SampleSpec) -> AxisMapping | None:
+    if not spec.is_plain:
         return None
-    sample = wanted.shape[1:]
+    sample = spec.shape[1:]
     if shape and without_unit_axes(shape[1:]) == without_unit_axes(sample):
-        return _InOrder("n", (shape[0], *sample))
+        return _PlainMapping("n", (shape[0], *sample))
     if without_unit_axes(shape) == without_unit_axes(sample):
-        return _InOrder("", (1, *sample))
+        return _PlainMapping("", (1, *sample))
     return None
 
 
-def _all_readings(shape: tuple[int, ...]) -> list[Reading]:
-    return [_read_as(axes, shape) for axes in _AXES_BY_RANK.get(len(shape), ())]
+def _all_mappings(shape: tuple[int, ...]) -> list[AxisMapping]:
+    return [_map_as(axes, shape) for axes in _AXES_BY_RANK.get(len(shape), ())]
 
 
-def _nchw_readings(shape: tuple[int, ...], wanted: Wanted) -> list[Reading]:
-    return [reading for reading in _all_readings(shape) if _fits(reading, wanted)]
+def _nchw_mappings(shape: tuple[int, ...], spec: SampleSpec) -> list[AxisMapping]:
+    return [mapping for mapping in _all_mappings(shape) if _fits(mapping, spec)]
 
 
-def _frame_readings(shape: tuple[int, ...], wanted: Wanted) -> list[Reading]:
+def _frame_mappings(shape: tuple[int, ...], spec: SampleSpec) -> list[AxisMapping]:
     excluded = {"", "c", "n", "nc"}
-    if wanted.channels[-1] == 1:
+    if spec.channels[-1] == 1:
         # For a grey network, three planes are three frames.
         excluded.add("chw")
     return [
-        reading
-        for reading in _all_readings(shape)
-        if reading.axes not in excluded and reading.channels in _PICTURE_CHANNELS
+        mapping
+        for mapping in _all_mappings(shape)
+        if mapping.axes not in excluded and mapping.channels in _PICTURE_CHANNELS
     ]
 
 
-def _allowed_by(layout: str | None, readings: list[Reading]) -> list[Reading]:
+def _allowed_by(layout: str | None, mappings: list[AxisMapping]) -> list[AxisMapping]:
     excluded = {"nchw": _CHANNELS_LAST, "nhwc": _CHANNELS_FIRST}.get(layout or "", ())
-    return [reading for reading in readings if reading.axes not in excluded]
+    return [mapping for mapping in mappings if mapping.axes not in excluded]
 
 
-def _check_one_layout(readings: list[Reading], shape: tuple[int, ...], label: str) -> None:
-    first, *others = readings
+def _check_one_layout(mappings: list[AxisMapping], shape: tuple[int, ...], label: str) -> None:
+    first, *others = mappings
     if any(other.axes in _CHANNELS_LAST and not _are_equivalent(first, other) for other in others):
         raise UsageError(
             f"{label} is {format_shape(shape)}, so its channels could be first or last",
@@ -199,30 +199,30 @@ def _check_one_layout(readings: list[Reading], shape: tuple[int, ...], label: st
         )
 
 
-def _read_as(axes: str, shape: tuple[int, ...]) -> Reading:
+def _map_as(axes: str, shape: tuple[int, ...]) -> AxisMapping:
     lengths = dict(zip(axes, shape, strict=True))
-    return Reading(axes, tuple(lengths.get(axis, 1) for axis in "nchw"))
+    return AxisMapping(axes, tuple(lengths.get(axis, 1) for axis in "nchw"))
 
 
-def _fits(reading: Reading, wanted: Wanted) -> bool:
+def _fits(mapping: AxisMapping, spec: SampleSpec) -> bool:
     # A stack of planes is a run of samples only where a sample cannot be several planes.
-    channels = wanted.shape[1:2] if reading.axes in ("n", "nhw") else wanted.channels
-    return reading.shape[1] in channels and reading.shape[2:] == wanted.shape[2:]
+    channels = spec.shape[1:2] if mapping.axes in ("n", "nhw") else spec.channels
+    return mapping.shape[1] in channels and mapping.shape[2:] == spec.shape[2:]
 
 
-def _are_equivalent(one: Reading, other: Reading) -> bool:
+def _are_equivalent(one: AxisMapping, other: AxisMapping) -> bool:
     """Tell whether both put the elements in the same order."""
     return one.shape == other.shape and (one.shape[1] == 1 or one.shape[2:] == (1, 1))
 
 
-def _mismatch_hint(shape: tuple[int, ...], wanted: Wanted) -> str:
-    height, width = wanted.shape[2:]
-    for reading in _all_readings(shape):
-        if 3 in wanted.channels and reading.shape[1:] == (1, height, width):
+def _mismatch_hint(shape: tuple[int, ...], spec: SampleSpec) -> str:
+    height, width = spec.shape[2:]
+    for mapping in _all_mappings(shape):
+        if 3 in spec.channels and mapping.shape[1:] == (1, height, width):
             return "The array is grey, but the network takes colour. Repeat it in three channels."
-        if height != width and reading.shape[2:] == (width, height):
+        if height != width and mapping.shape[2:] == (width, height):
             return "The array's height and width seem to be swapped. Transpose it when saving."
     return (
-        f"Save the array as {format_shape(wanted.shape)}, or with more samples on the first axis. "
+        f"Save the array as {format_shape(spec.shape)}, or with more samples on the first axis. "
         "Arrays are never reshaped, but --resize, --crop or --letterbox can scale uint8 frames."
     )

@@ -1,156 +1,172 @@
-"""Matches the files that users give to a model's tensors, by name."""
+"""Opens the path that a user gave: an array, an image, a folder, or a file of named arrays."""
 
 import contextlib
+import itertools
 import os
+import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
 
-from dlatool.data.keyed_files import (
-    NamedArrays,
-    OtherFile,
-    SampleFolder,
-    Source,
-    TensorFolder,
-    open_path,
-    stored_name,
+from dlatool.data.array_files import (
+    MAX_ARRAY_BYTES,
+    Archive,
+    ArraySeries,
+    MemoryArray,
+    OpenArray,
+    StoredArray,
 )
-from dlatool.data.unused_arrays import check_archives_in, check_unused_arrays, find_similar
-from dlatool.errors import UsageError
-from dlatool.messages import quoted
-from dlatool.tensors.names import NamedFile, find_name
-
-__all__ = ["Matches", "OtherFile", "Source", "match_sources"]
-
-
-@dataclass(slots=True)
-class Matches:
-    """Records the source of each tensor, and what was given but matched no tensor."""
-
-    sources: dict[str, Source] = field(default_factory=dict)
-    whole_archives: list[str] = field(default_factory=list)  # given without a NAME=
-    unknown_names: list[str] = field(default_factory=list)  # typed as NAME=FILE
-    extra_arrays: dict[str, list[str]] = field(default_factory=dict)  # for each .npz, by path
+from dlatool.data.folders import samples_under
+from dlatool.data.patterns import for_shell, is_pattern
+from dlatool.data.saving import paths_in_folder
+from dlatool.errors import FileError, reporting
+from dlatool.files.reading import check_size, open_input
+from dlatool.formats import detect
 
 
-def match_sources(
-    arguments: Sequence[NamedFile],
-    names: Sequence[str],
-    flag: str,
-    stack: contextlib.ExitStack,
-    has_class_list: bool = False,
-) -> Matches:
-    """Open each [NAME=]FILE given to `flag`. The files stay open until `stack` closes."""
-    matcher = _Matcher(names, flag, stack, has_class_list)
-    for argument in arguments:
-        matcher.add(argument)
-    return matcher.finish()
+@dataclass(frozen=True, slots=True)
+class SampleFolder:
+    """Names a folder, or a pattern, whose files are the samples of one tensor."""
+
+    label: str
+    has_class_list: bool = False  # if so, a subfolder such as masks/ may be a class
 
 
-class _Matcher:
-    """Takes arguments one at a time. A file with no name waits to see which tensor is left."""
+@dataclass(frozen=True, slots=True)
+class NonArrayFile:
+    """Holds an open file that is an image or raw bytes. The tensor's size may decide which."""
 
-    def __init__(
-        self, names: Sequence[str], flag: str, stack: contextlib.ExitStack, has_class_list: bool
-    ) -> None:
-        self._names = names
-        self._flag = flag
-        self._stack = stack
-        self._has_class_list = has_class_list
-        self._matches = Matches()
-        self._unnamed: list[Source] = []
-        self._archives: list[tuple[NamedArrays, str, dict[str, str]]] = []
+    label: str
+    file: BinaryIO
+    size: int
+    kind: detect.Kind
 
-    def add(self, argument: NamedFile) -> None:
-        name, path = argument.resolve(self._names)
-        if name is not None and name not in self._names:
-            self._matches.unknown_names.append(name)
-            return
-        source = self._open(path, name)
-        if not isinstance(source, Source):
-            self._add_archive(source, path, name)
-            return
-        name = name or find_name(stored_name(source), self._names)
-        if name:
-            self._assign(name, source)
-        else:
-            self._unnamed.append(source)
+    def read(self, limit: int) -> bytes:
+        """Return the whole file, unless it has more than `limit` bytes."""
+        check_size(self.label, self.size, limit)
+        with reporting("read", self.label):
+            self.file.seek(0)
+            return self.file.read()
 
-    def finish(self) -> Matches:
-        matches = self._matches
-        for source in self._unnamed:
-            self._assign(self._remaining_tensor(source), source)
-        # An unused reference fails its comparison, and a missing input has an error of its own.
-        if self._flag == "--input" and len(matches.sources) == len(self._names):
-            for archive, path, keys in self._archives:
-                check_unused_arrays(archive, path, keys, matches.extra_arrays[path])
-        return matches
 
-    def _open(self, path: str, name: str | None) -> Source | NamedArrays:
-        source = open_path(path, self._names, self._flag, self._stack)
-        if self._flag == "--input" and os.path.isdir(path):
-            check_archives_in(path)
-        if isinstance(source, TensorFolder) and self._is_folder_of_samples(source, name):
-            source = SampleFolder(path)
-        if isinstance(source, SampleFolder) and self._has_class_list and len(self._names) == 1:
-            source = SampleFolder(path, has_class_list=True)
+# Where the samples of one tensor come from.
+DataSource = OpenArray | ArraySeries | SampleFolder | NonArrayFile
+
+
+class NamedArrays(Protocol):
+    """Offers an array for each of several tensors, as an .npz file does."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def open(self, name: str) -> DataSource: ...
+
+
+@dataclass(frozen=True, slots=True)
+class TensorFolder:
+    """Offers the files of a folder that has one for each tensor."""
+
+    paths: dict[str, str]
+    stack: contextlib.ExitStack
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.paths)
+
+    def open(self, name: str) -> DataSource:
+        return open_file(self.paths[name], self.stack)
+
+
+def open_path(
+    path: str, names: Sequence[str], flag: str, stack: contextlib.ExitStack
+) -> DataSource | NamedArrays:
+    """Open a file, folder or pattern that `flag` gave for the tensors called `names`."""
+    if os.path.isdir(path):
+        paths = _files_by_tensor(path, names, flag)
+        if paths:
+            return TensorFolder(paths, stack)
+        return SampleFolder(path)
+    if is_pattern(path):
+        return SampleFolder(path)
+    source = open_file(path, stack)
+    if not isinstance(source, NonArrayFile):
         return source
+    if source.kind == detect.ZIP:
+        return Archive(source.file, path, stack)
+    if source.kind in (detect.TEXT, detect.UNKNOWN):
+        from dlatool.data import foreign_formats
 
-    def _is_folder_of_samples(self, folder: TensorFolder, name: str | None) -> bool:
-        """Tell whether x.npy, for a tensor x, is just one sample beside a similar x2.npy."""
-        if not name and len(self._names) != 1:
-            return False
-        named = [key for key in folder.names if key in self._names]
-        if len(named) != 1 or folder.paths[named[0]].endswith(".pb"):
-            return False
-        others = [key for key in folder.names if key not in self._names]
-        return find_similar(folder, named, others) is not None
+        if foreign_formats.is_tensor_json(source.file.read(detect.HEAD_BYTES)):
+            return foreign_formats.TensorJson(source.read(foreign_formats.MAX_FILE_BYTES), path)
+    return source
 
-    def _add_archive(self, archive: NamedArrays, path: str, name: str | None) -> None:
-        if name:
-            keys = _keys_by_tensor(archive, [name])
-        else:
-            keys = _keys_by_tensor(archive, self._names)
-            self._matches.whole_archives.append(path)
-        extra = [key for key in archive.names if key not in keys.values()]
-        if name and keys:
-            extra = []  # the user has picked one array, so the others are left out on purpose
-        self._matches.extra_arrays[path] = extra
-        for tensor_name, key in keys.items():
-            self._assign(tensor_name, archive.open(key))
-        self._archives.append((archive, path, keys))
 
-    def _assign(self, name: str, source: Source) -> None:
-        first = self._matches.sources.setdefault(name, source)
-        if first is not source:
-            raise UsageError(
-                f"{self._flag} gives '{name}' twice: {first.label} and {source.label}",
-                "To use many samples, stack them in one array or put the images in a folder.",
+def open_file(path: str, stack: contextlib.ExitStack) -> OpenArray | NonArrayFile:
+    """Open a file as a single array if it is one, without looking into archives."""
+    file, size = stack.enter_context(open_input(path, MAX_ARRAY_BYTES))
+    with reporting("read", path):
+        kind = detect.identify(file.read(detect.HEAD_BYTES))
+        file.seek(0)
+    if kind == detect.NPY:
+        return StoredArray(file, size, path)
+    source = NonArrayFile(path, file, size, kind)
+    if kind == detect.TENSOR_PROTO:
+        from dlatool.data import foreign_formats
+
+        try:
+            return foreign_formats.read_tensor_proto(
+                source.read(foreign_formats.MAX_FILE_BYTES), path
             )
-
-    def _remaining_tensor(self, source: Source) -> str:
-        """Return the only tensor that a file with no name can be for."""
-        flag = self._flag
-        unmatched = [name for name in self._names if name not in self._matches.sources]
-        candidates = unmatched or self._names
-        if not candidates:
-            raise UsageError(
-                f"the model has no tensor for {flag} {source.label}", f"Remove {flag}."
-            )
-        if len(candidates) > 1:
-            raise UsageError(
-                f"{source.label} could be for any of {quoted(candidates)}",
-                f"Write {flag} NAME=FILE for each tensor, or give one .npz keyed by those names.",
-            )
-        return candidates[0]
+        except FileError:
+            # Raw data can start like a TensorProto by chance, so only a .pb file must parse.
+            if path.endswith(".pb"):
+                raise
+    return source
 
 
-def _keys_by_tensor(archive: NamedArrays, names: Sequence[str]) -> dict[str, str]:
-    """Return the key of each tensor's array. A lone array suits a lone tensor by any name."""
-    if len(archive.names) == 1 and len(names) == 1:
-        return {names[0]: archive.names[0]}
-    keys = {}
-    for key in archive.names:
-        name = find_name(key, names)
-        if name:
-            keys[name] = key
-    return keys
+def stored_name(source: DataSource) -> str:
+    """Return the tensor name that the file itself states, or an empty string."""
+    return source.tensor_name if isinstance(source, MemoryArray) else ""
+
+
+def _files_by_tensor(folder: str, names: Sequence[str], flag: str) -> dict[str, str]:
+    """Return a folder's files by tensor, if `-o DIR/` wrote it or it is ONNX's test data."""
+    with reporting("read", folder):
+        entries = {os.path.join(folder, name) for name in os.listdir(folder) if name[0] != "."}
+    role = "output" if flag == "--expect" else "input"
+    if os.path.join(folder, f"{role}_0.pb") in entries:
+        return _onnx_test_files(folder, entries, names, role, flag)
+
+    arrays = {path for path in entries if path.endswith(".npy")}
+    files = {name: path for name, path in paths_in_folder(folder, names).items() if path in arrays}
+    if not files:
+        return {}
+    # Outputs may have been saved among the images that are the inputs.
+    if role == "input" and any(path not in arrays for path, _ in samples_under(folder)):
+        return {}
+    for path in sorted(arrays - set(files.values())):
+        files[os.path.basename(path)] = path
+    return files
+
+
+def _onnx_test_files(
+    folder: str, entries: set[str], names: Sequence[str], role: str, flag: str
+) -> dict[str, str]:
+    """Match input_0.pb, input_1.pb and so on to tensors: by stored name, or else by position."""
+    numbered = (os.path.join(folder, f"{role}_{number}.pb") for number in itertools.count())
+    paths = list(itertools.takewhile(entries.__contains__, numbered))
+    with contextlib.ExitStack() as stack:
+        stored_names = [stored_name(open_file(path, stack)) for path in paths]
+
+    hint = f"If the files are samples, write {flag} {for_shell(folder, f'{role}_*.pb')}."
+    for name, count in Counter(stored_names).items():
+        if name and count > 1:
+            raise FileError(f"{folder} has several {role} files for '{name}'", hint)
+    all_numbered = [path for path in entries if re.search(rf"/{role}_\d+\.pb$", path)]
+    if len(all_numbered) > len(paths):
+        raise FileError(f"{folder} has numbered {role} files, but no {role}_{len(paths)}.pb", hint)
+
+    if len(paths) == len(names) and not any(stored_names):
+        return dict(zip(names, paths, strict=True))
+    return {name or path: path for name, path in zip(stored_names, paths, strict=True)}

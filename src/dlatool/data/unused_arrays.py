@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from dlatool.data.array_files import Archive, OpenArray
 from dlatool.data.folders import has_images
-from dlatool.data.keyed_files import NamedArrays, TensorFolder, open_path
+from dlatool.data.sources import NamedArrays, TensorFolder, open_path
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.tensors.ports import without_unit_axes
 

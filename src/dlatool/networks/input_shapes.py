@@ -8,7 +8,7 @@ from dlatool import messages
 from dlatool.errors import FileError, UnavailableError, UsageError
 from dlatool.networks.graph import Graph, Shape
 from dlatool.tensors.layouts import MAX_TENSOR_BYTES
-from dlatool.tensors.names import unknown_name
+from dlatool.tensors.names import unknown_name_error
 from dlatool.units import format_shape
 
 # An input's name, if one was given, and its shape.
@@ -70,7 +70,7 @@ def _by_name(shapes: Sequence[GivenShape], inputs: Sequence[str]) -> dict[str, S
                 f"--shape could mean any of {messages.quoted(inputs)}", "Write --shape NAME=SHAPE."
             )
         if (name := name or inputs[0]) not in inputs:
-            raise unknown_name(name, "input", inputs)
+            raise unknown_name_error(name, "input", inputs)
         if given.setdefault(name, shape) != shape:
             raise UsageError(f"--shape gives '{name}' two shapes", "Remove one.")
     return given

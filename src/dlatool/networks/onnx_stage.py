@@ -26,7 +26,7 @@ from dlatool.runtime.queues import HostQueue, Queue
 from dlatool.runtime.stages.base import ExecutionTarget, Stage, StageSpec
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DTYPES, Ports, Tensor, plain_tensor
-from dlatool.tensors.scales import GivenScale
+from dlatool.tensors.scales import ScaleArgument
 from dlatool.units import format_shape
 
 _MAX_RUNS = 32
@@ -93,7 +93,7 @@ class OnnxSpec(StageSpec):
         return self._ports
 
     def scales(
-        self, ports: Ports, calib: str | None, given: Sequence[GivenScale]
+        self, ports: Ports, calib: str | None, given: Sequence[ScaleArgument]
     ) -> dict[str, float]:
         """Its ports have none. A cache is for the simulation."""
         return {}

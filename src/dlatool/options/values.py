@@ -185,9 +185,9 @@ def _named_file(text: str) -> object:
 
 
 def _scale(text: str) -> object:
-    from dlatool.tensors.scales import GivenScale
+    from dlatool.tensors.scales import ScaleArgument
 
-    return GivenScale.parse(text)
+    return ScaleArgument.parse(text)
 
 
 FILE = path("FILE")

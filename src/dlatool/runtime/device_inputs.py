@@ -7,8 +7,8 @@ import numpy as np
 from dlatool.data.datasets import Dataset
 from dlatool.data.opening import NEVER_RAW, is_image, open_dataset
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import Wanted
-from dlatool.data.sources import OtherFile, Source
+from dlatool.data.shapes import SampleSpec
+from dlatool.data.sources import DataSource, NonArrayFile
 from dlatool.errors import FileError, UnavailableError
 from dlatool.formats import detect
 from dlatool.tensors.packing import pack, unpack
@@ -31,12 +31,12 @@ class RawBuffer(Dataset):
         return np.broadcast_to(self.data, (stop - start, self.data.size))
 
 
-def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Dataset:
+def open_for(tensor: Tensor, source: DataSource, preprocessing: Preprocessing) -> Dataset:
     """Open a source as the samples of a tensor. A file of its buffer's size is a RawBuffer."""
     if tensor.input_format and tensor.placement:
-        return _open_samples(tensor.as_given, source, preprocessing)
+        return _open_samples(tensor.original, source, preprocessing)
     is_named_raw = preprocessing.raw and tensor.placement
-    if isinstance(source, OtherFile) and not is_named_raw:
+    if isinstance(source, NonArrayFile) and not is_named_raw:
         buffer = _open_buffer(tensor, source)
         if buffer:
             return buffer
@@ -48,12 +48,12 @@ def open_for(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Da
     return _open_samples(tensor, source, preprocessing)
 
 
-def _open_samples(tensor: Tensor, source: Source, preprocessing: Preprocessing) -> Dataset:
-    wanted = Wanted(tensor.name, tensor.shape, tensor.channel_counts, tensor.layout == PLAIN)
+def _open_samples(tensor: Tensor, source: DataSource, preprocessing: Preprocessing) -> Dataset:
+    wanted = SampleSpec(tensor.name, tensor.shape, tensor.channel_counts, tensor.layout == PLAIN)
     return open_dataset(source, wanted, preprocessing)
 
 
-def _open_buffer(tensor: Tensor, source: OtherFile) -> RawBuffer | None:
+def _open_buffer(tensor: Tensor, source: NonArrayFile) -> RawBuffer | None:
     """Read a file as the tensor's buffer. None if it is an image, or of another known kind."""
     on_device = tensor.padded or tensor
     could_be_raw = source.size == on_device.size_bytes and source.kind not in NEVER_RAW
@@ -76,7 +76,7 @@ def _buffer_from(data: bytes, tensor: Tensor) -> Buffers:
     return dense
 
 
-def _wrong_size(source: OtherFile, tensor: Tensor) -> FileError:
+def _wrong_size(source: NonArrayFile, tensor: Tensor) -> FileError:
     problem = (
         f"{source.label} is not an array or an image, and as raw data for '{tensor.name}' "
         f"it must be {tensor.size_bytes:,} bytes, not {source.size:,}"

@@ -10,7 +10,7 @@ from dlatool import messages
 from dlatool.data.loader import Batch
 from dlatool.runtime.device_inputs import RawBuffer
 from dlatool.runtime.runner import PackedBatch
-from dlatool.tensors.conversion import converter_for, dequantised
+from dlatool.tensors.conversion import converter_for, dequantise
 from dlatool.tensors.packing import pack, unpack
 from dlatool.tensors.placement import Array, Buffers
 from dlatool.tensors.ports import DENSE, PLAIN, Ports, Tensor
@@ -50,7 +50,7 @@ class InputEncoder:
         """The shape of one sample as it is read, without a channel that is only padding."""
         if self.is_raw:
             return self.tensor.shape[1:]
-        given = self.tensor.as_given
+        given = self.tensor.original
         if given.is_image:
             return (self.source.channels, *given.shape[2:])
         return given.shape[1:]
@@ -65,7 +65,7 @@ class InputEncoder:
             return self.unpack_raw(samples)
         if self.tensor.input_format:
             # The original's own type refuses what the original would, such as normalised pixels.
-            original = converter_for(self.tensor.as_given, None, self.source.label, True)
+            original = converter_for(self.tensor.original, None, self.source.label, True)
             samples = self.tensor.input_format.apply(original.convert(samples))
         return self._converter.convert(samples)
 
@@ -95,7 +95,7 @@ class InputEncoder:
         are_plain_numbers = self.tensor.integers_are is not None and not self.is_raw
         if samples.dtype.kind == "f" or are_plain_numbers:
             return values
-        return dequantised(values, self.scale)
+        return dequantise(values, self.scale)
 
     def note_layout(self) -> None:
         """Tell the user of padding that is added, or of a file that is passed on unread."""
@@ -103,7 +103,7 @@ class InputEncoder:
         if self.is_raw:
             if self.tensor.layout not in (DENSE, PLAIN):
                 messages.note(f"{label} has the size of the device buffer; passing it as it is")
-        elif self.sample_shape != self.tensor.as_given.shape[1:]:
+        elif self.sample_shape != self.tensor.original.shape[1:]:
             messages.note(f"padding {label} with zeros to the 4 channels of '{self.tensor.name}'")
 
     def report(self) -> None:
@@ -160,7 +160,7 @@ class OutputDecoder:
         if self.tensor.placement is None:
             return buffers.view(self.stored_dtype).reshape(shape)
         stored = unpack(self.tensor, buffers).reshape(-1, *shape[1:])[: shape[0]]
-        return dequantised(stored, self.scale).astype(self.dtype, copy=False)
+        return dequantise(stored, self.scale).astype(self.dtype, copy=False)
 
 
 class Encoding:

@@ -145,7 +145,7 @@ def _pair_inputs(encoding: Encoding, ports: Ports, path: str) -> list[tuple[Tens
 
 
 def _share(encoder: InputEncoder, tensor: Tensor, scale: float | None, path: str) -> _SharedInput:
-    kept_channels, sample_shape = _match_shapes(encoder, tensor.as_given, path)
+    kept_channels, sample_shape = _match_shapes(encoder, tensor.original, path)
     is_unscaled = _is_unscaled(encoder.tensor, encoder.scale)
     if is_unscaled and not _is_unscaled(tensor, scale):
         raise FileError(
@@ -167,7 +167,7 @@ def _match_shapes(
     shape = encoder.sample_shape
     offered: dict[int | None, tuple[int, ...]] = {None: shape}
     if shape[:1] == (4,):
-        for channels in encoder.tensor.as_given.channel_counts[1:]:
+        for channels in encoder.tensor.original.channel_counts[1:]:
             offered[channels] = (channels, *shape[1:])
     accepted = [(channels, *tensor.shape[2:]) for channels in tensor.channel_counts] or [()]
     if encoder.tensor.placement and tensor.placement:

@@ -182,7 +182,7 @@ class Runner:
             except CudaFailure as failure:
                 if failure.status != OUT_OF_MEMORY:
                     raise
-                self.stage.economise(inferences, failure)
+                self.stage.reduce_memory(inferences, failure)
 
     def _bind(self, inferences: int) -> None:
         # A kernel's inout array is one object in both lists. A model's ports are at most equal.

@@ -254,6 +254,6 @@ def converter_for(
     return InputConverter(tensor, scale, label, allow_clipping)
 
 
-def dequantised(stored: Array, scale: float | None) -> Array:
+def dequantise(stored: Array, scale: float | None) -> Array:
     """Return the real values of stored ones. Without a scale, they are the same."""
     return stored if scale is None else stored * np.float32(scale)

@@ -58,7 +58,7 @@ def find_name(typed_name: str, names: Sequence[str]) -> str | None:
     return None
 
 
-def unknown_name(typed_name: str, role: str, names: Sequence[str]) -> UsageError:
+def unknown_name_error(typed_name: str, role: str, names: Sequence[str]) -> UsageError:
     """Make the error for a name that no input, output or tensor (the `role`) has."""
     return UsageError(
         f"the model has no {role} named '{typed_name}'", f"Use one of: {quoted(names)}."

@@ -59,10 +59,10 @@ class Tensor:
     @property
     def shape_for_users(self) -> tuple[int, ...]:
         """The shape that users give or get for one inference."""
-        return self.declared[0] if self.declared else self.as_given.shape
+        return self.declared[0] if self.declared else self.original.shape
 
     @property
-    def as_given(self) -> "Tensor":
+    def original(self) -> "Tensor":
         """The tensor that samples are read for: the original's, if it has an input format."""
         if self.input_format is None:
             return self

@@ -12,7 +12,7 @@ from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats import calibration, detect
 from dlatool.formats.binary import FormatError
-from dlatool.tensors.names import find_name, plain_name, unknown_name
+from dlatool.tensors.names import find_name, plain_name, unknown_name_error
 from dlatool.tensors.ports import Ports
 
 # Wide enough for any real network. Hex digits that were cut short land far outside.
@@ -29,14 +29,14 @@ def is_usable(scale: float) -> bool:
     return _MIN_SCALE <= scale <= _MAX_SCALE
 
 
-class GivenScale(NamedTuple):
+class ScaleArgument(NamedTuple):
     """Holds one --scale [NAME=]VALUE argument."""
 
     name: str | None
     value: float
 
     @classmethod
-    def parse(cls, text: str) -> "GivenScale":
+    def parse(cls, text: str) -> "ScaleArgument":
         name, equals, number = text.rpartition("=")
         with contextlib.suppress(ValueError):
             if is_usable(float(number)):
@@ -48,7 +48,7 @@ class GivenScale(NamedTuple):
 
 
 def resolve_scales(
-    ports: Ports, calib: str | None, scales: Sequence[GivenScale]
+    ports: Ports, calib: str | None, scales: Sequence[ScaleArgument]
 ) -> dict[str, float]:
     """Return the scales by tensor name. A --scale wins over the calibration file."""
     explicit: dict[str, float] = {}
@@ -152,7 +152,7 @@ def _find_integer_tensor(typed_name: str, ports: Ports) -> str:
     tensors = {tensor.name: tensor for tensor in (*ports.inputs, *ports.outputs)}
     name = find_name(typed_name, list(tensors))
     if name is None:
-        raise unknown_name(typed_name, "tensor", list(tensors))
+        raise unknown_name_error(typed_name, "tensor", list(tensors))
     if not tensors[name].is_integer:
         raise UsageError(
             f"'{name}' is {tensors[name].dtype}, and takes no scale", "Remove that --scale."

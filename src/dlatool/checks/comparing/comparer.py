@@ -23,7 +23,7 @@ from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.checks.signal.loss import SignalLoss, measure_signal_loss
 from dlatool.checks.signal.profile import SignalProfile, rows_in_a_part
 from dlatool.checks.signal.sums import SignalSums
-from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.conversion import dequantise
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
@@ -257,5 +257,5 @@ def _count_saturated(values: Array, stored: OutputFormat) -> int:
     if stored.dtype not in _SATURATING:
         return 0
     limits = np.iinfo(stored.dtype)
-    least, most = dequantised(np.array([limits.min, limits.max], stored.dtype), stored.scale)
+    least, most = dequantise(np.array([limits.min, limits.max], stored.dtype), stored.scale)
     return sum(int(((block == least) | (block == most)).sum()) for block in blocks_of(values))

@@ -13,7 +13,7 @@ from dlatool.checks.options import ByOutput, Tolerances
 from dlatool.checks.outputs import OutputFormat
 from dlatool.checks.references.reference import Reference
 from dlatool.errors import UsageError
-from dlatool.tensors.conversion import dequantised
+from dlatool.tensors.conversion import dequantise
 from dlatool.tensors.names import find_name
 
 # Enough for fp16 against a float32 reference, and far too little for a wrong layout or scale.
@@ -94,7 +94,7 @@ def expectation_for(
     is_quantised = not holds_floats and stored.scale is not None
     if is_quantised:
         reference = replace(
-            reference, read=lambda *rows: dequantised(read(*rows).astype(np.float32), stored.scale)
+            reference, read=lambda *rows: dequantise(read(*rows).astype(np.float32), stored.scale)
         )
     steps = options.max_steps if stored.step and not _is_named(name, options) else None
     atol, rtol = _value_for(name, options.atol), _value_for(name, options.rtol)

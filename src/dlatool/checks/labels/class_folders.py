@@ -8,9 +8,9 @@ import numpy as np
 from dlatool.checks.labels.classes import Classes
 from dlatool.checks.labels.csv_columns import is_number
 from dlatool.checks.labels.label_files import Labels
+from dlatool.data.folder_checks import check_one_split, is_mask_folder_name, split_of
 from dlatool.data.folders import subfolders_of
 from dlatool.data.listing import Listing, number_key
-from dlatool.data.mixtures import check_one_split, is_named_as_truth, split_of
 from dlatool.errors import FileError, UsageError, about
 from dlatool.messages import counted, quoted
 
@@ -101,7 +101,7 @@ def _class_folders(
         return sorted(every)
     for split in splits or [""]:
         for name, has_samples in subfolders_of(os.path.join(parent, split)).items():
-            if has_samples and not is_named_as_truth(name):
+            if has_samples and not is_mask_folder_name(name):
                 every.add(name)
             elif is_number(name) and int(name) >= class_count:
                 raise UsageError(

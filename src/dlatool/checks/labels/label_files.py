@@ -14,7 +14,13 @@ from dlatool.checks.labels.label_lines import LabelFile, Line, parse_lines
 from dlatool.checks.labels.label_matching import match_lines
 from dlatool.checks.options import CheckOptions
 from dlatool.data.array_files import StoredArray
-from dlatool.data.listing import Listing, check_order, natural_key, number_key, unsettled_order
+from dlatool.data.listing import (
+    Listing,
+    ambiguous_order_error,
+    check_order,
+    natural_key,
+    number_key,
+)
 from dlatool.data.name_parts import numbers_in
 from dlatool.errors import FileError, about
 from dlatool.files.reading import read_bytes
@@ -111,7 +117,7 @@ def _check_same_in_either_order(files: Listing, classes: list[int], count: int, 
     for paths in (files.in_other_order(), files.in_natural_order()):
         otherwise = dict(zip(paths, classes, strict=False))
         if list(map(otherwise.get, files.paths[:count])) != classes[:count]:
-            raise unsettled_order(files, f"the labels in {path}")
+            raise ambiguous_order_error(files, f"the labels in {path}")
 
 
 def _from_array(array: Array) -> Array:

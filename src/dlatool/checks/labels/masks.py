@@ -9,10 +9,10 @@ from PIL import Image, ImageOps
 from dlatool import messages
 from dlatool.data import images
 from dlatool.data.datasets import Dataset
+from dlatool.data.folder_checks import check_one_split
 from dlatool.data.folders import list_samples
-from dlatool.data.geometry import fitted, in_words
+from dlatool.data.geometry import describe_size, fit_to_size
 from dlatool.data.listing import Listing
-from dlatool.data.mixtures import check_one_split
 from dlatool.data.pictures import Pictures
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.data.shapes import ShapeError
@@ -83,10 +83,10 @@ class Masks:
         if (values == IGNORED).any():
             self.has_ignored = True
         mask = self._as_its_image_was(Image.fromarray(values), index)
-        return np.asarray(fitted(mask, self._size, _STRETCH, path))
+        return np.asarray(fit_to_size(mask, self._size, _STRETCH, path))
 
     def _opened(self, index: int) -> contextlib.AbstractContextManager[Image.Image]:
-        return images.opened(
+        return images.open_image(
             read_bytes(self.paths[index], images.MAX_FILE_BYTES), self.paths[index]
         )
 
@@ -98,12 +98,12 @@ class Masks:
         options, size = pictures.options, pictures.size_of(index)
         if mask.size == size and (options.crop is not None or options.letterbox is not None):
             fill = None if options.letterbox is None else IGNORED
-            return fitted(
+            return fit_to_size(
                 mask, pictures.size, _STRETCH._replace(crop=options.crop, letterbox=fill), path
             )
         if mask.size not in (size, pictures.size, self._size):
             raise ShapeError(
-                f"{path} is {in_words(mask.size)}, and its image {in_words(size)}",
+                f"{path} is {describe_size(mask.size)}, and its image {describe_size(size)}",
                 "Give each mask the size of its image, or of the output.",
             )
         return mask

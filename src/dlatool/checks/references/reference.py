@@ -13,8 +13,8 @@ from dlatool.data.file_pairing import pair_samples
 from dlatool.data.listing import Listing, warn_of_order
 from dlatool.data.opening import open_dataset
 from dlatool.data.preprocessing import Preprocessing
-from dlatool.data.shapes import PREFER_NCHW, ShapeError, Wanted
-from dlatool.data.sources import OtherFile, Source
+from dlatool.data.shapes import PREFER_NCHW, SampleSpec, ShapeError
+from dlatool.data.sources import DataSource, NonArrayFile
 from dlatool.errors import FileError
 from dlatool.formats import detect
 from dlatool.runtime.device_inputs import RawBuffer, open_for
@@ -49,7 +49,7 @@ class Reference:
 
 
 def open_reference(
-    source: Source, planned: OutputInfo, options: Preprocessing, inputs: Listing | None
+    source: DataSource, planned: OutputInfo, options: Preprocessing, inputs: Listing | None
 ) -> Reference:
     """Its shape is checked before any of it is read."""
     name, shape = planned.tensor.name, planned.shape
@@ -67,10 +67,10 @@ def open_reference(
     return Reference.of(reference.reshape(shape))
 
 
-def open_array_reference(source: Source, name: str, shape: tuple[int, ...]) -> Reference:
+def open_array_reference(source: DataSource, name: str, shape: tuple[int, ...]) -> Reference:
     """For an output that is known only as an array. Four axes are taken for a model's NCHW."""
-    if len(shape) == 4 and not isinstance(source, OtherFile):
-        wanted = Wanted(name, shape, shape[1:2])
+    if len(shape) == 4 and not isinstance(source, NonArrayFile):
+        wanted = SampleSpec(name, shape, shape[1:2])
         samples = open_dataset(source, wanted, Preprocessing(layout=PREFER_NCHW))
         warn_of_order(samples.listing)
         return _of_samples(samples, name, shape, shape[0])
@@ -100,15 +100,19 @@ def _check_shape(found: tuple[int, ...], label: str, name: str, shape: tuple[int
         raise ShapeError(f"{label} is {format_shape(found)}, but '{name}' is {format_shape(shape)}")
 
 
-def _plain_array(source: Source, planned: OutputInfo) -> Reference:
+def _plain_array(source: DataSource, planned: OutputInfo) -> Reference:
     if isinstance(source, OpenArray):
         return _as_it_is(source, planned.tensor.name, planned.shape)
     size = math.prod(planned.shape) * np.dtype(planned.stored.dtype).itemsize
-    if isinstance(source, OtherFile) and source.size == size and source.kind != detect.LFS_POINTER:
+    if (
+        isinstance(source, NonArrayFile)
+        and source.size == size
+        and source.kind != detect.LFS_POINTER
+    ):
         return Reference.of(
             np.frombuffer(source.read(size), planned.stored.dtype).reshape(planned.shape)
         )
-    hint = source.kind.hint if isinstance(source, OtherFile) else None
+    hint = source.kind.hint if isinstance(source, NonArrayFile) else None
     raise FileError(
         f"{source.label} is neither an array nor {size:,} raw bytes",
         hint or "Give a .npy or .npz file.",

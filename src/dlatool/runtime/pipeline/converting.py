@@ -8,7 +8,7 @@ import numpy as np
 from dlatool.process.resources import Resources
 from dlatool.runtime.pipeline.wiring import Conversion
 from dlatool.runtime.queues import Queue
-from dlatool.tensors.conversion import converter_for, dequantised
+from dlatool.tensors.conversion import converter_for, dequantise
 from dlatool.tensors.packing import pack, unpack
 
 
@@ -61,7 +61,7 @@ class HostConverter(StageConverter):
         host_target = self._host_target[:inferences]
         self._queue.download(host_source, self._source)
         self._queue.wait()
-        values = dequantised(unpack(source.tensor, host_source), source.scale).astype(np.float32)
+        values = dequantise(unpack(source.tensor, host_source), source.scale).astype(np.float32)
         values = values.reshape(-1, *self.conversion.shape[1:])
         if target.tensor.input_format:
             values = target.tensor.input_format.apply(values)

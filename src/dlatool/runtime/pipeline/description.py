@@ -12,7 +12,7 @@ from dlatool.runtime.stages.kernel.arguments import Argument, parse_argument, pa
 from dlatool.runtime.stages.kernel.shape import LaunchShape
 from dlatool.tensors.input_formats import InputFormat
 from dlatool.tensors.ports import DTYPES
-from dlatool.tensors.scales import GivenScale
+from dlatool.tensors.scales import ScaleArgument
 
 ARGUMENT_FORMS = (
     "Write in=NAME, inout=NAME, out=NAME, out=NAME:float32:100x6, in=FILE.npy, or a scalar such as "
@@ -31,7 +31,7 @@ _REWORDINGS = (
 )
 
 
-class Declared(NamedTuple):
+class Declaration(NamedTuple):
     """Holds the type and shape that the file declares for an input or an output."""
 
     line: int
@@ -62,7 +62,7 @@ class ModelEntry:
     path: str
     bind: Mapping[str, tuple[str, int]]  # from the model's name to the pipeline's, with the line
     calib: str | None
-    scale: tuple[GivenScale, ...]
+    scale: tuple[ScaleArgument, ...]
     core: int | None
     nvdla_config: str | None
     shape: tuple[tuple[str | None, tuple[int, ...]], ...]  # of an ONNX model's inputs
@@ -72,7 +72,7 @@ class ModelEntry:
     channels: Mapping[str, int] = field(default_factory=dict)  # as that folder records them
 
 
-Entry = KernelEntry | ModelEntry
+StageEntry = KernelEntry | ModelEntry
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +81,10 @@ class Description:
 
     path: str
     data: bytes
-    inputs: Mapping[str, Declared]
-    stages: tuple[Entry, ...]
+    inputs: Mapping[str, Declaration]
+    stages: tuple[StageEntry, ...]
     outputs: Mapping[str, int]  # each with its line; if empty, whatever no stage reads
-    output_types: Mapping[str, Declared]
+    output_types: Mapping[str, Declaration]
 
     @property
     def kernels(self) -> list[KernelEntry]:

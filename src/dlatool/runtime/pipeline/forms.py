@@ -14,8 +14,8 @@ from dlatool.tensors.ports import Tensor, plain_tensor, without_unit_axes
 from dlatool.units import format_bytes, format_shape
 
 # The type in which kernels see a model's tensors.
-REAL = "float32"
-_FLOATS = ("float16", REAL)
+KERNEL_DTYPE = "float32"
+_FLOATS = ("float16", KERNEL_DTYPE)
 
 
 def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -> Buffer:
@@ -35,7 +35,7 @@ def declared_buffer(name: str, dtype: str, shape: tuple[int, ...], batch: int) -
     return Buffer(tensor)
 
 
-def as_declared(
+def declared_port(
     buffer: Buffer, dtype: str, shape: tuple[int, ...], is_input: bool, as_in_onnx: bool
 ) -> Tensor:
     """Describe a buffer as a port with a declared type and shape.
@@ -60,54 +60,55 @@ def as_declared(
     return replace(tensor, declared=(shape, dtype))
 
 
-def plain_twin(buffer: Buffer) -> Buffer:
+def plain_buffer(buffer: Buffer) -> Buffer:
     """Make a new buffer for the same tensor, in the form that a kernel sees."""
     tensor = buffer.tensor
     if tensor.input_format:
-        return Buffer(tensor.as_given)
+        return Buffer(tensor.original)
     if buffer.is_packed:
-        return Buffer(plain_tensor(tensor.name, tensor.shape, REAL))
+        return Buffer(plain_tensor(tensor.name, tensor.shape, KERNEL_DTYPE))
     return Buffer(replace(tensor, rounding=None))
 
 
-def joined_shape(source: Tensor, wanted: Tensor, reader: str) -> tuple[int, ...]:
+def matching_shape(source: Tensor, target: Tensor, reader: str) -> tuple[int, ...]:
     """Return the shape in which `reader` takes a tensor, or refuse a tensor that does not fit.
 
     Axes of length one do not count, and nor does an image input's padding.
     """
-    wanted = wanted.as_given
-    shapes = [(wanted.shape[0], count, *wanted.shape[2:]) for count in wanted.channel_counts]
-    for shape in shapes or [wanted.shape]:
+    target = target.original
+    shapes = [(target.shape[0], count, *target.shape[2:]) for count in target.channel_counts]
+    for shape in shapes or [target.shape]:
         if without_unit_axes(shape) == without_unit_axes(source.shape):
             return shape
     raise UsageError(
         f"'{source.name}' is {format_shape(source.shape)}, "
-        f"but {reader} takes {format_shape(wanted.shape)}",
+        f"but {reader} takes {format_shape(target.shape)}",
         "Correct the shape, or put a kernel between the stages. A model's tensors are NCHW.",
     )
 
 
-def check_type(source: Tensor, wanted: str | None, reader: str) -> None:
-    if source.dtype != wanted:
+def check_type(source: Tensor, target: str | None, reader: str) -> None:
+    if source.dtype != target:
         raise UsageError(
-            f"'{source.name}' is {source.dtype}, but {reader} takes it as {wanted}",
-            f"Stages exchange {REAL}. Only a kernel with `packed: true` sees a model's own type.",
+            f"'{source.name}' is {source.dtype}, but {reader} takes it as {target}",
+            f"Stages exchange {KERNEL_DTYPE}. "
+            "Only a kernel with `packed: true` sees a model's own type.",
         )
 
 
-def with_integers(buffer: Buffer, meaning: Literal["numbers", "ambiguous"]) -> Buffer:
+def mark_integers(buffer: Buffer, meaning: Literal["numbers", "ambiguous"]) -> Buffer:
     """Return the buffer, marked with what an array of integers means as this input."""
     return replace(buffer, tensor=replace(buffer.tensor, integers_are=meaning))
 
 
-def can_share(source: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
-    """Tell whether a stage can read `source` as it is, in place of `wanted`."""
-    if source.tensor.input_format != wanted.tensor.input_format:
+def can_share(source: Buffer, target: Buffer, has_zero_padding: bool) -> bool:
+    """Tell whether a stage can read `source` as it is, in place of `target`."""
+    if source.tensor.input_format != target.tensor.input_format:
         return False
-    if not source.is_packed and not wanted.is_packed:
-        return _can_share_plain(source.tensor, wanted.tensor)
+    if not source.is_packed and not target.is_packed:
+        return _can_share_plain(source.tensor, target.tensor)
     tensor = _stored_form(source.tensor)
-    if tensor != _stored_form(wanted.tensor) or source.scale != wanted.scale:
+    if tensor != _stored_form(target.tensor) or source.scale != target.scale:
         return False
     if has_zero_padding:
         return True
@@ -116,13 +117,13 @@ def can_share(source: Buffer, wanted: Buffer, has_zero_padding: bool) -> bool:
     return tensor.placement is not None and not has_padding
 
 
-def _can_share_plain(source: Tensor, wanted: Tensor) -> bool:
-    if source.dtype != wanted.dtype:
+def _can_share_plain(source: Tensor, target: Tensor) -> bool:
+    if source.dtype != target.dtype:
         return False
-    if without_unit_axes(source.shape) != without_unit_axes(wanted.shape):
+    if without_unit_axes(source.shape) != without_unit_axes(target.shape):
         return False
     # Converting is what counts the values that a simulation's input cannot hold.
-    return wanted.rounding in (None, source.rounding)
+    return target.rounding in (None, source.rounding)
 
 
 def _stored_form(tensor: Tensor) -> Tensor:
@@ -139,18 +140,18 @@ def conversion_between(
     source: Buffer, target: Buffer, reader: str, is_on_host: bool = False
 ) -> Conversion:
     """Plan the conversion of `source` for the stage `reader`, or say why there can be none."""
-    shape = joined_shape(source.tensor, target.tensor, reader)
+    shape = matching_shape(source.tensor, target.tensor, reader)
     if source.is_packed and target.is_packed and source.tensor.batch != target.tensor.batch:
         raise UsageError(
             f"'{source.name}' has a batch of {source.tensor.batch}, but {reader} takes "
             f"{target.tensor.batch}",
             "Build both models for one batch size, or put a kernel between them.",
         )
-    if shape != target.tensor.as_given.shape:
+    if shape != target.tensor.original.shape:
         messages.note(f"padding '{source.name}' with zeros to the 4 channels that {reader} takes")
 
-    plain_source = plain_twin(source).tensor
-    target_dtype = plain_twin(target).tensor.dtype
+    plain_source = plain_buffer(source).tensor
+    target_dtype = plain_buffer(target).tensor.dtype
     are_floats = plain_source.dtype in _FLOATS and target_dtype in _FLOATS
     if target.tensor.input_format:
         # Only the host applies an input format, and it takes any type of number.

@@ -9,15 +9,15 @@ from dlatool.errors import UsageError
 from dlatool.messages import quoted
 from dlatool.runtime.pipeline import forms
 from dlatool.runtime.pipeline.description import (
-    Declared,
+    Declaration,
     Description,
-    Entry,
     KernelEntry,
     ModelEntry,
+    StageEntry,
 )
-from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
+from dlatool.runtime.pipeline.wiring import Buffer, Conversion, PipelineStep, Wiring
 from dlatool.runtime.stages.kernel.arguments import Argument, load_arguments
-from dlatool.tensors.names import find_name, unknown_name
+from dlatool.tensors.names import find_name, unknown_name_error
 from dlatool.tensors.ports import PLAIN, Ports, Tensor
 from dlatool.tensors.scales import resolve_scales
 
@@ -40,8 +40,8 @@ def join(description: Description, models: Mapping[ModelEntry, Ports], taps_all:
     outputs = joiner.outputs(steps)
     taps, tap_conversions = joiner.taps() if taps_all else ([], [])
     ports = Ports(
-        joiner.as_declared(joiner.inputs, description.inputs),
-        joiner.as_declared(outputs, description.output_types),
+        joiner.declared_port(joiner.inputs, description.inputs),
+        joiner.declared_port(outputs, description.output_types),
     )
     return Wiring(ports, joiner.inputs, outputs, steps, taps, tap_conversions)
 
@@ -54,7 +54,7 @@ def _model_buffers(description: Description, entry: ModelEntry, ports: Ports) ->
         name = find_name(typed_name, names)
         if name is None:
             with description.at(line):
-                raise unknown_name(typed_name, "tensor", names)
+                raise unknown_name_error(typed_name, "tensor", names)
         pipeline_names[name] = pipeline_name
 
     scales: dict[str, float] = {}
@@ -83,8 +83,8 @@ class _Joiner:
         self._batch = model_inputs[0].tensor.batch if model_inputs else 1
 
         # What the whole pipeline does with each tensor, by name.
-        self._readers: dict[str, list[Entry]] = {}
-        self._first_writers: dict[str, Entry] = {}
+        self._readers: dict[str, list[StageEntry]] = {}
+        self._first_writers: dict[str, StageEntry] = {}
         self._first_model_inputs: dict[str, tuple[ModelEntry, Buffer]] = {}
         for entry in description.stages:
             self._record_uses(entry)
@@ -95,13 +95,13 @@ class _Joiner:
         self._unpacked: dict[Buffer, Buffer] = {}
         self._unread: set[str] = set()
 
-    def step_for(self, entry: Entry) -> Step:
+    def step_for(self, entry: StageEntry) -> PipelineStep:
         """Wire the next stage."""
-        step = Step(entry)
+        step = PipelineStep(entry)
         if isinstance(entry, ModelEntry):
             with self._description.at(entry.line):
-                for wanted in self._models[entry].inputs:
-                    step.reads.append(self._buffer_for_model(wanted, step))
+                for target in self._models[entry].inputs:
+                    step.reads.append(self._buffer_for_model(target, step))
                 for buffer in self._models[entry].outputs:
                     self._check_is_new(buffer.name, step)
                     step.writes.append(buffer)
@@ -117,7 +117,7 @@ class _Joiner:
             self._unread.add(buffer.name)
         return step
 
-    def outputs(self, steps: list[Step]) -> list[Buffer]:
+    def outputs(self, steps: list[PipelineStep]) -> list[Buffer]:
         """Return the pipeline's outputs, once every stage is wired. Warn of an unused stage."""
         description = self._description
         for name, declared in description.inputs.items():
@@ -137,8 +137,8 @@ class _Joiner:
                 messages.warn(f"{place}: nothing that {step.entry.name} writes is used")
         return [self._latest[name] for name in names]
 
-    def as_declared(
-        self, buffers: list[Buffer], types: Mapping[str, Declared]
+    def declared_port(
+        self, buffers: list[Buffer], types: Mapping[str, Declaration]
     ) -> tuple[Tensor, ...]:
         """Describe buffers as ports, with any type and shape that the file declares for them."""
         built_outputs: set[str] = set()
@@ -154,7 +154,9 @@ class _Joiner:
             is_input = buffer in self.inputs
             is_built = buffer.name in built_outputs
             with self._description.at(declared.line):
-                port = forms.as_declared(buffer, declared.dtype, declared.shape, is_input, is_built)
+                port = forms.declared_port(
+                    buffer, declared.dtype, declared.shape, is_input, is_built
+                )
             tensors.append(port)
         return tuple(tensors)
 
@@ -166,12 +168,12 @@ class _Joiner:
             if buffer in self.inputs or not buffer.tensor.placement:
                 continue
             if buffer.is_packed and buffer not in self._unpacked:
-                self._unpacked[buffer] = forms.plain_twin(buffer)
+                self._unpacked[buffer] = forms.plain_buffer(buffer)
                 conversions.append(Conversion(buffer, self._unpacked[buffer], buffer.tensor.shape))
             taps.append(self._unpacked.get(buffer, buffer))
         return taps, conversions
 
-    def _record_uses(self, entry: Entry) -> None:
+    def _record_uses(self, entry: StageEntry) -> None:
         if isinstance(entry, ModelEntry):
             for buffer in self._models[entry].inputs:
                 self._readers.setdefault(buffer.name, []).append(entry)
@@ -185,29 +187,29 @@ class _Joiner:
             elif argument.tensor and argument.role == "out":
                 self._first_writers.setdefault(argument.tensor, entry)
 
-    def _buffer_for_model(self, wanted: Buffer, step: Step) -> Buffer:
+    def _buffer_for_model(self, target: Buffer, step: PipelineStep) -> Buffer:
         """Return the buffer that a model reads: the tensor's own, or else a converted one."""
-        source = self._read(wanted.name, step)
-        is_from_model = source not in self.inputs and source is not wanted
-        if is_from_model and forms.is_unscaled(source) and forms.is_unscaled(wanted):
+        source = self._read(target.name, step)
+        is_from_model = source not in self.inputs and source is not target
+        if is_from_model and forms.is_unscaled(source) and forms.is_unscaled(target):
             raise UsageError(
                 f"'{source.name}' has no scale in either model, so its integers may mean other "
                 f"values to {step.entry.name}",
                 "Give both stages `calib:`; or if they were calibrated alike, the same `scale:`.",
             )
-        can_share = forms.can_share(source, wanted, has_zero_padding=not is_from_model)
+        can_share = forms.can_share(source, target, has_zero_padding=not is_from_model)
         # cuDLA registers a buffer once, so a model that takes a tensor twice gets two.
         if can_share and source not in step.reads:
             return source
         is_model_output = any(source in model.outputs for model in self._models.values())
         is_from_onnx = is_model_output and not source.is_packed
-        is_on_host = is_from_onnx or not wanted.is_packed
-        conversion = forms.conversion_between(source, wanted, step.entry.name, is_on_host)
+        is_on_host = is_from_onnx or not target.is_packed
+        conversion = forms.conversion_between(source, target, step.entry.name, is_on_host)
         step.conversions.append(conversion)
-        return wanted
+        return target
 
     def _bind_argument(
-        self, argument: Argument, entry: KernelEntry, step: Step
+        self, argument: Argument, entry: KernelEntry, step: PipelineStep
     ) -> tuple[Argument, Buffer | None]:
         """Find or make the buffer of a kernel's argument, and complete the argument from it."""
         if argument.role == "scalar":
@@ -228,7 +230,7 @@ class _Joiner:
             buffer = self._buffer_for_kernel(argument, entry, step)
             if argument.dtype:
                 stated = forms.declared_buffer(name, argument.dtype, argument.shape, self._batch)
-                forms.joined_shape(buffer.tensor, stated.tensor, entry.name)
+                forms.matching_shape(buffer.tensor, stated.tensor, entry.name)
                 forms.check_type(buffer.tensor, argument.dtype, entry.name)
         if argument.is_read:
             step.reads.append(buffer)
@@ -236,7 +238,9 @@ class _Joiner:
             step.writes.append(buffer)
         return _describe_buffer(argument, buffer), buffer
 
-    def _buffer_for_kernel(self, argument: Argument, entry: KernelEntry, step: Step) -> Buffer:
+    def _buffer_for_kernel(
+        self, argument: Argument, entry: KernelEntry, step: PipelineStep
+    ) -> Buffer:
         """Return the buffer in which a kernel reads an existing tensor, and perhaps changes it."""
         source = self._read(argument.tensor, step)
         if argument.is_written:
@@ -245,18 +249,18 @@ class _Joiner:
                 raise UsageError(
                     f"'{source.name}' cannot be changed in place here", "Write in=NAME, out=OTHER."
                 )
-            copy = forms.plain_twin(source)
+            copy = forms.plain_buffer(source)
             step.copies.append(forms.conversion_between(source, copy, entry.name))
             return copy
         if entry.packed or not source.is_packed:
             return source
         if source not in self._unpacked:
-            plain = forms.plain_twin(source)
+            plain = forms.plain_buffer(source)
             self._unpacked[source] = plain
             step.conversions.append(forms.conversion_between(source, plain, entry.name))
         return self._unpacked[source]
 
-    def _create_buffer(self, argument: Argument, entry: KernelEntry, step: Step) -> Buffer:
+    def _create_buffer(self, argument: Argument, entry: KernelEntry, step: PipelineStep) -> Buffer:
         """Make the buffer of a kernel's new tensor: as stated, or as a later model takes it."""
         name = argument.tensor
         self._check_is_new(name, step)
@@ -271,15 +275,15 @@ class _Joiner:
                     f"{quoted(self._first_model_inputs)}.",
                 )
             return stated
-        model, wanted = self._first_model_inputs[name]
-        buffer = wanted if entry.packed else forms.plain_twin(wanted)
+        model, target = self._first_model_inputs[name]
+        buffer = target if entry.packed else forms.plain_buffer(target)
         if stated is None:
             return buffer
-        forms.joined_shape(stated.tensor, wanted.tensor, model.name)
+        forms.matching_shape(stated.tensor, target.tensor, model.name)
         forms.check_type(stated.tensor, buffer.tensor.dtype, model.name)
         return buffer if entry.packed else stated
 
-    def _read(self, name: str, step: Step) -> Buffer:
+    def _read(self, name: str, step: PipelineStep) -> Buffer:
         """Return a tensor's latest buffer. A tensor that no stage has written is an input."""
         if name not in self._latest:
             self._latest[name] = self._create_input(name, step)
@@ -287,7 +291,7 @@ class _Joiner:
         self._unread.discard(name)
         return self._latest[name]
 
-    def _create_input(self, name: str, step: Step) -> Buffer:
+    def _create_input(self, name: str, step: PipelineStep) -> Buffer:
         """Make the buffer of one of the pipeline's inputs.
 
         If only models read it, and all in the same form, the host packs it as for a lone model.
@@ -298,28 +302,28 @@ class _Joiner:
                 f"'{name}' is read before line {self._first_writers[name].line} writes it",
                 "Move the stage that writes it up, or rename one of the two tensors with `bind:`.",
             )
-        _, wanted = self._first_model_inputs.get(name, (None, None))
+        _, target = self._first_model_inputs.get(name, (None, None))
         is_alike = self._is_read_alike(name)
         if declared:
             with self._description.at(declared.line):
                 stated = forms.declared_buffer(name, declared.dtype, declared.shape, self._batch)
-            if not (wanted and is_alike):
+            if not (target and is_alike):
                 return stated
-            forms.joined_shape(stated.tensor, wanted.tensor, step.entry.name)
-            if declared.dtype == wanted.tensor.as_given.dtype:
-                return wanted
-            forms.check_type(stated.tensor, forms.REAL, step.entry.name)
-            return forms.with_integers(wanted, "numbers")
-        if wanted is None:
+            forms.matching_shape(stated.tensor, target.tensor, step.entry.name)
+            if declared.dtype == target.tensor.original.dtype:
+                return target
+            forms.check_type(stated.tensor, forms.KERNEL_DTYPE, step.entry.name)
+            return forms.mark_integers(target, "numbers")
+        if target is None:
             raise UsageError(
                 f"unknown tensor '{name}'",
                 "Declare it under `inputs:`, or use one of: "
                 f"{quoted(dict.fromkeys((*self._description.inputs, *self._latest)))}.",
             )
         if is_alike:
-            return wanted
-        plain = forms.plain_twin(wanted)
-        return forms.with_integers(plain, "ambiguous") if wanted.scale else plain
+            return target
+        plain = forms.plain_buffer(target)
+        return forms.mark_integers(plain, "ambiguous") if target.scale else plain
 
     def _is_read_alike(self, name: str) -> bool:
         """Tell whether only models read a tensor, and all with one shape, type and scale."""
@@ -333,7 +337,7 @@ class _Joiner:
         kinds = {(buffer.tensor.shape, buffer.tensor.dtype, buffer.scale) for buffer in buffers}
         return len(kinds) == 1
 
-    def _check_is_new(self, name: str, step: Step) -> None:
+    def _check_is_new(self, name: str, step: PipelineStep) -> None:
         if name in self._description.inputs or self._latest.get(name) in self.inputs:
             problem = f"'{name}' is an input, and cannot be written"
         elif name in self._latest or any(buffer.name == name for buffer in step.writes):

@@ -10,11 +10,11 @@ from dlatool.errors import DeviceError, DlatoolError, ValuesError, about
 from dlatool.process.resources import Resources
 from dlatool.process.workers import Limit
 from dlatool.runtime.pipeline.converting import HostConverter, StageConverter
-from dlatool.runtime.pipeline.description import Entry
-from dlatool.runtime.pipeline.wiring import Buffer, Conversion, Step, Wiring
+from dlatool.runtime.pipeline.description import StageEntry
+from dlatool.runtime.pipeline.wiring import Buffer, Conversion, PipelineStep, Wiring
 from dlatool.runtime.queues import NvSciQueue, Queue
 from dlatool.runtime.stages.base import LayerTime, Part, Stage, StageSpec
-from dlatool.runtime.stages.kernel.kernel_stage import unwritten
+from dlatool.runtime.stages.kernel.kernel_stage import find_unwritten
 from dlatool.tensors.placement import Array
 
 
@@ -31,7 +31,7 @@ class PipelineStage(Stage):
     def __init__(
         self,
         wiring: Wiring,
-        members: Mapping[Entry, PipelineMember],
+        members: Mapping[StageEntry, PipelineMember],
         make_converter: Callable[[Conversion], StageConverter],
         queue: Queue,
         memory: Resources,
@@ -134,7 +134,7 @@ class PipelineStage(Stage):
         with Resources() as reports:
             for converter in reversed(self._converters.values()):
                 reports.defer(converter.report, inferences)
-            problems = list(unwritten(inspected).values())
+            problems = list(find_unwritten(inspected).values())
             if problems:
                 raise ValuesError(
                     problems[0],
@@ -142,7 +142,7 @@ class PipelineStage(Stage):
                     "tensor `inout=`, which starts as zeros.",
                 )
 
-    def economise(self, inferences: int, shortage: DlatoolError) -> None:
+    def reduce_memory(self, inferences: int, shortage: DlatoolError) -> None:
         self._memory.release()
         models = [
             stage
@@ -150,7 +150,7 @@ class PipelineStage(Stage):
             if not stage.launch and step not in self._host_steps
         ]
         for stage in models or self._stages.values():
-            stage.economise(inferences, shortage)
+            stage.reduce_memory(inferences, shortage)
 
     def time_layers(self, inferences: int, dla_megahertz: int) -> list[LayerTime]:
         return [
@@ -159,7 +159,7 @@ class PipelineStage(Stage):
             for layer in stage.time_layers(inferences, dla_megahertz)
         ]
 
-    def _describe_part(self, step: Step, member: PipelineMember) -> Part:
+    def _describe_part(self, step: PipelineStep, member: PipelineMember) -> Part:
         convert_inputs = partial(self._convert, step.conversions) if step.conversions else None
         return Part(
             step.entry.name,
@@ -188,7 +188,7 @@ class PipelineStage(Stage):
                 self._wait_and_check()
             self._converters[conversion].enqueue(inferences)
 
-    def _enqueue_step(self, step: Step, inferences: int) -> None:
+    def _enqueue_step(self, step: PipelineStep, inferences: int) -> None:
         if step in self._host_steps:
             self._wait_and_check()
         self._convert(step.copies, inferences)

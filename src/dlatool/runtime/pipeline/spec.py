@@ -18,18 +18,18 @@ from dlatool.native.cuda.kernels import LoadedModule
 from dlatool.process.resources import Resources
 from dlatool.process.workers import ask_driver
 from dlatool.runtime.pipeline.converting import HostConverter, StageConverter
-from dlatool.runtime.pipeline.description import Description, Entry, KernelEntry, ModelEntry
+from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry, StageEntry
 from dlatool.runtime.pipeline.gpu_converting import GpuConverter, compile_conversions
 from dlatool.runtime.pipeline.joining import join
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.pipeline_stage import PipelineMember, PipelineStage
-from dlatool.runtime.pipeline.wiring import Conversion, Step
+from dlatool.runtime.pipeline.wiring import Conversion, PipelineStep
 from dlatool.runtime.queues import Queue
 from dlatool.runtime.stages.base import ExecutionTarget, PortsChanged, Stage, StageSpec
-from dlatool.runtime.stages.kernel.kernel_stage import KernelSpec, unwritten
+from dlatool.runtime.stages.kernel.kernel_stage import KernelSpec, find_unwritten
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
-from dlatool.tensors.scales import GivenScale
+from dlatool.tensors.scales import ScaleArgument
 
 
 class _Assembly:
@@ -66,7 +66,7 @@ class _Assembly:
                 )
             return code
 
-    def _kernel_spec(self, entry: KernelEntry, step: Step) -> KernelSpec:
+    def _kernel_spec(self, entry: KernelEntry, step: PipelineStep) -> KernelSpec:
         with self._description.at(entry.line):
             macros = macros_for([*step.reads, *step.writes])
             if entry.packed and not macros:
@@ -142,7 +142,7 @@ class PipelineSpec(StageSpec):
         return self.assembly.wiring.ports
 
     def scales(
-        self, ports: Ports, calib: str | None, given: Sequence[GivenScale]
+        self, ports: Ports, calib: str | None, given: Sequence[ScaleArgument]
     ) -> dict[str, float]:
         """Return the scales that the stages have. A pipeline takes none from outside."""
         wiring = self.assembly.wiring
@@ -165,7 +165,7 @@ class PipelineSpec(StageSpec):
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         wiring = self.assembly.wiring
         written = [buffer.name for buffer in wiring.poisoned if buffer in wiring.outputs]
-        return unwritten({name: outputs[name] for name in written})
+        return find_unwritten({name: outputs[name] for name in written})
 
     def faults(self) -> list[str]:
         return [fault for model in self.models.values() for fault in model.faults()]
@@ -230,9 +230,9 @@ class PipelineSpec(StageSpec):
         return PipelineStage(self.assembly.wiring, members, make_converter, queue, memory)
 
     @property
-    def members(self) -> dict[Entry, StageSpec]:
+    def members(self) -> dict[StageEntry, StageSpec]:
         """The spec of each stage, in order."""
-        members: dict[Entry, StageSpec] = {}
+        members: dict[StageEntry, StageSpec] = {}
         for entry in self.description.stages:
             if isinstance(entry, KernelEntry):
                 members[entry] = self.assembly.kernels[entry]
@@ -253,7 +253,7 @@ class PipelineSpec(StageSpec):
 
     def _open_all(
         self, specs: Mapping[Any, StageSpec], queue: Queue, resources: Resources
-    ) -> dict[Entry, Stage]:
+    ) -> dict[StageEntry, Stage]:
         stages = {}
         for entry, spec in specs.items():
             with self.description.at(entry.line):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dlatool.runtime.pipeline.description import Entry
+from dlatool.runtime.pipeline.description import StageEntry
 from dlatool.runtime.stages.kernel.arguments import Argument
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import DENSE, PLAIN, Ports, Tensor
@@ -42,10 +42,10 @@ class Conversion:
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class PipelineStep:
     """Lists the buffers that one stage reads and writes, and the work that comes before it."""
 
-    entry: Entry
+    entry: StageEntry
     conversions: list[Conversion] = field(default_factory=list)  # of its inputs
     reads: list[Buffer] = field(default_factory=list)
     writes: list[Buffer] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Wiring(NamedTuple):
     ports: Ports
     inputs: list[Buffer]
     outputs: list[Buffer]
-    steps: list[Step]
+    steps: list[PipelineStep]
     taps: list[Buffer]  # for --dump-layers: each tensor as a kernel would see it
     tap_conversions: list[Conversion]
 

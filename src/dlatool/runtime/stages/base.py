@@ -13,7 +13,7 @@ from dlatool.runtime.device_inputs import RawBuffer
 from dlatool.runtime.queues import CudaQueue, Queue
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Ports
-from dlatool.tensors.scales import GivenScale, resolve_scales
+from dlatool.tensors.scales import ScaleArgument, resolve_scales
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +105,7 @@ class Stage(ABC):
     def check(self) -> None:
         """After a wait, raise a fault that the queue cannot see."""
 
-    def economise(self, inferences: int, shortage: DlatoolError) -> None:
+    def reduce_memory(self, inferences: int, shortage: DlatoolError) -> None:
         """Make do with less memory when next bound, or raise."""
         raise shortage
 
@@ -157,7 +157,7 @@ class StageSpec(ABC):
         return [self]
 
     def scales(
-        self, ports: Ports, calib: str | None, given: Sequence[GivenScale]
+        self, ports: Ports, calib: str | None, given: Sequence[ScaleArgument]
     ) -> dict[str, float]:
         return resolve_scales(ports, calib, given)
 

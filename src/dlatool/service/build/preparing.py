@@ -149,7 +149,7 @@ class _Preparation:
         return verify_parts(self._path, self._original, parts, self._parts.twins, inferences)
 
     def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> BuildRecord:
-        preprocessing = self._request.model_options.inputs.preprocessing.settled()._replace(
+        preprocessing = self._request.model_options.inputs.preprocessing.with_preset()._replace(
             preset=None
         )
         picture_inputs = self._picture_inputs()

@@ -72,7 +72,7 @@ class BuildRecord:
         return [*self.fp16_nodes, *self.fp16_io_nodes]
 
     def inputs(self) -> dict[str, RecordedInput]:
-        of_pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).settled())
+        of_pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).with_preset())
         of_arrays = {
             name: RecordedInput(array_peak=peak) for name, peak in self.array_peaks.items()
         }

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
-from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
+from dlatool.runtime.pipeline.wiring import Buffer, PipelineStep, Wiring
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.folder.record import SourceModel
@@ -108,7 +108,7 @@ def _facts(buffers: list[Buffer]) -> list[TensorFacts]:
     return [tensor_facts(each.tensor, each.scale) for each in buffers]
 
 
-def _summary(step: Step, spec: StageSpec) -> StageSummary:
+def _summary(step: PipelineStep, spec: StageSpec) -> StageSummary:
     entry = step.entry
     is_kernel = isinstance(entry, KernelEntry)
     return StageSummary(

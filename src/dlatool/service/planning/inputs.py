@@ -8,16 +8,17 @@ from dlatool import messages
 from dlatool.data.datasets import Dataset
 from dlatool.data.file_pairing import pair_inputs
 from dlatool.data.loader import DataLoader, LoaderInput
+from dlatool.data.matching import SourceMatches, match_sources
 from dlatool.data.opening import holds_images
 from dlatool.data.preprocessing import Preprocessing, RecordedInput, as_flags
-from dlatool.data.sources import Matches, Source, match_sources
+from dlatool.data.sources import DataSource
 from dlatool.errors import FileError, UsageError
 from dlatool.messages import quoted
 from dlatool.runtime.device_inputs import RawBuffer, open_for
 from dlatool.runtime.encoding import Encoding
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.planning.model_options import InputOptions, ModelOptions
-from dlatool.tensors.names import unknown_name
+from dlatool.tensors.names import unknown_name_error
 from dlatool.tensors.ports import Ports, Tensor
 from dlatool.units import format_shape
 
@@ -50,7 +51,7 @@ def open_inputs(
 
 
 def open_sources(
-    sources: Mapping[str, Source],
+    sources: Mapping[str, DataSource],
     ports: Ports,
     options: InputOptions,
     scales: Mapping[str, float],
@@ -90,14 +91,14 @@ def _load(
 ) -> OpenInputs:
     inputs = {}
     for tensor in ports.inputs:
-        shape = (tensor.batch, *tensor.as_given.shape[1:])
+        shape = (tensor.batch, *tensor.original.shape[1:])
         inputs[tensor.name] = LoaderInput(datasets[tensor.name], shape)
     loader = DataLoader(inputs, ports.batch_size, options.limit)
     return OpenInputs(loader, Encoding(ports, datasets, scales, options.allow_clipping))
 
 
 def _preprocessing_by_input(
-    sources: Mapping[str, Source], preprocessing: Preprocessing
+    sources: Mapping[str, DataSource], preprocessing: Preprocessing
 ) -> dict[str, Preprocessing]:
     """Beside an image, an array is a mask or the like, and is used as it is."""
     by_input = dict.fromkeys(sources, preprocessing)
@@ -134,7 +135,7 @@ def _warn_of_idle_options(model_options: ModelOptions, loader: DataLoader, spec:
     if not any(dataset.has_axes for dataset in loader.datasets):
         model_options.warn_of(["layout"], "no input is an array")
     recorded_scaling = any(record.preprocessing.may_scale for record in spec.recorded.values())
-    if not preprocessing.settled().may_scale and not recorded_scaling:
+    if not preprocessing.with_preset().may_scale and not recorded_scaling:
         reason = "nothing is scaled without --resize, --crop or --letterbox"
         model_options.warn_of(["interpolation"], reason)
     if preprocessing.crop is not None or preprocessing.letterbox is not None:
@@ -148,10 +149,10 @@ def _warn_of_idle_options(model_options: ModelOptions, loader: DataLoader, spec:
         model_options.warn_of(["raw"], "no input is a file of bare numbers")
 
 
-def _check_every_input_is_given(matches: Matches, tensors: Sequence[Tensor]) -> None:
+def _check_every_input_is_given(matches: SourceMatches, tensors: Sequence[Tensor]) -> None:
     names = [tensor.name for tensor in tensors]
     if matches.unknown_names:
-        raise unknown_name(matches.unknown_names[0], "input", names)
+        raise unknown_name_error(matches.unknown_names[0], "input", names)
     missing = [name for name in names if name not in matches.sources]
     for path, extra in matches.extra_arrays.items():
         if missing:
@@ -164,7 +165,7 @@ def _check_every_input_is_given(matches: Matches, tensors: Sequence[Tensor]) -> 
             messages.warn(f"{path} has arrays that are not used: {quoted(extra)}")
     if missing:
         listed = ", ".join(
-            f"'{tensor.name}' ({format_shape(tensor.as_given.shape)} {tensor.as_given.dtype})"
+            f"'{tensor.name}' ({format_shape(tensor.original.shape)} {tensor.original.dtype})"
             for tensor in tensors
         )
         raise UsageError(

@@ -13,7 +13,7 @@ from dlatool.native.cudla import HYBRID
 from dlatool.options.option import Given, record
 from dlatool.options.running import BACKEND_NAMES
 from dlatool.tensors.names import NamedFile
-from dlatool.tensors.scales import GivenScale
+from dlatool.tensors.scales import ScaleArgument
 
 if TYPE_CHECKING:
     from dlatool.runtime.stages.kernel.arguments import Argument
@@ -37,7 +37,7 @@ class BackendOptions:
 class InputOptions:
     input: tuple[NamedFile, ...] = ()
     calib: str | None = None
-    scale: tuple[GivenScale, ...] = ()
+    scale: tuple[ScaleArgument, ...] = ()
     preprocessing: Preprocessing = Preprocessing()
     allow_clipping: bool = False
     limit: int | None = None

@@ -20,11 +20,11 @@ from dlatool.options.yaml_files import (
 )
 from dlatool.options.yaml_tree import Keys, LineError, YamlNode, mapping_of
 from dlatool.runtime.pipeline.description import (
-    Declared,
+    Declaration,
     Description,
-    Entry,
     KernelEntry,
     ModelEntry,
+    StageEntry,
     parse_stage_argument,
 )
 from dlatool.runtime.stages.kernel.arguments import Argument, parse_array_type
@@ -80,7 +80,7 @@ class _StageReader:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
-    def read(self, node: YamlNode) -> Entry:
+    def read(self, node: YamlNode) -> StageEntry:
         keys = mapping_of(node, "a stage")
         if "kernel" in keys and "model" not in keys:
             return self._kernel(keys, node.line)
@@ -149,7 +149,7 @@ class _StageReader:
         return os.path.join(self._folder, os.path.expanduser(written))
 
 
-def _named_apart(stages: list[Entry]) -> tuple[Entry, ...]:
+def _named_apart(stages: list[StageEntry]) -> tuple[StageEntry, ...]:
     uses = Counter(each.name for each in stages)
     return tuple(
         replace(each, name=f"{each.name}, line {each.line}") if uses[each.name] > 1 else each
@@ -169,9 +169,9 @@ def _name(name: str, node: YamlNode) -> str:
     return name
 
 
-def _declared(node: YamlNode) -> Declared:
+def _declared(node: YamlNode) -> Declaration:
     if typed := parse_array_type(value_of(node)):
-        return Declared(node.line, *typed)
+        return Declaration(node.line, *typed)
     raise LineError(
         f"'{node.value}' is not a type and a shape",
         f"Write it as uint8:1080x1920x3. The types are {', '.join(DTYPES)}.",

@@ -86,7 +86,7 @@ def _run_again(
     inputs = dict(files.loader.inputs)
     for name, source in files.loader.inputs.items():
         if isinstance(source.dataset, Pictures):
-            inputs[name] = source._replace(dataset=source.dataset.on_trial(preprocessing))
+            inputs[name] = source._replace(dataset=source.dataset.with_options(preprocessing))
     loader = DataLoader(inputs, files.loader.batch_size, files.loader.samples)
     tensors = tuple(encoder.tensor for encoder in files.encoding.inputs.values())
     datasets = dict(zip(inputs, loader.datasets, strict=True))
@@ -105,7 +105,7 @@ def _alternatives(pictures: Pictures) -> Iterator[tuple[str, Preprocessing]]:
         yield from _with_other_scaling(present)
     if pictures.channels == 3:
         for preset in ("imagenet", "yolo"):
-            yield f"with --preset {preset} alone", Preprocessing(preset=preset).settled()
+            yield f"with --preset {preset} alone", Preprocessing(preset=preset).with_preset()
 
 
 def _with_other_colour_order(

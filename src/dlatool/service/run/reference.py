@@ -26,7 +26,7 @@ from dlatool.service.planning.model_options import (
     ModelOptions,
 )
 from dlatool.service.planning.specs import choose_spec
-from dlatool.tensors.names import NamedFile, unknown_name
+from dlatool.tensors.names import NamedFile, unknown_name_error
 from dlatool.tensors.pairing import pair_tensors
 from dlatool.tensors.ports import PLAIN, Ports, without_unit_axes
 from dlatool.units import format_shape
@@ -63,7 +63,7 @@ def plan_reference(
     chosen = [name for name, _ in named if name is not None]
     unknown = [name for name in chosen if name not in outputs]
     if unknown:
-        raise unknown_name(unknown[0], "output", list(outputs))
+        raise unknown_name_error(unknown[0], "output", list(outputs))
     tested_ports = Ports(
         tuple(encoder.tensor for encoder in inputs.encoding.inputs.values()),
         tuple(output.tensor for output in outputs.values()),
@@ -156,7 +156,7 @@ def _read_onnx_spec(
     from dlatool.networks.reading import read_network
 
     shapes = model_options.inputs.shape
-    likely_shapes = {tensor.name: tensor.as_given.shape for tensor in tested_ports.inputs}
+    likely_shapes = {tensor.name: tensor.original.shape for tensor in tested_ports.inputs}
     try:
         network = read_network(path, data, shapes, likely_shapes)
     except UsageError:

@@ -166,7 +166,7 @@ def _summarise_input(encoder: InputEncoder, loader: DataLoader) -> InputSummary:
     tensor = encoder.tensor
     shape = tensor.shape
     if not encoder.is_raw:
-        shape = (loader.rows_of(tensor.name, loader.samples), *tensor.as_given.shape[1:])
+        shape = (loader.rows_of(tensor.name, loader.samples), *tensor.original.shape[1:])
     return InputSummary(
         name=tensor.name,
         shape=shape,

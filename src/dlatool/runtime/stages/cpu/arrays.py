@@ -13,7 +13,7 @@ def allocate(value: LayerValue, samples: int, zeroed: bool = False) -> Array:
     return make((samples, height, width, channels), value.dtype)
 
 
-def padded(source: Array, padding: Pair, size: Pair, fill: float, dtype: str) -> Array:
+def pad(source: Array, padding: Pair, size: Pair, fill: float, dtype: str) -> Array:
     """Move `source` down and right by `padding`, and then cut or fill it to `size`."""
     top, left = padding
     height, width = size

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from dlatool.nvdla.graph import Convolution
 from dlatool.runtime.stages.cpu.arithmetic import BLOCK_ELEMENTS, Arithmetic, Values, blocks
-from dlatool.runtime.stages.cpu.arrays import allocate, padded
+from dlatool.runtime.stages.cpu.arrays import allocate, pad
 from dlatool.tensors.placement import Array
 
 _EXACT_IN_FLOAT32 = 1 << 24
@@ -51,7 +51,7 @@ class Convolver:
         _, rows, columns, channels = layer.weights.shape
         # An element that many patches share is converted once, before they are gathered.
         dtype = self._dtype if rows * columns > 1 else source.dtype.name
-        data = padded(source, layer.padding, layer.reach, layer.padding_value, dtype)
+        data = pad(source, layer.padding, layer.reach, layer.padding_value, dtype)
         sample, line, pixel, channel = data.strides
         stride_y, stride_x = layer.stride
         dilation_y, dilation_x = layer.dilation

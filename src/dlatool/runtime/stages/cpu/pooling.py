@@ -7,7 +7,7 @@ import numpy as np
 
 from dlatool.nvdla.graph import Pooling
 from dlatool.runtime.stages.cpu.arithmetic import round_to_half, shift_right
-from dlatool.runtime.stages.cpu.arrays import padded
+from dlatool.runtime.stages.cpu.arrays import pad
 from dlatool.tensors.placement import Array
 
 
@@ -19,7 +19,7 @@ def pool(layer: Pooling, source: Array) -> Array:
         dtype = "int32"
     else:
         dtype = source.dtype.name
-    data = padded(source, layer.padding, layer.reach, layer.padding_value, dtype)
+    data = pad(source, layer.padding, layer.reach, layer.padding_value, dtype)
     if layer.method != "average":
         result = _reduce_windows(layer, data, np.maximum if layer.method == "max" else np.minimum)
     elif is_float:

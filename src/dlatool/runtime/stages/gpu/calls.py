@@ -74,10 +74,12 @@ def shape_macros(output: LayerValue, source: LayerValue) -> dict[str, int | str]
     """Return the macros for the types and shapes of a layer's output and source."""
     macros: dict[str, int | str] = {"OUTPUT_TYPE": output.dtype, "SOURCE_TYPE": source.dtype}
     for prefix, value in (("", output), ("SOURCE_", source)):
-        macros |= named(prefix, "CHANNELS HEIGHT WIDTH PITCH", (*value.shape, pitch_of(value)))
+        macros |= number_macros(
+            prefix, "CHANNELS HEIGHT WIDTH PITCH", (*value.shape, pitch_of(value))
+        )
     return macros
 
 
-def named(prefix: str, names: str, numbers: tuple[int, ...]) -> dict[str, int | str]:
+def number_macros(prefix: str, names: str, numbers: tuple[int, ...]) -> dict[str, int | str]:
     """Make a macro of each number, with the words of `names` after `prefix`."""
     return {prefix + name: number for name, number in zip(names.split(), numbers, strict=True)}

@@ -10,7 +10,7 @@ from dlatool.runtime.stages.gpu.calls import (
     Arguments,
     Call,
     call_with_threads,
-    named,
+    number_macros,
     shape_macros,
     specialise,
 )
@@ -43,9 +43,11 @@ class Tiling(NamedTuple):
 def convolution_call(layer: Convolution) -> Call:
     """Specialise a kernel for a convolution: on tensor cores, if its types and sums allow."""
     macros = shape_macros(layer.output, layer.source)
-    macros |= named("", "WINDOW_HEIGHT WINDOW_WIDTH", layer.weights.shape[1:3])
-    macros |= named("", "STRIDE_Y STRIDE_X DILATION_Y DILATION_X", layer.stride + layer.dilation)
-    macros |= named("PADDING_", "TOP LEFT", layer.padding)
+    macros |= number_macros("", "WINDOW_HEIGHT WINDOW_WIDTH", layer.weights.shape[1:3])
+    macros |= number_macros(
+        "", "STRIDE_Y STRIDE_X DILATION_Y DILATION_X", layer.stride + layer.dilation
+    )
+    macros |= number_macros("PADDING_", "TOP LEFT", layer.padding)
     padding = np.full(16, layer.padding_value, layer.source.dtype)
     if _suits_tensor_cores(layer):
         return _tensor_core_call(layer, macros, padding)

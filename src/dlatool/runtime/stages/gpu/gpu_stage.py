@@ -90,7 +90,7 @@ class GpuStage(Stage):
                 self._buffers[value] = allocate(inferences * bytes_of(value))
         self._scratch = allocate(self._part_size * self._scratch_bytes or 1)
 
-    def economise(self, inferences: int, shortage: DlatoolError) -> None:
+    def reduce_memory(self, inferences: int, shortage: DlatoolError) -> None:
         self._memory.release()
         part = min(self._max_part_size, inferences)
         if part == 1:

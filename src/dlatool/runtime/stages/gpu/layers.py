@@ -11,7 +11,7 @@ from dlatool.runtime.stages.gpu.calls import (
     Call,
     Macros,
     call_with_threads,
-    named,
+    number_macros,
     shape_macros,
 )
 from dlatool.runtime.stages.gpu.convolution import convolution_call
@@ -39,7 +39,7 @@ def calls_for(layer: graph.Layer) -> list[Call]:
             macros = shape_macros(layer.output, layer.source)
             return [call_with_threads("softmax", macros, Arguments([layer.source]), _WARP)]
         case graph.DepthToSpace():
-            macros = named("BLOCK_", "HEIGHT WIDTH", layer.block)
+            macros = number_macros("BLOCK_", "HEIGHT WIDTH", layer.block)
             return [_by_elements("depth_to_space", layer, macros)]
         case graph.Assemble():
             return [_copy_box(layer.output, piece) for piece in layer.pieces]
@@ -84,8 +84,10 @@ def _by_elements(file: str, layer: graph.SquareSum | graph.DepthToSpace, macros:
 
 
 def _pooling(layer: graph.Pooling) -> Call:
-    macros = named("", "WINDOW_HEIGHT WINDOW_WIDTH STRIDE_Y STRIDE_X", layer.window + layer.stride)
-    macros |= named("PADDING_", "TOP LEFT", layer.padding)
+    macros = number_macros(
+        "", "WINDOW_HEIGHT WINDOW_WIDTH STRIDE_Y STRIDE_X", layer.window + layer.stride
+    )
+    macros |= number_macros("PADDING_", "TOP LEFT", layer.padding)
     macros |= {
         "METHOD": layer.method.upper(),
         "WORKING_TYPE": "int32" if layer.source.bounds else "float32",
@@ -96,9 +98,9 @@ def _pooling(layer: graph.Pooling) -> Call:
 
 def _copy_box(output: LayerValue, piece: graph.Piece) -> Call:
     macros = shape_macros(output, piece.source)
-    macros |= named("BOX_", "CHANNELS HEIGHT WIDTH", piece.shape)
-    macros |= named("FROM_", "CHANNEL Y X", piece.source_origin)
-    macros |= named("TO_", "CHANNEL Y X", piece.origin)
+    macros |= number_macros("BOX_", "CHANNELS HEIGHT WIDTH", piece.shape)
+    macros |= number_macros("FROM_", "CHANNEL Y X", piece.source_origin)
+    macros |= number_macros("TO_", "CHANNEL Y X", piece.origin)
     return call_with_threads("copy_box", macros, Arguments([piece.source]), math.prod(piece.shape))
 
 

@@ -87,12 +87,12 @@ class KernelSpec(StageSpec):
     def open(self, queue: CudaQueue, resources: Resources) -> Stage:
         function = LoadedModule(queue.context, self._cubin, resources).function(self.symbol)
         elements = max((math.prod(argument.shape) for argument in self.arrays), default=1)
-        self.shape = self.shape.settled(elements, function)
+        self.shape = self.shape.complete(elements, function)
         return KernelStage(self, function, queue)
 
     def faults_in(self, outputs: Mapping[str, Array]) -> dict[str, str]:
         poisoned = [argument.name for argument in self.arrays if argument.role == "out"]
-        return unwritten({name: outputs[name] for name in poisoned})
+        return find_unwritten({name: outputs[name] for name in poisoned})
 
     def _build_for(self, gpu: Arch | None) -> None:
         self._cubin, kernels = build_module(self._code, gpu, self._options, self._reported)
@@ -181,7 +181,7 @@ class KernelStage(Stage):
                 )
 
 
-def unwritten(outputs: Mapping[str, Array]) -> dict[str, str]:
+def find_unwritten(outputs: Mapping[str, Array]) -> dict[str, str]:
     """Describe each output that still holds some of its poison, by name."""
     problems = {}
     for name, array in outputs.items():

@@ -33,7 +33,7 @@ class LaunchShape:
         _check_lengths("--block", self.block, _MAX_BLOCK)
         self._check_threads(_MAX_THREADS, "any kernel")
 
-    def settled(self, elements: int, function: Function) -> "LaunchShape":
+    def complete(self, elements: int, function: Function) -> "LaunchShape":
         """Fill in a missing grid or block, and check the result against the kernel and its GPU.
 
         `elements` is the size of the largest array.

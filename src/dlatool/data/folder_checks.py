@@ -44,7 +44,7 @@ def check_only_samples(listing: Listing) -> None:
             _check_masks_among(folder, paths)
 
 
-def check_no_truths(listing: Listing, classes: Container[str] = ()) -> None:
+def check_no_mask_folders(listing: Listing, classes: Container[str] = ()) -> None:
     """Refuse a subfolder of masks or references, unless the subfolders are all `classes`."""
     if listing.is_pattern:
         return
@@ -85,12 +85,12 @@ def split_of(folder: str) -> str | None:
     return match["split"] if match else None
 
 
-def is_named_as_truth(folder: str) -> bool:
+def is_mask_folder_name(folder: str) -> bool:
     """Tell whether a folder's name is a usual one for masks, labels or references."""
     return re.fullmatch(_MASK_FOLDER, _normalise(folder)) is not None
 
 
-def two_kinds(listing: Listing, others: Sequence[str]) -> UsageError:
+def two_kinds_error(listing: Listing, others: Sequence[str]) -> UsageError:
     """Make the error for a folder whose samples could just as well be the files `others`."""
     listed_pattern = for_shell(listing.root, f"**/{_pattern_for(listing.paths)}")
     other_pattern = for_shell(listing.root, f"**/{_pattern_for(others)}")
@@ -143,7 +143,7 @@ def _check_subfolders(folder: str, subfolders: _Subfolders, kind: str) -> None:
 
 def _not_inputs_by_name(names: Sequence[str]) -> list[str]:
     """Return the subfolders that are named for masks, or else all those beside an images/."""
-    masks = list(filter(is_named_as_truth, names))
+    masks = list(filter(is_mask_folder_name, names))
     if masks:
         return masks
     if any(re.fullmatch(_INPUT_FOLDER, _normalise(name)) for name in names):

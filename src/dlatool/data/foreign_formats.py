@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dlatool.data.array_files import Archive, HeldArray, Series, StoredArray
+from dlatool.data.array_files import Archive, ArraySeries, MemoryArray, StoredArray
 from dlatool.errors import FileError, about
 from dlatool.files.text import decode_text
 from dlatool.formats import detect
@@ -24,12 +24,12 @@ _SAVE_AGAIN = "Save the file again."
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 
-def read_tensor_proto(data: bytes, path: str) -> HeldArray:
+def read_tensor_proto(data: bytes, path: str) -> MemoryArray:
     """Read a serialised ONNX TensorProto, such as input_0.pb."""
     with about(path, _SAVE_AGAIN):
         tensor = parse_tensor_proto(data)
     array = np.frombuffer(tensor.data, tensor.dtype).reshape(tensor.shape)
-    return HeldArray(array, path, tensor.name)
+    return MemoryArray(array, path, tensor.name)
 
 
 def is_tensor_json(head: bytes) -> bool:
@@ -58,12 +58,12 @@ class TensorJson:
         if any(set(iteration) != set(self.names) for iteration in self._iterations):
             raise FileError(f"{path} has different tensors in different iterations", _SAVE_AGAIN)
 
-    def open(self, name: str) -> HeldArray | Series:
+    def open(self, name: str) -> MemoryArray | ArraySeries:
         label = f"{self._path}[{name}]"
-        arrays = [HeldArray(iteration[name], label) for iteration in self._iterations]
+        arrays = [MemoryArray(iteration[name], label) for iteration in self._iterations]
         if len(arrays) == 1:
             return arrays[0]
-        return Series(label, len(arrays), lambda index: contextlib.nullcontext(arrays[index]))
+        return ArraySeries(label, len(arrays), lambda index: contextlib.nullcontext(arrays[index]))
 
 
 def _read_iterations(document: Any) -> list[dict[str, Array]]:
