@@ -20,7 +20,8 @@ class EmulatorSpec(StageSpec):
         super().__init__(model.path, model.data, target)
         if target.core:
             raise UnavailableError(
-                f"there is no DLA core {target.core}: the {target.backend} backend has only core 0",
+                f"there is no DLA core {target.core}: "
+                f"the {target.backend.name} backend has only core 0",
                 "Remove --core, or run on a Jetson.",
             )
         loadable = model.require_loadable()
