@@ -16,7 +16,7 @@ from dlatool.options.running import KERNEL
 from dlatool.options.values import ALL_CORES
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
-from dlatool.runtime.pipeline.description import Description, Entry, ModelEntry
+from dlatool.runtime.pipeline.description import Description, ModelEntry, StageEntry
 from dlatool.runtime.pipeline.spec import PipelineSpec
 from dlatool.runtime.select import has_dla_software, loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
@@ -76,9 +76,9 @@ def _pipeline_target(model_options: ModelOptions, backend: Backend) -> Execution
 
 def _with_shared_cache(
     model_options: ModelOptions, loadables: list[ModelEntry]
-) -> dict[Entry, ModelEntry]:
+) -> dict[StageEntry, ModelEntry]:
     """Give --calib to each loadable that has no cache of its own."""
-    calibrated: dict[Entry, ModelEntry] = {}
+    calibrated: dict[StageEntry, ModelEntry] = {}
     for entry in loadables:
         if not entry.calib:
             calibrated[entry] = replace(entry, calib=model_options.inputs.calib)
