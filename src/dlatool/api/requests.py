@@ -9,7 +9,7 @@ from dlatool.options.option import Option
 from dlatool.service.planning.model_options import ModelOptions
 
 if TYPE_CHECKING:
-    from dlatool.tensors.scales import GivenScale
+    from dlatool.tensors.scales import ScaleArgument
 
 
 class LoadRequest(NamedTuple):
@@ -23,7 +23,7 @@ class CompareRequest(NamedTuple):
 
     tolerances: Annotated[Tolerances, Part(headings.COMPARING)]
     scale: Annotated[
-        "tuple[GivenScale, ...]",
+        "tuple[ScaleArgument, ...]",
         Option(
             values.SCALE,
             "The scale of an integer output. Errors are then also given in quantisation steps, "

@@ -221,9 +221,9 @@ def _named_file(text: str) -> object:
 
 
 def _scale(text: str) -> object:
-    from dlatool.tensors.scales import GivenScale
+    from dlatool.tensors.scales import ScaleArgument
 
-    return GivenScale.parse(text)
+    return ScaleArgument.parse(text)
 
 
 # Python may give these as a number, or as the flag's own text, such as "5ms" or "75%".

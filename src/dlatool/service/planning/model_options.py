@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from dlatool import messages
+from dlatool import backends, messages
 from dlatool.data.preprocessing import Preprocessing
 from dlatool.errors import UsageError, about
 from dlatool.files.reading import model_file
@@ -22,7 +22,7 @@ from dlatool.tensors.names import NamedFile
 
 if TYPE_CHECKING:
     from dlatool.runtime.stages.kernel.arguments import Argument
-    from dlatool.tensors.scales import GivenScale
+    from dlatool.tensors.scales import ScaleArgument
 
 
 def _parse_argument(text: str) -> "Argument":
@@ -32,7 +32,7 @@ def _parse_argument(text: str) -> "Argument":
 
 
 ARGUMENT = ValueType("SPEC", _parse_argument)
-BACKEND_NAMES = choice("auto", "dla", "cpu", "gpu")
+BACKEND_NAMES = choice(*backends.choices())
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class BackendOptions:
         ),
     ] = None
     # For a loadable when `backend` is not given. Unlike `backend`, it does not apply to a kernel.
-    default_backend: str = "auto"
+    default_backend: str = backends.AUTO
     core: Annotated[
         int | str, Option(values.CORE_OR_ALL, "The DLA core to use, or all of them. [default: 0]")
     ] = 0
@@ -113,7 +113,7 @@ class InputOptions:
         ),
     ] = None
     scale: Annotated[
-        "tuple[GivenScale, ...]",
+        "tuple[ScaleArgument, ...]",
         Option(
             values.SCALE,
             "The scale of an int8 tensor, or of the input if there is no NAME. "

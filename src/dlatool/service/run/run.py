@@ -134,7 +134,7 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
     return RunReport(
         model=request.model_options.model,
         sha256=hashlib.sha256(spec.data).hexdigest(),
-        backend=spec.target.backend,
+        backend=spec.target.backend.name,
         emulated=spec.emulated,
         mode=spec.target.mode,
         core=cores[0] if len(cores) == 1 else None,
@@ -159,14 +159,16 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
 
 def _reference_facts(spec: StageSpec) -> ReferenceFacts:
     digest = hashlib.sha256(spec.data).hexdigest()
-    return ReferenceFacts(spec.path, digest, spec.target.backend, spec.emulated, spec.simulated)
+    return ReferenceFacts(
+        spec.path, digest, spec.target.backend.name, spec.emulated, spec.simulated
+    )
 
 
 def _summarise_input(encoder: InputEncoder, loader: DataLoader) -> InputSummary:
     tensor = encoder.tensor
     shape = tensor.shape
     if not encoder.is_raw:
-        shape = (loader.rows_of(tensor.name, loader.samples), *tensor.as_given.shape[1:])
+        shape = (loader.rows_of(tensor.name, loader.samples), *tensor.original.shape[1:])
     return InputSummary(
         name=tensor.name,
         shape=shape,
