@@ -1,4 +1,4 @@
-"""How users' files are to become samples."""
+"""Holds the options that say how users' files become samples."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -25,35 +25,41 @@ class Preprocessing(NamedTuple):
 
     @property
     def picture_flags(self) -> list[str]:
+        """The flags of the picture options that are set."""
         return [f"--{name}" for name in self.for_pictures()]
 
     def for_pictures(self) -> dict[str, Any]:
-        """The options for pictures that are set, by name."""
-        values = {name: getattr(self, name) for name in FOR_PICTURES}
-        return {
-            name: value for name, value in values.items() if value is not self._field_defaults[name]
-        }
+        """Return the picture options that are set, by name."""
+        options = {}
+        for name in FOR_PICTURES:
+            value = getattr(self, name)
+            # Not by truth value, since --letterbox 0 counts as set.
+            if value is not self._field_defaults[name]:
+                options[name] = value
+        return options
 
     @property
     def may_scale(self) -> bool:
         return self.resize or self.crop is not None or self.letterbox is not None
 
     def for_arrays(self) -> "Preprocessing":
+        """Return these options without those for pictures."""
         return Preprocessing(self.layout, self.raw, self.order)
 
     def with_preset(self) -> "Preprocessing":
-        """With what the preset has in place of all that was not given."""
+        """Fill in whatever was not given from the preset, if there is one."""
         if self.crop is not None and self.letterbox is not None:
             raise UsageError("--crop and --letterbox contradict each other", "Keep one of them.")
         return self if self.preset is None else self._filled_from(_PRESETS[self.preset])
 
     def over(self, recorded: "Preprocessing") -> "Preprocessing":
-        """With a build folder's record as its preset, unless it has one of its own."""
+        """Fill in whatever was not given from a build folder's record, unless there is a preset."""
         if self.preset is not None:
             return self
         return self.with_preset()._filled_from(recorded)
 
     def _filled_from(self, preset: "Preprocessing") -> "Preprocessing":
+        # The preset's values for each channel follow its own order of colours.
         step = -1 if self.bgr and not preset.bgr else 1
         shaping = self if self.may_scale else preset
         return self._replace(
@@ -68,7 +74,7 @@ class Preprocessing(NamedTuple):
 
 
 class RecordedInput(NamedTuple):
-    """What a build folder remembers of one input."""
+    """Holds what a build folder has recorded of one input."""
 
     preprocessing: Preprocessing = Preprocessing()
     array_peak: float | None = None  # of the arrays that it was built with, if not pictures
@@ -76,7 +82,7 @@ class RecordedInput(NamedTuple):
 
 
 def as_flags(options: Mapping[str, Any]) -> str:
-    """Options for pictures, as a command line has them."""
+    """Spell picture options as they are written on a command line."""
     words = []
     for name, value in options.items():
         words.append(f"--{name}")
