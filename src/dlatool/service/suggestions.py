@@ -1,9 +1,13 @@
-"""The commands that `build` and `calibrate` suggest, each whole so that it can be pasted."""
+"""The commands that messages and reports suggest, each whole so that it can be pasted.
+
+Any command with a user's path in it is made here. A test runs each one, from each caller.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dlatool.native.toolchain.trtexec import has_trtexec
 from dlatool.options.networks import BUILD
 from dlatool.options.option import Given, Option
 from dlatool.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
@@ -11,62 +15,81 @@ from dlatool.tensors.names import NamedFile
 from dlatool.units import format_shape
 
 # These say how to read the samples' files, which a folder does not record.
-_OF_FILES = ("input", "layout", "raw", "order", "limit")
+_FILE_OPTIONS = ("input", "layout", "raw", "order", "limit")
 _COSINES_TO_SUGGEST = (0.99, 0.98, 0.95)
-# A DLA rounds otherwise than the simulation, so a suggested limit leaves room for more error.
-_MARGIN = 2
+# A DLA rounds differently from the simulation, so a suggested limit leaves room for more error.
+_ERROR_MARGIN = 2
 
 
 def build_command(model: str, given: Given) -> str:
-    return shlex.join(["dlatool", "build", _as_operand(model), *_arguments(given)])
+    """Build a model with these options. Where there is no trtexec, it only prepares the folder."""
+    if "trtexec" not in given and not has_trtexec():
+        given = {**given, "no_compile": True}
+    return _command("build", model, _arguments(given))
 
 
 def compile_command(folder: str) -> str:
-    """The command that compiles a prepared folder, on the board."""
-    return shlex.join(["dlatool", "build", _as_operand(folder)])
+    """Compile a prepared folder, on the board."""
+    return _command("build", folder)
 
 
 def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
-    """`run` on the samples that the build was given."""
-    samples = _arguments({name: given[name] for name in _OF_FILES if name in given})
-    if "input" not in given:
-        samples = ["-i", "DATA"]
-    return shlex.join(["dlatool", "run", _as_operand(folder), *samples, *checks])
+    """Run a folder on the samples that its build was given, or else on a placeholder."""
+    samples = ["-i", "DATA"]
+    if "input" in given:
+        samples = _arguments(given, _FILE_OPTIONS)
+    return _command("run", folder, [*samples, *checks])
 
 
 def simulation_command(model: str, given: Given) -> str:
-    """`run` with the cache that `calibrate` has written, on its samples."""
-    of_samples = {option.name for option in (INPUT, SHAPE, *PREPROCESSING, LIMIT)}
-    samples = _arguments({name: given[name] for name in given.keys() & of_samples})
-    checks = [
-        "--calib",
-        given["output"],
-        "--expect",
-        model,
-        "--min-cosine",
-        str(_COSINES_TO_SUGGEST[-1]),
-    ]
-    return shlex.join(["dlatool", "run", _as_operand(model), *samples, *checks, "--layers"])
+    """Run a model with the cache that `calibrate` has written, on the same samples."""
+    sample_options = [option.name for option in (INPUT, SHAPE, *PREPROCESSING, LIMIT)]
+    samples = _arguments(given, sample_options)
+    checks = ["--expect", model, "--min-cosine", str(min(_COSINES_TO_SUGGEST))]
+    return _command("run", model, [*samples, "--calib", given["output"], *checks, "--layers"])
+
+
+def inspect_command(path: str, *flags: str) -> str:
+    return _command("inspect-module", path, flags)
+
+
+def nodes_command(model: str, given: Given) -> str:
+    """List a model's nodes, for the shapes and the board that its build was given."""
+    arguments = _arguments(given, ("shape", "target", "jetpack"))
+    return _command("inspect-module", model, [*arguments, "--layers"])
+
+
+def link_command(source: str) -> str:
+    """Compile CUDA source. The architecture is named, since a PC may have no GPU to ask."""
+    return _command("link", source, ["--arch", "orin", "-o", "out.cubin"])
 
 
 def cosine_to_check(measured: float | None, limit: float) -> float:
-    """The strictest of the usual limits that the build meets with room to spare."""
+    """Choose the strictest of the usual limits that the build meets with room to spare."""
     if measured is None:
         return _COSINES_TO_SUGGEST[0]
-    met = (usual for usual in _COSINES_TO_SUGGEST if 1 - usual >= _MARGIN * (1 - measured))
-    return max(limit, next(met, limit))
+    for usual in _COSINES_TO_SUGGEST:
+        if 1 - usual >= _ERROR_MARGIN * (1 - measured):
+            return max(limit, usual)
+    return limit
 
 
-def _as_operand(path: str) -> str:
-    return f"./{path}" if path.startswith("-") else path
+def _command(name: str, path: str, arguments: Sequence[str] = ()) -> str:
+    operand = f"./{path}" if path.startswith("-") else path
+    return shlex.join(["dlatool", name, operand, *arguments])
 
 
-def _arguments(given: Given) -> list[str]:
-    return [word for option in BUILD if option.name in given for word in _words(option, given)]
+def _arguments(given: Given, only: Sequence[str] | None = None) -> list[str]:
+    """Spell the options as a command line would give them, in the order of --help."""
+    arguments: list[str] = []
+    for option in BUILD:
+        if option.name in given and (only is None or option.name in only):
+            arguments += _words(option, given[option.name])
+    return arguments
 
 
-def _words(option: Option, given: Given) -> Iterator[str]:
-    flag, value = option.flags.split()[0], given[option.name]
+def _words(option: Option, value: Any) -> Iterator[str]:
+    flag = option.flags.split()[0]
     if option.value is None:
         yield flag
     elif option.many and not option.value.is_list:
@@ -84,4 +107,6 @@ def _text(option: Option, value: Any) -> str:
         return f"{name}={format_shape(shape)}" if name else format_shape(shape)
     if isinstance(value, tuple):
         return ",".join(_text(option, item) for item in value)
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return str(value)

@@ -52,6 +52,11 @@ class Trtexec(NamedTuple):
         return "TensorRT {}.{}".format(*self.version)
 
 
+def has_trtexec() -> bool:
+    """Whether a build would find one by itself. Unlike `find_trtexec`, this runs nothing."""
+    return any(map(shutil.which, (_ON_A_JETSON, "trtexec")))
+
+
 def find_trtexec(chosen: str | None) -> Trtexec | None:
     """None if there is none, and none was chosen."""
     candidates = [chosen] if chosen else [_ON_A_JETSON, "trtexec"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 
 from dlatool.checks.gates import Latency
-from dlatool.messages import counted, plain_name
+from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchConditions, BenchReport, Bin
 from dlatool.service.render.places import place_in_words
@@ -138,7 +138,7 @@ def _layers(report: BenchReport) -> Part:
     rows = []
     for layer in layers:
         times = [f"{layer.start_ms:.3f}", f"{layer.duration_ms:.3f}"]
-        rows.append([plain_name(layer.name), *times, f"{layer.duration_ms / total:.1%}"])
+        rows.append([layer.name, *times, f"{layer.duration_ms / total:.1%}"])
     return table([title, ">Start ms", ">Time ms", ">Share"], rows)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dlatool.messages import counted, plain_name
+from dlatool.messages import counted
 from dlatool.service.inspect_module.calibration import CalibrationReport, Scale
 from dlatool.service.render.screen import Listing, to_screen
 from dlatool.service.render.tables import Part, facts, number, table
@@ -22,7 +22,7 @@ def render(report: CalibrationReport, details: bool = False) -> str:
 
 def _scale_table(tensors: Sequence[Scale]) -> Part:
     rows = [
-        [plain_name(tensor.name), number(tensor.scale, 6), number(tensor.range)]
+        [tensor.name, number(tensor.scale, 6), number(tensor.range)]
         for tensor in tensors
     ]
     return table(["Tensor", ">Scale", ">Range"], rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dlatool.messages import counted, plain_name
+from dlatool.messages import counted
 from dlatool.nvdla.summary import LayerSummary
 from dlatool.service.inspect_module.loadable import (
     LoadableReport,
@@ -76,7 +76,7 @@ def _task(task: TaskFacts) -> str:
 
 def _tensor_row(direction: str, tensor: TensorFacts) -> list[Cell]:
     return [
-        plain_name(tensor.name),
+        tensor.name,
         direction,
         format_shape(tensor.shape),
         tensor.dtype or "unknown",
@@ -91,14 +91,14 @@ def _layer_table(layers: list[LayerSummary] | None) -> Part:
     if not layers:
         return text("The file does not list its layers.")
     if not any(layer.operation for layer in layers):
-        return table(["Layer"], [[plain_name(layer.name)] for layer in layers])
+        return table(["Layer"], [[layer.name] for layer in layers])
     headers = ["Layer", "Operation", ">Input", ">Output", ">Multiply-adds"]
     return table(headers, map(_layer_row, layers))
 
 
 def _layer_row(layer: LayerSummary) -> list[Cell]:
     return [
-        plain_name(layer.name),
+        layer.name,
         layer.operation,
         format_shape(layer.input_shape) if layer.input_shape else None,
         format_shape(layer.output_shape) if layer.output_shape else None,

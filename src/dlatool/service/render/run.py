@@ -133,7 +133,7 @@ def _outputs(outputs: Sequence[OutputSummary], with_files: bool = False) -> Part
         figures = map(number, (output.min, output.max, output.mean))
         path = output.path if with_files else None
         shape = format_shape(output.shape)
-        rows.append([plain_name(output.name), shape, output.dtype, *figures, path])
+        rows.append([output.name, shape, output.dtype, *figures, path])
     return table(["Output", "Shape", "Type", ">Min", ">Max", ">Mean", "Saved to"], rows)
 
 

@@ -87,14 +87,21 @@ def under_one_label(label: str, values: Iterable[Cell]) -> Iterator[Fact]:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Part:
-    """Show rows under headers. One that starts with ">" aligns right. Empty columns are dropped."""
-    listed = list(rows)
+    """Show rows under headers. The first column names each row, in the user's own words.
+
+    A header that starts with ">" aligns its column right. Empty columns are left out.
+    """
+    listed = [[_row_name(name), *cells] for name, *cells in rows]
     columns = []
     for index, header in enumerate(headers):
         cells = [row[index] for row in listed]
         if any(cell is not None for cell in cells):
             columns.append(_Column(header, cells))
     return _Table(columns) if columns else None
+
+
+def _row_name(cell: Cell) -> Cell:
+    return messages.plain_name(cell) if isinstance(cell, str) else cell
 
 
 def to_text(parts: Iterable[Part], width: int | None = None) -> str:

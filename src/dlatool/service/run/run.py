@@ -46,14 +46,19 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
     with contextlib.ExitStack() as open_files, contextlib.ExitStack() as temporary_files:
         plan = plan_run(request, open_files)
         with contextlib.ExitStack() as devices:
+            messages.phase("Loading")
             opened = _open(request, plan, devices)
             files = opened.files
             sinks = Sinks(request, opened.spec, files, temporary_files)
+            messages.phase("Running")
             _run_batches(opened, sinks, progress)
+            messages.phase("Checking")
             verdict = _check(opened)
         layers = None
         if files.ranker:
+            messages.phase("Ranking tensors")
             layers = files.ranker.rank(files.loader, files.encoding, progress)
+        messages.phase("Saving")
         # Only now, since releasing a device can still bring a fault to light.
         sinks.save()
     for warning in verdict.warnings:
