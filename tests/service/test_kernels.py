@@ -42,13 +42,13 @@ def on_double(board):
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
-        (["in=x.npy"], "takes 4 arguments, and 1 were given"),
+        (["in=x.npy"], "takes 4 arguments, but was given 1"),
         (
             ["in=x.npy", "out=float32:9", "float64=2", "int32=9"],
             "gives 8 bytes for arg2, which takes 4",
         ),
-        (["in=x.npy", "out=float32:9", "int32=2", "int32=9"], "is int32, and arg2 is float"),
-        (["in=x.npy", "out=float64:9", "float32=2", "int32=9"], "is float64, and arg1 is float*"),
+        (["in=x.npy", "out=float32:9", "int32=2", "int32=9"], "is int32, but arg2 is float"),
+        (["in=x.npy", "out=float64:9", "float32=2", "int32=9"], "is float64, but arg1 is float*"),
         (["in=x.npy", "int64=5", "float32=2", "int32=9"], "arg1 is a pointer"),
     ],
 )
