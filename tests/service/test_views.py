@@ -88,7 +88,9 @@ def test_loadables_and_caches_fit_the_screen(on_screen):
 
 
 def test_device_code_fits_the_screen(on_screen, dlatool):
-    kernels = [f"__global__ void kernel{index}(float *x) {{ *x = {index}; }}" for index in range(30)]
+    kernels = [
+        f"__global__ void kernel{index}(float *x) {{ *x = {index}; }}" for index in range(30)
+    ]
     Path("many.cu").write_text("\n".join(kernels))
     dlatool("link", "many.cu", "--arch", "orin", "-o", "many.cubin").succeeded()
     on_screen("inspect-module", "many.cubin", "--max-registers", 255, verdict="PASSED")
@@ -116,10 +118,10 @@ def test_constants_are_not_called_refused(dlatool):
 
 
 def test_a_warning_is_printed_once(dlatool):
-    np.save("x.npy", np.eye(4)[[0, 1, 2] * 2].reshape(6, 4, 1, 1))
-    Path("labels").write_text("1\n2\n3\n" * 2)
-    model = write_identity((4, 1, 1), "float16")
-    run = ("run", model, "-i", "x.npy", "--labels", "labels")
+    np.save("x.npy", np.eye(9)[1:7])
+    np.save("labels.npy", np.arange(2, 8))
+    model = write_identity((9, 1, 1), "float16")
+    run = ("run", model, "-i", "x.npy", "--labels=labels.npy", "--min-accuracy=50%")
     warnings = dlatool(*run, "--format=json").json["warnings"]
     outcome = dlatool(*run, "--details")
     assert warnings

@@ -36,7 +36,9 @@ def stderr_on_a_terminal(command):
     terminal, its_end = os.openpty()
     settings = environment(TERM="xterm", COLUMNS=COLUMNS)
     shown = b""
-    with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL, stderr=its_end) as child:
+    with subprocess.Popen(
+        command, env=settings, stdout=subprocess.DEVNULL, stderr=its_end
+    ) as child:
         os.close(its_end)
         # Reading fails once every process has closed the terminal.
         with contextlib.suppress(OSError):

@@ -21,8 +21,5 @@ def render(report: CalibrationReport, details: bool = False) -> str:
 
 
 def _scale_table(tensors: Sequence[Scale]) -> Part:
-    rows = [
-        [tensor.name, number(tensor.scale, 6), number(tensor.range)]
-        for tensor in tensors
-    ]
+    rows = [[tensor.name, number(tensor.scale, 6), number(tensor.range)] for tensor in tensors]
     return table(["Tensor", ">Scale", ">Range"], rows)
