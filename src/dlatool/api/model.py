@@ -29,7 +29,7 @@ from dlatool.service.planning.inputs import OpenInputs, open_sources
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import Plan
 from dlatool.service.planning.specs import choose_spec
-from dlatool.tensors.names import find_name, unknown_name
+from dlatool.tensors.names import find_name, unknown_name_error
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import Tensor
 
@@ -65,7 +65,7 @@ class Model:
             raise UsageError(
                 f"{model_options.model} is device code", "Launch a kernel with dlatool.run."
             )
-        self.backend = spec.target.backend
+        self.backend = spec.target.backend.name
         self.emulated = spec.emulated
         self.simulated = spec.simulated
         self._options = model_options.inputs
@@ -184,7 +184,7 @@ class Model:
         named = {}
         for given, samples in inputs.items():
             if (name := find_name(str(given), names)) is None:
-                raise unknown_name(given, "input", names)
+                raise unknown_name_error(given, "input", names)
             named[name] = samples
         if missing := [name for name in names if name not in named]:
             raise UsageError(f"no data for {quoted(missing)}", "Give an array for each input.")
