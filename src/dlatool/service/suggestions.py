@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dlatool.native.toolchain.trtexec import has_trtexec
 from dlatool.data.preprocessing import Preprocessing
+from dlatool.native.toolchain.trtexec import has_trtexec
 from dlatool.options.fields import option_names, options_of
 from dlatool.options.option import Given, Option
 from dlatool.service.build.request import BuildRequest
