@@ -74,7 +74,7 @@ GPU = Backend(
 )
 ONNX = Backend(
     name="onnx",
-    place="the processor, with ONNX Runtime",
+    place="the CPU, with ONNX Runtime",
     refused_options={"noop": _IN_ONNX_RUNTIME, "allocator": _IN_ONNX_RUNTIME},
     idle_options=("backend", "core", "device", "dla_clock", "mode", "nvdla_config"),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import astuple
 
+from dlatool.backends import BACKENDS
 from dlatool.checks.gates import Latency
 from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
@@ -49,14 +50,14 @@ def _verdict(report: BenchReport) -> Iterator[Fact]:
 
 def _where(report: BenchReport) -> Iterator[Fact]:
     conditions = report.conditions
-    if report.emulated or report.backend == "onnx":
-        place = place_in_words(report.backend, report.emulated, report.simulated)
+    place = place_in_words(report.backend, report.emulated, report.simulated, _dla_cores(report))
+    backend = BACKENDS[report.backend]
+    if backend.is_dla:
+        yield "Ran on", f"{place}, in {report.mode} mode"
+    elif report.emulated or backend.is_on_processor:
         yield "Ran on", f"{place} ({conditions.device})"
         whose = "an emulator's" if report.emulated else "the CPU's"
         yield "", text(f"These are {whose} times, not the DLA's.", "yellow")
-    elif report.backend == "dla":
-        place = place_in_words(report.backend, False, None, _dla_cores(report))
-        yield "Ran on", f"{place}, in {report.mode} mode"
     else:
         yield "Ran on", conditions.device
     if conditions.noop:

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
+from dlatool.backends import BACKENDS
+
 
 def place_in_words(
-    backend: str, emulated: bool, simulated: str | None, cores: Sequence[int] = ()
+    backend_name: str, emulated: bool, simulated: str | None, cores: Sequence[int] = ()
 ) -> str:
     """Complete "ran on ...". A simulation or an emulator is always called one."""
-    if emulated:
-        return f"the {backend} emulator"
-    if cores:
+    backend = BACKENDS[backend_name]
+    if backend.is_dla and cores:
         noun = "core" if len(cores) == 1 else "cores"
         return f"DLA {noun} {' and '.join(map(str, cores))}"
-    place = f"the {backend.upper()}"
-    if backend == "onnx":
-        place = "the CPU, with ONNX Runtime"
+    if backend.is_on_gpu and not emulated:
+        return "the GPU"  # a kernel, which shares the emulator's backend
     if simulated:
-        return f"{place}, simulating {simulated}"
-    return place
+        return f"{backend.place}, simulating {simulated}"
+    return backend.place
