@@ -54,6 +54,11 @@ class Trtexec(NamedTuple):
         return "TensorRT {}.{}".format(*self.version)
 
 
+def has_trtexec() -> bool:
+    """Whether a build would find one by itself. Unlike `find_trtexec`, this runs nothing."""
+    return any(map(shutil.which, (_ON_A_JETSON, "trtexec")))
+
+
 def find_trtexec(chosen: str | None) -> Trtexec | None:
     """Find a trtexec that can build loadables. None if none was chosen and none is installed."""
     if chosen:

@@ -12,16 +12,16 @@ from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
-from dlatool.options.running import KERNEL
+from dlatool.options.fields import option_names
 from dlatool.options.values import ALL_CORES
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS
 from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
-from dlatool.runtime.pipeline.description import Description, Entry, ModelEntry
+from dlatool.runtime.pipeline.description import Description, ModelEntry, StageEntry
 from dlatool.runtime.pipeline.spec import PipelineSpec
 from dlatool.runtime.select import has_dla_software, loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
-from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.planning.model_options import KernelOptions, ModelOptions
 from dlatool.service.planning.targets import (
     backend_for,
     refuse_as_dla,
@@ -45,7 +45,7 @@ def _spec_for(
     model_options: ModelOptions, description: Description, for_any_board: bool
 ) -> PipelineSpec:
     path = description.path
-    per_stage = [*(option.name for option in KERNEL), "scale", "shape"]
+    per_stage = [*option_names(KernelOptions), "scale", "shape"]
     model_options.refuse(per_stage, f"{path} is a pipeline, so set it on a stage there")
     if description.kernels:
         model_options.refuse(["samples"], "a kernel takes one batch at a time")
@@ -76,9 +76,9 @@ def _pipeline_target(model_options: ModelOptions, backend: Backend) -> Execution
 
 def _with_shared_cache(
     model_options: ModelOptions, loadables: list[ModelEntry]
-) -> dict[Entry, ModelEntry]:
+) -> dict[StageEntry, ModelEntry]:
     """Give --calib to each loadable that has no cache of its own."""
-    calibrated: dict[Entry, ModelEntry] = {}
+    calibrated: dict[StageEntry, ModelEntry] = {}
     for entry in loadables:
         if not entry.calib:
             calibrated[entry] = replace(entry, calib=model_options.inputs.calib)

@@ -8,11 +8,11 @@ from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
-from dlatool.options.running import INPUTS, KERNEL
+from dlatool.options.fields import option_names
 from dlatool.runtime.loadable_file import LoadableFile, read_loadable_file
 from dlatool.runtime.select import loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
-from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.planning.model_options import InputOptions, KernelOptions, ModelOptions
 from dlatool.service.planning.targets import (
     backend_for,
     refuse_as_dla,
@@ -71,7 +71,7 @@ def _for_loadable(
     model_options: ModelOptions, model: LoadableFile, for_any_board: bool
 ) -> StageSpec:
     path = model.path
-    launch = [option.name for option in KERNEL if getattr(model_options.launch, option.name)]
+    launch = [name for name in option_names(KernelOptions) if getattr(model_options.launch, name)]
     model_options.refuse(launch, f"{path} is a loadable")
     if "expect" not in model_options.given:
         model_options.refuse(["shape"], f"{path} is a loadable, whose shapes are fixed")
@@ -85,7 +85,7 @@ def _for_onnx(model_options: ModelOptions, data: bytes) -> StageSpec:
     refuse_as_dla(model_options, is_onnx)
     from dlatool.service.planning.networks import onnx_spec
 
-    model_options.refuse([option.name for option in KERNEL], is_onnx)
+    model_options.refuse(option_names(KernelOptions), is_onnx)
     if "expect" not in model_options.given:
         model_options.refuse(["scale"], f"{is_onnx}, whose simulation takes --calib")
     target = target_for(model_options, backends.ONNX)
@@ -120,7 +120,7 @@ def _for_kernel(model_options: ModelOptions, data: bytes) -> StageSpec:
 def _check_kernel_options(model_options: ModelOptions) -> None:
     where = model_options.where
     is_code = f"{model_options.model} is device code"
-    model_options.refuse([option.name for option in INPUTS], f"{is_code}, which takes --arg")
+    model_options.refuse(option_names(InputOptions), f"{is_code}, which takes --arg")
     for_models = ["nvdla_config", "dump_layers", "layers", "samples", "save_inputs"]
     model_options.refuse(for_models, is_code)
     on_the_gpu = f"{is_code}, which runs on the GPU"
