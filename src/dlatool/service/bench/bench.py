@@ -1,4 +1,4 @@
-"""Measuring a loadable or a kernel, and judging the result."""
+"""Measuring a loadable or a kernel, and checking the result against its gates."""
 
 import contextlib
 import hashlib
@@ -30,10 +30,10 @@ from dlatool.service.bench.request import BenchRequest, bench_request, memory_re
 from dlatool.service.bench.stages import time_stages
 from dlatool.service.bench.throttled import apply_throttling
 from dlatool.service.bench.timing import Timings, measure, warm_up
-from dlatool.service.bench.verdict import judged
+from dlatool.service.bench.verdict import apply_gates
 from dlatool.service.render.documents import plain, report_document
 
-_LAYER_RUNS = 5
+_LAYER_INFERENCES = 5
 
 
 def bench_as_given(
@@ -51,6 +51,7 @@ def bench_as_given(
 
 
 def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchReport:
+    """Time the model, check its gates, and save any baseline."""
     plan, baseline, root = plan_bench(request)
     spec = plan.spec
     with contextlib.ExitStack() as scratch:
@@ -67,9 +68,13 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
                 _time_layers(lanes.runner, clock, 1)  # to find out now if it cannot be done
             throttling = Throttling(root)
             measurement, power, warnings = _measure(request, meter, lanes, log, progress)
-            signs = throttling.signs() | (meter.throttling if meter else set())
+            signs = throttling.signs()
+            if meter:
+                signs |= meter.throttling
             conditions = replace(conditions, after=_readings(root, read_board(root)))
-            layers = _time_layers(lanes.runner, clock, _LAYER_RUNS) if request.layers else None
+            layers = (
+                _time_layers(lanes.runner, clock, _LAYER_INFERENCES) if request.layers else None
+            )
             stages = time_stages(lanes.runner, request.timing)
         if log and request.export_samples:
             log.save(request.export_samples)
@@ -78,7 +83,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
     if power:
         power = per_sample(power, report.throughput_per_s, baseline)
         report = replace(report, power=power, warnings=report.warnings + warnings)
-    report = judged(report, measurement, request, baseline)
+    report = apply_gates(report, measurement, request, baseline)
     report = apply_throttling(report, request, signs)
     for warning in report.warnings:
         messages.warn(warning)
@@ -140,27 +145,27 @@ def _conditions(request: BenchRequest, lanes: Lanes, root: Sysroot) -> BenchCond
 
 
 def _dla_clock(request: BenchRequest, spec: StageSpec, readings: Readings) -> int | None:
-    """In MHz. A guess would give wrong layer times without a sign."""
+    """Return the DLA's clock in MHz. It is never guessed, as layer times would be wrong."""
     if not request.layers or spec.emulated:
         return None
     hertz = readings.clocks_hz.get(f"dla{spec.target.core}", 0)
     if clock := request.dla_clock or round(hertz / 1e6):
         return clock
     raise UnavailableError(
-        "the DLA counts cycles, and its clock cannot be read here",
-        "Give --dla-clock MHZ, or in a container --sysroot.",
+        "--layers needs the DLA's clock, which cannot be read here",
+        "Give --dla-clock MHZ. In a container, --sysroot may also work.",
     )
 
 
 def _time_layers(runner: Runner, clock: int | None, inferences: int) -> list[LayerTime]:
-    """The median of several runs."""
+    """Time each layer, as the median of several inferences."""
     timing = partial(runner.time_layers, clock or 0)
     repeats = [runner.worker.submit(timing).result() for _ in range(inferences)]
     return [
         LayerTime(
             times[0].name,
-            median(each.start_ms for each in times),
-            median(each.duration_ms for each in times),
+            median(layer.start_ms for layer in times),
+            median(layer.duration_ms for layer in times),
         )
         for times in zip(*repeats, strict=False)
     ]
@@ -174,8 +179,12 @@ def _report(
 ) -> BenchReport:
     overall = measurement.overall
     kernel = lanes.runner.stage.launch
-    samples, latency = overall.kept, statistics.latency_of(overall)
+    samples = overall.kept
+    latency = statistics.latency_of(overall)
     per_iteration = lanes.samples_per_iteration * lanes.repeats / measurement.elapsed
+    bandwidth = None
+    if kernel and latency.median:
+        bandwidth = 1000 * kernel.argument_bytes / latency.median
     return BenchReport(
         model=spec.path,
         sha256=hashlib.sha256(spec.data).hexdigest(),
@@ -204,7 +213,5 @@ def _report(
         warnings=statistics.warnings_about(samples),
         simulated=spec.simulated,
         kernel=kernel,
-        bandwidth_bytes_per_s=1000 * kernel.argument_bytes / latency.median
-        if kernel and latency.median
-        else None,
+        bandwidth_bytes_per_s=bandwidth,
     )

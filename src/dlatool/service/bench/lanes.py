@@ -25,6 +25,8 @@ from dlatool.tensors.ports import Ports, Tensor
 
 @dataclass(frozen=True, slots=True)
 class Lanes:
+    """Holds the loaded lanes of a benchmark, and the facts of loading them."""
+
     lanes: list[Lane]
     runner: Runner  # the first lane's
     interval: str  # what is timed, in words
@@ -66,41 +68,50 @@ def _load_first_lane(
 def open_lanes(
     request: BenchRequest, plan: Plan[BenchInputs], stack: contextlib.ExitStack
 ) -> Lanes:
+    """Load the model once for each lane, give each its inputs, and run each once."""
     timing = request.timing
-    (specs, first, load_ms), load = plan.open(partial(_load_first_lane, request, plan.spec, stack))
+    loaded, inputs = plan.open(partial(_load_first_lane, request, plan.spec, stack))
+    first = loaded.runner
     if first.ports.inputs and not request.model_options.inputs.input and not first.stage.launch:
         messages.note("no --input; using seeded random data")
     # A handle holds one module and one set of buffers, so each piece of work in flight has its own.
-    places = [spec for spec in specs for _ in range(timing.in_flight)]
-    runners = [first, *(stack.enter_context(open_runner(each)) for each in places[1:])]
-    timers = [_Timer(runner, load, timing) for runner in runners]
-    first_ms = [each.runner.worker.submit(each.warm).result() for each in reversed(timers)][-1]
+    specs = [spec for spec in loaded.specs for _ in range(timing.in_flight)]
+    timers = [_Timer(first, inputs, timing)]
+    for spec in specs[1:]:
+        runner = stack.enter_context(open_runner(spec))
+        timers.append(_Timer(runner, inputs, timing))
+
+    for timer in reversed(timers[1:]):
+        timer.runner.worker.submit(timer.warm).result()
+    first_ms = first.worker.submit(timers[0].warm).result()
     repeats = first.worker.submit(timers[0].choose_repeats).result()
     lanes = [
-        Lane(place.target.core, each.runner.worker, each.ready(repeats))
-        for place, each in zip(places, timers, strict=True)
+        Lane(spec.target.core, timer.runner.worker, timer.iteration(repeats))
+        for spec, timer in zip(specs, timers, strict=True)
     ]
-    interval = _interval(timers[0], plan.spec, repeats)
-    return Lanes(lanes, first, interval, load_ms, first_ms, load.samples, repeats)
+    interval = _describe_interval(timers[0], plan.spec, repeats)
+    return Lanes(lanes, first, interval, loaded.load_ms, first_ms, inputs.samples, repeats)
 
 
 class _Timer:
-    """A loadable is timed by the host. A kernel can be too short for that, and the GPU times it."""
+    """Times one runner: a model by the host's clock, and a kernel by the GPU's finer one."""
 
-    def __init__(self, runner: Runner, load: BenchInputs, timing: TimingOptions) -> None:
-        self.runner, self.timing, self._load = runner, timing, load
+    def __init__(self, runner: Runner, inputs: BenchInputs, timing: TimingOptions) -> None:
+        self.runner = runner
+        self.timing = timing
+        self._inputs = inputs
         self.is_kernel = runner.stage.launch is not None
         self._before: list[Callable[[], None]] = []
         self._after: list[Callable[[], None]] = []
 
     def warm(self) -> float:
-        """Give it its inputs, and return the milliseconds of its first run."""
+        """Upload the inputs, and return the milliseconds of the first inference."""
         runner = self.runner
         runner.share(self.timing.in_flight)
-        runner.resize(self._load.inferences)
+        runner.resize(self._inputs.inferences)
         if self.timing.include_transfers:
             runner.prepare("allocating", self._stage_transfers)
-        runner.perform(partial(runner.upload, self._load.buffers))
+        runner.perform(partial(runner.upload, self._inputs.buffers))
         milliseconds = 1000 * runner.perform(runner.enqueue)
         runner.perform(partial(runner.collect, {}), runner.stage.audit)
         return milliseconds
@@ -110,7 +121,8 @@ class _Timer:
             return 1
         return repeats_for(self.runner, self.runner.enqueue)
 
-    def ready(self, repeats: int) -> Callable[[], float]:
+    def iteration(self, repeats: int) -> Callable[[], float]:
+        """Return a function that does one iteration, and gives its seconds."""
         runner = self.runner
         steps = [*self._before, *[runner.enqueue] * repeats, *self._after]
         if self.is_kernel:
@@ -120,28 +132,45 @@ class _Timer:
     def _stage_transfers(self) -> None:
         runner = self.runner
         inputs, outputs = (list(map(self._staging, side)) for side in runner.ports)
-        for staged, buffer in zip(inputs, self._load.buffers, strict=True):
+        for staged, buffer in zip(inputs, self._inputs.buffers, strict=True):
             staged[...] = buffer
-        self._before = [partial(runner.upload, inputs), *([] if self.is_kernel else [runner.reset])]
+        self._before = [partial(runner.upload, inputs)]
+        if not self.is_kernel:
+            self._before.append(runner.reset)
         self._after = [partial(runner.download, outputs)]
 
     def _staging(self, tensor: Tensor) -> Buffers:
-        inferences, resources = self._load.inferences, self.runner.worker.resources
-        return self.runner.queue.staging(inferences * tensor.size_bytes, resources).reshape(
-            inferences, -1
-        )
+        inferences = self._inputs.inferences
+        size = inferences * tensor.size_bytes
+        staging = self.runner.queue.staging(size, self.runner.worker.resources)
+        return staging.reshape(inferences, -1)
 
 
-def _interval(timer: _Timer, spec: StageSpec, repeats: int) -> str:
-    transfers, rate = timer.timing.include_transfers, timer.timing.rate
+def _describe_interval(timer: _Timer, spec: StageSpec, repeats: int) -> str:
+    """Say what is timed, and by which clock."""
+    timing = timer.timing
     if timer.is_kernel:
-        words = "copies and the kernel" if transfers else "the kernel alone"
-        words += "" if rate else ", by CUDA events"
-        words += f", as the mean of {repeats} launches in a row" if repeats > 1 else ""
+        clauses = ["copies and the kernel" if timing.include_transfers else "the kernel alone"]
+        if not timing.rate:
+            clauses.append("by CUDA events")
+        if repeats > 1:
+            clauses.append(f"as the mean of {repeats} launches in a row")
     else:
-        words = "the emulator's work" if spec.emulated else "submit to completion"
-        words = "ONNX Runtime's work" if spec.is_on_host else words
-        words = "every stage, end to end" if timer.runner.stage.parts else words
-        words += ", with the network skipped" if spec.target.noop else ""
-        words += f", {'with' if transfers else 'without'} transfers, by the host's clock"
-    return words + (", from when each was due" if rate else "")
+        clauses = [_describe_work(timer.runner, spec)]
+        if spec.target.noop:
+            clauses.append("with the network skipped")
+        clauses.append("with transfers" if timing.include_transfers else "without transfers")
+        clauses.append("by the host's clock")
+    if timing.rate:
+        clauses.append("from when each was due")
+    return ", ".join(clauses)
+
+
+def _describe_work(runner: Runner, spec: StageSpec) -> str:
+    if runner.stage.parts:
+        return "every stage, end to end"
+    if spec.is_on_host:
+        return "ONNX Runtime's work"
+    if spec.emulated:
+        return "the emulator's work"
+    return "submit to completion"

@@ -25,7 +25,7 @@ from dlatool.tensors.ports import Ports, Tensor
 
 @dataclass(frozen=True, slots=True)
 class BenchInputs:
-    """What one iteration is given."""
+    """Holds the packed inputs of one iteration."""
 
     inferences: int
     samples: int
@@ -35,23 +35,28 @@ class BenchInputs:
 def plan_bench(
     request: BenchRequest, dry_run: DryRun | None = None
 ) -> tuple[Plan[BenchInputs], Baseline | None, Sysroot]:
+    """Check the request, and return its plan, its baseline and the board's files."""
     spec = choose_spec(request.model_options, bool(dry_run))
     if spec.is_on_host:
-        request.model_options.refuse(["layers"], "ONNX Runtime's layers say nothing of a DLA's")
+        request.model_options.refuse(
+            ["layers"], "layer times under ONNX Runtime say nothing about a DLA"
+        )
     request.io_paths(spec).check(dry_run.folders if dry_run else ())
     baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None
-    plan = Plan(spec, request.reads, partial(_load_for, request, spec, baseline))
+    plan = Plan(spec, request.reads, partial(_prepare_inputs, request, spec, baseline))
     return plan, baseline, Sysroot(request.sysroot)
 
 
 def dry_run_of_bench(request: BenchRequest, dry_run: DryRun) -> None:
+    """Check all of the request that needs no device."""
     plan_bench(request, dry_run)[0].dry_run()
 
 
-def _load_for(
+def _prepare_inputs(
     request: BenchRequest, spec: StageSpec, baseline: Baseline | None, ports: Ports
 ) -> BenchInputs:
-    model_options, timing = request.model_options, request.timing
+    model_options = request.model_options
+    timing = request.timing
     batch = ports.batch_size
     inferences = -(-(timing.samples or batch) // batch)
     buffers = [np.zeros((inferences, tensor.size_bytes), np.uint8) for tensor in ports.inputs]
@@ -64,20 +69,20 @@ def _load_for(
         for tensor, buffer in zip(ports.inputs, buffers, strict=True):
             _fill_randomly(tensor, buffer)
     if baseline:
-        baseline.check_comparable(
-            {
-                "backend": spec.target.backend.name,
-                "the subject": spec.kind,
-                "mode": spec.target.mode,
-                "simulated": spec.simulated,
-                "noop": spec.target.noop,
-                "in_flight": timing.in_flight,
-                "rate_hz": timing.rate,
-                "include_transfers": timing.include_transfers,
-                "samples_per_iteration": inferences * batch,
-            }
-            | ({} if model_options.where.core == ALL_CORES else {"core_count": 1})
-        )
+        conditions: dict[str, object] = {
+            "backend": spec.target.backend.name,
+            "the subject": spec.kind,
+            "mode": spec.target.mode,
+            "simulated": spec.simulated,
+            "noop": spec.target.noop,
+            "in_flight": timing.in_flight,
+            "rate_hz": timing.rate,
+            "include_transfers": timing.include_transfers,
+            "samples_per_iteration": inferences * batch,
+        }
+        if model_options.where.core != ALL_CORES:
+            conditions["core_count"] = 1
+        baseline.check_comparable(conditions)
     return BenchInputs(inferences, inferences * batch, buffers)
 
 
@@ -95,12 +100,13 @@ def _fill_from(inputs: OpenInputs, buffers: list[Buffers]) -> None:
 def _fill_randomly(tensor: Tensor, buffers: Buffers) -> None:
     if tensor.placement is None:
         return
-    random, dtype = np.random.default_rng(0), tensor.placement.dtype
-    for run in range(len(buffers)):
+    random = np.random.default_rng(0)
+    dtype = tensor.placement.dtype
+    for index in range(len(buffers)):
         values: Array
         if tensor.is_integer:
-            most = min(np.iinfo(dtype).max, np.iinfo(np.int64).max)
-            values = random.integers(np.iinfo(dtype).min, most, tensor.shape, endpoint=True)
+            highest = min(np.iinfo(dtype).max, np.iinfo(np.int64).max)
+            values = random.integers(np.iinfo(dtype).min, highest, tensor.shape, endpoint=True)
         else:
             values = random.uniform(-1, 1, tensor.shape)
-        pack(tensor, values.astype(dtype), buffers[run : run + 1])
+        pack(tensor, values.astype(dtype), buffers[index : index + 1])

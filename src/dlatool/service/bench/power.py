@@ -27,9 +27,14 @@ _MIN_STEPS = 2
 
 
 class PowerMeter:
+    """Measures a benchmark's power: first while idle, and then under its load."""
+
     def __init__(self, meter: Meter, is_gated: bool, rate: float | None) -> None:
-        self._meter, self._is_gated, self._rate = meter, is_gated, rate
-        self._idle, self._loaded = SamplingWindow(meter), SamplingWindow(meter)
+        self._meter = meter
+        self._is_gated = is_gated
+        self._rate = rate
+        self._idle = SamplingWindow(meter)
+        self._loaded = SamplingWindow(meter)
         self._warming_since = 0.0
         watts = meter.watts_patiently()
         self._has_rails = bool(watts)
@@ -37,7 +42,7 @@ class PowerMeter:
             self._why_unknown()
 
     def measure_idle(self) -> None:
-        """The warm-up follows at once."""
+        """Rest, and read the idle power. The warm-up must follow at once."""
         if self._has_rails:
             messages.note(f"resting for {RESTING_SECONDS + IDLE_SECONDS:g} s, to read idle power")
             time.sleep(RESTING_SECONDS)
@@ -47,6 +52,7 @@ class PowerMeter:
 
     @contextlib.contextmanager
     def under_load(self) -> Iterator[None]:
+        """Read the power until the block ends."""
         self._finish_the_period(self._warming_since)
         with self._loaded.open():
             began = time.monotonic()
@@ -54,12 +60,16 @@ class PowerMeter:
             self._finish_the_period(began)
 
     def result(self) -> tuple[Power, list[str]]:
-        """With any warnings about it."""
-        meter, window = self._meter, self._loaded
-        idle, loaded = self._idle.mean_watts(), window.mean_watts()
+        """Return the power, with any warnings about it."""
+        meter = self._meter
+        window = self._loaded
+        idle = self._idle.mean_watts()
+        loaded = window.mean_watts()
         rails = [
-            RailPower(it, loaded.get(it), idle.get(it), it in meter.summed, it == meter.dla_rail)
-            for it in meter.rails
+            RailPower(
+                name, loaded.get(name), idle.get(name), name in meter.summed, name == meter.dla_rail
+            )
+            for name in meter.rails
         ]
         power = Power(meter.subject, meter.total(loaded), meter.total(idle), rails=rails)
         if loaded:
@@ -74,7 +84,7 @@ class PowerMeter:
 
     @property
     def throttling(self) -> set[str]:
-        """The signs of it that were seen under load."""
+        """The signs of throttling that were seen under load."""
         return self._loaded.throttling
 
     def _finish_the_period(self, began: float) -> None:
@@ -83,27 +93,32 @@ class PowerMeter:
             time.sleep((began - time.monotonic()) % (1 / self._rate))
 
     def _why_unknown(self) -> UnavailableError:
-        """Raised, if a gate depends on the answer."""
+        """Say why the power is unknown. If a gate depends on the power, raise instead."""
         cause = self._meter.why_no_total()
         if self._is_gated:
-            raise UnavailableError(f"--max-power cannot be judged: {cause.message}", cause.hint)
+            raise UnavailableError(f"--max-power cannot be checked: {cause.message}", cause.hint)
         return cause
 
     def _warnings(self, loaded_w: float, idle_w: float | None) -> Iterator[str]:
-        if (seconds := self._loaded.seconds) < _SHORT_WINDOW:
-            yield f"the power window is short: {seconds:.2g} s, where {WINDOW_SECONDS:g} s is sound"
+        seconds = self._loaded.seconds
+        if seconds < _SHORT_WINDOW:
+            yield (
+                f"the power window is short, at {seconds:.2g} s; "
+                f"use --duration {WINDOW_SECONDS:g}s or more"
+            )
         if idle_w is None:
             yield "idle power could not be read, so the net energy is unknown"
             return
-        rise, step = loaded_w - idle_w, self._meter.step_w()
+        rise = loaded_w - idle_w
+        step = self._meter.step_w()
         if abs(rise) < _MIN_STEPS * step:
             yield (
-                f"the rise over idle, {rise:.2f} W, is within two of the sensor's "
-                f"steps of {step:.2g} W, so the net energy means little"
+                f"the rise over idle, {rise:.2f} W, is too small for the sensor's "
+                f"steps of {step:.2g} W, so the net energy is unreliable"
             )
         elif rise < 0:
             yield (
-                f"idle took {-rise:.2f} W more than the load, so the net energy means little; "
+                f"idle took {-rise:.2f} W more than the load, so the net energy is unreliable; "
                 "was something else running?"
             )
 
@@ -112,6 +127,7 @@ class PowerMeter:
 def power_meter(
     request: BenchRequest, spec: StageSpec, root: Sysroot
 ) -> Iterator[PowerMeter | None]:
+    """Open the meter for a benchmark. It is None unless power was asked for."""
     if not request.power:
         yield None
         return
@@ -121,26 +137,31 @@ def power_meter(
 
 
 def per_sample(power: Power, per_second: float, baseline: Baseline | None) -> Power:
-    """The throughput is that of the very window in which the watts were read."""
-    if power.module_w is None:
+    """Add the energy of a sample. `per_second` must come from the window that gave the watts."""
+    watts = power.module_w
+    if watts is None:
         return power
-    rise = None if power.idle_w is None else power.module_w - power.idle_w
-    return replace(
-        power,
-        energy_per_sample_mj=1000 * power.module_w / per_second,
-        net_energy_per_sample_mj=None if rise is None else 1000 * rise / per_second,
-        baseline_module_w=baseline.module_w if baseline else None,
-        baseline_energy_per_sample_mj=baseline.energy_per_sample_mj if baseline else None,
-    )
+    power = replace(power, energy_per_sample_mj=1000 * watts / per_second)
+    if power.idle_w is not None:
+        rise = watts - power.idle_w
+        power = replace(power, net_energy_per_sample_mj=1000 * rise / per_second)
+    if baseline:
+        power = replace(
+            power,
+            baseline_module_w=baseline.module_w,
+            baseline_energy_per_sample_mj=baseline.energy_per_sample_mj,
+        )
+    return power
 
 
 def _meter(spec: StageSpec, root: Sysroot, resources: Resources) -> Meter:
-    board, backend = read_board(root), spec.target.backend
-    # On a Jetson, NVML tells no power.
+    board = read_board(root)
+    backend = spec.target.backend
+    # On a Jetson, NVML reports no power.
     if board or backend.is_dla:
         return Rails(root, has_a_dla=not board or board.dla_cores_fitted != 0)
     if not backend.is_on_gpu:
-        problem = "it runs on a PC's processor, which has no sensor that dlatool reads"
+        problem = "the model runs on a PC's processor, which has no sensor that dlatool reads"
         return NoMeter(UnavailableError(problem, "Measure on a Jetson, or with --backend gpu."))
     try:
         return Card(spec.target.device, resources)

@@ -11,9 +11,10 @@ from dlatool.service.bench.timing import Timings
 from dlatool.service.render.documents import plain
 
 
-def judged(
+def apply_gates(
     report: BenchReport, measurement: Timings, request: BenchRequest, baseline: Baseline | None
 ) -> BenchReport:
+    """Return the report with its gates, their warnings, and whether it passed."""
     options = request.gates
     rate = request.timing.rate
     gates, warnings = judge(options, baseline, report.latency_ms, report.noise_ms)
@@ -21,7 +22,8 @@ def judged(
         # A slow core does few of the iterations, and so hardly moves the figures of all.
         for core in report.cores:
             noise = statistics.noise_of(measurement.by_core[core.core].kept)
-            gates += judge(options, baseline, core.latency_ms, noise, core.core)[0]
+            core_gates, _ = judge(options, baseline, core.latency_ms, noise, core.core)
+            gates += core_gates
     if baseline:
         now = plain(report.conditions)
         cores = list(measurement.by_core)
@@ -29,25 +31,37 @@ def judged(
         warnings += [f"since the baseline, {change}" for change in changes]
         for index, gate in enumerate(gates):
             if changes and gate.kind == "baseline":
-                gates[index] = replace(gate, remarks=[*changes, *(gate.remarks or ())])
-    if measurement.is_behind:
-        # Latency then depends on how long the queue was left to grow.
-        reached = measurement.overall.count / measurement.elapsed
-        behind = f"{BEHIND_ITS_RATE} {rate:g}: it reached {reached:.4g} a second"
-        warnings.append(behind)
-        if not gates and (request.save_baseline or request.new_baseline):
-            # As a baseline, it would let almost anything pass.
-            gates = [
-                Gate("rate", "throughput", None, None, False, value_per_s=reached, limit_per_s=rate)
-            ]
-        gates = [
-            replace(gate, passed=False, remarks=[behind, *(gate.remarks or ())]) for gate in gates
-        ]
+                gates[index] = _with_remarks(gate, changes)
+
     throughput = report.throughput_per_s
-    if rate and not measurement.is_behind:
-        # Measured, it is a little less, for the time that the last iteration takes.
+    if measurement.is_behind:
+        gates, warning = _fail_for_falling_behind(gates, measurement, request)
+        warnings.append(warning)
+    elif rate:
+        # The measured figure is a little less, by the time that the last iteration takes.
         throughput = rate * report.conditions.samples_per_iteration
     gates += judge_throughput(options, throughput)
     gates += judge_power(options, report.power.module_w if report.power else None)
+
     passed = all(gate.passed for gate in gates) if gates else None
     return replace(report, warnings=report.warnings + warnings, passed=passed, gates=gates or None)
+
+
+def _fail_for_falling_behind(
+    gates: list[Gate], measurement: Timings, request: BenchRequest
+) -> tuple[list[Gate], str]:
+    """Fail every latency gate, since latency then depends on how long the queue grew."""
+    rate = request.timing.rate
+    reached = measurement.overall.count / measurement.elapsed
+    warning = f"{BEHIND_ITS_RATE} {rate:g}: it reached {reached:.4g} a second"
+    if not gates and (request.save_baseline or request.new_baseline):
+        # As a baseline, this run would let almost anything pass.
+        gates = [
+            Gate("rate", "throughput", None, None, False, value_per_s=reached, limit_per_s=rate)
+        ]
+    failed = [replace(_with_remarks(gate, [warning]), passed=False) for gate in gates]
+    return failed, warning
+
+
+def _with_remarks(gate: Gate, remarks: list[str]) -> Gate:
+    return replace(gate, remarks=[*remarks, *(gate.remarks or ())])

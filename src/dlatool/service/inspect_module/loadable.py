@@ -30,6 +30,8 @@ _TASK_KINDS = {INTERFACE_DLA: "dla", INTERFACE_CPU: "cpu"}
 
 @dataclass(frozen=True, slots=True)
 class TensorFacts:
+    """Describes an input or output, and the layout of its buffer."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str | None
@@ -42,6 +44,8 @@ class TensorFacts:
 
 @dataclass(frozen=True, slots=True)
 class MemoryFacts:
+    """Gives the memory that a loadable needs."""
+
     dram_bytes: int
     sram_bytes: int
     weight_bytes: int
@@ -50,6 +54,8 @@ class MemoryFacts:
 
 @dataclass(frozen=True, slots=True)
 class TaskFacts:
+    """Describes one task of a loadable."""
+
     id: int
     kind: str | None
     operations: int | None
@@ -57,6 +63,8 @@ class TaskFacts:
 
 @dataclass(frozen=True, slots=True)
 class LoadableReport:
+    """Reports a loadable: its tensors, memory and layers, and where it can run."""
+
     path: str
     kind: Literal["loadable"]
     size_bytes: int
@@ -81,12 +89,13 @@ class _Program:
 
     operations: tuple[Operation, ...]
     hardware: Hardware | None
-    refusal: DlatoolError | None
+    error: DlatoolError | None
 
 
 def inspect_loadable(
     path: str, data: bytes, calib: str | None, nvdla_config: str | None
 ) -> LoadableReport:
+    """Describe a loadable from its file, or through cuDLA if the file cannot be read."""
     model = read_loadable_file(path, data)
     try:
         loadable = model.require_loadable()
@@ -108,12 +117,13 @@ def _read_program(loadable: Loadable, nvdla_config: str | None) -> _Program:
     hardware = None
     try:
         operations = read_program(loadable)
-        hardware = (
-            CONFIGURATIONS[nvdla_config] if nvdla_config else detect_hardware(loadable, operations)
-        )
+        if nvdla_config:
+            hardware = CONFIGURATIONS[nvdla_config]
+        else:
+            hardware = detect_hardware(loadable, operations)
         lower(loadable, hardware.name)
-    except DlatoolError as refusal:
-        return _Program(operations, hardware, refusal)
+    except DlatoolError as error:
+        return _Program(operations, hardware, error)
     return _Program(operations, hardware, None)
 
 
@@ -127,7 +137,12 @@ def _with_tensors(
     model: LoadableFile, ports: Ports, calib: str | None, described_by: str, program: _Program
 ) -> LoadableReport:
     scales = resolve_scales(ports, calib, ())
-    for_dla = described_by == "cudla" or isinstance(program.refusal, ClosedFormatError)
+    if described_by == "cudla" or isinstance(program.error, ClosedFormatError):
+        usable_backends = [backends.DLA.name]
+    elif program.error:
+        usable_backends = []
+    else:
+        usable_backends = _EMULATORS
     return LoadableReport(
         path=model.path,
         kind="loadable",
@@ -136,30 +151,39 @@ def _with_tensors(
         described_by=described_by,
         inputs=[tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.inputs],
         outputs=[tensor_facts(tensor, scales.get(tensor.name)) for tensor in ports.outputs],
-        backends=[backends.DLA.name] if for_dla else [] if program.refusal else _EMULATORS,
-        not_emulated_because=program.refusal.message if program.refusal else None,
+        backends=usable_backends,
+        not_emulated_because=program.error.message if program.error else None,
     )
 
 
 def _with_contents(report: LoadableReport, loadable: Loadable, program: _Program) -> LoadableReport:
     layers = [summarise(operation) for operation in program.operations]
+    multiply_adds = None
+    if layers:
+        multiply_adds = sum(layer.multiply_adds or 0 for layer in layers)
+    else:
+        layers = [LayerSummary(name) for name in tensorrt_blobs.layer_names(loadable)]
     counts = Counter(operation.task_id for operation in program.operations)
-    compilers = (blob.compiler_version for blob in loadable.blobs.values())
     return replace(
         report,
         version=_dotted(loadable.version),
-        compiler_version=_dotted(next((each for each in compilers if each and any(each)), None)),
+        compiler_version=_dotted(_compiler_version(loadable)),
         nvdla_config=program.hardware.name if program.hardware else None,
         memory=_memory_facts(loadable),
         tasks=[
             TaskFacts(task.id, _TASK_KINDS.get(task.interface), counts.get(task.id))
             for task in loadable.tasks
         ],
-        multiply_adds=sum(layer.multiply_adds or 0 for layer in layers) if layers else None,
-        layers=layers
-        or [LayerSummary(name) for name in tensorrt_blobs.layer_names(loadable)]
-        or None,
+        multiply_adds=multiply_adds,
+        layers=layers or None,
     )
+
+
+def _compiler_version(loadable: Loadable) -> Version | None:
+    for blob in loadable.blobs.values():
+        if blob.compiler_version and any(blob.compiler_version):
+            return blob.compiler_version
+    return None
 
 
 def tensor_facts(tensor: Tensor, scale: float | None) -> TensorFacts:

@@ -19,6 +19,8 @@ from dlatool.service.planning.pipelines import assemble_pipeline, read_models
 
 @dataclass(frozen=True, slots=True)
 class StageSummary:
+    """Describes one stage of a pipeline, and the tensors that it reads and writes."""
+
     name: str
     kind: str  # "kernel" or "model"
     backend: str  # on a board
@@ -34,6 +36,8 @@ class StageSummary:
 
 @dataclass(frozen=True, slots=True)
 class PipelineReport:
+    """Reports a pipeline: its tensors, its stages, and where it can run."""
+
     path: str
     kind: Literal["pipeline"]
     size_bytes: int
@@ -47,7 +51,7 @@ class PipelineReport:
 
 @dataclass(frozen=True, slots=True)
 class FolderReport(PipelineReport):
-    """Of a pipeline that `build` wrote, with its record."""
+    """Reports a pipeline that `build` wrote, with the facts from its record."""
 
     precision: str
     target: str
@@ -78,7 +82,8 @@ def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
 
 
 def _pipeline_report(description: Description) -> PipelineReport:
-    path, data = description.path, description.data
+    path = description.path
+    data = description.data
     models = read_models(description)
     loadables = [model for model in models.values() if isinstance(model, LoadableFile)]
     is_open = all(model.is_open_format for model in loadables)
@@ -119,11 +124,11 @@ def _backend_on_a_board(entry: KernelEntry | ModelEntry, spec: StageSpec) -> Bac
 
 def _originals(wiring: Wiring) -> list[Buffer]:
     written = (buffer for step in wiring.steps for buffer in step.writes)
-    return list({each.name: each for each in (*wiring.inputs, *written)}.values())
+    return list({buffer.name: buffer for buffer in (*wiring.inputs, *written)}.values())
 
 
 def _facts(buffers: list[Buffer]) -> list[TensorFacts]:
-    return [tensor_facts(each.tensor, each.scale) for each in buffers]
+    return [tensor_facts(buffer.tensor, buffer.scale) for buffer in buffers]
 
 
 def _summary(step: PipelineStep, spec: StageSpec) -> StageSummary:
@@ -137,8 +142,8 @@ def _summary(step: PipelineStep, spec: StageSpec) -> StageSummary:
         sha256=hashlib.sha256(spec.data).hexdigest(),
         line=entry.line,
         core=entry.core if isinstance(entry, ModelEntry) else None,
-        reads=[each.name for each in step.reads],
-        writes=[each.name for each in step.writes],
-        converts=[each.target.name for each in step.conversions],
+        reads=[buffer.name for buffer in step.reads],
+        writes=[buffer.name for buffer in step.writes],
+        converts=[conversion.target.name for conversion in step.conversions],
         macros=macros_for([*step.reads, *step.writes]) if is_kernel else {},
     )
