@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dlatool.checks import gates
-from dlatool.checks.gates import Latency
 from dlatool.errors import DeviceError
 from dlatool.formats.layer_statistics import parse_layer_statistics
 from dlatool.process.workers import Worker
-from dlatool.service.bench import recorder, statistics, timing
+from dlatool.service.bench import gates, recorder, statistics, timing
+from dlatool.service.latency import Latency
 from tests.doubles.build import double_model, tensor
 from tests.support.boards import board_tree, write
 from tests.support.commands import DIGITS, DLATOOL, ROOT, environment
@@ -247,7 +246,7 @@ def test_a_broken_baseline_never_passes(emulated, text):
 )
 def test_noise_is_told_and_excuses_no_regression(median, noises, passed, said):
     baseline = gates.Baseline("base.json", 10, noises[0], {})
-    (gate,), warnings = gates.judge(
+    (gate,), warnings = gates.latency_gates(
         gates.GateOptions(), baseline, Latency(*[median] * 7), noises[1]
     )
     assert gate.passed == passed

@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
-from dlatool.checks.gates import Latency
 from dlatool.reports import optional
 from dlatool.runtime.stages.base import LaunchFacts, Part
+from dlatool.service.latency import Latency
 
 
 @dataclass(frozen=True, slots=True)

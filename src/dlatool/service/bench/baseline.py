@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from dlatool import backends
-from dlatool.checks.gates import Baseline
 from dlatool.errors import FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats import detect
 from dlatool.native.cudla import HYBRID
 from dlatool.native.toolchain.demangle import base_name
+from dlatool.service.bench.gates import Baseline
 from dlatool.service.render.documents import SCHEMA_VERSION
 
 # The start of a warning. Saved baselines are recognised by it, so its words must not change.

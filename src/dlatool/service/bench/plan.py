@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from dlatool.checks.gates import Baseline
 from dlatool.data.loader import fill_with_repeats
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.options.fields import option_names
 from dlatool.options.values import ALL_CORES
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.baseline import read_baseline
+from dlatool.service.bench.gates import Baseline
 from dlatool.service.bench.request import BenchRequest
 from dlatool.service.planning.inputs import OpenInputs, open_inputs
 from dlatool.service.planning.model_options import InputOptions

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dlatool import messages
-from dlatool.checks.gates import Baseline
 from dlatool.errors import UnavailableError
 from dlatool.native.board.facts import read_board
 from dlatool.native.board.sysroot import Sysroot
@@ -15,6 +14,7 @@ from dlatool.native.power.nvml import Card
 from dlatool.native.power.rails import Rails
 from dlatool.process.resources import Resources
 from dlatool.runtime.stages.base import StageSpec
+from dlatool.service.bench.gates import Baseline
 from dlatool.service.bench.report import Power, RailPower
 from dlatool.service.bench.request import WINDOW_SECONDS, BenchRequest
 from dlatool.service.bench.sampling import SamplingWindow

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from dlatool.checks.gates import Gate, Latency
 from dlatool.reports import Checked, optional
 from dlatool.runtime.stages.base import LaunchFacts, LayerTime
+from dlatool.service.bench.gates import Gate
+from dlatool.service.latency import Latency
 from dlatool.service.stages import StageFacts
 
 

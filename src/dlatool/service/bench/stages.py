@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dlatool.checks.gates import Latency
 from dlatool.reports import no_progress
 from dlatool.runtime.runner import Runner
 from dlatool.service.bench import statistics
 from dlatool.service.bench.events import by_events, repeats_for
 from dlatool.service.bench.request import TimingOptions
 from dlatool.service.bench.timing import Lane, measure
+from dlatool.service.latency import Latency
 from dlatool.service.stages import StageFacts, stage_facts
 
 _SHARE_OF_DURATION = 0.1

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dlatool.checks.gates import Latency
 from dlatool.service.bench.recorder import Recorder
 from dlatool.service.bench.report import Bin
 from dlatool.service.bench.request import MIN_ITERATIONS_FOR
+from dlatool.service.latency import Latency
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from dlatool.checks.gates import Baseline, Gate, judge, judge_power, judge_throughput
 from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import BEHIND_ITS_RATE, highest_clocks, software_and_board
+from dlatool.service.bench.gates import Baseline, Gate, latency_gates, power_gates, throughput_gates
 from dlatool.service.bench.report import BenchReport
 from dlatool.service.bench.request import BenchRequest
 from dlatool.service.bench.timing import Timings
@@ -17,12 +17,12 @@ def apply_gates(
     """Return the report with its gates, their warnings, and whether it passed."""
     options = request.gates
     rate = request.timing.rate
-    gates, warnings = judge(options, baseline, report.latency_ms, report.noise_ms)
+    gates, warnings = latency_gates(options, baseline, report.latency_ms, report.noise_ms)
     if gates and len(measurement.by_core) > 1:
         # A slow core does few of the iterations, and so hardly moves the figures of all.
         for core in report.cores:
             noise = statistics.noise_of(measurement.by_core[core.core].kept)
-            core_gates, _ = judge(options, baseline, core.latency_ms, noise, core.core)
+            core_gates, _ = latency_gates(options, baseline, core.latency_ms, noise, core.core)
             gates += core_gates
     if baseline:
         now = plain(report.conditions)
@@ -40,8 +40,8 @@ def apply_gates(
     elif rate:
         # The measured figure is a little less, by the time that the last iteration takes.
         throughput = rate * report.conditions.samples_per_iteration
-    gates += judge_throughput(options, throughput)
-    gates += judge_power(options, report.power.module_w if report.power else None)
+    gates += throughput_gates(options, throughput)
+    gates += power_gates(options, report.power.module_w if report.power else None)
 
     passed = all(gate.passed for gate in gates) if gates else None
     return replace(report, warnings=report.warnings + warnings, passed=passed, gates=gates or None)

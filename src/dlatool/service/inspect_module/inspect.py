@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def inspect_module(request: InspectRequest) -> "Report":
+    """Describe a file of any kind that dlatool reads, going by its contents."""
     path = request.path
     data = read_bytes(path, MAX_FILE_BYTES)
     kind = detect.identify(data, path)
@@ -30,25 +31,24 @@ def inspect_module(request: InspectRequest) -> "Report":
         request.allow_only(kind.description, *KERNEL_LIMITS)
         return inspect_device_code(path, data, request.limits)
     if kind == detect.ONNX:
-        return _network(request, data)
+        return _inspect_network(request, data)
     if detect.is_pipeline(data, path):
         from dlatool.service.inspect_module.pipeline import inspect_pipeline
 
         request.allow_only("a pipeline")
         return inspect_pipeline(path, data)
-    if kind in (detect.TEXT, detect.UNKNOWN) and is_calibration(
-        decode_text(data[: detect.HEAD_BYTES])
-    ):
+    may_be_text = kind in (detect.TEXT, detect.UNKNOWN)
+    if may_be_text and is_calibration(decode_text(data[: detect.HEAD_BYTES])):
         from dlatool.service.inspect_module.calibration import inspect_calibration
 
         request.allow_only("a calibration cache")
         return inspect_calibration(path, data)
     if kind not in (detect.LOADABLE, detect.UNKNOWN):
         raise detect.wrong_kind(path, kind, "a model, a pipeline or device code", "Check the path.")
-    return _loadable(request, data)
+    return _inspect_loadable(request, data)
 
 
-def _network(request: InspectRequest, data: bytes) -> "NetworkReport":
+def _inspect_network(request: InspectRequest, data: bytes) -> "NetworkReport":
     from dlatool.networks.target import choose_target
     from dlatool.service.inspect_module.network import inspect_network
 
@@ -57,7 +57,7 @@ def _network(request: InspectRequest, data: bytes) -> "NetworkReport":
     return inspect_network(request.path, data, request.shape, target, request.require_fit)
 
 
-def _loadable(request: InspectRequest, data: bytes) -> "LoadableReport":
+def _inspect_loadable(request: InspectRequest, data: bytes) -> "LoadableReport":
     from dlatool.service.inspect_module.loadable import inspect_loadable
 
     report = inspect_loadable(request.path, data, request.calib, request.nvdla_config)

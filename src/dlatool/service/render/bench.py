@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import astuple
 
 from dlatool.backends import BACKENDS
-from dlatool.checks.gates import Latency
 from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchConditions, BenchReport, Bin
+from dlatool.service.latency import Latency
 from dlatool.service.render.places import place_in_words
 from dlatool.service.render.power import power_views
 from dlatool.service.render.stages import stage_table

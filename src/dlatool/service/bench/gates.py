@@ -1,4 +1,4 @@
-"""Holding a benchmark to --max-latency, --min-throughput, --max-power and --baseline."""
+"""Checks a benchmark against --max-latency, --min-throughput, --max-power and --baseline."""
 
 import math
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 from dlatool.checks.options import GateOptions
 from dlatool.errors import UnavailableError
 from dlatool.reports import Checked, optional
+from dlatool.service.latency import Latency
 from dlatool.units import format_milliseconds
 
 DEFAULT_REGRESSION = 0.05
@@ -15,18 +16,9 @@ _SAME_CLOCK = 0.01
 
 
 @dataclass(frozen=True, slots=True)
-class Latency:
-    min: float
-    median: float
-    mean: float
-    p90: float
-    p95: float
-    p99: float
-    max: float
-
-
-@dataclass(frozen=True, slots=True)
 class Gate(Checked):
+    """Holds one limit on a benchmark, the figure that was measured, and whether it passed."""
+
     kind: str  # "max-latency", "baseline", "min-throughput", "rate" or "max-power"
     statistic: str
     value_ms: float | None
@@ -60,11 +52,15 @@ class Gate(Checked):
     def _limit(self) -> str:
         if self.limit_ms is not None:
             return format_milliseconds(self.limit_ms)
-        return f"{self.limit_per_s:,g}" if self.limit_w is None else f"{self.limit_w:g} W"
+        if self.limit_w is not None:
+            return f"{self.limit_w:g} W"
+        return f"{self.limit_per_s:,g}"
 
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
+    """Holds the figures and conditions of an earlier benchmark, to compare a new one with."""
+
     path: str
     median_ms: float
     noise_ms: float
@@ -76,7 +72,7 @@ class Baseline:
     energy_per_sample_mj: float | None = None
 
     def check_comparable(self, here: Mapping[str, Any]) -> None:
-        """`here` has as many of the conditions as are known so far."""
+        """Refuse a run under other conditions. `here` has those that are known so far."""
         differences = [
             f"{key} was {then}, and is {here[key]}"
             for key, then in self.conditions.items()
@@ -85,13 +81,13 @@ class Baseline:
         if differences:
             raise UnavailableError(
                 f"{self.path} is from other conditions: {'; '.join(differences)}",
-                "Measure as the baseline was measured, or save a new one here.",
+                "Measure under the baseline's conditions, or save a new baseline here.",
             )
 
     def changes(
         self, context: Mapping[str, str | None], clocks_hz: Mapping[str, int], cores: list[int]
     ) -> list[str]:
-        """What may explain a verdict, though it is no reason to refuse one."""
+        """List the differences that may explain a verdict, but do not prevent one."""
         changes = [
             f"{name} was {then or 'unknown'}, and is {context[name] or 'unknown'}"
             for name, then in self.context.items()
@@ -107,60 +103,72 @@ class Baseline:
         return changes
 
 
-def judge(
+def latency_gates(
     options: GateOptions,
     baseline: Baseline | None,
     latency: Latency,
     noise_ms: float,
     core: int | None = None,
 ) -> tuple[list[Gate], list[str]]:
-    """The gates on one core's latency, or on that of all together, and any doubt about them."""
-    gates, warnings = [], []
+    """Check the latency of one core, or of all together. Returns the gates and any warnings."""
+    gates = []
     for statistic, seconds in options.max_latency:
-        value, limit = getattr(latency, statistic), seconds * 1000
+        value = getattr(latency, statistic)
+        limit = seconds * 1000
         gates.append(Gate("max-latency", statistic, value, limit, value <= limit, core=core))
-    if baseline:
-        then = (
-            baseline.median_ms
-            if core is None
-            else baseline.core_medians_ms.get(core, baseline.median_ms)
+    if baseline is None:
+        return gates, []
+    gate, warnings = _baseline_gate(options, baseline, latency.median, noise_ms, core)
+    return [*gates, gate], warnings
+
+
+def _baseline_gate(
+    options: GateOptions, baseline: Baseline, median_ms: float, noise_ms: float, core: int | None
+) -> tuple[Gate, list[str]]:
+    baseline_ms = baseline.median_ms
+    if core is not None:
+        baseline_ms = baseline.core_medians_ms.get(core, baseline_ms)
+    share = DEFAULT_REGRESSION if options.max_regression is None else options.max_regression
+    allowed_ms = share * baseline_ms
+    limit = baseline_ms + allowed_ms
+    noise = math.hypot(noise_ms, baseline.noise_ms)
+    gate = Gate(
+        "baseline", "median", median_ms, limit, median_ms <= limit, baseline_ms, noise, core
+    )
+    warnings = []
+    if limit < median_ms <= baseline_ms + noise:
+        # It could just as well be a regression, so it does not pass.
+        remark = (
+            f"noise of {noise / baseline_ms:.1%} could explain the difference, so use a longer "
+            "--duration or a larger --max-regression"
         )
-        share = DEFAULT_REGRESSION if options.max_regression is None else options.max_regression
-        noise = math.hypot(noise_ms, baseline.noise_ms)
-        now, limit = latency.median, then + share * then
-        gate = Gate("baseline", "median", now, limit, now <= limit, then, noise, core)
-        if limit < now <= then + noise:
-            # It may as well be a regression, so it does not pass.
-            remark = (
-                f"noise of {noise / then:.1%} could explain it, so use a longer --duration or a "
-                "larger --max-regression"
-            )
-            gate = replace(gate, remarks=[remark])
-        elif gate.passed and noise > share * then:
-            warnings.append(f"the noise, {noise / then:.1%}, is larger than --max-regression")
-        gates.append(gate)
-    return gates, warnings
+        gate = replace(gate, remarks=[remark])
+    elif gate.passed and noise > allowed_ms:
+        warnings.append(f"the noise, {noise / baseline_ms:.1%}, is larger than --max-regression")
+    return gate, warnings
 
 
-def judge_throughput(options: GateOptions, per_second: float) -> list[Gate]:
-    if (least := options.min_throughput) is None:
+def throughput_gates(options: GateOptions, per_second: float) -> list[Gate]:
+    """Check --min-throughput, if it was given."""
+    limit = options.min_throughput
+    if limit is None:
         return []
-    passed = per_second >= least
-    return [
-        Gate(
-            "min-throughput",
-            "throughput",
-            None,
-            None,
-            passed,
-            value_per_s=per_second,
-            limit_per_s=least,
-        )
-    ]
+    gate = Gate(
+        kind="min-throughput",
+        statistic="throughput",
+        value_ms=None,
+        limit_ms=None,
+        passed=per_second >= limit,
+        value_per_s=per_second,
+        limit_per_s=limit,
+    )
+    return [gate]
 
 
-def judge_power(options: GateOptions, watts: float | None) -> list[Gate]:
-    if (most := options.max_power) is None:
+def power_gates(options: GateOptions, watts: float | None) -> list[Gate]:
+    """Check --max-power, if it was given."""
+    limit = options.max_power
+    if limit is None:
         return []
     assert watts is not None
-    return [Gate("max-power", "power", None, None, watts <= most, value_w=watts, limit_w=most)]
+    return [Gate("max-power", "power", None, None, watts <= limit, value_w=watts, limit_w=limit)]

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlatool.checks.gates import Baseline, judge, judge_throughput
 from dlatool.checks.options import GateOptions
 from dlatool.service.bench import statistics
+from dlatool.service.bench.gates import Baseline, latency_gates, throughput_gates
 from dlatool.service.bench.recorder import Recorder
 from tests.doubles.build import double_model, tensor
 from tests.support.boards import board_tree
@@ -35,9 +35,9 @@ def test_no_spread_excuses_a_large_regression(random):
     baseline = Baseline("base", median, median * random.choice([0, 0.01, 5]), {})
     steady = median * random.normal(1, 0.01, 300)
     growing, wild = np.linspace(0, 100 * median, 300), median * random.lognormal(0, 2, 300)
-    assert judge(GateOptions(), baseline, *measured(steady))[0][0].passed
+    assert latency_gates(GateOptions(), baseline, *measured(steady))[0][0].passed
     for times in (1.3 * steady, steady + growing, 1.2 * steady + wild):
-        assert not judge(GateOptions(), baseline, *measured(times))[0][0].passed
+        assert not latency_gates(GateOptions(), baseline, *measured(times))[0][0].passed
 
 
 @seeds
@@ -50,10 +50,10 @@ def test_max_latency_and_min_throughput(random):
         **{k: times[at] for k, at in ranks.items()},
     }.items():
         limits = ((statistic, value * 1.001e-3), (statistic, value * 0.999e-3))
-        gates, _ = judge(GateOptions(max_latency=limits), None, latency, noise)
+        gates, _ = latency_gates(GateOptions(max_latency=limits), None, latency, noise)
         assert [gate.passed for gate in gates] == [True, False]
     options = GateOptions(min_throughput=times[50])
-    assert [judge_throughput(options, each)[0].passed for each in times[49:52]] == [
+    assert [throughput_gates(options, each)[0].passed for each in times[49:52]] == [
         False,
         True,
         True,
