@@ -23,7 +23,7 @@ demo: $(VENV)/.installed
 # Many tests start a new Python, which may be set never to cache bytecode.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadfile --no-loadscope-reorder --durations=20
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

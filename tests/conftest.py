@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import signal
@@ -9,8 +10,22 @@ from dlatool.errors import DlatoolError
 from dlatool.native.cuda.driver import started_driver
 from dlatool.process import isolated
 from tests.doubles import build
-from tests.support import device_code, warm
+from tests.support import device_code, tuning, warm
 from tests.support.commands import Board, InProcess, ask_warm_interpreter
+from tests.support.once import build_once, shared_folder
+
+# A worker takes a file at a time, so the long ones go first and no worker is left with one.
+SLOWEST_FILES = (
+    "tests/networks/test_real_parser.py",
+    "tests/linker/",
+    "tests/test_shipping.py",
+    "tests/cli/",
+    "tests/networks/test_compiling.py",
+    "tests/runtime/test_gpu.py",
+    "tests/service/",
+    "tests/checks/",
+    "tests/networks/",
+)
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -46,19 +61,10 @@ def dlatool(capfd, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def doubles(tmp_path_factory):
+def doubles(pytestconfig, tmp_path_factory):
     """A folder for each library variant."""
-    root = tmp_path_factory.mktemp("doubles")
-    quick = "-O0"  # the tests' tensors are too small to repay optimising
-    driver = build.build_driver(root / "driver", quick)
-    build.build_cudla(root / "cudla", driver, quick)
-    build.build_cudla(root / "cudla-jetpack5", driver, quick, "-DJETPACK_5")
-    build.build_nvsci(root / "nvsci", quick)
-    build.build_nvsci(root / "nvsci-jetpack5", quick, "-DJETPACK_5")
-    build.compile_library("libnvml.c", root / "nvml" / "libnvidia-ml.so.1", quick)
-    unfindable = build.compile_library("libcuda.c", root / "elsewhere" / "libnvcudla.so", quick)
-    build.build_cudla(root / "cudla-without-its-driver", unfindable, quick)
-    return root
+    folder = shared_folder(pytestconfig, tmp_path_factory, "doubles")
+    return build_once(folder / "libraries", build.build_every_variant)
 
 
 @pytest.fixture
@@ -68,8 +74,8 @@ def board(doubles, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def nvcc_output(tmp_path_factory):
-    return tmp_path_factory.mktemp("nvcc")
+def nvcc_output(pytestconfig, tmp_path_factory):
+    return shared_folder(pytestconfig, tmp_path_factory, "nvcc")
 
 
 @pytest.fixture
@@ -95,15 +101,43 @@ def cached(link):
     return lambda line: link(f"{line} --format json").succeeded().json["cached"]
 
 
-def pytest_collection_modifyitems(items):
+def pytest_configure(config):
+    tuning.collect_garbage_rarely()
+    if hasattr(config, "workerinput"):
+        tuning.untune_children()
+    elif config.getoption("numprocesses", None):
+        tuning.tune_workers()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since some tests mostly wait."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=place_in_order)
     marked = [item for item in items if item.get_closest_marker("gpu")]
     if marked and (reason := why_no_gpu()):
         for item in marked:
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
 
 
+def pytest_collection_finish():
+    # The modules and the tests last for the whole run, so no collection need look at them.
+    gc.freeze()
+
+
 def pytest_sessionfinish():
     warm.stop_all()
+
+
+def place_in_order(item):
+    for place, start in enumerate(SLOWEST_FILES):
+        if item.nodeid.startswith(start):
+            return place
+    return len(SLOWEST_FILES)
 
 
 def why_no_gpu():

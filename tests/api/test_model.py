@@ -299,12 +299,12 @@ class TestOnTheDla:
             assert state() == before
         assert threading.active_count() == 1
         """
-        assert board.python(self.script(body)).stdout == ""
+        assert board.cold_python(self.script(body)).stdout == ""
 
 
 @pytest.mark.parametrize("keep", ["model = {}", "cycle = []; cycle += [cycle, {}]"])
 def test_a_model_that_is_never_closed_is_released_at_exit(board, keep):
     entry = tensor("t", (1, 3, 2, 2), "int8", "chw32")
     Path("model").write_bytes(double_model([entry], [entry]))
-    board.python("import dlatool; " + keep.format("dlatool.load('model')"))
+    board.cold_python("import dlatool; " + keep.format("dlatool.load('model')"))
     assert (len(board.entries("core")), board.entries("leak")) == (1, [])

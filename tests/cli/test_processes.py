@@ -70,7 +70,8 @@ def is_open_in(session, folder):
 def under(prepare, *arguments, **settings):
     done = subprocess.run(
         [*DLATOOL, *map(str, arguments)],
-        env=environment(**settings),
+        # Under a limit on file size, Python would cache half of a module's bytecode.
+        env=environment(**settings, PYTHONDONTWRITEBYTECODE=1),
         preexec_fn=prepare,
         capture_output=True,
         text=True,

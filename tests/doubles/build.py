@@ -45,6 +45,19 @@ def build_nvsci(folder, *flags, compiler="cc"):
         compile_library(f"{name}.c", folder / f"{name}.so.1", *flags, compiler=compiler)
 
 
+def build_every_variant(root):
+    """Make a folder under `root` for each library that a test can choose."""
+    quick = "-O0"  # the tests' tensors are too small to repay optimising
+    driver = build_driver(root / "driver", quick)
+    build_cudla(root / "cudla", driver, quick)
+    build_cudla(root / "cudla-jetpack5", driver, quick, "-DJETPACK_5")
+    build_nvsci(root / "nvsci", quick)
+    build_nvsci(root / "nvsci-jetpack5", quick, "-DJETPACK_5")
+    compile_library("libnvml.c", root / "nvml" / "libnvidia-ml.so.1", quick)
+    unfindable = compile_library("libcuda.c", root / "elsewhere" / "libnvcudla.so", quick)
+    build_cudla(root / "cudla-without-its-driver", unfindable, quick)
+
+
 def tensor(name, shape, dtype, layout):
     """A descriptor padded as TensorRT's documentation says."""
     batch, channels, height, width = shape

@@ -1,5 +1,6 @@
 """What `build` prepares, as NVIDIA's real ONNX parser reads it."""
 
+import functools
 import lzma
 import os
 from pathlib import Path
@@ -31,6 +32,7 @@ from tests.support.onnx_models import (
 )
 from tests.support.random_graphs import random_graph
 from tests.support.tensorrt_parser import Parser, needs_tensorrt
+from tests.support.tuning import keeping_freed_memory
 
 pytestmark = needs_tensorrt
 
@@ -45,7 +47,10 @@ DLA_LAYERS = {
 @pytest.fixture(scope="module")
 def parser():
     parser = Parser()
-    yield parser
+    # The real models' weights are copied many times over.
+    with keeping_freed_memory():
+        yield parser
+        real_graph.cache_clear()
     parser.close()
 
 
@@ -87,9 +92,8 @@ def check_int8(layers, scaled, pins):
         assert {*layer.inputs, *layer.outputs} - constants <= set(scaled), layer
 
 
-def check_every_form(parser, original, jetpack):
+def check_every_form(parser, graph, jetpack):
     """The DLA's part in fp16 and in int8, as trtexec would get it."""
-    graph = graph_of("model", original)
     model = parts_of(partition(graph, choose_target("orin", jetpack))).dla
     dla = graph_of("dla", model)
     # The parser sees no scale's value, so calibrating would add nothing but time.
@@ -110,9 +114,9 @@ def test_every_rewrite(parser, name, data):
     build, _, opsets = CASES[name]
     draws = Draws(data)
     net = Net(draws.one(*opsets))
-    model = net.model(build(net, draws))
+    graph = graph_of("model", net.model(build(net, draws)))
     for jetpack in JETPACKS:
-        check_every_form(parser, model, jetpack)
+        check_every_form(parser, graph, jetpack)
 
 
 def real_model(path):
@@ -136,6 +140,12 @@ def real_model(path):
     return model
 
 
+@functools.lru_cache(1)
+def real_graph(path):
+    """A model's three JetPacks are tested in a row, and share one reading of it."""
+    return graph_of("model", real_model(path))
+
+
 @needs_real_models
 @pytest.mark.parametrize("jetpack", JETPACKS)
 @pytest.mark.parametrize(
@@ -144,7 +154,7 @@ def real_model(path):
     ids=lambda path: path.name,
 )
 def test_real_models(parser, path, jetpack):
-    check_every_form(parser, real_model(path), jetpack)
+    check_every_form(parser, real_graph(path), jetpack)
 
 
 @pytest.mark.parametrize("jetpack", JETPACKS)

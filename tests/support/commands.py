@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dlatool.cli.main import run_command
@@ -63,7 +64,7 @@ def environment(**settings):
 
 
 def in_python(script, **settings):
-    """Run a script that must succeed, and return what it did."""
+    """Run a script that must succeed in a new interpreter, and return what it did."""
     command = [sys.executable, "-c", textwrap.dedent(script)]
     done = subprocess.run(
         command, env=environment(**settings), capture_output=True, text=True, timeout=300
@@ -79,7 +80,17 @@ def in_subprocess(*arguments, **settings):
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
+def in_warm_python(script, **settings):
+    """Like `in_python`, for a script that does not mind what is already imported."""
+    return _fork(partial(warm.run_script, textwrap.dedent(script)), [], settings).succeeded()
+
+
 def in_warm_process(*arguments, entry=main, **settings):
+    """Like `in_subprocess`, for a test that is not about how the command starts or ends."""
+    return _fork(partial(warm.with_quick_exit, entry), arguments, settings)
+
+
+def _fork(entry, arguments, settings):
     variables = environment(**settings)
     code, stdout, stderr = warm.python_for(variables).run(entry, arguments, variables)
     return Outcome(code, stdout.decode(), stderr.decode())
@@ -87,7 +98,12 @@ def in_warm_process(*arguments, entry=main, **settings):
 
 def ask_warm_interpreter(order):
     """In place of the new one, which a command in this process starts for each isolated job."""
-    python = warm.python_for(variables := environment())
+    variables = environment()
+    # A pickle spells out the module of each function in it.
+    if b"dlatool.service" in order or b"dlatool.native.cuda" in order:
+        python = warm.python_for(variables)
+    else:
+        python = warm.python_for(variables, warm.LINKER)
     _, answer, printed = python.run(isolated.serve, [python.pid], variables, order)
     return answer, printed
 
@@ -118,6 +134,9 @@ class Board:
         return outcome
 
     def python(self, script, **settings):
+        return in_warm_python(script, **self.settings(**settings))
+
+    def cold_python(self, script, **settings):
         return in_python(script, **self.settings(**settings))
 
     def entries(self, kind):

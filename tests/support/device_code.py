@@ -15,6 +15,7 @@ from elftools.elf.elffile import ELFFile
 
 from dlatool.native.toolchain import toolkit
 from tests.support.commands import ROOT
+from tests.support.once import build_once
 
 SOURCES = ROOT / "tests" / "linker" / "sources"
 _NAME = re.compile(r"([a-z_]+)(\d?)((?:-\w+)*)\.(cu|ptx|cubin|ltoir|fatbin|o)")
@@ -65,17 +66,23 @@ def can_provide(name):
 
 
 def provide(name, store):
-    source, unit, variants, kind = _NAME.fullmatch(name).groups()
-    built = SOURCES / name if kind == "cu" else store / name
-    if not built.exists():
-        flags = [*_KINDS[kind], *_flags(kind, variants.split("-")[1:]), f"-DUNIT={unit or 1}"]
-        if source == "heavy":
-            flags.append(f"-DELEM={'int' if unit == '1' else 'float'}")
-        subprocess.run(
-            [nvidia_tool("nvcc"), *flags, SOURCES / f"{source}.cu", "-o", built], check=True
-        )
-    shutil.copy(built, name)
+    """Copy an input into the working folder, building it in `store` the first time."""
+    if name.endswith(".cu"):
+        shutil.copy(SOURCES / name, name)
+    else:
+        shutil.copy(build_once(store / name, _build), name)
     return name
+
+
+def _build(path):
+    source, unit, variants, kind = _NAME.fullmatch(path.name).groups()
+    flags = [*_KINDS[kind], *_flags(kind, variants.split("-")[1:]), f"-DUNIT={unit or 1}"]
+    if source == "heavy":
+        flags.append(f"-DELEM={'int' if unit == '1' else 'float'}")
+    else:
+        # The code is the same, and C++17's <cmath> would be a third of nvcc's time.
+        flags.append("-std=c++14")
+    subprocess.run([nvidia_tool("nvcc"), *flags, SOURCES / f"{source}.cu", "-o", path], check=True)
 
 
 def _flags(kind, variants):

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.support.tuning import keep_freed_memory
+
 _IS_EXPECTED = os.environ.get("CI") == "true" and platform.machine() == "x86_64"
 needs_tensorrt = pytest.mark.skipif(
     not importlib.util.find_spec("tensorrt_rtx_bindings") and not _IS_EXPECTED,
@@ -28,7 +30,9 @@ class Layer(NamedTuple):
 
 class Parser:
     def __init__(self):
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        # Each build allocates and frees over 100 MB, however small the model.
+        spawn = multiprocessing.get_context("spawn")
+        self._process = ProcessPoolExecutor(1, spawn, initializer=keep_freed_memory)
 
     def layers_of(self, model):
         """`model` is the bytes of an ONNX file."""
