@@ -4,10 +4,12 @@ import hashlib
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from dlatool import backends
+from dlatool.backends import Backend
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
-from dlatool.runtime.pipeline.wiring import Buffer, Step, Wiring
+from dlatool.runtime.pipeline.wiring import Buffer, PipelineStep, Wiring
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.folder.record import SourceModel
@@ -68,7 +70,7 @@ def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
         precision=record.precision,
         target=record.target,
         jetpack=record.jetpack,
-        compiled=any(stage.backend == "dla" for stage in built),
+        compiled=any(backends.BACKENDS[stage.backend].is_dla for stage in built),
         preprocessing=record.as_written()["preprocessing"],
         input_formats=record.as_written()["input_formats"],
         source=record.source,
@@ -81,22 +83,38 @@ def _pipeline_report(description: Description) -> PipelineReport:
     loadables = [model for model in models.values() if isinstance(model, LoadableFile)]
     is_open = all(model.is_open_format for model in loadables)
     # Unlike the gpu emulator, the cpu emulator takes its inputs just as a DLA does.
-    spec = assemble_pipeline(description, models, ExecutionTarget("cpu" if is_open else "dla"))
+    spec = assemble_pipeline(
+        description, models, ExecutionTarget(backends.CPU if is_open else backends.DLA)
+    )
     spec.ports()
     spec.verify()
     wiring = spec.assembly.wiring
-    emulators = ["gpu"] if description.kernels else ["cpu", "gpu"] if loadables else ["onnx"]
     return PipelineReport(
         path=path,
         kind="pipeline",
         size_bytes=len(data),
         sha256=hashlib.sha256(data).hexdigest(),
-        backends=emulators if is_open else ["dla"],
+        backends=[backend.name for backend in _backends_for(description, loadables)],
         inputs=_facts(wiring.inputs),
         outputs=_facts(wiring.outputs),
         tensors=_facts(_originals(wiring)),
         stages=[_summary(step, spec.members[step.entry]) for step in wiring.steps],
     )
+
+
+def _backends_for(description: Description, loadables: list[LoadableFile]) -> list[Backend]:
+    """Those that can run the whole pipeline."""
+    if not all(model.is_open_format for model in loadables):
+        return [backends.DLA]
+    if description.kernels:
+        return [backends.GPU]
+    return backends.emulators() if loadables else [backends.ONNX]
+
+
+def _backend_on_a_board(entry: KernelEntry | ModelEntry, spec: StageSpec) -> Backend:
+    if isinstance(entry, KernelEntry):
+        return backends.GPU
+    return backends.ONNX if spec.is_on_host else backends.DLA
 
 
 def _originals(wiring: Wiring) -> list[Buffer]:
@@ -108,13 +126,13 @@ def _facts(buffers: list[Buffer]) -> list[TensorFacts]:
     return [tensor_facts(each.tensor, each.scale) for each in buffers]
 
 
-def _summary(step: Step, spec: StageSpec) -> StageSummary:
+def _summary(step: PipelineStep, spec: StageSpec) -> StageSummary:
     entry = step.entry
     is_kernel = isinstance(entry, KernelEntry)
     return StageSummary(
         name=entry.name,
         kind="kernel" if is_kernel else "model",
-        backend="gpu" if is_kernel else "onnx" if spec.is_on_host else "dla",
+        backend=_backend_on_a_board(entry, spec).name,
         path=entry.path,
         sha256=hashlib.sha256(spec.data).hexdigest(),
         line=entry.line,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import astuple
 
+from dlatool.backends import BACKENDS
 from dlatool.checks.gates import Latency
-from dlatool.messages import counted, plain_name
+from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchConditions, BenchReport, Bin
 from dlatool.service.render.places import place_in_words
@@ -49,14 +50,14 @@ def _verdict(report: BenchReport) -> Iterator[Fact]:
 
 def _where(report: BenchReport) -> Iterator[Fact]:
     conditions = report.conditions
-    if report.emulated or report.backend == "onnx":
-        place = place_in_words(report.backend, report.emulated, report.simulated)
+    place = place_in_words(report.backend, report.emulated, report.simulated, _dla_cores(report))
+    backend = BACKENDS[report.backend]
+    if backend.is_dla:
+        yield "Ran on", f"{place}, in {report.mode} mode"
+    elif report.emulated or backend.is_on_processor:
         yield "Ran on", f"{place} ({conditions.device})"
         whose = "an emulator's" if report.emulated else "the CPU's"
         yield "", text(f"These are {whose} times, not the DLA's.", "yellow")
-    elif report.backend == "dla":
-        place = place_in_words(report.backend, False, None, _dla_cores(report))
-        yield "Ran on", f"{place}, in {report.mode} mode"
     else:
         yield "Ran on", conditions.device
     if conditions.noop:
@@ -138,7 +139,7 @@ def _layers(report: BenchReport) -> Part:
     rows = []
     for layer in layers:
         times = [f"{layer.start_ms:.3f}", f"{layer.duration_ms:.3f}"]
-        rows.append([plain_name(layer.name), *times, f"{layer.duration_ms / total:.1%}"])
+        rows.append([layer.name, *times, f"{layer.duration_ms / total:.1%}"])
     return table([title, ">Start ms", ">Time ms", ">Share"], rows)
 
 
