@@ -34,12 +34,12 @@ def chain(depth, shape):
     return net.model(x)
 
 
-def resumer_of(model):
+def partial_inference_of(model):
     executor = NodeExecutor("model.onnx", graph_of("model.onnx", model))
     return executor, PartialInference(executor)
 
 
-def test_proving_calibrating_and_validating_hold_no_tensor_for_each_layer(tmp_path):
+def test_verifying_calibrating_and_validating_hold_no_tensor_for_each_layer(tmp_path):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random(SHAPE, np.float32))
     for name, depth in (("shallow", DEPTH // 10), ("deep", DEPTH)):
         (tmp_path / f"{name}.onnx").write_bytes(chain(depth, SHAPE).SerializeToString())
@@ -56,10 +56,10 @@ def test_a_resumed_run_gives_just_what_stepping_through_every_node_does(dtype):
     for at in range(14):
         x = net.node("Add", net.node("Sin", net.node("Sigmoid", x, name="same")), skipped)
         skipped = x if at % 5 == 0 else skipped
-    executor, resumer = resumer_of(net.model(skipped, x, side))
+    executor, partial = partial_inference_of(net.model(skipped, x, side))
     inputs = {"x": net.random.normal(size=(1, 8)).astype(dtype)}
     exact = dict(executor.tensors(inputs))
-    points = list(resumer.points(resumer.first_inference(inputs)))
+    points = list(partial.checkpoints(partial.baseline(inputs)))
     assert [point.name for point in points] == list(exact)
     for point in points:
         changed = {point.name: point.value + 1}
@@ -74,7 +74,7 @@ def test_a_resumed_run_draws_the_same_random_numbers():
     net = Net()
     x = net.input([1, 8])
     y = net.node("Add", net.node("Relu", x), net.node("RandomNormalLike", x))
-    _, resumer = resumer_of(net.model(y))
-    run = resumer.first_inference({"x": np.ones((1, 8), np.float32)})
-    for point in resumer.points(run):
+    _, partial = partial_inference_of(net.model(y))
+    run = partial.baseline({"x": np.ones((1, 8), np.float32)})
+    for point in partial.checkpoints(run):
         np.testing.assert_equal(point.outputs_with(point.value), {y: run[y]})

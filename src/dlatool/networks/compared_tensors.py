@@ -1,4 +1,4 @@
-"""From the outputs of a DLA's part to the tensors by which the whole model is judged."""
+"""Computing the tensors on which a build is compared with its original model."""
 
 import os
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from dlatool.networks.sessions import OrtSession
 
 
 class FloatEvaluator:
-    """Computes some tensors of a graph, as the graph has them. Any thread may call it."""
+    """Computes some tensors of a graph with no rounding. Any thread may call it."""
 
-    def __init__(self, path: str, graph: Graph, names: Sequence[str], threads: int = 0) -> None:
-        self._graph, self._names = graph, names
+    def __init__(
+        self, path: str, graph: Graph, names: Sequence[str], threads: int | None = None
+    ) -> None:
+        self._graph = graph
+        self._names = names
         model = graph.model_of(needed_for(names, graph.working_nodes), graph.inputs, names)
-        threads = threads or len(os.sched_getaffinity(0))
         self._session = OrtSession(path, model, threads, optimises=False)
 
     def __call__(self, values: Values) -> Values:
@@ -25,21 +27,29 @@ class FloatEvaluator:
 
 
 class ComparedTensors:
-    """The tail, if there is one, as far as its results can be compared element for element."""
+    """The tensors on which a build is compared with its original, and how to compute them.
+
+    They are the outputs of the DLA's part, or the tail's results as far as those can be compared
+    element for element.
+    """
 
     def __init__(self, path: str, dla: Graph, tail: Graph | None, outputs: Sequence[str]) -> None:
         """`outputs` are the whole model's."""
-        judged = comparable_tensors(tail) if tail else []
-        self._of_tail = [name for name in judged if tail and name in tail.producers]
-        self._of_dla = [name for name in dla.outputs if name in outputs or name in judged]
-        self._tail = (
-            FloatEvaluator(path, tail, self._of_tail, 1) if tail and self._of_tail else None
-        )
-        if not self._of_tail:
-            self._of_dla = list(dla.outputs)
-        self.names = [*self._of_dla, *self._of_tail]
+        self._from_dla = list(dla.outputs)
+        self._tail: FloatEvaluator | None = None
+        from_tail: list[str] = []
+        if tail:
+            comparable = comparable_tensors(tail)
+            from_tail = [name for name in comparable if name in tail.producers]
+            if from_tail:
+                self._tail = FloatEvaluator(path, tail, from_tail, threads=1)
+                wanted = {*outputs, *comparable}
+                self._from_dla = [name for name in dla.outputs if name in wanted]
+        self.names = [*self._from_dla, *from_tail]
 
     def __call__(self, values: Values) -> Values:
-        """`values` are the model's inputs and the DLA's outputs."""
-        judged = {name: values[name] for name in self._of_dla}
-        return {**judged, **self._tail(values)} if self._tail else judged
+        """Compute the compared tensors from the model's inputs and the DLA's outputs."""
+        tensors = {name: values[name] for name in self._from_dla}
+        if self._tail:
+            tensors.update(self._tail(values))
+        return tensors

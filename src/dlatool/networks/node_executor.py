@@ -10,43 +10,54 @@ from onnx import helper
 from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.sessions import OrtSession
 
+# Tensors by name: arrays, or whatever else ONNX Runtime gives, such as sequences.
 Values = Mapping[str, Any]
 
 
 class NodeExecutor:
-    """Each node runs on its caller's thread, so several threads can each take a sample."""
+    """Runs a graph in ONNX Runtime with a session for each node, so that every tensor is seen.
+
+    Each node runs on its caller's thread, so several threads can each take a sample.
+    """
 
     def __init__(self, path: str, graph: Graph, first: Iterable[str] = ()) -> None:
         """The tensors in `first` are computed before any that they do not depend on."""
-        self.graph, self._path, nodes = graph, path, graph.working_nodes
+        self.graph = graph
+        self._path = path
+        nodes = graph.working_nodes
         self.nodes = list(dict.fromkeys((*needed_for(first, nodes), *nodes)))
-        self._last_reads = {name: node for node in self.nodes for name in node.reads}
+        self._last_readers = {name: node for node in self.nodes for name in node.reads}
         self._sessions: dict[Node, OrtSession] = {}
-        self._opening = threading.Lock()
+        self._sessions_lock = threading.Lock()
 
     def tensors(self, inputs: Values) -> Iterator[tuple[str, Any]]:
-        """Each input and each node's output. None is kept beyond its last reader."""
+        """Yield each input and each node's output. No tensor is held beyond its last reader."""
         values = dict(inputs)
         yield from inputs.items()
         for node in self.nodes:
             results = self.run(node, values)
             yield from results.items()
             values |= results
-            self._forget(node, values)
+            self._drop_dead_tensors(node, values)
 
     def learn_types(self) -> None:
-        """Inference stops at an operator that only ONNX Runtime knows. A run does not."""
+        """Fill in the graph's unknown types, by running it on zeros.
+
+        ONNX's type inference stops at an operator that only ONNX Runtime knows.
+        """
         graph = self.graph
-        if any(name not in graph.types for node in self.nodes for name in node.writes):
-            zeros = {
-                name: np.zeros(graph.known_shape(name), graph.dtype(name)) for name in graph.inputs
-            }
-            for name, value in self.tensors(zeros):
-                self._learn_type(name, value)
+        if all(name in graph.types for node in self.nodes for name in node.writes):
+            return
+        zeros = {
+            name: np.zeros(graph.known_shape(name), graph.dtype(name)) for name in graph.inputs
+        }
+        for name, value in self.tensors(zeros):
+            self._learn_type(name, value)
 
     def run(self, node: Node, values: Values) -> dict[str, Any]:
+        """Compute one node's outputs from the `values` that it reads."""
         inputs = {name: values[name] for name in self.graph.computed(node.reads)}
-        with self._opening:
+        with self._sessions_lock:
             if node not in self._sessions:
                 for name, value in inputs.items():
                     self._learn_type(name, value)
@@ -56,15 +67,16 @@ class NodeExecutor:
     def session_of(
         self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Sequence[str]
     ) -> OrtSession:
+        """Load some of the graph's nodes as one session, which runs on its caller's thread."""
         model = self.graph.model_of(nodes, inputs, outputs)
         # ONNX Runtime refuses two nodes of one name.
         for node in model.graph.node[1:]:
             node.ClearField("name")
         return OrtSession(self._path, model, threads=1, optimises=False)
 
-    def _forget(self, node: Node, values: dict[str, Any]) -> None:
+    def _drop_dead_tensors(self, node: Node, values: dict[str, Any]) -> None:
         for name in (*node.reads, *node.writes):
-            if self._last_reads.get(name, node) is node and name not in self.graph.outputs:
+            if self._last_readers.get(name, node) is node and name not in self.graph.outputs:
                 values.pop(name, None)
 
     def _learn_type(self, name: str, value: Any) -> None:

@@ -13,7 +13,7 @@ from dlatool.errors import DeviceError, UnavailableError
 from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.processor import processor_name
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.networks.class_counts import class_count
+from dlatool.networks.output_kinds import class_count
 from dlatool.networks.graph import Shape, needed_for
 from dlatool.networks.output_kinds import is_probability
 from dlatool.networks.quantisation.rounding import RoundingSession, overflow_message
@@ -68,7 +68,7 @@ class OnnxSpec(StageSpec):
         nodes = needed_for(self.results, graph.working_nodes)
         model = graph.model_of(nodes, graph.inputs, self.results)
         # The optimiser would turn a quantised model into integer kernels, which round otherwise.
-        return OrtSession(self.path, model, len(os.sched_getaffinity(0)), not graph.is_quantised)
+        return OrtSession(self.path, model, optimises=not graph.is_quantised)
 
     def run(self, inputs: Mapping[str, Array]) -> list[Any]:
         """One run's `results`."""

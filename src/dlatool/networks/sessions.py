@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +14,8 @@ from dlatool.native.board.sysroot import Sysroot
 from dlatool.networks.extra import require
 from dlatool.process import ownership
 
-_ONLY_FATAL = 4
-_LACKS = (
+_LOG_ONLY_FATAL = 4
+_SIGNS_OF_UNKNOWN_OPERATOR = (
     "NOT_IMPLEMENTED",
     "is not a registered function/op",
     "No Op registered",
@@ -24,8 +25,9 @@ _LACKS = (
 
 @functools.cache
 def onnx_runtime() -> Any:
-    """Imported at its first use, so that compiling a folder works where it cannot be."""
-    if error := why_onnx_runtime_aborts(Sysroot()):
+    """Import ONNX Runtime at its first use, so that a board without it can compile a folder."""
+    error = why_onnx_runtime_aborts(Sysroot())
+    if error:
         raise error
     require("onnxruntime")
     import onnxruntime
@@ -34,34 +36,27 @@ def onnx_runtime() -> Any:
 
 
 class OrtSession:
-    """Any thread may run it."""
+    """A model loaded in ONNX Runtime, whose errors become dlatool's. Any thread may run it."""
 
-    def __init__(self, path: str, model: onnx.ModelProto, threads: int, optimises: bool) -> None:
-        onnxruntime = onnx_runtime()
-        self._path, options = path, onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = _ONLY_FATAL, threads
-        # A thread that spins between runs would take the core that reads the next image.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not optimises:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.enable_cpu_mem_arena = False
-            # The model's own order. The default puts off side branches, and holds what they read.
-            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-            _make_shared_arena()
-            options.add_session_config_entry("session.use_env_allocators", "1")
+    def __init__(
+        self, path: str, model: onnx.ModelProto, threads: int | None = None, *, optimises: bool
+    ) -> None:
+        """`path` names the model in messages. By default there is a thread for each core."""
+        self._path = path
+        options = _session_options(threads or len(os.sched_getaffinity(0)), optimises)
         ownership.forbid_forks()
         try:
-            self._session = onnxruntime.InferenceSession(
+            self._session = onnx_runtime().InferenceSession(
                 model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
             )
-        # Its errors have no base of their own.
+        # ONNX Runtime's errors have no common base class.
         except Exception as error:
-            message = f"{path}: ONNX Runtime cannot load it: {_brief(error)}"
-            if any(words in str(error) for words in _LACKS):
+            message = f"{path}: ONNX Runtime cannot load the model: {_brief(error)}"
+            if any(words in str(error) for words in _SIGNS_OF_UNKNOWN_OPERATOR):
                 raise UnavailableError(
-                    message, "Export it with standard operators, or upgrade onnxruntime."
+                    message, "Export the model with standard operators, or upgrade onnxruntime."
                 ) from error
-            raise FileError(message, "Export it again.") from error
+            raise FileError(message, "Export the model again.") from error
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         try:
@@ -72,6 +67,23 @@ class OrtSession:
                 "Check the inputs' values, and any --shape.",
             ) from error
         return outputs
+
+
+def _session_options(threads: int, optimises: bool) -> Any:
+    onnxruntime = onnx_runtime()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _LOG_ONLY_FATAL
+    options.intra_op_num_threads = threads
+    # A thread that spins between inferences would take the core that reads the next image.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        # The model's own order. The default puts off side branches, and holds what they read.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        _make_shared_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+    return options
 
 
 @functools.cache

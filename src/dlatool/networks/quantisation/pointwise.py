@@ -1,4 +1,7 @@
-"""How much of its input's range an activation needs, in whichever nodes it is spelt."""
+"""How much of its input's range an activation function needs.
+
+An activation may be several nodes, as SiLU is. It is evaluated numerically, so its form is free.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -24,37 +27,44 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 }
 _POINTWISE = (*_OPERATORS, "LeakyRelu", "Clip", "BatchNormalization")
 _MAX_NODES = 12
-# The sizes of input that are tried, each about 2% beyond the last, and as far as fp16 reaches.
-_SIZES = np.geomspace(1e-4, 65504, 1024)
+# The magnitudes of input that are tried, each about 2% beyond the last, and as far as fp16 reaches.
+_MAGNITUDES = np.geomspace(1e-4, 65504, 1024)
 # One step of the input may move the result by this many of its own: a loss of two bits.
 MAX_COARSENING = 4
 
 
 class Activation(NamedTuple):
-    """Nodes that make each element of one tensor from the same element of another."""
+    """Nodes that compute each element of one tensor from the same element of the `source`."""
 
     source: str
     nodes: list[Node]
 
 
 def activations_ending_in(graph: Graph, name: str) -> list[Activation]:
-    """From the shortest to the longest. No other node reads a source, or a tensor inside."""
-    found = []
+    """List the activations whose result is this tensor, from the shortest to the longest.
+
+    No other node reads an activation's source, or a tensor inside it.
+    """
+    activations = []
     nodes: list[Node] = []
-    waiting = {name}
-    while len(nodes) < _MAX_NODES and waiting <= graph.producers.keys():
-        node = max((graph.producers[read] for read in waiting), key=graph.positions.__getitem__)
-        if not _is_pointwise(graph, node) or (nodes and not _is_private(graph, node.output, nodes)):
+    sources = {name}
+    while len(nodes) < _MAX_NODES and sources <= graph.producers.keys():
+        writers = [graph.producers[source] for source in sources]
+        node = max(writers, key=graph.positions.__getitem__)
+        if not _is_pointwise(graph, node):
+            break
+        if nodes and not _is_read_only_by(graph, node.output, nodes):
             break
         nodes.insert(0, node)
-        waiting = waiting - {node.output} | set(graph.computed(node.inputs))
-        source, *others = waiting
-        if not others and _is_private(graph, source, nodes):
-            found.append(Activation(source, list(nodes)))
-    return found
+        sources.discard(node.output)
+        sources.update(graph.computed(node.inputs))
+        source, *others = sources
+        if not others and _is_read_only_by(graph, source, nodes):
+            activations.append(Activation(source, list(nodes)))
+    return activations
 
 
-def _is_private(graph: Graph, name: str, nodes: list[Node]) -> bool:
+def _is_read_only_by(graph: Graph, name: str, nodes: list[Node]) -> bool:
     return name not in graph.outputs and set(graph.consumers[name]) <= set(nodes)
 
 
@@ -70,50 +80,60 @@ def _is_pointwise(graph: Graph, node: Node) -> bool:
 
 
 def scales_before(graph: Graph, activation: Activation, scale: float) -> dict[str, float] | None:
-    """For the source and each tensor inside, given the scale of the result.
+    """Derive scales for an activation's source and inner tensors from the `scale` of its result.
 
     The source's range is the least whose clipping changes the result by under half a step.
     None if a range so wide would leave the result too few levels, as for a LeakyRelu.
     """
-    inputs = np.concatenate([-_SIZES[::-1], _SIZES])
+    inputs = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
     tensors = {activation.source: inputs[np.newaxis]}
     for node in activation.nodes:
-        tensors[node.output] = evaluate(graph, node, tensors)
+        tensors[node.output] = _evaluate(graph, node, tensors)
     result = np.clip(tensors.pop(activation.nodes[-1].output), -127 * scale, 127 * scale)
-    count = len(_SIZES)
-    sides = result[:, count:], result[:, count - 1 :: -1]
-    reach = max(_first_settled(side, scale / 2) for side in sides)
-    if reach == count - 1:
+
+    middle = len(_MAGNITUDES)
+    positive_reach = _start_of_plateau(result[:, middle:], scale / 2)
+    negative_reach = _start_of_plateau(result[:, middle - 1 :: -1], scale / 2)
+    reach = max(positive_reach, negative_reach)
+    if reach == len(_MAGNITUDES) - 1:
         return None
     slope = (np.abs(np.diff(result)) / np.diff(inputs)).max()
-    if not 0 < slope * _SIZES[reach] / 127 <= MAX_COARSENING * scale:
+    if not 0 < slope * _MAGNITUDES[reach] / 127 <= MAX_COARSENING * scale:
         return None
-    within = slice(count - 1 - reach, count + reach + 1)
-    peaks = {name: float(np.abs(values[:, within]).max()) for name, values in tensors.items()}
-    return {name: peak / 127 for name, peak in peaks.items()} if all(peaks.values()) else None
+
+    in_range = slice(middle - 1 - reach, middle + reach + 1)
+    scales = {}
+    for name, values in tensors.items():
+        peak = float(np.abs(values[:, in_range]).max())
+        if not peak:
+            return None
+        scales[name] = peak / 127
+    return scales
 
 
-def _first_settled(results: Array, tolerance: float) -> int:
-    """The first place from which every channel stays that close to its last value."""
-    is_off = ~(np.abs(results - results[:, -1:]) <= tolerance).all(axis=0)
-    return int(np.flatnonzero(is_off).max(initial=-1)) + 1
+def _start_of_plateau(results: Array, tolerance: float) -> int:
+    """Find the first index from which every channel stays within `tolerance` of its last value."""
+    is_flat = (np.abs(results - results[:, -1:]) <= tolerance).all(axis=0)
+    return int(np.flatnonzero(~is_flat).max(initial=-1)) + 1
 
 
 def scale_after(graph: Graph, node: Node, scales: Mapping[str, float]) -> float | None:
-    """For a pointwise node of one computed tensor, the scale that clips none of its results."""
+    """Find the scale that clips none of the results of a pointwise node of one computed tensor."""
     sources = set(graph.computed(node.inputs))
     if len(sources) != 1 or not _is_pointwise(graph, node):
         return None
     (source,) = sources
-    reach = 127 * scales[source] if source in scales else _SIZES[-1]
-    results = evaluate(graph, node, {source: np.array([[-reach, 0, reach]])})
+    reach = 127 * scales[source] if source in scales else _MAGNITUDES[-1]
+    results = _evaluate(graph, node, {source: np.array([[-reach, 0, reach]])})
     peak = float(np.abs(results).max())
-    is_bounded = source in scales or (node.op in ("Sigmoid", "Tanh", "Clip") and peak <= 127)
-    return peak / 127 if is_bounded and 0 < peak < np.inf else None
+    saturates = node.op in ("Sigmoid", "Tanh", "Clip") and peak <= 127
+    if (source in scales or saturates) and 0 < peak < np.inf:
+        return peak / 127
+    return None
 
 
-def evaluate(graph: Graph, node: Node, tensors: Mapping[str, Array]) -> Array:
-    """Each tensor has a row for each channel, or one for them all."""
+def _evaluate(graph: Graph, node: Node, tensors: Mapping[str, Array]) -> Array:
+    """Compute a pointwise node. Each tensor has a row for each channel, or one for them all."""
     if node.op == "Clip":
         return np.clip(tensors[node.inputs[0]], *clip_bounds(graph, node))
     operands = [

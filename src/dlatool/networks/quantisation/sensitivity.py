@@ -1,10 +1,12 @@
-"""What quantising each tensor, and nothing else, does to a model's outputs."""
+"""Measuring what quantising each tensor, and nothing else, does to a model's outputs."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,16 +23,20 @@ from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array
 
-_MIN_RUNS, _MAX_RUNS = 4, 256
-# In elements computed: a few seconds' worth, and what it costs just to start a node.
-_BUDGET, _COST_OF_A_NODE = 10**9, 50_000
+_MIN_INFERENCES = 4
+_MAX_INFERENCES = 256
+# Both are in elements computed: a few seconds' worth, and the cost of just starting a node.
+_BUDGET = 10**9
+_COST_OF_A_NODE = 50_000
 
-# From a graph's inputs and outputs to the tensors that are judged.
-Ending = Callable[[Values], Values]
+# Computes, from a graph's inputs and outputs, the tensors on which the loss is measured.
+ComputeCompared = Callable[[Values], Values]
 
 
 @dataclass(frozen=True, slots=True)
 class TensorSensitivity:
+    """What a model loses when this one tensor is rounded to int8."""
+
     name: str
     node: str | None  # that writes it
     readers: list[str]  # the nodes that read it
@@ -39,16 +45,83 @@ class TensorSensitivity:
     saturated_share: float
 
 
+def affordable_inferences(graph: Graph, tensors: int) -> int:
+    """Choose how many inferences to rank on. Each costs half the network for every tensor."""
+    one_pass = sum(_COST_OF_A_NODE + graph.elements(node.output) for node in graph.working_nodes)
+    affordable = _BUDGET // max(1, tensors * one_pass)
+    return min(_MAX_INFERENCES, max(_MIN_INFERENCES, affordable))
+
+
+def rank_by_sensitivity(
+    executor: NodeExecutor,
+    scales: Mapping[str, float],
+    inferences: Sequence[Values],
+    compared: ComputeCompared,
+    name_of: Callable[[Node], str],
+    progress: Progress = no_progress,
+) -> list[TensorSensitivity]:
+    """Round each tensor that has a scale in turn, and list the most sensitive first.
+
+    The loss is measured as `run --expect` measures it.
+    """
+    graph = executor.graph
+    partial_inference = PartialInference(executor)
+    references = []
+    for inputs in inferences:
+        baseline = partial_inference.baseline(as_inputs_of(graph, inputs))
+        outputs = {name: baseline[name] for name in graph.computed(graph.outputs)}
+        inputs_and_outputs = {**inputs, **outputs}
+        references.append(_Unrounded(baseline, inputs_and_outputs, compared(inputs_and_outputs)))
+    profiles = _profiles_of(graph, references)
+    tallies = {name: _Tally(profiles) for name in scales}
+
+    def round_one(reference: _Unrounded, checkpoint: Checkpoint) -> None:
+        tally = tallies[checkpoint.name]
+        scale = scales[checkpoint.name]
+        rounded = fake_quantise(checkpoint.value, scale)
+        tally.add_tensor(checkpoint.value, rounded, scale)
+        changed = {**reference.inputs_and_outputs, **checkpoint.outputs_with(rounded)}
+        tally.add_outputs(compared(changed), reference.compared)
+
+    done = itertools.count(1)
+    for reference in references:
+        tasks = (
+            partial(round_one, reference, checkpoint)
+            for checkpoint in partial_inference.checkpoints(reference.baseline)
+            if checkpoint.name in scales
+        )
+        with contextlib.closing(ahead(tasks, READING_THREADS)) as results:
+            for _ in results:
+                progress(next(done), len(inferences) * len(scales))
+
+    ranked = []
+    for name, tally in tallies.items():
+        writer = name_of(graph.producers[name]) if name in graph.producers else None
+        readers = dict.fromkeys(map(name_of, graph.consumers.get(name, ())))
+        ranked.append(tally.result(name, writer, list(readers)))
+    return sorted(ranked, key=lambda tensor: -tensor.harm)
+
+
+class _Unrounded(NamedTuple):
+    """One inference with no tensor rounded."""
+
+    baseline: Values
+    inputs_and_outputs: Values
+    compared: Values
+
+
 class _Tally:
-    """What rounding one tensor has done, over the runs so far."""
+    """What rounding one tensor has done, over the inferences so far."""
 
     def __init__(self, profiles: Mapping[str, SignalProfile]) -> None:
         self._outputs = {
             name: SignalSums(profile, tracks_changes=False) for name, profile in profiles.items()
         }
-        self._signal = self._noise = 0.0
-        self._saturated = self._count = 0
-        self._is_broken = False
+        self._signal = 0.0
+        self._noise = 0.0
+        self._saturated = 0
+        self._count = 0
+        self._stays_finite = True
 
     def add_tensor(self, values: Array, rounded: Array, scale: float) -> None:
         self._signal += _energy(values)
@@ -59,65 +132,30 @@ class _Tally:
 
     def add_outputs(self, outputs: Values, expected: Values) -> None:
         for name, sums in self._outputs.items():
-            if outputs[name] is not expected[name]:
-                self._is_broken |= not np.isfinite(outputs[name])[np.isfinite(expected[name])].all()
-                sums.add(outputs[name], expected[name])
+            # An output that does not depend on the tensor is the very same array.
+            if outputs[name] is expected[name]:
+                continue
+            if not np.isfinite(outputs[name])[np.isfinite(expected[name])].all():
+                self._stays_finite = False
+            sums.add(outputs[name], expected[name])
 
     def result(self, name: str, writer: str | None, readers: list[str]) -> TensorSensitivity:
-        sensitivities = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
+        losses = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
+        worst_loss = max(losses, default=0.0) if self._stays_finite else math.inf
         snr_db = None
         if self._noise and self._signal:
             snr_db = 10 * math.log10(self._signal / self._noise)
-        harm = math.inf if self._is_broken else max(sensitivities, default=0.0)
-        return TensorSensitivity(
-            name, writer, readers, harm, snr_db, self._saturated / max(1, self._count)
-        )
+        saturated_share = self._saturated / max(1, self._count)
+        return TensorSensitivity(name, writer, readers, worst_loss, snr_db, saturated_share)
 
 
-def affordable_inferences(graph: Graph, tensors: int) -> int:
-    """Each costs a pass over half the network for every tensor."""
-    one_pass = sum(_COST_OF_A_NODE + graph.elements(node.output) for node in graph.working_nodes)
-    return min(_MAX_RUNS, max(_MIN_RUNS, _BUDGET // max(1, tensors * one_pass)))
-
-
-def rank_by_sensitivity(
-    executor: NodeExecutor,
-    scales: Mapping[str, float],
-    inferences: Sequence[Values],
-    ending: Ending,
-    name_of: Callable[[Node], str],
-    progress: Progress = no_progress,
-) -> list[TensorSensitivity]:
-    """The most harmful first, by the measure that comparisons use."""
-    graph, resumer = executor.graph, PartialInference(executor)
-    exact = [resumer.first_inference(as_inputs_of(graph, inputs)) for inputs in inferences]
-    ends = [_ends_of(graph, run, inputs) for run, inputs in zip(exact, inferences, strict=True)]
-    expected = list(map(ending, ends))
-    batch = (*graph.known_shape(graph.inputs[0]), 1)[0]
-    profiles = {name: _profile_of([run[name] for run in expected], batch) for name in expected[0]}
-    tallies = {name: _Tally(profiles) for name in scales}
-
-    def try_one(at: int, point: Checkpoint) -> None:
-        tally, scale = tallies[point.name], scales[point.name]
-        rounded = fake_quantise(point.value, scale)
-        tally.add_tensor(point.value, rounded, scale)
-        tally.add_outputs(ending({**ends[at], **point.outputs_with(rounded)}), expected[at])
-
-    for at, run in enumerate(exact):
-        tasks = (partial(try_one, at, each) for each in resumer.points(run) if each.name in scales)
-        with contextlib.closing(ahead(tasks, READING_THREADS)) as done:
-            for count, _ in enumerate(done, 1 + at * len(scales)):
-                progress(count, len(inferences) * len(scales))
-    ranked = []
-    for name, tally in tallies.items():
-        writer = name_of(graph.producers[name]) if name in graph.producers else None
-        readers = dict.fromkeys(map(name_of, graph.consumers.get(name, ())))
-        ranked.append(tally.result(name, writer, list(readers)))
-    return sorted(ranked, key=lambda tensor: -tensor.harm)
-
-
-def _ends_of(graph: Graph, tensors: Values, inputs: Values) -> Values:
-    return {**inputs, **{name: tensors[name] for name in graph.computed(graph.outputs)}}
+def _profiles_of(graph: Graph, references: Sequence[_Unrounded]) -> dict[str, SignalProfile]:
+    input_shape = graph.known_shape(graph.inputs[0])
+    batch = input_shape[0] if input_shape else 1
+    profiles = {}
+    for name in references[0].compared:
+        profiles[name] = _profile_of([reference.compared[name] for reference in references], batch)
+    return profiles
 
 
 def _profile_of(inferences: Sequence[Array], batch: int) -> SignalProfile:

@@ -15,7 +15,7 @@ from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.output_kinds import comparable_tensors
 from dlatool.networks.pairs import scales_of_quantisers, without_pairs
 from dlatool.networks.quantisation.sensitivity import (
-    Ending,
+    ComputeCompared,
     TensorSensitivity,
     affordable_inferences,
     rank_by_sensitivity,
@@ -35,7 +35,7 @@ class SensitivityRanker:
     path: str
     graph: Graph
     scales: Mapping[str, float]
-    ending: Ending
+    ending: ComputeCompared
     name_of: Callable[[Node], str]
 
     def rank(self, workload: Workload, progress: Progress) -> list[TensorSensitivity]:
