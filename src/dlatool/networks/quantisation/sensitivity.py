@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlatool.checks.references import Reference
-from dlatool.checks.signal_loss import judge_signal
-from dlatool.checks.signal_profile import SignalProfile
-from dlatool.checks.signal_sums import SignalSums
+from dlatool.checks.references.reference import Reference
+from dlatool.checks.signal.loss import measure_signal_loss
+from dlatool.checks.signal.profile import SignalProfile
+from dlatool.checks.signal.sums import SignalSums
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation.partial_inference import Checkpoint, PartialInference
@@ -140,7 +140,7 @@ class _Tally:
             sums.add(outputs[name], expected[name])
 
     def result(self, name: str, writer: str | None, readers: list[str]) -> TensorSensitivity:
-        losses = [judge_signal(sums).harm for sums in self._outputs.values() if sums.samples]
+        losses = [measure_signal_loss(sums).harm for sums in self._outputs.values() if sums.samples]
         worst_loss = max(losses, default=0.0) if self._stays_finite else math.inf
         snr_db = None
         if self._noise and self._signal:
