@@ -1,6 +1,7 @@
 """trtexec's command line, for each release's spelling."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dlatool.errors import UnavailableError, UsageError
 from dlatool.native.toolchain.trtexec import Trtexec
@@ -11,83 +12,114 @@ from dlatool.networks.quantisation.int8_plan import PortFormat, Precisions
 REPORT_CAPABILITY = "--reportCapabilityDLA"
 _STANDALONE = "--buildDLAStandalone"
 _MAX_ARGUMENT_BYTES = 128 << 10
+# The flags that -Xtrtexec may not pass on, each with the reason.
 _FORBIDDEN = {
     "--allowGPUFallback": "a loadable has no layer on the GPU",
-    **dict.fromkeys(("--int8", "--best"), "without a cache it invents ranges; use our own --int8"),
-    "--calib": "use our own --calib",
-    **dict.fromkeys(("--onnx", "--saveEngine", "--loadEngine"), "the files are dlatool's to name"),
-    **dict.fromkeys(("--layerPrecisions", "--precisionConstraints"), "use --fp16-nodes"),
+    "--int8": "without a cache trtexec invents ranges; use dlatool's --int8",
+    "--best": "without a cache trtexec invents ranges; use dlatool's --int8",
+    "--calib": "use dlatool's --calib",
+    "--onnx": "dlatool names the files",
+    "--saveEngine": "dlatool names the files",
+    "--loadEngine": "dlatool names the files",
+    "--layerPrecisions": "use --fp16-nodes",
+    "--precisionConstraints": "use --fp16-nodes",
 }
 
 
+class TrtexecFiles(NamedTuple):
+    """The paths that trtexec reads and writes."""
+
+    model: str
+    cache: str | None  # for int8
+    loadable: str
+
+
 def check_extra_options(options: Sequence[str]) -> None:
+    """Refuse any -Xtrtexec option that would spoil the build, or that cannot be read."""
     for option in options:
-        if reason := _FORBIDDEN.get(option.partition("=")[0]):
-            raise UsageError(f"-Xtrtexec {option} is not allowed: {reason}", "Remove it.")
-        _respelled(option)
+        flag = _flag_of(option)
+        if flag in _FORBIDDEN:
+            raise UsageError(
+                f"-Xtrtexec {option} is not allowed: {_FORBIDDEN[flag]}", "Remove that option."
+            )
+        _portable_option(option)
 
 
 def command_for(
-    trtexec: Trtexec,
-    files: tuple[str, str | None, str],
-    precisions: Precisions,
-    extra: Sequence[str],
+    trtexec: Trtexec, files: TrtexecFiles, precisions: Precisions, extra: Sequence[str]
 ) -> list[str]:
-    """`files` are the model, its cache if it is for int8, and the loadable."""
-    model, cache, loadable = files
+    """Spell the command that compiles a loadable. An `extra` option replaces ours of that flag."""
     options = [
-        f"--onnx={model}",
-        f"--saveEngine={loadable}",
+        f"--onnx={files.model}",
+        f"--saveEngine={files.loadable}",
         "--useDLACore=0",
-        *_for_a_loadable(trtexec),
+        *_standalone_options(trtexec),
+        *_precision_options(trtexec, files.cache),
+        f"--inputIOFormats={_spell_formats(precisions.inputs, trtexec)}",
+        f"--outputIOFormats={_spell_formats(precisions.outputs, trtexec)}",
+        *_pinning_options(precisions.pinned),
     ]
-    if not trtexec.release.is_strongly_typed:
-        options += ["--int8", "--fp16", f"--calib={cache}"] if cache else ["--fp16"]
-    for flag, formats in (("input", precisions.inputs), ("output", precisions.outputs)):
-        # TensorRT 8 counts a list of the outputs' formats against the inputs.
-        listed = formats[:1] if len(set(formats)) == 1 else formats
-        options.append(f"--{flag}IOFormats={','.join(_spelled(each, trtexec) for each in listed)}")
-    if pinned := [*precisions.fp16, *precisions.fp16_for_io]:
-        options += ["--precisionConstraints=prefer", _pins(pinned)]
-    replaced = {each.partition("=")[0] for each in extra}
-    return [
-        trtexec.path,
-        *(each for each in options if each.partition("=")[0] not in replaced),
-        *map(_respelled, extra),
-    ]
+    replaced = set(map(_flag_of, extra))
+    kept = [option for option in options if _flag_of(option) not in replaced]
+    return [trtexec.path, *kept, *map(_portable_option, extra)]
 
 
-def _respelled(option: str) -> str:
-    """A user's option, such that every release takes it as it was meant."""
+def _flag_of(option: str) -> str:
+    return option.partition("=")[0]
+
+
+def _portable_option(option: str) -> str:
+    """Respell a user's option so that every release takes it as it was meant."""
     flag, _, value = option.partition("=")
     if flag == memory_pools.FLAG:
         return f"{flag}={memory_pools.in_mebibytes(value)}"
     return option
 
 
-def _pins(nodes: Sequence[Node]) -> str:
-    option = "--layerPrecisions=" + ",".join(f"{node.name}:fp16" for node in nodes)
-    if len(option.encode()) >= _MAX_ARGUMENT_BYTES:
-        raise UnavailableError(
-            f"the names of the {len(nodes):,} layers in fp16 are too long for trtexec's one "
-            "argument, which Linux limits to 128 KiB",
-            "Keep fewer layers in fp16, give them shorter names, or build it all in fp16.",
-        )
-    return option
-
-
-def _for_a_loadable(trtexec: Trtexec) -> list[str]:
+def _standalone_options(trtexec: Trtexec) -> list[str]:
+    """Ask for a loadable in place of an engine."""
     if _STANDALONE in trtexec.flags:
         return [_STANDALONE]
     if {"--safe", "--buildOnly"} <= trtexec.flags:
         return ["--safe", "--buildOnly"]
     raise UnavailableError(
-        f"{trtexec.path} has no {_STANDALONE}", "Use JetPack's own, or name another with --trtexec."
+        f"{trtexec.path} has no {_STANDALONE}",
+        "Use the trtexec that comes with JetPack, or name another with --trtexec.",
     )
 
 
-def _spelled(io: PortFormat, trtexec: Trtexec) -> str:
+def _precision_options(trtexec: Trtexec, cache: str | None) -> list[str]:
     if trtexec.release.is_strongly_typed:
-        return io.layout
+        return []
+    if cache:
+        return ["--int8", "--fp16", f"--calib={cache}"]
+    return ["--fp16"]
+
+
+def _pinning_options(nodes: Sequence[Node]) -> list[str]:
+    if not nodes:
+        return []
+    pins = "--layerPrecisions=" + ",".join(f"{node.name}:fp16" for node in nodes)
+    if len(pins.encode()) >= _MAX_ARGUMENT_BYTES:
+        raise UnavailableError(
+            f"the names of the {len(nodes):,} layers in fp16 are too long for one argument of "
+            "trtexec, which Linux limits to 128 KiB",
+            "Keep fewer layers in fp16, give them shorter names, or build the whole model in fp16.",
+        )
+    return ["--precisionConstraints=prefer", pins]
+
+
+def _spell_formats(formats: Sequence[PortFormat], trtexec: Trtexec) -> str:
+    # One format stands for all. TensorRT 8 counts a list of the outputs' against the inputs.
+    if len(set(formats)) == 1:
+        formats = formats[:1]
+    return ",".join(_spell_format(port, trtexec) for port in formats)
+
+
+def _spell_format(port: PortFormat, trtexec: Trtexec) -> str:
+    if trtexec.release.is_strongly_typed:
+        return port.layout
     is_stock_8_5 = _STANDALONE not in trtexec.flags
-    return f"{io.precision}:{'chw4' if is_stock_8_5 and io.layout == 'dla_hwc4' else io.layout}"
+    if is_stock_8_5 and port.layout == "dla_hwc4":
+        return f"{port.precision}:chw4"
+    return f"{port.precision}:{port.layout}"

@@ -1,20 +1,18 @@
-"""What trtexec's log means. Its exit status is 1 for every cause."""
+"""Reading trtexec's log, since its exit status is 1 for every cause."""
 
 import re
 import shlex
 import signal
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
-from dlatool.errors import DlatoolError, LinkError, UnavailableError
-from dlatool.native.toolchain.trtexec import INSTALL_THE_COMPILER
+from dlatool.errors import DlatoolError, LinkError
+from dlatool.networks.building.failure_causes import WORKAROUND, FailureCause, find_cause
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.names import MARK, users_name
 
-NO_CORE = "Cannot create DLA engine"
 _FATAL = ("[E]", "[GpuLayer]", "[libprotobuf ERROR", "error while loading")
-_HARMLESS = "kPREFER_PRECISION_CONSTRAINTS cannot be set"
-_WARNINGS_BEFORE = 8
+_NOT_FATAL = "kPREFER_PRECISION_CONSTRAINTS cannot be set"
+_MAX_WARNINGS_BEFORE_ERROR = 8
 _TIME = re.compile(r"^\[[\d/:-]+\] ")
 # Their numbers would pass for the names of tensors.
 _ERROR_CODES = re.compile(r"Error\[\d+\]|Error Code \d+|\[\d+\] |\(Unnamed Layer\* \d+\)")
@@ -22,125 +20,56 @@ _ERROR_CODES = re.compile(r"Error\[\d+\]|Error Code \d+|\[\d+\] |\(Unnamed Layer
 _PARSERS_NODE = re.compile(r'--- Begin node ---\n(?:(?:in|out)put: .*\n)*name: "(.*)"')
 _PARSERS_REASON = re.compile(r"\[E\] .*ERROR: .* In function .*:\n(\[\d+\] .*)")
 _REFUSED_BY_PARSER = "DLA validation failed for layer"
-_UNNAMED_REFUSALS = ("DLA validation failed", "not all layers are running on DLA")
 _CACHE_IGNORED = ("Calibrator is not being used", "Calibrator won't be used")
+_MISSING_SCALE = re.compile(r"Missing scale and zero-point for tensor (.+?)(?:, |$)", re.MULTILINE)
 _SUBGRAPH = re.compile(r"ForeignNode\[(.+?)\.\.\.(.+?)\]\}")
-_AROUND_IT = "{way_around}"
-_REPORT_IT = "Please report it, with the log."
-
-
-class _Cause(NamedTuple):
-    fragments: tuple[str, ...]
-    hint: str
-    kind: type[DlatoolError] = LinkError
-
-
-# The more particular come first.
-_CAUSES = (
-    _Cause(
-        ("Unknown option",), "This trtexec lacks that flag. Check any -Xtrtexec.", UnavailableError
-    ),
-    _Cause(
-        ("Safety is not supported",),
-        "JetPack 5's trtexec needs data/trtexec-dla-standalone-trtv8.5.patch from NVIDIA's "
-        "cuDLA-samples. Apply it, rebuild trtexec, and name that with --trtexec.",
-        UnavailableError,
-    ),
-    _Cause(("libnvdla_compiler.so",), INSTALL_THE_COMPILER, UnavailableError),
-    _Cause(
-        (NO_CORE,),
-        "TensorRT finds no DLA here; `dlatool info` tells why. Compile on the board itself.",
-        UnavailableError,
-    ),
-    _Cause(('no field named "version"',), "dla.onnx is a Git LFS pointer. Run `git lfs pull`."),
-    _Cause(
-        ("Calibration table does not match",),
-        f"It refused the cache's header, which had its own version. {_REPORT_IT}",
-    ),
-    _Cause(
-        ("impossible to read tensor scales",),
-        "An int8 input or output has no scale. Build again from the model, with -i DATA.",
-    ),
-    _Cause(
-        ("Static model does not take explicit shapes",), "Remove -Xtrtexec --shapes; use --shape."
-    ),
-    _Cause(("I/O formats for safe DLA capability",), "Remove any I/O format given with -Xtrtexec."),
-    _Cause(
-        ("no conformant implementation",),
-        "An input or output has another type or format than its layer. For int8, build again "
-        "from the model with --fp16-nodes {nodes}. Remove any I/O format given with -Xtrtexec.",
-    ),
-    _Cause(("exceeds maximum allowed size for DLA",), f"An axis is above 8192. {_AROUND_IT}"),
-    _Cause(("less than 4 dimensions",), f"A tensor is not NCHW. {_AROUND_IT}"),
-    _Cause(("directly connected to Slice or Concat",), f"A Reshape is beside one. {_AROUND_IT}"),
-    _Cause(
-        ("DLA Compile exception",),
-        "Likely a convolution overflows the DLA's buffer, which fewer channels, a narrower input "
-        f"or --int8 would relieve. {_AROUND_IT}",
-    ),
-    _Cause(("DLA cores do not support", "DLA only supports"), _AROUND_IT),
-    _Cause(("is unsupported on DLA", "is not supported on DLA"), _AROUND_IT),
-    _Cause(("Unsupported on DLA", "[GpuLayer]"), _AROUND_IT),
-    _Cause(_UNNAMED_REFUSALS, _AROUND_IT),
-    _Cause(
-        ("only supports symmetric quantization",),
-        "Quantise the model again, with every zero point at 0.",
-    ),
-    _Cause(
-        ("setMemoryPoolLimit",),
-        "In -Xtrtexec --memPoolSize, a DLA pool must be a power of two, and 4K or more.",
-    ),
-    _Cause(
-        ("Failed to parse onnx file",),
-        "This TensorRT cannot read it. Export the model with an older opset, such as 13.",
-    ),
-    _Cause(
-        ("Cannot deserialize serialized engine",),
-        "It went on to run the loadable as an engine. Add -Xtrtexec --skipInference, "
-        "or on JetPack 5 -Xtrtexec --buildOnly.",
-    ),
-)
 
 
 def has_passed(status: int, log: str) -> bool:
+    """Say whether trtexec succeeded, with every layer on the DLA."""
     return not status and "&&&& PASSED" in log and "[GpuLayer]" not in log
 
 
 def failure_in(status: int, log: str, graph: Graph, log_path: str) -> DlatoolError:
-    """By the first fatal error, with the warnings just before it."""
-    lines = _lines_of(log)
+    """Explain a failed trtexec, by its first fatal error and the warnings just before that."""
     errors, evidence = _evidence_in(log)
-    cause, telling = _cause_in(evidence) or (_Cause((), _hint_for_no_cause(status)), "")
-    said = list(dict.fromkeys(filter(None, (telling, *errors[:1]))))
+    unknown_cause = FailureCause((), _hint_for_unknown_cause(status))
+    cause, cause_line = find_cause(evidence) or (unknown_cause, "")
+
+    details = list(dict.fromkeys(filter(None, (cause_line, *errors[:1]))))
     if status < 0:
-        said.append(f"it was ended by signal {-status} ({signal.strsignal(-status)})")
-    said = said or lines[-1:] or ["it printed nothing"]
+        details.append(f"trtexec was ended by signal {-status} ({signal.strsignal(-status)})")
+    if not details:
+        details = _lines_of(log)[-1:] or ["trtexec printed nothing"]
+
     nodes = []
-    if cause.kind is LinkError:
-        nodes = _parsers_node(log, graph) or _blamed([telling, *evidence], graph)
-    names = list(map(users_name, nodes))
+    if cause.error_type is LinkError:
+        nodes = _node_printed_by_parser(log, graph) or _blamed_nodes([cause_line, *evidence], graph)
+    names = [users_name(node) for node in nodes]
     hint = cause.hint.format(
-        nodes=shlex.quote(",".join(names) or "NODE"), way_around=_way_around(nodes, graph)
+        nodes=shlex.quote(",".join(names) or "NODE"), workaround=_workaround(nodes, graph)
     )
-    return cause.kind(
-        "\n  ".join([f"trtexec failed{_place(names)}:", *said]), f"{hint} The log is {log_path}."
-    )
+    message = "\n  ".join([f"trtexec failed{_location(names)}:", *details])
+    return cause.error_type(message, f"{hint} The log is {log_path}.")
 
 
 def refuses_unnamed_layer(log: str, graph: Graph) -> bool:
-    """Whether the DLA lacks some layer, and the log does not tell of which node."""
+    """Say whether the DLA cannot run some layer, and the log does not tell which."""
     _, evidence = _evidence_in(log)
-    found = _cause_in(evidence)
-    return found is not None and found[0].hint == _AROUND_IT and len(_blamed(evidence, graph)) != 1
+    found = find_cause(evidence)
+    if found is None:
+        return False
+    cause, _ = found
+    return cause.hint == WORKAROUND and len(_blamed_nodes(evidence, graph)) != 1
 
 
 def names_refused_node(log: str) -> bool:
-    """Whether --reportCapabilityDLA has found one."""
+    """Say whether --reportCapabilityDLA has found a node that the DLA cannot run."""
     return _REFUSED_BY_PARSER in log
 
 
 def line_ignoring_cache(log: str) -> str | None:
-    """The warning of a build that passes with other int8 ranges than the cache's."""
+    """Find the warning of a build that passes with other int8 ranges than the cache's."""
     for line in _lines_of(log):
         if any(fragment in line for fragment in _CACHE_IGNORED):
             return line
@@ -148,9 +77,8 @@ def line_ignoring_cache(log: str) -> str | None:
 
 
 def unexpected_fp16(log: str, scales: Collection[str]) -> list[str]:
-    """The tensors that trtexec says lack a scale, though the cache has one."""
-    named = re.findall(r"Missing scale and zero-point for tensor (.+?)(?:, |$)", log, re.MULTILINE)
-    return [name for name in dict.fromkeys(named) if name in scales]
+    """List the tensors that trtexec says lack a scale, though the cache has one."""
+    return [name for name in dict.fromkeys(_MISSING_SCALE.findall(log)) if name in scales]
 
 
 def _lines_of(log: str) -> list[str]:
@@ -158,93 +86,100 @@ def _lines_of(log: str) -> list[str]:
 
 
 def _evidence_in(log: str) -> tuple[list[str], list[str]]:
-    """The fatal errors; and those with the warnings that may explain them, the likeliest first."""
+    """Return the fatal errors, and then all the lines that may explain them, likeliest first."""
     lines = _lines_of(log)
     errors = list(filter(_is_fatal, lines))
-    before = lines[: lines.index(errors[0])] if errors else lines
+    if errors:
+        lines = lines[: lines.index(errors[0])]
     # Other warnings name innocent nodes.
-    warnings = [line for line in before if "[W]" in line and _cause_in([line])]
-    if reason := _PARSERS_REASON.search(log):
-        errors.insert(0, reason[1].strip())
-    return errors, [*errors[:1], *reversed(warnings[-_WARNINGS_BEFORE:]), *errors[1:]]
-
-
-def _parsers_node(log: str, graph: Graph) -> list[Node]:
-    printed = _PARSERS_NODE.search(log)
-    return [node for node in graph.nodes if printed and node.name == printed[1]]
+    warnings = [line for line in lines if "[W]" in line and find_cause([line])]
+    latest_warnings = reversed(warnings[-_MAX_WARNINGS_BEFORE_ERROR:])
+    parsers_reason = _PARSERS_REASON.search(log)
+    if parsers_reason:
+        errors.insert(0, parsers_reason[1].strip())
+    return errors, [*errors[:1], *latest_warnings, *errors[1:]]
 
 
 def _is_fatal(line: str) -> bool:
-    return any(each in line for each in _FATAL) and _HARMLESS not in line
+    return any(sign in line for sign in _FATAL) and _NOT_FATAL not in line
 
 
-def _cause_in(lines: Sequence[str]) -> tuple[_Cause, str] | None:
-    """And the line that tells of it."""
-    for cause in _CAUSES:
-        for line in lines:
-            if any(fragment in line for fragment in cause.fragments):
-                return cause, line
-    return None
-
-
-def _hint_for_no_cause(status: int) -> str:
+def _hint_for_unknown_cause(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "The board may have run out of memory: read dmesg, and free some or add swap."
-    return "Read the log; -Xtrtexec --verbose makes it tell more."
+        return "The board may have run out of memory: read dmesg, and free memory or add swap."
+    return "Read the log. With -Xtrtexec --verbose, trtexec logs more."
 
 
-def _blamed(lines: Sequence[str], graph: Graph) -> list[Node]:
-    """One node; or failing that the first and last of a subgraph, which may be all the network."""
+def _node_printed_by_parser(log: str, graph: Graph) -> list[Node]:
+    printed = _PARSERS_NODE.search(log)
+    if printed is None:
+        return []
+    return [node for node in graph.nodes if node.name == printed[1]]
+
+
+def _blamed_nodes(lines: Sequence[str], graph: Graph) -> list[Node]:
+    """Find the one node at fault, or else the two ends of a subgraph, which may be the network."""
     for line in lines:
-        if node := _node_in(_ERROR_CODES.sub("", _SUBGRAPH.sub("", line)), graph):
+        node = _node_named_in(_ERROR_CODES.sub("", _SUBGRAPH.sub("", line)), graph)
+        if node:
             return [node]
-    for subgraph in filter(None, map(_SUBGRAPH.search, lines)):
-        ends = (_node_in(f"'{name}'", graph) for name in subgraph.groups())
-        return list(dict.fromkeys(filter(None, ends)))
+    for line in lines:
+        subgraph = _SUBGRAPH.search(line)
+        if subgraph:
+            ends = [_node_named_in(f"'{name}'", graph) for name in subgraph.groups()]
+            return list(dict.fromkeys(filter(None, ends)))
     return []
 
 
-def _place(names: Sequence[str]) -> str:
-    if len(names) > 1:
-        return f" somewhere from node '{names[0]}' to '{names[-1]}'"
-    return f" at node '{names[0]}'" if names else ""
+def _node_named_in(line: str, graph: Graph) -> Node | None:
+    """Find a node by its own name or a tensor's. The longest wins, as it may contain another."""
+    nodes = {name: readers[0] for name, readers in graph.consumers.items() if readers}
+    nodes |= graph.producers
+    nodes |= {node.name: node for node in graph.nodes if node.name}
+    candidates = [name for name in nodes if name in line]
+    for name in sorted(candidates, key=len, reverse=True):
+        if re.search(_pattern_for_name(name), f"{line} "):
+            return nodes[name]
+    return None
 
 
-def _way_around(nodes: Sequence[Node], graph: Graph) -> str:
+def _pattern_for_name(name: str) -> str:
+    escaped = re.escape(name)
+    if re.search(r"[_/.]|\D\d", name):
+        return rf"(?<![\w/]){escaped}(?![\w/])"
+    # A bare number or a word could be anything in a sentence, so it must be set off to count.
+    return rf"(['\"\[]|\] |[Ll]ayer:? |dimensions for ){escaped}(['\":\] ]|\. )"
+
+
+def _location(names: Sequence[str]) -> str:
+    if not names:
+        return ""
+    if len(names) == 1:
+        return f" at node '{names[0]}'"
+    return f" somewhere from node '{names[0]}' to '{names[-1]}'"
+
+
+def _workaround(nodes: Sequence[Node], graph: Graph) -> str:
     if len(nodes) != 1:
         return (
-            "Find the node with -Xtrtexec --verbose, or `dlatool inspect-module --layers`. "
-            "Replace it, or build again from the model with --cut at its input."
+            "To find the node, add -Xtrtexec --verbose, or inspect the model with --layers. "
+            "Then replace that node, or build again from the model with --cut at its input."
         )
     tensor = _users_tensor_before(nodes[0], graph)
     if tensor is None:
         return "Replace that node in the network; a --cut before it would leave the DLA nothing."
     return (
-        "Replace that node in the network, or leave it to the tail: build again from the model "
+        "Replace that node in the network, or leave it to the CPU: build again from the model "
         f"with --cut {shlex.quote(tensor)}."
     )
 
 
-def _node_in(line: str, graph: Graph) -> Node | None:
-    """By its own name or a tensor's. The longest wins, since one name may be part of another."""
-    named = {name: readers[0] for name, readers in graph.consumers.items() if readers}
-    named |= graph.producers | {node.name: node for node in graph.nodes if node.name}
-    # A bare number or a word could be anything in a sentence, so it must be set off to count.
-    for name in sorted((each for each in named if each in line), key=len, reverse=True):
-        is_distinct = re.search(r"[_/.]|\D\d", name)
-        before, after = (
-            (r"(?<![\w/])", r"(?![\w/])")
-            if is_distinct
-            else (r"(['\"\[]|\] |[Ll]ayer:? |dimensions for )", r"(['\":\] ]|\. )")
-        )
-        if re.search(before + re.escape(name) + after, f"{line} "):
-            return named[name]
-    return None
-
-
 def _users_tensor_before(node: Node, graph: Graph) -> str | None:
-    """None if only an input comes before it."""
+    """Find the nearest tensor of the original before a node. None if that is an input."""
     for name in graph.computed(node.reads):
-        if name in graph.producers:
-            return _users_tensor_before(graph.producers[name], graph) if MARK in name else name
+        if name not in graph.producers:
+            continue
+        if MARK in name:
+            return _users_tensor_before(graph.producers[name], graph)
+        return name
     return None

@@ -17,58 +17,67 @@ from dlatool.tensors.placement import Array
 FIRST_OPSET_WITH_PLAIN_SOFTMAX = 13
 
 
-def respelled(graph: Graph, node: Node) -> Node:
-    """The same node, in the form that every release of the parser takes as one layer."""
-    inputs, dropped = list(node.inputs), set()
+def in_parser_form(graph: Graph, node: Node) -> Node:
+    """Write a node in the form that every release of the parser takes as one layer."""
+    inputs = list(node.inputs)
+    dropped = set()
     if node.op in (*ARITHMETIC, *COMPARISONS, "PRelu"):
-        inputs = [_of_rank_4(graph, node, name) for name in inputs]
+        inputs = [_with_rank_4(graph, node, name) for name in inputs]
     elif node.op == "Split" and "num_outputs" in node.attributes:
         # TensorRT 8.5 would round the sizes down.
         axis = node.attributes.get("axis", 0)
         sizes = [graph.known_shape(name)[axis] for name in node.outputs]
-        inputs = [inputs[0], _constant(graph, node, np.array(sizes, np.int64))]
+        inputs = [inputs[0], _add_constant(graph, node, np.array(sizes, np.int64))]
         dropped = {"num_outputs"}
     elif node.op == "Resize":
         # The DLA only enlarges, and then antialiasing does nothing.
         dropped = {"antialias", "axes"} & node.attributes.keys()
         if "axes" in dropped:
-            made, given = graph.known_shape(node.output), graph.known_shape(inputs[0])
-            scales = np.divide(made, given).astype(np.float32)
-            inputs = [inputs[0], "", _constant(graph, node, scales)]
+            factors = np.divide(graph.known_shape(node.output), graph.known_shape(inputs[0]))
+            inputs = [inputs[0], "", _add_constant(graph, node, factors.astype(np.float32))]
     if inputs == list(node.inputs) and not dropped:
         return node
     proto = helper.make_node(node.op, inputs, node.outputs, node.proto.name)
-    proto.attribute.extend(each for each in node.proto.attribute if each.name not in dropped)
+    for attribute in node.proto.attribute:
+        if attribute.name not in dropped:
+            proto.attribute.append(attribute)
     return Node.of(proto)
 
 
-def _of_rank_4(graph: Graph, node: Node, name: str) -> str:
+def _with_rank_4(graph: Graph, node: Node, name: str) -> str:
     """The parser would broadcast a constant of fewer axes with a Shuffle."""
     value = graph.constants.get(name)
-    # A DequantizeLinear must stay before the layer that it makes int8.
-    maker = graph.producers.get(name)
-    if value is None or value.ndim == 4 or (maker and maker.op == "DequantizeLinear"):
+    if value is None or value.ndim == 4:
         return name
-    return _constant(graph, node, value.reshape((1,) * (4 - value.ndim) + value.shape))
+    # A DequantizeLinear must stay before the layer that it makes int8.
+    producer = graph.producers.get(name)
+    if producer and producer.op == "DequantizeLinear":
+        return name
+    return _add_constant(graph, node, value.reshape((1,) * (4 - value.ndim) + value.shape))
 
 
-def _constant(graph: Graph, node: Node, value: Array) -> str:
+def _add_constant(graph: Graph, node: Node, value: Array) -> str:
     name = fresh_name(graph, node.name)
     graph.set_constant(name, value)
     return name
 
 
-def in_opset(graph: Graph, model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """A model of the graph's nodes, in a later opset, with no node added."""
-    every = (node for node in graph.nodes if node.op == "Softmax")
-    softmaxes = {node.output: node for node in every if not spans_several_axes(graph, node)}
-    # ONNX's converter would flatten around each.
-    for proto in (each for each in model.graph.node if each.output[0] in softmaxes):
-        proto.op_type = "Identity"
-        del proto.attribute[:]
+def convert_opset(graph: Graph, model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """Convert a model of the graph's nodes to a later opset, with no node added."""
+    softmaxes = {
+        node.output: node
+        for node in graph.nodes
+        if node.op == "Softmax" and not spans_several_axes(graph, node)
+    }
+    # ONNX's converter would flatten around each Softmax, so they are hidden from it.
+    for proto in model.graph.node:
+        if proto.output[0] in softmaxes:
+            proto.op_type = "Identity"
+            del proto.attribute[:]
     model = onnx.version_converter.convert_version(model, opset)
     for proto in list(model.graph.node):
-        if node := softmaxes.get(proto.output[0]):
+        if proto.output[0] in softmaxes:
+            node = softmaxes[proto.output[0]]
             axis = max(softmax_axes(graph, node), key=graph.known_shape(node.output).__getitem__)
             proto.op_type = "Softmax"
             proto.attribute.append(helper.make_attribute("axis", axis))
@@ -76,25 +85,26 @@ def in_opset(graph: Graph, model: onnx.ModelProto, opset: int) -> onnx.ModelProt
             value = numpy_helper.to_array(proto.attribute[0].t)
             model.graph.initializer.append(numpy_helper.from_array(value, proto.output[0]))
             model.graph.node.remove(proto)
-    _name_resizes_again(graph, model.graph)
+    _restore_names_of_resizes(graph, model.graph)
     return model
 
 
-def _name_resizes_again(graph: Graph, converted: onnx.GraphProto) -> None:
+def _restore_names_of_resizes(graph: Graph, converted: onnx.GraphProto) -> None:
     """The converter loses an Upsample's names, by which its scale and its pin are found."""
-    before = (node for node in graph.nodes if node.op in ("Resize", "Upsample"))
-    after = (proto for proto in converted.node if proto.op_type == "Resize")
-    names = {}
+    before = [node for node in graph.nodes if node.op in ("Resize", "Upsample")]
+    after = [proto for proto in converted.node if proto.op_type == "Resize"]
+    renames = {}
     for node, proto in zip(before, after, strict=True):
-        proto.name, proto.doc_string = node.proto.name, node.proto.doc_string
-        names[proto.output[0]] = node.output
+        proto.name = node.proto.name
+        proto.doc_string = node.proto.doc_string
+        renames[proto.output[0]] = node.output
     del converted.value_info[:]
-    rename_tensors(converted, names)
+    rename_tensors(converted, renames)
 
 
-def rename_tensors(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+def rename_tensors(graph: onnx.GraphProto, renames: Mapping[str, str]) -> None:
     for value in (*graph.input, *graph.output):
-        value.name = names.get(value.name, value.name)
+        value.name = renames.get(value.name, value.name)
     for node in graph.node:
-        for side in (node.input, node.output):
-            side[:] = [names.get(each, each) for each in side]
+        node.input[:] = [renames.get(name, name) for name in node.input]
+        node.output[:] = [renames.get(name, name) for name in node.output]

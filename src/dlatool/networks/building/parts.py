@@ -1,4 +1,4 @@
-"""A partition as two models: one for the DLA, and the tail."""
+"""Writing a partition as two ONNX models: the DLA's part, and the tail."""
 
 import re
 from typing import NamedTuple
@@ -7,9 +7,9 @@ import onnx
 
 from dlatool.networks.building.parser_forms import (
     FIRST_OPSET_WITH_PLAIN_SOFTMAX,
-    in_opset,
+    convert_opset,
     rename_tensors,
-    respelled,
+    in_parser_form,
 )
 from dlatool.networks.graph import QUANTISERS, Node, needed_for
 from dlatool.networks.names import original_name
@@ -21,92 +21,112 @@ from dlatool.tensors.input_formats import InputFormat
 
 
 class Parts(NamedTuple):
+    """The models that a partition gives, and how they relate to the original."""
+
     dla: onnx.ModelProto
     tail: onnx.ModelProto | None
     # For each tensor of the original that the DLA's part has too, its name there.
-    twins: dict[str, str]
+    dla_names: dict[str, str]
     input_formats: dict[str, InputFormat]
     fronts: dict[str, Front]  # by the inputs of the DLA's part
 
 
-def parts_of(divided: Partition) -> Parts:
-    graph, nchw_values = divided.graph, divided.rewriting.nchw_values
-    nodes = [*_weights_quantisers(divided), *(respelled(graph, each) for each in divided.on_dla)]
+def parts_of(partition: Partition) -> Parts:
+    """Write the two models. Wherever it can, a tensor keeps the name that the original gave it."""
+    graph = partition.graph
+    rewriting = partition.rewriting
+    nodes = _weight_quantisers(partition)
+    nodes += [in_parser_form(graph, node) for node in partition.on_dla]
     read = {name for node in nodes for name in node.reads}
-    names = {given: name for name, given in divided.rewriting.inputs.items() if given in read}
-    inputs = list(names)
+
+    # From the names that rewriting made to the original's.
+    renames = {value: name for name, value in rewriting.inputs.items() if value in read}
+    inputs = list(renames)
     outputs = []
-    for name in _in_order_of_outputs(divided):
-        nchw_value = nchw_values[name]
-        if nchw_value in names:
-            nodes.append(_copy_of(divided, nchw_value))
-            nchw_value = nodes[-1].output
-        names[nchw_value] = name
-        outputs.append(nchw_value)
-    written = {name for node in nodes for name in node.writes} | set(names)
-    # A new tensor that is just one of the original's takes that name.
-    for name, nchw_value in nchw_values.items():
-        is_own = name in graph.producers and name not in written and name not in divided.exports
-        if is_own and nchw_value in written and nchw_value not in graph.producers:
-            names.setdefault(nchw_value, name)
-    model = graph.model_of(nodes, inputs, outputs)
-    model = _with_plain_softmaxes(model)
+    for name in _exports_in_order(partition):
+        value = rewriting.nchw_values[name]
+        if value in renames:
+            nodes.append(_copying_node(partition, value))
+            value = nodes[-1].output
+        renames[value] = name
+        outputs.append(value)
+    present = {name for node in nodes for name in node.writes} | set(renames)
+    _restore_inner_names(partition, present, renames)
+
+    model = _with_plain_softmaxes(graph.model_of(nodes, inputs, outputs))
     _name_nodes(model.graph)
-    rename_tensors(model.graph, names)
-    own = (name for name in (*graph.inputs, *graph.producers) if nchw_values.get(name) in written)
-    twins = {name: names.get(nchw_values[name], nchw_values[name]) for name in own}
-    fronts = {
-        names[name]: front for name, front in divided.rewriting.fronts.items() if name in read
-    }
-    return Parts(model, _tail_of(divided), twins, divided.input_formats, fronts)
+    rename_tensors(model.graph, renames)
+
+    dla_names = {}
+    for name in (*graph.inputs, *graph.producers):
+        if rewriting.nchw_values.get(name) in present:
+            value = rewriting.nchw_values[name]
+            dla_names[name] = renames.get(value, value)
+    fronts = {renames[name]: front for name, front in rewriting.fronts.items() if name in read}
+    return Parts(model, _tail_of(partition), dla_names, partition.input_formats, fronts)
 
 
-def _in_order_of_outputs(divided: Partition) -> list[str]:
-    finals = [name for name in divided.graph.outputs if name in divided.exports]
-    return list(dict.fromkeys((*finals, *divided.exports)))
+def _restore_inner_names(partition: Partition, present: set[str], renames: dict[str, str]) -> None:
+    """A new tensor that holds just the values of one of the original's takes that one's name."""
+    producers = partition.graph.producers
+    for name, value in partition.rewriting.nchw_values.items():
+        is_name_free = name in producers and name not in present and name not in partition.exports
+        is_new_tensor = value in present and value not in producers
+        if is_name_free and is_new_tensor:
+            renames.setdefault(value, name)
 
 
-def _weights_quantisers(divided: Partition) -> list[Node]:
-    """JetPack 7 takes the Q/DQ nodes of weights as they are."""
-    if not divided.target.is_strongly_typed:
+def _exports_in_order(partition: Partition) -> list[str]:
+    """List the model's own outputs first, in its order, and then what only the tail reads."""
+    outputs = [name for name in partition.graph.outputs if name in partition.exports]
+    return list(dict.fromkeys((*outputs, *partition.exports)))
+
+
+def _weight_quantisers(partition: Partition) -> list[Node]:
+    """A strongly typed TensorRT takes the Q/DQ nodes of weights as they are."""
+    if not partition.target.is_strongly_typed:
         return []
-    graph = divided.graph
+    graph = partition.graph
     folded = [node for node in graph.nodes if node.op in QUANTISERS and graph.is_folded(node)]
-    return needed_for((name for node in divided.on_dla for name in node.reads), folded)
+    return needed_for((name for node in partition.on_dla for name in node.reads), folded)
 
 
-def _copy_of(divided: Partition, name: str) -> Node:
-    """For an output that has the very elements of another."""
-    maker = next(node for node in divided.on_dla if name in node.writes)
-    context = RewriteContext(divided.graph, maker, divided.target, {})
+def _copying_node(partition: Partition, name: str) -> Node:
+    """Make a node that copies a tensor, for an output that has the same elements as another."""
+    writer = next(node for node in partition.on_dla if name in node.writes)
+    context = RewriteContext(partition.graph, writer, partition.target, {})
     context.scale(name, 1, 0)
     return context.emitted[0]
 
 
 def _with_plain_softmaxes(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = next(each.version for each in model.opset_import if not each.domain)
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
     has_softmax = any(node.op_type == "Softmax" for node in model.graph.node)
     if not has_softmax or opset >= FIRST_OPSET_WITH_PLAIN_SOFTMAX:
         return model
-    return in_opset(graph_of("the DLA's part", model), model, FIRST_OPSET_WITH_PLAIN_SOFTMAX)
+    return convert_opset(graph_of("the DLA's part", model), model, FIRST_OPSET_WITH_PLAIN_SOFTMAX)
 
 
 def _name_nodes(graph: onnx.GraphProto) -> None:
-    """Nodes get names that trtexec's lists can hold. Each keeps its user's in `doc_string`."""
-    # The parser would give a constant's layer that name, and so its pin.
-    taken = {each.name for each in graph.initializer}
+    """Give the nodes names that trtexec's lists can hold. The user's name goes in `doc_string`."""
+    # The parser names a constant's layer after the constant, and a pin would then reach that.
+    taken = {constant.name for constant in graph.initializer}
     for node in graph.node:
         name = node.name or node.output[0]
-        node.doc_string, name = original_name(name), re.sub(r"""[^!-~]|[,'"*]""", "_", name)
-        node.name = name if name not in taken else f"{name}_{len(taken)}"
+        node.doc_string = original_name(name)
+        node.name = re.sub(r"""[^!-~]|[,'"*]""", "_", name)
+        if node.name in taken:
+            node.name = f"{node.name}_{len(taken)}"
         taken.add(node.name)
 
 
-def _tail_of(divided: Partition) -> onnx.ModelProto | None:
-    graph, tail = divided.graph, divided.tail
-    if not tail:
+def _tail_of(partition: Partition) -> onnx.ModelProto | None:
+    graph = partition.graph
+    nodes = partition.tail
+    if not nodes:
         return None
-    written = {name for node in tail for name in node.writes}
-    read = dict.fromkeys(name for node in tail for name in graph.computed(node.reads))
+    written = {name for node in nodes for name in node.writes}
+    read = dict.fromkeys(name for node in nodes for name in graph.computed(node.reads))
+    inputs = [name for name in read if name not in written]
     outputs = [name for name in dict.fromkeys(graph.outputs) if name in written]
-    return graph.model_of(tail, [name for name in read if name not in written], outputs)
+    return graph.model_of(nodes, inputs, outputs)

@@ -12,21 +12,26 @@ from dlatool import messages
 from dlatool.errors import FileError, UnavailableError
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor, Values
-from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
+from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation import histograms
-from dlatool.networks.quantisation.simulation import activations_of
+from dlatool.networks.quantisation.simulation import Scales, activations_of, always_in_fp16
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
 DEFAULT_PERCENTILE = 99.99
-_KEEP_THEIR_SCALE = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose")
 # Anything smaller is taken for zero, since its scale would not be a normal float.
 _MIN_RANGE = 1e-25
+# An output whose range keeps less than this share of its peak gets a warning.
 _NOTABLY_CLIPPED = 0.5
+
+# The largest magnitude of each tensor, or the largest that its scale is to hold.
+Ranges = Mapping[str, float]
 
 
 class InferenceInputs(NamedTuple):
+    """The inputs of one inference."""
+
     inputs: Values
     rows: int  # of its batch that are new samples; the rest repeat them
     batch: int
@@ -39,117 +44,119 @@ def calibrate_scales(
     percentile: float,
     is_checked: bool,
 ) -> dict[str, float]:
-    """`inferences` gives the samples anew for each pass. With two, their order makes no difference.
+    """Choose a scale for each of a graph's activations, by one of the methods of --method.
 
-    `is_checked` is for scales whose effect the caller will measure, and which need no warning.
+    `inferences` gives the samples anew for each pass. The first pass fixes the histograms' bins,
+    so the samples' order makes no difference. With `is_checked`, the caller will measure what the
+    scales do, and so needs no warning of clipped outputs.
     """
+    graph = executor.graph
     executor.learn_types()
-    if not activations_of(executor.graph):
+    if not activations_of(graph):
         raise UnavailableError(
             "the model has no float32 or float16 tensor to find a scale for",
-            "Export it in float32.",
+            "Export the model in float32.",
         )
-    largest = _largest_magnitudes(executor, inferences())
+    peaks = _measure_peaks(executor, inferences())
     if method == "minmax":
-        return _as_scales(executor.graph, largest)
-    bins = histograms.ENTROPY_BINS if method == "entropy" else histograms.PERCENTILE_BINS
-    counts = {name: np.zeros(bins, np.int64) for name in largest if largest[name] > _MIN_RANGE}
-    adding = threading.Lock()
+        return _scales_for_ranges(graph, peaks)
 
-    def count(name: str, magnitudes: Array, run: InferenceInputs) -> None:
-        if name in counts:
-            own = magnitudes[: run.rows] if magnitudes.shape[:1] == (run.batch,) else magnitudes
-            found = histograms.histogram_of(own, largest[name], bins)
-            with adding:
-                counts[name] += found
-
-    _pass_over(executor, inferences(), count)
-    cut: Callable[[Array], int] = histograms.entropy_cut
-    if method == "percentile":
-        cut = partial(histograms.percentile_cut, percentile=percentile)
-    ranges = {name: largest[name] * cut(each) / bins for name, each in counts.items()}
-    scales = _as_scales(executor.graph, largest | ranges)
+    choose_cut: Callable[[Array], int]
+    if method == "entropy":
+        bins = histograms.ENTROPY_BINS
+        choose_cut = histograms.entropy_cut
+    else:
+        bins = histograms.PERCENTILE_BINS
+        choose_cut = partial(histograms.percentile_cut, percentile=percentile)
+    ranges = dict(peaks)
+    for name, counts in _measure_histograms(executor, inferences(), peaks, bins).items():
+        ranges[name] = peaks[name] * choose_cut(counts) / bins
+    scales = _scales_for_ranges(graph, ranges)
     if not is_checked:
-        _warn_of_clipped_outputs(executor.graph, largest, scales, method)
+        _warn_of_clipped_outputs(graph, peaks, scales, method)
     return scales
 
 
-def _warn_of_clipped_outputs(
-    graph: Graph, largest: Mapping[str, float], scales: Mapping[str, float], method: str
-) -> None:
-    """A detector's few high scores look like outliers, and are all that matters."""
-    in_fp16 = {node.output for node in graph.working_nodes if node.op == "Softmax"}
-    rounded = [name for name in graph.outputs if largest.get(name) and name not in in_fp16]
-    kept = {name: 127 * scales[name] / largest[name] for name in rounded}
-    if clipped := [name for name in kept if kept[name] < _NOTABLY_CLIPPED]:
-        messages.warn(
-            f"{method} clips the output {messages.quoted(clipped, 6)} to as little as "
-            f"{format_share(min(kept.values()))} of the largest value seen; if rare large values "
-            "matter, as a detector's scores do, use --method minmax"
-        )
+def _measure_peaks(executor: NodeExecutor, inferences: Iterable[InferenceInputs]) -> Ranges:
+    peaks = dict.fromkeys(activations_of(executor.graph), 0.0)
+    lock = threading.Lock()
 
-
-def _largest_magnitudes(
-    executor: NodeExecutor, inferences: Iterable[InferenceInputs]
-) -> dict[str, float]:
-    largest = dict.fromkeys(activations_of(executor.graph), 0.0)
-    comparing = threading.Lock()
-
-    def compare(name: str, magnitudes: Array, _: InferenceInputs) -> None:
-        found = float(magnitudes.max(initial=0))
-        if not np.isfinite(found):
+    def observe(name: str, magnitudes: Array, _: InferenceInputs) -> None:
+        peak = float(magnitudes.max(initial=0))
+        if not np.isfinite(peak):
             raise FileError(
                 f"'{name}' holds NaN or infinity on these samples, and so has no range",
                 "Check the samples, and their --mean and --std.",
             )
-        with comparing:
-            largest[name] = max(largest[name], found)
+        with lock:
+            peaks[name] = max(peaks[name], peak)
 
-    _pass_over(executor, inferences, compare)
-    return largest
+    _observe_activations(executor, inferences, observe)
+    return peaks
 
 
-def _pass_over(
+def _measure_histograms(
+    executor: NodeExecutor, inferences: Iterable[InferenceInputs], peaks: Ranges, bins: int
+) -> dict[str, Array]:
+    """Count the magnitudes of each tensor that is not all zeros."""
+    counts = {name: np.zeros(bins, np.int64) for name in peaks if peaks[name] > _MIN_RANGE}
+    lock = threading.Lock()
+
+    def observe(name: str, magnitudes: Array, inference: InferenceInputs) -> None:
+        if name not in counts:
+            return
+        # The repeats that fill a short batch must not count twice.
+        if magnitudes.shape[:1] == (inference.batch,):
+            magnitudes = magnitudes[: inference.rows]
+        histogram = histograms.histogram_of(magnitudes, peaks[name], bins)
+        with lock:
+            counts[name] += histogram
+
+    _observe_activations(executor, inferences, observe)
+    return counts
+
+
+def _observe_activations(
     executor: NodeExecutor,
     inferences: Iterable[InferenceInputs],
-    see: Callable[[str, Array, InferenceInputs], None],
+    observe: Callable[[str, Array, InferenceInputs], None],
 ) -> None:
-    def look_at(run: InferenceInputs) -> None:
-        for name, value in executor.tensors(run.inputs):
-            if executor.graph.is_float(name):
-                see(name, np.abs(value), run)
+    """Call `observe` with the magnitudes of every activation, from several threads."""
 
-    with contextlib.closing(
-        ahead((partial(look_at, run) for run in inferences), READING_THREADS)
-    ) as done:
-        for _ in done:
+    def run(inference: InferenceInputs) -> None:
+        for name, value in executor.tensors(inference.inputs):
+            if executor.graph.is_float(name):
+                observe(name, np.abs(value), inference)
+
+    tasks = (partial(run, inference) for inference in inferences)
+    with contextlib.closing(ahead(tasks, READING_THREADS)) as results:
+        for _ in results:
             pass
 
 
-def _as_scales(graph: Graph, ranges: Mapping[str, float]) -> dict[str, float]:
-    evened = share_within_groups(graph, ranges)
-    if dead := [name for name, each in evened.items() if each <= _MIN_RANGE]:
+def _scales_for_ranges(graph: Graph, ranges: Ranges) -> dict[str, float]:
+    shared = share_within_groups(graph, ranges)
+    all_zero = [name for name in shared if shared[name] <= _MIN_RANGE]
+    if all_zero:
         messages.warn(
-            f"these were zero on every sample, and get a range of 1: {messages.quoted(dead, 6)}"
+            "these tensors were zero on every sample, and get a range of 1: "
+            f"{messages.quoted(all_zero, 6)}"
         )
-    return {name: (1 if name in dead else each) / 127 for name, each in evened.items()}
+        shared |= dict.fromkeys(all_zero, 1)
+    return {name: largest / 127 for name, largest in shared.items()}
 
 
-def share_within_groups(graph: Graph, values: Mapping[str, float]) -> dict[str, float]:
-    """A pool or a reshape keeps its input's scale, and a Concat's tensors share the largest."""
-    groups = {name: [name] for name in activations_of(graph)}
-    copies = set()
-    for node in graph.working_nodes:
-        is_copy = node.op in _KEEP_THEIR_SCALE or does_nothing(graph, node)
-        joined = node.inputs if node.op == "Concat" else node.inputs[:1] if is_copy else ()
-        for name in (each for each in joined if each in groups and node.output in groups):
-            copies |= {node.output} if is_copy and name in values else set()
-            larger, smaller = sorted((groups[name], groups[node.output]), key=len, reverse=True)
-            if larger is not smaller:
-                larger += smaller
-                groups |= dict.fromkeys(smaller, larger)
-    evened = dict(values)
-    for group in {id(each): each for each in groups.values()}.values():
-        if own := [values[name] for name in group if name in values and name not in copies]:
-            evened |= dict.fromkeys(group, max(own))
-    return evened
+def _warn_of_clipped_outputs(graph: Graph, peaks: Ranges, scales: Scales, method: str) -> None:
+    """A detector's few high scores look like outliers, and are all that matters."""
+    never_quantised = {node.output for node in always_in_fp16(graph)}
+    kept_shares = {}
+    for name in graph.outputs:
+        if peaks.get(name) and name not in never_quantised:
+            kept_shares[name] = 127 * scales[name] / peaks[name]
+    clipped = [name for name, share in kept_shares.items() if share < _NOTABLY_CLIPPED]
+    if clipped:
+        messages.warn(
+            f"{method} clips the output {messages.quoted(clipped, 6)} to as little as "
+            f"{format_share(min(kept_shares.values()))} of the largest value seen; if rare large "
+            "values matter, as a detector's scores do, use --method minmax"
+        )

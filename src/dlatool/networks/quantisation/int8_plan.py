@@ -1,4 +1,7 @@
-"""The type and layout of each input and output. Each must be of its adjacent layer's precision."""
+"""The plan of an int8 build: its scales, its fp16 layers, and the format of each input and output.
+
+TensorRT needs each input and output to have the precision of the layers beside it.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -6,45 +9,49 @@ from typing import NamedTuple
 from dlatool.native.board.releases import Release
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.quantisation.precision import (
-    Scales,
-    as_read_by,
+    drop_unused_scales,
     fp16_nodes,
     last_layers,
     only_in_fp16,
     share_of_work,
-    without_idle_scales,
 )
+from dlatool.networks.quantisation.simulation import Scales, fused_tensors
 
 _IMAGE_CHANNELS = (1, 3, 4)
 _MAX_GROUPS_ON_AN_IMAGE = 4
 
 
 class PortFormat(NamedTuple):
+    """The type and layout of an input or output, as trtexec spells them."""
+
     precision: str
     layout: str
 
 
-FP16, INT8, INT8_IMAGE = (
-    PortFormat("fp16", "chw16"),
-    PortFormat("int8", "chw32"),
-    PortFormat("int8", "dla_hwc4"),
-)
+FP16 = PortFormat("fp16", "chw16")
+INT8 = PortFormat("int8", "chw32")
+INT8_IMAGE = PortFormat("int8", "dla_hwc4")
 
 
 class Precisions(NamedTuple):
+    """What trtexec is told of a model's inputs, outputs and layers."""
+
     inputs: list[PortFormat]
     outputs: list[PortFormat]
     fp16: list[Node]  # of an int8 build: for want of a scale, or by choice
-    fp16_for_io: list[Node]  # and those that are only beside an fp16 input or output
-
-
-class Int8Plan(NamedTuple):
-    scales: dict[str, float]
-    precisions: Precisions
+    fp16_for_io: list[Node]  # in fp16 only for being beside an fp16 input or output
 
     @property
     def pinned(self) -> list[Node]:
-        return [*self.precisions.fp16, *self.precisions.fp16_for_io]
+        """All the nodes of an int8 build that are in fp16."""
+        return [*self.fp16, *self.fp16_for_io]
+
+
+class Int8Plan(NamedTuple):
+    """The scales that an int8 build uses, and the precisions that follow from them."""
+
+    scales: dict[str, float]
+    precisions: Precisions
 
 
 def all_in_fp16(graph: Graph) -> Precisions:
@@ -52,62 +59,82 @@ def all_in_fp16(graph: Graph) -> Precisions:
 
 
 def int8_plan(graph: Graph, scales: Scales, pinned: Collection[Node], release: Release) -> Int8Plan:
-    scales = as_read_by(release, graph, scales)
+    """Plan a build with as much in int8 as the scales, the pinned nodes and the release allow."""
+    if not release.fuses_at_unit_scale:
+        # This release would take a request to fuse for a real scale, and round to integers.
+        scales = _without(scales, fused_tensors(graph, scales))
     pinned = {*pinned, *only_in_fp16(graph, release)}
     if release.is_strongly_typed:
-        # Its Q/DQ nodes are inside the model, whose inputs and outputs are all fp16.
+        # The Q/DQ nodes are inside the model, whose inputs and outputs are all fp16.
         precisions = all_in_fp16(graph)._replace(fp16=fp16_nodes(graph, scales, pinned))
     else:
-        precisions = _precisions_for(graph, scales, pinned)
-        while release.pins_only_first_slice and (unreached := _beyond_pins(scales, precisions)):
-            scales = {name: scale for name, scale in scales.items() if name not in unreached}
-            precisions = _precisions_for(graph, scales, pinned)
-    wide = [*precisions.fp16, *precisions.fp16_for_io]
-    return Int8Plan(without_idle_scales(graph, scales, wide), precisions)
+        precisions = _choose_precisions(graph, scales, pinned)
+        # A pin that reaches only a Split's first slice would leave the others in int8.
+        while release.pins_only_first_slice:
+            split_inputs = {node.inputs[0] for node in precisions.pinned if node.op == "Split"}
+            if split_inputs.isdisjoint(scales):
+                break
+            scales = _without(scales, split_inputs)
+            precisions = _choose_precisions(graph, scales, pinned)
+    return Int8Plan(drop_unused_scales(graph, scales, precisions.pinned), precisions)
 
 
-def _beyond_pins(scales: Scales, precisions: Precisions) -> set[str]:
-    """A pin reaches only a Split's first slice, so one in fp16 must have no scale to read."""
-    wide = (*precisions.fp16, *precisions.fp16_for_io)
-    return {node.inputs[0] for node in wide if node.op == "Split"} & scales.keys()
+def _without(scales: Scales, names: Collection[str]) -> Scales:
+    return {name: scale for name, scale in scales.items() if name not in names}
 
 
-def _precisions_for(graph: Graph, scales: Scales, pinned: Collection[Node]) -> Precisions:
-    kept = fp16_nodes(graph, scales, pinned)
-    readers = {name: set(graph.consumers[name]) for name in graph.inputs}
-    writers = {name: set(last_layers(graph, name)) for name in graph.outputs}
-    groups = [*readers.values(), *writers.values()]
-    first = set().union(*readers.values())
+def _choose_precisions(graph: Graph, scales: Scales, pinned: Collection[Node]) -> Precisions:
+    required = fp16_nodes(graph, scales, pinned)
+    input_layers = [set(graph.consumers[name]) for name in graph.inputs]
+    output_layers = [set(last_layers(graph, name)) for name in graph.outputs]
+    in_fp16 = _add_fp16_for_io(graph, set(required), input_layers, output_layers)
+
+    inputs = []
+    for name, layers in zip(graph.inputs, input_layers, strict=True):
+        if layers & in_fp16:
+            inputs.append(FP16)
+        elif _suits_an_image(graph, name):
+            inputs.append(INT8_IMAGE)
+        else:
+            inputs.append(INT8)
+    outputs = [FP16 if layers & in_fp16 else INT8 for layers in output_layers]
+    for_io = sorted(in_fp16.difference(required), key=graph.positions.__getitem__)
+    return Precisions(inputs, outputs, required, for_io)
+
+
+def _add_fp16_for_io(
+    graph: Graph, required: set[Node], input_layers: list[set[Node]], output_layers: list[set[Node]]
+) -> set[Node]:
+    """Add to the `required` fp16 nodes those that the formats of the inputs and outputs need."""
+    port_layers = [*input_layers, *output_layers]
+
+    def has_mixed_outputs(in_fp16: set[Node]) -> bool:
+        return len({layers.isdisjoint(in_fp16) for layers in output_layers}) > 1
+
     # As in NVIDIA's samples, outputs are fp16, unless that would leave no layer in int8.
-    later = [last for last in writers.values() if first.isdisjoint(last)]
-    wide = _with_neighbours(set(kept).union(*later), groups)
+    first_layers = set().union(*input_layers)
+    after_first = [layers for layers in output_layers if layers.isdisjoint(first_layers)]
+    preferred = _spread_fp16(required.union(*after_first), port_layers)
+    if not has_mixed_outputs(preferred):
+        return preferred
 
-    def is_mixed(nodes: set[Node]) -> bool:
-        return len({last.isdisjoint(nodes) for last in writers.values()}) > 1
-
-    if is_mixed(wide):
-        # TensorRT 8 takes only one format for all the outputs.
-        all_fp16, all_int8 = set(kept).union(*writers.values()), set(kept)
-        choices = (_with_neighbours(each, groups) for each in (all_fp16, all_int8))
-        usable = (each for each in choices if not is_mixed(each) and share_of_work(graph, each) < 1)
-        wide = next(usable, wide)
-    return Precisions(
-        [
-            FP16 if nodes & wide else INT8_IMAGE if _suits_an_image(graph, name) else INT8
-            for name, nodes in readers.items()
-        ],
-        [FP16 if nodes & wide else INT8 for nodes in writers.values()],
-        kept,
-        sorted(wide.difference(kept), key=graph.positions.__getitem__),
-    )
+    # TensorRT 8 takes only one format for all the outputs.
+    with_fp16_outputs = _spread_fp16(required.union(*output_layers), port_layers)
+    with_int8_outputs = _spread_fp16(required, port_layers)
+    for in_fp16 in (with_fp16_outputs, with_int8_outputs):
+        if not has_mixed_outputs(in_fp16) and share_of_work(graph, in_fp16) < 1:
+            return in_fp16
+    return preferred
 
 
-def _with_neighbours(nodes: set[Node], groups: list[set[Node]]) -> set[Node]:
-    """A tensor has one type, so all the layers beside it are fp16 if one is."""
-    wide = set(nodes)
-    while mixed := [group for group in groups if group & wide and group - wide]:
-        wide.update(*mixed)
-    return wide
+def _spread_fp16(nodes: set[Node], port_layers: list[set[Node]]) -> set[Node]:
+    """An input or output has one type, so all the layers beside it are fp16 if one is."""
+    in_fp16 = set(nodes)
+    while True:
+        mixed = [layers for layers in port_layers if layers & in_fp16 and layers - in_fp16]
+        if not mixed:
+            return in_fp16
+        in_fp16.update(*mixed)
 
 
 def _suits_an_image(graph: Graph, name: str) -> bool:

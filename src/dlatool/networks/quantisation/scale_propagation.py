@@ -14,7 +14,7 @@ from dlatool.networks.graph import Graph, Node, needed_for
 from dlatool.networks.names import MARK
 from dlatool.networks.operators import POOLS, WEIGHTED
 from dlatool.networks.quantisation import pointwise
-from dlatool.networks.quantisation.calibration import share_within_groups
+from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation.simulation import (
     FUSED,
     Scales,

@@ -18,7 +18,8 @@ from dlatool.native.board.support import why_tensorrt_lacks_dla
 from dlatool.native.board.sysroot import Sysroot
 from dlatool.native.toolchain.trtexec import Trtexec, run_trtexec
 from dlatool.networks.building import failures, strong_typing
-from dlatool.networks.building.command import REPORT_CAPABILITY, command_for
+from dlatool.networks.building.command import REPORT_CAPABILITY, TrtexecFiles, command_for
+from dlatool.networks.building.failure_causes import NO_CORE
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
 from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in_fp16, int8_plan
@@ -60,7 +61,7 @@ class Compiler:
             as_built = _with_plan(as_built, plan, scales)
         if trtexec.release.is_strongly_typed and not record.release.is_strongly_typed:
             messages.note(f"{trtexec} takes its types from the model, so it gets a typed copy")
-            model, plan = strong_typing.for_tensorrt_11(dla, plan).SerializeToString(), None
+            model, plan = strong_typing.with_planned_types(dla, plan).SerializeToString(), None
         precisions = plan.precisions if plan else all_in_fp16(dla)
         command, data = self._run(model, plan, precisions, dla, watch)
         expected = ExpectedTensors(dla, precisions, self._options, plan.scales if plan else ())
@@ -110,7 +111,7 @@ class Compiler:
             write_bytes(source, model)
             if plan:
                 write_bytes(cache, cache_text(plan.scales, self._trtexec.number).encode())
-            files = (source, cache if plan else None, result)
+            files = TrtexecFiles(source, cache if plan else None, result)
             command = command_for(self._trtexec, files, precisions, self._options)
             messages.note(f"compiling with {self._trtexec}, which can take minutes")
             status, log = run_trtexec(command, watch)
@@ -146,7 +147,7 @@ class Compiler:
         return second if failures.names_refused_node(second) else log
 
     def _failure(self, status: int, log: str, dla: Graph) -> DlatoolError:
-        if failures.NO_CORE in log and (lack := why_tensorrt_lacks_dla(read_board(Sysroot()))):
+        if NO_CORE in log and (lack := why_tensorrt_lacks_dla(read_board(Sysroot()))):
             return UnavailableError(
                 f"trtexec finds no DLA: {lack.message}", f"{lack.hint} The log is {self._log_path}."
             )
@@ -170,7 +171,7 @@ def _with_plan(record: BuildRecord, plan: Int8Plan, scales: dict[str, float]) ->
     if not plan.scales:
         raise FileError("on this JetPack no layer is left in int8", "Build again from the model.")
     prepared = set(record.pinned)
-    added = [node for node in plan.pinned if node.name not in prepared]
+    added = [node for node in plan.precisions.pinned if node.name not in prepared]
     if added:
         messages.warn(
             f"unlike when it was prepared, {messages.quoted(map(users_name, added), 6)} "

@@ -146,7 +146,7 @@ class _Preparation:
         if self._validator:
             inferences = self._validator.search_inputs[:_MAX_RUNS_VERIFIED]
         parts = [self._dla, self._tail] if self._tail else [self._dla]
-        return verify_parts(self._path, self._original, parts, self._parts.twins, inferences)
+        return verify_parts(self._path, self._original, parts, self._parts.dla_names, inferences)
 
     def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> BuildRecord:
         preprocessing = self._request.model_options.inputs.preprocessing.settled()._replace(

@@ -14,9 +14,9 @@ from dlatool.networks.names import users_name
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of, scales_of_quantisers
-from dlatool.networks.quantisation.caches import check_covers
+from dlatool.networks.quantisation.caches import check_cache_coverage
 from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
-from dlatool.networks.quantisation.precision import fewest_in_fp16, rank_by_sensitivity_for_cost
+from dlatool.networks.quantisation.fp16_search import fewest_in_fp16, rank_by_gain_for_cost
 from dlatool.networks.quantisation.scale_propagation import propagate_scales
 from dlatool.networks.quantisation.sensitivity import affordable_inferences, rank_by_sensitivity
 from dlatool.networks.quantisation.simulation import FUSED, Simulation, activations_of, stored_name
@@ -146,11 +146,11 @@ class Quantiser:
             typed = graph_of(DLA, typed_model(self.dla, self.original, plan))
             typed.input_formats = self.dla.input_formats
             return Simulation(typed, {})
-        return Simulation(self.dla, plan.scales if plan else {}, plan.pinned if plan else ())
+        return Simulation(self.dla, plan.scales if plan else {}, plan.precisions.pinned if plan else ())
 
     def _given_scales(self, progress: Progress) -> Scales:
         """From the model's Q/DQ nodes, or else from --calib."""
-        original, dla, twins = self.original, self.dla, self._parts.twins
+        original, dla, twins = self.original, self.dla, self._parts.dla_names
         if original.is_quantised:
             on_dla = self._in_dla_names(scales_of_quantisers(original))
             return propagate_scales(
@@ -166,7 +166,7 @@ class Quantiser:
         ]
         wanted = {node for node in placed if node.name not in self._request.fp16_nodes}
         known = given | {name: scales[twin] for name, twin in twins.items() if twin in scales}
-        check_covers(
+        check_cache_coverage(
             Simulation(original, known, set(original.nodes) - wanted),
             dla.outputs,
             calib,
@@ -177,7 +177,7 @@ class Quantiser:
 
     def _in_dla_names(self, scales: Scales) -> Scales:
         """The original's scales, for the tensors that they have become. Of two, the larger."""
-        twins, renamed = self._parts.twins, dict[str, float]()
+        twins, renamed = self._parts.dla_names, dict[str, float]()
         for name in scales.keys() & twins.keys():
             renamed[twins[name]] = max(renamed.get(twins[name], 0), scales[name])
         for name, front in self._parts.fronts.items():
@@ -221,7 +221,7 @@ class Quantiser:
         sensitivities = rank_by_sensitivity(
             executor, quantised, inferences[::step], validator.ending, users_name
         )
-        return rank_by_sensitivity_for_cost(
+        return rank_by_gain_for_cost(
             dla, {tensor.name: tensor.harm for tensor in sensitivities}
         )
 
