@@ -1,6 +1,5 @@
 """Computing the tensors on which a build is compared with its original model."""
 
-import os
 from collections.abc import Sequence
 
 from dlatool.networks.graph import Graph, needed_for

@@ -1,6 +1,5 @@
 """An ONNX model as a stage, on the host's processor."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,9 +12,8 @@ from dlatool.errors import DeviceError, UnavailableError
 from dlatool.native.board.offline_cores import why_onnx_runtime_aborts
 from dlatool.native.board.processor import processor_name
 from dlatool.native.board.sysroot import Sysroot
-from dlatool.networks.output_kinds import class_count
 from dlatool.networks.graph import Shape, needed_for
-from dlatool.networks.output_kinds import is_probability
+from dlatool.networks.output_kinds import class_count, is_probability
 from dlatool.networks.quantisation.rounding import RoundingSession, overflow_message
 from dlatool.networks.quantisation.simulation import Simulation, activations_of
 from dlatool.networks.reading import Network

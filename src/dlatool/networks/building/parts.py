@@ -8,8 +8,8 @@ import onnx
 from dlatool.networks.building.parser_forms import (
     FIRST_OPSET_WITH_PLAIN_SOFTMAX,
     convert_opset,
-    rename_tensors,
     in_parser_form,
+    rename_tensors,
 )
 from dlatool.networks.graph import QUANTISERS, Node, needed_for
 from dlatool.networks.names import original_name

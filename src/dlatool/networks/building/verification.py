@@ -8,7 +8,6 @@ import numpy as np
 
 from dlatool.errors import LinkError
 from dlatool.networks.graph import Graph
-from dlatool.networks.names import original_name
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.pairs import without_pairs
 from dlatool.networks.samples import as_inputs_of

@@ -12,8 +12,8 @@ from dlatool import messages
 from dlatool.errors import FileError, UnavailableError
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor, Values
-from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation import histograms
+from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation.simulation import Scales, activations_of, always_in_fp16
 from dlatool.process.threads import READING_THREADS, ahead
 from dlatool.tensors.placement import Array

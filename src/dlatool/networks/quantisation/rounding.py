@@ -1,6 +1,5 @@
 """Running a graph in float32 with each tensor rounded as the DLA would store it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

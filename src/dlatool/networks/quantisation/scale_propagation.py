@@ -18,9 +18,9 @@ from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation.simulation import (
     FUSED,
     Scales,
-    fused_tensors,
     activations_of,
     can_fuse,
+    fused_tensors,
     stored_activations,
     stored_name,
 )

@@ -15,10 +15,10 @@ from dlatool.formats.calibration import cache_text
 from dlatool.networks.building.parts import parts_of
 from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.building.verification import random_inputs, verify_parts
-from dlatool.networks.output_kinds import class_count
 from dlatool.networks.compared_tensors import ComparedTensors
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.output_kinds import class_count
 from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.quantisation.int8_plan import Int8Plan

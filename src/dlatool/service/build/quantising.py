@@ -15,8 +15,8 @@ from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of, scales_of_quantisers
 from dlatool.networks.quantisation.caches import check_cache_coverage
-from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
 from dlatool.networks.quantisation.fp16_search import fewest_in_fp16, rank_by_gain_for_cost
+from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
 from dlatool.networks.quantisation.scale_propagation import propagate_scales
 from dlatool.networks.quantisation.sensitivity import affordable_inferences, rank_by_sensitivity
 from dlatool.networks.quantisation.simulation import FUSED, Simulation, activations_of, stored_name
@@ -146,7 +146,9 @@ class Quantiser:
             typed = graph_of(DLA, typed_model(self.dla, self.original, plan))
             typed.input_formats = self.dla.input_formats
             return Simulation(typed, {})
-        return Simulation(self.dla, plan.scales if plan else {}, plan.precisions.pinned if plan else ())
+        return Simulation(
+            self.dla, plan.scales if plan else {}, plan.precisions.pinned if plan else ()
+        )
 
     def _given_scales(self, progress: Progress) -> Scales:
         """From the model's Q/DQ nodes, or else from --calib."""
@@ -221,9 +223,7 @@ class Quantiser:
         sensitivities = rank_by_sensitivity(
             executor, quantised, inferences[::step], validator.ending, users_name
         )
-        return rank_by_gain_for_cost(
-            dla, {tensor.name: tensor.harm for tensor in sensitivities}
-        )
+        return rank_by_gain_for_cost(dla, {tensor.name: tensor.harm for tensor in sensitivities})
 
 
 def _pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node]:
