@@ -127,7 +127,7 @@ def test_a_last_softmax_is_in_fp16_whatever_its_scale(simulate):
 def test_a_cache_that_does_not_serve_is_refused(simulate):
     model, _ = save_convolution()
     simulate(model, {"other": FINE}).failed(3, "no scale for 2 of the 2", "dlatool calibrate")
-    simulate(model, {"x": FINE}).failed(3, "such as 'y'", "100% of it would not be in int8")
+    simulate(model, {"x": FINE}).failed(3, "such as 'y'", "100% of the model would not be in int8")
     simulate(model, {"x": FINE, "y": -1}).failed(3, "'y' is -1, and must be positive")
 
 
