@@ -15,7 +15,7 @@ from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation import histograms
 from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation.simulation import Scales, activations_of, always_in_fp16
-from dlatool.process.threads import READING_THREADS, ahead
+from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
@@ -129,7 +129,7 @@ def _observe_activations(
                 observe(name, np.abs(value), inference)
 
     tasks = (partial(run, inference) for inference in inferences)
-    with contextlib.closing(ahead(tasks, READING_THREADS)) as results:
+    with contextlib.closing(prefetch(tasks, READING_THREADS)) as results:
         for _ in results:
             pass
 

@@ -19,7 +19,7 @@ from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation.partial_inference import Checkpoint, PartialInference
 from dlatool.networks.quantisation.simulation import fake_quantise
 from dlatool.networks.samples import as_inputs_of
-from dlatool.process.threads import READING_THREADS, ahead
+from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array
 
@@ -90,7 +90,7 @@ def rank_by_sensitivity(
             for checkpoint in partial_inference.checkpoints(reference.baseline)
             if checkpoint.name in scales
         )
-        with contextlib.closing(ahead(tasks, READING_THREADS)) as results:
+        with contextlib.closing(prefetch(tasks, READING_THREADS)) as results:
             for _ in results:
                 progress(next(done), len(inferences) * len(scales))
 
