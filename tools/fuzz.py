@@ -53,7 +53,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.runtime.pipeline.macros import macros_for
     from dlatool.service.bench.baseline import read_baseline
     from dlatool.service.folder.folder import prepared_stage
-    from dlatool.service.folder.reading import read_as_it_is
+    from dlatool.service.folder.reading import read_unchecked
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.inspect_module.network import inspect_network
     from dlatool.service.planning.pipeline_file import parse_pipeline
@@ -127,14 +127,14 @@ def labels(data: bytes) -> None:
 
 def pipeline(data: bytes) -> None:
     """Every model is the digits network, and no path leaves the working folder."""
-    description = parse_pipeline("input", data.translate(None, b"/~"))
+    description, _ = parse_pipeline("input", data.translate(None, b"/~"))
     for step in join(description, dict.fromkeys(description.models, DIGITS_PORTS), True).steps:
         macros_for(step.reads)
 
 
 def build_folder(data: bytes) -> None:
     """Reading its record, and editing its text as compiling and building again do."""
-    if folder := read_as_it_is("pipeline.yaml", data):
+    if folder := read_unchecked(parse_pipeline("pipeline.yaml", data)):
         folder.record.inputs()
         _ = folder.is_edited
         folder.check_stages("pipeline.yaml")

@@ -36,9 +36,13 @@ def check_file_size(size: int) -> None:
         raise LineError("it is larger than the limit of 1 MiB", "Split the file.")
 
 
-def top_level(data: bytes, noun: str, known: Collection[str], listing: str) -> Keys:
+def parse_document(data: bytes) -> YamlNode:
+    return parse_yaml(decode_text(data))
+
+
+def top_level(document: YamlNode, noun: str, known: Collection[str], listing: str) -> Keys:
     """`listing` is the key that has the work."""
-    root = mapping_of(parse_yaml(decode_text(data)), f"a {noun}")
+    root = mapping_of(document, f"a {noun}")
     # Keys that start with x- are free, as a place for anchors.
     top = {key: node for key, node in root.items() if not key.startswith("x-")}
     # First, since a later version may well have keys that this one lacks.

@@ -52,7 +52,7 @@ def build(
 def _compile_folder(request: BuildRequest, watch: Watcher) -> BuildReport:
     folder = read_prepared(request.model_options.model)
     dla = dla_graph_of(request.model_options.model, folder)
-    if folder.has_users_stages and not request.is_in_place:
+    if folder.pipeline.has_users_stages and not request.is_in_place:
         raise UsageError(
             f"{request.model_options.model} has stages of your own, "
             "whose files -o would leave behind",

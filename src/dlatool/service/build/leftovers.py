@@ -9,12 +9,12 @@ from dlatool import messages
 from dlatool.errors import DlatoolError
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import make_folder, write_bytes
-from dlatool.service.folder.hashes import is_failures_log
+from dlatool.service.folder.hashes import is_log_of_a_build
 
 
 def log_beside(folder: str) -> str:
     """A name for a failure's log that no file has, unless that is an earlier failure's."""
-    return _free_path(folder, "log", is_failures_log)
+    return _free_path(folder, "log", is_log_of_a_build)
 
 
 def keep_loadable(data: bytes, folder: str, error: DlatoolError) -> None:

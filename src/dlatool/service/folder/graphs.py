@@ -14,30 +14,32 @@ from dlatool.tensors.scales import parse_cache, scales_among
 _BUILD_AGAIN = "Build again from the model."
 
 
-def graph_in(place: str, folder: BuildFolder, name: str) -> Graph:
+def graph_in(directory: str, folder: BuildFolder, name: str) -> Graph:
+    """Read one of a folder's ONNX models."""
     try:
-        return read_network(os.path.join(place, name), folder.files[name]).graph
+        return read_network(os.path.join(directory, name), folder.files[name]).graph
     except UsageError as error:
-        # Its hint is of an option, which a folder does not take.
+        # The error's own hint names an option, which a folder does not take.
         raise FileError(error.message, _BUILD_AGAIN) from error
 
 
-def dla_graph_of(place: str, folder: BuildFolder) -> Graph:
-    dla = graph_in(place, folder, DLA)
+def dla_graph_of(directory: str, folder: BuildFolder) -> Graph:
+    """Read a folder's DLA part, with the input formats that its record holds."""
+    dla = graph_in(directory, folder, DLA)
     dla.input_formats = folder.record.input_formats
-    if unknown := sorted(set(folder.record.pinned) - {node.name for node in dla.nodes}):
+    unknown = sorted(set(folder.record.pinned) - {node.name for node in dla.nodes})
+    if unknown:
+        path = os.path.join(directory, DLA)
         raise FileError(
-            f"{os.path.join(place, DLA)} has no node {messages.quoted(unknown, 6)} to keep in fp16",
-            _BUILD_AGAIN,
+            f"{path} has no node {messages.quoted(unknown, 6)} to keep in fp16", _BUILD_AGAIN
         )
     return dla
 
 
-def scales_of(place: str, folder: BuildFolder, dla: Graph) -> dict[str, float]:
-    """Those of its cache. For JetPack 7 they are in the model instead."""
+def scales_of(directory: str, folder: BuildFolder, dla: Graph) -> dict[str, float]:
+    """Read the scales in a folder's cache. A strongly typed build has them in its model instead."""
     if not folder.record.needs_cache:
         return {}
-    path = os.path.join(place, CACHE)
-    return scales_among(
-        path, parse_cache(path, folder.files[CACHE]), activations_of(dla), _BUILD_AGAIN
-    )
+    path = os.path.join(directory, CACHE)
+    cache = parse_cache(path, folder.files[CACHE])
+    return scales_among(path, cache, activations_of(dla), _BUILD_AGAIN)

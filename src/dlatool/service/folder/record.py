@@ -13,8 +13,13 @@ from dlatool.options.yaml_files import check_keys, parsed
 from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
-PIPELINE, DLA, TAIL, CACHE = "pipeline.yaml", "dla.onnx", "tail.onnx", "scales.cache"
-LOADABLE, LOG = "model.loadable", "trtexec.log"
+# The names of a folder's files.
+PIPELINE = "pipeline.yaml"
+DLA = "dla.onnx"
+TAIL = "tail.onnx"
+CACHE = "scales.cache"
+LOADABLE = "model.loadable"
+LOG = "trtexec.log"
 FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
 RECORD_KEY = "x-build"
 PREPARE_HINT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
@@ -24,12 +29,16 @@ _PICTURE_OPTIONS = {option.key: option for option in PREPROCESSING if option.key
 
 @dataclass(frozen=True, slots=True)
 class SourceModel:
+    """The ONNX model that a folder was built from."""
+
     path: str  # as it was given to `build`
     sha256: str
 
 
 @dataclass(frozen=True, slots=True)
 class BuildRecord:
+    """How a folder was built, what was measured of it, and the hashes of its files."""
+
     target: str
     jetpack: int
     precision: str
@@ -60,7 +69,7 @@ class BuildRecord:
 
     @property
     def needs_cache(self) -> bool:
-        """For JetPack 7 the scales are in the model."""
+        """Whether the scales are in a cache. A strongly typed build has them in its model."""
         return self.precision == "int8" and not self.release.is_strongly_typed
 
     @property
@@ -69,16 +78,17 @@ class BuildRecord:
 
     @property
     def pinned(self) -> list[str]:
+        """All the nodes of an int8 build that are in fp16."""
         return [*self.fp16_nodes, *self.fp16_io_nodes]
 
     def inputs(self) -> dict[str, RecordedInput]:
-        of_pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).settled())
-        of_arrays = {
-            name: RecordedInput(array_peak=peak) for name, peak in self.array_peaks.items()
-        }
-        return of_arrays | dict.fromkeys(self.picture_inputs, of_pictures)
+        """Say, for each input, what kind of data the folder was built for."""
+        pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).settled())
+        arrays = {name: RecordedInput(array_peak=peak) for name, peak in self.array_peaks.items()}
+        return arrays | dict.fromkeys(self.picture_inputs, pictures)
 
     def as_written(self) -> dict[str, Any]:
+        """Convert the record to plain values, as the pipeline file holds it."""
         written = asdict(self)
         del written["digest"]
         written["input_formats"] = {
@@ -93,22 +103,35 @@ class BuildRecord:
 
 
 def record_in(path: str, document: YamlNode) -> BuildRecord | None:
-    """None for a pipeline that `build` did not write. Any `x-` key may be a user's own."""
+    """Read a pipeline's record. None for a pipeline that `build` did not write."""
     node = document.value.get(RECORD_KEY) if isinstance(document.value, dict) else None
-    written = node.value if node and isinstance(node.value, dict) else {}
+    if node is None or not isinstance(node.value, dict):
+        return None
+    written = node.value
+    # Any `x-` key may be a user's own, even this one.
     if len(written.keys() & _REQUIRED.keys()) < len(_REQUIRED) / 2:
         return None
-    hashes = "digest" if "digest" in written else "files"
+    required = {*_REQUIRED, "digest" if "digest" in written else "files"}
     values = {}
     for key, read in (_REQUIRED | _OPTIONAL).items():
+        has_value = key in written and written[key].value
+        if key not in required and not has_value:
+            continue
         try:
-            if key in _REQUIRED or key == hashes or (key in written and written[key].value):
-                values[key] = read(written[key])
+            values[key] = read(written[key])
         except (KeyError, ValueError, UsageError) as error:
             raise FileError(
                 f"{path}: `{key}` under `{RECORD_KEY}` is missing or damaged", PREPARE_HINT
             ) from error
     return BuildRecord(**values)
+
+
+def _mapping(node: YamlNode) -> dict[str, YamlNode]:
+    return mapping_of(node, "the value")
+
+
+def _integer(node: YamlNode) -> int:
+    return int(text_of(node))
 
 
 def _one_of(node: YamlNode, *choices: str) -> str:
@@ -129,25 +152,26 @@ def _number(node: YamlNode) -> float | None:
 
 
 def _source(node: YamlNode) -> SourceModel:
-    written = mapping_of(node, "it")
+    written = _mapping(node)
     return SourceModel(text_of(written["path"]), text_of(written["sha256"]))
 
 
 def _preprocessing(node: YamlNode) -> dict[str, Any]:
-    written = mapping_of(node, "it")
+    written = _mapping(node)
     check_keys(written, _PICTURE_OPTIONS)
     return {key: parsed(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
 
 
 def _peaks(node: YamlNode) -> dict[str, float]:
-    return {name: float(text_of(peak)) for name, peak in mapping_of(node, "it").items()}
+    return {name: float(text_of(peak)) for name, peak in _mapping(node).items()}
 
 
 def _input_formats(node: YamlNode) -> dict[str, InputFormat]:
     formats = {}
-    for name, entry in mapping_of(node, "it").items():
-        written = mapping_of(entry, "it")
-        mean, std = (tuple(map(float, _texts(written[key]))) for key in ("mean", "std"))
+    for name, entry in _mapping(node).items():
+        written = _mapping(entry)
+        mean = tuple(map(float, _texts(written["mean"])))
+        std = tuple(map(float, _texts(written["std"])))
         if len(mean) != len(std) or not all(map(math.isfinite, mean + std)) or 0 in std:
             raise ValueError(mean, std)
         layout = _one_of(written["layout"], NCHW, NHWC)
@@ -157,16 +181,17 @@ def _input_formats(node: YamlNode) -> dict[str, InputFormat]:
 
 
 def _counts(node: YamlNode) -> dict[str, int]:
-    return {name: int(text_of(count)) for name, count in mapping_of(node, "it").items()}
+    return {name: _integer(count) for name, count in _mapping(node).items()}
 
 
 def _hashes(node: YamlNode) -> dict[str, str]:
-    hashes = {name: text_of(value) for name, value in mapping_of(node, "it").items()}
+    hashes = {name: text_of(value) for name, value in _mapping(node).items()}
     if DLA not in hashes or not hashes.keys() <= set(FILES) - {PIPELINE}:
         raise ValueError(hashes)
     return hashes
 
 
+# How to read each key. A reader raises KeyError, ValueError or UsageError for a damaged value.
 _REQUIRED: dict[str, Callable[[YamlNode], Any]] = {
     "target": lambda node: _one_of(node, "orin", "xavier"),
     "jetpack": lambda node: int(_one_of(node, *map(str, RELEASES))),
@@ -181,14 +206,14 @@ _REQUIRED: dict[str, Callable[[YamlNode], Any]] = {
 _OPTIONAL: dict[str, Callable[[YamlNode], Any]] = {
     "digest": text_of,
     "signal_kept": _number,
-    "validation_samples": lambda node: int(text_of(node)),
+    "validation_samples": _integer,
     "source": _source,
     "preprocessing": _preprocessing,
     "picture_inputs": _texts,
     "array_peaks": _peaks,
     "input_formats": _input_formats,
-    "multiply_adds": lambda node: int(text_of(node)),
-    "built_multiply_adds": lambda node: int(text_of(node)),
+    "multiply_adds": _integer,
+    "built_multiply_adds": _integer,
     "channels": _counts,
     "interface_sha256": text_of,
     "files": _hashes,

@@ -11,103 +11,119 @@ from dlatool.files.writing import make_folder
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.hashes import changed_files
-from dlatool.service.folder.reading import read_as_it_is
-from dlatool.service.folder.record import CACHE, DLA, FILES, LOADABLE, PIPELINE, TAIL
+from dlatool.service.folder.reading import read_unchecked
+from dlatool.service.folder.record import CACHE, DLA, FILES, LOADABLE, PIPELINE, TAIL, BuildRecord
 from dlatool.service.folder.replacing import locked, replace_files
+from dlatool.service.planning.pipeline_file import parse_pipeline
 
-_ELSEWHERE = "Choose another folder with -o"
-
-
-def io_paths_of(place: str) -> IoPaths:
-    return IoPaths(writes=[os.path.join(place, name) for name in FILES], folders=[place])
+_CHOOSE_ANOTHER = "Choose another folder with -o"
 
 
-def earlier_build(place: str, names: Collection[str] = ()) -> BuildFolder | None:
-    """The build that is there. Anything in the way of a new one with those files is refused."""
-    if not os.path.isdir(place):
+def io_paths_of(directory: str) -> IoPaths:
+    """List every path that a build into this directory may write."""
+    return IoPaths(writes=[os.path.join(directory, name) for name in FILES], folders=[directory])
+
+
+def earlier_build(directory: str, new_files: Collection[str] = ()) -> BuildFolder | None:
+    """Read the build that is in a directory, and refuse to overwrite anything else there."""
+    if not os.path.isdir(directory):
         return None
-    with locked(place, exclusive=False):
-        return _earlier_build(place, names)
+    with locked(directory, exclusive=False):
+        return _earlier_build(directory, new_files)
 
 
-def write_folder(place: str, folder: BuildFolder, is_in_place: bool) -> list[str]:
-    """Replace any earlier build whole, and give the paths of the new one's files.
+def write_folder(directory: str, folder: BuildFolder, is_in_place: bool) -> list[str]:
+    """Replace any earlier build whole, and return the paths of the new build's files.
 
-    `is_in_place` is for a folder that was read from there.
+    `is_in_place` is for a folder that was read from this same directory.
     """
-    make_folder(place)
-    with locked(place, exclusive=True):
-        earlier = _earlier_build(place, folder.files)
-        if is_in_place and (not earlier or _prepared_hashes(earlier) != _prepared_hashes(folder)):
+    make_folder(directory)
+    with locked(directory, exclusive=True):
+        earlier = _earlier_build(directory, folder.files)
+        if is_in_place and not (earlier and _is_prepared_alike(earlier.record, folder.record)):
             raise FileError(
-                f"{place} was built again while it was being compiled, and keeps that newer build",
-                f"To compile that, run: dlatool build {shlex.quote(place)}",
+                f"{directory} was built again while it was being compiled, and keeps that newer "
+                "build",
+                f"To compile the newer build, run: dlatool build {shlex.quote(directory)}",
             )
-        present = earlier.files if earlier else {}
-        if LOADABLE in present and LOADABLE not in folder.files:
-            raise would_lose_loadable(place)
+        existing = {}
         if earlier:
-            folder = with_users_edits(place, folder, earlier, is_in_place)
-        files = {name: data for name, data in folder.files.items() if present.get(name) != data}
-        stale = present.keys() - folder.files.keys()
-        replace_files(place, files | {PIPELINE: folder.pipeline_bytes}, stale)
-    return [os.path.join(place, name) for name in FILES if name in (*folder.files, PIPELINE)]
+            existing = earlier.files
+            if LOADABLE in existing and LOADABLE not in folder.files:
+                raise would_lose_loadable(directory)
+            folder = with_users_edits(directory, folder, earlier, is_in_place)
+        changed = {name: data for name, data in folder.files.items() if existing.get(name) != data}
+        stale = existing.keys() - folder.files.keys()
+        replace_files(directory, changed | {PIPELINE: folder.pipeline.data}, stale)
+    return [os.path.join(directory, name) for name in FILES if name in (*folder.files, PIPELINE)]
 
 
 def with_users_edits(
-    place: str, folder: BuildFolder, earlier: BuildFolder, is_in_place: bool
+    directory: str, folder: BuildFolder, earlier: BuildFolder, is_in_place: bool
 ) -> BuildFolder:
-    """The new build, with the stages and comments that a user has added to the earlier one."""
+    """Carry over to a new build the stages and comments that a user added to the earlier one."""
     if not earlier.is_edited:
         return folder
-    if earlier.interface_hash == folder.interface_hash and earlier.dla_stages:
-        merged = folder.with_text_of(earlier)
+    if earlier.interface_hash == folder.interface_hash and earlier.pipeline.dla_stages:
+        merged = folder.with_pipeline_of(earlier)
         # A folder that comes from elsewhere may have edits too, and only one set can stay.
-        if is_in_place or not folder.is_edited or merged.text == folder.text:
+        if is_in_place or not folder.is_edited or merged.pipeline.text == folder.pipeline.text:
             return merged
     raise UsageError(
-        f"{os.path.join(place, PIPELINE)} has your own stages or comments, and they cannot be "
+        f"{os.path.join(directory, PIPELINE)} has your own stages or comments, and they cannot be "
         "kept: the new build has other inputs, outputs or stages",
-        f"{_ELSEWHERE}, and copy your edits over.",
+        f"{_CHOOSE_ANOTHER}, and copy your edits over.",
     )
 
 
-def would_lose_loadable(place: str) -> UsageError:
-    loadable = os.path.join(place, LOADABLE)
+def would_lose_loadable(directory: str) -> UsageError:
+    """Make the error for writing an uncompiled build over a compiled one."""
+    loadable = os.path.join(directory, LOADABLE)
     return UsageError(
-        f"{place} is compiled, and a build that is not would discard its loadable",
-        f"{_ELSEWHERE}. Or discard it yourself first: rm {shlex.quote(loadable)}",
+        f"{directory} is compiled, and an uncompiled build there would discard its loadable",
+        f"{_CHOOSE_ANOTHER}. Or remove the loadable first: rm {shlex.quote(loadable)}",
     )
 
 
-def _prepared_hashes(folder: BuildFolder) -> tuple[object, ...]:
-    record = folder.record
-    return (record.preprocessing, record.pinned, *map(record.files.get, (DLA, TAIL, CACHE)))
+def _is_prepared_alike(one: BuildRecord, other: BuildRecord) -> bool:
+    return (
+        one.preprocessing == other.preprocessing
+        and one.pinned == other.pinned
+        and all(one.files.get(name) == other.files.get(name) for name in (DLA, TAIL, CACHE))
+    )
 
 
-def _earlier_build(place: str, names: Collection[str]) -> BuildFolder | None:
-    path, earlier = os.path.join(place, PIPELINE), None
-    if os.path.isfile(path):
-        data = read_bytes(path, MAX_FILE_BYTES)
-        try:
-            earlier = read_as_it_is(path, data)
-        except DlatoolError as error:
+def _earlier_build(directory: str, new_files: Collection[str]) -> BuildFolder | None:
+    earlier = _read_if_built(directory)
+    build_files = {PIPELINE, *earlier.files} if earlier else set()
+    for name in (PIPELINE, DLA, LOADABLE, *new_files):
+        if name not in build_files and os.path.lexists(os.path.join(directory, name)):
             raise UsageError(
-                f"{place} has a {PIPELINE} that would be overwritten, and is not as `dlatool "
-                f"build` writes it: {error.message}",
-                f"{_ELSEWHERE}, or correct that file.",
-            ) from error
-    own = {PIPELINE, *earlier.files} if earlier else set()
-    for name in (PIPELINE, DLA, LOADABLE, *names):
-        if name not in own and os.path.lexists(os.path.join(place, name)):
-            raise UsageError(
-                f"{place} has a {name} that `dlatool build` did not write",
-                f"{_ELSEWHERE}, or move that file away.",
+                f"{directory} has a {name} that `dlatool build` did not write",
+                f"{_CHOOSE_ANOTHER}, or move that file away.",
             )
-    if earlier and (changed := changed_files(earlier.record, earlier.files)):
+    if earlier is None:
+        return None
+    changed = changed_files(earlier.record, earlier.files)
+    if changed:
         raise UsageError(
-            f"{' or '.join(changed)} in {place} has changed since `dlatool build` wrote it, and "
-            "would be lost",
-            f"{_ELSEWHERE}, or move that file away.",
+            f"{' or '.join(changed)} in {directory} has changed since `dlatool build` wrote it, "
+            "and would be lost",
+            f"{_CHOOSE_ANOTHER}, or move that file away.",
         )
     return earlier
+
+
+def _read_if_built(directory: str) -> BuildFolder | None:
+    path = os.path.join(directory, PIPELINE)
+    if not os.path.isfile(path):
+        return None
+    data = read_bytes(path, MAX_FILE_BYTES)
+    try:
+        return read_unchecked(parse_pipeline(path, data))
+    except DlatoolError as error:
+        raise UsageError(
+            f"{directory} has a {PIPELINE} that would be overwritten, and is not as `dlatool "
+            f"build` writes it: {error.message}",
+            f"{_CHOOSE_ANOTHER}, or correct that file.",
+        ) from error

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from dlatool.errors import UsageError
 from dlatool.linker.options import SourceOptions
@@ -14,6 +14,7 @@ from dlatool.options.yaml_files import (
     check_file_size,
     check_keys,
     lines_of,
+    parse_document,
     parsed,
     top_level,
     value_of,
@@ -56,10 +57,18 @@ _MODEL = {
 }
 
 
-def parse_pipeline(path: str, data: bytes) -> Description:
+class PipelineFile(NamedTuple):
+    """A pipeline's file, parsed once for all who read it."""
+
+    description: Description
+    document: YamlNode  # with the `x-` keys, which the description leaves out
+
+
+def parse_pipeline(path: str, data: bytes) -> PipelineFile:
     with lines_of(path):
         check_file_size(len(data))
-        top = top_level(data, "pipeline", _TOP_KEYS, "stages")
+        document = parse_document(data)
+        top = top_level(document, "pipeline", _TOP_KEYS, "stages")
         listed, reader = top["stages"], _StageReader(os.path.dirname(path))
         if not isinstance(listed.value, list):
             raise LineError("`stages` must be a list", "Start each stage with a dash.", listed.line)
@@ -73,7 +82,8 @@ def parse_pipeline(path: str, data: bytes) -> Description:
         outputs = top.get("outputs")
         typed = outputs.value if outputs and isinstance(outputs.value, dict) else {}
         output_types = {name: _declared(node) for name, node in typed.items()}
-        return Description(path, data, declared, stages, _outputs(outputs), output_types)
+        description = Description(path, data, declared, stages, _outputs(outputs), output_types)
+        return PipelineFile(description, document)
 
 
 class _StageReader:
