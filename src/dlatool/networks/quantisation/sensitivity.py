@@ -15,10 +15,9 @@ from dlatool.checks.signal.loss import measure_signal_loss
 from dlatool.checks.signal.profile import SignalProfile
 from dlatool.checks.signal.sums import SignalSums
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.node_executor import NodeExecutor, Values
+from dlatool.networks.node_executor import NodeExecutor, Values, as_inputs_of
 from dlatool.networks.quantisation.partial_inference import Checkpoint, PartialInference
 from dlatool.networks.quantisation.simulation import fake_quantise
-from dlatool.networks.samples import as_inputs_of
 from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.reports import Progress, no_progress
 from dlatool.tensors.placement import Array
