@@ -83,7 +83,7 @@ class BuildRecord:
 
     def inputs(self) -> dict[str, RecordedInput]:
         """Say, for each input, what kind of data the folder was built for."""
-        pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).settled())
+        pictures = RecordedInput(Preprocessing(**self.preprocessing or {}).with_preset())
         arrays = {name: RecordedInput(array_peak=peak) for name, peak in self.array_peaks.items()}
         return arrays | dict.fromkeys(self.picture_inputs, pictures)
 

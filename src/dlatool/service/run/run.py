@@ -46,14 +46,19 @@ def run(request: RunRequest, progress: Progress = no_progress) -> RunReport:
     with contextlib.ExitStack() as open_files, contextlib.ExitStack() as temporary_files:
         plan = plan_run(request, open_files)
         with contextlib.ExitStack() as devices:
+            messages.phase("Loading")
             opened = _open(request, plan, devices)
             files = opened.files
             sinks = Sinks(request, opened.spec, files, temporary_files)
+            messages.phase("Running")
             _run_batches(opened, sinks, progress)
+            messages.phase("Checking")
             verdict = _check(opened)
         layers = None
         if files.ranker:
+            messages.phase("Ranking tensors")
             layers = files.ranker.rank(files.loader, files.encoding, progress)
+        messages.phase("Saving")
         # Only now, since releasing a device can still bring a fault to light.
         sinks.save()
     for warning in verdict.warnings:
@@ -134,7 +139,7 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
     return RunReport(
         model=request.model_options.model,
         sha256=hashlib.sha256(spec.data).hexdigest(),
-        backend=spec.target.backend,
+        backend=spec.target.backend.name,
         emulated=spec.emulated,
         mode=spec.target.mode,
         core=cores[0] if len(cores) == 1 else None,
@@ -159,14 +164,16 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
 
 def _reference_facts(spec: StageSpec) -> ReferenceFacts:
     digest = hashlib.sha256(spec.data).hexdigest()
-    return ReferenceFacts(spec.path, digest, spec.target.backend, spec.emulated, spec.simulated)
+    return ReferenceFacts(
+        spec.path, digest, spec.target.backend.name, spec.emulated, spec.simulated
+    )
 
 
 def _summarise_input(encoder: InputEncoder, loader: DataLoader) -> InputSummary:
     tensor = encoder.tensor
     shape = tensor.shape
     if not encoder.is_raw:
-        shape = (loader.rows_of(tensor.name, loader.samples), *tensor.as_given.shape[1:])
+        shape = (loader.rows_of(tensor.name, loader.samples), *tensor.original.shape[1:])
     return InputSummary(
         name=tensor.name,
         shape=shape,
