@@ -7,10 +7,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dlatool.data.preprocessing import Preprocessing
 from dlatool.native.toolchain.trtexec import has_trtexec
-from dlatool.options.networks import BUILD
+from dlatool.options.fields import option_names, options_of
 from dlatool.options.option import Given, Option
-from dlatool.options.running import INPUT, LIMIT, PREPROCESSING, SHAPE
+from dlatool.service.build.request import BuildRequest
 from dlatool.tensors.names import NamedFile
 from dlatool.units import format_shape
 
@@ -43,7 +44,7 @@ def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
 
 def simulation_command(model: str, given: Given) -> str:
     """Run a model with the cache that `calibrate` has written, on the same samples."""
-    sample_options = [option.name for option in (INPUT, SHAPE, *PREPROCESSING, LIMIT)]
+    sample_options = ["input", "shape", "limit", *option_names(Preprocessing)]
     samples = _arguments(given, sample_options)
     checks = ["--expect", model, "--min-cosine", str(min(_COSINES_TO_SUGGEST))]
     return _command("run", model, [*samples, "--calib", given["output"], *checks, "--layers"])
@@ -82,14 +83,14 @@ def _command(name: str, path: str, arguments: Sequence[str] = ()) -> str:
 def _arguments(given: Given, only: Sequence[str] | None = None) -> list[str]:
     """Spell the options as a command line would give them, in the order of --help."""
     arguments: list[str] = []
-    for option in BUILD:
+    for option in options_of(BuildRequest):
         if option.name in given and (only is None or option.name in only):
             arguments += _words(option, given[option.name])
     return arguments
 
 
 def _words(option: Option, value: Any) -> Iterator[str]:
-    flag = option.flags.split()[0]
+    flag = option.spellings[0]
     if option.value is None:
         yield flag
     elif option.many and not option.value.is_list:

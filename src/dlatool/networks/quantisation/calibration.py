@@ -19,7 +19,6 @@ from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
-DEFAULT_PERCENTILE = 99.99
 # Anything smaller is taken for zero, since its scale would not be a normal float.
 _MIN_RANGE = 1e-25
 # An output whose range keeps less than this share of its peak gets a warning.
