@@ -205,7 +205,7 @@ def test_a_hot_board_passes_no_power_gate_and_saves_no_baseline(brief):
     write("root", "sys/class/thermal/cooling_device5/type", "cv0-throttle-alert")
     write("root", "sys/class/thermal/cooling_device5/cur_state", "1")
     assert brief().succeeded().json["warnings"][-1] == "the board throttled: cv0 was too hot"
-    brief("--max-power=99W").failed(4, "cannot be judged", "too hot")
+    brief("--max-power=99W").failed(4, "cannot be checked", "too hot")
     brief("--max-power=1W").failed(1)
     brief("--save-baseline=base.json").failed(4, "not saved", "too hot")
     assert not os.path.exists("base.json")

@@ -82,7 +82,7 @@ class Cache:
     def _trim(self, folder: str) -> None:
         entries = []
         for entry in os.scandir(folder):
-            # Nothing else is ours to delete, wherever the user points the cache.
+            # Delete only what dlatool wrote, wherever the user points the cache.
             if entry.name.endswith(_SUFFIX) or entry.name.startswith(TEMPORARY_PREFIX):
                 with contextlib.suppress(OSError):
                     status = entry.stat()

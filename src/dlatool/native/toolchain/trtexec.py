@@ -56,7 +56,7 @@ class Trtexec(NamedTuple):
 
 def has_trtexec() -> bool:
     """Whether a build would find one by itself. Unlike `find_trtexec`, this runs nothing."""
-    return any(map(shutil.which, (_ON_A_JETSON, "trtexec")))
+    return any(map(shutil.which, (_JETSON_PATH, "trtexec")))
 
 
 def find_trtexec(chosen: str | None) -> Trtexec | None:
