@@ -9,6 +9,7 @@ Progress = Callable[[int, int], None]
 
 OMITTED_WHEN_NONE = "omitted when None"
 OMITTED = "omitted"
+INLINED = "inlined"
 
 
 class Checked:
@@ -28,6 +29,11 @@ def optional() -> Any:
 def unreported() -> Any:
     """A field that Python callers see, and JSON and YAML leave out."""
     return dataclasses.field(repr=False, metadata={OMITTED: True})
+
+
+def inlined() -> Any:
+    """A dictionary whose items JSON and YAML show as if they were fields."""
+    return dataclasses.field(default_factory=dict, metadata={INLINED: True})
 
 
 def no_progress(done: int, total: int) -> None:

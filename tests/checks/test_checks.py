@@ -216,7 +216,7 @@ def test_an_archive_must_have_every_output(dlatool):
     np.savez("x.npz", a=X, b=X)
     np.savez("half.npz", a_out=X)
     assert (
-        "half.npz lacks it"
+        "half.npz lacks this output"
         in dlatool("run", model, "-i", "x.npz", "--expect", "half.npz").failed(1).stdout
     )
     dlatool("run", model, "-i", "x.npz", "--expect", "a_out=half.npz").succeeded()

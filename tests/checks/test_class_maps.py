@@ -97,7 +97,7 @@ def test_a_build_folder_and_the_check_that_build_prints(dlatool, run, form):
 
 def test_the_argmax_counts_the_classes(run):
     write_images("masks", np.where(MASKS == 2, 3, MASKS))
-    run(write_model(), "--labels=masks").failed(3, "has the class 3, and the output has 3 classes")
+    run(write_model(), "--labels=masks").failed(3, "has the class 3, but the output has 3 classes")
     # A class that the model never chooses still counts against it.
     accuracy = run(write_model(bias=(0, 0, 0, -1)), "--labels=masks").succeeded().json["accuracy"]
     assert accuracy["miou"] == miou_of(CHOSEN, np.where(MASKS == 2, 3, MASKS))
@@ -122,7 +122,7 @@ def test_a_plane_of_scores_is_no_class_map_until_it_has_a_threshold(run):
     Path("names").write_text("ground\nroad\n")
     scores = write_model(lambda net, scores: net.node("Div", scores, 255.0), bias=[0])
     run(scores, "--labels=masks").failed(2, "threshold")
-    run(scores, "--labels=masks", "--classes=names").failed(3, "no class from 0 to 1")
+    run(scores, "--labels=masks", "--classes=names").failed(3, "not a class from 0 to 1")
     model = write_model(lambda net, scores: net.node("Greater", scores, 130.0), bias=[0])
     outcome = run(model, "--labels=masks", "--expect", model, "--min-agreement=99%")
     assert outcome.succeeded().json["accuracy"]["miou"] == miou_of(IMAGES[..., 0] > 130, masks)

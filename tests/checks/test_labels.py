@@ -159,7 +159,9 @@ def test_labels_that_cannot_be_right(classify, labels, options, phrase):
     classify(*options, labels=labels).failed(3, phrase)
 
 
-@pytest.mark.parametrize(("step", "phrase"), [(1, "1-based: less one"), (-1, "plus one")])
+@pytest.mark.parametrize(
+    ("step", "phrase"), [(1, "1-based: with each label minus one"), (-1, "plus one")]
+)
 def test_labels_that_are_off_by_one_within_range(dlatool, step, phrase):
     np.save("x.npy", np.eye(9)[1:7])
     np.save("labels.npy", np.arange(1, 7) + step)

@@ -211,7 +211,10 @@ def test_a_tolerance_that_a_constant_would_meet(classify, tolerance):
     classify("--expect=rotated.npy", tolerance).failed(2, "constant", "--max-steps")
     classify("--expect=steps.npy", tolerance, "--min-cosine=0.99").succeeded()
     classify("--expect=rotated.npy", "--max-steps=1").failed(1)
-    assert "'digit' to 1 step" in classify("--expect=steps.npy", "--max-steps=1").succeeded().stdout
+    assert (
+        "'digit' is within 1 step"
+        in classify("--expect=steps.npy", "--max-steps=1").succeeded().stdout
+    )
     np.save("floats.npy", np.load("steps.npy") / 127)
     classify("--expect=floats.npy", tolerance).succeeded()
     np.save("floats.npy", np.load("rotated.npy") / 127)
@@ -227,7 +230,7 @@ def test_a_constant_reference_is_no_reason_for_doubt(caplog):
 
 def test_a_pass_says_what_it_was_held_to(classify):
     np.save("floats.npy", np.load("steps.npy") / 127)
-    assert "'digit' to atol 0.01" in classify("--expect=floats.npy").succeeded().stdout
+    assert "'digit' is within atol 0.01" in classify("--expect=floats.npy").succeeded().stdout
 
 
 def test_a_pooled_cosine_hides_no_sample(classify):

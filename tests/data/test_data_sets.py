@@ -125,7 +125,7 @@ def test_a_folder_of_outputs_reads_back(dlatool):
     np.save("out/c_out.npy", X)
     dlatool(*run, "--expect=out").failed(1)
     os.remove("out/c_out.npy")
-    assert "lacks it" in dlatool(*run, "--expect=out").failed(1).stdout
+    assert "lacks this output" in dlatool(*run, "--expect=out").failed(1).stdout
 
 
 def test_references_named_after_their_images(dlatool):

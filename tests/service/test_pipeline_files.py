@@ -104,7 +104,7 @@ def test_a_bad_file(dlatool, text, code, phrase):
         ("--backend=cpu", "pipeline.yaml:5: a kernel runs on the GPU"),
         ("--grid=1", "set it on a stage"),
         ("--scale=1", "set it on a stage"),
-        ("--labels=class=labels.txt", "Compare it with --expect"),
+        ("--labels=class=labels.txt", "Compare this output with --expect"),
     ],
 )
 def test_flags_that_do_not_fit(dlatool, flag, phrase):

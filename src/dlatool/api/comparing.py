@@ -14,9 +14,9 @@ from dlatool.api.samples import Samples, array_of, source_of
 from dlatool.api.signatures import takes_options
 from dlatool.checks.comparing.comparer import Comparer
 from dlatool.checks.comparing.comparison import Comparison
-from dlatool.checks.comparing.limits import check_all_are_used, expectation_for
+from dlatool.checks.comparing.limits import check_tolerances_are_used, expectation_for
 from dlatool.checks.outputs import OutputFormat
-from dlatool.checks.references.reference import open_array_reference
+from dlatool.checks.references.files import open_array_reference
 from dlatool.data.array_files import MemoryArray
 from dlatool.data.matching import match_sources
 from dlatool.data.shapes import ShapeError
@@ -70,7 +70,7 @@ def compare(
             expected = open_array_reference(source, name, values.shape)
         except ShapeError as error:
             return Comparison(name, False, [f"wrong shape: {error}"])
-        check_all_are_used(limits, {name: stored})
+        check_tolerances_are_used(limits, {name: stored})
         comparer = Comparer(name, stored, expectation_for(name, stored, expected, limits))
         comparer.add(values)
         return comparer.result()

@@ -1,1 +1,4 @@
-"""Judging outputs: against references, and against labels."""
+"""Checks a model's outputs against references and labels.
+
+Start at `checker`, which runs the metrics that `metrics.registry` lists.
+"""

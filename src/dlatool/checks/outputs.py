@@ -1,49 +1,78 @@
-"""Describes outputs."""
+"""Describes a model's outputs to the checks, before any value is computed."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from dlatool.tensors.conversion import dequantise
+from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import PLAIN, Tensor, without_unit_axes
 
 
 @dataclass(frozen=True, slots=True)
 class OutputFormat:
-    """How an output leaves its device."""
+    """Says how an output's values are encoded when they leave the device."""
 
     dtype: str
-    scale: float | None = None  # if its values are integers times this
-    class_count: int | None = None  # if its values are classes, as after an ArgMax
+    scale: float | None = None  # if the values are integers times this
+    class_count: int | None = None  # if the values are class numbers, as after an ArgMax
 
     @property
     def step(self) -> float | None:
-        return (self.scale or 1) if np.dtype(self.dtype).kind in "iu" else None
+        """The gap between neighbouring values of an integer output, or None for floats."""
+        if np.dtype(self.dtype).kind not in "iu":
+            return None
+        return self.scale or 1
+
+    def to_real_values(self, reference: Array) -> Array:
+        """Scales a reference that is in the output's integer steps. Others are unchanged."""
+        if reference.dtype.kind == "f" or self.scale is None:
+            return reference
+        return dequantise(reference.astype(np.float32), self.scale)
 
 
 @dataclass(frozen=True, slots=True)
 class OutputInfo:
-    """An output that is yet to be computed, over all samples."""
+    """Describes one output over all the samples of a run."""
 
     shape: tuple[int, ...]
     stored: OutputFormat
     tensor: Tensor
-    available: int  # the rows that it would have without --limit
+    available: int  # the rows that the output would have without --limit
     samples: int
     picture_sides: tuple[int, ...] | None = None  # the height and width of the model's input
 
+    @classmethod
+    def of_floats(cls, name: str, shape: tuple[int, ...], samples: int) -> "OutputInfo":
+        """Describes a float32 array that comes from no device, as in a simulation."""
+        size_bytes = math.prod(shape) * np.dtype("float32").itemsize
+        tensor = Tensor(name, shape, "float32", size_bytes, layout=PLAIN)
+        return cls(shape, OutputFormat("float32"), tensor, shape[0], samples)
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name
+
+    @property
+    def values_per_row(self) -> int:
+        return math.prod(self.shape[1:])
+
     @property
     def has_classes_last(self) -> bool:
-        """Whether it is NHWC, as Keras exports scores: only then is it shaped as the input is."""
+        """Whether the output is NHWC, as Keras exports scores.
+
+        That is assumed only if no other reading gives the input's aspect ratio.
+        """
         if self.tensor.layout != PLAIN or len(self.shape) != 4 or not self.picture_sides:
             return False
         height, width = self.picture_sides
 
-        def has_their_shape(rows: int, columns: int) -> bool:
+        def has_input_ratio(rows: int, columns: int) -> bool:
             # Strides round each side by up to one.
             return abs(rows * width - columns * height) < max(height, width)
 
-        return has_their_shape(*self.shape[1:3]) and not has_their_shape(*self.shape[2:])
+        return has_input_ratio(*self.shape[1:3]) and not has_input_ratio(*self.shape[2:])
 
     @property
     def nchw_shape(self) -> tuple[int, ...]:
@@ -53,8 +82,8 @@ class OutputInfo:
 
     @property
     def is_one_value(self) -> bool:
-        """For each sample, such as a class that a kernel has chosen."""
-        return self.tensor.layout == PLAIN and math.prod(self.shape[1:]) == 1
+        """Whether each sample is a single value, such as a class that a kernel has chosen."""
+        return self.tensor.layout == PLAIN and self.values_per_row == 1
 
     @property
     def is_classifier(self) -> bool:
@@ -64,13 +93,20 @@ class OutputInfo:
         return len(without_unit_axes(self.shape[1:])) <= 1
 
     @property
+    def is_class_map(self) -> bool:
+        """Whether each sample is many class numbers, such as one for each pixel."""
+        return bool(self.stored.class_count) and not self.is_one_value
+
+    @property
     def plane(self) -> tuple[int, ...] | None:
-        """Its height and width, if each sample has one value for each pixel."""
+        """The output's height and width, if each sample has one value for each pixel."""
         if len(self.shape) == 4 and 1 not in (self.shape[1], self.shape[3]):
             return None
         rows, remainder = divmod(self.shape[0], self.samples)
-        # An output with no batch axis has the rows of all its samples along the first.
+        # An output with no batch axis has the rows of all its samples along the first axis.
         if remainder or rows not in (1, self.tensor.shape_for_users[0]):
             return None
         lengths = without_unit_axes((rows, *self.shape[1:]))
-        return lengths if len(lengths) == 2 else None
+        if len(lengths) != 2:
+            return None
+        return lengths

@@ -10,6 +10,9 @@ from dlatool.files.reading import read_bytes
 from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE, decode_text
 from dlatool.formats import detect
 
+# In a mask, this marks the pixels that do not count.
+IGNORED_CLASS = 255
+
 _MAX_FILE_BYTES = 64 << 20
 _FORMS = "Give a name on each line, in the order of the classes, or a synset file."
 
@@ -57,6 +60,13 @@ class Classes:
                 f"'{self.names[listed[label]]}', which has that number in --classes",
                 "Give the labels as names, or number both files from 0.",
             )
+
+
+def name_of(index: int | None, names: Classes | None) -> str | None:
+    """Returns a class's name, if it has one."""
+    if names and index is not None and 0 <= index < len(names.names):
+        return names.names[index]
+    return None
 
 
 def _key(name: str) -> str:

@@ -104,7 +104,7 @@ class SignalProfile:
     def as_samples(self, rows: Array) -> Array:
         return rows.reshape(-1, *self.shape[1:])
 
-    def is_blinded_by(self, atol: float, only_scores: bool = False) -> bool:
+    def is_hidden_by(self, atol: float, only_scores: bool = False) -> bool:
         """Whether a constant would meet that tolerance in some group of channels that varies."""
         least = MIN_CONFIDENT_SCORE * self.unit if only_scores else ROUNDING_OF_PEAK
         groups = self.groups

@@ -1,18 +1,21 @@
 """Measuring a simulated build against the original, just as `run --expect` would."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlatool.checks.comparing.comparer import Comparer
-from dlatool.checks.comparing.limits import NO_FINDING, expectation_for
-from dlatool.checks.options import Tolerances
-from dlatool.checks.outputs import OutputFormat
+from dlatool.checks.checker import Checker
+from dlatool.checks.comparing.limits import NO_FINDING, Expectation, expectation_for
+from dlatool.checks.metrics.base import MetricContext
+from dlatool.checks.options import CheckOptions, Tolerances
+from dlatool.checks.outputs import OutputFormat, OutputInfo
 from dlatool.checks.references.recording import Recording, check_room_for
 from dlatool.checks.references.reference import Reference
+from dlatool.checks.references.sources import References
 from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
+from dlatool.data.loader import Batch
 from dlatool.errors import ValuesError
 from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.node_executor import Values, as_inputs_of
@@ -67,6 +70,7 @@ class Validator:
         self.loader = loader = samples.loader
         self.ending = ending
         self.held_out = held_out
+        self._files = files
         self._search_runs = range(
             0, loader.inferences, -(-loader.inferences // _MAX_RUNS_FOR_SEARCH)
         )
@@ -83,7 +87,7 @@ class Validator:
         for _, inputs in self._inputs(range(loader.inferences)):
             for name, values in original(inputs).items():
                 recordings[name].add(self._as_rows(values))
-        self._expected = {name: recording.played() for name, recording in recordings.items()}
+        self._expected = {name: recording.play() for name, recording in recordings.items()}
         self.empty_outputs = [
             name for name, expected in self._expected.items() if self._is_empty(name, expected)
         ]
@@ -141,10 +145,7 @@ class Validator:
         graph = simulation.graph
         session = RoundingSession(DLA, simulation, graph.outputs)
         tolerances = Tolerances(min_cosine=FLOOR_COSINE if min_cosine is None else min_cosine)
-        comparers = [
-            {name: self._comparer(name, inferences, tolerances) for name in self._shapes}
-            for inferences in sets
-        ]
+        checkers = [self._checker(inferences, tolerances) for inferences in sets]
         for run, inputs in self._inputs(sets[-1]):
             with np.errstate(over="ignore"):
                 outputs, overflowed = session.run(as_inputs_of(graph, inputs))
@@ -155,27 +156,21 @@ class Validator:
                     Validation(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
                 ]
             results = self.ending({**inputs, **dict(zip(graph.outputs, outputs, strict=True))})
-            for inferences, by_name in zip(sets, comparers, strict=True):
-                for name in by_name if run in inferences else ():
-                    by_name[name].add(results[name].reshape(self._shapes[name]))
+            arrays = {name: results[name].reshape(shape) for name, shape in self._shapes.items()}
+            for inferences, checker in zip(sets, checkers, strict=True):
+                if run in inferences:
+                    checker.update(self._batch(run, inferences, inputs), arrays, None)
         # A stricter limit than the floor must not admit a worse build.
         holds_floor = min_cosine is None or min_cosine > FLOOR_COSINE
         return [
-            self._verdict(by_name.values(), inferences, holds_floor=holds_floor)
-            for inferences, by_name in zip(sets, comparers, strict=True)
+            self._verdict(checker, inferences, holds_floor=holds_floor)
+            for inferences, checker in zip(sets, checkers, strict=True)
         ]
 
-    def _verdict(
-        self, comparers: Collection[Comparer], inferences: range, holds_floor: bool
-    ) -> Validation:
-        files = self.loader.files if self.loader.batch_size == 1 else ()
-        results = [
-            comparer.result([files[run] for run in inferences] if files else ())
-            for comparer in comparers
-        ]
-        problems = [
-            line for result in results if not result.passed for line in result.explanation()
-        ]
+    def _verdict(self, checker: Checker, inferences: range, holds_floor: bool) -> Validation:
+        verdict = checker.verdict()
+        results = verdict.comparisons or []
+        problems = [line for result in verdict.results for line in result.failures()]
         kept = {
             result.name: result.signal_kept for result in results if result.signal_kept is not None
         }
@@ -191,7 +186,37 @@ class Validator:
             cosine, min(kept.values(), default=None), self._count(inferences), problems
         )
 
-    def _comparer(self, name: str, inferences: range, tolerances: Tolerances) -> Comparer:
+    def _checker(self, inferences: range, tolerances: Tolerances) -> Checker:
+        """Open the metrics that `run` uses, for these inferences alone."""
+        expectations = {
+            name: self._expectation(name, inferences, tolerances) for name in self._shapes
+        }
+        references = {name: expected.reference for name, expected in expectations.items()}
+        outputs = {
+            name: OutputInfo.of_floats(name, reference.shape, self._count(inferences))
+            for name, reference in references.items()
+        }
+        files = []
+        if self.loader.files and self.loader.batch_size == 1:
+            all_files = self.loader.files
+            files = [all_files[index] for index in inferences]
+        context = MetricContext(
+            options=CheckOptions(Tolerances()),
+            outputs=outputs,
+            references=References(outputs, references),
+            files=files,
+            expectations=expectations,
+            stack=self._files,
+        )
+        return Checker(context)
+
+    def _batch(self, inference: int, inferences: range, inputs: Values) -> Batch:
+        """Describe one inference, with its samples counted among those of `inferences`."""
+        start = inferences.index(inference) * self.loader.batch_size
+        size = self._count(range(inference, inference + 1))
+        return Batch(start, size, inference == inferences[-1], inputs)
+
+    def _expectation(self, name: str, inferences: range, tolerances: Tolerances) -> Expectation:
         (rows, *rest), recorded = self._shapes[name], self._expected[name]
 
         def read(start: int, stop: int) -> Array:
@@ -206,7 +231,7 @@ class Validator:
             # All that can go wrong is a finding that the original does not make.
             tolerances = Tolerances(atol=((None, MIN_CONFIDENT_SCORE),))
         expected = expectation_for(name, stored, reference, tolerances)
-        return Comparer(name, stored, replace(expected, needs_signal_check=not is_empty))
+        return replace(expected, needs_signal_check=not is_empty)
 
     def _is_empty(self, name: str, expected: Reference) -> bool:
         """Whether it is a probability that finds nothing, whose cosine would be that of noise."""

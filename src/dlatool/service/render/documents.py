@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dlatool.errors import DlatoolError
-from dlatool.reports import OMITTED, OMITTED_WHEN_NONE
+from dlatool.reports import INLINED, OMITTED, OMITTED_WHEN_NONE
 
 SCHEMA_VERSION = 1
 
@@ -45,7 +45,9 @@ def _reported_fields(record: Any) -> Iterator[tuple[str, Any]]:
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
         is_absent = value is None and OMITTED_WHEN_NONE in field.metadata
-        if not is_absent and OMITTED not in field.metadata:
+        if INLINED in field.metadata:
+            yield from value.items()
+        elif not is_absent and OMITTED not in field.metadata:
             yield field.name, value
 
 

@@ -2,10 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
-
-from rich.console import Group
 
 from dlatool.messages import counted, listed, plain_name
 from dlatool.native.cudla import STANDALONE
@@ -38,11 +34,12 @@ def render(report: RunReport, details: bool = False) -> str:
     """Show the verdict, where the model ran, and a row for each output."""
     overview = facts([*_verdict(report, details), *_circumstances(report)])
     parts: list[Part | Listing] = [overview, _stages(report)]
+    main_tables = accuracy.main_tables(report)
     if details:
         parts += [_inputs(report.inputs), _outputs(report.outputs, with_files=True)]
-        parts += [*accuracy.main_tables(report), *accuracy.detail_tables(report)]
-    elif report.comparisons:
-        parts.append(_worst_comparisons(report))
+        parts += [*main_tables, *accuracy.detail_tables(report)]
+    elif main_tables:
+        parts += main_tables
     else:
         parts.append(Listing("output", report.outputs, _outputs))
 
@@ -105,18 +102,6 @@ def _saved_files(outputs: list[OutputSummary]) -> str | None:
 def _stages(report: RunReport) -> Listing:
     stages = report.stages or []
     return Listing("stage", stages, lambda shown: stage_table(stages, report.cores, len(shown)))
-
-
-def _worst_comparisons(report: RunReport) -> Listing:
-    worst_first = sorted(
-        report.comparisons or [], key=lambda comparison: (comparison.passed, comparison.cosine or 0)
-    )
-
-    def view(shown: Sequence[Any]) -> Part:
-        tables = accuracy.main_tables(replace(report, comparisons=list(shown)))
-        return Group(*filter(None, tables))
-
-    return Listing("output", worst_first, view)
 
 
 def _inputs(inputs: list[InputSummary]) -> Part:

@@ -4,22 +4,20 @@ from collections import Counter
 
 from dlatool.errors import DlatoolError
 from dlatool.service.bench.report import BenchReport
+from dlatool.service.render.accuracy import headline_cells
 from dlatool.service.render.tables import (
     Cell,
     Part,
     facts,
     lines,
-    number,
     table,
     text,
     to_text,
     under_one_label,
 )
-from dlatool.service.run.report import RunReport
 from dlatool.service.test.report import CaseResult, SuiteReport
 from dlatool.units import format_milliseconds
 
-_HEADERS = ["Case", "Status", "Backend", ">Max error", ">Top-1", ">mIoU", ">Timing", ">Seconds"]
 _COLOURS = {
     "passed": "green",
     "valid": "green",
@@ -31,7 +29,7 @@ _COLOURS = {
 
 def render(report: SuiteReport) -> str:
     """Show the verdict, a row for each case, and why any case did not pass."""
-    parts = [_verdict(report), table(_HEADERS, map(_row, report.cases))]
+    parts = [_verdict(report), _cases(report.cases)]
     if any(case.bench is not None and case.bench.emulated for case in report.cases):
         parts.append(text("* An emulator's time, not the DLA's."))
     parts.append(_warnings(report.cases))
@@ -47,29 +45,26 @@ def _verdict(report: SuiteReport) -> Part:
     return facts([("FAILED", text(summary, "red")), ("", report.message)])
 
 
-def _row(case: CaseResult) -> list[Cell]:
+def _cases(cases: list[CaseResult]) -> Part:
+    figures = [headline_cells(case.run) for case in cases]
+    names = list(dict.fromkeys(name for cells in figures for name in cells))
+    rows = [
+        _row(case, [cells.get(name) for name in names])
+        for case, cells in zip(cases, figures, strict=True)
+    ]
+    figure_headings = [f">{name}" for name in names]
+    return table(["Case", "Status", "Backend", *figure_headings, ">Timing", ">Seconds"], rows)
+
+
+def _row(case: CaseResult, figures: list[Cell]) -> list[Cell]:
     return [
         case.name,
         text(case.status, _COLOURS[case.status]),
         None if case.first_report is None else case.first_report.backend,
-        *_figures(case.run),
+        *figures,
         _timing(case.bench),
         f"{case.duration_s:.1f}",
     ]
-
-
-def _figures(report: RunReport | None) -> list[Cell]:
-    """The largest error, the top-1 accuracy and the mIoU."""
-    if report is None:
-        return [None, None, None]
-    errors = [comparison.max_abs_error for comparison in report.comparisons or ()]
-    max_error = number(max((error for error in errors if error is not None), default=None), 3)
-    accuracy = report.accuracy
-    if accuracy is not None and accuracy.miou is not None:
-        return [max_error, None, f"{accuracy.miou:.2%}"]
-    if accuracy is not None and accuracy.top1 is not None:
-        return [max_error, f"{accuracy.top1:.2%}", None]
-    return [max_error, None, None]
 
 
 def _timing(report: BenchReport | None) -> Cell:

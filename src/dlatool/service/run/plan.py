@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from dlatool import messages
 from dlatool.checks.checker import Checker
 from dlatool.checks.comparing.comparison import Comparison
+from dlatool.checks.metrics.base import MetricContext
 from dlatool.checks.outputs import OutputFormat, OutputInfo
+from dlatool.checks.references.sources import LiveReferences, References, open_saved_references
 from dlatool.data.listing import warn_of_order
 from dlatool.data.loader import DataLoader
 from dlatool.data.saving import Destination
@@ -79,12 +81,10 @@ def dry_run_of_run(request: RunRequest, dry_run: DryRun) -> list[Comparison]:
                 pass
         files.encoding.report()
         files.encoding.check_is_not_rounded_away()
-        if segmentation := files.checker.segmentation:
-            for index in range(files.loader.samples):
-                segmentation.masks.read(index)
+        mismatches = files.checker.dry_run()
     for warning in files.checker.warnings:
         messages.warn(warning)
-    return files.checker.mismatches
+    return mismatches
 
 
 def _sensitivity_ranker(request: RunRequest, spec: StageSpec) -> "SensitivityRanker":
@@ -110,15 +110,7 @@ def _open_files(
     loader = inputs.loader
     outputs = _describe_outputs(spec, ports, inputs)
     reference = plan_reference(request.checks.expect, model_options, spec, inputs, outputs)
-    checker = Checker(
-        request.checks,
-        outputs,
-        loader.naming_dataset,
-        model_options.inputs.preprocessing,
-        stack,
-        reference.outputs if reference else None,
-        _counts_without_sample_rows(outputs, loader),
-    )
+    checker = _open_checker(request, loader, outputs, reference, stack)
     _check_options_are_used(model_options, spec, reference.spec if reference else spec)
     files = RunFiles(
         loader=loader,
@@ -133,6 +125,35 @@ def _open_files(
     _check_writes(request, spec, ports, files, future_folders)
     warn_of_raw_outputs(ports.outputs)
     return files
+
+
+def _open_checker(
+    request: RunRequest,
+    loader: DataLoader,
+    outputs: dict[str, OutputInfo],
+    reference: LiveReference | None,
+    stack: contextlib.ExitStack,
+) -> Checker:
+    dataset = loader.naming_dataset
+    references: References
+    if reference:
+        references = LiveReferences(outputs, reference.outputs, stack)
+    else:
+        preprocessing = request.model_options.inputs.preprocessing
+        listing = dataset.listing if dataset else None
+        references = open_saved_references(
+            request.checks.expect, outputs, preprocessing, listing, stack
+        )
+    context = MetricContext(
+        options=request.checks,
+        outputs=dict(outputs),
+        references=references,
+        dataset=dataset,
+        files=loader.files,
+        sample_counts=_counts_without_sample_rows(outputs, loader),
+        stack=stack,
+    )
+    return Checker(context)
 
 
 def _describe_outputs(spec: StageSpec, ports: Ports, inputs: OpenInputs) -> dict[str, OutputInfo]:

@@ -5,14 +5,12 @@ The worst sample is run again in each of the ways that references are usually ma
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dlatool.checks.checker import Verdict
-from dlatool.checks.comparing.comparer import Comparer
 from dlatool.checks.comparing.measures import Tolerance, measure
+from dlatool.checks.references.reference import Reference
 from dlatool.data.loader import DataLoader
 from dlatool.data.pictures import Pictures
 from dlatool.data.pixel_range import normalising_flags
@@ -37,27 +35,16 @@ class _Error(NamedTuple):
     largest: float
 
 
-def add_preprocessing_hint(verdict: Verdict, files: RunFiles, pool: RunnerPool) -> Verdict:
-    """Give the first failed comparison a hint. Some input must be made from pictures."""
-    comparisons = list(verdict.comparisons or ())
-    for index, comparison in enumerate(comparisons):
-        if comparison.passed or not comparison.worst_samples:
-            continue
-        comparer = files.checker.comparers[comparison.name]
-        if comparer.reference.shape[0] == files.loader.samples:
-            hint = _hint_for(comparer, comparison.worst_samples[0].index, files, pool)
-            comparisons[index] = replace(comparison, hints=[*comparison.hints, hint])
-        return replace(verdict, comparisons=comparisons)
-    return verdict
-
-
-def _hint_for(comparer: Comparer, sample: int, files: RunFiles, pool: RunnerPool) -> str:
+def hint_for(
+    name: str, reference: Reference, sample: int, files: RunFiles, pool: RunnerPool
+) -> str:
+    """Explain a sample that failed in the output `name`. Some input must be made from pictures."""
     pictures = next(dataset for dataset in files.loader.datasets if isinstance(dataset, Pictures))
-    expected = comparer.reference.read(sample, sample + 1)
+    expected = reference.read(sample, sample + 1)
     inference, row = divmod(sample, files.loader.batch_size)
 
     def error_with(preprocessing: Preprocessing) -> _Error:
-        output = _run_again(inference, preprocessing, files, pool)[comparer.name]
+        output = _run_again(inference, preprocessing, files, pool)[name]
         found = measure(output[[row]], expected, Tolerance(0))
         energy = np.inf if found.unbounded else float(found.error_energy[0])
         return _Error(energy, found.max_error)

@@ -7,9 +7,9 @@ from functools import partial
 
 from dlatool import backends, messages
 from dlatool.backends import Backend
-from dlatool.checks.checker import LiveOutputs
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.outputs import OutputInfo
+from dlatool.checks.references.sources import LiveOutputs
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect

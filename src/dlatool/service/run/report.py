@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparing.comparison import Comparison
-from dlatool.reports import Checked, optional
+from dlatool.checks.metrics.results import MetricResult
+from dlatool.reports import Checked, optional, unreported
 from dlatool.runtime.stages.base import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
@@ -46,6 +47,7 @@ class RunReport(Checked):
     inputs: list[InputSummary]
     outputs: list[OutputSummary]
     warnings: list[str]  # that bear on the verdict
+    metric_results: list[MetricResult] = unreported()  # what the views show of the checks
     simulated: str | None = optional()
     unscaled: list[str] | None = optional()  # the tensors that a simulation leaves in fp16
     layers: "list[TensorSensitivity] | None" = optional()
@@ -59,11 +61,7 @@ class RunReport(Checked):
 
     def failures(self) -> list[str]:
         """Each failed check in words, with a line for each hint."""
-        lines = [
-            line
-            for each in self.comparisons or ()
-            if not each.passed
-            for line in each.explanation()
-        ]
-        of_accuracy = [] if self.accuracy is None else self.accuracy.failures()
-        return [*(self.faults or ()), *lines, *of_accuracy]
+        lines = list(self.faults or ())
+        for result in self.metric_results:
+            lines += result.failures()
+        return lines

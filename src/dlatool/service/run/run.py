@@ -8,6 +8,7 @@ from functools import partial
 
 from dlatool import messages
 from dlatool.checks.checker import Verdict
+from dlatool.checks.references.reference import Reference
 from dlatool.data.loader import DataLoader
 from dlatool.errors import DeviceError
 from dlatool.options.values import ALL_CORES
@@ -120,14 +121,21 @@ def _check(opened: _OpenRun) -> Verdict:
             hints.append(
                 f"{format_share(encoder.clipped_share)} of the input was clipped ('{name}')"
             )
-    verdict = files.checker.judge(files.loader.files, hints)
     has_pictures = any(dataset.is_pictures for dataset in files.loader.datasets)
     # A model that is the reference was given the same samples, however they were made.
-    if verdict.passed is False and has_pictures and not files.reference:
-        from dlatool.service.run.preprocessing_hints import add_preprocessing_hint
+    if has_pictures and not files.reference:
+        return files.checker.verdict(hints, partial(_preprocessing_hint, opened))
+    return files.checker.verdict(hints)
 
-        return add_preprocessing_hint(verdict, files, opened.jobs.pool)
-    return verdict
+
+def _preprocessing_hint(
+    opened: _OpenRun, name: str, reference: Reference, sample: int
+) -> str | None:
+    from dlatool.service.run.preprocessing_hints import hint_for
+
+    if reference.shape[0] != opened.files.loader.samples:
+        return None
+    return hint_for(name, reference, sample, opened.files, opened.jobs.pool)
 
 
 def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdict) -> RunReport:
@@ -150,6 +158,7 @@ def _report(request: RunRequest, opened: _OpenRun, sinks: Sinks, verdict: Verdic
         ],
         outputs=sinks.summaries(),
         warnings=verdict.warnings,
+        metric_results=verdict.results,
         simulated=spec.simulated,
         unscaled=spec.unscaled,
         reference=_reference_facts(files.reference.spec) if files.reference else None,

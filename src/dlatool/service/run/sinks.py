@@ -40,8 +40,9 @@ class Sinks:
         self._files = files
         self._predictions = request.checks.predictions
         self._faults = _FaultFinder(spec)
+        class_names = files.checker.context.class_names
         self._summarisers = {
-            name: Summariser(output, request.checks.top, files.checker.names, files.loader.files)
+            name: Summariser(output, request.checks.top, class_names, files.loader.files)
             for name, output in files.planned.items()
         }
         self._savers: list[Saver] = [_OutputSaver(files, temporary_files)]
@@ -71,7 +72,7 @@ class Sinks:
         if self._predictions:
             loader = self._files.loader
             label = loader.datasets[0].label if loader.datasets else ""
-            table = self._files.checker.predictions(loader.files, label, loader.samples)
+            table = self._files.checker.predictions(label, loader.samples)
             write_bytes(self._predictions, table)
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlatool.checks.accuracy import name_of
-from dlatool.checks.labels.classes import Classes
+from dlatool.checks.labels.classes import Classes, name_of
 from dlatool.checks.outputs import OutputInfo
 from dlatool.data.loader import Batch
 from dlatool.reports import optional

@@ -92,12 +92,11 @@ def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
     if (either := case.first_report) is not None:
         found |= {"model": either.model, "sha256": either.sha256, "backend": either.backend}
         found |= {"mode": either.mode, "simulated": either.simulated}
-    if case.run is not None and (accuracy := case.run.accuracy) is not None:
-        found |= {"accuracy_top1": accuracy.top1, "accuracy_top5": accuracy.top5}
-        found |= {"accuracy_samples": accuracy.samples, "accuracy_missing": accuracy.missing}
-        found["accuracy_miou"] = accuracy.miou
-        found["accuracy_reference_top1"] = accuracy.reference_top1
-        found["accuracy_agreement"] = accuracy.agreement
+    if case.run is not None and case.run.accuracy is not None:
+        for result in case.run.metric_results:
+            found |= {f"accuracy_{key}": value for key, value in result.figures.items()}
+        found["accuracy_samples"] = case.run.accuracy.samples
+        found["accuracy_missing"] = case.run.accuracy.missing
     if (timed := case.bench) is not None:
         found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
         found["throughput_per_s"] = timed.throughput_per_s

@@ -1,0 +1,15 @@
+"""Lists the metrics."""
+
+from dlatool.checks.metrics.agreement import Agreement
+from dlatool.checks.metrics.base import Metric
+from dlatool.checks.metrics.classification import Classification
+from dlatool.checks.metrics.elementwise import Elementwise
+from dlatool.checks.metrics.segmentation import Segmentation
+
+# They open in this order, so the first that suits --labels claims them.
+METRICS: list[type[Metric]] = [
+    Segmentation,
+    Classification,
+    Agreement,
+    Elementwise,  # last, since the gates of the others can replace its default tolerance
+]
