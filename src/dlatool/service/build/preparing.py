@@ -15,10 +15,10 @@ from dlatool.formats.calibration import cache_text
 from dlatool.networks.building.parts import parts_of
 from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.building.verification import random_inputs, verify_parts
-from dlatool.networks.class_counts import class_count
 from dlatool.networks.compared_tensors import ComparedTensors
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.output_kinds import class_count
 from dlatool.networks.pairs import quantised_outputs
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.quantisation.int8_plan import Int8Plan
@@ -146,7 +146,7 @@ class _Preparation:
         if self._validator:
             inferences = self._validator.search_inputs[:_MAX_RUNS_VERIFIED]
         parts = [self._dla, self._tail] if self._tail else [self._dla]
-        return verify_parts(self._path, self._original, parts, self._parts.twins, inferences)
+        return verify_parts(self._path, self._original, parts, self._parts.dla_names, inferences)
 
     def _record(self, plan: Int8Plan | None, measurement: Validation | None) -> BuildRecord:
         preprocessing = self._request.model_options.inputs.preprocessing.with_preset()._replace(
