@@ -117,7 +117,7 @@ class Masks:
             return fit_to_size(mask, pictures.size, fitting, path)
         if mask.size not in (image_size, pictures.size, self._size):
             raise ShapeError(
-                f"{path} is {describe_size(mask.size)}, but its image is {describe_size(image_size)}",
+                f"{path} is {describe_size(mask.size)}, but its image {describe_size(image_size)}",
                 "Give each mask the size of its image, or of the output.",
             )
         return mask
