@@ -86,7 +86,7 @@ def ledger(folder, monkeypatch):
         return ask_warm_interpreter(order)
 
     work_in(folder, monkeypatch)
-    monkeypatch.setattr(trtexec, "_ON_A_JETSON", str(folder / "bin" / "trtexec"))
+    monkeypatch.setattr(trtexec, "_JETSON_PATH", str(folder / "bin" / "trtexec"))
     monkeypatch.setattr(compiling, "run_trtexec", run_trtexec)
     monkeypatch.setattr(isolated, "_ask_new_interpreter", ask_interpreter)
     # Each look at this clock takes a millisecond, however busy the machine is.

@@ -33,7 +33,7 @@ PIPELINE = Path("out/pipeline.yaml")
 @pytest.fixture(autouse=True)
 def no_real_trtexec(monkeypatch, tmp_path):
     """The one that `install` writes is found in its place, even on a Jetson."""
-    monkeypatch.setattr(toolchain, "_ON_A_JETSON", str(tmp_path / "bin" / "trtexec"))
+    monkeypatch.setattr(toolchain, "_JETSON_PATH", str(tmp_path / "bin" / "trtexec"))
     folders = os.environ["PATH"].split(os.pathsep)
     others = [each for each in folders if not shutil.which("trtexec", path=each)]
     monkeypatch.setenv("PATH", os.pathsep.join(others))

@@ -240,7 +240,7 @@ def test_a_broken_baseline_never_passes(emulated, text):
         (10.4, (0, 0), True, ""),
         (10.6, (0, 0), False, ""),
         (10.4, (0.6, 0.8), True, "the noise, 10.0%, is larger than --max-regression"),
-        (10.9, (0.6, 0.8), False, "noise of 10.0% could explain it"),
+        (10.9, (0.6, 0.8), False, "noise of 10.0% could explain the difference"),
         (11.1, (0.6, 0.8), False, ""),
     ],
 )

@@ -63,11 +63,15 @@ def test_a_carrier_boards_rails_are_listed_and_not_added():
 @pytest.mark.parametrize(
     ("file", "text", "hint"),
     [
-        ("hwmon1/curr3_input", "", "cannot read VIN_SYS_5V0"),
-        ("hwmon1/curr3_input", "9" * 18, "cannot read VIN_SYS_5V0"),
-        ("hwmon1/in2_label", "VDD_NEW", "cannot find the module's VDD_CPU_CV"),
-        ("hwmon1/in2_label", "VDD_IN", "cannot find the module's VDD_CPU_CV"),
-        ("hwmon1/in2_label", "VDD_GPU_SOC", "cannot find the module's VDD_GPU_SOC, VDD_CPU_CV"),
+        ("hwmon1/curr3_input", "", "cannot read the power rail VIN_SYS_5V0"),
+        ("hwmon1/curr3_input", "9" * 18, "cannot read the power rail VIN_SYS_5V0"),
+        ("hwmon1/in2_label", "VDD_NEW", "cannot find the module's power rail VDD_CPU_CV"),
+        ("hwmon1/in2_label", "VDD_IN", "cannot find the module's power rail VDD_CPU_CV"),
+        (
+            "hwmon1/in2_label",
+            "VDD_GPU_SOC",
+            "cannot find the module's power rail VDD_GPU_SOC, VDD_CPU_CV",
+        ),
     ],
 )
 def test_part_of_a_sum_is_no_total(file, text, hint):
@@ -87,7 +91,7 @@ def test_a_carrier_boards_input_is_told_from_the_modules():
 @pytest.mark.parametrize(
     ("monitor", "hint"),
     [
-        (MONITORS["agx-xavier"][0], "cannot find the module's CV, VDDRQ, SYS5V"),
+        (MONITORS["agx-xavier"][0], "cannot find the module's power rail CV, VDDRQ, SYS5V"),
         ([("VDD_NEW", 5000, 100, 0)], "match no Jetson module"),
     ],
 )
@@ -144,7 +148,7 @@ def test_no_sensor_passes_no_gate(brief):
 
 def test_a_sensor_that_fails_under_load_passes_no_gate(brief, monkeypatch):
     before_the_load(monkeypatch, f"{HWMON}/hwmon1/curr2_input", "")
-    brief("--max-power", "99W").failed(4, "cannot read VDD_CPU_CV")
+    brief("--max-power", "99W").failed(4, "cannot read the power rail VDD_CPU_CV")
 
 
 def before_the_load(monkeypatch, path, text):

@@ -23,7 +23,7 @@ from dlatool.errors import UnavailableError
 
 # Each server imports one of these lists, with all submodules of dlatool's own packages.
 # A fork costs more the more is loaded, and a link forks several times.
-LINKER = ("dlatool.linker", "cuda.bindings", "encodings.utf_32_le")
+LINKER = ("dlatool.linker", "encodings.utf_32_le")
 COMMANDS = (
     "dlatool",
     "PIL.JpegImagePlugin",

@@ -101,7 +101,7 @@ def toolkit_library(name: str) -> LibraryFacts:
 def assembler() -> LibraryFacts:
     linker = toolkit.find_library("nvjitlink")
     wanted = toolkit.release_of(linker.path) if linker else None
-    unusable = LibraryFacts(error="none found; large links are slower without ptxas")
+    unusable = LibraryFacts(error="none found; large links are slower without it")
     for tool in toolkit.find_assemblers(linker.major if linker else None):
         release = toolkit.release_of(tool.path)
         if release and release == wanted:
@@ -126,7 +126,7 @@ def compiles_for_the_driver() -> bool:
 
 def trtexec() -> LibraryFacts:
     if (found := find_trtexec(None)) is None:
-        return LibraryFacts(error="not found; `build` needs it. Run `sudo apt install tensorrt`")
+        return LibraryFacts(error="not found; `build` needs it: apt install tensorrt")
     return LibraryFacts(_dotted(found.version), found.path, "system-search")
 
 
