@@ -226,7 +226,9 @@ def with_command(words: str, command: str) -> str:
 def plain_name(name: str) -> str:
     """Name a tensor or a layer that `build` made after the user's node that it came from."""
     plain = re.sub(_INTERNAL_SUFFIX, "", name)
-    return name if plain == name else f"{plain} (rewritten)"
+    if plain == name:
+        return name
+    return f"{plain} (rewritten)"
 
 
 def hide_internal_names(text: str) -> str:
@@ -251,15 +253,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def quoted(names: Iterable[str], most: int = 12) -> str:
+def quoted(names: Iterable[str], most: int | None = 12) -> str:
     """List names in quotes for a message, cutting a long list short."""
     return listed([f"'{name}'" for name in names], most) or "none"
 
 
-def listed(words: list[str], most: int) -> str:
+def listed(words: list[str], most: int | None) -> str:
     """List words for a message, cutting a long list short."""
     shown = ", ".join(words[:most])
-    if len(words) > most:
+    if most is not None and len(words) > most:
         return f"{shown} and {len(words) - most} more"
     return shown
 

@@ -1,17 +1,15 @@
 """The commands that messages and reports suggest, each whole so that it can be pasted.
 
 Any command with a user's path in it is made here. A test runs each one, from each caller.
+Imports are late, since commands that load neither NumPy nor ONNX suggest commands too.
 """
 
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dlatool.data.preprocessing import Preprocessing
-from dlatool.native.toolchain.trtexec import has_trtexec
 from dlatool.options.fields import option_names, options_of
 from dlatool.options.option import Given, Option
-from dlatool.service.build.request import BuildRequest
 from dlatool.tensors.names import NamedFile
 from dlatool.units import format_shape
 
@@ -24,6 +22,8 @@ _ERROR_MARGIN = 2
 
 def build_command(model: str, given: Given) -> str:
     """Build a model with these options. Where there is no trtexec, it only prepares the folder."""
+    from dlatool.native.toolchain.trtexec import has_trtexec
+
     if "trtexec" not in given and not has_trtexec():
         given = {**given, "no_compile": True}
     return _command("build", model, _arguments(given))
@@ -44,6 +44,8 @@ def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
 
 def simulation_command(model: str, given: Given) -> str:
     """Run a model with the cache that `calibrate` has written, on the same samples."""
+    from dlatool.data.preprocessing import Preprocessing
+
     sample_options = ["input", "shape", "limit", *option_names(Preprocessing)]
     samples = _arguments(given, sample_options)
     checks = ["--expect", model, "--min-cosine", str(min(_COSINES_TO_SUGGEST))]
@@ -76,12 +78,15 @@ def cosine_to_check(measured: float | None, limit: float) -> float:
 
 
 def _command(name: str, path: str, arguments: Sequence[str] = ()) -> str:
-    operand = f"./{path}" if path.startswith("-") else path
-    return shlex.join(["dlatool", name, operand, *arguments])
+    if path.startswith("-"):
+        path = f"./{path}"
+    return shlex.join(["dlatool", name, path, *arguments])
 
 
 def _arguments(given: Given, only: Sequence[str] | None = None) -> list[str]:
     """Spell the options as a command line would give them, in the order of --help."""
+    from dlatool.service.build.request import BuildRequest
+
     arguments: list[str] = []
     for option in options_of(BuildRequest):
         if option.name in given and (only is None or option.name in only):

@@ -15,6 +15,7 @@ from dlatool.service.render.tables import Cell, Fact, Part, facts, number, table
 from dlatool.units import format_bytes, format_milliseconds, format_shape
 
 _BAR_WIDTH = 40
+_PER_MILLISECOND = {"ms": 1, "us": 1000}
 
 
 def render(report: BenchReport | MemoryReport) -> str:
@@ -103,7 +104,8 @@ def _change(before: float, after: float) -> str:
 
 
 def _latencies(report: BenchReport) -> Part:
-    unit, factor = ("us", 1000) if report.latency_ms.median < 0.1 else ("ms", 1)
+    unit = "us" if report.latency_ms.median < 0.1 else "ms"
+    factor = _PER_MILLISECOND[unit]
 
     def row(name: str, latency: Latency, rate: float | None) -> list[Cell]:
         times = [number(value * factor) for value in astuple(latency)]

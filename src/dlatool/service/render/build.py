@@ -72,7 +72,7 @@ def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
 def _details(report: BuildReport) -> Iterator[Fact]:
     yield from input_format_facts(report.input_formats)
     if report.cut:
-        yield "Cut at", quoted(report.cut, len(report.cut))
+        yield "Cut at", quoted(report.cut, most=None)
     if report.max_error_share:
         error = f"{report.max_error_share:.1g}"
         yield "Verified", f"in float, the rewrites change no tensor by over {error} of its peak"
@@ -83,8 +83,10 @@ def _details(report: BuildReport) -> Iterator[Fact]:
 
 
 def _accuracy(report: BuildReport) -> Cell:
+    if report.cosine is None and report.passed is False:
+        return None
     if report.cosine is None:
-        return None if report.passed is False else text("UNMEASURED", "yellow")
+        return text("UNMEASURED", "yellow")
     figures = f"cosine {_round_down(report.cosine, 4):.4f}"
     if report.signal_kept is not None:
         figures += f", signal kept {_round_down(report.signal_kept, 3):.1%}"
@@ -106,9 +108,9 @@ def _fp16_nodes(report: BuildReport, details: bool) -> Iterator[Fact]:
     nodes = counted(len(chosen) + len(beside_ports), "node")
     yield "In fp16", f"{nodes}, {format_share(report.fp16_share)} of the multiply-adds"
     if details and chosen:
-        yield "", f"for accuracy: {quoted(chosen, len(chosen))}"
+        yield "", f"for accuracy: {quoted(chosen, most=None)}"
     if details and beside_ports:
-        yield "", f"beside an fp16 input or output: {quoted(beside_ports, len(beside_ports))}"
+        yield "", f"beside an fp16 input or output: {quoted(beside_ports, most=None)}"
 
 
 def _rewrites(report: BuildReport, details: bool) -> Iterator[Fact]:
@@ -156,4 +158,4 @@ def _next_steps(report: BuildReport) -> Part:
     if report.command is None:
         compile_command = suggestions.compile_command(report.output)
         steps.append(captioned("Copy the folder to the board, and compile it:", compile_command))
-    return Group(*steps) if steps else None
+    return Group(*steps)

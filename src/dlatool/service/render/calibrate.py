@@ -7,7 +7,9 @@ from dlatool.service.render.tables import captioned, facts, to_text
 
 def render(report: CalibrateReport) -> str:
     """Show what was written, and the command that tries the scales out."""
-    method = f"percentile {report.percentile:g}" if report.percentile else report.method
+    method = report.method
+    if report.percentile:
+        method = f"percentile {report.percentile:g}"
     overview = facts(
         [
             ("Wrote", f"{counted(len(report.scales), 'scale')} to {report.output}"),

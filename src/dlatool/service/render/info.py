@@ -12,6 +12,7 @@ from dlatool.service.render.tables import (
     Fact,
     Part,
     facts,
+    if_known,
     lines,
     number,
     table,
@@ -100,7 +101,7 @@ def _board(board: Board | None, in_full: bool) -> Iterator[Fact]:
 
 def _power_and_heat(board: Board, in_full: bool) -> Iterator[str]:
     yield board.power_mode or "unknown mode"
-    yield "watts unknown" if board.power_w is None else f"module {board.power_w:.1f} W"
+    yield if_known("module {:.1f} W".format, board.power_w) or "watts unknown"
     hottest = sorted(board.temperatures_c.items(), key=lambda zone: -zone[1])
     if not in_full:
         hottest = hottest[:_MAX_TEMPERATURES_SHOWN]
@@ -132,19 +133,22 @@ def _dla(dla: DlaFacts) -> Iterator[Fact]:
 
 
 def _why_not(problem: str) -> str:
-    return f"install {NVSCI_PACKAGE}" if NVSCI_PACKAGE in problem else _brief(problem)
+    if NVSCI_PACKAGE in problem:
+        return f"install {NVSCI_PACKAGE}"
+    return _brief(problem)
 
 
 def _diagnostics(result: Diagnostics) -> Iterator[Fact]:
     statuses = []
     for step, status in result.statuses.items():
-        statuses.append(f"{step} unknown" if status is None else f"{step} {status:#x}")
+        statuses.append(f"{step} {if_known(hex, status) or 'unknown'}")
     yield f"Test {result.core}", f"{result.mode} mode; statuses: {', '.join(statuses) or 'none'}"
     if result.error:
         yield "", text(result.error, "yellow")
     for digits in result.outputs_hex:
-        ellipsis = "..." if len(digits) > _MAX_DIGITS_SHOWN else ""
-        yield "", f"raw output {digits[:_MAX_DIGITS_SHOWN]}{ellipsis}"
+        if len(digits) > _MAX_DIGITS_SHOWN:
+            digits = f"{digits[:_MAX_DIGITS_SHOWN]}..."
+        yield "", f"raw output {digits}"
 
 
 def _core(core: OpenedCore) -> str:
@@ -164,7 +168,7 @@ def _gpu(gpu: Gpu) -> Iterator[Fact]:
     processors = f"{gpu.multiprocessors} SMs, {_megahertz(gpu.clock_hz)}"
     capability = f"capability {gpu.compute_capability}"
     yield f"GPU {gpu.index}", f"{gpu.name}, {kind}, {capability}, {processors}"
-    free = "?" if gpu.free_memory_bytes is None else format_bytes(gpu.free_memory_bytes)
+    free = if_known(format_bytes, gpu.free_memory_bytes) or "?"
     memory = [f"{free} free of {format_bytes(gpu.memory_bytes)}"]
     if gpu.memory_bandwidth_bytes_per_s:
         memory.append(_megahertz(gpu.memory_clock_hz))
@@ -174,7 +178,9 @@ def _gpu(gpu: Gpu) -> Iterator[Fact]:
 
 
 def _megahertz(hertz: int | None) -> str:
-    return f"{hertz / 1e6:,.0f} MHz" if hertz else "clock unknown"
+    if not hertz:
+        return "clock unknown"
+    return f"{hertz / 1e6:,.0f} MHz"
 
 
 def _main_libraries(report: InfoReport) -> dict[str, LibraryFacts]:

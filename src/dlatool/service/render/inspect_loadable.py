@@ -11,15 +11,17 @@ from dlatool.service.inspect_module.loadable import (
     TensorFacts,
 )
 from dlatool.service.render.screen import Listing, to_screen
-from dlatool.service.render.tables import Cell, Fact, Part, facts, number, table, text
+from dlatool.service.render.tables import Cell, Fact, Part, facts, if_known, number, table, text
 from dlatool.units import format_bytes, format_shape
 
 
 def render(report: LoadableReport, with_layers: bool, details: bool = False) -> str:
     """Show what the loadable is, where it runs, and its inputs and outputs."""
     tensors = Listing("tensor", ports(report.inputs, report.outputs), tensor_table)
-    layers = _layer_table(report.layers) if with_layers else None
-    return to_screen([facts(_overview(report, details)), tensors], details, [layers])
+    asked_for = []
+    if with_layers:
+        asked_for.append(_layer_table(report.layers))
+    return to_screen([facts(_overview(report, details)), tensors], details, asked_for)
 
 
 def ports(inputs: list[TensorFacts], outputs: list[TensorFacts]) -> list[tuple[str, TensorFacts]]:
@@ -100,7 +102,7 @@ def _layer_row(layer: LayerSummary) -> list[Cell]:
     return [
         layer.name,
         layer.operation,
-        format_shape(layer.input_shape) if layer.input_shape else None,
-        format_shape(layer.output_shape) if layer.output_shape else None,
+        if_known(format_shape, layer.input_shape or None),
+        if_known(format_shape, layer.output_shape or None),
         number(layer.multiply_adds or None),
     ]

@@ -41,24 +41,25 @@ def render(report: NetworkReport, with_layers: bool, details: bool = False) -> s
     parts: list[Part | Listing] = [
         facts(_overview(report, in_full)),
         Listing("cause", problems, _problem_facts),
-        _node_table(report.nodes) if with_layers else None,
-        _next_step(report),
     ]
-    return to_screen(parts, in_full)
+    if with_layers:
+        parts.append(_node_table(report.nodes))
+    return to_screen([*parts, _next_step(report)], in_full)
 
 
 def _overview(report: NetworkReport, in_full: bool) -> Iterator[Fact]:
+    most_names = None if in_full else _MAX_NAMES
     if report.passed is False:
         yield "FAILED", text("--require-fit needs the whole model on the DLA", "red")
     yield f"Fits {report.target.title()}", _answer(report)
     inputs = [f"{tensor.name} {format_shape(tensor.shape or ())}" for tensor in report.inputs]
     yield "Model", f"{report.path}, opset {report.opset}"
-    yield "Inputs", listed(inputs, len(inputs) if in_full else _MAX_NAMES) or None
+    yield "Inputs", listed(inputs, most_names) or None
     yield "On the DLA", _share(report)
     yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
     yield "Nodes", _node_counts(report.nodes)
     if report.cut:
-        yield "Cut at", quoted(report.cut, len(report.cut) if in_full else _MAX_NAMES)
+        yield "Cut at", quoted(report.cut, most_names)
 
 
 def _answer(report: NetworkReport) -> Cell:
@@ -81,11 +82,9 @@ def _share(report: NetworkReport) -> str | None:
 
 def _node_counts(nodes: list[NodeVerdict]) -> str:
     counts = Counter(node.remedy or node.verdict for node in nodes)
-    phrases = []
-    for fate, (words, _) in _FATES.items():
-        if counts[fate]:
-            reason = " (constant or unused)" if fate == "fold" else ""
-            phrases.append(f"{counts[fate]:,} {words}{reason}")
+    phrases = [f"{counts[fate]:,} {words}" for fate, (words, _) in _FATES.items() if counts[fate]]
+    if counts["fold"]:
+        phrases[-1] += " (constant or unused)"
     return ", ".join(phrases) or "none"
 
 
@@ -97,9 +96,11 @@ def _problem_facts(problems: Sequence[Problem]) -> Part:
         if problem.remedy:
             rows.append((label, _describe(problem)))
             continue
-        where = f"At {quoted(problem.nodes, 1)}. " if problem.nodes else ""
         rows.append((label, text(_describe(problem), colour)))
-        rows.append(("", where + problem.advice))
+        if problem.nodes:
+            rows.append(("", f"At {quoted(problem.nodes, 1)}. {problem.advice}"))
+        else:
+            rows.append(("", problem.advice))
     return facts(rows)
 
 

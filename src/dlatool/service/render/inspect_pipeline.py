@@ -42,7 +42,10 @@ def _overview(report: PipelineReport, details: bool) -> Iterator[Fact]:
 
 
 def _record(report: FolderReport, details: bool) -> Iterator[Fact]:
-    yield "Kind", "build folder, compiled" if report.compiled else "build folder, not compiled yet"
+    if report.compiled:
+        yield "Kind", "build folder, compiled"
+    else:
+        yield "Kind", "build folder, not compiled yet"
     yield "For", target_in_words(report.target, report.jetpack, report.precision)
     if report.source:
         yield "Source", report.source.path
@@ -56,11 +59,16 @@ def _record(report: FolderReport, details: bool) -> Iterator[Fact]:
 def _stage_table(stages: Sequence[StageSummary], details: bool = False) -> Part:
     rows = []
     for stage in stages:
-        tensors = [_names(names, details) for names in (stage.reads, stage.writes)]
-        converted = _names(stage.converts, details) if details else None
-        line = str(stage.line) if details else None
-        rows.append([stage.name, line, stage.kind, number(stage.core), *tensors, converted])
-    return table(["Stage", ">Line", "Kind", ">Core", "Reads", "Writes", "Converts"], rows)
+        reads = _names(stage.reads, details)
+        writes = _names(stage.writes, details)
+        row = [stage.name, stage.kind, number(stage.core), reads, writes]
+        if details:
+            row += [_names(stage.converts, details), str(stage.line)]
+        rows.append(row)
+    headers = ["Stage", "Kind", ">Core", "Reads", "Writes"]
+    if details:
+        headers += ["Converts", ">Line"]
+    return table(headers, rows)
 
 
 def _names(tensors: list[str], details: bool) -> Cell:

@@ -11,16 +11,15 @@ from dlatool.units import format_bytes
 
 def render(report: LinkReport) -> str:
     """Show what was linked, how, and the kernels in the result."""
-    overview = facts(
-        [
-            ("Wrote", f"{report.output} ({report.emit}, {format_bytes(report.size_bytes)})"),
-            ("Arch", report.arch),
-            ("Linked", ", ".join(_how_linked(report))),
-            ("Inputs", ", ".join(map(_describe, report.inputs))),
-            ("Note", LACKS_PTXAS if report.lacks_ptxas else None),
-        ]
-    )
-    return to_text([overview, kernels_table(report.kernels)])
+    overview = [
+        ("Wrote", f"{report.output} ({report.emit}, {format_bytes(report.size_bytes)})"),
+        ("Arch", report.arch),
+        ("Linked", ", ".join(_how_linked(report))),
+        ("Inputs", ", ".join(map(_describe, report.inputs))),
+    ]
+    if report.lacks_ptxas:
+        overview.append(("Note", LACKS_PTXAS))
+    return to_text([facts(overview), kernels_table(report.kernels)])
 
 
 def _how_linked(report: LinkReport) -> Iterator[str]:

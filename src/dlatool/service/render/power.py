@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 from dlatool.service.bench.report import Power, RailPower
-from dlatool.service.render.tables import Cell, Fact, Part, facts, number, table, text
+from dlatool.service.render.tables import Cell, Fact, Part, facts, if_known, number, table, text
 
 
 def power_views(power: Power, unit: str) -> list[Part]:
     """Show the watts, the energy for each `unit` of work, and a Jetson's rails."""
-    rails = power.rails if power.of == "module" else []
-    headers = ["Rail", ">Idle W", ">Loaded W", ">Rise W", ""]
-    return [facts(_totals(power, unit)), table(headers, map(_rail, rails))]
+    views = [facts(_totals(power, unit))]
+    if power.of == "module":
+        headers = ["Rail", ">Idle W", ">Loaded W", ">Rise W", ""]
+        views.append(table(headers, map(_rail, power.rails)))
+    return views
 
 
 def _totals(power: Power, unit: str) -> Iterator[Fact]:
@@ -46,4 +48,4 @@ def _rail(rail: RailPower) -> list[Cell]:
 
 
 def _watts(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.2f}"
+    return if_known("{:.2f}".format, value) or "unknown"

@@ -55,7 +55,13 @@ def to_screen(
 
 
 def _cut_short(parts: Sequence[Part | Listing], counts: dict[Listing, int]) -> list[Part]:
-    return [part.first(counts[part]) if isinstance(part, Listing) else part for part in parts]
+    shown = []
+    for part in parts:
+        if isinstance(part, Listing):
+            shown.append(part.first(counts[part]))
+        else:
+            shown.append(part)
+    return shown
 
 
 def _height(parts: list[Part]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dlatool.messages import counted
-from dlatool.service.render.tables import Cell, Part, number, table, text
+from dlatool.service.render.tables import Cell, Part, if_known, number, table, text
 from dlatool.units import format_share
 
 if TYPE_CHECKING:
@@ -39,5 +39,5 @@ def _row(tensor: "TensorSensitivity", full_bar: float) -> list[Cell]:
         text(bar, "red"),
         number(tensor.harm, 2),
         number(tensor.snr_db, 3),
-        format_share(tensor.saturated_share) if tensor.saturated_share else None,
+        if_known(format_share, tensor.saturated_share or None),
     ]

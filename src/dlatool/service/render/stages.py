@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dlatool.service.render.places import place_in_words
-from dlatool.service.render.tables import Cell, Part, table
+from dlatool.service.render.tables import Cell, Part, if_known, table
 from dlatool.service.stages import StageFacts
 from dlatool.units import format_milliseconds
 
@@ -22,15 +22,16 @@ def _place(stage: StageFacts, is_on_every_core: bool) -> str:
         return stage.kernel.device
     if stage.core is None or stage.emulated:
         return place_in_words(stage.backend, stage.emulated, stage.simulated)
-    return "each DLA core" if is_on_every_core else f"DLA core {stage.core}"
+    if is_on_every_core:
+        return "each DLA core"
+    return f"DLA core {stage.core}"
 
 
 def _times(stage: StageFacts) -> list[Cell]:
     if stage.latency_ms is None:
         return [None, None, None]
-    conversion = stage.conversion_ms
     return [
         format_milliseconds(stage.latency_ms.median),
         format_milliseconds(stage.latency_ms.p99),
-        None if conversion is None else format_milliseconds(conversion),
+        if_known(format_milliseconds, stage.conversion_ms),
     ]

@@ -5,11 +5,12 @@ The layout is our own, since rich folds long words and takes half a millisecond 
 """
 
 import io
+import itertools
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -26,6 +27,8 @@ _MAX_PADDED_WIDTH = 48
 _MIN_WRAPPED_WIDTH = 16
 _GAP = "  "
 _NEW_LINE = Segment.line()
+
+_Value = TypeVar("_Value")
 
 
 class Words(NamedTuple):
@@ -68,6 +71,13 @@ def number(value: float | None, digits: int = 4) -> str | None:
     return f"{value:.{digits}g}"
 
 
+def if_known(spell: Callable[[_Value], str], value: _Value | None) -> str | None:
+    """Spell a value for a cell, which stays empty for None."""
+    if value is None:
+        return None
+    return spell(value)
+
+
 def captioned(caption: str, command: str) -> RenderableType:
     """Show a command alone on its line. Only the terminal wraps it, so it can be copied whole."""
     return Group(text(caption), Words(f"  {messages.printable(command)}"))
@@ -76,7 +86,9 @@ def captioned(caption: str, command: str) -> RenderableType:
 def facts(pairs: Iterable[Fact]) -> Part:
     """Show labelled values, without those that are None."""
     shown = [(text(label).plain, text(value)) for label, value in pairs if value is not None]
-    return _Facts(shown) if shown else None
+    if not shown:
+        return None
+    return _Facts(shown)
 
 
 def under_one_label(label: str, values: Iterable[Cell]) -> Iterator[Fact]:
@@ -97,7 +109,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Part:
         cells = [row[index] for row in listed]
         if any(cell is not None for cell in cells):
             columns.append(_Column(header, cells))
-    return _Table(columns) if columns else None
+    if not columns:
+        return None
+    return _Table(columns)
 
 
 def _row_name(cell: Cell) -> Cell:
@@ -242,10 +256,9 @@ def _share_out_width(columns: list[_Column], room: int) -> None:
 
 def _row(indent: str, columns: list[_Column], cells: list[Words]) -> Iterator[Segment]:
     wrapped = [column.lines_of(cell) for column, cell in zip(columns, cells, strict=True)]
-    for line_number in range(max(map(len, wrapped))):
+    for cell_lines in itertools.zip_longest(*wrapped, fillvalue=""):
         gap = indent
-        for column, cell, cell_lines in zip(columns, cells, wrapped, strict=True):
-            line = cell_lines[line_number] if line_number < len(cell_lines) else ""
+        for column, cell, line in zip(columns, cells, cell_lines, strict=True):
             yield Segment(gap)
             yield Segment(column.align(line), _style(cell.style))
             gap = _GAP
@@ -260,5 +273,5 @@ def _pad(line: str, width: int) -> str:
     return line + " " * (width - cell_len(line))
 
 
-def _style(name: str) -> Style | None:
-    return Style.parse(name) if name else None
+def _style(name: str) -> Style:
+    return Style.parse(name or "none")
