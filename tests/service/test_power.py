@@ -88,7 +88,7 @@ def test_a_carrier_boards_input_is_told_from_the_modules():
     ("monitor", "hint"),
     [
         (MONITORS["agx-xavier"][0], "cannot find the module's CV, VDDRQ, SYS5V"),
-        ([("VDD_NEW", 5000, 100, 0)], "no known module"),
+        ([("VDD_NEW", 5000, 100, 0)], "match no Jetson module"),
     ],
 )
 def test_a_lone_monitor_that_makes_no_total(monitor, hint):
@@ -205,7 +205,7 @@ def test_a_hot_board_passes_no_power_gate_and_saves_no_baseline(brief):
     write("root", "sys/class/thermal/cooling_device5/type", "cv0-throttle-alert")
     write("root", "sys/class/thermal/cooling_device5/cur_state", "1")
     assert brief().succeeded().json["warnings"][-1] == "the board throttled: cv0 was too hot"
-    brief("--max-power=99W").failed(4, "cannot be judged", "too hot")
+    brief("--max-power=99W").failed(4, "cannot be checked", "too hot")
     brief("--max-power=1W").failed(1)
     brief("--save-baseline=base.json").failed(4, "not saved", "too hot")
     assert not os.path.exists("base.json")
@@ -323,7 +323,7 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
     [
         ({}, 250, None),
         ({"fail": "nvmlDeviceGetTotalEnergyConsumption:3", "throttle": 0x24}, 200, "too hot"),
-        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not tell"),
+        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not report"),
     ],
 )
 def test_a_pcs_gpu(board, settings, watts, warning):

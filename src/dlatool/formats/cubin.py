@@ -11,7 +11,9 @@ from dlatool.formats.elf import TYPE_RELOCATABLE, Elf, ElfSymbol, Section
 _FIRST_NEW_ABI = 8
 _NEW_ABI_IN_CUDA_12 = 100
 _OLD_ABI_ONE_CHIP = 0x800
-_OBJECT, _FUNCTION, _CUDA_OBJECT = 1, 2, 13
+_OBJECT = 1
+_FUNCTION = 2
+_CUDA_OBJECT = 13
 _ENTRY = 0x10
 _SPACE_BITS = 0xE0
 _SPACES = {"shared": 0x40, "const": 0x80}
@@ -19,8 +21,11 @@ _BINDINGS = {0: "local", 1: "global"}
 
 _SIZED_RECORD = 4
 _ONE_CHIP = 0x09
-_FRAME_SIZE, _STACK_SIZE, _REGISTERS = 0x11, 0x12, 0x2F
-_PARAMETER, _LARGE_PARAMETER = 0x17, 0x45
+_FRAME_SIZE = 0x11
+_STACK_SIZE = 0x12
+_REGISTERS = 0x2F
+_PARAMETER = 0x17
+_LARGE_PARAMETER = 0x45
 _UNBOUNDED = 0xFFFFFFFF
 
 
@@ -35,7 +40,9 @@ def parse_cubin(data: bytes) -> Module:
     }
     # By name, so that a damaged table cannot have one section read over and over.
     entries = {
-        each.name: at for at, each in enumerate(symbols) if _is_kernel(each) and each.is_defined
+        symbol.name: index
+        for index, symbol in enumerate(symbols)
+        if _is_kernel(symbol) and symbol.is_defined
     }
     arch = _arch(elf, sections)
     return Module(
@@ -52,9 +59,9 @@ def cubin_variables(data: bytes, space: str) -> dict[str, int]:
     """The bytes of each variable defined in "const" or "shared" memory."""
     return {
         # ptxas decorates a function's own arrays, and gives its parameters a symbol.
-        re.sub(r"^\$__(.*)__\d+$", r"\1", each.name): each.size
-        for each in Elf(data).symbols()
-        if each.is_defined and _is_in(space, each) and each.name != "_param"
+        re.sub(r"^\$__(.*)__\d+$", r"\1", symbol.name): symbol.size
+        for symbol in Elf(data).symbols()
+        if symbol.is_defined and _is_in(space, symbol) and symbol.name != "_param"
     }
 
 
@@ -82,7 +89,11 @@ def _records(section: Section | None) -> Iterator[tuple[int, memoryview]]:
     position = 0
     while section and position < len(section.data):
         form, code, size = binary.unpack("2BH", section.data, position)
-        start, size = (position + 4, size) if form == _SIZED_RECORD else (position + 2, 2)
+        if form == _SIZED_RECORD:
+            start = position + 4
+        else:
+            start = position + 2
+            size = 2
         yield code, binary.span(section.data, start, size)
         position = start + size
 

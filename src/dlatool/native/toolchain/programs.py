@@ -14,17 +14,17 @@ from pathlib import Path
 
 from dlatool import messages
 from dlatool.errors import reporting
-from dlatool.native.toolchain.compilers import death_of
+from dlatool.native.toolchain.compilers import crash_error
 from dlatool.process import libc
 from dlatool.process.children import Outcome
-from dlatool.process.endings import limit_behind
+from dlatool.process.endings import ulimit_error
 
 _SCRATCH_PER_BYTE = 16
 _SPARE_BYTES = 1 << 20
 
 
 def has_scratch_room(ptx_bytes: int) -> bool:
-    """ptxas does not notice a full disk, and assembles as much of its own copy as fitted."""
+    """Check for disk space, since on a full disk ptxas silently assembles truncated PTX."""
     try:
         free = shutil.disk_usage(tempfile.gettempdir()).free
     except OSError:
@@ -35,14 +35,19 @@ def has_scratch_room(ptx_bytes: int) -> bool:
 def run_ptxas(command: Sequence[str], ptx: bytes) -> tuple[bytes | None, str]:
     # It runs in another folder.
     absolute = [
-        re.sub(r"^(--options-file=|-optf=)(?!/)", lambda found: f"{found[1]}{os.getcwd()}/", each)
-        for each in command
+        re.sub(
+            r"^(--options-file=|-optf=)(?!/)", lambda found: f"{found[1]}{os.getcwd()}/", argument
+        )
+        for argument in command
     ]
     return run_on_files([*absolute, "input.ptx"], {"input.ptx": ptx})
 
 
 def run_on_files(command: Sequence[str], files: Mapping[str, bytes]) -> tuple[bytes | None, str]:
-    """What it writes to -o, and prints. Names are fixed, so no temporary path gets into either."""
+    """Run a tool on `files` in a scratch folder, and return its output file and its log.
+
+    The names are fixed, so that no temporary path gets into either.
+    """
     with scratch_folder() as folder:
         for name, data in files.items():
             (folder / name).write_bytes(data)
@@ -59,7 +64,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def run_program(command: Sequence[str], scratch: Path, cwd: Path | None = None) -> tuple[bool, str]:
-    """Whether it succeeded, and what it printed."""
+    """Run a tool, and return whether it succeeded and what it printed."""
     messages.log(shlex.join(command))
     with reporting("run", command[0]):
         program = subprocess.run(
@@ -72,8 +77,8 @@ def run_program(command: Sequence[str], scratch: Path, cwd: Path | None = None) 
             preexec_fn=partial(libc.end_with_parent, os.getpid()),
         )
     printed = os.fsdecode(program.stdout)
-    if limit := limit_behind(program.returncode):
+    if limit := ulimit_error(program.returncode):
         raise limit
     if program.returncode < 0:
-        raise death_of(command[0], Outcome(None, None, printed, program.returncode))
+        raise crash_error(command[0], Outcome(None, None, printed, program.returncode))
     return not program.returncode, printed
