@@ -20,7 +20,7 @@ EMPTY = Kind("empty", "Check the step that should have written the file.")
 LFS_POINTER = Kind("a Git LFS pointer", "Run `git lfs pull` to fetch the real file.")
 ENGINE = Kind(
     "a TensorRT engine",
-    "Build a loadable instead, with `dlatool build MODEL.onnx -o out/`.",
+    "Make a loadable of the ONNX model instead, with `dlatool build`.",
 )
 ONNX = Kind("an ONNX model")
 PICKLE = Kind(

@@ -178,5 +178,5 @@ def _match_shapes(
     raise FileError(
         f"a sample of '{encoder.tensor.name}' is {format_shape(shape)}, and one of "
         f"'{tensor.name}' in {path} is {format_shape(tensor.shape[1:])}",
-        "Give a reference with the same inputs, or its outputs from `dlatool run -o`.",
+        "Give a reference with the same inputs, or save its outputs with -o and give those.",
     )

@@ -52,8 +52,8 @@ def simulation_command(model: str, given: Given) -> str:
     return _command("run", model, [*samples, "--calib", given["output"], *checks, "--layers"])
 
 
-def inspect_command(path: str, *flags: str) -> str:
-    return _command("inspect-module", path, flags)
+def inspect_command(path: str) -> str:
+    return _command("inspect-module", path)
 
 
 def nodes_command(model: str, given: Given) -> str:

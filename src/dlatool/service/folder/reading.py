@@ -2,16 +2,17 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dlatool import messages
 from dlatool.errors import DlatoolError, FileError
 from dlatool.files.reading import read_bytes
 from dlatool.files.text import decode_text
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.options.yaml_files import parse_document
 from dlatool.runtime.pipeline.description import Description, ModelEntry
+from dlatool.service import suggestions
 from dlatool.service.folder.folder import BuildFolder, prepared_stage
 from dlatool.service.folder.hashes import changed_files, hash_of, read_existing
 from dlatool.service.folder.migration import migrate_record
@@ -153,5 +154,7 @@ def _check_has_loadable(directory: str, folder: BuildFolder) -> None:
     if folder.pipeline.is_compiled and not os.path.exists(os.path.join(directory, LOADABLE)):
         raise FileError(
             f"{directory} has lost its {LOADABLE}",
-            f"To compile the folder again, run: dlatool build {shlex.quote(directory)}",
+            messages.with_command(
+                "Compile the folder again:", suggestions.compile_command(directory)
+            ),
         )

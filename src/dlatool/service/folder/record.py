@@ -22,7 +22,7 @@ LOADABLE = "model.loadable"
 LOG = "trtexec.log"
 FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
 RECORD_KEY = "x-build"
-PREPARE_HINT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
+PREPARE_HINT = "Prepare a folder from the ONNX model with `dlatool build`, and copy it whole."
 
 _PICTURE_OPTIONS = {
     option.key: option for option in options_of(Preprocessing) if option.key in FOR_PICTURES

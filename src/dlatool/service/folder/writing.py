@@ -4,11 +4,13 @@ import os
 import shlex
 from collections.abc import Collection
 
+from dlatool import messages
 from dlatool.errors import DlatoolError, FileError, UsageError
 from dlatool.files.io_paths import IoPaths
 from dlatool.files.reading import read_bytes
 from dlatool.files.writing import make_folder
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.service import suggestions
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.hashes import changed_files
 from dlatool.service.folder.reading import read_unchecked
@@ -44,7 +46,9 @@ def write_folder(directory: str, folder: BuildFolder, is_in_place: bool) -> list
             raise FileError(
                 f"{directory} was built again while it was being compiled, and keeps that newer "
                 "build",
-                f"To compile the newer build, run: dlatool build {shlex.quote(directory)}",
+                messages.with_command(
+                    "Compile the newer build:", suggestions.compile_command(directory)
+                ),
             )
         existing = {}
         if earlier:

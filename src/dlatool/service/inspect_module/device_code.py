@@ -1,7 +1,6 @@
 """`dlatool inspect-module` for device code."""
 
 import hashlib
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, cast
@@ -19,6 +18,7 @@ from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.linker.units import Code, as_link_input, units_of, unpacked
 from dlatool.reports import Checked, optional
+from dlatool.service import suggestions
 from dlatool.service.kernels import KernelFacts, kernel_facts
 
 Kind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "archive"]
@@ -73,7 +73,7 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
     if given.kind == "source":
         raise FileError(
             f"{path} is CUDA source",
-            f"Compile it first: dlatool link {shlex.quote(path)} -o out.cubin",
+            messages.with_command("Compile the source first:", suggestions.link_command(path)),
         )
     is_container = given.kind in ("fatbin", "object", "archive")
     members = []

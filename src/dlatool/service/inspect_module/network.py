@@ -1,10 +1,9 @@
 """`dlatool inspect-module` for an ONNX model: whether it will fit a DLA."""
 
 import hashlib
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.input_shapes import GivenShape
@@ -16,7 +15,7 @@ from dlatool.networks.rules.rule import DLA, REFUSED, RISKY, Finding
 from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Checked, optional
-from dlatool.units import format_shape
+from dlatool.service import suggestions
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,9 +189,7 @@ def _tensors(graph: Graph, names: Sequence[str]) -> list[NetworkTensor]:
 
 
 def _build_command(path: str, shapes: Sequence[GivenShape], target: DlaTarget) -> str:
-    words = ["dlatool", "build", path, "-o", "out/"]
-    for name, shape in shapes:
-        words += ["--shape", f"{name}={format_shape(shape)}" if name else format_shape(shape)]
+    options: dict[str, Any] = {"output": "out/", "shape": shapes}
     if target != choose_target(None, None):
-        words += ["--target", target.chip, "--jetpack", str(target.jetpack)]
-    return shlex.join(words)
+        options |= {"target": target.chip, "jetpack": target.jetpack}
+    return suggestions.build_command(path, options)

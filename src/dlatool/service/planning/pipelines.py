@@ -1,7 +1,6 @@
 """Reading a pipeline's models, and choosing where each of its stages runs."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -20,6 +19,7 @@ from dlatool.runtime.pipeline.description import Description, ModelEntry, StageE
 from dlatool.runtime.pipeline.spec import PipelineSpec
 from dlatool.runtime.select import has_dla_software, loadable_spec
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
+from dlatool.service import suggestions
 from dlatool.service.folder.reading import opened_pipeline
 from dlatool.service.planning.model_options import KernelOptions, ModelOptions
 from dlatool.service.planning.targets import (
@@ -200,10 +200,13 @@ def _refuse_to_stand_in(model_options: ModelOptions, description: Description) -
     if is_asked_for or model_options.is_reference:
         return
     if any(entry.is_built for entry in description.models) and has_dla_software():
-        folder = shlex.quote(os.path.dirname(description.path) or ".")
+        folder = os.path.dirname(description.path) or "."
         raise UsageError(
             f"{folder} is not compiled, so nothing would run on this board's DLA",
-            f"To simulate it, add --backend cpu. To compile it, run: dlatool build {folder}",
+            messages.with_command(
+                "To simulate the folder, add --backend cpu. To compile it, run:",
+                suggestions.compile_command(folder),
+            ),
         )
 
 

@@ -60,7 +60,7 @@ def plan_reference(
     if len(paths) > 1 or tested.own_inputs is not None:
         raise UsageError(
             "a model can be the reference only for another model, and with no other --expect",
-            "Save its outputs with `dlatool run -o`, and give those to --expect.",
+            "Run the reference by itself with -o, and give the saved outputs to --expect.",
         )
     chosen = [name for name, _ in named if name is not None]
     unknown = [name for name in chosen if name not in outputs]
