@@ -57,7 +57,9 @@ def test_a_model_of_many_outputs_fits_the_screen(on_screen, dlatool, precision):
     run = ("run", "out", "-i", "x.npy")
     on_screen(*run, "-o", "saved/", verdict="4 samples")
     check = (*run, "--expect", model, "--min-cosine", 0.9)
-    assert "--details shows" in on_screen(*check, verdict="PASSED")
+    summary = on_screen(*check, verdict="PASSED")
+    assert "cosine of each of 30 outputs is at least 0.9" in summary
+    assert "--details shows" in summary
     in_full = dlatool(*check, "--details").succeeded().stdout
     assert all(f"/heads.{index}/" in in_full for index in range(30))
     assert "--details" not in in_full

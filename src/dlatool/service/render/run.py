@@ -24,7 +24,7 @@ from dlatool.service.run.report import InputSummary, RunReport
 from dlatool.service.run.summaries import OutputSummary, Ranking
 from dlatool.units import format_shape
 
-_MAX_FAILURES_SHOWN = 8
+_MAX_FAILURES_SHOWN = 6
 _MAX_CHECKS_SHOWN = 2
 _MAX_RANKED_SAMPLES = 20
 _MAX_FILES_NAMED = 2
@@ -52,15 +52,32 @@ def render(report: RunReport, details: bool = False) -> str:
 
 def _verdict(report: RunReport, details: bool) -> Iterator[Fact]:
     failures = [text(line, "red") for line in report.failures()]
-    checks = [text(line) for line in accuracy.passed_checks(report)]
+    checks = accuracy.passed_checks(report)
     if report.passed and checks:
         yield "PASSED", text("every check", "green")
-    if not details:
-        failures = _first_lines(failures, _MAX_FAILURES_SHOWN)
-        checks = _first_lines(checks, _MAX_CHECKS_SHOWN)
-    yield from under_one_label("FAILED", failures)
-    yield from under_one_label("Checked", checks)
+    if details:
+        yield from under_one_label("FAILED", failures)
+        yield from under_one_label("Checked", checks)
+    elif failures:
+        yield from under_one_label("FAILED", _first_lines(failures, _MAX_FAILURES_SHOWN))
+    else:
+        merged = [text(line) for line in _merge_alike(checks, report.outputs)]
+        yield from under_one_label("Checked", _first_lines(merged, _MAX_CHECKS_SHOWN))
     yield from accuracy.summary_lines(report)
+
+
+def _merge_alike(checks: list[str], outputs: list[OutputSummary]) -> Iterator[str]:
+    """Make one line of the checks that differ only in the name of their output."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for check in checks:
+        names = [f"'{output.name}'" for output in outputs if f"'{output.name}'" in check]
+        around_name = check.split(names[0]) if names else [check]
+        groups.setdefault(tuple(around_name), []).append(check)
+    for pieces, alike in groups.items():
+        if len(alike) == 1:
+            yield alike[0]
+        else:
+            yield f"each of {len(alike):,} outputs".join(pieces)
 
 
 def _first_lines(lines: list[Words], most: int) -> list[Words]:

@@ -13,6 +13,7 @@ from dlatool import messages
 from dlatool.service.render.tables import Part, text, to_text
 
 _COLUMNS = 80
+_MIN_ITEMS = 2  # a line that counts the others would save nothing
 _LINES = 23  # the shell's prompt takes the last
 
 
@@ -46,7 +47,7 @@ def to_screen(
         counts = {listing: min(count, _LINES) for listing, count in counts.items()}
         room = _LINES - messages.lines_told(_COLUMNS)
         while _height(_cut_short(parts, counts)) > room:
-            can_shrink = [listing for listing, count in counts.items() if count > 1]
+            can_shrink = [listing for listing, count in counts.items() if count > _MIN_ITEMS]
             if not can_shrink:
                 break
             tallest = max(can_shrink, key=lambda part: _height([part.first(counts[part])]))
