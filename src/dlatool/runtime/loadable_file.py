@@ -1,4 +1,4 @@
-"""A file that is, or may be, a loadable."""
+"""Reading a file that is given as a loadable."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ DAMAGED_HINT = "Copy or build it again."
 
 @dataclass(frozen=True, slots=True)
 class LoadableFile:
+    """A loadable's bytes, and as much of their meaning as our reader can find."""
+
     path: str
     data: bytes
     # None if the reader cannot make sense of it. cuDLA still may, so that is no error yet.

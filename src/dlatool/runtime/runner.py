@@ -1,4 +1,4 @@
-"""A stage on its queue, over buffers that the runner owns, on a thread of its own."""
+"""Driving one stage on its queue, on a thread of its own, so that a hung driver can be left."""
 
 import contextlib
 import time
@@ -23,26 +23,35 @@ NO_LOCK: Lock = contextlib.nullcontext()
 
 
 class PackedBatch(NamedTuple):
+    """The device buffers of several inferences: their inputs on the way in, then their outputs."""
+
     inferences: int
-    buffers: Sequence[Buffers]  # for each port, a row of bytes for each run
-    first_inference: int = 0  # among all of the samples
-    is_audited: bool = True  # after its last run
-    layers: Sequence[dict[str, Array]] = ()  # for each piece of it
+    buffers: Sequence[Buffers]  # for each port, a row of bytes for each inference
+    first_inference: int = 0  # among those of all the samples
+    is_audited: bool = True  # whether `Stage.audit` follows its last inference
+    layers: Sequence[dict[str, Array]] = ()  # for each piece that was run at once
     samples: int = 0  # in all its inferences, the last of which may be short
 
 
 class Runner:
-    """Any thread may call `submit`. The other methods are for jobs on its `worker`."""
+    """A loaded stage, with its queue and the buffers of its ports.
+
+    Any thread may call `submit`. The other methods are for jobs on its `worker`.
+    """
 
     def __init__(self, spec: StageSpec, worker: Worker, lock: Lock) -> None:
-        self.worker, self._lock, self._timeout = worker, lock, spec.timeout
+        self.worker = worker
         self.queue = spec.open_queue(worker.resources)
         # Memory is freed only once the stage that it was bound to is gone.
         self._memory = worker.resources.reserve()
         self.stage = spec.open(self.queue, worker.resources)
-        self.ports, self.capacity = self.stage.ports, self.stage.capacity
-        self.inferences = self._room = 0
-        self.working_on = range(0)  # the runs that it last began
+        self.ports = self.stage.ports
+        self.capacity = self.stage.capacity
+        self.inferences = 0  # that each step does
+        self.working_on = range(0)  # the inferences that it last began
+        self._lock = lock
+        self._timeout = spec.timeout
+        self._allocated_inferences = 0
         self._sharers = 1
         self._limit = setup_limit(self._timeout, "waiting")
         self._in_use: list[object] = []  # host memory that the queue may still touch
@@ -50,36 +59,37 @@ class Runner:
         worker.before_release = self._finish
 
     def submit(self, batch: PackedBatch) -> Job[PackedBatch]:
-        """The batch must not change until the job is done. It may be more than `capacity`."""
+        """Start a batch of any size. It must not change until the job is done."""
         return self.worker.submit(partial(self._run, batch))
 
     def share(self, sharers: int) -> None:
-        """That many runners keep work queued on its device, so its own may have to wait."""
-        self._sharers, self.inferences = sharers, 0
+        """Allow for that many runners on one device, where its own work may have to wait."""
+        self._sharers = sharers
+        self.inferences = 0
         self.stage.share(sharers)
 
     def resize(self, inferences: int) -> None:
-        """Set how many runs the other methods do."""
+        """Set how many inferences each step does."""
         if inferences == self.inferences:
             return
-        if inferences > self._room:
-            self.prepare("allocating", partial(self._make_room, inferences))
+        if inferences > self._allocated_inferences:
+            self.prepare("allocating", partial(self._allocate, inferences))
         self.inferences = inferences
-        self._limit = limit = self.stage.limit(inferences)
-        if limit.seconds is not None:
-            copied = inferences * sum(tensor.size_bytes for side in self.ports for tensor in side)
-            seconds = limit.seconds + copied / _SLOWEST_BYTES_PER_SECOND
-            self._limit = Limit(seconds * self._sharers, limit.error)
+        self._limit = self.stage.limit(inferences)
+        if self._limit.seconds is not None:
+            copying = inferences * self.ports.size_bytes / _SLOWEST_BYTES_PER_Sreduce_memoryD
+            self._limit = Limit((self._limit.seconds + copying) * self._sharers, self._limit.error)
 
     def prepare(self, activity: str, work: Callable[[], _Result]) -> _Result:
-        """For work that takes resources, and may take longer than a run."""
+        """Do work that takes resources, and so may take longer than an inference."""
         return self.worker.within(setup_limit(self._timeout, activity), work)
 
     def perform(self, *steps: Callable[[], object]) -> float:
-        """Let the steps enqueue their work, and wait for it. It returns the seconds that took."""
+        """Let the steps enqueue their work, wait for it, and return the seconds that took."""
         return self.worker.within(self._limit, partial(self._perform, steps))
 
     def upload(self, buffers: Sequence[Buffers]) -> None:
+        """Enqueue the copies of the inputs. Giving the same list again is quicker."""
         if buffers is not self._uploaded:
             pairs = zip(self._inputs, buffers, strict=True)
             self._uploads = [self.queue.uploader(buffer, rows) for buffer, rows in pairs]
@@ -88,18 +98,20 @@ class Runner:
             upload()
 
     def reset(self) -> None:
-        """Ready the buffers for the next run. Done after the last, it does not hold that one up."""
+        """Ready the buffers for the next inference. Done after each one, it holds none up."""
         self.stage.reset()
 
     def enqueue(self) -> None:
         self.stage.enqueue(self.inferences)
 
     def download(self, buffers: Sequence[Buffers]) -> None:
+        """Enqueue the copies of the outputs."""
         self._in_use.append(buffers)
         for buffer, rows in zip(self._outputs, buffers, strict=True):
             self.queue.download(rows, buffer)
 
     def collect(self, layers: dict[str, Array]) -> None:
+        """Enqueue the copies of any layers' outputs, into `layers`."""
         self._in_use.append(layers)
         layers |= self.stage.collect(self.inferences)
 
@@ -108,39 +120,41 @@ class Runner:
         self.perform(lambda: times.extend(self.stage.time_layers(self.inferences, dla_megahertz)))
         return times
 
-    def run_into(self, batch: PackedBatch, outputs: Sequence[Buffers]) -> dict[str, Array]:
-        """Do one batch, from the host to the host. It returns any layers' outputs."""
+    def _run(self, batch: PackedBatch) -> PackedBatch:
+        outputs = [
+            np.empty((batch.inferences, tensor.size_bytes), np.uint8)
+            for tensor in self.ports.outputs
+        ]
+        layers = []
+        for start in range(0, batch.inferences, self.capacity):
+            stop = min(batch.inferences, start + self.capacity)
+            piece = PackedBatch(
+                inferences=stop - start,
+                buffers=[buffers[start:stop] for buffers in batch.buffers],
+                first_inference=batch.first_inference + start,
+                is_audited=batch.is_audited and stop == batch.inferences,
+            )
+            layers.append(self._run_piece(piece, [buffers[start:stop] for buffers in outputs]))
+        return batch._replace(buffers=outputs, layers=layers)
+
+    def _run_piece(self, piece: PackedBatch, outputs: Sequence[Buffers]) -> dict[str, Array]:
+        """Do up to `capacity` inferences, from the host to the host. Return any layers' outputs."""
         layers: dict[str, Array] = {}
 
         def enqueue_all() -> None:
-            self.working_on = range(batch.first_inference, batch.first_inference + batch.inferences)
-            self.upload(batch.buffers)
+            self.working_on = range(piece.first_inference, piece.first_inference + piece.inferences)
+            self.upload(piece.buffers)
             self.enqueue()
             self.download(outputs)
             self.collect(layers)
-            if batch.is_audited:
+            if piece.is_audited:
                 self.stage.audit()
             self.reset()
 
         with self._lock:
-            self.resize(batch.inferences)
+            self.resize(piece.inferences)
             self.perform(enqueue_all)
         return layers
-
-    def _run(self, batch: PackedBatch) -> PackedBatch:
-        outputs = [
-            np.empty((batch.inferences, each.size_bytes), np.uint8) for each in self.ports.outputs
-        ]
-        layers: list[dict[str, Array]] = []
-        for start in range(0, batch.inferences, self.capacity):
-            part = slice(start, min(batch.inferences, start + self.capacity))
-            inputs = [each[part] for each in batch.buffers]
-            is_audited = batch.is_audited and part.stop == batch.inferences
-            piece = PackedBatch(
-                part.stop - start, inputs, batch.first_inference + start, is_audited
-            )
-            layers.append(self.run_into(piece, [each[part] for each in outputs]))
-        return batch._replace(buffers=outputs, layers=layers)
 
     def _perform(self, steps: Sequence[Callable[[], object]]) -> float:
         try:
@@ -158,27 +172,29 @@ class Runner:
 
     def _finish(self) -> None:
         try:
-            if self._room:
+            if self._allocated_inferences:
                 self.stage.audit()
         finally:
             self._wait()
 
     def _wait(self) -> float:
-        """It returns when the work ended: asking after faults is no part of its time."""
+        """Wait for the queue, and return when its work ended. Looking for faults comes after."""
         self.queue.wait()
         ended = time.perf_counter()
         self._in_use.clear()
         self.stage.check()
         return ended
 
-    def _make_room(self, inferences: int) -> None:
-        """Others may have taken memory since it was counted, so the stage may have to yield."""
-        self.inferences, self._room, self._uploaded = 0, 0, None
-        while not self._room:
+    def _allocate(self, inferences: int) -> None:
+        """Others may have taken memory since it was counted, so the stage may have to use less."""
+        self.inferences = 0
+        self._allocated_inferences = 0
+        self._uploaded = None
+        while not self._allocated_inferences:
             self._memory.release()
             try:
                 self._bind(inferences)
-                self._room = inferences
+                self._allocated_inferences = inferences
             except CudaFailure as failure:
                 if failure.status != OUT_OF_MEMORY:
                     raise
@@ -186,19 +202,20 @@ class Runner:
 
     def _bind(self, inferences: int) -> None:
         # A kernel's inout array is one object in both lists. A model's ports are at most equal.
-        sizes = {id(tensor): tensor.size_bytes for side in self.ports for tensor in side}
-        buffers = {
-            key: self.queue.allocate(inferences * size + self.stage.guard_bytes, self._memory)
-            for key, size in sizes.items()
-        }
-        self._inputs, self._outputs = ([buffers[id(each)] for each in side] for side in self.ports)
+        buffers = {}
+        for tensor in (*self.ports.inputs, *self.ports.outputs):
+            if id(tensor) not in buffers:
+                size = inferences * tensor.size_bytes + self.stage.guard_bytes
+                buffers[id(tensor)] = self.queue.allocate(size, self._memory)
+        self._inputs = [buffers[id(tensor)] for tensor in self.ports.inputs]
+        self._outputs = [buffers[id(tensor)] for tensor in self.ports.outputs]
         self.stage.bind(self._inputs, self._outputs, inferences)
         self.stage.reset()
 
 
 @contextlib.contextmanager
 def open_runner(spec: StageSpec, lock: Lock = NO_LOCK) -> Iterator[Runner]:
-    """For a spec that is built. `lock` is held while it loads, and during each batch."""
+    """Load a spec that is built. `lock` is held while it loads, and during each batch."""
     with Worker(spec.timeout) as worker:
         with lock:
             opening = partial(Runner, spec, worker, lock)

@@ -8,6 +8,8 @@ from dlatool.native.toolchain.demangle import demangle
 
 @dataclass(frozen=True, slots=True)
 class KernelFacts:
+    """One kernel in a report, with the resources that it uses."""
+
     name: str
     demangled: str
     arch: str | None

@@ -10,6 +10,8 @@ from dlatool.runtime.stages.base import LaunchFacts, Part
 
 @dataclass(frozen=True, slots=True)
 class StageFacts:
+    """One stage of a pipeline in a report."""
+
     name: str
     path: str
     sha256: str

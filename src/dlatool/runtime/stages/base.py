@@ -1,4 +1,4 @@
-"""All that a runner and the commands know of a stage, before and after it meets its device."""
+"""The interfaces of a stage: a StageSpec before it is loaded, and a Stage after."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +19,8 @@ from dlatool.tensors.scales import ScaleArgument, resolve_scales
 
 @dataclass(frozen=True, slots=True)
 class ExecutionTarget:
+    """Where a stage is to run, and how."""
+
     backend: Backend
     core: int = 0
     device: int = 0
@@ -33,6 +35,8 @@ class ExecutionTarget:
 
 
 class LayerTime(NamedTuple):
+    """When a layer started within an inference, and how long it took."""
+
     name: str
     start_ms: float
     duration_ms: float
@@ -40,6 +44,8 @@ class LayerTime(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LaunchFacts:
+    """A kernel's launch, as reports give it."""
+
     name: str
     demangled: str
     device: str
@@ -49,13 +55,12 @@ class LaunchFacts:
     registers: int
     occupancy: float
     argument_bytes: int  # read plus written, if each element is touched once
-    arguments: tuple[
-        str, ...
-    ]  # as --arg would give them, with an array's type and shape for its file
+    # As --arg would give them, with an array's type and shape in place of its file.
+    arguments: tuple[str, ...]
 
 
 class Part(NamedTuple):
-    """A stage of a pipeline, as reports and timing see it. Its functions take a count of runs."""
+    """A stage of a pipeline, for reports and timing. Its functions take a count of inferences."""
 
     name: str
     spec: "StageSpec"
@@ -66,42 +71,46 @@ class Part(NamedTuple):
 
 
 class PortsChanged(DlatoolError):
-    """The device gave other ports than a spec was built for. It is to be built again."""
+    """Asks for a spec to be built again, since the device gave it other ports."""
 
 
 class Stage(ABC):
-    """Work on buffers that a runner owns, and on its thread. Only `time_layers` waits."""
+    """A loaded model or kernel, which enqueues its work on buffers that a runner owns.
+
+    It is called on the runner's thread. Only `time_layers` waits.
+    """
 
     ports: Ports
     device_name: str
-    capacity = 1  # how many runs it can do at once
+    capacity = 1  # how many inferences it can do at once
     guard_bytes = 0  # that it wants after each buffer
     launch: LaunchFacts | None = None
     parts: "Sequence[Part]" = ()  # of a pipeline
 
     def share(self, sharers: int) -> None:
-        """That many runners keep work queued on its device."""
+        """Allow for that many runners keeping work queued on its device."""
 
     @abstractmethod
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
-        """Take a buffer for each port, with room for that many runs, in place of any before."""
+        """Take a buffer for each port, with room for that many inferences, replacing any earlier."""
 
     @abstractmethod
-    def enqueue(self, inferences: int) -> None: ...
+    def enqueue(self, inferences: int) -> None:
+        """Put that many inferences on the queue."""
 
     @abstractmethod
     def limit(self, inferences: int) -> Limit:
-        """How long those may take."""
+        """How long that many inferences may take."""
 
     def reset(self) -> None:
-        """Enqueue what must be done to its outputs before each run."""
+        """Enqueue what must be done to its outputs before each inference."""
 
     def collect(self, inferences: int) -> dict[str, Array]:
         """Enqueue its own copies to the host. Any layers' NCHW outputs are valid after a wait."""
         return {}
 
     def audit(self) -> None:
-        """Enqueue what `check` needs to find harm done by any run so far. It is not done often."""
+        """Enqueue what `check` needs to find memory that any inference so far has overrun."""
 
     def check(self) -> None:
         """After a wait, raise a fault that the queue cannot see."""
@@ -116,7 +125,7 @@ class Stage(ABC):
 
 
 class StageSpec(ABC):
-    """A stage that has not touched its device yet."""
+    """A model or kernel that is read and checked, but not yet loaded on its device."""
 
     kind = "a loadable"
     emulated = False
@@ -128,11 +137,13 @@ class StageSpec(ABC):
     is_provisional = False  # whether the device may give other ports than `ports` does
 
     def __init__(self, path: str, data: bytes, target: ExecutionTarget) -> None:
-        self.path, self.data, self.target = path, data, target
+        self.path = path
+        self.data = data
+        self.target = target
         self.timeout: float | None = target.timeout or DEFAULT_TIMEOUT_SECONDS
         self.lock_names = [f"gpu{target.device}"]
         self.dla_cores: list[int] = []
-        # Those whose outputs `Stage.collect` gives, with the rows that each has for a run.
+        # The layers that `Stage.collect` gives, with the rows that each has for an inference.
         self.layers: dict[str, int] = {}
         self.reads: list[str] = []  # the files besides its own
         # For the inputs that it names, what a build folder has recorded.
@@ -140,10 +151,12 @@ class StageSpec(ABC):
         self.own_inputs: list[RawBuffer] | None = None  # a kernel's, from its arguments
 
     @abstractmethod
-    def ports(self) -> Ports: ...
+    def ports(self) -> Ports:
+        """Its inputs and outputs, as its file describes them."""
 
     @abstractmethod
-    def open(self, queue: Any, resources: Resources) -> Stage: ...
+    def open(self, queue: Any, resources: Resources) -> Stage:
+        """Load it onto a queue from `open_queue`."""
 
     def open_queue(self, resources: Resources) -> Queue:
         return CudaQueue(self.target.device, self.target.allocator, resources)
@@ -155,11 +168,13 @@ class StageSpec(ABC):
         """Raise whatever `build` would, as far as that is known with no device."""
 
     def on_every_core(self) -> "list[StageSpec]":
+        """A spec for each core that can run it."""
         return [self]
 
     def scales(
         self, ports: Ports, calib: str | None, given: Sequence[ScaleArgument]
     ) -> dict[str, float]:
+        """The scales of its integer inputs and outputs, from --calib and --scale."""
         return resolve_scales(ports, calib, given)
 
     def is_probability(self, output: str) -> bool:
@@ -175,5 +190,5 @@ class StageSpec(ABC):
         return {}
 
     def faults(self) -> list[str]:
-        """What has gone wrong inside it, in the runs so far."""
+        """What has gone wrong inside it, in the inferences so far."""
         return []

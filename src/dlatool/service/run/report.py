@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class InputSummary:
+    """What one input was given."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str | None
@@ -26,6 +28,8 @@ class InputSummary:
 
 @dataclass(frozen=True, slots=True)
 class ReferenceFacts:
+    """The model that was the reference, and where it ran."""
+
     path: str
     sha256: str
     backend: str
@@ -35,6 +39,8 @@ class ReferenceFacts:
 
 @dataclass(frozen=True, slots=True)
 class RunReport(Checked):
+    """What `dlatool run` ran, what came out, and whether the checks passed."""
+
     model: str
     sha256: str
     backend: str

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from dlatool import messages
 from dlatool.data.loader import DataLoader, fill_with_repeats
@@ -11,7 +12,7 @@ from dlatool.errors import UsageError
 from dlatool.networks.compared_tensors import ComparedTensors
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.names import original_name, users_name
-from dlatool.networks.node_executor import NodeExecutor
+from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.output_kinds import comparable_tensors
 from dlatool.networks.pairs import scales_of_quantisers, without_pairs
@@ -32,6 +33,8 @@ from dlatool.service.folder.record import TAIL
 
 @dataclass(frozen=True, slots=True)
 class SensitivityRanker:
+    """Ranks a graph's tensors by how much rounding each to int8 changes the outputs."""
+
     path: str
     graph: Graph
     scales: Mapping[str, float]
@@ -61,17 +64,23 @@ class SensitivityRanker:
 
 
 def sensitivity_ranker_for(spec: StageSpec) -> SensitivityRanker:
-    """Of an ONNX model with a cache, or of a build folder, compiled or not."""
+    """Make the ranker for an ONNX model with a cache, or for a build folder, compiled or not."""
     if isinstance(spec, OnnxSpec) and spec.simulation:
-        graph = copy.copy(spec.simulation.graph)
-        graph.outputs = judged = comparable_tensors(graph)
-        return SensitivityRanker(
-            spec.path,
-            graph,
-            spec.simulation.scales,
-            lambda values: {name: values[name] for name in judged},
-            lambda node: node.name,
-        )
+        return _ranker_for_model(spec.path, spec.simulation)
+    return _ranker_for_folder(spec)
+
+
+def _ranker_for_model(path: str, simulation: Simulation) -> SensitivityRanker:
+    graph = copy.copy(simulation.graph)
+    graph.outputs = comparable_tensors(graph)
+
+    def outputs_in(values: Values) -> Values:
+        return {name: values[name] for name in graph.outputs}
+
+    return SensitivityRanker(path, graph, simulation.scales, outputs_in, attrgetter("name"))
+
+
+def _ranker_for_folder(spec: StageSpec) -> SensitivityRanker:
     place = os.path.dirname(spec.path) or "."
     folder = read_prepared(place)
     if folder.record.precision != "int8":
@@ -93,7 +102,9 @@ def sensitivity_ranker_for(spec: StageSpec) -> SensitivityRanker:
 def _without_quantisers(dla: Graph) -> Graph:
     """For JetPack 7, whose scales are Q/DQ pairs. A tensor's readers are those behind its pair."""
     graph = without_pairs(dla)
-    for node in reversed(graph.nodes) if graph is not dla else ():
+    if graph is dla:
+        return graph
+    for node in reversed(graph.nodes):
         if node.op == "Identity":
             readers = graph.consumers[node.inputs[0]]
             readers.remove(node)

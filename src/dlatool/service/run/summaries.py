@@ -1,4 +1,4 @@
-"""An output array in a few figures."""
+"""Summarising each output of a run in a few figures."""
 
 import math
 from collections.abc import Sequence
@@ -27,6 +27,8 @@ class Ranking:
 
 @dataclass(frozen=True, slots=True)
 class OutputSummary:
+    """One output over all samples."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -39,10 +41,13 @@ class OutputSummary:
 
 
 class Summariser:
+    """A sink that keeps an output's range and mean, and for --top its best classes."""
+
     def __init__(
         self, output: OutputInfo, top: int | None, names: Classes | None, files: Sequence[str]
     ) -> None:
-        self._output, self._top = output, top if output.is_classifier else None
+        self._output = output
+        self._top = top if output.is_classifier else None
         self._names = names if names and len(names.names) <= math.prod(output.shape[1:]) else None
         self._files = files if len(files) == output.shape[0] else ()
         self._extremes: Array | None = None
@@ -80,5 +85,5 @@ class Summariser:
         scores = np.take_along_axis(samples, best, axis=1)
         for classes, its_scores in zip(best.tolist(), scores.tolist(), strict=True):
             file = self._files[len(self._rankings)] if self._files else None
-            names = [name_of(each, self._names) for each in classes] if self._names else None
+            names = [name_of(index, self._names) for index in classes] if self._names else None
             self._rankings.append(Ranking(classes, its_scores, file, names))
