@@ -1,7 +1,6 @@
 """The rules of the source's design that no linter holds."""
 
 import ast
-import re
 from collections import Counter
 
 import numpy as np
@@ -64,4 +63,4 @@ def test_a_new_backend_is_a_spec_and_an_entry():
         print(dlatool.run("{model}", input="x.npy", expect="x.npy", backend="mine").backend)
         """
     )
-    assert re.search("built by the new backend\nmine", printed)
+    assert printed.stdout.split("\n")[:2] == ["built by the new backend", "mine"]

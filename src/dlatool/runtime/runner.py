@@ -77,7 +77,7 @@ class Runner:
         self.inferences = inferences
         self._limit = self.stage.limit(inferences)
         if self._limit.seconds is not None:
-            copying = inferences * self.ports.size_bytes / _SLOWEST_BYTES_PER_Sreduce_memoryD
+            copying = inferences * self.ports.size_bytes / _SLOWEST_BYTES_PER_SECOND
             self._limit = Limit((self._limit.seconds + copying) * self._sharers, self._limit.error)
 
     def prepare(self, activity: str, work: Callable[[], _Result]) -> _Result:

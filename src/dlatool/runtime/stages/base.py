@@ -92,7 +92,7 @@ class Stage(ABC):
 
     @abstractmethod
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], inferences: int) -> None:
-        """Take a buffer for each port, with room for that many inferences, replacing any earlier."""
+        """Take a buffer for each port, with room for that many inferences."""
 
     @abstractmethod
     def enqueue(self, inferences: int) -> None:

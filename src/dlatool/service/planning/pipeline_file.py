@@ -1,4 +1,4 @@
-"""From a pipeline's file to its description, through the options of `run`."""
+"""Parsing a pipeline's file. Its stages' values are read as `run` reads its options."""
 
 import os
 from collections import Counter
@@ -56,19 +56,23 @@ _MODEL = {option.key: option for option in _MODEL_OPTIONS}
 
 
 def parse_pipeline(path: str, data: bytes) -> Description:
+    """Read a pipeline's text. No file that it names is opened yet."""
     with lines_of(path):
         check_file_size(len(data))
         top = top_level(data, "pipeline", _TOP_KEYS, "stages")
-        listed, reader = top["stages"], _StageReader(os.path.dirname(path))
+        listed = top["stages"]
+        reader = _StageReader(os.path.dirname(path))
         if not isinstance(listed.value, list):
             raise LineError("`stages` must be a list", "Start each stage with a dash.", listed.line)
         if len(listed.value) > MAX_STAGES:
             raise LineError(
-                f"it is past the limit of {MAX_STAGES} stages", "Split the file.", listed.line
+                f"the pipeline is past the limit of {MAX_STAGES} stages",
+                "Split the file.",
+                listed.line,
             )
         inputs = mapping_of(top.get("inputs"), "`inputs`")
         declared = {_name(name, node): _declared(node) for name, node in inputs.items()}
-        stages = _named_apart(list(map(reader.read, listed.value)))
+        stages = _with_unique_names(list(map(reader.read, listed.value)))
         outputs = top.get("outputs")
         typed = outputs.value if outputs and isinstance(outputs.value, dict) else {}
         output_types = {name: _declared(node) for name, node in typed.items()}
@@ -94,13 +98,16 @@ class _StageReader:
         check_keys(keys, [*_KERNEL, "args", "arg"])
         if "args" in keys and "arg" in keys:
             raise LineError("'arg' repeats 'args'", "Keep one.", keys["arg"].line)
-        given, listed = self._given(_KERNEL, keys), keys.get("args") or keys.get("arg")
+        given = self._given(_KERNEL, keys)
+        arguments = []
+        for item in _items(keys.get("args") or keys.get("arg")):
+            arguments += self._arguments(item)
         return KernelEntry(
             line=line,
             name=given.get("name") or os.path.basename(given["kernel"]),
             path=given["kernel"],
             kernel=given.get("name"),
-            arguments=tuple(each for item in _items(listed) for each in self._arguments(item)),
+            arguments=tuple(arguments),
             shape=LaunchShape(
                 given.get("grid", ()), given.get("block", ()), given.get("shared-bytes", 0)
             ),
@@ -110,7 +117,8 @@ class _StageReader:
 
     def _model(self, keys: Keys, line: int) -> ModelEntry:
         check_keys(keys, [*_MODEL, "bind"])
-        given, bind = self._given(_MODEL, keys), mapping_of(keys.get("bind"), "`bind`")
+        given = self._given(_MODEL, keys)
+        bind = mapping_of(keys.get("bind"), "`bind`")
         return ModelEntry(
             line=line,
             name=given.get("name") or os.path.basename(given["model"]),
@@ -126,7 +134,9 @@ class _StageReader:
 
     def _given(self, options: dict[str, Option], keys: Keys) -> dict[str, Any]:
         given = {}
-        for key in (key for key in keys if key in options):
+        for key in keys:
+            if key not in options:
+                continue
             kind = options[key].value
             given[key] = parsed(
                 options[key], keys[key], self._path if kind and kind.is_path else str
@@ -140,20 +150,22 @@ class _StageReader:
         except UsageError as error:
             raise LineError(error.message, error.hint, node.line) from error
         return [
-            (replace(each, path=each.path and self._path(each.path)), node.line)
-            for each in arguments
+            (replace(argument, path=argument.path and self._path(argument.path)), node.line)
+            for argument in arguments
         ]
 
     def _path(self, written: str) -> str:
         return os.path.join(self._folder, os.path.expanduser(written))
 
 
-def _named_apart(stages: list[StageEntry]) -> tuple[StageEntry, ...]:
-    uses = Counter(each.name for each in stages)
-    return tuple(
-        replace(each, name=f"{each.name}, line {each.line}") if uses[each.name] > 1 else each
-        for each in stages
-    )
+def _with_unique_names(stages: list[StageEntry]) -> tuple[StageEntry, ...]:
+    uses = Counter(stage.name for stage in stages)
+    named = []
+    for stage in stages:
+        if uses[stage.name] > 1:
+            stage = replace(stage, name=f"{stage.name}, line {stage.line}")
+        named.append(stage)
+    return tuple(named)
 
 
 def _items(node: YamlNode | None) -> list[YamlNode]:
