@@ -1,4 +1,4 @@
-"""Fatbins, of linked code or of cubins that are already finished."""
+"""Packs fatbins, from newly linked code or from cubins that are already linked."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,7 +21,7 @@ def label_of(image: Code) -> str:
 
 
 def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
-    listed = [(each.kind, each.arch.label, each.data) for each in images if each.arch]
+    listed = [(image.kind, image.arch.label, image.data) for image in images if image.arch]
     outcome = run_isolated(partial(compilers.make_fatbin, job.library("nvfatbin").path, listed))
     diagnostics.printed_by(outcome, "nvFatbin")
     fatbin: bytes = outcome.value
@@ -29,8 +29,8 @@ def fatbin_of(job: LinkJob, images: Sequence[Code]) -> bytes:
 
 
 def linked_images(job: LinkJob) -> list[Code]:
-    """The inputs, if they are builds of one program that need packing and no linking."""
-    kinds = {each.kind for each in job.inputs}
+    """Return the inputs if they are builds of one program, which need packing but no linking."""
+    kinds = {file.kind for file in job.inputs}
     if not job.options.may_pack or "cubin" not in kinds or not kinds <= {"cubin", "ptx"}:
         return []
     units = [unit for given in job.inputs for unit in units_of(given)]
@@ -41,13 +41,13 @@ def linked_images(job: LinkJob) -> list[Code]:
     plan.check_cuda_version(images, job.major)
     asked = [
         *map(str, job.options.archs),
-        *(f"compute_{each.label}" for each in job.options.ptx_archs),
+        *(f"compute_{arch.label}" for arch in job.options.ptx_archs),
     ]
     held = list(map(label_of, images))
-    cubins = {label_of(each) for each in images if each.kind == "cubin"}
+    cubins = {label_of(image) for image in images if image.kind == "cubin"}
     if asked and not cubins <= set(asked) <= set(held):
         raise LinkError(
-            f"the inputs are finished code for {', '.join(held)}, and "
+            f"the inputs are already linked for {', '.join(held)}, and "
             f"cannot become {', '.join(asked)}",
             "Leave out --arch and -gencode to pack them as they are.",
         )
@@ -55,21 +55,24 @@ def linked_images(job: LinkJob) -> list[Code]:
 
 
 def _check_alike(images: list[Code]) -> None:
-    """A driver loads just one, so each must be the whole program."""
+    """Refuse images that differ in their kernels. A driver loads only one of them."""
     hint = (
         "A fatbin holds one program, built for several archs. To join different kernels, "
         "build them with nvcc -dc (or -rdc=true)."
     )
-    first, seen = images[0], dict[tuple[str, Arch | None], Code]()
+    first = images[0]
+    seen = dict[tuple[str, Arch | None], Code]()
     for image in images:
         if (other := seen.setdefault((image.kind, image.arch), image)) is not image:
             raise LinkError(
-                f"{other.name} and {image.name} are both finished code for {label_of(image)}", hint
+                f"{other.name} and {image.name} are both already linked for {label_of(image)}", hint
             )
         if differing := _kernels(first.module) ^ _kernels(image.module):
             names = quoted(map(demangle, sorted(differing)))
             raise LinkError(
-                f"{first.name} and {image.name} are finished code, and only one has {names}", hint
+                f"{first.name} and {image.name} are already linked, "
+                f"and only one of them has {names}",
+                hint,
             )
 
 

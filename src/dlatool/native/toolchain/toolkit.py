@@ -41,6 +41,8 @@ _SYSTEM_FOLDERS = (
 
 
 class Tool(NamedTuple):
+    """Says where a toolkit library or program is, and how it was found."""
+
     path: str
     found_via: str
     major: int | None = None  # the CUDA version, where the file's name tells
@@ -51,13 +53,13 @@ class Tool(NamedTuple):
 
 
 def identity_of(path: str) -> tuple[str, int, int]:
-    """What changes when a file is replaced. A library itself tells no patch level."""
+    """Return values that change when a file is replaced. Libraries report no patch level."""
     status = os.stat(path)
     return os.path.realpath(path), status.st_size, status.st_mtime_ns
 
 
 def release_of(path: str) -> str | None:
-    """Such as "13.0.88": the banner that ptxas and nvJitLink both hold, and put in their output."""
+    """Read a release, such as "13.0.88", from the banner inside ptxas or nvJitLink."""
     import mmap
 
     banner = b"Cuda compilation tools, release "
@@ -74,15 +76,18 @@ def release_of(path: str) -> str | None:
 
 
 def find_library(name: str, major: int | None = None) -> Tool | None:
+    """Find a library of one CUDA version, or of any: first in wheels, and then in toolkits."""
     stem, old_wheel = _LIBRARIES[name]
-    majors = (major,) if major else MAJOR_VERSIONS
-    wheels = [
-        (folder, "wheel", each) for each in majors for folder in _wheels(each, old_wheel, "lib")
-    ]
-    others = [(folder, via, each) for folder, via in library_folders() for each in majors]
-    for folder, via, each in wheels + others:
-        if os.path.isfile(path := f"{folder}/{stem}.{each}"):
-            return Tool(path, via, each)
+    versions = (major,) if major else MAJOR_VERSIONS
+    places = []
+    for version in versions:
+        places += [(folder, "wheel", version) for folder in _wheels(version, old_wheel, "lib")]
+    for folder, via in library_folders():
+        places += [(folder, via, version) for version in versions]
+    for folder, via, version in places:
+        path = f"{folder}/{stem}.{version}"
+        if os.path.isfile(path):
+            return Tool(path, via, version)
     return None
 
 
@@ -92,7 +97,7 @@ def require_library(name: str, major: int | None = None) -> Tool:
     stem = _LIBRARIES[name][0]
     package = f"nvidia-{'cuda-nvrtc' if name == 'nvrtc' else name}"
     install = install_command(CUDA_12_PACKAGES if major == 12 else [package])
-    what = "the cu12 extra" if major == 12 else "it"
+    what = "the cu12 extra" if major == 12 else "its wheel"
     raise UnavailableError(
         f"cannot find {stem}.{major}" if major else f"cannot find {stem}",
         f"On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME. On a PC, install {what}: "
@@ -101,7 +106,10 @@ def require_library(name: str, major: int | None = None) -> Tool:
 
 
 def install_command(packages: Sequence[str]) -> str:
-    """For dlatool's own environment, which is not the shell's under pipx, and may have no pip."""
+    """Write a command that installs into dlatool's own environment.
+
+    Under pipx that is not the shell's environment, and it may have no pip.
+    """
     import importlib.util
     import shlex
 
@@ -111,7 +119,7 @@ def install_command(packages: Sequence[str]) -> str:
 
 
 def library_folders() -> list[tuple[str, str]]:
-    """Outside wheels, each with how it was found."""
+    """List the library folders outside wheels, each with how it was found."""
     chosen = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     folders = [(folder, "LD_LIBRARY_PATH") for folder in chosen if folder]
     folders += [(f"{root}/{lib}", via) for root, via in _toolkits() for lib in ("lib64", "lib")]
@@ -137,7 +145,7 @@ def find_host_compiler(named: str | None) -> Tool | None:
 
 def find_stub_toolkit(major: int | None) -> str | None:
     """The folder of the toolkit that the user's nvcc belongs to, which has `LINK_STUB`."""
-    roots = [os.path.realpath(each.path).removesuffix("/bin/nvcc") for each in find_nvccs(major)]
+    roots = [os.path.realpath(nvcc.path).removesuffix("/bin/nvcc") for nvcc in find_nvccs(major)]
     # The first may be a script that runs an installed toolkit's.
     roots = [*roots[:1], *(root for root, _ in _toolkits()), _DEBIAN, *roots]
     return next((root for root in roots if os.path.isfile(f"{root}/{LINK_STUB}")), None)
@@ -167,8 +175,12 @@ def include_folders(nvrtc: Tool) -> list[str]:
         folders += _wheels(nvrtc.major or MAJOR_VERSIONS[0], wheel, "include")
     if not any(os.path.isfile(f"{folder}/cuda_fp16.h") for folder in folders):
         folders += [f"{root}/include" for root, _ in _toolkits()][:1]
-    with_cccl = (each for folder in folders for each in (folder, f"{folder}/cccl"))
-    return list(dict.fromkeys(os.path.realpath(each) for each in with_cccl if os.path.isdir(each)))
+    with_cccl = (candidate for folder in folders for candidate in (folder, f"{folder}/cccl"))
+    return list(
+        dict.fromkeys(
+            os.path.realpath(candidate) for candidate in with_cccl if os.path.isdir(candidate)
+        )
+    )
 
 
 def _programs(name: str, folders: list[tuple[str, str]]) -> list[Tool]:
@@ -181,7 +193,9 @@ def _programs(name: str, folders: list[tuple[str, str]]) -> list[Tool]:
 
 def _wheel_programs(major: int | None) -> list[tuple[str, str]]:
     majors = (major,) if major else MAJOR_VERSIONS
-    return [(folder, "wheel") for each in majors for folder in _wheels(each, "cuda_nvcc", "bin")]
+    return [
+        (folder, "wheel") for version in majors for folder in _wheels(version, "cuda_nvcc", "bin")
+    ]
 
 
 def _toolkit_programs() -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""cuDLA's built-in diagnostics task. What its output means is not documented, so none is judged."""
+"""Runs cuDLA's built-in diagnostics task. Its output is undocumented, so it is only shown."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -33,14 +33,13 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
 
     try:
         with Resources() as resources:
-            queue: Queue = (
-                opened := open_queue(ExecutionTarget(backends.DLA, mode=mode), resources)
-            )
+            opened = open_queue(ExecutionTarget(backends.DLA, mode=mode), resources)
+            queue: Queue = opened
             memory = resources.reserve()
             core = open_core(index, opened, resources)
             core.set_timeout(timeout)
             step("load", core.load_diagnostics)
-            sizes = [each.size for each in core.outputs()]
+            sizes = [tensor.size for tensor in core.outputs()]
             buffers = [queue.allocate(size, memory) for size in sizes]
             task = core.make_task([], list(map(core.register, buffers, sizes)))
             resources.defer(queue.wait)
@@ -54,7 +53,7 @@ def run_diagnostics(index: int, mode: str, timeout: float) -> Diagnostics:
             queue.wait()
     except DlatoolError as error:
         return Diagnostics(index, mode, statuses, [], error.message)
-    return Diagnostics(index, mode, statuses, [each.tobytes().hex() for each in outputs], None)
+    return Diagnostics(index, mode, statuses, [output.tobytes().hex() for output in outputs], None)
 
 
 def _finish(core: Core, queue: Queue, timeout: float) -> None:
