@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class InputSummary:
+    """What one input was given."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str | None
@@ -27,6 +29,8 @@ class InputSummary:
 
 @dataclass(frozen=True, slots=True)
 class ReferenceFacts:
+    """The model that was the reference, and where it ran."""
+
     path: str
     sha256: str
     backend: str
@@ -36,6 +40,8 @@ class ReferenceFacts:
 
 @dataclass(frozen=True, slots=True)
 class RunReport(Checked):
+    """What `dlatool run` ran, what came out, and whether the checks passed."""
+
     model: str
     sha256: str
     backend: str
