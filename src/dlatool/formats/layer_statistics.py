@@ -18,10 +18,10 @@ def parse_layer_statistics(text: str) -> list[tuple[str, float, float]]:
         # A compiler that is too old for those columns may leave them all zero.
         if not any(nets):
             nets = [None] * len(rows)
-        layers = [
-            (row["layer_name"], float(row["start_ms"]), _span(row) if net is None else net)
-            for row, net in zip(rows, nets, strict=True)
-        ]
+        layers = []
+        for row, net in zip(rows, nets, strict=True):
+            duration = _span(row) if net is None else net
+            layers.append((row["layer_name"], float(row["start_ms"]), duration))
     except (csv.Error, KeyError, TypeError, ValueError) as error:
         raise FormatError(
             f"cuDLA's layer statistics are in an unknown format: {text[:80]}"

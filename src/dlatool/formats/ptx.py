@@ -144,11 +144,19 @@ def _layout(parameters: str | None) -> tuple[Parameter, ...]:
 def _element_bytes(declaration: str) -> int:
     bits = re.search(r"\.(?:[busf]|bf)(8|16|32|64|128)(x2)?\b", declaration)
     vector = re.search(r"\.v([248])\b", declaration)
-    size = int(bits[1]) // 8 * (2 if bits[2] else 1) if bits else _OPAQUE_TYPE_BYTES
-    return size * (int(vector[1]) if vector else 1)
+    size = _OPAQUE_TYPE_BYTES
+    if bits:
+        size = int(bits[1]) // 8
+        if bits[2]:
+            size *= 2
+    if vector:
+        size *= int(vector[1])
+    return size
 
 
 def _array_length(declaration: str) -> int:
     """Zero if it is not stated in decimal."""
     lengths = [length.strip() for length in re.findall(r"\[([^\[\]]*)\]", declaration)[:8]]
-    return math.prod(int(length) if re.fullmatch(r"\d{1,15}", length) else 0 for length in lengths)
+    if not all(re.fullmatch(r"\d{1,15}", length) for length in lengths):
+        return 0
+    return math.prod(map(int, lengths))

@@ -35,10 +35,13 @@ def assemble(job: LinkJob, codes: list[Code], arch: Arch, remarks: Remarks) -> l
     cubins = _cubins(job, ptxas, [*job.options.for_ptxas(arch), "-c"], texts)
     for code, (_, log) in cubins.items():
         remarks.take(log, ptx_name(code))
-    return [
-        code._replace(kind="cubin", data=cubins[code][0], entry=None) if code in cubins else code
-        for code in codes
-    ]
+    assembled = []
+    for code in codes:
+        if code in cubins:
+            cubin, _ = cubins[code]
+            code = code._replace(kind="cubin", data=cubin, entry=None)
+        assembled.append(code)
+    return assembled
 
 
 def whole_program(

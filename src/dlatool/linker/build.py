@@ -59,10 +59,7 @@ class _Build:
         versions = (link.version for link in self._links.values())
         return LinkResult(
             data=self._pack(images, uses_runtime),
-            archs=tuple(
-                str(image.arch) if job.options.emit == "ptx" else packing.label_of(image)
-                for image in images
-            ),
+            archs=tuple(map(self._arch_label, images)),
             kernels=tuple(
                 _kernels_of(image, inputs.runtime)
                 for image, inputs in zip(images, prepared, strict=True)
@@ -76,6 +73,11 @@ class _Build:
             linker_version=next(versions, None) or _version(job),
             device_runtime=job.device_runtime if uses_runtime else None,
         )
+
+    def _arch_label(self, image: Code) -> str:
+        if self.job.options.emit == "ptx":
+            return str(image.arch)
+        return packing.label_of(image)
 
     def _targets(self) -> list[tuple[LinkTarget, Gathered]]:
         options = self.job.options
@@ -221,11 +223,11 @@ class _Build:
             return fatbin
         from dlatool.linker.host_object import host_object, module_ids
 
-        runtime = (
-            read_input(job.device_runtime).members if uses_runtime and job.device_runtime else ()
-        )
-        ids = [module_id for member in runtime for module_id in module_ids(member).undefined]
-        return host_object(job, fatbin, self.gathered.module_ids + ids)
+        ids = list(self.gathered.module_ids)
+        if uses_runtime and job.device_runtime:
+            for member in read_input(job.device_runtime).members:
+                ids += module_ids(member).undefined
+        return host_object(job, fatbin, ids)
 
 
 def _kernels_of(image: Code, runtime: Sequence[Code] = ()) -> tuple[Kernel, ...]:

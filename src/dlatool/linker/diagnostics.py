@@ -6,6 +6,7 @@ from dlatool import messages
 from dlatool.errors import LinkError
 from dlatool.files.text import SAVE_AS_UTF8
 from dlatool.formats.arch import Arch
+from dlatool.native.toolchain import toolkit
 from dlatool.native.toolchain.compilers import Linked, crash_error
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.process.children import Outcome
@@ -51,7 +52,7 @@ _HINTS = (
     ),
     (
         r"Unknown option|un(supported|recognized) option|not defined for option",
-        "Correct that option.",
+        "Correct the option that the message names.",
     ),
 )
 
@@ -124,11 +125,11 @@ def failure(headline: str, log: str, subject: str | None = None, *, major: int |
 
 def _advice_on_newer_input(major: int | None) -> str:
     # Whoever links with CUDA 12 does so for a driver that takes nothing later.
-    remedy = (
-        FOR_CUDA_12
-        if major == 12
-        else "Run `pip install -U nvidia-nvjitlink`, or rebuild the input with an older nvcc"
-    )
+    if major == 12:
+        remedy = FOR_CUDA_12
+    else:
+        upgrade = toolkit.install_command(["-U", "nvidia-nvjitlink"])
+        remedy = f"Run `{upgrade}`, or rebuild the input with an older nvcc"
     return f"The input was made by a newer CUDA than the linker's. {remedy}."
 
 

@@ -35,17 +35,20 @@ class LinkJob:
         self.options = options
         self.cache = cache
         self.parallel = parallel or len(os.sched_getaffinity(0))
-        self.linker = (
-            _chosen_linker(nvjitlink) if nvjitlink else toolkit.require_library("nvjitlink", cuda)
-        )
+        if nvjitlink:
+            self.linker = _chosen_linker(nvjitlink)
+        else:
+            self.linker = toolkit.require_library("nvjitlink", cuda)
         self.major = cuda or self.linker.major
         # The host's linker must find the same device runtime, and will look in the toolkit.
         self.toolkit = toolkit.find_stub_toolkit(self.major) if options.emit == "object" else None
         # The device runtime is linked only if a kernel needs it, even if it is an input.
         runtimes = [file.name for file in inputs if os.path.basename(file.name) == DEVICE_RUNTIME]
-        self.device_runtime = (
-            runtimes[0] if runtimes else toolkit.find_device_runtime(self.linker, self.toolkit)
-        )
+        self.device_runtime: str | None
+        if runtimes:
+            self.device_runtime = runtimes[0]
+        else:
+            self.device_runtime = toolkit.find_device_runtime(self.linker, self.toolkit)
         self.inputs = _distinct([file for file in inputs if file.name not in runtimes])
         self.source_names = [file.name for file in self.inputs if file.kind == "source"]
 
@@ -85,12 +88,10 @@ class LinkJob:
         if self.options.emit in ("fatbin", "object"):
             tools.append(self.library("nvfatbin"))
         files = [self.device_runtime, self.toolkit and f"{self.toolkit}/{toolkit.LINK_STUB}"]
-        contents = [
-            part
-            for given in self.inputs
-            for member in given.flattened()
-            for part in (member.kind, member.data)
-        ]
+        contents: list[object] = []
+        for file in self.inputs:
+            for member in file.flattened():
+                contents += [member.kind, member.data]
         return key_of(
             "link",
             self.options,

@@ -360,8 +360,10 @@ class LinkOptions(NamedTuple):
 
 def _flags_that_are_set(flags: Mapping[str, object]) -> list[str]:
     """Switches that are on, and flags that have a value, with that value."""
-    return [
-        flag if value is True else f"{flag}{value}"
-        for flag, value in flags.items()
-        if value is not None and value is not False
-    ]
+    words = []
+    for flag, value in flags.items():
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            words.append(f"{flag}{value}")
+    return words

@@ -145,13 +145,14 @@ def _with_probe(code: Code, text: bytes, wanted: Sequence[str]) -> Code:
     # The stub declares each and takes its address. A third mention is the library's own call.
     mentions = count_names(probe.data) if asked else {}
     only_in_stub = {name for name in asked if mentions.get(name, 0) <= 2}
-    symbols = tuple(
-        # LTO made it local. Were it defined twice, the link itself would say so.
-        symbol._replace(binding="weak")
-        if symbol.name in asked and symbol.binding == "local"
-        else symbol
-        for symbol in probe.module.symbols
-        if symbol.name != WANTED_TABLE
-        and not (symbol.name in only_in_stub and symbol.binding == "undefined")
-    )
-    return code._replace(module=probe.module._replace(symbols=symbols), probe=probe.data)
+    symbols = []
+    for symbol in probe.module.symbols:
+        if symbol.name == WANTED_TABLE:
+            continue
+        if symbol.name in only_in_stub and symbol.binding == "undefined":
+            continue
+        if symbol.name in asked and symbol.binding == "local":
+            # LTO made it local. If it is defined twice, the link itself will say so.
+            symbol = symbol._replace(binding="weak")
+        symbols.append(symbol)
+    return code._replace(module=probe.module._replace(symbols=tuple(symbols)), probe=probe.data)

@@ -39,9 +39,8 @@ class LinkResult(NamedTuple):
     cached: bool = False
 
     def is_current(self) -> bool:
-        return all(
-            headers.are_unchanged() for headers in {source.headers for source in self.sources}
-        )
+        distinct = {source.headers for source in self.sources}
+        return all(headers.are_unchanged() for headers in distinct)
 
     @property
     def notes_on_compilers(self) -> list[str]:
@@ -50,17 +49,17 @@ class LinkResult(NamedTuple):
 
 
 def from_stored(fields: Any) -> LinkResult:
+    """Rebuild a result from the plain tuples that the cache returns."""
     result = LinkResult(*fields)
     stored: Any = result
-    kernels = tuple(
-        tuple(
-            Kernel(name, tuple(Parameter(*fields) for fields in layout), *rest)
-            for name, layout, *rest in listed
-        )
-        for listed in stored.kernels
-    )
+    kernels = tuple(tuple(map(_kernel_from_stored, of_one_arch)) for of_one_arch in stored.kernels)
     sources = tuple(
         Source(name, compiler, reason, Headers(*headers))
         for name, compiler, reason, headers in stored.sources
     )
     return result._replace(kernels=kernels, sources=sources, cached=True)
+
+
+def _kernel_from_stored(fields: Any) -> Kernel:
+    name, layout, *resources = fields
+    return Kernel(name, tuple(map(Parameter._make, layout)), *resources)

@@ -169,10 +169,10 @@ def _compile_with_nvrtc(
         flags.append(f"-D__dlatool_arch_list={request.options.arch_list}")
     # From the working folder first, as with nvcc. NVRTC would not look there.
     first_read = [f"{C_HEADERS}/constants.h", *source.pre_include]
-    flags += [
-        f"--pre-include={os.path.abspath(header) if os.path.isfile(header) else header}"
-        for header in first_read
-    ]
+    for header in first_read:
+        if os.path.isfile(header):
+            header = os.path.abspath(header)
+        flags.append(f"--pre-include={header}")
     remedies: list[str] = []
     took_host = []
     while True:

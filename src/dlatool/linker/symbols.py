@@ -59,16 +59,13 @@ class SymbolTable:
         return [name for name in names if self.references[name][0].symbol.kind != "variable"]
 
     def calls_into_ltoir(self) -> list[tuple[Code, Code]]:
-        """Each code that LTO does not see, with the LTO-IR that has a function for it."""
-        return [
-            (use.code, definition.code)
-            for name, uses in self.references.items()
-            for definition in self.definitions.get(name, [])[:1]
-            for use in uses
-            if definition.code.kind == "ltoir"
-            and use.code.kind != "ltoir"
-            and use.symbol.kind != "variable"
-        ]
+        """Pair each input that LTO does not see with the LTO-IR whose function it calls."""
+        calls = []
+        for use, definition in self._resolved_uses():
+            crosses_into_lto = definition.code.kind == "ltoir" and use.code.kind != "ltoir"
+            if crosses_into_lto and use.symbol.kind != "variable":
+                calls.append((use.code, definition.code))
+        return calls
 
     def check(self) -> None:
         if duplicates := list(self._duplicates()):
@@ -91,11 +88,10 @@ class SymbolTable:
     def duplicate_error(self, name: str, libraries: Sequence[str]) -> LinkError:
         """Build the error for a duplicate that nvJitLink found in libraries that were not read."""
         sites = [site for site in self.definitions.get(name, []) if site.code.name not in libraries]
-        places = (
-            f"both {sites[0]} and {' or '.join(libraries)}"
-            if sites
-            else f"two of {quoted(libraries)}"
-        )
+        if sites:
+            places = f"both {sites[0]} and {' or '.join(libraries)}"
+        else:
+            places = f"two of {quoted(libraries)}"
         return LinkError(f"'{demangle(name)}' is defined in {places}", _ONE_DEFINITION)
 
     def disagreement_error(self, name: str) -> LinkError:
@@ -135,20 +131,25 @@ class SymbolTable:
                 yield f"'{demangle(name)}' is defined in both {strong[0]} and {strong[1]}"
 
     def _mismatches(self) -> Iterator[str]:
+        for use, definition in self._resolved_uses():
+            if _disagree(use.symbol, definition.symbol):
+                yield (
+                    f"{use} declares '{demangle(use.symbol.name)}' with a different signature than "
+                    f"{definition} defines: declared as {_shape(use.symbol)}, "
+                    f"defined as {_shape(definition.symbol)}"
+                )
+            elif use.symbol.is_constant != definition.symbol.is_constant:
+                yield (
+                    f"{use} declares '{demangle(use.symbol.name)}' {_space(use.symbol)}, and "
+                    f"{definition} defines it {_space(definition.symbol)}"
+                )
+
+    def _resolved_uses(self) -> Iterator[tuple[SymbolUse, SymbolUse]]:
+        """Yield each use of a symbol that some input defines, with its first definition."""
         for name, uses in self.references.items():
-            for definition in self.definitions.get(name, [])[:1]:
+            if name in self.definitions:
                 for use in uses:
-                    if _disagree(use.symbol, definition.symbol):
-                        yield (
-                            f"{use} declares '{demangle(name)}' with a different signature than "
-                            f"{definition} defines: declared as {_shape(use.symbol)}, "
-                            f"defined as {_shape(definition.symbol)}"
-                        )
-                    elif use.symbol.is_constant != definition.symbol.is_constant:
-                        yield (
-                            f"{use} declares '{demangle(name)}' {_space(use.symbol)}, and "
-                            f"{definition} defines it {_space(definition.symbol)}"
-                        )
+                    yield use, self.definitions[name][0]
 
     def _why_undefined(self, name: str) -> str | None:
         if name in self._locals:
@@ -167,11 +168,9 @@ class SymbolTable:
         for other, sites in self.definitions.items():
             if other != name and base_name(demangle(other)) == wanted:
                 is_linkage = name.startswith("_Z") != other.startswith("_Z")
-                fix = (
-                    'Use extern "C" in both files or in neither.'
-                    if is_linkage
-                    else _SAME_DECLARATION
-                )
+                fix = _SAME_DECLARATION
+                if is_linkage:
+                    fix = 'Use extern "C" in both files or in neither.'
                 return f"{sites[0]} defines '{demangle(other)}'. {fix}"
         if name.startswith("__cudaCDP"):
             return "Add libcudadevrt.a as an input, from a toolkit of the linker's CUDA version."

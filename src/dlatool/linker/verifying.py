@@ -83,14 +83,13 @@ def _overflow_error(
     allowed = int(limit, 16)
     needs = f"needs {needed:,} bytes of {memory.split()[-1]} memory, and the limit is {allowed:,}"
     site = symbols.defined("kernel").get(kernel or "")
-    subject = (
-        f"'{demangle(site.symbol.name)}' of {site}, with what it calls," if site else "the program"
-    )
-    remedy = (
-        "make one of them extern __shared__, and give its size at the launch"
-        if space == "shared"
-        else "make the largest __device__ instead of __constant__"
-    )
+    subject = "the program"
+    if site:
+        subject = f"'{demangle(site.symbol.name)}' of {site}, with what it calls,"
+    if space == "shared":
+        remedy = "make one of them extern __shared__, and give its size at the launch"
+    else:
+        remedy = "make the largest __device__ instead of __constant__"
     return LinkError(
         "\n".join([f"{subject} {needs}. The largest variables are:", *lines]),
         f"Shrink them by {needed - allowed:,} bytes, or {remedy}.",

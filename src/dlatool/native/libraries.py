@@ -55,7 +55,7 @@ def load_cudla() -> Library:
 @functools.cache
 def load_nvsci(family: str) -> Library:
     hint = (
-        f"Standalone mode needs the package {NVSCI_PACKAGE}, or in a container --runtime nvidia. "
+        f"Standalone mode needs the package {NVSCI_PACKAGE}; a container needs --runtime nvidia. "
         "Otherwise use --mode hybrid."
     )
     return _log_loading(_search(f"lib{family.lower()}.so.1", hint))

@@ -137,14 +137,17 @@ class MemoryTracker:
 
 def _window(placement: Placement, writes: list[_Write]) -> tuple[int, int]:
     placements = [placement, *(write.placement for write in writes)]
-    return min(block.offset for block in placements), max(block.end for block in placements)
+    start = min(block.offset for block in placements)
+    end = max(block.end for block in placements)
+    return start, end
 
 
 def _assemble(placement: Placement, pieces: tuple[Piece, ...]) -> LayerValue:
     known = [piece.source.bounds for piece in pieces if piece.source.bounds]
     if not known:
         return LayerValue.of(placement.shape, placement.dtype)
-    bounds = min(0, *(low for low, _ in known)), max(0, *(high for _, high in known))
+    lows, highs = zip(*known, strict=True)
+    bounds = (min(0, *lows), max(0, *highs))
     return LayerValue(placement.shape, placement.dtype, bounds)
 
 

@@ -171,7 +171,9 @@ def _safe_at_once(cubes: _Cubes, conv: Conv, sdp: Sdp) -> bool:
     for stage in (sdp.x1, sdp.x2, sdp.y):
         if stage and stage.reads_memory and stage.scope == PER_ELEMENT:
             read.append(replace(stage.operands, shape=sdp.source.shape))
-    return not any(cubes.overlap(cube, sdp.destination, sdp.dtype) for cube in read) and all(
+    if any(cubes.overlap(cube, sdp.destination, sdp.dtype) for cube in read):
+        return False
+    return all(
         cubes.surfaces(cube, sdp.dtype) == 1
         or cube.shape[1] * cube.line_stride <= cube.surface_stride
         for cube in (*read, sdp.destination)

@@ -58,10 +58,12 @@ class Rails(Meter):
         found = list(_find_rails(root))
         # By all of its labels, so that it is still known when one is missing.
         module = max(_Module(), *_MODULES, key=lambda candidate: candidate.count_own(found))
-        self._rails = {
-            rail.name if _keeps_its_label(rail, found, module) else f"{rail.name} #{index}": rail
-            for index, rail in enumerate(found)
-        }
+        self._rails: dict[str, _Rail] = {}
+        for index, rail in enumerate(found):
+            label = rail.name
+            if not _keeps_its_label(rail, found, module):
+                label += f" #{index}"
+            self._rails[label] = rail
         self.rails = list(self._rails)
         self.summed = module.summed
         self.dla_rail = module.dla_rail if has_a_dla else None

@@ -1,6 +1,6 @@
 """Calls nvJitLink, NVRTC and nvFatbin.
 
-The calls go through ctypes, because importing cuda.bindings would add half to a small link's time.
+They go through ctypes, because importing cuda.bindings would be a third of a small link's time.
 
 Call each function in a child process (see `isolated`). The libraries crash on some inputs and print
 errors instead of returning them, and nvJitLink crashes on a second link in one process. The child
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from dlatool import messages
 from dlatool.errors import LinkError, UnavailableError
+from dlatool.native.toolchain.toolkit import install_command
 from dlatool.process.children import Outcome
 
 Version = tuple[int, int]
@@ -62,7 +63,10 @@ class CompilerOutput(NamedTuple):
 def crash_error(tool: str, outcome: Outcome) -> LinkError:
     """Build the error for a tool whose process did not end normally."""
     if outcome.status == -signal.SIGKILL:
-        hint = "The system killed it, probably for lack of memory. Lower -j, or free some memory."
+        hint = (
+            "The system killed the process, probably for lack of memory. Lower -j, "
+            "or free some memory."
+        )
     else:
         hint = (
             "An input is probably damaged: rebuild the inputs. "
@@ -275,7 +279,7 @@ def _load_nvrtc_builtins(folder: str) -> None:
 def _too_old(path: str) -> UnavailableError:
     return UnavailableError(
         f"{path} is older than nvJitLink 12.3, the oldest that dlatool can use",
-        "Upgrade to JetPack 6.1, or run `pip install nvidia-nvjitlink-cu12`.",
+        f"Upgrade to JetPack 6.1, or run `{install_command(['nvidia-nvjitlink-cu12'])}`.",
     )
 
 

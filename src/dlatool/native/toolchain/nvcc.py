@@ -58,12 +58,9 @@ def compile_source(
         log = re.sub(_ABOUT_THE_SEARCH, "", re.sub(_SEARCH_LIST, "", printed))
         if not compiled:
             return CompilerOutput(None, log)
-        folders = [
-            line[1:]
-            for found in re.findall(_SEARCH_LIST, printed)
-            for line in found.splitlines()
-            if line.startswith(" ")
-        ]
+        folders = []
+        for listed in re.findall(_SEARCH_LIST, printed):
+            folders += [line[1:] for line in listed.splitlines() if line.startswith(" ")]
         files = [read for text in sorted(kept.glob("*.ii")) for read in _files_read_for(text)]
         if not files or not folders:
             return CompilerOutput(output.read_bytes(), log)

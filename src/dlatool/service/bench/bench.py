@@ -72,9 +72,9 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             if meter:
                 signs |= meter.throttling
             conditions = replace(conditions, after=_readings(root, read_board(root)))
-            layers = (
-                _time_layers(lanes.runner, clock, _LAYER_INFERENCES) if request.layers else None
-            )
+            layers = None
+            if request.layers:
+                layers = _time_layers(lanes.runner, clock, _LAYER_INFERENCES)
             stages = time_stages(lanes.runner, request.timing)
         if log and request.export_samples:
             log.save(request.export_samples)

@@ -80,7 +80,7 @@ class Baseline:
         ]
         if differences:
             raise UnavailableError(
-                f"{self.path} is from other conditions: {'; '.join(differences)}",
+                f"{self.path} was measured under other conditions: {'; '.join(differences)}",
                 "Measure under the baseline's conditions, or save a new baseline here.",
             )
 

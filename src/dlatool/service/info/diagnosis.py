@@ -50,11 +50,9 @@ def _from_board(board: Board, nodes: Sequence[DeviceNode]) -> tuple[str, str] | 
     if board.dla_cores_fitted == 0:
         return f"the {board.module} module has no DLA", _EMULATE
     if not any("nvdla" in node.path for node in nodes):
-        fix = (
-            "Start the container with --runtime nvidia."
-            if board.container
-            else "Load the kernel module with `sudo modprobe nvhost_nvdla`, and read dmesg."
-        )
+        fix = "Load the kernel module with `sudo modprobe nvhost_nvdla`, and read dmesg."
+        if board.container:
+            fix = "Start the container with --runtime nvidia."
         return "there is no /dev/nvhost-ctrl-nvdla0", fix
     return missing_permission(board, nodes)
 
@@ -98,12 +96,10 @@ def _group_to_join(node: DeviceNode) -> str:
 def _install_hint(board: Board, error: LibraryError) -> str:
     package = cudla_package(board.jetpack) or "libcudla-*"
     if any(name in error.message for name in _DRIVER_LIBRARIES):
-        where = (
-            "Start the container with --runtime nvidia"
-            if board.container
-            else "Reinstall L4T's driver packages"
-        )
-        return f"{where}: {package} needs that driver library."
+        fix = "Reinstall L4T's driver packages"
+        if board.container:
+            fix = "Start the container with --runtime nvidia"
+        return f"{fix}: {package} needs that driver library."
     if board.container:
         return f"Add the package {package} to the image: --runtime nvidia does not supply it."
     return f"Run `sudo apt install {package}`."
@@ -115,11 +111,11 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
     if lack := why_tensorrt_lacks_dla(board):
         warnings.append(f"{lack.message}, so `build` cannot compile here. {lack.hint}")
     driver, linker, nvrtc = (libraries[name].release for name in ("driver", "nvjitlink", "nvrtc"))
-    wheels = [
-        f"{wheel}-cu12" if libraries[name].release[:1] == (12,) else wheel
-        for name, wheel in _WHEELS.items()
-        if libraries[name].found_via == "wheel"
-    ]
+    wheels = []
+    for name, wheel in _WHEELS.items():
+        if libraries[name].found_via == "wheel":
+            suffix = "-cu12" if libraries[name].release[:1] == (12,) else ""
+            wheels.append(wheel + suffix)
     if board and wheels:
         warnings.append(
             "pip's wheels shadow JetPack's libraries. "

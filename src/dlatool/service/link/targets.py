@@ -49,13 +49,16 @@ def with_targets(request: LinkRequest, kind: str | None, inputs: Sequence[Input]
         raise UsageError(
             f"a {emit} holds one arch, and {len(archs)} were given", "Write a .fatbin instead."
         )
+    arch_list = ""
+    if len(compiled_as) > 1:
+        arch_list = ",".join(f"{number}0" for number in sorted(compiled_as))
     return request.options._replace(
         emit=emit,
         archs=archs,
         # An object's inputs keep their own PTX, for the driver to link.
         ptx_archs=tuple(portable) if emit == "fatbin" else (),
         virtual_archs=tuple(pair for pair in virtual.items() if pair[0] != pair[1]),
-        arch_list=",".join(f"{number}0" for number in sorted(compiled_as) if len(compiled_as) > 1),
+        arch_list=arch_list,
         may_pack=emit == "fatbin" or kind == "header",
     )
 
