@@ -375,7 +375,7 @@ def test_a_folder_has_the_models_shapes_however_the_file_describes_them(
 
 @pytest.mark.parametrize(
     ("flaw", "settings", "phrase"),
-    [("shape", {}, "1x4x8x9"), ("misread", {"cores": 0}, "cuDLA could not load it here")],
+    [("shape", {}, "1x4x8x9"), ("misread", {"cores": 0}, "cuDLA could not load the file here")],
 )
 def test_a_loadable_that_cudla_does_not_confirm_is_kept_and_not_used(
     prepare, board, monkeypatch, flaw, settings, phrase

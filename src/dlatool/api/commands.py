@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from dlatool.service.bench.memory import MemoryReport
     from dlatool.service.bench.report import BenchReport
     from dlatool.service.build.report import BuildReport
-    from dlatool.service.calibrate.calibrate import CalibrateReport
+    from dlatool.service.calibrate.report import CalibrateReport
     from dlatool.service.info.report import InfoReport
     from dlatool.service.inspect_module.inspect import Report
     from dlatool.service.link.report import LinkReport

@@ -11,6 +11,7 @@ import numpy as np
 from dlatool import messages
 from dlatool.errors import FileError, UnavailableError
 from dlatool.networks.graph import Graph
+from dlatool.networks.names import original_name
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation import histograms
 from dlatool.networks.quantisation.scale_groups import share_within_groups
@@ -84,7 +85,7 @@ def _measure_peaks(executor: NodeExecutor, inferences: Iterable[InferenceInputs]
         peak = float(magnitudes.max(initial=0))
         if not np.isfinite(peak):
             raise FileError(
-                f"'{name}' holds NaN or infinity on these samples, and so has no range",
+                f"'{original_name(name)}' holds NaN or infinity on these samples, and so has no range",
                 "Check the samples, and their --mean and --std.",
             )
         with lock:
@@ -139,7 +140,7 @@ def _scales_for_ranges(graph: Graph, ranges: Ranges) -> dict[str, float]:
     if all_zero:
         messages.warn(
             "these tensors were zero on every sample, and get a range of 1: "
-            f"{messages.quoted(all_zero, 6)}"
+            f"{messages.quoted(dict.fromkeys(map(original_name, all_zero)), 6)}"
         )
         shared |= dict.fromkeys(all_zero, 1)
     return {name: largest / 127 for name, largest in shared.items()}

@@ -1,1 +1,1 @@
-"""`dlatool build`: from an ONNX model to a prepared folder, and from that to a loadable."""
+"""`dlatool build`. Start at `build.py`, and then read `preparing.py` and `compiling.py`."""

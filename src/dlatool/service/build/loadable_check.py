@@ -1,4 +1,4 @@
-"""Holding a new loadable's inputs and outputs to those of the model that it was made of."""
+"""Checking a new loadable's inputs and outputs against the model that it was compiled from."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -21,21 +21,25 @@ _DTYPES = {"fp16": "float16", "int8": "int8"}
 
 @dataclass(frozen=True, slots=True)
 class ExpectedTensors:
-    """What trtexec was asked for. A format that is among the user's `options` is theirs."""
+    """The inputs and outputs that trtexec was asked for."""
 
     dla: Graph
     precisions: Precisions
-    options: Sequence[str]
-    scaled: Collection[str]
+    options: Sequence[str]  # of -Xtrtexec, which may ask for other formats
+    scaled: Collection[str]  # the tensors that have a scale
 
     @property
     def channels(self) -> dict[str, int]:
-        shapes = {
-            name: self.dla.known_shape(name) for name in (*self.dla.inputs, *self.dla.outputs)
-        }
-        return {name: shape[1] for name, shape in shapes.items() if len(shape) > 1}
+        """The number of channels of each input and output, which a loadable may pad."""
+        channels = {}
+        for name in (*self.dla.inputs, *self.dla.outputs):
+            shape = self.dla.known_shape(name)
+            if len(shape) > 1:
+                channels[name] = shape[1]
+        return channels
 
     def check(self, ports: Ports) -> None:
+        """Raise if a loadable's names, shapes or types differ from these."""
         self._check_side("input", ports.inputs, self.dla.inputs, self.precisions.inputs)
         self._check_side("output", ports.outputs, self.dla.outputs, self.precisions.outputs)
 
@@ -47,18 +51,18 @@ class ExpectedTensors:
             raise LinkError(
                 f"the loadable's {role}s are {quoted(found)}, and {DLA}'s are {quoted(names)}"
             )
-        is_chosen = any(option.startswith(f"--{role}IOFormats") for option in self.options)
+        is_users_format = any(option.startswith(f"--{role}IOFormats") for option in self.options)
         for tensor in tensors:
             _check_shape(tensor, self.dla.known_shape(tensor.name))
             wanted = formats[names.index(tensor.name)].precision
-            if not is_chosen and tensor.dtype != _DTYPES[wanted]:
+            if not is_users_format and tensor.dtype != _DTYPES[wanted]:
                 raise LinkError(f"'{tensor.name}' is {tensor.dtype}, where {wanted} was asked for")
             if tensor.dtype == "int8" and tensor.name not in self.scaled:
                 raise LinkError(f"'{tensor.name}' is int8, and has no scale")
 
 
 def verify_ports(data: bytes, expected: ExpectedTensors) -> Ports:
-    """The loadable's tensors, if they are as expected. Where our reader objects, cuDLA decides."""
+    """Return a loadable's tensors if they are as expected. If our reader objects, cuDLA decides."""
     model = read_loadable_file(LOADABLE, data, expected.channels)
     spec = loadable_spec(model, ExecutionTarget(backends.DLA))
     try:
@@ -67,7 +71,8 @@ def verify_ports(data: bytes, expected: ExpectedTensors) -> Ports:
     except (FileError, LinkError) as objection:
         ports = _ask_cudla(spec, objection)
         expected.check(ports)
-        messages.note(f"cuDLA finds the tensors of {DLA}, though by our reader {objection.message}")
+        messages.note(f"cuDLA confirms that the loadable has the tensors of {DLA}; dlatool's own reader "
+            f"had objected: {objection.message}")
     return ports
 
 
@@ -79,7 +84,7 @@ def _ask_cudla(spec: StageSpec, objection: DlatoolError) -> Ports:
             return runner.ports
     except DlatoolError as error:
         raise LinkError(
-            f"{objection.message}; cuDLA could not load it here: {error.message}"
+            f"{objection.message}; cuDLA could not load the file here: {error.message}"
         ) from error
 
 

@@ -1,247 +1,208 @@
-"""The scales of an int8 build, and the layers that it leaves in fp16."""
+"""Choosing the scales of an int8 build, and the layers that it leaves in fp16."""
 
-import bisect
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+import math
+from collections.abc import Collection
 
 from dlatool import messages
-from dlatool.errors import LinkError, UsageError
-from dlatool.native.board.releases import Release
-from dlatool.networks.building.parts import Parts
-from dlatool.networks.building.strong_typing import typed_model
-from dlatool.networks.graph import Graph, Node
+from dlatool.errors import LinkError
 from dlatool.networks.names import users_name
 from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.operators import WEIGHTED
-from dlatool.networks.pairs import pairs_of, scales_of_quantisers
-from dlatool.networks.quantisation.caches import check_cache_coverage
-from dlatool.networks.quantisation.fp16_search import fewest_in_fp16, rank_by_gain_for_cost
+from dlatool.networks.pairs import pairs_of
+from dlatool.networks.quantisation import fp16_search
 from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
-from dlatool.networks.quantisation.scale_propagation import propagate_scales
 from dlatool.networks.quantisation.sensitivity import affordable_inferences, rank_by_sensitivity
-from dlatool.networks.quantisation.simulation import FUSED, Simulation, activations_of, stored_name
-from dlatool.networks.reading import graph_of
+from dlatool.networks.quantisation.simulation import FUSED, Scales, Simulation, stored_name
 from dlatool.reports import Progress
-from dlatool.service.build.refusals import hint_for
+from dlatool.service.build.given_scales import scales_from_cache, scales_from_quantisers
+from dlatool.service.build.limits import AccuracyLimit
+from dlatool.service.build.named_nodes import nodes_to_pin
 from dlatool.service.build.request import BuildRequest
+from dlatool.service.build.split_model import SplitModel
 from dlatool.service.build.validation import Validation, Validator, held_out_inferences
-from dlatool.service.calibrate.calibrate import note_if_few, scales_for, writable
 from dlatool.service.calibrate.request import Method
+from dlatool.service.calibrate.scales import keep_storable, measure_scales, note_if_few
 from dlatool.service.folder.record import DLA
-from dlatool.tensors.scales import scales_in_file
 
-Scales = Mapping[str, float]
-
-_MAX_LONE_LAYERS_TRIED = 4
-_DELETE_OR_CALIBRATE = (
-    "Delete that entry to keep its layers in fp16, or calibrate with -i DATA and no --calib."
-)
+_MAX_SINGLE_LAYERS_TRIED = 4
 
 
 class Quantiser:
-    """Plans the precision of the DLA's part. A plan of None leaves it as its graph has it."""
+    """Plans the precision of the DLA's part, and tries plans on the samples.
+
+    A plan of None leaves the part in fp16, or with its own Q/DQ nodes.
+    """
 
     def __init__(
         self,
         request: BuildRequest,
-        original: Graph,
-        dla: Graph,
-        parts: Parts,
-        release: Release,
+        model: SplitModel,
         validator: Validator | None,
+        progress: Progress,
     ) -> None:
-        self._request, self.original, self.dla, self._parts = request, original, dla, parts
-        self._release = release
+        self.model = model
+        self._request = request
         self._validator = validator
-        self._pinned = _pinned_nodes(request.fp16_nodes, original, dla)
-        self._measured: dict[object, Validation] = {}
-        self.scales: Scales = {}
+        self._progress = progress
+        self._pinned = nodes_to_pin(request, model.original, model.dla)
+        self._scales: Scales = {}
+        self._validations: dict[object, Validation] = {}
 
-    def choose_plan(self, progress: Progress) -> Int8Plan:
+    def choose_plan(self) -> Int8Plan | None:
+        """Plan as much in int8 as the scales and the user's limit allow."""
         request = self._request
-        if request.has_scales_for(self.original):
-            self.scales = writable(self._given_scales(progress))
-        else:
-            assert self._validator is not None
-            note_if_few(self._validator.samples)
-            self.scales = self.calibrate(request.method, progress)
-        plan = self.plan_for(self.scales)
+        original = self.model.original
+        if not (request.int8 or original.is_quantised) or self.model.dla.is_quantised:
+            return None
+        self._scales = self._find_scales()
+        plan = self.plan_for(self._scales)
         if not plan.scales:
-            raise LinkError(
-                f"no layer of {request.model_options.model} is left in int8",
-                "Give -i DATA, to calibrate the tensors that its Q/DQ nodes leave without a scale."
-                if self.original.is_quantised and not self._validator
-                else "Build it for fp16, without --int8; or give scales for more of its tensors, "
-                "and fewer --fp16-nodes.",
-            )
-        if self._validator and request.has_scales_for(self.original):
-            self._validator.check_inputs_suit(self.simulation(plan))
-        if self.original.is_quantised and self._validator:
-            plan = self._narrowed_if_failing(plan, progress)
-        if request.min_cosine is None:
+            raise self._nothing_in_int8()
+        if self._validator is None:
             return plan
-        if self.passes(plan, request.min_cosine):
-            return plan
-        return self._with_sensitive_layers_in_fp16(request.min_cosine) or plan
 
-    def calibrate(self, method: Method, progress: Progress) -> Scales:
-        validator = self._validator
-        assert validator is not None
-        model = validator.spec, validator.samples
-        return writable(scales_for(self.dla, *model, method, progress, validator.held_out))
-
-    def _peaks(self, progress: Progress) -> Scales:
-        """Scales for the largest values seen, since a Q/DQ model has had the rest unclipped."""
-        validator = self._validator
-        if validator is None:
-            return {}
-        held_out = held_out_inferences(validator.samples.loader.inferences)
-        model = validator.spec, validator.samples
-        return scales_for(self.dla, *model, Method("minmax"), progress, held_out)
-
-    def _narrowed_if_failing(self, plan: Int8Plan, progress: Progress) -> Int8Plan:
-        """A converted PyTorch model declares 8 bits and uses 7. Widening those would leave 6."""
-        limit = self._request.min_cosine
-        is_widened = any(pair.grid.int8_scale > pair.grid.step for pair in pairs_of(self.original))
-        if not is_widened or self.passes(plan, limit):
+        messages.phase("Checking")
+        if request.has_scales_for(original):
+            self._validator.check_input_ranges(self.model.simulation(plan))
+        if original.is_quantised:
+            plan = self._tighten_ranges_if_failing(plan)
+        if request.limit.is_floor or self.passes(plan, request.limit):
             return plan
-        peaks = self._peaks(progress)
-        narrowed = dict(self.scales)
-        for name, scale in self.scales.items():
-            if scale != FUSED:
-                narrowed[name] = min(scale, peaks[name])
-        if not self.passes(self.plan_for(narrowed), limit):
-            return plan
-        messages.note("the model's own ranges fail the check, so they are narrowed to the samples'")
-        self.scales = narrowed
-        return self.plan_for(narrowed)
+        return self._keep_sensitive_layers_in_fp16(request.limit) or plan
+
+    def calibrate(self, method: Method) -> Scales:
+        """Measure the scales of the DLA's part, on the samples that are not held out."""
+        validator = self._require_validator()
+        scales = measure_scales(
+            self.model.dla, validator.samples, method, self._progress, validator.held_out
+        )
+        return keep_storable(scales)
 
     def plan_for(self, scales: Scales) -> Int8Plan:
-        return int8_plan(self.dla, scales, self._pinned, self._release)
+        return int8_plan(self.model.dla, scales, self._pinned, self.model.target.release)
 
-    def measure(self, plan: Int8Plan | None, min_cosine: float | None) -> Validation:
-        assert self._validator is not None
-        key = (frozenset(plan.scales.items()) if plan else None, min_cosine)
-        if key not in self._measured:
-            self._measured[key] = self._validator.measure(self.simulation(plan), min_cosine)
-        return self._measured[key]
+    def validate(self, plan: Int8Plan | None, limit: AccuracyLimit) -> Validation:
+        """Simulate a plan on all the samples. The result is kept, for the next to ask."""
+        scales = frozenset(plan.scales.items()) if plan else None
+        key = (scales, limit)
+        if key not in self._validations:
+            simulation = self.model.simulation(plan)
+            self._validations[key] = self._require_validator().validate(simulation, limit)
+        return self._validations[key]
 
-    def passes(self, plan: Int8Plan | None, min_cosine: float | None) -> bool:
-        return not self.measure(plan, min_cosine).problems
+    def passes(self, plan: Int8Plan | None, limit: AccuracyLimit) -> bool:
+        return not self.validate(plan, limit).problems
 
-    def plan_with_one_int8_layer(self, min_cosine: float) -> Int8Plan | None:
-        """One that passes, which shows that a search for more can succeed."""
-        dla = self.dla
+    def plan_with_one_int8_layer(self, limit: AccuracyLimit) -> Int8Plan | None:
+        """Find a passing plan with a single int8 layer, which shows that a search can succeed."""
+        dla = self.model.dla
         layers = [node for node in dla.working_nodes if node.op in WEIGHTED]
-        step = max(1, -(-len(layers) // _MAX_LONE_LAYERS_TRIED))
+        step = max(1, math.ceil(len(layers) / _MAX_SINGLE_LAYERS_TRIED))
         for layer in layers[::step]:
-            beside = {*layer.reads, layer.output, stored_name(dla, layer.output)}
-            plan = self.plan_for({name: self.scales[name] for name in beside & self.scales.keys()})
-            if plan.scales and self.passes(plan, min_cosine):
+            tensors = {*layer.reads, layer.output, stored_name(dla, layer.output)}
+            plan = self._plan_without(self._scales.keys() - tensors)
+            if plan.scales and self.passes(plan, limit):
                 return plan
         return None
 
-    def simulation(self, plan: Int8Plan | None) -> Simulation:
-        """Of just what the folder would run."""
-        if self._release.is_strongly_typed:
-            typed = graph_of(DLA, typed_model(self.dla, self.original, plan))
-            typed.input_formats = self.dla.input_formats
-            return Simulation(typed, {})
-        return Simulation(
-            self.dla, plan.scales if plan else {}, plan.precisions.pinned if plan else ()
-        )
+    def _find_scales(self) -> Scales:
+        request = self._request
+        if self.model.original.is_quantised:
+            return keep_storable(scales_from_quantisers(self.model, self._unclipped_scales))
+        calib = request.model_options.inputs.calib
+        if calib is not None:
+            return keep_storable(scales_from_cache(self.model, calib, request.fp16_nodes))
+        note_if_few(self._require_validator().samples)
+        return self.calibrate(request.method)
 
-    def _given_scales(self, progress: Progress) -> Scales:
-        """From the model's Q/DQ nodes, or else from --calib."""
-        original, dla, twins = self.original, self.dla, self._parts.dla_names
-        if original.is_quantised:
-            on_dla = self._in_dla_names(scales_of_quantisers(original))
-            return propagate_scales(
-                on_dla, dla, self._release.fuses_at_unit_scale, partial(self._peaks, progress)
-            )
-        calib = self._request.model_options.inputs.calib
-        assert calib is not None
-        given = scales_in_file(calib, activations_of(original), _DELETE_OR_CALIBRATE)
-        scales = propagate_scales(self._in_dla_names(given), dla, may_fuse=False)
-        # Judged on the original, since a rewrite may make tensors that no scale is carried to.
-        placed = [
-            node for node in original.working_nodes if not twins.keys().isdisjoint(node.writes)
-        ]
-        wanted = {node for node in placed if node.name not in self._request.fp16_nodes}
-        known = given | {name: scales[twin] for name, twin in twins.items() if twin in scales}
-        check_cache_coverage(
-            Simulation(original, known, set(original.nodes) - wanted),
-            dla.outputs,
-            calib,
-            self._request.model_options.model,
-            "Calibrate with -i DATA and no --calib, or name its fp16 layers with --fp16-nodes.",
-        )
-        return scales
+    def _unclipped_scales(self) -> Scales:
+        """Measure the largest values, since a Q/DQ model clips no tensor that lacks a pair."""
+        if self._validator is None:
+            return {}
+        samples = self._validator.samples
+        held_out = held_out_inferences(samples.loader.inferences)
+        return measure_scales(self.model.dla, samples, Method("minmax"), self._progress, held_out)
 
-    def _in_dla_names(self, scales: Scales) -> Scales:
-        """The original's scales, for the tensors that they have become. Of two, the larger."""
-        twins, renamed = self._parts.dla_names, dict[str, float]()
-        for name in scales.keys() & twins.keys():
-            renamed[twins[name]] = max(renamed.get(twins[name], 0), scales[name])
-        for name, front in self._parts.fronts.items():
-            if scale := front.input_scale(scales):
-                renamed.setdefault(name, scale)
-        return renamed
+    def _tighten_ranges_if_failing(self, plan: Int8Plan) -> Int8Plan:
+        """Try the samples' ranges, for a Q/DQ model whose own had to grow to be symmetric.
 
-    def _with_sensitive_layers_in_fp16(self, min_cosine: float) -> Int8Plan | None:
-        """Drop the scales of the most harmful tensors. None if no layer can stay in int8."""
-        validator = self._validator
-        assert validator is not None
-
-        def without(dropped: Collection[str]) -> Int8Plan:
-            kept = self.scales.keys() - set(dropped)
-            return self.plan_for({name: self.scales[name] for name in self.scales if name in kept})
-
-        def is_promising(dropped: Collection[str]) -> bool:
-            return validator.is_promising(self.simulation(without(dropped)), min_cosine)
-
-        ranked = self._ranked_for_fp16(validator)
-        chosen = fewest_in_fp16(ranked, is_promising)
-        # The search saw only a few samples. All of them may need more.
-        if not self.passes(without(chosen), min_cosine):
-            more = [name for name in ranked if name not in chosen]
-            count = bisect.bisect_left(
-                range(len(more)),
-                True,
-                key=lambda count: self.passes(without(chosen + more[:count]), min_cosine),
-            )
-            chosen += more[:count]
-        plan = without(chosen)
-        if plan.scales and self.passes(plan, min_cosine):
+        A converted PyTorch model declares 8 bits and uses 7. Doubling its range would leave 6.
+        """
+        limit = self._request.limit
+        pairs = pairs_of(self.model.original)
+        have_ranges_grown = any(pair.grid.int8_scale > pair.grid.step for pair in pairs)
+        if not have_ranges_grown or self.passes(plan, limit):
             return plan
-        return self.plan_with_one_int8_layer(min_cosine)
+        measured = self._unclipped_scales()
+        tighter = dict(self._scales)
+        for name, scale in self._scales.items():
+            if scale != FUSED:
+                tighter[name] = min(scale, measured[name])
+        messages.phase("Checking")
+        tighter_plan = self.plan_for(tighter)
+        if not self.passes(tighter_plan, limit):
+            return plan
+        messages.note("the model's own ranges fail the check, so they are narrowed to the samples'")
+        self._scales = tighter
+        return tighter_plan
 
-    def _ranked_for_fp16(self, validator: Validator) -> list[str]:
-        dla, inferences = self.dla, validator.search_inputs
-        quantised = Simulation(dla, self.plan_for(self.scales).scales).scales
-        step = -(-len(inferences) // affordable_inferences(dla, len(quantised)))
-        executor = NodeExecutor(DLA, dla)
-        sensitivities = rank_by_sensitivity(
-            executor, quantised, inferences[::step], validator.ending, users_name
-        )
-        return rank_by_gain_for_cost(dla, {tensor.name: tensor.harm for tensor in sensitivities})
+    def _keep_sensitive_layers_in_fp16(self, limit: AccuracyLimit) -> Int8Plan | None:
+        """Drop the scales of the most sensitive tensors. None if no layer can stay in int8."""
+        validator = self._require_validator()
 
+        def passes_on_a_few(dropped: Collection[str]) -> bool:
+            simulation = self.model.simulation(self._plan_without(dropped))
+            return validator.passes_on_a_few(simulation, limit)
 
-def _pinned_nodes(names: Sequence[str], original: Graph, dla: Graph) -> list[Node]:
-    """Those that the user's nodes have become."""
-    known = [node.name for node in original.nodes]
-    # The option was split at commas, which a name may have of its own.
-    listed = f",{','.join(names)},"
-    whole = [name for name in known if "," in name and f",{name}," in listed]
-    parts = {part for name in whole for part in name.split(",")}
-    names = [*whole, *(name for name in names if name not in parts)]
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(
-            f"--fp16-nodes: the model has no node '{unknown[0]}'", hint_for(unknown[0], known)
+        def passes_on_all(dropped: Collection[str]) -> bool:
+            return self.passes(self._plan_without(dropped), limit)
+
+        ranked = self._rank_for_fp16(validator)
+        messages.phase("Choosing layers for fp16")
+        dropped = fp16_search.fewest_in_fp16(ranked, passes_on_a_few)
+        if not passes_on_all(dropped):
+            dropped = fp16_search.extend_until_enough(dropped, ranked, passes_on_all)
+        plan = self._plan_without(dropped)
+        if plan.scales and self.passes(plan, limit):
+            return plan
+        return self.plan_with_one_int8_layer(limit)
+
+    def _rank_for_fp16(self, validator: Validator) -> list[str]:
+        messages.phase("Ranking tensors")
+        dla = self.model.dla
+        scales = Simulation(dla, self.plan_for(self._scales).scales).scales
+        inferences = validator.search_inputs
+        step = math.ceil(len(inferences) / affordable_inferences(dla, len(scales)))
+        ranked = rank_by_sensitivity(
+            NodeExecutor(DLA, dla),
+            scales,
+            inferences[::step],
+            self.model.compared,
+            users_name,
+            self._progress,
         )
-    pinned = [node for node in dla.working_nodes if users_name(node) in names]
-    if idle := [name for name in names if name not in map(users_name, pinned)]:
-        messages.warn(
-            f"--fp16-nodes has no effect on {messages.quoted(idle)}: folded, merged or in the tail"
+        sensitivities = {tensor.name: tensor.harm for tensor in ranked}
+        return fp16_search.rank_by_gain_for_cost(dla, sensitivities)
+
+    def _plan_without(self, dropped: Collection[str]) -> Int8Plan:
+        scales = dict(self._scales)
+        for name in dropped:
+            scales.pop(name, None)
+        return self.plan_for(scales)
+
+    def _require_validator(self) -> Validator:
+        assert self._validator is not None, "this step needs samples"
+        return self._validator
+
+    def _nothing_in_int8(self) -> LinkError:
+        problem = f"no layer of {self.model.path} is left in int8"
+        if self.model.original.is_quantised and self._validator is None:
+            return LinkError(
+                problem,
+                "Give -i DATA, to calibrate the tensors that the Q/DQ nodes leave without a scale.",
+            )
+        return LinkError(
+            problem,
+            "Remove --int8 to build in fp16. Or give scales for more tensors, and fewer "
+            "--fp16-nodes.",
         )
-    return pinned

@@ -1,48 +1,58 @@
-"""Models, cuts and options that cannot make a useful loadable."""
+"""Refusing the models, options and samples that cannot make a useful loadable."""
 
-import difflib
 import shlex
 from collections.abc import Sequence
 
 from dlatool import messages
-from dlatool.errors import LinkError, UsageError
+from dlatool.checks.comparing.limits import NO_FINDING
+from dlatool.errors import FileError, LinkError, UsageError
 from dlatool.native.board.releases import Release
 from dlatool.networks.graph import Graph
 from dlatool.networks.pairs import pairs_of, zero_point
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import Network
 from dlatool.networks.rules.rule import REFUSED
+from dlatool.service.build.named_nodes import listing_hint
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.inspect_module.network import problems_of, verdicts_of
+from dlatool.service.build.split_model import SplitModel
+from dlatool.service.inspect_module.network import Problem, problems_of, verdicts_of
 from dlatool.units import format_share
 
 ONLY_FOR_INT8 = ("calib", "method", "percentile", "fp16_nodes")
 
 
 def check_precision(request: BuildRequest, graph: Graph, release: Release) -> None:
-    model_options = request.model_options
+    """Refuse options that contradict the precision, and an int8 build with no source of scales."""
+    given = request.model_options.given
     if graph.is_quantised:
-        reason = f"{model_options.model} has Q/DQ nodes, and so its own scales"
-        model_options.refuse(["calib", "method", "percentile"], reason)
-        if release.is_strongly_typed:
-            model_options.refuse(["fp16_nodes"], reason)
-        if not request.int8:
-            messages.note(f"{reason}; building for int8")
-        if "input" not in model_options.given:
-            _check_zero_points(model_options.model, graph)
-    elif not request.int8:
-        if names := [name for name in ONLY_FOR_INT8 if name in model_options.given]:
-            flag = f"--{names[0].replace('_', '-')}"
-            raise UsageError(f"{flag} is for an int8 build", f"Add --int8, or remove {flag}.")
-    elif not model_options.given & {"input", "calib"}:
-        raise UsageError(
-            "int8 needs a scale for each tensor",
-            "Give -i DATA to calibrate on, or --calib CACHE.",
-        )
+        _check_quantised_model(request, graph, release)
+    elif request.int8:
+        if not given & {"input", "calib"}:
+            raise UsageError(
+                "int8 needs a scale for each tensor",
+                "Give -i DATA to calibrate on, or --calib CACHE.",
+            )
+    else:
+        for name in ONLY_FOR_INT8:
+            if name in given:
+                flag = f"--{name.replace('_', '-')}"
+                raise UsageError(f"{flag} is for an int8 build", f"Add --int8, or remove {flag}.")
+
+
+def _check_quantised_model(request: BuildRequest, graph: Graph, release: Release) -> None:
+    model_options = request.model_options
+    reason = f"{model_options.model} has Q/DQ nodes, and so its own scales"
+    model_options.refuse(["calib", "method", "percentile"], reason)
+    if release.is_strongly_typed:
+        model_options.refuse(["fp16_nodes"], reason)
+    if not request.int8:
+        messages.note(f"{reason}; building for int8")
+    if "input" not in model_options.given:
+        _check_zero_points(model_options.model, graph)
 
 
 def _check_zero_points(path: str, graph: Graph) -> None:
-    """Any but a symmetric range, or one from 0, clamps where the DLA's int8 will not."""
+    """A range that is neither symmetric nor from 0 clamps where the DLA's int8 will not."""
     for pair in pairs_of(graph):
         if pair.grid.is_symmetric or pair.grid.lowest == 0:
             continue
@@ -50,62 +60,75 @@ def _check_zero_points(path: str, graph: Graph) -> None:
         raise LinkError(
             f"{path}: node '{node.name}': its zero point is {zero_point(graph, node)}, for steps "
             f"from {pair.grid.lowest} to {pair.grid.highest}, and the DLA's int8 is symmetric",
-            "Give -i DATA to build it with symmetric ranges, and measure the cost. Or quantise it "
-            "again: in PyTorch, give the activations' observer qscheme=torch.per_tensor_symmetric "
-            "and reduce_range=False; in ONNX Runtime, set extra_options={'ActivationSymmetric': "
-            "True}.",
+            "Give -i DATA, to build with symmetric ranges and measure what that costs. Or quantise "
+            "the model again: in PyTorch, give the activations' observer "
+            "qscheme=torch.per_tensor_symmetric and reduce_range=False; in ONNX Runtime, set "
+            "extra_options={'ActivationSymmetric': True}.",
         )
 
 
-def hint_for(name: str, known: Sequence[str]) -> str:
-    """A model has too many names to list."""
-    close = difflib.get_close_matches(name[:200], known, 1)
-    listing = "`dlatool inspect-module MODEL.onnx --layers` lists the nodes."
-    return f"Did you mean '{close[0]}'?" if close else listing
-
-
-def tensors_to_cut(request: BuildRequest, graph: Graph) -> list[str]:
-    names = [name for name in request.cut if name != "auto" or name in graph.producers]
-    computed = graph.computed(graph.producers)
-    for name in (name for name in names if name not in computed):
-        written = [node.output for node in graph.nodes if node.name == name]
-        raise UsageError(
-            f"--cut: {request.model_options.model} computes no tensor '{name}'",
-            f"That is a node, which writes '{written[0]}'."
-            if written
-            else hint_for(name, computed),
+def check_samples_can_calibrate(model: SplitModel, empty_outputs: list[str]) -> None:
+    """Refuse samples in which a detector finds nothing, since its ranges would be too small."""
+    if empty_outputs == model.compared.names:
+        raise FileError(
+            f"{model.path} finds nothing in these samples, so they cannot calibrate it: "
+            f"{messages.quoted(empty_outputs, 3)} stays below {NO_FINDING:g}",
+            "Give samples that show what the model should find, and check their preprocessing.",
         )
-    return names
 
 
-def check_is_worthwhile(network: Network, divided: Partition, cut: Sequence[str]) -> None:
-    """One who names the cut may leave as much to the tail as they like."""
-    is_too_large = any(each.verdict == REFUSED for each in divided.shortages)
-    is_possible = divided.on_dla and not is_too_large and not divided.untranslatable
-    unreached = [name for name in cut if not divided.rewriting.is_within_reach(name)]
-    if not divided.is_hopeless or (cut and not unreached and is_possible):
-        if unreached:
-            messages.warn(f"--cut: a refused node ends the DLA before {messages.quoted(unreached)}")
-        return
-    problem = f"{network.path} does not fit {divided.target}"
-    listing = f"`dlatool inspect-module {shlex.quote(network.path)} --layers` lists every node."
-    problems = problems_of(verdicts_of(network, divided), divided)
-    refused = [each for each in problems if each.verdict == REFUSED and not each.remedy]
-    first = next(iter(refused or problems), None)
-    if first is None:
-        raise LinkError(f"{problem}: nothing is left for the DLA to do", listing)
-    if not first.nodes or divided.untranslatable:
-        place = f"node '{first.nodes[0]}': " if first.nodes else ""
-        raise LinkError(f"{problem}: {place}{first.reason}", first.advice)
-    share = divided.dla_share
-    rest = f"; only {format_share(share)} of the work comes before it" if share else ""
-    listed = shlex.quote(",".join(divided.cut))
-    option = f" Or keep that part alone on the DLA, with --cut {listed}." if divided.cut else ""
-    reason, advice = first.reason, first.advice
-    setbacks = {node.name: each for node, each in divided.rewriting.setbacks.items()}
-    if setback := setbacks.get(first.nodes[0]):
-        reason, advice = f"{reason}; and once rewritten, {setback.reason}", setback.rule.advice
-    raise LinkError(
-        f"{problem}: node '{first.nodes[0]}' ({first.cause.rpartition(': ')[0]}): {reason}{rest}",
-        f"{advice}{option} {listing}",
+def check_fits(
+    request: BuildRequest, network: Network, partition: Partition, cut: Sequence[str]
+) -> None:
+    """Refuse a model that would leave the DLA too little to do, unless --cut asks for that."""
+    unreached = [name for name in cut if not partition.rewriting.is_within_reach(name)]
+    is_cut_as_asked = bool(cut) and not unreached and _can_compile(partition)
+    if partition.is_hopeless and not is_cut_as_asked:
+        raise _does_not_fit(request, network, partition)
+    if unreached:
+        messages.warn(
+            f"--cut: the DLA's part ends before {messages.quoted(unreached)}, at a node that "
+            "the DLA cannot run"
+        )
+
+
+def _can_compile(partition: Partition) -> bool:
+    is_too_large = any(shortage.verdict == REFUSED for shortage in partition.shortages)
+    return bool(partition.on_dla) and not is_too_large and not partition.untranslatable
+
+
+def _does_not_fit(request: BuildRequest, network: Network, partition: Partition) -> LinkError:
+    headline = f"{network.path} does not fit {partition.target}"
+    problem = _main_problem(network, partition)
+    if problem is None:
+        return LinkError(f"{headline}: nothing is left for the DLA to do", listing_hint(request))
+    if not problem.nodes:
+        return LinkError(f"{headline}: {problem.reason}", problem.advice)
+    node_name = problem.nodes[0]
+    if partition.untranslatable:
+        return LinkError(f"{headline}: node '{node_name}': {problem.reason}", problem.advice)
+
+    reason = problem.reason
+    advice = problem.advice
+    setbacks = {node.name: finding for node, finding in partition.rewriting.setbacks.items()}
+    if node_name in setbacks:
+        reason += f"; and once rewritten, {setbacks[node_name].reason}"
+        advice = setbacks[node_name].rule.advice
+    if partition.dla_share:
+        reason += f"; only {format_share(partition.dla_share)} of the work comes before that node"
+    if partition.cut:
+        tensors = shlex.quote(",".join(partition.cut))
+        advice += f" Or run only the layers before that node on the DLA, with --cut {tensors}."
+    op = problem.cause.rpartition(": ")[0]
+    return LinkError(
+        f"{headline}: node '{node_name}' ({op}): {reason}", f"{advice}\n{listing_hint(request)}"
     )
+
+
+def _main_problem(network: Network, partition: Partition) -> Problem | None:
+    """Pick the first refusal that the build cannot get around, or else the first problem."""
+    problems = problems_of(verdicts_of(network, partition), partition)
+    for problem in problems:
+        if problem.verdict == REFUSED and not problem.remedy:
+            return problem
+    return problems[0] if problems else None

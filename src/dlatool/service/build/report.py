@@ -8,6 +8,8 @@ from dlatool.reports import Checked, optional
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
+    """A node of the original that the build replaced with layers that the DLA can run."""
+
     node: str
     op: str
     into: str
@@ -27,6 +29,8 @@ class Requantising:
 
 @dataclass(frozen=True, slots=True)
 class BuildReport(Checked):
+    """What `build` made, and how accurate it is. The report is falsy if its check failed."""
+
     model: str
     sha256: str | None
     output: str

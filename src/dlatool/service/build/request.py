@@ -11,6 +11,7 @@ from dlatool.options.fields import Part, make_record, option_names
 from dlatool.options.option import SWITCH, Given, Option
 from dlatool.options.shared_fields import JetpackField, TargetField
 from dlatool.options.values import ValueType
+from dlatool.service.build.limits import AccuracyLimit
 from dlatool.service.calibrate.request import SAMPLE_OPTIONS, Method
 from dlatool.service.planning.model_options import ModelOptions
 
@@ -114,6 +115,11 @@ class BuildRequest:
         if not os.path.isdir(self.output):
             return False
         return os.path.samefile(self.model_options.model, self.output)
+
+    @property
+    def limit(self) -> AccuracyLimit:
+        """The accuracy that the build must reach."""
+        return AccuracyLimit(self.min_cosine)
 
     def has_scales_for(self, graph: "Graph") -> bool:
         """Whether the model or --calib has the scales, so that nothing is calibrated."""

@@ -26,6 +26,7 @@ from dlatool.service.folder.record import (
     record_in,
 )
 from dlatool.service.folder.replacing import locked
+from dlatool.service.suggestions import compile_command
 from dlatool.service.planning.pipeline_file import PipelineFile, parse_pipeline
 
 
@@ -153,5 +154,5 @@ def _check_has_loadable(directory: str, folder: BuildFolder) -> None:
     if folder.pipeline.is_compiled and not os.path.exists(os.path.join(directory, LOADABLE)):
         raise FileError(
             f"{directory} has lost its {LOADABLE}",
-            f"To compile the folder again, run: dlatool build {shlex.quote(directory)}",
+            f"To compile the folder again, run: {compile_command(directory)}",
         )

@@ -14,6 +14,7 @@ from dlatool.service.folder.hashes import changed_files
 from dlatool.service.folder.reading import read_unchecked
 from dlatool.service.folder.record import CACHE, DLA, FILES, LOADABLE, PIPELINE, TAIL, BuildRecord
 from dlatool.service.folder.replacing import locked, replace_files
+from dlatool.service.suggestions import compile_command
 from dlatool.service.planning.pipeline_file import parse_pipeline
 
 _CHOOSE_ANOTHER = "Choose another folder with -o"
@@ -44,7 +45,7 @@ def write_folder(directory: str, folder: BuildFolder, is_in_place: bool) -> list
             raise FileError(
                 f"{directory} was built again while it was being compiled, and keeps that newer "
                 "build",
-                f"To compile the newer build, run: dlatool build {shlex.quote(directory)}",
+                f"To compile the newer build, run: {compile_command(directory)}",
             )
         existing = {}
         if earlier:

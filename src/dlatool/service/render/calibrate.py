@@ -1,7 +1,7 @@
 """The view of `dlatool calibrate`."""
 
 from dlatool.messages import counted
-from dlatool.service.calibrate.calibrate import CalibrateReport
+from dlatool.service.calibrate.report import CalibrateReport
 from dlatool.service.render.tables import captioned, facts, to_text
 
 

@@ -1,0 +1,132 @@
+"""Putting a prepared build's files, record and pipeline together, as a folder in memory."""
+
+import hashlib
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dlatool.formats.calibration import cache_text
+from dlatool.networks.graph import Graph
+from dlatool.networks.quantisation.int8_plan import Int8Plan
+from dlatool.service.build.request import BuildRequest
+from dlatool.service.build.split_model import SplitModel
+from dlatool.service.build.validation import Validation, Validator
+from dlatool.service.folder.folder import BuildFolder
+from dlatool.service.folder.record import CACHE, DLA, TAIL, BuildRecord, SourceModel
+from dlatool.units import format_shape
+
+
+def assemble_folder(
+    request: BuildRequest,
+    model: SplitModel,
+    plan: Int8Plan | None,
+    validator: Validator | None,
+    validation: Validation | None,
+) -> BuildFolder:
+    """Make the folder that holds a model's parts in the precision of the plan."""
+    files = {DLA: model.dla_file(plan)}
+    if model.parts.tail:
+        files[TAIL] = model.parts.tail.SerializeToString()
+    record = _record_of_parts(request, model)
+    record = _with_input_data(record, request, model.original, validator)
+    if plan:
+        files[CACHE] = cache_text(plan.scales, model.target.tensorrt).encode()
+        record = replace(
+            record,
+            fp16_nodes=[node.name for node in plan.precisions.fp16],
+            fp16_io_nodes=[node.name for node in plan.precisions.fp16_for_io],
+        )
+    if validation:
+        record = replace(
+            record,
+            cosine=validation.cosine,
+            signal_kept=validation.signal_kept,
+            validation_samples=validation.samples,
+        )
+    return BuildFolder.new(record, files, _declare_inputs(model), _declare_outputs(model.original))
+
+
+def _record_of_parts(request: BuildRequest, model: SplitModel) -> BuildRecord:
+    partition = model.partition
+    is_int8 = request.int8 or model.original.is_quantised
+    return BuildRecord(
+        target=model.target.chip,
+        jetpack=model.target.jetpack,
+        precision="int8" if is_int8 else "fp16",
+        # With --cut, a model is built even where the partition calls it no fit.
+        fits="cut" if model.tail else partition.fits,
+        cut=partition.cut,
+        fp16_nodes=[],
+        fp16_io_nodes=[],
+        dla_share=partition.dla_share,
+        multiply_adds=partition.multiply_adds,
+        built_multiply_adds=partition.built_multiply_adds,
+        input_formats=model.parts.input_formats,
+        cosine=None,
+        validation_samples=0,
+        source=SourceModel(model.path, hashlib.sha256(model.network.data).hexdigest()),
+    )
+
+
+def _with_input_data(
+    record: BuildRecord, request: BuildRequest, original: Graph, validator: Validator | None
+) -> BuildRecord:
+    """Record what data the model takes, so that `run` can prepare and check its own."""
+    if validator:
+        sources = validator.samples.loader.inputs
+        picture_inputs = [name for name in sources if sources[name].dataset.is_pictures]
+        record = replace(record, array_peaks=_array_peaks(original, validator, picture_inputs))
+    else:
+        picture_inputs = [name for name in original.inputs if len(original.known_shape(name)) >= 3]
+
+    preprocessing = request.model_options.inputs.preprocessing.with_preset()._replace(preset=None)
+    has_seen_pictures = validator is not None and bool(picture_inputs)
+    if not (has_seen_pictures or preprocessing.picture_flags):
+        return record
+    return replace(
+        record, preprocessing=preprocessing.for_pictures(), picture_inputs=picture_inputs
+    )
+
+
+def _array_peaks(graph: Graph, validator: Validator, picture_inputs: list[str]) -> dict[str, float]:
+    """Find the largest magnitude, to three digits, of each float input that was given arrays."""
+    peaks = {}
+    for name in graph.inputs:
+        if name in picture_inputs or not graph.is_float(name):
+            continue
+        peak = max(float(np.abs(inputs[name]).max()) for inputs in validator.search_inputs)
+        if math.isfinite(peak):
+            peaks[name] = float(f"{peak:.3g}")
+    return peaks
+
+
+def _declare_inputs(model: SplitModel) -> dict[str, str | None]:
+    """Declare the original's shapes and types, where the DLA's are NCHW, and fp16 or int8."""
+    declared = {}
+    for name in model.original.inputs:
+        if any(name in part.inputs for part in model.part_graphs):
+            dtype = "float32" if _takes_real_values(model, name) else None
+            declared[name] = _declare(model.original, name, dtype)
+    return declared
+
+
+def _takes_real_values(model: SplitModel, name: str) -> bool:
+    """An integer input stays one only if an input format or the tail takes it as it is."""
+    if model.original.is_float(name):
+        return True
+    is_read_by_tail = model.tail is not None and name in model.tail.inputs
+    return not is_read_by_tail and name not in model.parts.input_formats
+
+
+def _declare_outputs(graph: Graph) -> dict[str, str | None] | list[str]:
+    """Declare each output's shape and type, or only the names if any shape is unknown."""
+    declared = {name: _declare(graph, name) for name in graph.outputs}
+    return declared if all(declared.values()) else list(declared)
+
+
+def _declare(graph: Graph, name: str, dtype: str | None = None) -> str | None:
+    shape = graph.shape(name)
+    if shape is None:
+        return None
+    return f"{dtype or graph.dtype(name)}:{format_shape(shape or (1,))}"

@@ -1,0 +1,67 @@
+"""Finding the tensors and nodes that --cut and --fp16-nodes name."""
+
+import difflib
+from collections.abc import Sequence
+
+from dlatool import messages
+from dlatool.errors import UsageError
+from dlatool.networks.graph import Graph, Node
+from dlatool.networks.names import users_name
+from dlatool.service import suggestions
+from dlatool.service.build.request import BuildRequest
+
+
+def tensors_to_cut(request: BuildRequest, graph: Graph) -> list[str]:
+    """List the tensors of --cut. "auto" names none, unless the model has such a tensor."""
+    names = [name for name in request.cut if name != "auto" or name in graph.producers]
+    computed = graph.computed(graph.producers)
+    for name in names:
+        if name in computed:
+            continue
+        problem = f"--cut: {request.model_options.model} computes no tensor '{name}'"
+        for node in graph.nodes:
+            if node.name == name:
+                raise UsageError(problem, f"'{name}' is a node, which writes '{node.output}'.")
+        raise UsageError(problem, _hint_for_unknown(request, name, computed))
+    return names
+
+
+def nodes_to_pin(request: BuildRequest, original: Graph, dla: Graph) -> list[Node]:
+    """List the nodes of the DLA's part that the nodes of --fp16-nodes have become."""
+    known = [node.name for node in original.nodes]
+    names = _rejoin_at_commas(request.fp16_nodes, known)
+    for name in names:
+        if name not in known:
+            hint = _hint_for_unknown(request, name, known)
+            raise UsageError(f"--fp16-nodes: the model has no node '{name}'", hint)
+    pinned = [node for node in dla.working_nodes if users_name(node) in names]
+    found = set(map(users_name, pinned))
+    absent = [name for name in names if name not in found]
+    if absent:
+        messages.warn(
+            f"--fp16-nodes has no effect on {messages.quoted(absent)}: the build removes such a "
+            "node, merges it into another, or runs it in the tail"
+        )
+    return pinned
+
+
+def _rejoin_at_commas(pieces: Sequence[str], known: Sequence[str]) -> list[str]:
+    """The option was split at commas, which a node's name may have too."""
+    listed = f",{','.join(pieces)},"
+    with_commas = [name for name in known if "," in name and f",{name}," in listed]
+    used = {piece for name in with_commas for piece in name.split(",")}
+    return with_commas + [piece for piece in pieces if piece not in used]
+
+
+def _hint_for_unknown(request: BuildRequest, name: str, known: Sequence[str]) -> str:
+    """A model has too many names to list them in the hint."""
+    close = difflib.get_close_matches(name[:200], known, 1)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return listing_hint(request)
+
+
+def listing_hint(request: BuildRequest) -> str:
+    """Tell the user how to see the model's nodes."""
+    command = suggestions.nodes_command(request.model_options.model, request.given)
+    return f"To list the model's nodes, run: {command}"

@@ -1,0 +1,60 @@
+"""Choosing the flags with which `run` should compare a new folder with its original."""
+
+from dlatool.networks.graph import Graph
+from dlatool.networks.output_kinds import class_count
+from dlatool.networks.pairs import quantised_outputs
+from dlatool.service.build.limits import AccuracyLimit
+from dlatool.service.build.split_model import SplitModel
+from dlatool.service.build.validation import Validation, Validator
+from dlatool.service.suggestions import cosine_to_check
+
+_AGREEMENT_GATE = ("--min-agreement", "90%")
+
+
+def choose_run_checks(
+    model: SplitModel,
+    declared_outputs: list[str],
+    limit: AccuracyLimit,
+    validator: Validator | None,
+    validation: Validation | None,
+) -> list[str]:
+    """Choose flags that a good build passes. The list is empty if no output can be compared.
+
+    `declared_outputs` are those of the model's file, of which the build may have dropped some.
+    """
+    graph = model.original
+    empty = validator.empty_outputs if validator else []
+    # A cosine says nothing of an output that is empty, or is a choice such as a class.
+    real = [name for name in graph.outputs if name in model.compared.names and name not in empty]
+    real += quantised_outputs(graph)
+    if not real and empty:
+        return ["--expect", model.path]
+    if not real:
+        return _agreement_checks(model, declared_outputs)
+
+    flags = []
+    if set(real) == set(declared_outputs):
+        flags += ["--expect", model.path]
+    else:
+        for name in real:
+            flags += ["--expect", f"{name}={model.path}"]
+    measured = validation.lowest_cosine if validation else None
+    return [*flags, "--min-cosine", str(cosine_to_check(measured, limit.cosine))]
+
+
+def _agreement_checks(model: SplitModel, declared_outputs: list[str]) -> list[str]:
+    graph = model.original
+    classes = [name for name in graph.outputs if class_count(graph, name)]
+    if _gives_one_value_for_each_sample(graph) or (classes and len(declared_outputs) == 1):
+        return ["--expect", model.path, *_AGREEMENT_GATE]
+    if classes:
+        # The gate applies to one output only.
+        return ["--expect", f"{classes[0]}={model.path}", *_AGREEMENT_GATE]
+    return []
+
+
+def _gives_one_value_for_each_sample(graph: Graph) -> bool:
+    if len(graph.outputs) != 1 or not graph.shape(graph.outputs[0]):
+        return False
+    input_shape = graph.known_shape(graph.inputs[0]) or (1,)
+    return graph.elements(graph.outputs[0]) == input_shape[0]

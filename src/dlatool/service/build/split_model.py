@@ -1,0 +1,76 @@
+"""A model beside the parts that a build makes of it."""
+
+from dataclasses import dataclass
+
+from dlatool.networks.building.parts import Parts, parts_of
+from dlatool.networks.building.strong_typing import typed_model
+from dlatool.networks.compared_tensors import ComparedTensors
+from dlatool.networks.graph import Graph
+from dlatool.networks.partition import Partition
+from dlatool.networks.quantisation.int8_plan import Int8Plan
+from dlatool.networks.quantisation.simulation import Simulation
+from dlatool.networks.reading import Network, graph_of
+from dlatool.networks.target import DlaTarget
+from dlatool.service.folder.record import DLA, TAIL
+
+
+@dataclass(frozen=True, slots=True)
+class SplitModel:
+    """The user's model, the DLA's part of it, and the tail that runs the rest on the CPU.
+
+    Where a method takes a plan, None leaves the DLA's part in fp16, or with its own Q/DQ nodes.
+    """
+
+    network: Network
+    partition: Partition
+    parts: Parts
+    dla: Graph
+    tail: Graph | None
+    compared: ComparedTensors
+
+    @classmethod
+    def of(cls, network: Network, partition: Partition) -> "SplitModel":
+        parts = parts_of(partition)
+        dla = graph_of(DLA, parts.dla)
+        dla.input_formats = parts.input_formats
+        tail = graph_of(TAIL, parts.tail) if parts.tail else None
+        compared = ComparedTensors(TAIL, dla, tail, network.graph.outputs)
+        return cls(network, partition, parts, dla, tail, compared)
+
+    @property
+    def path(self) -> str:
+        return self.network.path
+
+    @property
+    def original(self) -> Graph:
+        return self.network.graph
+
+    @property
+    def target(self) -> DlaTarget:
+        return self.partition.target
+
+    @property
+    def part_graphs(self) -> list[Graph]:
+        """The parts, in the order in which they run."""
+        return [self.dla, self.tail] if self.tail else [self.dla]
+
+    def dla_file(self, plan: Int8Plan | None) -> bytes:
+        """Write the DLA's part as trtexec will read it."""
+        if self.target.is_strongly_typed:
+            return bytes(typed_model(self.dla, self.original, plan).SerializeToString())
+        return bytes(self.parts.dla.SerializeToString())
+
+    def built_graph(self, plan: Int8Plan | None) -> Graph:
+        """Give the graph of the model that `dla_file` writes."""
+        if not self.target.is_strongly_typed:
+            return self.dla
+        graph = graph_of(DLA, typed_model(self.dla, self.original, plan))
+        graph.input_formats = self.dla.input_formats
+        return graph
+
+    def simulation(self, plan: Int8Plan | None) -> Simulation:
+        """Simulate the DLA's part just as the folder would run it."""
+        graph = self.built_graph(plan)
+        if plan is None or self.target.is_strongly_typed:
+            return Simulation(graph, {})
+        return Simulation(graph, plan.scales, plan.precisions.pinned)

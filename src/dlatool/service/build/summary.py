@@ -1,0 +1,115 @@
+"""Filling in the report of a build."""
+
+from dataclasses import replace
+
+from dlatool import backends
+from dlatool.networks.graph import Graph
+from dlatool.networks.names import users_name
+from dlatool.networks.partition import Partition
+from dlatool.networks.quantisation.precision import share_of_work
+from dlatool.runtime.select import has_dla_software
+from dlatool.service import suggestions
+from dlatool.service.build.limits import FLOOR
+from dlatool.service.build.preparing import PreparedBuild
+from dlatool.service.build.report import BuildReport, Rewrite
+from dlatool.service.build.request import BuildRequest
+from dlatool.service.folder.record import BuildRecord
+
+
+def report_of_folder(
+    request: BuildRequest,
+    record: BuildRecord,
+    dla: Graph,
+    files: list[str],
+    command: str | None = None,
+) -> BuildReport:
+    """Report what a folder's record tells. `command` is trtexec's, if the folder was compiled."""
+    fp16_nodes = [node for node in dla.working_nodes if node.name in record.fp16_nodes]
+    io_nodes = [node for node in dla.working_nodes if node.name in record.fp16_io_nodes]
+    fp16_names = list(dict.fromkeys(map(users_name, fp16_nodes)))
+    io_names = [name for name in dict.fromkeys(map(users_name, io_nodes)) if name not in fp16_names]
+    fp16_share = 1.0
+    if record.precision == "int8":
+        fp16_share = share_of_work(dla, fp16_nodes + io_nodes)
+    written = record.as_written()
+    return BuildReport(
+        model=request.model_options.model,
+        sha256=None,
+        output=request.output,
+        target=record.target,
+        jetpack=record.jetpack,
+        precision=record.precision,
+        fits=record.fits,
+        dla_share=record.dla_share,
+        multiply_adds=record.multiply_adds,
+        built_multiply_adds=record.built_multiply_adds,
+        rewrites=None,
+        cut=record.cut,
+        max_error_share=None,
+        fp16_nodes=fp16_names,
+        fp16_io_nodes=io_names,
+        fp16_share=fp16_share,
+        cosine=record.cosine,
+        signal_kept=record.signal_kept,
+        validation_samples=record.validation_samples,
+        preprocessing=written["preprocessing"],
+        input_formats=written["input_formats"],
+        command=command,
+        files=files,
+    )
+
+
+def with_preparation(
+    report: BuildReport, request: BuildRequest, prepared: PreparedBuild
+) -> BuildReport:
+    """Add to a report what only a build from the model knows."""
+    source = prepared.folder.record.source
+    report = replace(
+        report,
+        sha256=source.sha256 if source else None,
+        rewrites=_rewrites_in(prepared.partition),
+        max_error_share=prepared.max_error_share,
+        requantising=prepared.requantising,
+    )
+    validation = prepared.validation
+    if validation:
+        report = replace(
+            report,
+            min_cosine=request.limit.cosine,
+            passed=not validation.problems,
+            held_out=validation.is_held_out,
+        )
+    if validation and prepared.fix:
+        return replace(
+            report,
+            problems=validation.problems,
+            advice=prepared.fix.advice,
+            fix_command=prepared.fix.command,
+        )
+    return replace(report, check_command=_check_command(request, prepared.run_checks))
+
+
+def check_command_for_folder(directory: str, record: BuildRecord) -> str:
+    """Suggest a check of a folder that was prepared earlier, whose samples are unknown."""
+    source = record.source.path if record.source else "MODEL.onnx"
+    cosine = suggestions.cosine_to_check(record.cosine, FLOOR.cosine)
+    checks = ["--expect", source, "--min-cosine", str(cosine)]
+    return suggestions.check_command(directory, {}, checks)
+
+
+def _check_command(request: BuildRequest, checks: list[str]) -> str | None:
+    if not checks:
+        return None
+    # On a board, a folder that is not compiled is simulated only when that is asked for.
+    if request.no_compile and has_dla_software():
+        checks = [*checks, "--backend", backends.CPU]
+    return suggestions.check_command(request.output, request.given, checks)
+
+
+def _rewrites_in(partition: Partition) -> list[Rewrite]:
+    patterns = partition.patterns()
+    rewrites = []
+    for node, remedy in partition.remedies().items():
+        if remedy == "rewrite" and node in patterns:
+            rewrites.append(Rewrite(node.name, node.op, patterns[node].name))
+    return rewrites
