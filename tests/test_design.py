@@ -2,11 +2,11 @@
 
 import ast
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
 from dlatool import backends
-from dlatool.runtime.stages.cpu.cpu_stage import CpuSpec
 from tests.support.commands import ROOT, in_python
 from tests.support.networks import write_identity
 
@@ -46,18 +46,23 @@ def test_no_backend_is_told_by_its_name():
     assert found == []
 
 
-class CountingSpec(CpuSpec):
+NEW_BACKEND = """
+from dlatool.runtime.stages.cpu.cpu_stage import CpuSpec
+
+class MySpec(CpuSpec):
     def build(self):
         print("built by the new backend")
+"""
 
 
 def test_a_new_backend_is_a_spec_and_an_entry():
     np.save("x.npy", np.arange(8, dtype=np.int8).reshape(1, 2, 2, 2))
     model = write_identity((2, 2, 2))
+    Path("mine.py").write_text(NEW_BACKEND)
     printed = in_python(
         f"""
         from dlatool import backends
-        spec = "{__name__}:CountingSpec"
+        spec = "mine:MySpec"
         backends.BACKENDS["mine"] = backends.Backend("mine", "my device", {{}}, (), spec)
         import dlatool
         print(dlatool.run("{model}", input="x.npy", expect="x.npy", backend="mine").backend)

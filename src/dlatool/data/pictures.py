@@ -56,8 +56,10 @@ class Pictures(Dataset, ABC):
         samples = np.empty((stop - start, self.channels, *self.size[::-1]), np.float32)
         for index, sample in enumerate(samples, start):
             sample[...] = self._read_planes(index)
-        samples -= np.array(self.options.mean or 0, np.float32).reshape(-1, 1, 1)
-        samples /= np.array(self.options.std or 1, np.float32).reshape(-1, 1, 1)
+        if self.options.mean:
+            samples -= np.array(self.options.mean, np.float32).reshape(-1, 1, 1)
+        if self.options.std:
+            samples /= np.array(self.options.std, np.float32).reshape(-1, 1, 1)
         if self._has_channels_last:
             samples = samples.transpose(0, 2, 3, 1)
         if self._sample_shape is not None:

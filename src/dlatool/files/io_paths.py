@@ -146,8 +146,11 @@ def _file_identity(path: str) -> object:
     """Return a value that is equal for any two names of a file. None for a pipe or a device."""
     with reporting("find", path):
         with contextlib.suppress(OSError):
-            descriptor = streams.own_descriptor(path)
-            status = os.stat(path if descriptor is None else descriptor)
+            status = os.lstat(path)
+            # Only a link can name a descriptor. Asking of every sample would delay a run's start.
+            if stat.S_ISLNK(status.st_mode):
+                descriptor = streams.own_descriptor(path)
+                status = os.stat(path if descriptor is None else descriptor)
             if not stat.S_ISREG(status.st_mode):
                 return None
             return status.st_dev, status.st_ino

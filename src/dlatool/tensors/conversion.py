@@ -168,8 +168,7 @@ class InputConverter:
                 "A loadable does not store its scales. Give --scale VALUE, or --calib FILE; in a "
                 "pipeline, give its stage `scale:` or `calib:`.",
             )
-        steps = samples.astype(np.float64)
-        steps /= self._scale
+        steps = np.divide(samples, self._scale, dtype=np.float64)
         np.rint(steps, out=steps)
         if not self._exceeds_one_step:
             self._has_nonzero |= bool(samples.any())
