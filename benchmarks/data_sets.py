@@ -82,7 +82,7 @@ def time_photos(random: np.random.Generator) -> None:
         ratios.append((seconds / max(PHOTOS * task_ms / 1000, decoding / CORES), seconds, decoding))
     ratio, seconds, decoding = sorted(ratios)[REPEATS // 2]
     print(
-        f"{PHOTOS:,} JPEGs: {ratio:.3f}x (target 1.25x); {seconds:.2f} s, "
+        f"{PHOTOS:,} JPEGs: {ratio:.3f}x (target 1.2x); {seconds:.2f} s, "
         f"where one core decodes and resizes in {decoding:.2f} s"
     )
 

@@ -18,7 +18,7 @@ from tests.doubles import build
 
 TASK_MS = 2
 RUNS = 2000
-SHAPE = (1, 3, 8, 8)
+SHAPE = (1, 3, 224, 224)
 
 
 def measure(path: str) -> None:
@@ -31,7 +31,7 @@ def measure(path: str) -> None:
                 model.run(x)
                 times.append(time.perf_counter() - start)
             ratio = 1000 * statistics.median(times) / TASK_MS
-            print(f"run, from {kind}: {ratio:.3f}x the task (target 1.1x)")
+            print(f"run, from {kind}: {ratio:.3f}x the task")
         start = time.perf_counter()
         for _ in model.map([floats] * RUNS):
             pass
@@ -52,8 +52,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         build.build_cudla(folder, build.build_driver(folder))
-        ports = [[build.tensor(each, SHAPE, "int8", "chw32")] for each in "xy"]
-        (folder / "model").write_bytes(build.double_model(*ports))
+        image = build.tensor("x", (1, 4, *SHAPE[2:]), "int8", "dla_hwc4")
+        scores = build.tensor("y", (1, 1000, 1, 1), "int8", "chw32")
+        (folder / "model").write_bytes(build.double_model([image], [scores]))
         # The loader reads its path once, as a process starts.
         settings = {"LD_LIBRARY_PATH": name, "DOUBLE_TASK_US": str(TASK_MS * 1000)}
         command = [sys.executable, __file__, folder / "model"]

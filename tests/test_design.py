@@ -56,8 +56,8 @@ class MySpec(CpuSpec):
 
 
 def test_a_new_backend_is_a_spec_and_an_entry():
-    np.save("x.npy", np.arange(8, dtype=np.int8).reshape(1, 2, 2, 2))
-    model = write_identity((2, 2, 2))
+    np.save("x.npy", np.arange(8, dtype=np.int8).reshape(1, 2, 1, 4))
+    model = write_identity((2, 1, 4))
     Path("mine.py").write_text(NEW_BACKEND)
     printed = in_python(
         f"""

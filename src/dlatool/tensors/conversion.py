@@ -12,6 +12,7 @@ from dlatool.tensors.ports import PLAIN, Tensor
 from dlatool.units import format_share
 
 # If more than this is clipped, the data cannot be what the model's range was made for.
+_VALUES_QUANTISED_AT_ONCE = 1 << 15
 _MAX_CLIPPED_SHARE = 0.25
 _CHECK_THE_RANGE = (
     "Check the preprocessing and the scale: pixels often need --std 255 or a --preset. "
@@ -168,20 +169,35 @@ class InputConverter:
                 "A loadable does not store its scales. Give --scale VALUE, or --calib FILE; in a "
                 "pipeline, give its stage `scale:` or `calib:`.",
             )
-        steps = np.divide(samples, self._scale, dtype=np.float64)
+        quantised = np.empty_like(samples, self._dtype)
+        # Whole float64 copies would leave the cache, and be paged in anew for each sample.
+        chunks = np.nditer(
+            [samples, quantised],
+            flags=["external_loop", "buffered", "zerosize_ok"],
+            op_flags=[["readonly"], ["writeonly"]],
+            buffersize=_VALUES_QUANTISED_AT_ONCE,
+        )
+        with chunks:
+            for values, results in chunks:
+                results[...] = self._steps_of(values, self._scale)
+        return quantised
+
+    def _steps_of(self, values: Array, scale: float) -> Array:
+        """Round values to whole steps that the type can hold, and count those that it cannot."""
+        steps: Array = np.divide(values, scale, dtype=np.float64)
         np.rint(steps, out=steps)
-        if not self._exceeds_one_step:
-            self._has_nonzero |= bool(samples.any())
-            self._exceeds_one_step |= bool(np.abs(steps).max() > 1)
-        quantised: Array = steps.astype(self._dtype)
-        # What the type cannot hold, NaN included, comes back as something else.
-        mismatches = np.count_nonzero(quantised != steps)
-        if not mismatches:
-            return quantised
-        if np.isnan(steps).any():
+        lowest = steps.min()
+        highest = steps.max()
+        if np.isnan(lowest):
             raise self._nan_error()
-        self._count(int(mismatches))
-        return steps.clip(self._min, self._max, out=steps).astype(self._dtype)
+        if max(-lowest, highest) > 1:
+            self._exceeds_one_step = True
+        elif values.any():
+            self._has_nonzero = True
+        if lowest < self._min or highest > self._max:
+            self._count(int(np.count_nonzero((steps < self._min) | (steps > self._max))))
+            steps.clip(self._min, self._max, out=steps)
+        return steps
 
     def _cast_quantised(self, samples: Array) -> Array:
         if np.can_cast(samples.dtype, self._dtype):
