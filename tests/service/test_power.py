@@ -63,11 +63,15 @@ def test_a_carrier_boards_rails_are_listed_and_not_added():
 @pytest.mark.parametrize(
     ("file", "text", "hint"),
     [
-        ("hwmon1/curr3_input", "", "cannot read VIN_SYS_5V0"),
-        ("hwmon1/curr3_input", "9" * 18, "cannot read VIN_SYS_5V0"),
-        ("hwmon1/in2_label", "VDD_NEW", "cannot find the module's VDD_CPU_CV"),
-        ("hwmon1/in2_label", "VDD_IN", "cannot find the module's VDD_CPU_CV"),
-        ("hwmon1/in2_label", "VDD_GPU_SOC", "cannot find the module's VDD_GPU_SOC, VDD_CPU_CV"),
+        ("hwmon1/curr3_input", "", "cannot read the power rail VIN_SYS_5V0"),
+        ("hwmon1/curr3_input", "9" * 18, "cannot read the power rail VIN_SYS_5V0"),
+        ("hwmon1/in2_label", "VDD_NEW", "cannot find the module's power rail VDD_CPU_CV"),
+        ("hwmon1/in2_label", "VDD_IN", "cannot find the module's power rail VDD_CPU_CV"),
+        (
+            "hwmon1/in2_label",
+            "VDD_GPU_SOC",
+            "cannot find the module's power rail VDD_GPU_SOC, VDD_CPU_CV",
+        ),
     ],
 )
 def test_part_of_a_sum_is_no_total(file, text, hint):
@@ -87,8 +91,8 @@ def test_a_carrier_boards_input_is_told_from_the_modules():
 @pytest.mark.parametrize(
     ("monitor", "hint"),
     [
-        (MONITORS["agx-xavier"][0], "cannot find the module's CV, VDDRQ, SYS5V"),
-        ([("VDD_NEW", 5000, 100, 0)], "no known module"),
+        (MONITORS["agx-xavier"][0], "cannot find the module's power rail CV, VDDRQ, SYS5V"),
+        ([("VDD_NEW", 5000, 100, 0)], "match no Jetson module"),
     ],
 )
 def test_a_lone_monitor_that_makes_no_total(monitor, hint):
@@ -144,7 +148,7 @@ def test_no_sensor_passes_no_gate(brief):
 
 def test_a_sensor_that_fails_under_load_passes_no_gate(brief, monkeypatch):
     before_the_load(monkeypatch, f"{HWMON}/hwmon1/curr2_input", "")
-    brief("--max-power", "99W").failed(4, "cannot read VDD_CPU_CV")
+    brief("--max-power", "99W").failed(4, "cannot read the power rail VDD_CPU_CV")
 
 
 def before_the_load(monkeypatch, path, text):
@@ -205,7 +209,7 @@ def test_a_hot_board_passes_no_power_gate_and_saves_no_baseline(brief):
     write("root", "sys/class/thermal/cooling_device5/type", "cv0-throttle-alert")
     write("root", "sys/class/thermal/cooling_device5/cur_state", "1")
     assert brief().succeeded().json["warnings"][-1] == "the board throttled: cv0 was too hot"
-    brief("--max-power=99W").failed(4, "cannot be judged", "too hot")
+    brief("--max-power=99W").failed(4, "cannot be checked", "too hot")
     brief("--max-power=1W").failed(1)
     brief("--save-baseline=base.json").failed(4, "not saved", "too hot")
     assert not os.path.exists("base.json")
@@ -323,7 +327,7 @@ def test_a_lagging_sensor_gives_the_steady_figures_in_a_suite(board, tmp_path):
     [
         ({}, 250, None),
         ({"fail": "nvmlDeviceGetTotalEnergyConsumption:3", "throttle": 0x24}, 200, "too hot"),
-        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not tell"),
+        ({"fail": "nvmlDeviceGetPowerUsage:3"}, None, "does not report"),
     ],
 )
 def test_a_pcs_gpu(board, settings, watts, warning):

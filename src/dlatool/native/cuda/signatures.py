@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 
 class Signature(NamedTuple):
+    """Gives a driver function's C types, so that ctypes can call it."""
+
     results: tuple[Any, ...]  # in C, pointers to these come first
     arguments: tuple[Any, ...]
     suffix: str = ""  # without it, the symbol is an obsolete variant
@@ -13,7 +15,8 @@ class Signature(NamedTuple):
     results_last: bool = False
 
 
-_HANDLE, _DEVICE_POINTER = c_void_p, c_uint64
+_HANDLE = c_void_p
+_DEVICE_POINTER = c_uint64
 
 SIGNATURES = {
     "cuInit": Signature((), (c_uint,)),

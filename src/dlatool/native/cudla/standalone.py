@@ -36,7 +36,7 @@ class _SignalEvents(ctypes.Structure):
 
 
 class StandaloneCore(Core):
-    """Its buffers are views of `memory`. Each task signals a fence, for which the processor waits.
+    """Runs a DLA core in standalone mode: buffers are views of `memory`, and tasks signal a fence.
 
     Destroying a busy core can crash. So if a task's end is never seen, nothing in `resources` is
     released.
@@ -46,13 +46,16 @@ class StandaloneCore(Core):
         self, cudla: Cudla, number: int, memory: SharedMemory, resources: Resources
     ) -> None:
         # A semaphore is freed only once the core that imported it is gone.
-        outliving, handle = resources.reserve(), _Handle()
+        outliving = resources.reserve()
+        handle = _Handle()
         cudla.call_unbound("cudlaCreateDevice", c_uint64(number), byref(handle), _STANDALONE)
         super().__init__(cudla, handle.value, resources)
-        self._number, self._memory, self._outliving = number, memory, outliving
+        self._number = number
+        self._memory = memory
+        self._outliving = outliving
 
     def import_semaphore(self) -> None:
-        """Loading does this, so that the semaphore is released before the module."""
+        """Import the semaphore. Loading calls this, so it is released before the module."""
         self._done = Semaphore(self._describe_as_signaller, self._outliving)
         self._semaphore = _Handle(self._import("Semaphore", self._done.handle, 0))
         self._resources.defer(self._call, "cudlaMemUnregister", self.handle, self._semaphore.value)
@@ -71,7 +74,7 @@ class StandaloneCore(Core):
         if not self._done.has_fence:
             self._abandon()
             raise DeviceError(
-                "cudlaSubmitTask gave no fence, so the task's end cannot be known",
+                "cudlaSubmitTask gave no fence, so dlatool cannot tell when the task ends",
                 f"Use --mode hybrid. {_REBOOT}",
             )
         if not self._await(patience):
@@ -79,7 +82,7 @@ class StandaloneCore(Core):
             self.check_last_error()
             raise DeviceError(
                 f"timed out: DLA core {self._number} did not signal the end of its task",
-                f"Raise --timeout if the work is really that long. {_REBOOT}",
+                f"Raise --timeout if the work really takes that long. {_REBOOT}",
             )
 
     def _load(self, data: bytes | int, size: int, flags: int) -> None:
@@ -105,7 +108,8 @@ class StandaloneCore(Core):
         return self._import("Memory", _Memory(self._memory.object_of(buffer), size), flags)
 
     def _import(self, kind: str, descriptor: Any, flags: int) -> int:
-        registered, device = _Handle(), _Handle(self.handle)
+        registered = _Handle()
+        device = _Handle(self.handle)
         self._cudla.call_unbound(
             f"cudlaImportExternal{kind}", device, byref(descriptor), byref(registered), flags
         )

@@ -10,7 +10,7 @@ from dlatool.formats.calibration import cache_text
 from dlatool.networks.graph import Graph
 from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.split_model import SplitModel
+from dlatool.service.build.split_model import BuiltPart, SplitModel
 from dlatool.service.build.validation import Validation, Validator
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, TAIL, BuildRecord, SourceModel
@@ -21,11 +21,12 @@ def assemble_folder(
     request: BuildRequest,
     model: SplitModel,
     plan: Int8Plan | None,
+    built: BuiltPart,
     validator: Validator | None,
     validation: Validation | None,
 ) -> BuildFolder:
     """Make the folder that holds a model's parts in the precision of the plan."""
-    files = {DLA: model.dla_file(plan)}
+    files = {DLA: built.serialise()}
     if model.parts.tail:
         files[TAIL] = model.parts.tail.SerializeToString()
     record = _record_of_parts(request, model)

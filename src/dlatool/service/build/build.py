@@ -81,10 +81,13 @@ def _compile(
     if trtexec is None:
         if not request.is_in_place:
             writing.write_folder(request.output, folder, is_in_place=False)
+        on_the_board = messages.with_command(
+            "Copy the folder to the board, and compile it there:",
+            suggestions.compile_command(request.output),
+        )
         raise UnavailableError(
             f"{request.output} is prepared, but there is no trtexec here to compile it",
-            f"Copy the folder to the board, and run: {suggestions.compile_command(request.output)}"
-            f"\n{_INSTALL_TRTEXEC} To stop here without an error, add --no-compile.",
+            f"{on_the_board}\n{_INSTALL_TRTEXEC} To stop here without an error, add --no-compile.",
         )
     compiled, files = compile_and_save(request, folder, dla, trtexec, watch)
     return summary.report_of_folder(request, compiled.as_built, dla, files, compiled.command)

@@ -26,7 +26,7 @@ from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.rules.support import judge
 from dlatool.networks.target import choose_target
-from dlatool.process.endings import limit_behind
+from dlatool.process.endings import ulimit_error
 from dlatool.service.build.loadable_check import ExpectedTensors, verify_ports
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, BuildRecord
@@ -129,7 +129,7 @@ class Compiler:
             if os.path.isfile(files.loadable) and os.path.getsize(files.loadable):
                 self.loadable = read_bytes(files.loadable, loadable.MAX_FILE_BYTES)
 
-            exceeded_limit = limit_behind(status)
+            exceeded_limit = ulimit_error(status)
             if exceeded_limit:
                 raise exceeded_limit
             if not failures.has_passed(status, log):

@@ -71,8 +71,10 @@ def verify_ports(data: bytes, expected: ExpectedTensors) -> Ports:
     except (FileError, LinkError) as objection:
         ports = _ask_cudla(spec, objection)
         expected.check(ports)
-        messages.note(f"cuDLA confirms that the loadable has the tensors of {DLA}; dlatool's own reader "
-            f"had objected: {objection.message}")
+        messages.note(
+            f"cuDLA confirms that the loadable has the tensors of {DLA}; dlatool's own reader "
+            f"had objected: {objection.message}"
+        )
     return ports
 
 

@@ -64,4 +64,4 @@ def _hint_for_unknown(request: BuildRequest, name: str, known: Sequence[str]) ->
 def listing_hint(request: BuildRequest) -> str:
     """Tell the user how to see the model's nodes."""
     command = suggestions.nodes_command(request.model_options.model, request.given)
-    return f"To list the model's nodes, run: {command}"
+    return messages.with_command("List the model's nodes:", command)

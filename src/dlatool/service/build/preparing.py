@@ -73,9 +73,10 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
             messages.phase("Looking for a fix")
             fix = find_fix(request, validation, quantiser)
 
+    built = model.built_part(plan)
     return PreparedBuild(
-        folder=assemble_folder(request, model, plan, validator, validation),
-        dla=model.built_graph(plan),
+        folder=assemble_folder(request, model, plan, built, validator, validation),
+        dla=built.graph,
         partition=placement,
         max_error_share=max_error_share,
         validation=validation,

@@ -12,10 +12,10 @@ from dlatool.networks.node_executor import Values, as_inputs_of
 from dlatool.networks.operators import RESHAPES, WEIGHTED
 from dlatool.networks.output_kinds import is_probability
 from dlatool.networks.pairs import pairs_of
+from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.quantisation.rounding import RoundingSession
 from dlatool.networks.quantisation.simulation import Simulation, fake_quantise, weight_scales
 from dlatool.service.build.report import Requantising
-from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.build.validation import Validation
 from dlatool.service.folder.record import DLA

@@ -76,7 +76,7 @@ def _keep_loadable(data: bytes, directory: str, error: DlatoolError) -> None:
         messages.warn(f"the file that trtexec wrote could not be kept: {failure.message}")
         return
     command = suggestions.inspect_command(path)
-    kept = f"The file that trtexec wrote is kept. To inspect it, run: {command}"
+    kept = messages.with_command("The file that trtexec wrote is kept. Inspect it:", command)
     error.hint = f"{error.hint}\n{kept}" if error.hint else kept
 
 

@@ -1,6 +1,8 @@
 """A model beside the parts that a build makes of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dlatool.networks.building.parts import Parts, parts_of
 from dlatool.networks.building.strong_typing import typed_model
@@ -12,6 +14,13 @@ from dlatool.networks.quantisation.simulation import Simulation
 from dlatool.networks.reading import Network, graph_of
 from dlatool.networks.target import DlaTarget
 from dlatool.service.folder.record import DLA, TAIL
+
+
+class BuiltPart(NamedTuple):
+    """The DLA's part as the folder holds it."""
+
+    serialise: Callable[[], bytes]
+    graph: Graph
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,23 +63,18 @@ class SplitModel:
         """The parts, in the order in which they run."""
         return [self.dla, self.tail] if self.tail else [self.dla]
 
-    def dla_file(self, plan: Int8Plan | None) -> bytes:
+    def built_part(self, plan: Int8Plan | None) -> BuiltPart:
         """Write the DLA's part as trtexec will read it."""
-        if self.target.is_strongly_typed:
-            return bytes(typed_model(self.dla, self.original, plan).SerializeToString())
-        return bytes(self.parts.dla.SerializeToString())
-
-    def built_graph(self, plan: Int8Plan | None) -> Graph:
-        """Give the graph of the model that `dla_file` writes."""
         if not self.target.is_strongly_typed:
-            return self.dla
-        graph = graph_of(DLA, typed_model(self.dla, self.original, plan))
+            return BuiltPart(self.parts.dla.SerializeToString, self.dla)
+        model = typed_model(self.dla, self.original, plan)
+        graph = graph_of(DLA, model)
         graph.input_formats = self.dla.input_formats
-        return graph
+        return BuiltPart(model.SerializeToString, graph)
 
     def simulation(self, plan: Int8Plan | None) -> Simulation:
         """Simulate the DLA's part just as the folder would run it."""
-        graph = self.built_graph(plan)
+        graph = self.built_part(plan).graph
         if plan is None or self.target.is_strongly_typed:
             return Simulation(graph, {})
         return Simulation(graph, plan.scales, plan.precisions.pinned)

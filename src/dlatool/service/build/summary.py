@@ -102,7 +102,7 @@ def _check_command(request: BuildRequest, checks: list[str]) -> str | None:
         return None
     # On a board, a folder that is not compiled is simulated only when that is asked for.
     if request.no_compile and has_dla_software():
-        checks = [*checks, "--backend", backends.CPU]
+        checks = [*checks, "--backend", backends.CPU.name]
     return suggestions.check_command(request.output, request.given, checks)
 
 

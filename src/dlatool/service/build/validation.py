@@ -1,127 +1,121 @@
 """Measuring a simulated build against the original, just as `run --expect` would."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlatool.checks.comparing.comparer import Comparer
-from dlatool.checks.comparing.limits import NO_FINDING, expectation_for
-from dlatool.checks.options import Tolerances
-from dlatool.checks.outputs import OutputFormat
-from dlatool.checks.references.recording import Recording, check_room_for
+from dlatool.checks.checker import Checker
+from dlatool.checks.comparing.limits import NO_FINDING, Expectation, expectation_for
+from dlatool.checks.metrics.base import MetricContext
+from dlatool.checks.options import CheckOptions, Tolerances
+from dlatool.checks.outputs import OutputFormat, OutputInfo
 from dlatool.checks.references.reference import Reference
+from dlatool.checks.references.sources import References
 from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
+from dlatool.data.loader import Batch
 from dlatool.errors import ValuesError
-from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
 from dlatool.networks.node_executor import Values, as_inputs_of
-from dlatool.networks.onnx_stage import OnnxSpec
 from dlatool.networks.quantisation.rounding import RoundingSession, overflow_message
 from dlatool.networks.quantisation.simulation import Simulation
+from dlatool.service.build.limits import AccuracyLimit
+from dlatool.service.build.original_results import OriginalResults
+from dlatool.service.build.split_model import SplitModel
 from dlatool.service.calibrate.samples import ModelSamples
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.conversion import converter_for
-from dlatool.tensors.placement import Array
 
-# With no limit from the user. The weakest sound build that was measured had 0.94 and 0.87.
-FLOOR_COSINE, FLOOR_SIGNAL_KEPT = 0.9, 0.8
-# With fewer runs than this, calibrating needs them all.
-_MIN_RUNS_TO_HOLD_OUT = 20
-_HELD_OUT_EVERY, _MAX_HELD_OUT = 5, 100
-_MAX_RUNS_FOR_SEARCH = 16
+# With fewer inferences than this, calibrating needs them all.
+_MIN_INFERENCES_TO_HOLD_OUT = 20
+_HOLD_OUT_EVERY = 5
+_MAX_HELD_OUT = 100
+_MAX_INFERENCES_FOR_SEARCH = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Validation:
+    """How close a simulated build came to the original. It has passed if it has no problems."""
+
     cosine: float | None  # of the worst output
     signal_kept: float | None  # in the worst group of channels
     samples: int
     problems: list[str]  # why it fails, in words
     is_held_out: bool = False  # whether those samples set no scale
-    lowest_cosine: float | None = None  # of those and of all the samples
+    lowest_cosine: float | None = None  # of those samples and of all the samples
     overflowed: str | None = None  # a tensor of the DLA's part
 
 
 def held_out_inferences(inferences: int) -> range:
-    """Those that calibrating leaves alone, so that it is not judged only on what it has seen."""
-    if inferences < _MIN_RUNS_TO_HOLD_OUT:
+    """Choose the inferences that calibrating skips, so that some checked data is new to it."""
+    if inferences < _MIN_INFERENCES_TO_HOLD_OUT:
         return range(0)
-    step = max(_HELD_OUT_EVERY, -(-inferences // _MAX_HELD_OUT))
+    step = max(_HOLD_OUT_EVERY, math.ceil(inferences / _MAX_HELD_OUT))
     return range(step // 2, inferences, step)
 
 
 class Validator:
-    """Holds simulations to the original's results. Those are kept on disk, so memory stays flat."""
+    """Compares simulations of the DLA's part with the original, on the user's samples."""
 
     def __init__(
-        self,
-        spec: OnnxSpec,
-        samples: ModelSamples,
-        ending: ComparedTensors,
-        held_out: range,
-        files: contextlib.ExitStack,
+        self, model: SplitModel, samples: ModelSamples, held_out: range, files: contextlib.ExitStack
     ) -> None:
-        self.spec = spec
+        """Run the original on all the samples. Its results last until `files` is closed."""
         self.samples = samples
-        self.loader = loader = samples.loader
-        self.ending = ending
         self.held_out = held_out
-        self._search_runs = range(
-            0, loader.inferences, -(-loader.inferences // _MAX_RUNS_FOR_SEARCH)
+        self._model = model
+        self._loader = samples.loader
+        self._files = files
+        self._all = range(self._loader.inferences)
+        # A search simulates many plans, so it uses a few inferences that stay in memory.
+        self._few = self._all[:: math.ceil(len(self._all) / _MAX_INFERENCES_FOR_SEARCH)]
+        self.search_inputs = samples.spread(_MAX_INFERENCES_FOR_SEARCH)
+        self._original = OriginalResults(
+            model, self._loader, self.search_inputs[0], self._inputs(self._all), files
         )
-        self.search_inputs = samples.spread(_MAX_RUNS_FOR_SEARCH)
-        graph = spec.network.graph
-        original = FloatEvaluator(spec.path, graph, ending.names)
-        first = original(self.search_inputs[0])
-        self._shapes = {name: self._as_rows(first[name]).shape for name in ending.names}
-        shapes = {
-            name: (loader.inferences * rows, *rest) for name, (rows, *rest) in self._shapes.items()
-        }
-        check_room_for(shapes.values())
-        recordings = {name: Recording(shape, files) for name, shape in shapes.items()}
-        for _, inputs in self._inputs(range(loader.inferences)):
-            for name, values in original(inputs).items():
-                recordings[name].add(self._as_rows(values))
-        self._expected = {name: recording.played() for name, recording in recordings.items()}
+        # The probabilities in which the original finds nothing.
         self.empty_outputs = [
-            name for name, expected in self._expected.items() if self._is_empty(name, expected)
+            name
+            for name in model.compared.names
+            if self._finds_nothing(name, self._original.reference(name, self._all))
         ]
 
-    def measure(self, simulation: Simulation, min_cosine: float | None) -> Validation:
-        """On all the samples, and on those held out alone. The figures are of the latter.
+    def validate(self, simulation: Simulation, limit: AccuracyLimit) -> Validation:
+        """Measure on all the samples, and on the held-out samples alone. Both must pass.
 
-        With no `min_cosine` it holds the floor.
+        The figures are those of the held-out samples, unless only the whole set fails or has any.
         """
-        everything = range(self.loader.inferences)
-        sets = [self.held_out, everything] if self.held_out else [everything]
-        measurements = self._measure(simulation, min_cosine, sets)
-        failed = [found for found in measurements if found.problems]
-        measured = [found for found in measurements if found.cosine is not None]
-        chosen = next(iter(failed or measured), measurements[0])
+        subsets = [self.held_out, self._all] if self.held_out else [self._all]
+        validations = self._measure(simulation, limit, subsets)
+        failed = [validation for validation in validations if validation.problems]
+        measured = [validation for validation in validations if validation.cosine is not None]
+        reported = (failed or measured or validations)[0]
         return replace(
-            chosen,
-            is_held_out=len(sets) > 1 and chosen is measurements[0],
-            lowest_cosine=min((found.cosine or 0 for found in measured), default=None),
+            reported,
+            is_held_out=bool(self.held_out) and reported is validations[0],
+            lowest_cosine=min((validation.cosine or 0 for validation in measured), default=None),
         )
 
-    def check_inputs_suit(self, simulation: Simulation) -> None:
-        """Refuse samples that `run` would refuse for the simulation's input ranges."""
-        converters = {
-            tensor.name: converter_for(
-                replace(tensor, dtype="float32", rounding=simulation.rounding_of(tensor.name)),
-                None,
-                self.loader.inputs[tensor.name].dataset.label,
-                allow_clipping=False,
-            )
-            for tensor in self.spec.inputs
+    def passes_on_a_few(self, simulation: Simulation, limit: AccuracyLimit) -> bool:
+        """Say whether a simulation passes on the few samples that a search can afford."""
+        (validation,) = self._measure(simulation, limit, [self._few])
+        return not validation.problems
+
+    def check_input_ranges(self, simulation: Simulation) -> None:
+        """Refuse samples that `run` would refuse, for the scales of the simulation's inputs."""
+        converters = {}
+        for tensor in self.samples.spec.inputs:
             # Integers are quantised already.
-            if tensor.name in simulation.graph.inputs and not tensor.is_integer
-        }
-        for _, inputs in self._inputs(range(self.loader.inferences)):
-            taken = as_inputs_of(simulation.graph, inputs)
+            if tensor.name not in simulation.graph.inputs or tensor.is_integer:
+                continue
+            rounded = replace(tensor, dtype="float32", rounding=simulation.rounding_of(tensor.name))
+            label = self._loader.inputs[tensor.name].dataset.label
+            converters[tensor.name] = converter_for(rounded, None, label, allow_clipping=False)
+        for inputs in self._inputs(self._all):
+            dla_inputs = as_inputs_of(simulation.graph, inputs)
             for name, converter in converters.items():
-                converter.convert(taken[name])
+                converter.convert(dla_inputs[name])
         try:
             for converter in converters.values():
                 converter.report()
@@ -130,101 +124,117 @@ class Validator:
             error.hint = "The scales are for other data. Check the samples' preprocessing."
             raise
 
-    def is_promising(self, simulation: Simulation, min_cosine: float | None) -> bool:
-        """Whether it passes on the few samples that a search can afford."""
-        return not self._measure(simulation, min_cosine, [self._search_runs])[0].problems
-
     def _measure(
-        self, simulation: Simulation, min_cosine: float | None, sets: Sequence[range]
+        self, simulation: Simulation, limit: AccuracyLimit, subsets: Sequence[range]
     ) -> list[Validation]:
-        """The last of the sets holds all the others."""
+        """Validate on each subset of the inferences, in one pass over the last, which has them all.
+
+        An overflow ends the pass, and is the only result.
+        """
         graph = simulation.graph
         session = RoundingSession(DLA, simulation, graph.outputs)
-        tolerances = Tolerances(min_cosine=FLOOR_COSINE if min_cosine is None else min_cosine)
-        comparers = [
-            {name: self._comparer(name, inferences, tolerances) for name in self._shapes}
-            for inferences in sets
-        ]
-        for run, inputs in self._inputs(sets[-1]):
+        checkers = [self._checker(subset, limit) for subset in subsets]
+        for index, inputs in zip(subsets[-1], self._inputs(subsets[-1]), strict=True):
             with np.errstate(over="ignore"):
                 outputs, overflowed = session.run(as_inputs_of(graph, inputs))
             if overflowed:
-                samples = self.loader.describe(range(run, run + 1))
-                problem = f"at {samples}, {overflow_message(graph, overflowed)}"
-                return [
-                    Validation(None, None, self._count(sets[0]), [problem], overflowed=overflowed)
-                ]
-            results = self.ending({**inputs, **dict(zip(graph.outputs, outputs, strict=True))})
-            for inferences, by_name in zip(sets, comparers, strict=True):
-                for name in by_name if run in inferences else ():
-                    by_name[name].add(results[name].reshape(self._shapes[name]))
-        # A stricter limit than the floor must not admit a worse build.
-        holds_floor = min_cosine is None or min_cosine > FLOOR_COSINE
+                sample = self._loader.describe(range(index, index + 1))
+                problem = f"at {sample}, {overflow_message(graph, overflowed)}"
+                count = self._count_samples(subsets[0])
+                return [Validation(None, None, count, [problem], overflowed=overflowed)]
+            dla_outputs = dict(zip(graph.outputs, outputs, strict=True))
+            results = self._model.compared({**inputs, **dla_outputs})
+            shapes = self._original.shapes
+            arrays = {name: results[name].reshape(shape) for name, shape in shapes.items()}
+            for subset, checker in zip(subsets, checkers, strict=True):
+                if index in subset:
+                    checker.update(self._batch(index, subset, inputs), arrays, None)
         return [
-            self._verdict(by_name.values(), inferences, holds_floor=holds_floor)
-            for inferences, by_name in zip(sets, comparers, strict=True)
+            self._summarise(checker, subset, limit)
+            for subset, checker in zip(subsets, checkers, strict=True)
         ]
 
-    def _verdict(
-        self, comparers: Collection[Comparer], inferences: range, holds_floor: bool
-    ) -> Validation:
-        files = self.loader.files if self.loader.batch_size == 1 else ()
-        results = [
-            comparer.result([files[run] for run in inferences] if files else ())
-            for comparer in comparers
-        ]
-        problems = [
-            line for result in results if not result.passed for line in result.explanation()
-        ]
-        kept = {
-            result.name: result.signal_kept for result in results if result.signal_kept is not None
-        }
-        if holds_floor and not problems:
+    def _summarise(self, checker: Checker, inferences: range, limit: AccuracyLimit) -> Validation:
+        verdict = checker.verdict()
+        problems = []
+        for result in verdict.results:
+            problems += result.failures()
+        cosines = []
+        signal_kept = {}
+        for comparison in verdict.comparisons or []:
+            if comparison.min_cosine is not None:
+                cosines.append(comparison.cosine or 0)
+            if comparison.signal_kept is not None:
+                signal_kept[comparison.name] = comparison.signal_kept
+        if not problems and limit.signal_kept is not None:
             problems = [
-                f"'{name}': only {share:.0%} of its signal is left, below {FLOOR_SIGNAL_KEPT:.0%}"
-                for name, share in kept.items()
-                if share < FLOOR_SIGNAL_KEPT
+                f"'{name}': only {share:.0%} of its signal is left, below {limit.signal_kept:.0%}"
+                for name, share in signal_kept.items()
+                if share < limit.signal_kept
             ]
-        cosines = [result.cosine or 0 for result in results if result.min_cosine is not None]
-        cosine = min(cosines, default=None)
         return Validation(
-            cosine, min(kept.values(), default=None), self._count(inferences), problems
+            cosine=min(cosines, default=None),
+            signal_kept=min(signal_kept.values(), default=None),
+            samples=self._count_samples(inferences),
+            problems=problems,
         )
 
-    def _comparer(self, name: str, inferences: range, tolerances: Tolerances) -> Comparer:
-        (rows, *rest), recorded = self._shapes[name], self._expected[name]
+    def _checker(self, inferences: range, limit: AccuracyLimit) -> Checker:
+        """Open the metrics that `run` uses, for these inferences alone."""
+        references = {}
+        expectations = {}
+        outputs = {}
+        for name in self._model.compared.names:
+            reference = self._original.reference(name, inferences)
+            expectations[name] = self._expectation(name, reference, limit)
+            references[name] = expectations[name].reference
+            samples = self._count_samples(inferences)
+            outputs[name] = OutputInfo.of_floats(name, reference.shape, samples)
+        files = []
+        all_files = self._loader.files
+        if all_files and self._loader.batch_size == 1:
+            files = [all_files[index] for index in inferences]
+        context = MetricContext(
+            options=CheckOptions(Tolerances()),
+            outputs=outputs,
+            references=References(outputs, references),
+            files=files,
+            expectations=expectations,
+            stack=self._files,
+        )
+        return Checker(context)
 
-        def read(start: int, stop: int) -> Array:
-            chosen = inferences[start // rows : -(-stop // rows)]
-            whole = np.concatenate([recorded.read(run * rows, (run + 1) * rows) for run in chosen])
-            return whole[start % rows :][: stop - start]
-
-        reference = Reference((len(inferences) * rows, *rest), read)
-        stored = OutputFormat("float32")
-        is_empty = self._is_empty(name, reference)
+    def _expectation(self, name: str, reference: Reference, limit: AccuracyLimit) -> Expectation:
+        is_empty = self._finds_nothing(name, reference)
         if is_empty:
             # All that can go wrong is a finding that the original does not make.
             tolerances = Tolerances(atol=((None, MIN_CONFIDENT_SCORE),))
-        expected = expectation_for(name, stored, reference, tolerances)
-        return Comparer(name, stored, replace(expected, needs_signal_check=not is_empty))
+        else:
+            tolerances = Tolerances(min_cosine=limit.cosine)
+        expectation = expectation_for(name, OutputFormat("float32"), reference, tolerances)
+        return replace(expectation, needs_signal_check=not is_empty)
 
-    def _is_empty(self, name: str, expected: Reference) -> bool:
-        """Whether it is a probability that finds nothing, whose cosine would be that of noise."""
-        if not self.spec.is_probability(name):
+    def _finds_nothing(self, name: str, reference: Reference) -> bool:
+        """Say whether a tensor is a probability so low that its cosine would be that of noise."""
+        if not self.samples.spec.is_probability(name):
             return False
-        return all(part.max() < NO_FINDING for part in expected.parts())
+        return all(part.max() < NO_FINDING for part in reference.parts())
 
-    def _inputs(self, inferences: range) -> Iterator[tuple[int, Values]]:
-        if inferences == self._search_runs:
-            return zip(inferences, self.search_inputs, strict=True)
-        return enumerate(run.inputs for run in self.samples.inferences())
+    def _inputs(self, inferences: range) -> Iterator[Values]:
+        """Yield the inputs of the search's few inferences, or else of all."""
+        if inferences == self._few:
+            yield from self.search_inputs
+        else:
+            for inference in self.samples.inferences():
+                yield inference.inputs
 
-    def _as_rows(self, values: Array) -> Array:
-        """One run's result, with a row for each sample if it has that, and else as one row."""
-        if np.shape(values)[:1] != (self.loader.batch_size,):
-            values = np.expand_dims(values, 0)
-        return values if values.ndim > 1 else values[:, np.newaxis]
+    def _batch(self, index: int, inferences: range, inputs: Values) -> Batch:
+        """Describe one inference, with its samples counted among those of `inferences`."""
+        start = inferences.index(index) * self._loader.batch_size
+        size = self._count_samples(range(index, index + 1))
+        return Batch(start, size, index == inferences[-1], inputs)
 
-    def _count(self, inferences: range) -> int:
-        batch, samples = self.loader.batch_size, self.loader.samples
-        return sum(min(batch, samples - run * batch) for run in inferences)
+    def _count_samples(self, inferences: range) -> int:
+        batch_size = self._loader.batch_size
+        total = self._loader.samples
+        return sum(min(batch_size, total - index * batch_size) for index in inferences)

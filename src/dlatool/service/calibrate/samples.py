@@ -3,21 +3,21 @@
 import contextlib
 from collections.abc import Generator
 
-from dlatool.data.loader import Batch, fill_with_repeats
 from dlatool import backends
+from dlatool.data.loader import Batch, fill_with_repeats
 from dlatool.files.io_paths import IoPaths
 from dlatool.files.reading import read_bytes
 from dlatool.formats import detect
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.networks.node_executor import Values
 from dlatool.networks.onnx_stage import OnnxSpec
+from dlatool.networks.quantisation.calibration import InferenceInputs
 from dlatool.networks.reading import Network, read_network
 from dlatool.runtime.stages.base import ExecutionTarget
+from dlatool.service.planning.inputs import OpenInputs, open_inputs
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.service.planning.plan import paths_of
 from dlatool.tensors.ports import Ports
-from dlatool.networks.node_executor import Values
-from dlatool.networks.quantisation.calibration import InferenceInputs
-from dlatool.service.planning.inputs import OpenInputs, open_inputs
 
 
 class ModelSamples:

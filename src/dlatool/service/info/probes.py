@@ -33,11 +33,14 @@ _VERSION_OF = {
 
 
 class Answer(NamedTuple):
+    """Holds a probe's value, or the error that it met."""
+
     value: Any
     error: DlatoolError | None
 
 
 def ask_all(probes: Mapping[_Key, Callable[[], Any]], timeout: float) -> dict[_Key, Answer]:
+    """Run all the probes at once, each in a child process."""
     outcomes = run_all_isolated(list(probes.values()), len(probes), timeout)
     answers = {}
     for name, outcome in zip(probes, outcomes, strict=True):
@@ -68,8 +71,9 @@ def _with_power(board: facts.Board, root: Sysroot) -> facts.Board:
 
 
 def driver_library() -> LibraryFacts:
-    library, version = libraries.load_driver(), driver_version()
-    error = None if version else "it does not tell its version; it may be a stub"
+    library = libraries.load_driver()
+    version = driver_version()
+    error = None if version else "the driver reports no version; it may be a stub"
     return LibraryFacts(_dotted(version), library.path, library.found_via, error)
 
 
@@ -110,8 +114,9 @@ def assembler() -> LibraryFacts:
 
 
 def compiles_for_the_driver() -> bool:
-    """Kernels and the gpu emulator take the tools of the driver's own version, if there are any."""
-    driver, linker = driver_version(), toolkit.require_library("nvjitlink", linker_major())
+    """Tell whether NVRTC and nvJitLink can make code that this driver accepts."""
+    driver = driver_version()
+    linker = toolkit.require_library("nvjitlink", linker_major())
     compilers.nvrtc_version(toolkit.require_library("nvrtc", linker.major).path)
     version = compilers.nvjitlink_version(linker.path)
     return bool(

@@ -2,10 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
-
-from rich.console import Group
 
 from dlatool.messages import counted, listed, plain_name
 from dlatool.native.cudla import STANDALONE
@@ -28,7 +24,7 @@ from dlatool.service.run.report import InputSummary, RunReport
 from dlatool.service.run.summaries import OutputSummary, Ranking
 from dlatool.units import format_shape
 
-_MAX_FAILURES_SHOWN = 8
+_MAX_FAILURES_SHOWN = 6
 _MAX_CHECKS_SHOWN = 2
 _MAX_RANKED_SAMPLES = 20
 _MAX_FILES_NAMED = 2
@@ -38,11 +34,12 @@ def render(report: RunReport, details: bool = False) -> str:
     """Show the verdict, where the model ran, and a row for each output."""
     overview = facts([*_verdict(report, details), *_circumstances(report)])
     parts: list[Part | Listing] = [overview, _stages(report)]
+    main_tables = accuracy.main_tables(report)
     if details:
         parts += [_inputs(report.inputs), _outputs(report.outputs, with_files=True)]
-        parts += [*accuracy.main_tables(report), *accuracy.detail_tables(report)]
-    elif report.comparisons:
-        parts.append(_worst_comparisons(report))
+        parts += [*main_tables, *accuracy.detail_tables(report)]
+    elif main_tables:
+        parts += main_tables
     else:
         parts.append(Listing("output", report.outputs, _outputs))
 
@@ -55,15 +52,32 @@ def render(report: RunReport, details: bool = False) -> str:
 
 def _verdict(report: RunReport, details: bool) -> Iterator[Fact]:
     failures = [text(line, "red") for line in report.failures()]
-    checks = [text(line) for line in accuracy.passed_checks(report)]
+    checks = accuracy.passed_checks(report)
     if report.passed and checks:
         yield "PASSED", text("every check", "green")
-    if not details:
-        failures = _first_lines(failures, _MAX_FAILURES_SHOWN)
-        checks = _first_lines(checks, _MAX_CHECKS_SHOWN)
-    yield from under_one_label("FAILED", failures)
-    yield from under_one_label("Checked", checks)
+    if details:
+        yield from under_one_label("FAILED", failures)
+        yield from under_one_label("Checked", checks)
+    elif failures:
+        yield from under_one_label("FAILED", _first_lines(failures, _MAX_FAILURES_SHOWN))
+    else:
+        merged = [text(line) for line in _merge_alike(checks, report.outputs)]
+        yield from under_one_label("Checked", _first_lines(merged, _MAX_CHECKS_SHOWN))
     yield from accuracy.summary_lines(report)
+
+
+def _merge_alike(checks: list[str], outputs: list[OutputSummary]) -> Iterator[str]:
+    """Make one line of the checks that differ only in the name of their output."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for check in checks:
+        names = [f"'{output.name}'" for output in outputs if f"'{output.name}'" in check]
+        around_name = check.split(names[0]) if names else [check]
+        groups.setdefault(tuple(around_name), []).append(check)
+    for pieces, alike in groups.items():
+        if len(alike) == 1:
+            yield alike[0]
+        else:
+            yield f"each of {len(alike):,} outputs".join(pieces)
 
 
 def _first_lines(lines: list[Words], most: int) -> list[Words]:
@@ -105,18 +119,6 @@ def _saved_files(outputs: list[OutputSummary]) -> str | None:
 def _stages(report: RunReport) -> Listing:
     stages = report.stages or []
     return Listing("stage", stages, lambda shown: stage_table(stages, report.cores, len(shown)))
-
-
-def _worst_comparisons(report: RunReport) -> Listing:
-    worst_first = sorted(
-        report.comparisons or [], key=lambda comparison: (comparison.passed, comparison.cosine or 0)
-    )
-
-    def view(shown: Sequence[Any]) -> Part:
-        tables = accuracy.main_tables(replace(report, comparisons=list(shown)))
-        return Group(*filter(None, tables))
-
-    return Listing("output", worst_first, view)
 
 
 def _inputs(inputs: list[InputSummary]) -> Part:

@@ -7,9 +7,9 @@ from functools import partial
 
 from dlatool import backends, messages
 from dlatool.backends import Backend
-from dlatool.checks.checker import LiveOutputs
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.outputs import OutputInfo
+from dlatool.checks.references.sources import LiveOutputs
 from dlatool.errors import FileError, UsageError, reporting
 from dlatool.files.reading import model_file, read_bytes
 from dlatool.formats import detect
@@ -60,7 +60,7 @@ def plan_reference(
     if len(paths) > 1 or tested.own_inputs is not None:
         raise UsageError(
             "a model can be the reference only for another model, and with no other --expect",
-            "Save its outputs with `dlatool run -o`, and give those to --expect.",
+            "Run the reference by itself with -o, and give the saved outputs to --expect.",
         )
     chosen = [name for name, _ in named if name is not None]
     unknown = [name for name in chosen if name not in outputs]
