@@ -173,7 +173,7 @@ def test_the_proof_catches_a_wrong_rewrite(prepare, monkeypatch):
         ("--int8 --calib x.npy --method minmax", "--method does not apply"),
         ("--int8 --calib x.npy --min-cosine 0.9", "no samples"),
         ("--int8 -i x.npy --fp16-nodes stm", "Did you mean 'stem'"),
-        ("--cut stem", "That is a node"),
+        ("--cut stem", "'stem' is a node"),
         ("--order natural", "no -i DATA"),
         ("-Xtrtexec --verbose", "runs no trtexec"),
     ],

@@ -85,7 +85,8 @@ def _measure_peaks(executor: NodeExecutor, inferences: Iterable[InferenceInputs]
         peak = float(magnitudes.max(initial=0))
         if not np.isfinite(peak):
             raise FileError(
-                f"'{original_name(name)}' holds NaN or infinity on these samples, and so has no range",
+                f"'{original_name(name)}' holds NaN or infinity on these samples, "
+                "and so has no range",
                 "Check the samples, and their --mean and --std.",
             )
         with lock:
