@@ -152,7 +152,7 @@ def test_a_limit_takes_labels_for_all_or_for_just_those(classify):
         (lines("{name}"), [], "--classes"),
         (lines("{name}").replace("tench", "tanch"), ["--classes=names"], "Did you mean 'tench'"),
         ("1.png 0\n2.png 0\n3.png 0", [], "could be val/hot dog/1.png or val/dog/1.png"),
-        (lines("{n}"), ["--classes=labels"], "it names 5 classes, and the output has 3"),
+        (lines("{n}"), ["--classes=labels"], "it names 5 classes, but the output has 3"),
     ],
 )
 def test_labels_that_cannot_be_right(classify, labels, options, phrase):

@@ -20,10 +20,10 @@ from dlatool.checks.comparing.limits import (
 )
 from dlatool.checks.comparing.measures import Measures, Tolerance, blocks_of, samples_in
 from dlatool.checks.outputs import OutputFormat
-from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
 from dlatool.checks.signal.loss import measure_signal_loss
 from dlatool.checks.signal.profile import SignalProfile
 from dlatool.checks.signal.sums import SignalSums
+from dlatool.checks.signal.thresholds import MIN_CONFIDENT_SCORE
 from dlatool.tensors.conversion import dequantise
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share

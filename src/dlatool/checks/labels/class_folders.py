@@ -1,4 +1,4 @@
-"""--labels folders: each sample's class, from the folder that it is in."""
+"""Takes each sample's class from the folder that it is in, for --labels folders."""
 
 import os
 from collections.abc import Sequence
@@ -20,71 +20,78 @@ _LIST_THEM = "List the model's classes in order with --classes FILE, spelled as 
 def labels_from_folders(
     listing: Listing | None, count: int, class_count: int, names: Classes | None
 ) -> tuple[Labels, Classes | None]:
-    """For the first `count` samples. Also the classes' names, which may be the folders' own."""
+    """Returns the first `count` samples' labels, and the class names, which may be the folders'."""
     if listing is None:
-        raise _not_in_folders()
+        raise _not_in_folders_error()
     check_one_split(listing)
-    parent, places = _places(listing)
-    splits, places = _without_splits(places, names)
+    parent, subpaths = _split_paths(listing)
+    splits, subpaths = _without_splits(subpaths, names)
     if names is None:
-        if not all(places):
-            raise _not_in_folders()
-        _check_one_level(parent, places, class_count)
-        folders = [place[0] for place in places]
-        every = _class_folders(folders, parent, splits, class_count)
-        classes, names = _classes_of(folders, every, parent, class_count, listing.order)
+        if not all(subpaths):
+            raise _not_in_folders_error()
+        _check_one_level(parent, subpaths, class_count)
+        folders = [subpath[0] for subpath in subpaths]
+        all_folders = _class_folders(folders, parent, splits, class_count)
+        classes, names = _classes_of(folders, all_folders, parent, class_count, listing.order)
     else:
         with about(parent or "."):
-            classes = _classes_by_name(parent, places[:count], names)
+            classes = _classes_by_name(parent, subpaths[:count], names)
     return Labels(np.array(classes[:count], np.int64)), names
 
 
-def _places(listing: Listing) -> tuple[str, list[list[str]]]:
-    """The folder that holds the classes, and the folders from there down to each sample.
+def _split_paths(listing: Listing) -> tuple[str, list[list[str]]]:
+    """Returns the folder that holds the classes, and the folders from there down to each sample.
 
-    A folder such as val/, that holds every sample in folders of their own, is no class.
+    A folder such as val/, whose subfolders hold every sample, is not a class.
     """
     parent = listing.root
-    places = [stem.split("/")[:-1] for stem in listing.stems()]
-    while all(len(place) > 1 and place[0] == places[0][0] for place in places):
-        parent = os.path.join(parent, places[0][0])
-        places = [place[1:] for place in places]
-    return parent, places
+    subpaths = [stem.split("/")[:-1] for stem in listing.stems()]
+    while all(len(subpath) > 1 and subpath[0] == subpaths[0][0] for subpath in subpaths):
+        parent = os.path.join(parent, subpaths[0][0])
+        subpaths = [subpath[1:] for subpath in subpaths]
+    return parent, subpaths
 
 
 def _without_splits(
-    places: list[list[str]], names: Classes | None
+    subpaths: list[list[str]], names: Classes | None
 ) -> tuple[list[str], list[list[str]]]:
-    """A pattern can take train/ and val/ together, and they are no classes. Also their names."""
-    outer = sorted({place[0] if place else "" for place in places})
+    """Returns any outer folders such as train/ and val/, and the folders inside those."""
+    outer = sorted({subpath[0] if subpath else "" for subpath in subpaths})
     splits = set(map(split_of, outer))
     if len(splits) < 2 or None in splits or (names and all(name in names for name in outer)):
-        return [], places
-    return outer, [place[1:] for place in places]
+        return [], subpaths
+    return outer, [subpath[1:] for subpath in subpaths]
 
 
-def _classes_by_name(parent: str, places: list[list[str]], names: Classes) -> list[int]:
-    if any(folder in names for place in places for folder in place) and all(places):
-        named = (next((name for name in place if name in names), place[0]) for place in places)
-        return list(map(names.index_of, named))
+def _classes_by_name(parent: str, subpaths: list[list[str]], names: Classes) -> list[int]:
+    if any(folder in names for subpath in subpaths for folder in subpath) and all(subpaths):
+        return [names.index_of(_first_class_name(subpath, names)) for subpath in subpaths]
     # The input can be the folder of one class.
-    own = os.path.basename(os.path.abspath(parent))
-    if own in names and len({tuple(place) for place in places}) == 1:
-        return [names.index_of(own)] * len(places)
-    if not all(places):
-        raise _not_in_folders()
-    folders = [place[0] for place in places]
+    parent_name = os.path.basename(os.path.abspath(parent))
+    if parent_name in names and len(set(map(tuple, subpaths))) == 1:
+        return [names.index_of(parent_name)] * len(subpaths)
+    if not all(subpaths):
+        raise _not_in_folders_error()
+    folders = [subpath[0] for subpath in subpaths]
     if _are_class_numbers(folders, len(names.names)):
         return list(map(int, folders))
     return list(map(names.index_of, folders))
 
 
-def _check_one_level(parent: str, places: list[list[str]], class_count: int) -> None:
-    """Folders inside the outer ones could be the classes if they recur, or are just as many."""
-    pairs = {(place[0], name) for place in places for name in place[1:]}
+def _first_class_name(folders: list[str], names: Classes) -> str:
+    """Returns the outermost folder that names a class, or else the outermost of all."""
+    for folder in folders:
+        if folder in names:
+            return folder
+    return folders[0]
+
+
+def _check_one_level(parent: str, subpaths: list[list[str]], class_count: int) -> None:
+    """Refuses inner folders that could be the classes, because they recur or are as many."""
+    pairs = {(subpath[0], name) for subpath in subpaths for name in subpath[1:]}
     inner = sorted({name for _, name in pairs})
     if len(inner) > 1 and (len(inner) < len(pairs) or len(inner) == class_count):
-        outer = dict.fromkeys(place[0] for place in places)
+        outer = dict.fromkeys(subpath[0] for subpath in subpaths)
         raise UsageError(
             f"the classes in {parent or '.'} could be the outer folders ({quoted(outer, 3)}) "
             f"or the inner ones ({quoted(inner, 3)})",
@@ -95,57 +102,57 @@ def _check_one_level(parent: str, places: list[list[str]], class_count: int) -> 
 def _class_folders(
     folders: list[str], parent: str, splits: list[str], class_count: int
 ) -> list[str]:
-    """In name order, with those that a pattern leaves out. An empty folder may be no class."""
-    every = set(folders)
-    if len(every) == class_count:
-        return sorted(every)
+    """Lists the class folders by name, with those that a pattern leaves out, but no empty one."""
+    all_folders = set(folders)
+    if len(all_folders) == class_count:
+        return sorted(all_folders)
     for split in splits or [""]:
         for name, has_samples in subfolders_of(os.path.join(parent, split)).items():
             if has_samples and not is_mask_folder_name(name):
-                every.add(name)
+                all_folders.add(name)
             elif is_number(name) and int(name) >= class_count:
                 raise UsageError(
                     f"{os.path.join(parent, split, name)} has no samples, "
-                    "and the other folders' classes depend on whether it is one",
+                    "and the other folders' classes depend on whether it counts as a class",
                     _LIST_THEM,
                 )
-    return sorted(every)
+    return sorted(all_folders)
 
 
 def _classes_of(
-    folders: list[str], every: list[str], parent: str, class_count: int, order: str | None
+    folders: list[str], all_folders: list[str], parent: str, class_count: int, order: str | None
 ) -> tuple[list[int], Classes | None]:
-    """From each sample's folder among `every` one, with no list of names."""
-    if len(every) == class_count:
-        _check_numbers_keep_their_places(every, parent)
-        names = Classes([[folder] for folder in _in_class_order(every, parent, order)])
+    """Numbers each sample's folder by its position among all the folders, without --classes."""
+    if len(all_folders) == class_count:
+        _check_numbers_match_positions(all_folders, parent)
+        names = Classes([[folder] for folder in _in_class_order(all_folders, parent, order)])
         return list(map(names.index_of, folders)), names
-    if len(every) > class_count:
+    if len(all_folders) > class_count:
         raise FileError(
-            f"{parent or '.'} has {len(every):,} folders, and the output {class_count:,} classes",
-            "Remove those that are no class, or list the classes with --classes.",
+            f"{parent or '.'} has {len(all_folders):,} folders for {class_count:,} classes",
+            "Remove the folders that are not classes, or list the classes with --classes.",
         )
-    if _are_class_numbers(every, class_count):
+    if _are_class_numbers(all_folders, class_count):
         return list(map(int, folders)), None
     raise UsageError(
-        f"{parent or '.'} has {counted(len(every), 'folder')} for {class_count:,} classes, "
+        f"{parent or '.'} has {counted(len(all_folders), 'folder')} for {class_count:,} classes, "
         "not counting any without samples, so the class of each is unknown",
         _LIST_THEM,
     )
 
 
-def _check_numbers_keep_their_places(folders: list[str], parent: str) -> None:
-    """In 0, 2 and unknown, 2 could be the second class or the third."""
+def _check_numbers_match_positions(folders: list[str], parent: str) -> None:
+    """Refuses folders such as 0, 2 and unknown, where 2 could be the second class or the third."""
     numbers = list(filter(is_number, folders))
     if len(numbers) == len(folders) or not _are_class_numbers(numbers, len(folders)):
         return
-    for place, folder in enumerate(sorted(folders, key=number_key)):
-        if is_number(folder) and int(folder) != place:
+    for position, folder in enumerate(sorted(folders, key=number_key)):
+        if is_number(folder) and int(folder) != position:
             others = (name for name in folders if not is_number(name))
             raise UsageError(
                 f"{os.path.join(parent, folder)} could be class {int(folder)} by its name, "
-                f"or class {place} by its place beside {quoted(others, 3)}",
-                f"{_LIST_THEM} Move out any that is no class.",
+                f"or class {position} by its place beside {quoted(others, 3)}",
+                f"{_LIST_THEM} Move out any folder that is not a class.",
             )
 
 
@@ -165,7 +172,7 @@ def _are_class_numbers(folders: Sequence[str], class_count: int) -> bool:
     return all(is_number(folder) and int(folder) < class_count for folder in folders)
 
 
-def _not_in_folders() -> UsageError:
+def _not_in_folders_error() -> UsageError:
     return UsageError(
         "--labels folders needs each sample to be a file in the folder of its class",
         "Give --input the folder that holds those folders, and no image of its own.",

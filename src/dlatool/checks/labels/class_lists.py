@@ -1,4 +1,4 @@
-"""Reading a file of --classes: lines, CSV, JSON, YAML, or what Python prints."""
+"""Parses a file of --classes: lines, CSV, JSON, YAML, or what Python prints."""
 
 import ast
 import json
@@ -25,12 +25,13 @@ _NUMBER_FIRST = r"(?P<number>\d{1,9})\s*[\s,;:.]\s*(?P<name>.+)"
 _NUMBER_LAST = r"(?P<name>.*[^\s,;:])[\s,;:]+(?P<number>\d{1,9})"
 _NAME_HEADING = r"(display|class|label|category)?_?names?|class(es)?|labels?|categor(y|ies)"
 _NUMBER_HEADING = r"(class|label|category)?_?(id|idx|index|number)"
-# Under which Hugging Face and Ultralytics keep them.
+_GIVE_NAMES = "Give a list of names, or a mapping between names and numbers."
+# The keys under which Hugging Face and Ultralytics keep the classes.
 _KEYS = ("id2label", "label2id", "names")
 
 
 def parse_classes(text: str, counts: Collection[int]) -> ClassList:
-    """`counts` are how many classes there could be."""
+    """Finds the file's format and parses it. `counts` are how many classes there could be."""
     try:
         if re.match(r'\s*[\[{]\s*["\[{]', text):
             return _from_document(json.loads(text), counts)
@@ -55,8 +56,10 @@ def _load_yaml(text: str) -> Any:
 
 def _from_document(document: Any, counts: Collection[int]) -> ClassList:
     if isinstance(document, dict):
-        inner = (document.get(key) for key in _KEYS)
-        document = next((part for part in inner if isinstance(part, dict | list)), document)
+        for key in _KEYS:
+            if isinstance(document.get(key), dict | list):
+                document = document[key]
+                break
     if isinstance(document, list):
         return dict(enumerate(map(_spellings_in, document)))
     if not isinstance(document, dict):
@@ -68,29 +71,28 @@ def _from_document(document: Any, counts: Collection[int]) -> ClassList:
     by_number = {}
     for number, name in numbered:
         if not is_number(number):
-            raise FileError(
-                f"'{number[:60]}' is not a class number",
-                "Give a list of names, or a mapping between names and numbers.",
-            )
+            raise FileError(f"'{number[:60]}' is not a class number", _GIVE_NAMES)
         if int(number) in by_number:
-            raise FileError(f"it has two names for class {number}", "Keep one.")
+            raise FileError(
+                f"it has two names for class {number}", "Keep one name for each number."
+            )
         by_number[int(number)] = _spellings_in(name)
     return _in_order(by_number, counts)
 
 
 def _spellings_in(item: Any) -> Spellings:
-    """Keras gives each class as [identifier, name]."""
+    """Reads one class of a document: a name, or [identifier, name] as Keras writes it."""
     parts = item[::-1] if isinstance(item, list | tuple) else [item]
     if not 0 < len(parts) < 10 or not all(isinstance(part, str | int | float) for part in parts):
-        raise FileError(
-            "one of its classes is not a name",
-            "Give a list of names, or a mapping between names and numbers.",
-        )
+        raise FileError("one of its classes is not a name", _GIVE_NAMES)
     return list(map(str, parts))
 
 
 def _in_order(by_number: ClassList, counts: Collection[int]) -> ClassList:
-    """With a name for every class, the numbers give only the order: COCO's run from 1 to 90."""
+    """Sorts the classes, and names any gaps by their numbers if the output has room for them.
+
+    With a name for every class, the numbers give only the order: COCO's run from 1 to 90.
+    """
     last = max(by_number, default=-1)
     has_gaps = len(by_number) <= last
     if has_gaps and len(by_number) not in counts and last < min(counts, default=0):
@@ -99,23 +101,26 @@ def _in_order(by_number: ClassList, counts: Collection[int]) -> ClassList:
 
 
 def _from_lines(text: str, counts: Collection[int]) -> ClassList:
-    """A blank line or a "#" can be a class, as in a table of characters. The count tells."""
+    """Reads a class from each line, or from each row of a table."""
     lines = [line.strip(" \u00a0") for line in text.rstrip().split("\n")]
     filled = [line for line in lines if line.strip(",;\t")]
     uncommented = [line for line in filled if not line.lstrip().startswith("#")]
     if uncommented and _is_heading(uncommented[0], uncommented[1:]):
         heading, *lines = uncommented
-        if columns := columns_of(heading, lines):
+        columns = columns_of(heading, lines)
+        if columns:
             return _from_table(columns, counts)
     else:
+        # A blank line or a "#" can be a class, as in a table of characters. The count tells.
         choices = (uncommented, filled, lines)
         lines = next((choice for choice in choices if len(choice) in counts), uncommented)
     lines = [line.strip().rstrip(",;\t") or line for line in lines]
     names = _by_number(lines, _NUMBER_FIRST)
     if not names:
-        bare = _by_number(lines, _NUMBER_LAST)
+        names = _by_number(lines, _NUMBER_LAST)
         # In "zone 1" and "zone 2", the number is part of the name.
-        names = bare if len(set(bare.values())) == len(lines) else dict(enumerate(lines))
+        if len(set(names.values())) != len(lines):
+            names = dict(enumerate(lines))
     return {number: _spellings_of(name) for number, name in names.items()}
 
 
@@ -132,7 +137,7 @@ def _is_heading(line: str, rows: list[str]) -> bool:
 
 
 def _from_table(columns: list[Column], counts: Collection[int]) -> ClassList:
-    """Every column of text gives a spelling, so that labels can be names or identifiers."""
+    """Takes a spelling from every column of text, so that labels can be names or identifiers."""
     texts = [column for column in columns if not column.is_numbers] or columns[-1:]
     for column in texts:
         _check_not_damaged_numbers(column)
@@ -144,7 +149,9 @@ def _from_table(columns: list[Column], counts: Collection[int]) -> ClassList:
         return dict(enumerate(classes))
     by_number = dict(zip(map(int, numbers.cells), classes, strict=True))
     if len(by_number) < len(classes):
-        raise FileError(f"its column '{numbers.heading}' repeats a number", "Keep one row of each.")
+        raise FileError(
+            f"its column '{numbers.heading}' repeats a number", "Keep one row for each class."
+        )
     return _in_order(by_number, counts)
 
 
@@ -160,20 +167,20 @@ def _check_not_damaged_numbers(column: Column) -> None:
 
 
 def _number_column(columns: list[Column]) -> Column | None:
-    """Of the columns of numbers, the one with the classes' own. Another may count their samples."""
-    own = [column for column in columns if column.heading not in INDEX_HEADINGS]
-    named = [
-        column
-        for column in own
-        if re.fullmatch(f"{_NUMBER_HEADING}|{_NAME_HEADING}", column.heading)
-        or _counts_up(list(map(int, column.cells)))
-    ]
+    """Finds the column with the classes' numbers. Another column may count their samples."""
+    named = []
+    index = []
+    for column in columns:
+        has_class_heading = re.fullmatch(f"{_NUMBER_HEADING}|{_NAME_HEADING}", column.heading)
+        if column.heading in INDEX_HEADINGS:
+            index.append(column)
+        elif has_class_heading or _counts_up(list(map(int, column.cells))):
+            named.append(column)
     if len(set(map(_rows_in_order, named))) > 1:
         raise FileError(
             f"the classes' numbers could be in '{named[0].heading}' or in '{named[1].heading}'",
             "Keep one of those columns.",
         )
-    index = [column for column in columns if column.heading in INDEX_HEADINGS]
     return next(iter(named + index), None)
 
 
@@ -182,12 +189,12 @@ def _rows_in_order(column: Column) -> tuple[int, ...]:
 
 
 def _counts_up(numbers: list[int]) -> bool:
-    """Whether they are those from 0 or from 1, in any order."""
+    """Says whether the numbers count from 0 or from 1 with no gap, in any order."""
     return any(sorted(numbers) == list(range(first, first + len(numbers))) for first in (0, 1))
 
 
 def _by_number(lines: list[str], pattern: str) -> dict[int, str]:
-    """Their names, if the lines are numbered."""
+    """Returns the names by their numbers if every line is numbered so, and otherwise nothing."""
     found = filter(None, (re.fullmatch(pattern, line) for line in lines))
     names = {int(match["number"]): match["name"] for match in found}
     if len(names) == len(lines) and _counts_up(list(names)):
@@ -197,7 +204,8 @@ def _by_number(lines: list[str], pattern: str) -> dict[int, str]:
 
 def _spellings_of(line: str) -> Spellings:
     name = line.strip("\"'") or line
-    if synset := re.fullmatch(_SYNSET, name):
+    synset = re.fullmatch(_SYNSET, name)
+    if synset:
         words = synset[2].strip("\"'")
         return [words.partition(",")[0].strip(), words, synset[1]]
     return [name]

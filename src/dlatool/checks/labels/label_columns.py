@@ -1,4 +1,4 @@
-"""Which column of a table holds the labels, and which names the samples."""
+"""Decides which column of a table holds the labels, and which names the samples."""
 
 import re
 
@@ -15,51 +15,55 @@ _ID_HEADING = r"(\w+_|image|img|file|sample|row|uu?)?(id|idx|index)|row"
 
 
 def label_column(columns: list[Column], has_names: bool) -> Column:
-    """`has_names` if --classes lets the labels be names."""
+    """Finds the column of labels. With `has_names`, from --classes, the labels may be names."""
     headed = _headed_as_labels(columns)
     if not headed:
         return _by_elimination(columns)
     best = [column for column in headed if column.heading == "label"] or headed
     # A class can be given twice, by its number and by its name.
-    twins = [column for column in headed if _are_number_and_name(best[0], column)]
-    rivals = [column for column in best if column not in twins]
-    if _differ(rivals) or (len(best) > 1 and _differ(twins)):
-        raise _unclear(best)
-    if twins and not _differ(twins) and not has_names and not best[0].is_numbers:
-        return twins[0]
+    other_forms = [column for column in headed if _are_number_and_name(best[0], column)]
+    rivals = [column for column in best if column not in other_forms]
+    forms_differ = _differ(other_forms)
+    if _differ(rivals) or (len(best) > 1 and forms_differ):
+        raise _unclear_labels_error(best)
+    if other_forms and not forms_differ and not has_names and not best[0].is_numbers:
+        return other_forms[0]
     return best[0]
 
 
 def other_columns(columns: list[Column], labels: Column) -> list[Column]:
-    """Those that could name the samples."""
+    """Lists the columns that could name the samples."""
     headed = _headed_as_labels(columns)
     return [column for column in columns if column is not labels and column not in headed]
 
 
 def file_column(columns: list[Column]) -> Column | None:
-    """One of paths, or one that is headed so, or else the first that tells the rows apart."""
+    """Finds the samples' column: by its paths, by its heading, or because no cell repeats."""
     headed = [column for column in columns if column.heading in _FILE_HEADINGS]
     distinct = list(filter(_is_distinct, columns))
     if any(map(_is_id, distinct)):
         distinct = [column for column in distinct if _is_id(column) or not column.is_numbers]
-    return next(iter([*filter(_holds_paths, distinct), *headed, *distinct]), None)
+    return next(iter([*filter(_has_paths, distinct), *headed, *distinct]), None)
 
 
 def _headed_as_labels(columns: list[Column]) -> list[Column]:
-    """Beside x, y is a coordinate."""
-    has_x = any(column.heading == "x" for column in columns)
-    headed = (column for column in columns if re.fullmatch(LABEL_HEADING, column.heading))
-    return [column for column in headed if not (has_x and column.heading == "y")]
+    headed = [column for column in columns if re.fullmatch(LABEL_HEADING, column.heading)]
+    if any(column.heading == "x" for column in columns):
+        # Beside x, y is a coordinate.
+        return [column for column in headed if column.heading != "y"]
+    return headed
 
 
 def _by_elimination(columns: list[Column]) -> Column:
-    """Of two columns, the one that does not name the samples."""
-    left = [column for column in columns if not _is_id(column) and not _holds_paths(column)]
-    unknown = [column for column in left if column.heading not in _FILE_HEADINGS]
-    left = unknown or [column for column in left if column.heading == "name"]
-    if len(columns) > 2 or not left or (len(left) == 2 and not _is_distinct(left[0])):
-        raise _unclear(columns)
-    return left[-1]
+    """Of two columns, returns the one that does not name the samples."""
+    possible = [column for column in columns if not _is_id(column) and not _has_paths(column)]
+    candidates = [column for column in possible if column.heading not in _FILE_HEADINGS]
+    if not candidates:
+        candidates = [column for column in possible if column.heading == "name"]
+    neither_names_samples = len(candidates) == 2 and not _is_distinct(candidates[0])
+    if len(columns) > 2 or not candidates or neither_names_samples:
+        raise _unclear_labels_error(columns)
+    return candidates[-1]
 
 
 def _are_number_and_name(one: Column, other: Column) -> bool:
@@ -80,11 +84,11 @@ def _is_distinct(column: Column) -> bool:
     return len(set(column.cells)) == len(column.cells)
 
 
-def _holds_paths(column: Column) -> bool:
+def _has_paths(column: Column) -> bool:
     return all(re.search(r"\.[A-Za-z]\w*$", cell) for cell in column.cells)
 
 
-def _unclear(columns: list[Column]) -> FileError:
+def _unclear_labels_error(columns: list[Column]) -> FileError:
     headings = quoted((column.heading for column in columns), 5)
     return FileError(
         f"the labels could be in any of the columns {headings}, or in none",

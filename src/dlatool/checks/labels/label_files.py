@@ -1,4 +1,4 @@
-"""Each sample's class, from a file of labels."""
+"""Reads each sample's class from a file of labels."""
 
 import io
 import os
@@ -34,7 +34,7 @@ _FORMS = "Give a class number on each line, FILE NUMBER on each line, or a .npy 
 
 
 class Labels(NamedTuple):
-    """The right class of each sample that runs."""
+    """Holds the right class of each sample that runs."""
 
     classes: Array
     missing: Sequence[str] = ()  # files that have a label, and are not among the samples
@@ -56,43 +56,50 @@ def read_labels(
     listing: Listing | None,
     names: Classes | None = None,
 ) -> Labels:
-    """`counts` are of the samples that run, and of all that there are.
+    """Reads --labels FILE, as text or as .npy, and pairs the labels with the samples.
 
-    The files in `listing` are a sample each, or else batches.
+    `counts` are the number of samples that run, and the number without --limit. The files in
+    `listing` are a sample each, or else batches.
     """
+    count = counts[0]
+    available = counts[-1]
     data = read_bytes(path, _MAX_FILE_BYTES)
-    files = listing if listing and len(listing.paths) == counts[-1] else None
+    files = None
+    if listing and len(listing.paths) == available:
+        files = listing
     with about(path, _FORMS):
         kind = detect.identify(data)
         if kind == detect.NPY:
             classes = _from_array(StoredArray(io.BytesIO(data), len(data), "it").read_all())
             if names:
-                names.check_one_reading(set(classes.tolist()))
+                names.check_unambiguous(set(classes.tolist()))
         elif kind in (detect.TEXT, detect.UNKNOWN):
-            lines = _lines_for(decode_text(data), files, names)
+            lines = _read_lines(decode_text(data), files, names)
             if files and lines and lines[0].file:
-                matched, missing = match_lines(lines, files, counts[0])
-                return Labels(_in_range(np.array(matched, np.int64), class_count), missing)
+                matched, missing = match_lines(lines, files, count)
+                classes = np.array(matched, np.int64)
+                _check_range(classes, class_count)
+                return Labels(classes, missing)
             classes = np.array([line.label for line in lines], np.int64)
         else:
             raise FileError(f"it is {kind.description}", kind.hint)
         if len(classes) not in counts:
             raise FileError(
-                f"it has {counted(len(classes), 'label')} for {counted(counts[-1], 'sample')}",
-                "Give one for each.",
+                f"it has {counted(len(classes), 'label')} for {counted(available, 'sample')}",
+                "Give one label for each sample.",
             )
-        classes = _in_range(classes, class_count)
+        _check_range(classes, class_count)
     if files:
-        _check_same_in_either_order(files, classes.tolist(), counts[0], path)
+        _check_same_in_either_order(files, classes.tolist(), count, path)
     elif listing:
         check_order(listing, f"the labels in {path}")
-    return Labels(classes[: counts[0]])
+    return Labels(classes[:count])
 
 
 def check_none_missing(
     missing: Sequence[str], path: str, count: int, options: CheckOptions
 ) -> None:
-    """An accuracy over the `count` samples that happen to be there is not the data set's."""
+    """Refuses labels for absent samples, since the accuracy would not be the data set's."""
     if missing and not options.allow_missing and count != options.limit:
         raise FileError(
             f"{path} has labels for {counted(len(missing), 'sample')} that the input lacks: "
@@ -101,71 +108,75 @@ def check_none_missing(
         )
 
 
-def _in_range(classes: Array, class_count: int) -> Array:
-    if classes.min() < 0 or classes.max() >= class_count:
-        is_from_one = classes.min() >= 1 and classes.max() == class_count
-        raise FileError(
-            f"its labels run from {classes.min()} to {classes.max()}, and the output has "
-            f"{class_count:,} classes",
-            "Classes count from 0."
-            + " These look 1-based: subtract 1 from each." * bool(is_from_one),
-        )
-    return classes
+def _check_range(classes: Array, class_count: int) -> None:
+    lowest = classes.min()
+    highest = classes.max()
+    if lowest >= 0 and highest < class_count:
+        return
+    hint = "Classes count from 0."
+    if lowest >= 1 and highest == class_count:
+        hint += " These labels look 1-based: subtract 1 from each."
+    raise FileError(
+        f"its labels run from {lowest} to {highest}, but the output has {class_count:,} classes",
+        hint,
+    )
 
 
 def _check_same_in_either_order(files: Listing, classes: list[int], count: int, path: str) -> None:
+    """Refuses labels without file names if another way to sort the files would pair otherwise."""
     for paths in (files.in_other_order(), files.in_natural_order()):
-        otherwise = dict(zip(paths, classes, strict=False))
-        if list(map(otherwise.get, files.paths[:count])) != classes[:count]:
+        label_by_path = dict(zip(paths, classes, strict=False))
+        if list(map(label_by_path.get, files.paths[:count])) != classes[:count]:
             raise ambiguous_order_error(files, f"the labels in {path}")
 
 
 def _from_array(array: Array) -> Array:
-    if (
-        array.size != max(array.shape, default=1)
-        or not (np.isfinite(array) & (array == np.round(array))).all()
-    ):
+    is_a_list = array.size == max(array.shape, default=1)
+    if not is_a_list or not (np.isfinite(array) & (array == np.round(array))).all():
         raise FileError("it is not a list of class numbers; for one-hot labels, save their argmax")
     return array.ravel().clip(-1e9, 1e9).astype(np.int64)
 
 
-def _lines_for(text: str, files: Listing | None, names: Classes | None) -> list[Line]:
-    """Each with the name of its sample's file, or else all without and in the samples' order."""
-    stems = [os.path.basename(stem) for stem in files.stems()] if files else []
+def _read_lines(text: str, files: Listing | None, names: Classes | None) -> list[Line]:
+    """Returns lines that each name a file, or else that name none and are in the samples' order."""
+    stems = []
+    if files:
+        stems = list(map(os.path.basename, files.stems()))
     numbers_are_files = len(set(stems)) == len(stems) and any(map(str.isdecimal, stems))
-    found = parse_lines(text, names, numbers_are_files)
-    if files and found.lines and all(is_number(line.file) for line in found.lines):
-        return _by_id(found, stems)
-    if found.is_shuffled and not files:
+    parsed = parse_lines(text, names, numbers_are_files)
+    if files and parsed.lines and all(is_number(line.file) for line in parsed.lines):
+        return _by_id(parsed, stems)
+    if parsed.is_shuffled and not files:
         raise FileError(
             "its rows are numbered out of order, so the array's samples could be in the order of "
             "the rows or in that of their numbers",
             "Sort the rows as the samples are, and leave the numbers out.",
         )
-    if not files and _are_shuffled_names(found.lines):
+    if not files and _are_shuffled_names(parsed.lines):
         raise FileError(
             "its rows name files out of order, so the array's samples could be in the order of "
             "the rows or in that of the names",
             "Give --input those files, or list the classes alone, in the order of the samples.",
         )
-    return found.lines
+    return parsed.lines
 
 
 def _are_shuffled_names(lines: list[Line]) -> bool:
-    """Whether every usual way to sort the files would give the samples other labels."""
+    """Says whether every usual way to sort the files would give the samples other labels."""
     label_of = dict(lines)
     # A column of scores or of splits names no file.
     if len(label_of) < len(lines) or not any(re.search(r"[^\W\deE]", name) for name in label_of):
         return False
     keys = (str, str.casefold, lambda name: name.split("/"), number_key, natural_key)
     labels = list(label_of.values())
-    return all([label_of[name] for name in sorted(label_of, key=key)] != labels for key in keys)
+    orders = (sorted(label_of, key=key) for key in keys)
+    return all(list(map(label_of.get, order)) != labels for order in orders)
 
 
-def _by_id(found: LabelFile, stems: list[str]) -> list[Line]:
-    """Numbers in place of files are those in the files' names, or else they count the samples."""
-    ids = [int(line.file) for line in found.lines]
-    in_order = [Line("", found.lines[row].label) for row in np.argsort(ids).tolist()]
+def _by_id(parsed: LabelFile, stems: list[str]) -> list[Line]:
+    """Resolves numbers in place of files: they are in the files' names, or count the samples."""
+    ids = [int(line.file) for line in parsed.lines]
+    in_order = [Line("", parsed.lines[row].label) for row in np.argsort(ids).tolist()]
     stem_by_number = {_last_number_in(stem): stem for stem in stems}
     has_numbers = len(stem_by_number) == len(stems)
     are_numbers = has_numbers and all(map(is_number, stems))
@@ -173,24 +184,24 @@ def _by_id(found: LabelFile, stems: list[str]) -> list[Line]:
     counts_from_1 = sorted(ids) == list(range(1, len(ids) + 1))
     # pandas keeps the old numbers of the rows that a filter leaves.
     was_filtered = ids == sorted(set(ids)) and not are_numbers
-    if found.has_row_numbers and (counts_from_0 or was_filtered):
+    if parsed.has_row_numbers and (counts_from_0 or was_filtered):
         return in_order
     if has_numbers and not stem_by_number.keys().isdisjoint(ids):
         _check_one_number_is_the_id(stems, ids)
         return [
             Line(stem_by_number.get(number, line.file), line.label)
-            for number, line in zip(ids, found.lines, strict=True)
+            for number, line in zip(ids, parsed.lines, strict=True)
         ]
     if (counts_from_0 or counts_from_1) and not any(map(is_number, stems)):
         return in_order
-    return found.lines
+    return parsed.lines
 
 
 def _check_one_number_is_the_id(stems: list[str], ids: list[int]) -> None:
-    """In img1_v2 and img2_v1, either number could be."""
+    """Refuses names such as img1_v2 and img2_v1, where either number could be the id."""
     last = list(map(_last_number_in, stems))
-    for place in zip(*map(numbers_in, stems), strict=False):
-        numbers = list(map(int, place))
+    for column in zip(*map(numbers_in, stems), strict=False):
+        numbers = list(map(int, column))
         if numbers != last and len(set(numbers) & set(ids)) == len(stems):
             raise FileError(
                 f"its ids could be more than one of the numbers in names such as {stems[0]}",

@@ -1,4 +1,4 @@
-"""The lines of a file of labels, as people and pandas write them."""
+"""Parses the lines of a file of labels, as people and pandas write them."""
 
 import re
 from typing import NamedTuple
@@ -21,21 +21,21 @@ from dlatool.checks.labels.label_columns import (
 from dlatool.errors import FileError, about
 
 _SEPARATORS = " \t,;"
-_AROUND = f"{_SEPARATORS}\u00a0"
+_PADDING = f"{_SEPARATORS}\u00a0"
 _INDEX = r"(\d+)[,;\t]\s*(.+)"
 
-_Numbered = tuple[int, str]
+_NumberedLine = tuple[int, str]
 
 
 class Line(NamedTuple):
-    """One sample's label."""
+    """Holds one sample's label."""
 
-    file: str  # or an id; empty if it names none
+    file: str  # or an id; empty if the line names neither
     label: int
 
 
 class LabelFile(NamedTuple):
-    """All the labels of a file, in its own order."""
+    """Holds all the labels of a file, in the file's order."""
 
     lines: list[Line]
     has_row_numbers: bool = False  # if in place of files it has pandas' index
@@ -49,78 +49,87 @@ class _Row(NamedTuple):
 
 
 def parse_lines(text: str, classes: Classes | None, numbers_are_files: bool) -> LabelFile:
-    """With `numbers_are_files`, the samples are named as 000123.jpg is."""
-    numbered = enumerate((line.strip(" \u00a0") for line in without_sep_line(text).split("\n")), 1)
-    lines = [
-        (number, line)
-        for number, line in numbered
-        if line.strip(_AROUND) and not _is_comment(line, classes)
-    ]
-    heading = lines.pop(0)[1] if lines and _is_heading(lines[0][1], classes) else ""
+    """Parses a file of labels. `numbers_are_files` if samples have names like 000123.jpg."""
+    lines = []
+    for number, line in enumerate(without_sep_line(text).split("\n"), 1):
+        line = line.strip(" \u00a0")
+        if line.strip(_PADDING) and not _is_comment(line, classes):
+            lines.append((number, line))
+    heading = ""
+    if lines and _is_heading(lines[0][1], classes):
+        _, heading = lines.pop(0)
     columns = columns_of(heading, [line for _, line in lines])
     if len(columns) > 1:
         return _from_table(columns, [number for number, _ in lines], classes)
     lines = _without_index(lines, numbers_are_files)
-    rows = [_as_row(number, line.strip(_AROUND), classes) for number, line in lines]
+    rows = [_as_row(number, line.strip(_PADDING), classes) for number, line in lines]
     are_names = _are_names(rows, classes)
     for row in rows:
         _check_one_label(row, numbers_are_files, are_names)
-    return LabelFile(_resolved(rows, classes))
+    return LabelFile(_resolve_labels(rows, classes))
 
 
 def _is_comment(line: str, classes: Classes | None) -> bool:
-    return line.lstrip(_AROUND).startswith("#") and not (classes and line in classes)
+    return line.lstrip(_PADDING).startswith("#") and not (classes and line in classes)
 
 
 def _is_heading(line: str, classes: Classes | None) -> bool:
-    file, last = _split(line.strip(_AROUND))
+    file, last = _split(line.strip(_PADDING))
     if re.fullmatch(UNNAMED_SERIES, line) or line.startswith("Unnamed: 0"):  # pandas' own
         return True
-    if whole_number(last) is not None or (
-        classes and _ending_in_a_name(line.strip(_AROUND), classes)
-    ):
+    if whole_number(last) is not None:
+        return False
+    if classes and _split_at_name(line.strip(_PADDING), classes):
         return False
     if classes or not file:
-        return (
-            any(re.fullmatch(LABEL_HEADING, word) for word in re.findall(r"\w+", line.lower()))
-            or line[0] in ",;\t"
-        )
+        words = re.findall(r"\w+", line.lower())
+        return line[0] in ",;\t" or any(re.fullmatch(LABEL_HEADING, word) for word in words)
     return not re.search(r"\d", line)
 
 
 def _from_table(columns: list[Column], numbers: list[int], classes: Classes | None) -> LabelFile:
     index = [column for column in columns if column.heading in INDEX_HEADINGS]
-    named = [column for column in columns if column not in index] or [index.pop()]
+    named = [column for column in columns if column not in index]
+    if not named:
+        named = [index.pop()]
     labels = label_column(named, has_names=classes is not None)
     others = other_columns(named, labels)
     files = file_column(others)
-    keys = files or next(iter(index[::-1] + others), Column("", [""] * len(numbers)))
+    blank = Column("", [""] * len(numbers))
+    keys = files or [*reversed(index), *others, blank][0]
     rows = list(map(_Row, numbers, keys.cells, labels.cells))
     ids = [column for column in others if column.heading == "id"]
     return LabelFile(
-        _resolved(rows, classes),
+        _resolve_labels(rows, classes),
         has_row_numbers=keys in index,
         is_shuffled=any(map(_is_shuffled, (keys, *index, *ids))),
     )
 
 
 def _is_shuffled(column: Column) -> bool:
-    numbers = list(map(int, column.cells)) if column.is_numbers else []
+    if not column.is_numbers:
+        return False
+    numbers = list(map(int, column.cells))
     return numbers != sorted(numbers) and len(set(numbers)) == len(numbers)
 
 
-def _without_index(rows: list[_Numbered], numbers_are_files: bool) -> list[_Numbered]:
-    """A first column that counts the rows is pandas' index, unless the files are named so."""
-    found = [re.fullmatch(_INDEX, line) for _, line in rows]
-    if len(rows) < 2 or [each and each[1] for each in found] != list(map(str, range(len(rows)))):
+def _without_index(rows: list[_NumberedLine], numbers_are_files: bool) -> list[_NumberedLine]:
+    """Drops a first column that counts the rows, as pandas writes, unless it names the files."""
+    if len(rows) < 2:
         return rows
-    rests = [each[2].strip(_AROUND) for each in found if each]
+    rests = []
+    for position, (_, line) in enumerate(rows):
+        found = re.fullmatch(_INDEX, line)
+        if not found or found[1] != str(position):
+            return rows
+        rests.append(found[2].strip(_PADDING))
     if numbers_are_files and not any(re.search(r"[,;\t]", rest) for rest in rests):
         return rows
     return [(number, rest) for (number, _), rest in zip(rows, rests, strict=True)]
 
 
 def _split(line: str) -> tuple[str, str]:
+    """Splits a line at its last separator, into a file and a label."""
     last = max(line.rfind(separator) for separator in _SEPARATORS) + 1
     return _file_in(line[:last]), line[last:].strip("\"'")
 
@@ -129,23 +138,27 @@ def _file_in(text: str) -> str:
     return text.strip(f"{_SEPARATORS}\"'")
 
 
-def _ending_in_a_name(line: str, classes: Classes) -> tuple[str, str] | None:
-    """A name can have spaces and commas, so the longest wins: "hot dog" over "dog"."""
+def _split_at_name(line: str, classes: Classes) -> tuple[str, str] | None:
+    """Splits a line before the class name that ends it.
+
+    A name can have spaces and commas, so the longest wins: "hot dog" over "dog".
+    """
     for start in range(max(0, len(line) - classes.longest - 2), len(line)):
-        if (not start or line[start - 1] in _SEPARATORS) and (
-            name := line[start:].strip("\"'")
-        ) in classes:
+        if start and line[start - 1] not in _SEPARATORS:
+            continue
+        name = line[start:].strip("\"'")
+        if name in classes:
             return _file_in(line[:start]), name
     return None
 
 
 def _as_row(number: int, line: str, classes: Classes | None) -> _Row:
-    named = _ending_in_a_name(line, classes) if classes else None
+    named = _split_at_name(line, classes) if classes else None
     return _Row(number, *(named or _split(line)))
 
 
 def _check_one_label(row: _Row, numbers_are_files: bool, are_names: bool) -> None:
-    """Without a heading, either of two numbers on a line could be the class."""
+    """Refuses two numbers on a line with no heading, since either could be the class."""
     is_file = row.file.isdecimal() and (numbers_are_files or are_names)
     if not is_file and re.fullmatch(r"(.*\.[A-Za-z]+[\s,;\"])?[-\d\s,;.\"]+", row.file):
         raise FileError(
@@ -155,17 +168,19 @@ def _check_one_label(row: _Row, numbers_are_files: bool, are_names: bool) -> Non
 
 
 def _are_names(rows: list[_Row], classes: Classes | None) -> bool:
-    """Rather than numbers. A class can have a number as its name."""
+    """Says whether the labels are names, and not numbers. A class's name can be a number."""
     known = [row.label for row in rows if classes and row.label in classes]
     return len(known) == len(rows) or any(whole_number(label) is None for label in known)
 
 
-def _resolved(rows: list[_Row], classes: Classes | None) -> list[Line]:
+def _resolve_labels(rows: list[_Row], classes: Classes | None) -> list[Line]:
     names = classes if _are_names(rows, classes) else None
     lines = []
     for row in rows:
         if not row.label:
-            raise FileError(f"line {row.number} has no label", "Fill it in, or remove the sample.")
+            raise FileError(
+                f"line {row.number} has no label", "Add the label, or remove the sample."
+            )
         if bool(row.file) != bool(rows[0].file):
             named, bare = (row, rows[0]) if row.file else (rows[0], row)
             raise FileError(
@@ -175,7 +190,7 @@ def _resolved(rows: list[_Row], classes: Classes | None) -> list[Line]:
             )
         lines.append(Line(row.file, _class_in(row, names, has_classes=classes is not None)))
     if classes and not names:
-        classes.check_one_reading({line.label for line in lines})
+        classes.check_unambiguous({line.label for line in lines})
     return lines
 
 
@@ -184,11 +199,11 @@ def _class_in(row: _Row, names: Classes | None, has_classes: bool) -> int:
         with about(f"line {row.number}"):
             return names.index_of(row.label)
     label = whole_number(row.label)
-    if label is None:
-        hint = "For labels that are names, list the classes with --classes."
-        raise FileError(
-            f"line {row.number} has '{row.label[:60]}', "
-            f"which is not a class number{' or name' * has_classes}",
-            hint if not has_classes and row.label[0].isalpha() else None,
-        )
-    return label
+    if label is not None:
+        return label
+    problem = f"line {row.number} has '{row.label[:60]}', which is not a class number"
+    if has_classes:
+        raise FileError(f"{problem} or name")
+    if row.label[0].isalpha():
+        raise FileError(problem, "For labels that are names, list the classes with --classes.")
+    raise FileError(problem)

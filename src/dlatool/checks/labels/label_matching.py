@@ -1,4 +1,4 @@
-"""Finding each sample's line in a file of labels, by its name and its folders."""
+"""Finds each sample's line in a file of labels, by its name and its folders."""
 
 import os
 import re
@@ -12,65 +12,68 @@ from dlatool.files.text import SAVE_AS_UTF8, UNREADABLE
 
 
 def match_lines(lines: Sequence[Line], listing: Listing, count: int) -> tuple[list[int], list[str]]:
-    """The labels of the first `count` samples, and the files that have a line and no sample."""
+    """Returns the first `count` samples' labels, and the files that have a line but no sample."""
     tree = _Tree(lines)
-    matched = [tree.match(path, is_needed=at < count) for at, path in enumerate(listing.paths)]
-    stated_folders = {folder for line in lines for folder in _parts_of(line.file)[1:]}
+    matched = [
+        tree.match(path, is_needed=index < count) for index, path in enumerate(listing.paths)
+    ]
+    stated_folders = {folder for line in lines for folder in _reversed_parts(line.file)[1:]}
     labels = []
     for path, line in zip(listing.paths[:count], matched, strict=False):
         assert line is not None
         _check_folders_agree(path, line, listing, stated_folders)
         labels.append(line.label)
-    used = {_parts_of(line.file) for line in matched if line}
-    named = dict.fromkeys(_parts_of(line.file) for line in lines)
+    used = {_reversed_parts(line.file) for line in matched if line}
+    named = dict.fromkeys(_reversed_parts(line.file) for line in lines)
     return labels, ["/".join(parts[::-1]) for parts in named if parts not in used]
 
 
 def _check_folders_agree(path: str, line: Line, listing: Listing, stated: set[str]) -> None:
-    """The data set's own folder may have been renamed, but cat/2.png is not dog/2.png."""
+    """Refuses dog/2.png as the line for cat/2.png. The data set's own folder may be renamed."""
     depth = listing.relative(path).count("/")
     folder = os.path.abspath(path)
-    for level, name in enumerate(_parts_of(line.file)[1 : depth + 2]):
+    for level, name in enumerate(_reversed_parts(line.file)[1 : depth + 2]):
         folder = os.path.dirname(folder)
         parent, actual = os.path.split(folder)
         if name == actual:
             continue
         is_class_folder = level == 0 and depth > 0
-        if is_class_folder or actual in stated or _is_another(os.path.join(parent, name), folder):
+        names_a_sibling = _is_other_folder(os.path.join(parent, name), folder)
+        if is_class_folder or actual in stated or names_a_sibling:
             raise FileError(
                 f"it has no label for {path}, only for '{line.file}' in another folder",
-                "Give each image a line, with the folder that it is in or with none.",
+                "Give each image a line, with either its own folder or no folder.",
             )
         return
 
 
-def _is_another(path: str, folder: str) -> bool:
+def _is_other_folder(path: str, folder: str) -> bool:
     return os.path.isdir(path) and not os.path.samefile(path, folder)
 
 
 @dataclass(slots=True)
 class _Branch:
-    by_label: dict[int, Line] = field(default_factory=dict)  # a line for each, from here down
+    by_label: dict[int, Line] = field(default_factory=dict)  # one line for each label below here
     branches: dict[str, "_Branch"] = field(default_factory=dict)
 
 
 class _Tree:
-    """Lines by their file's name and then its folders, so that a match takes a few steps."""
+    """Indexes lines by their file's name and then its folders, so that matching is quick."""
 
     def __init__(self, lines: Sequence[Line]) -> None:
         self._root = _Branch()
         self._folders: dict[Line, str] = {}  # of the sample that each line was matched with
         for line in lines:
             branch = self._root
-            for part in _parts_of(line.file):
+            for part in _reversed_parts(line.file):
                 branch = branch.branches.setdefault(part, _Branch())
                 branch.by_label.setdefault(line.label, line)
 
     def match(self, path: str, is_needed: bool) -> Line | None:
-        """Of the lines with its name or stem, those that share most of its folders decide."""
+        """Finds the line with a sample's name or stem that shares most of its folders."""
         folder, name = os.path.split(os.path.abspath(path))
         branch = self._root.branches.get(name) or self._root.branches.get(os.path.splitext(name)[0])
-        for part in _parts_of(folder):
+        for part in _reversed_parts(folder):
             if branch is None or part not in branch.branches:
                 break
             branch = branch.branches[part]
@@ -85,13 +88,14 @@ class _Tree:
                 f"or {os.path.relpath(self._folders[lines[0]])}/{name}",
                 "Give one line for each image, with its folder.",
             )
-        has_unreadable_names = not lines and any(UNREADABLE in each for each in self._root.branches)
-        raise FileError(
-            f"it has {'several labels' if lines else 'no label'} for {name} ({path})",
-            SAVE_AS_UTF8 if has_unreadable_names else "Give one line for each image.",
-        )
+        hint = "Give one line for each image."
+        if lines:
+            raise FileError(f"it has several labels for {name} ({path})", hint)
+        if any(UNREADABLE in listed for listed in self._root.branches):
+            hint = SAVE_AS_UTF8
+        raise FileError(f"it has no label for {name} ({path})", hint)
 
 
-def _parts_of(path: str) -> tuple[str, ...]:
-    """From the last."""
+def _reversed_parts(path: str) -> tuple[str, ...]:
+    """Splits a path into its name, and then its folders from the innermost."""
     return tuple(part for part in re.split(r"[/\\]", path)[::-1] if part not in ("", ".", ".."))

@@ -1,4 +1,4 @@
-"""What an output must keep of its reference: which parts vary, and which values stand out."""
+"""Works out what an output must keep of its reference: what varies, and what stands out."""
 
 import math
 from dataclasses import dataclass
@@ -8,20 +8,21 @@ import numpy as np
 from dlatool.checks.references.reference import Reference
 from dlatool.checks.signal.channel_groups import (
     MAX_CHANNELS,
+    ChannelStatistics,
+    find_scores_by_size,
+    group_channels,
+    most_varied_axis,
+    survey_axes,
+)
+from dlatool.checks.signal.thresholds import (
     MIN_CONFIDENT_SCORE,
     MIN_VALUES,
-    ChannelStatistics,
-    group_channels,
-    most_varied,
-    scores_among_few,
-    survey,
+    ROUNDING_OF_PEAK,
+    ROUNDING_OF_VALUES,
 )
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import without_unit_axes
 
-# Less variation than this is rounding: as a share of the values' size, and of the output's peak.
-ROUNDING_OF_VALUES = 2**-8
-ROUNDING_OF_PEAK = 2**-16
 # Among values that are not scores, a confident one is at least this many deviations out.
 _CONFIDENT_DEVIATIONS = 5
 _BACKGROUND_LOGIT = -2
@@ -30,42 +31,40 @@ _MAX_RANGES_NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class ChannelGroup:
-    """Channels of one kind. Figures are in shares of the output's peak."""
+    """Lists channels that hold one kind of value. Figures are in shares of the peak."""
 
     members: Array
-    count: int  # of its values in one sample
-    holds_scores: bool
+    count: int  # of the group's values in one sample
+    has_scores: bool
     swing: float  # the furthest that a value gets from its baseline
 
 
-def rows_in_a_part(reference: Reference, samples: int) -> int:
-    """How many rows to read at once, so that no sample is divided."""
-    rows = reference.shape[0] // samples
-    return rows * max(1, reference.rows_in_a_part // rows)
-
-
 class SignalProfile:
-    """A reference as the signal check sees it. One profile serves any number of outputs.
+    """Describes a reference for the signal check. One profile serves any number of outputs.
 
     Arrays are seen as `shape`: a row for each sample, and no other axis of length one.
     """
 
     def __init__(self, reference: Reference, samples: int, peak: float) -> None:
-        """The reference's first axis has the same number of rows for each of the samples."""
-        rows = reference.shape[0] // samples
-        lengths = (rows, *reference.shape[1:])
+        """The reference's first axis must have the same number of rows for each sample."""
+        self._reference = reference
+        self._samples = samples
+        lengths = (reference.shape[0] // samples, *reference.shape[1:])
         self.shape = (samples, *(without_unit_axes(lengths) or (1,)))
-        self._users_axes = [axis for axis, length in enumerate(lengths) if length > 1]
+        # The number that the user knows each of `axes` by. Empty if they have been flattened.
+        self._axis_numbers = [axis for axis, length in enumerate(lengths) if length > 1]
         self.peak = peak or 1.0
         self.unit = 1 / self.peak
-        self._reference, self._samples = reference, samples
         self.axes = self._survey(self.shape)
-        # The place among `axes` of the one that has the channels, if any has enough values.
-        self.channel_axis = most_varied(self.axes)
-        are_scores = self._flatten_if_mixed() if self.channel_axis is None else None
-        self.is_vector = len(self.shape) == 2
+        # Which of `axes` has the channels, if any has enough values.
+        self.channel_axis = most_varied_axis(self.axes)
+        are_scores = None
         if self.channel_axis is None:
-            channels = self.axes[0].merged(np.arange(len(self.axes[0].mean)))
+            are_scores = self._flatten_if_mixed()
+        self.is_vector = len(self.shape) == 2
+
+        if self.channel_axis is None:
+            channels = self.axes[0].merge(np.arange(len(self.axes[0].mean)))
         else:
             channels = self.axes[self.channel_axis]
         # For each channel: what a constant output would give, and how far from that is confident.
@@ -78,82 +77,103 @@ class SignalProfile:
             groups = group_channels(channels, self.unit)
         else:
             groups = [np.flatnonzero(~are_scores), np.flatnonzero(are_scores)]
-        self.groups = [
-            self._add_group(channels, members, bool(are_scores[members].all()))
-            for members in groups
-        ]
-
-    def _survey(self, shape: tuple[int, ...]) -> list[ChannelStatistics]:
-        reference, rows = self._reference, self._reference.shape[0]
-        step = rows_in_a_part(reference, self._samples)
-        parts = (reference.read(start, min(start + step, rows)) for start in range(0, rows, step))
-        return survey((part.reshape(-1, *shape[1:]) for part in parts), shape, self.peak)
-
-    def _flatten_if_mixed(self) -> Array | None:
-        """With too few values for channels, scores are known by their size. It gives those."""
-        flat = (self._samples, math.prod(self.shape[1:]))
-        if flat[1] > MAX_CHANNELS:
-            return None
-        axes = self.axes if flat == self.shape else self._survey(flat)
-        are_scores = scores_among_few(axes[0], self.unit)
-        if are_scores is not None:
-            self._users_axes = self._users_axes if flat == self.shape else []
-            self.shape, self.axes, self.channel_axis = flat, axes, 0
-        return are_scores
+        self.groups: list[ChannelGroup] = []
+        for members in groups:
+            self._add_group(channels, members, has_scores=bool(are_scores[members].all()))
 
     def as_samples(self, rows: Array) -> Array:
         return rows.reshape(-1, *self.shape[1:])
 
     def is_hidden_by(self, atol: float, only_scores: bool = False) -> bool:
-        """Whether a constant would meet that tolerance in some group of channels that varies."""
-        least = MIN_CONFIDENT_SCORE * self.unit if only_scores else ROUNDING_OF_PEAK
+        """Says whether a constant would meet `atol` in some group of channels that varies."""
+        min_swing = ROUNDING_OF_PEAK
         groups = self.groups
         if only_scores:
+            min_swing = MIN_CONFIDENT_SCORE * self.unit
             # A few small values are only guessed to be scores, and the user knows better.
-            enough = MIN_VALUES / self._samples
-            groups = [group for group in groups if group.holds_scores and group.count >= enough]
-        return any(least <= group.swing <= 2 * atol / self.peak for group in groups)
+            min_count = MIN_VALUES / self._samples
+            groups = [group for group in groups if group.has_scores and group.count >= min_count]
+        return any(min_swing <= group.swing <= 2 * atol / self.peak for group in groups)
 
     def name_group(self, members: Array) -> str:
+        """Names some channels of the channel axis, for a message."""
         if self.channel_axis is None or len(members) == len(self.baseline):
             return "this output"
         return self.name_channels(members, self.channel_axis)
 
-    def name_channels(self, members: Array, at: int) -> str:
-        """Such as "channels 0-3 and 7 of axis 2", for channels along one of `axes`."""
-        inferences = np.split(members, np.flatnonzero(np.diff(members) > 1) + 1)
-        ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in inferences]
-        listed = ", ".join(ranges[:_MAX_RANGES_NAMED])
-        if len(ranges) > _MAX_RANGES_NAMED:
-            listed += f" and {sum(map(len, inferences[_MAX_RANGES_NAMED:]))} more"
+    def name_channels(self, members: Array, axis: int) -> str:
+        """Names channels along one of `axes`, as in "channels 0-3, 7 of axis 2"."""
         plural = "" if len(members) == 1 else "s"
-        if not self._users_axes:
-            return f"element{plural} {listed}"
-        noun, axis = f"channel{plural}", self._users_axes[at]
-        return f"{noun} {listed}" if axis == 1 else f"{noun} {listed} of axis {axis}"
+        ranges = _describe_ranges(members)
+        if not self._axis_numbers:
+            return f"element{plural} {ranges}"
+        if self._axis_numbers[axis] == 1:
+            return f"channel{plural} {ranges}"
+        return f"channel{plural} {ranges} of axis {self._axis_numbers[axis]}"
 
-    def _add_group(
-        self, channels: ChannelStatistics, members: Array, holds_scores: bool
-    ) -> ChannelGroup:
-        if holds_scores and channels.count < MIN_VALUES:
+    def _survey(self, shape: tuple[int, ...]) -> list[ChannelStatistics]:
+        parts = self._reference.parts(self._reference.rows_for_whole_samples(self._samples))
+        return survey_axes((part.reshape(-1, *shape[1:]) for part in parts), shape, self.peak)
+
+    def _flatten_if_mixed(self) -> Array | None:
+        """Treats each element as a channel, if size alone tells scores from other values.
+
+        This is for too few values to find channels in. It returns which elements are scores.
+        """
+        flat = (self._samples, math.prod(self.shape[1:]))
+        if flat[1] > MAX_CHANNELS:
+            return None
+        axes = self.axes if flat == self.shape else self._survey(flat)
+        are_scores = find_scores_by_size(axes[0], self.unit)
+        if are_scores is None:
+            return None
+        if flat != self.shape:
+            self._axis_numbers = []
+        self.shape = flat
+        self.axes = axes
+        self.channel_axis = 0
+        return are_scores
+
+    def _add_group(self, channels: ChannelStatistics, members: Array, has_scores: bool) -> None:
+        if has_scores and channels.count < MIN_VALUES:
             # Too few to have a usual value, so all that is above 0 is signal.
             self.baseline[members] = 0
-            swing, deviation = channels.most[members].max(), 0.0
+            swing = channels.maximum[members].max()
+            deviation = 0.0
         elif self.is_vector:
             # Class scores vary from class to class, even if all the samples are alike.
-            own = channels.merged(members)
-            self.baseline[members] = own.mean
-            swing, deviation = own.swing[0], own.deviation[0]
+            merged = channels.merge(members)
+            self.baseline[members] = merged.mean
+            swing = merged.swing[0]
+            deviation = merged.deviation[0]
         else:
             swing = channels.swing[members].max()
             deviation = math.sqrt(np.mean(channels.deviation[members] ** 2))
-        if holds_scores:
+
+        if has_scores:
             confident = max(swing / 2, MIN_CONFIDENT_SCORE * self.unit)
         else:
             size = float(channels.magnitude[members].max())
             rounding = max(ROUNDING_OF_VALUES * size, ROUNDING_OF_PEAK)
             confident = max(swing / 2, _CONFIDENT_DEVIATIONS * max(deviation, rounding))
-            confident = confident if confident <= swing else math.inf
+            if not confident <= swing:
+                confident = math.inf
         self.confident[members] = confident
         count = math.prod(self.shape[1:]) * len(members) // len(self.baseline)
-        return ChannelGroup(members, count, holds_scores, float(swing))
+        self.groups.append(ChannelGroup(members, count, has_scores, float(swing)))
+
+
+def _describe_ranges(indices: Array) -> str:
+    """Shortens sorted indices to text such as "0-3, 7, 9 and 12 more"."""
+    ranges = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+    named = []
+    for consecutive in ranges[:_MAX_RANGES_NAMED]:
+        if len(consecutive) > 1:
+            named.append(f"{consecutive[0]}-{consecutive[-1]}")
+        else:
+            named.append(str(consecutive[0]))
+    text = ", ".join(named)
+    unnamed = sum(map(len, ranges[_MAX_RANGES_NAMED:]))
+    if unnamed:
+        text += f" and {unnamed} more"
+    return text

@@ -139,7 +139,9 @@ class _Tally:
             sums.add(outputs[name], expected[name])
 
     def result(self, name: str, writer: str | None, readers: list[str]) -> TensorSensitivity:
-        losses = [measure_signal_loss(sums).harm for sums in self._outputs.values() if sums.samples]
+        losses = [
+            measure_signal_loss(sums).worst for sums in self._outputs.values() if sums.samples
+        ]
         worst_loss = max(losses, default=0.0) if self._stays_finite else math.inf
         snr_db = None
         if self._noise and self._signal:

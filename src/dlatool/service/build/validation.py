@@ -14,7 +14,7 @@ from dlatool.checks.outputs import OutputFormat, OutputInfo
 from dlatool.checks.references.recording import Recording, check_room_for
 from dlatool.checks.references.reference import Reference
 from dlatool.checks.references.sources import References
-from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
+from dlatool.checks.signal.thresholds import MIN_CONFIDENT_SCORE
 from dlatool.data.loader import Batch
 from dlatool.errors import ValuesError
 from dlatool.networks.compared_tensors import ComparedTensors, FloatEvaluator
