@@ -53,10 +53,15 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def dlatool(capfd, monkeypatch):
+def warm_isolation(monkeypatch):
+    """Fork isolated jobs from the warm server, in place of a new interpreter for each."""
+    monkeypatch.setattr(isolated, "_ask_new_interpreter", ask_warm_interpreter)
+
+
+@pytest.fixture
+def dlatool(capfd, monkeypatch, warm_isolation):
     """Run a command in this process, on the emulator even if this is a Jetson."""
     monkeypatch.setenv("DLATOOL_BACKEND", "cpu")
-    monkeypatch.setattr(isolated, "_ask_new_interpreter", ask_warm_interpreter)
     return InProcess(capfd)
 
 
@@ -112,6 +117,8 @@ def pytest_configure(config):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than there are cores, since some tests mostly wait."""
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
     return len(os.sched_getaffinity(0)) + 1
 
 

@@ -59,6 +59,7 @@ def assert_compile(calls, arch, cuda):
     assert {kernel.name for kernel in module.kernels} == {call.name for call in calls}
 
 
+@pytest.mark.usefixtures("warm_isolation")
 @pytest.mark.parametrize(("arch", "cuda"), [pytest.param(72, 12, marks=needs_cuda_12), (75, 13)])
 def test_every_kernel_compiles_and_links_for_each_cudas_oldest_arch(arch, cuda):
     calls = one_of_each_kernel()
@@ -67,6 +68,7 @@ def test_every_kernel_compiles_and_links_for_each_cudas_oldest_arch(arch, cuda):
     assert_compile(calls, arch, cuda)
 
 
+@pytest.mark.usefixtures("warm_isolation")
 @pytest.mark.parametrize("arch", [87, 90])
 def test_the_kernel_that_differs_by_arch_compiles_and_links_for_later_ones(arch):
     texts = {path.name: path.read_text() for path in Path(compiling.KERNELS).glob("*.cu*")}
