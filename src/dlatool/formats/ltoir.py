@@ -3,14 +3,16 @@
 from dlatool.formats import binary
 from dlatool.formats.arch import Arch
 
-_LLVM_AT, _TAGS_AT = 10, 24
+_LLVM_AT = 10
+_TAGS_AT = 24
 _OLD_LLVM = 7
 _MAX_TAGS = 64
-_ARCH, _ONE_CHIP = 1, 0x20
+_ARCH = 1
+_ONE_CHIP = 0x20
 
 
 def is_for_newer_llvm(data: bytes) -> bool:
-    """As all LTO-IR is from sm_100, and numba's debug builds are for any arch."""
+    """Tell whether the LTO-IR needs the newer LLVM, as for sm_100 or numba's debug builds."""
     return binary.integer("B", data, _LLVM_AT) > _OLD_LLVM
 
 

@@ -1,7 +1,7 @@
 """The files that a compiler says it read, and whether it would read just the same again.
 
 It would not if one has changed, or if a name that they mention has come to mean another file: a
-new header can shadow an old one, or turn a __has_include.
+new header can shadow an old one, or change the answer of a __has_include.
 """
 
 import functools
@@ -25,6 +25,8 @@ _Tree = dict[str, Any]  # names, split at their slashes
 
 
 class Headers(NamedTuple):
+    """Records the files that a compilation read, to tell later whether any has changed."""
+
     own: tuple[str, ...] = ()
     system: tuple[str, ...] = ()  # the toolkit's and the host compiler's
     is_complete: bool = False
@@ -43,20 +45,29 @@ def record_headers(
     source: tuple[str, bytes],
     started_ns: int | None,
 ) -> Headers:
-    """`source` is a path and its text. A file that changed after `started_ns` was not compiled.
+    """Sort the files that a compiler read into the user's and the system's, and fingerprint them.
 
-    Without that time they are only listed, as for a result that will not be cached.
+    `source` is a path and its text. There is no fingerprint if a file changed after `started_ns`,
+    or if that is None, as it is for a result that will not be cached.
     """
     if files is None:
         return Headers()
     found = [path for path in dict.fromkeys(files) if os.path.isfile(path)]
-    ours = {os.path.realpath(each) for each in own_folders if not is_the_toolkits(each)}
-    theirs = tuple(
-        f"{each.rstrip('/')}/" for each in searched if os.path.realpath(each) not in ours
+    user_folders = {
+        os.path.realpath(folder) for folder in own_folders if not is_the_toolkits(folder)
+    }
+    system_folders = tuple(
+        f"{folder.rstrip('/')}/"
+        for folder in searched
+        if os.path.realpath(folder) not in user_folders
     )
-    inside_ours = tuple(f"{each}/" for each in ours if f"{each}/".startswith(theirs))
+    user_subfolders = tuple(
+        f"{folder}/" for folder in user_folders if f"{folder}/".startswith(system_folders)
+    )
     system = {
-        path for path in found if path.startswith(theirs) and not path.startswith(inside_ours)
+        path
+        for path in found
+        if path.startswith(system_folders) and not path.startswith(user_subfolders)
     }
     headers = Headers(
         own=tuple(path for path in found if path not in system),
@@ -73,7 +84,9 @@ def record_headers(
     folders = dict.fromkeys(["", *searched, *map(os.path.dirname, (*found, source[0]))])
     prefixes = [os.path.join(folder, "") for folder in folders]
     # Also the names by which a macro could have asked for each.
-    names.update(path[len(each) :] for path in found for each in prefixes if path.startswith(each))
+    names.update(
+        path[len(prefix) :] for path in found for prefix in prefixes if path.startswith(prefix)
+    )
     headers = headers._replace(folders=tuple(folders), names=tuple(sorted(names)))
     return headers._replace(fingerprint=_fingerprint(headers, started_ns))
 
@@ -90,21 +103,24 @@ def _texts_of(paths: Sequence[str], source: tuple[str, bytes]) -> Iterator[tuple
 
 
 def names_in(text: bytes) -> Iterator[str]:
-    """All that its directives have in quotes or brackets, among which are its headers."""
+    """Yield every name that the directives have in quotes or brackets. Some are headers."""
     directives = re.sub(rb"\\\r?\n", b"", b"\n".join(re.findall(_DIRECTIVE, text)))
     return (os.fsdecode(quoted or angled) for quoted, angled in re.findall(_NAME, directives))
 
 
 def is_the_toolkits(folder: str) -> bool:
+    """Tell whether a folder is a CUDA toolkit's include folder."""
     marks = ("cuda_runtime_api.h", "driver_types.h", "cuda_fp16.h")
-    return all(os.path.isfile(os.path.join(folder, each)) for each in marks)
+    return all(os.path.isfile(os.path.join(folder, name)) for name in marks)
 
 
 def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
     relative: _Tree = {}
     for name in headers.names:
+        if name.startswith("/"):
+            continue
         tree = relative
-        for part in [] if name.startswith("/") else filter(None, name.split("/")):
+        for part in filter(None, name.split("/")):
             tree = tree.setdefault(part, {})
     disk = _Disk()
     try:
@@ -116,7 +132,9 @@ def _fingerprint(headers: Headers, started_ns: int | None = None) -> str | None:
             hashlib.sha256(read_bytes(path, MAX_FILE_BYTES)).digest() for path in headers.own
         ]
         # There are hundreds of these, and nobody edits them twice in a tick of the clock.
-        stamps = [(each.st_size, each.st_mtime_ns) for each in map(disk.status, headers.system)]
+        stamps = [
+            (status.st_size, status.st_mtime_ns) for status in map(disk.status, headers.system)
+        ]
         watched = (*headers.own, *headers.system, *reachable)
         if started_ns and any(disk.status(path).st_ctime_ns >= started_ns for path in watched):
             return None

@@ -3,13 +3,15 @@
 import hashlib
 from dataclasses import dataclass
 
-from dlatool.checks.gates import Latency
 from dlatool.reports import optional
 from dlatool.runtime.stages.base import LaunchFacts, Part
+from dlatool.service.latency import Latency
 
 
 @dataclass(frozen=True, slots=True)
 class StageFacts:
+    """One stage of a pipeline in a report."""
+
     name: str
     path: str
     sha256: str

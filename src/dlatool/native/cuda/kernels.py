@@ -10,13 +10,19 @@ from dlatool.units import round_up
 
 Extent = tuple[int, int, int]
 
-_MAX_THREADS, _STATIC_SHARED, _REGISTERS, _MAX_DYNAMIC_SHARED = 0, 1, 4, 8
+_MAX_THREADS = 0
+_STATIC_SHARED = 1
+_REGISTERS = 4
+_MAX_DYNAMIC_SHARED = 8
 _WARP = 32
 
 
 class LoadedModule:
+    """Holds device code that is loaded into a context."""
+
     def __init__(self, context: Context, image: bytes, resources: Resources) -> None:
-        self._context, self._image = context, image
+        self._context = context
+        self._image = image
         self._handle = context.call("cuModuleLoadData", image)
         resources.defer(context.call, "cuModuleUnload", self._handle)
 
@@ -26,6 +32,8 @@ class LoadedModule:
 
 
 class Function:
+    """Refers to one kernel of a loaded module."""
+
     def __init__(self, context: Context, handle: int, name: str, image: bytes) -> None:
         self.context = context
         self.handle = handle
@@ -34,7 +42,7 @@ class Function:
 
     @property
     def max_threads(self) -> int:
-        """In a block, given its registers and launch bounds."""
+        """The most threads that a block can have, given the registers and launch bounds."""
         return self._attribute(_MAX_THREADS)
 
     @property
@@ -63,7 +71,7 @@ class Function:
 
 
 class Launch:
-    """A kernel with its arguments, each given as the bytes of its parameter."""
+    """Holds a kernel with its grid and arguments, ready to queue. Each argument is raw bytes."""
 
     def __init__(
         self,
