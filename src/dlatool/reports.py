@@ -9,7 +9,32 @@ Progress = Callable[[int, int], None]
 
 OMITTED_WHEN_NONE = "omitted when None"
 OMITTED = "omitted"
+_MAX_REPR_CHARACTERS = 120
 INLINED = "inlined"
+
+
+class ShortRepr:
+    """Gives a report a `repr` of one line, in place of every table and list that it holds."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        # `dataclass` writes its own `__repr__` unless the class itself has one.
+        setattr(cls, "__repr__", _short_repr)  # noqa: B010
+
+
+def _short_repr(report: Any) -> str:
+    """Show `passed`, and then as many of the plain fields as fit."""
+    names = [field.name for field in dataclasses.fields(report) if field.repr]
+    names.sort(key=lambda name: name != "passed")
+    text = f"{type(report).__name__}("
+    for name in names:
+        value = getattr(report, name)
+        if isinstance(value, bool | int | float | str):
+            shown = f"{name}={value!r}, "
+            if len(text + shown) <= _MAX_REPR_CHARACTERS:
+                text += shown
+    return f"{text}...)"
 
 
 class Checked:

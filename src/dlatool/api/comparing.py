@@ -1,4 +1,4 @@
-"""`compare`: one output against its reference, as `run --expect` judges it."""
+"""`compare`: one output against its reference, as `run --expect` compares them."""
 
 import contextlib
 import os
@@ -45,14 +45,13 @@ def compare(
     reference: Samples | Mapping[str, Samples],
     **options: "Unpack[keywords.Compare]",
 ) -> Comparison:
-    """Judge an output against an array or a file. The result has `passed`, figures and `hints`.
+    """Compare an output with an array or a file. The result has `passed`, figures and `hints`.
 
     `output` is an array, or what `Model.run` gave for a model with one output.
     """
     request = make_record(CompareRequest, read_keywords(options, CompareRequest))
     limits = request.tolerances
-    name, given = _only(output, "output") if isinstance(output, Mapping) else ("output", output)
-    values = MemoryArray(np.atleast_1d(array_of(given, "the output")), "the output").read_all()
+    name, values = _read_output(output)
     others: list[str] = []
     if isinstance(reference, Mapping):
         key = name if name in reference else _only(reference, "reference")[0]
@@ -76,9 +75,20 @@ def compare(
         return comparer.result()
 
 
+def _read_output(output: ArrayLike | Mapping[str, ArrayLike]) -> tuple[str, Array]:
+    name = "output"
+    if isinstance(output, Mapping):
+        name, output = _only(output, "output")
+    array = np.atleast_1d(array_of(output, "the output"))
+    return name, MemoryArray(array, "the output").read_all()
+
+
 def _other_arrays(reference: Samples, name: str, stack: contextlib.ExitStack) -> list[str]:
-    """The other outputs that a file of references has."""
-    if not isinstance(reference, str | os.PathLike) or is_stream(path := path_of(reference)):
+    """Name the other outputs that a file of references has."""
+    if not isinstance(reference, str | os.PathLike):
+        return []
+    path = path_of(reference)
+    if is_stream(path):
         return []
     matches = match_sources([NamedFile(path, ())], [name], "the reference", stack)
     return matches.extra_arrays.get(path, [])
@@ -95,7 +105,8 @@ def _only(arrays: Mapping[str, _Item], role: str) -> tuple[str, _Item]:
 def _as_output(
     name: str, values: Array, scales: Sequence[ScaleArgument]
 ) -> tuple[Array, OutputFormat]:
-    step = next((each.value for each in scales if each.name in (None, name)), None)
+    """Return an output's real values, with the format that a device would have stored it in."""
+    step = next((scale.value for scale in scales if scale.name in (None, name)), None)
     if step is None:
         return values, OutputFormat(values.dtype.name)
     if values.dtype.kind != "f":

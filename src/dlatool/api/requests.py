@@ -19,7 +19,7 @@ class LoadRequest(NamedTuple):
 
 
 class CompareRequest(NamedTuple):
-    """How `compare` is asked to judge an output."""
+    """How `compare` is asked to compare an output."""
 
     tolerances: Annotated[Tolerances, Part(headings.COMPARING)]
     scale: Annotated[

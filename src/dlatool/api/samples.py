@@ -1,4 +1,4 @@
-"""What Python gives in place of a file of samples."""
+"""Taking samples from Python: an array in memory, or the path of a file."""
 
 import contextlib
 import os
@@ -26,25 +26,32 @@ def source_of(
     flag: str = "--expect",
     names: Sequence[str] = (),
 ) -> DataSource:
-    """For the tensor `name`, one of `names`. A file stays open until `stack` closes."""
+    """Open the samples for the tensor `name`, which is one of `names`.
+
+    Messages call an array `label`, and a file `flag`. A file stays open until `stack` closes.
+    """
     if not isinstance(samples, str | os.PathLike):
         return MemoryArray(array_of(samples, label), label)
     path = path_of(samples)
     named = NamedFile("", ((name, path),)) if len(names) > 1 else NamedFile(path, ())
     sources = match_sources([named], names or [name], flag, stack).sources
     if name not in sources:
-        raise FileError(f"{path} has no array named '{name}'", "Key its arrays by tensor name.")
+        raise FileError(
+            f"{path} has no array named '{name}'", "Name each array in the file after its tensor."
+        )
     return sources[name]
 
 
 def array_of(values: ArrayLike, label: str) -> Array:
+    """Convert values to an array of numbers, or refuse them."""
     try:
         array = np.asarray(values)
     except (TypeError, ValueError) as error:
         raise FileError(f"{label} is not an array: {error}", "Give a NumPy array.") from error
     if array.dtype.kind in "OUS":
+        what = "None" if values is None else f"a {type(values).__name__}"
         raise FileError(
-            f"{label} is {'None' if values is None else f'a {type(values).__name__}'}, not numbers",
+            f"{label} is {what}, not numbers",
             "Give an array or one path. For several, use `map`.",
         )
     return array

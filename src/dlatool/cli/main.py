@@ -12,10 +12,11 @@ _READERS_OF_FILES = r"PIL\.|numpy\.lib|dlatool\.data|<unknown>"
 
 
 def run_command(arguments: Sequence[str]) -> int:
+    """Run a command line, print any error, and return the exit code."""
     warnings.filterwarnings("ignore", module=_READERS_OF_FILES)
     with messages.on_stderr():
         try:
-            return _run(arguments)
+            return _dispatch(list(arguments))
         except (Exception, KeyboardInterrupt) as raised:
             error = errors.explain(raised)
             show_error(error, requested_format(arguments))
@@ -24,25 +25,28 @@ def run_command(arguments: Sequence[str]) -> int:
             return error.exit_code
 
 
-def _run(arguments: Sequence[str]) -> int:
-    for start in (["link"], ["--", "link"]):
-        if list(arguments[: len(start)]) == start:
-            from dlatool.cli.link import CommandLine, run_link
+def _dispatch(arguments: list[str]) -> int:
+    """Send `link` to its own parser, and everything else to click."""
+    words = arguments[1:] if arguments[:1] == ["--"] else arguments
+    if words[:1] == ["link"]:
+        from dlatool.cli.link import CommandLine, run_link
 
-            line = CommandLine(arguments[len(start) :])
-            if not line.wants_help:
-                run_link(line)
-                return 0
-            arguments = ["link", "--help"]
+        line = CommandLine(words[1:])
+        if not line.wants_help:
+            run_link(line)
+            return 0
+        arguments = ["link", "--help"]
     from dlatool.cli.tree import run_tree
 
     return run_tree(arguments)
 
 
 def _record_in_junit(error: errors.DlatoolError, arguments: Sequence[str]) -> None:
-    """Found without click, which may be what refused the command line."""
+    """Write the error to any --junit file, found without click, which may have refused the line."""
     from dlatool.service.test.junit import replace_old_results
 
-    for path in values_after("--junit", arguments)[-1:]:
-        others = (each for each in arguments[1:] if each != path and os.path.isfile(each))
-        replace_old_results(path, error, next(others, "dlatool test"))
+    paths = values_after("--junit", arguments)
+    if not paths:
+        return
+    suites = (word for word in arguments[1:] if word != paths[-1] and os.path.isfile(word))
+    replace_old_results(paths[-1], error, next(suites, "dlatool test"))

@@ -12,22 +12,32 @@ FORMATS = ("table", "json", "yaml")
 
 
 def requested_format(arguments: Sequence[str]) -> str:
-    """Found without click, so that a command line which click rejects is answered in kind."""
-    return ["table", *(each for each in values_after("--format", arguments) if each in FORMATS)][-1]
+    """Find --format without click, so that even click's errors are printed in that format."""
+    for value in reversed(values_after("--format", arguments)):
+        if value in FORMATS:
+            return value
+    return "table"
 
 
 def values_after(flag: str, arguments: Sequence[str]) -> list[str]:
-    return [
-        argument if previous == flag else argument.removeprefix(f"{flag}=")
-        for previous, argument in zip(["", *arguments], arguments, strict=False)
-        if previous == flag or argument.startswith(f"{flag}=")
-    ]
+    """Find each value of a flag, written either as `--flag value` or as `--flag=value`."""
+    values = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        if previous == flag:
+            values.append(argument)
+        elif argument.startswith(f"{flag}="):
+            values.append(argument.removeprefix(f"{flag}="))
+    return values
 
 
 def show(
     report: object, output_format: str | None, view: str, *switches: bool, **named: bool
 ) -> int:
-    """Print a report, and return its exit code. Only a table loads its `view`, and so rich."""
+    """Print a report, and return its exit code.
+
+    `view` names the module that renders the table, and gets the other arguments. It is imported
+    only for a table, since it loads rich.
+    """
     if output_format is None or output_format == "table":
         render = importlib.import_module(f"dlatool.service.render.{view}").render
         write_stdout(render(report, *switches, **named))
@@ -39,6 +49,7 @@ def show(
 
 
 def show_error(error: DlatoolError, output_format: str) -> None:
+    """Print an error on stderr, and on stdout too if a document was asked for."""
     messages.tell_labelled("error", error.message)
     if error.hint:
         messages.tell_labelled("hint", error.hint)
@@ -52,6 +63,7 @@ def show_error(error: DlatoolError, output_format: str) -> None:
 
 
 def write_stdout(text: str) -> None:
+    """Write to stdout, escaping what its encoding lacks."""
     if sys.stdout is None:
         return
     try:
@@ -60,7 +72,7 @@ def write_stdout(text: str) -> None:
         )
         sys.stdout.flush()
     except OSError as error:
-        # Or Python would fail again, flushing the same text as it exits.
+        # Otherwise Python would fail again when it flushes the same text at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         # A reader such as `head` may stop early, which does not change the job's outcome.
         if not isinstance(error, BrokenPipeError):

@@ -12,11 +12,12 @@ from dlatool.process import interrupts, ownership
 
 # Imports make many objects and no garbage, so collecting as often as by default is wasted.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-# The others call drivers only in children of their own.
+# These run under supervision. The other commands call drivers only in child processes.
 _CALLERS_OF_DRIVERS = ("run", "bench", "inspect-module", "inspect", "calibrate", "build")
 
 
 def main() -> None:
+    """Set the process up, run its command line, and exit."""
     arguments = sys.argv[1:]
     _fill_closed_streams()
     _keep_stdout_clean()
@@ -25,14 +26,14 @@ def main() -> None:
         interrupts.install()
         ownership.allow_forks()
         if any(command in arguments[:1] for command in _CALLERS_OF_DRIVERS):
-            from dlatool.cli.supervision import supervised
+            from dlatool.cli.supervision import run_supervised
 
-            exit_code = supervised(_run, arguments)
+            exit_code = run_supervised(_run, arguments)
         else:
             exit_code = _run(arguments)
     except KeyboardInterrupt as interruption:
         exit_code = explain(interruption).exit_code
-    # Taking the interpreter apart is a tenth of a small link, and no library is loaded to care.
+    # Shutting Python down is a tenth of a small link, which loads no library that needs it.
     if arguments[:1] == ["link"] or ownership.has_stuck_thread():
         _exit_at_once(exit_code)
     sys.exit(exit_code)
@@ -45,7 +46,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise the next file opened would become stdout, and be printed into."""
+    """Open /dev/null on each closed standard stream, or the next file opened would become it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -57,8 +58,9 @@ def _keep_stdout_clean() -> None:
     os.dup2(2, 1)
     streams.record_move(1, private)
     if sys.stdout is not None:
-        encoding, errors = sys.stdout.encoding, sys.stdout.errors
-        sys.stdout = os.fdopen(private, "w", encoding=encoding, errors=errors, closefd=False)
+        sys.stdout = os.fdopen(
+            private, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors, closefd=False
+        )
 
 
 def _exit_at_once(exit_code: int) -> NoReturn:

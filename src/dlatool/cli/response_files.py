@@ -1,4 +1,4 @@
-"""@FILE arguments."""
+"""Reading more arguments from a response file, which @FILE names."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def expand(arguments: Sequence[str], read: list[str]) -> list[str]:
         if len(read) > _MAX_FILES:
             raise UsageError(
                 f"{argument} is past the limit of {_MAX_FILES} response files",
-                "Check whether it names itself.",
+                "Check whether the file names itself.",
             )
         expanded += expand(_arguments_in(argument[1:]), read)
     return expanded
@@ -34,14 +34,14 @@ def expand(arguments: Sequence[str], read: list[str]) -> list[str]:
 
 def _arguments_in(path: str) -> list[str]:
     text = decode_text(read_bytes(path, _MAX_BYTES)).replace("\u00a0", " ")
-    uncommented = re.sub(_QUOTED_OR_COMMENT, lambda found: found[1] or "", text)
+    uncommented = re.sub(_QUOTED_OR_COMMENT, lambda match: match[1] or "", text)
     if UNREADABLE in uncommented:
         raise UsageError(f"an argument in {path} is not UTF-8", SAVE_AS_UTF8)
     try:
         if "\0" in text:
-            raise ValueError("it is not text")
+            raise ValueError("the file is not text")
         return shlex.split(uncommented.replace("\\\n", " "))
     except ValueError as error:
         raise UsageError(
-            f"cannot read the arguments in {path}: {error}", "Quote them as in a shell."
+            f"cannot read the arguments in {path}: {error}", "Quote the arguments as in a shell."
         ) from error

@@ -14,9 +14,10 @@ from dlatool.process.endings import CRASHES, crash, ulimit_error
 _AWAITED = (*interrupts.SIGNALS, signal.SIGCHLD)
 
 
-def supervised(command: Callable[[list[str]], int], arguments: list[str]) -> int:
-    """In the child this returns the command's exit code. The parent exits as the child did."""
-    has_reported, parent = mmap.mmap(-1, 1), os.getpid()
+def run_supervised(command: Callable[[list[str]], int], arguments: list[str]) -> int:
+    """Run a command in a forked child, where this returns. The parent exits as the child did."""
+    has_reported = mmap.mmap(-1, 1)  # one byte, shared with the child
+    parent = os.getpid()
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
         child = os.fork()
@@ -31,13 +32,13 @@ def supervised(command: Callable[[list[str]], int], arguments: list[str]) -> int
     status = _wait_for(child)
     error = crash(status) if -status in CRASHES else ulimit_error(status)
     if error:
-        # A driver can also crash as it is unloaded, and stdout holds one document.
+        # A driver can also crash as it is unloaded, and stdout must hold only one document.
         os._exit(_report(error, "table" if has_reported[0] else requested_format(arguments)))
     os._exit(status if status >= 0 else 128 - status)
 
 
 def _wait_for(child: int) -> int:
-    """Its exit code, or minus the signal that ended it. Interruptions are passed on to it."""
+    """Return the child's exit code, or minus its fatal signal. Pass interruptions on to it."""
     while True:
         number = signal.sigwait(_AWAITED)
         if number != signal.SIGCHLD:

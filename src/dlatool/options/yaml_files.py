@@ -24,6 +24,7 @@ MAX_FILE_BYTES = 1 << 20
 
 @contextlib.contextmanager
 def lines_of(path: str) -> Iterator[None]:
+    """Put the file's path and the line's number in front of any LineError from the block."""
     try:
         yield
     except LineError as error:
@@ -33,7 +34,7 @@ def lines_of(path: str) -> Iterator[None]:
 
 def check_file_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise LineError("it is larger than the limit of 1 MiB", "Split the file.")
+        raise LineError("the file is larger than the limit of 1 MiB", "Split the file.")
 
 
 def parse_document(data: bytes) -> YamlNode:
@@ -41,11 +42,11 @@ def parse_document(data: bytes) -> YamlNode:
 
 
 def top_level(document: YamlNode, noun: str, known: Collection[str], listing: str) -> Keys:
-    """`listing` is the key that has the work."""
+    """Read a file's top-level keys, and check its version. `listing` is the key of its work."""
     root = mapping_of(document, f"a {noun}")
     # Keys that start with x- are free, as a place for anchors.
     top = {key: node for key, node in root.items() if not key.startswith("x-")}
-    # First, since a later version may well have keys that this one lacks.
+    # The version is checked first, since a later one may have keys that this one lacks.
     if "version" in top and top["version"].value not in (VERSION, f"{VERSION}.0"):
         raise LineError(
             f"this dlatool reads {noun}s of version {VERSION}",
@@ -54,47 +55,50 @@ def top_level(document: YamlNode, noun: str, known: Collection[str], listing: st
         )
     check_keys(top, known)
     if listing not in top or not top[listing].value:
-        raise LineError(
-            f"it has no {listing}", f"List them under `{listing}:`. An empty {noun} must not pass."
-        )
+        raise LineError(f"the {noun} has no {listing}", f"List them under `{listing}:`.")
     if "version" not in top:
-        raise LineError("it has no version", f"Start it with `version: {VERSION}`.")
+        raise LineError(f"the {noun} has no version", f"Start the file with `version: {VERSION}`.")
     return top
 
 
-def check_keys(given: Keys, known: Collection[str], under_bench: Collection[str] = ()) -> None:
-    for key, node in given.items():
-        if key not in known:
-            raise LineError(
-                f"unknown key '{key}'",
-                "It belongs under `bench:`." if key in under_bench else closest(key, known, "keys"),
-                node.line,
-            )
+def check_keys(keys: Keys, known: Collection[str], under_bench: Collection[str] = ()) -> None:
+    """Refuse an unknown key. `under_bench` are the keys that are known, but in another place."""
+    for key, node in keys.items():
+        if key in known:
+            continue
+        if key in under_bench:
+            hint = f"Move '{key}' under `bench:`."
+        else:
+            hint = closest(key, known, "keys")
+        raise LineError(f"unknown key '{key}'", hint, node.line)
 
 
-def parsed(option: Option, node: YamlNode, completed: Callable[[str], str] = str) -> Any:
-    """`completed` makes a path of what is written."""
+def parsed(option: Option, node: YamlNode, to_path: Callable[[str], str] = str) -> Any:
+    """Parse a key's value as its option does. `to_path` turns what is written into a path."""
     written = _written(option, node)
     if option.value is None:
         return switch_of(node)
     try:
-        return option.parse(list(map(completed, option.texts_of(written))))
+        return option.parse(list(map(to_path, option.texts_of(written))))
     except UsageError as error:
         hint = error.hint or "`dlatool run --help` and `dlatool bench --help` show the values."
         raise LineError(error.message, hint, node.line) from error
 
 
 def value_of(node: YamlNode) -> str:
-    if UNREADABLE in (text := text_of(node)):
+    """The text of a single value, with ~/ expanded, since no shell is there to do that."""
+    text = text_of(node)
+    if UNREADABLE in text:
         raise LineError(f"'{text}' has a byte that is not UTF-8", SAVE_AS_UTF8, node.line)
-    # No shell is there to expand a home folder.
     return os.path.expanduser(text) if text.startswith("~/") else text
 
 
 def _written(option: Option, node: YamlNode) -> Written:
     if not node.value:
         # An empty value is more often forgotten than meant, and would turn a check off.
-        raise LineError(f"'{option.key}' has no value", "Give it one, or remove it.", node.line)
+        raise LineError(
+            f"'{option.key}' has no value", "Give the key a value, or remove the key.", node.line
+        )
     if isinstance(node.value, dict):
         return {name: value_of(item) for name, item in node.value.items()}
     if isinstance(node.value, list):

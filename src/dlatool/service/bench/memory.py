@@ -15,7 +15,7 @@ from dlatool.native.cuda.context import Allocator, PlainAllocator, PoolAllocator
 from dlatool.native.cuda.kernels import Launch, LoadedModule
 from dlatool.process.locks import device_lock
 from dlatool.process.workers import DEFAULT_TIMEOUT_SECONDS, Limit, Worker, setup_limit
-from dlatool.reports import Progress, no_progress
+from dlatool.reports import Progress, ShortRepr, no_progress
 
 _SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20, 1 << 30)
 # Two buffers on each side, and on a Jetson both sides are the same memory.
@@ -50,7 +50,7 @@ class Allocation:
 
 
 @dataclass(frozen=True, slots=True)
-class MemoryReport:
+class MemoryReport(ShortRepr):
     """Reports what a GPU's copies, allocations and launches cost."""
 
     device: str

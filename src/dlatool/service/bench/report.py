@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.runtime.stages.base import LaunchFacts, LayerTime
 from dlatool.service.bench.gates import Gate
 from dlatool.service.latency import Latency
@@ -86,7 +86,7 @@ class Power:
 
 
 @dataclass(frozen=True, slots=True)
-class BenchReport(Checked):
+class BenchReport(Checked, ShortRepr):
     """Reports a benchmark: its latency, throughput, conditions and gates."""
 
     model: str

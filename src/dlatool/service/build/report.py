@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Requantising:
 
 
 @dataclass(frozen=True, slots=True)
-class BuildReport(Checked):
+class BuildReport(Checked, ShortRepr):
     model: str
     sha256: str | None
     output: str

@@ -23,7 +23,7 @@ from dlatool.networks.quantisation.calibration import (
 )
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.target import choose_target
-from dlatool.reports import Progress, no_progress
+from dlatool.reports import Progress, ShortRepr, no_progress
 from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.service.calibrate.request import CalibrateRequest, Method
 from dlatool.service.calibrate.samples import ModelSamples
@@ -39,7 +39,7 @@ _FEW_SAMPLES = 100
 
 
 @dataclass(frozen=True, slots=True)
-class CalibrateReport:
+class CalibrateReport(ShortRepr):
     model: str
     sha256: str
     output: str

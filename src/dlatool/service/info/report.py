@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dlatool.native.board.facts import Board
 from dlatool.native.cuda.gpus import Gpu
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ class Requirement:
 
 
 @dataclass(frozen=True, slots=True)
-class InfoReport(Checked):
+class InfoReport(Checked, ShortRepr):
     """Reports what this machine has, and which commands and backends work on it."""
 
     machine: Machine

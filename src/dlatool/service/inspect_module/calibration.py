@@ -8,6 +8,7 @@ from dlatool import messages
 from dlatool.files.reading import check_size
 from dlatool.files.text import decode_text
 from dlatool.formats.calibration import MAX_FILE_BYTES, header_of
+from dlatool.reports import ShortRepr
 from dlatool.tensors.scales import parse_cache
 
 _SMALLEST_SCALE = 1e-30
@@ -24,7 +25,7 @@ class Scale:
 
 
 @dataclass(frozen=True, slots=True)
-class CalibrationReport:
+class CalibrationReport(ShortRepr):
     """Reports the scales in a calibration file."""
 
     path: str

@@ -17,7 +17,7 @@ from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.linker.units import Code, as_link_input, units_of, unpacked
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.service import suggestions
 from dlatool.service.kernels import KernelFacts, kernel_facts
 
@@ -50,7 +50,7 @@ class Violation:
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceCodeReport(Checked):
+class DeviceCodeReport(Checked, ShortRepr):
     """Reports the kernels in device code, and the resources that they use."""
 
     path: str

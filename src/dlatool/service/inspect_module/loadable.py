@@ -16,6 +16,7 @@ from dlatool.nvdla.hardware import CONFIGURATIONS, Hardware, detect_hardware
 from dlatool.nvdla.lower import lower
 from dlatool.nvdla.program import ClosedFormatError, Operation, read_program
 from dlatool.nvdla.summary import LayerSummary, summarise
+from dlatool.reports import ShortRepr
 from dlatool.runtime.loadable_file import DAMAGED_HINT, LoadableFile, read_loadable_file
 from dlatool.runtime.runner import open_runner
 from dlatool.runtime.select import has_dla_software, loadable_spec
@@ -62,7 +63,7 @@ class TaskFacts:
 
 
 @dataclass(frozen=True, slots=True)
-class LoadableReport:
+class LoadableReport(ShortRepr):
     """Reports a loadable: its tensors, memory and layers, and where it can run."""
 
     path: str

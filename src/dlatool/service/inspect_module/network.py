@@ -14,7 +14,7 @@ from dlatool.networks.rules import memory
 from dlatool.networks.rules.rule import DLA, REFUSED, RISKY, Finding
 from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
 from dlatool.networks.target import DlaTarget, choose_target
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.service import suggestions
 
 
@@ -56,7 +56,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class NetworkReport(Checked):
+class NetworkReport(Checked, ShortRepr):
     path: str
     kind: Literal["onnx"]
     size_bytes: int

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from dlatool import backends
 from dlatool.backends import Backend
+from dlatool.reports import ShortRepr
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
@@ -35,7 +36,7 @@ class StageSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class PipelineReport:
+class PipelineReport(ShortRepr):
     """Reports a pipeline: its tensors, its stages, and where it can run."""
 
     path: str

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dlatool.reports import optional, unreported
+from dlatool.reports import ShortRepr, optional, unreported
 from dlatool.service.kernels import KernelFacts, kernel_facts
 from dlatool.service.link.link import Linking
 
@@ -17,7 +17,7 @@ class LinkedInput:
 
 
 @dataclass(frozen=True, slots=True)
-class LinkReport:
+class LinkReport(ShortRepr):
     """Reports a link: its output, inputs and kernels."""
 
     output: str | None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.metrics.results import MetricResult
-from dlatool.reports import Checked, optional, unreported
+from dlatool.reports import Checked, ShortRepr, optional, unreported
 from dlatool.runtime.stages.base import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
@@ -39,7 +39,7 @@ class ReferenceFacts:
 
 
 @dataclass(frozen=True, slots=True)
-class RunReport(Checked):
+class RunReport(Checked, ShortRepr):
     """What `dlatool run` ran, what came out, and whether the checks passed."""
 
     model: str

@@ -10,13 +10,14 @@ from dlatool.files.streams import is_stream
 from dlatool.files.writing import check_writable, write_bytes
 from dlatool.messages import printable
 from dlatool.native.board.facts import Board
-from dlatool.service.test.places import slug_of
 from dlatool.service.test.report import CaseResult, SuiteReport
+from dlatool.service.test.variables import board_slug
 
 _ELEMENTS = {"failed": "failure", "error": "error"}
 
 
 def junit_document(report: SuiteReport) -> bytes:
+    """Write a report as JUnit XML. A failure of the whole suite becomes one more case."""
     cases = list(report.cases)
     if report.message:
         cases.append(CaseResult(report.suite, "error", report.exit_code, report.message))
@@ -38,7 +39,7 @@ def junit_document(report: SuiteReport) -> bytes:
 
 
 def replace_old_results(path: str, error: DlatoolError, suite: str) -> None:
-    """For a suite that did not start. Otherwise CI would show the results of an earlier run."""
+    """Record that a suite did not start, so that CI does not show an earlier run's results."""
     with contextlib.suppress(DlatoolError):
         check_writable(path)
         if _may_replace(path):
@@ -47,7 +48,7 @@ def replace_old_results(path: str, error: DlatoolError, suite: str) -> None:
 
 
 def _may_replace(path: str) -> bool:
-    """While a suite cannot be read its inputs are unknown, so only old results may go."""
+    """Only old results may be replaced, since the inputs of an unread suite are unknown."""
     if is_stream(path) or not os.path.isfile(path):
         return True
     with reporting("read", path), open(path, "rb") as file:
@@ -86,7 +87,7 @@ def _testcase(case: CaseResult, report: SuiteReport) -> ElementTree.Element:
 
 
 def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
-    found: dict[str, object] = {"board": slug_of(board)}
+    found: dict[str, object] = {"board": board_slug(board)}
     if board:
         found |= {"module": board.module, "jetpack": board.jetpack, "power_mode": board.power_mode}
     if (either := case.first_report) is not None:

@@ -1,4 +1,4 @@
-"""From a suite file to requests for `run` and `bench`, through those commands' own options."""
+"""Reading a suite file into requests for `run` and `bench`, through those commands' options."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -17,36 +17,32 @@ from dlatool.options.yaml_files import (
     check_file_size,
     check_keys,
     lines_of,
-    parse_document,
     parsed,
     top_level,
     value_of,
 )
-from dlatool.options.yaml_tree import (
-    Keys,
-    LineError,
-    YamlNode,
-    mapping_of,
-    switch_of,
-    text_of,
-)
+from dlatool.options.yaml_tree import Keys, LineError, YamlNode, mapping_of, switch_of, text_of
 from dlatool.service.bench.request import BenchRequest, bench_request
 from dlatool.service.info import requirements
 from dlatool.service.planning.model_options import ARGUMENT
 from dlatool.service.run.request import RunRequest, run_request
-from dlatool.service.test.defaults import NEEDS, with_defaults
-from dlatool.service.test.places import Places
+from dlatool.service.test.defaults import check_defaults_apply, with_defaults
+from dlatool.service.test.variables import PathVariables
 
 _TOP_KEYS = ("version", "require", "defaults", "cases")
 _PLURALS = {"inputs": "input", "args": "arg", "scales": "scale"}
 _RUN = {option.key: option for option in options_of(RunRequest)}
 _BENCH = {option.key: option for option in options_of(BenchRequest)}
-# With none of these, a case that has `bench` needs no run of its own.
+# A case that has `bench` and none of these is only timed.
 _REASONS_TO_RUN = _RUN.keys() - _BENCH.keys() - {"classes", "allow-missing"}
+# The reader has its own limit, with a better message.
+_ANY_SIZE = 1 << 40
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One case of a suite: a run, a benchmark, or both."""
+
     name: str
     run: RunRequest | None
     bench: BenchRequest | None
@@ -54,151 +50,172 @@ class Case:
 
     @property
     def folders(self) -> Sequence[str]:
-        """That it makes, if it succeeds."""
-        paths = (
-            (self.run.output, self.run.dump_layers and f"{self.run.dump_layers}/")
-            if self.run
-            else ()
-        )
-        return [path for path in paths if path and path.endswith("/")]
+        """The folders that the case makes if it succeeds."""
+        folders = []
+        if self.run and self.run.output and self.run.output.endswith("/"):
+            folders.append(self.run.output)
+        if self.run and self.run.dump_layers:
+            folders.append(f"{self.run.dump_layers}/")
+        return folders
 
 
 @dataclass(frozen=True, slots=True)
 class Suite:
+    """A suite's cases, whose paths are relative to its `folder`."""
+
     folder: str
     require: list[str]
     cases: list[Case]
 
 
 def read_suite(path: str, backend: str | None = None, board: str = "pc") -> Suite:
-    """`backend` wins over every case's own. `board` is what $board stands for."""
+    """Read a suite. `backend` overrides that of every case, and `board` is the value of $board."""
     folder = os.path.dirname(path) or "."
-    with open_input(path, 1 << 40) as (file, size), reporting("read", path):
+    with open_input(path, _ANY_SIZE) as (file, size), reporting("read", path):
         data = file.read(MAX_FILE_BYTES)
     with lines_of(path):
         check_file_size(size)
-        if (kind := detect.identify(data)) not in (detect.TEXT, detect.UNKNOWN, detect.EMPTY):
+        kind = detect.identify(data)
+        if kind not in (detect.TEXT, detect.UNKNOWN, detect.EMPTY):
             raise detect.wrong_kind(path, kind, "a suite")
-        top = top_level(parse_document(data), "suite", _TOP_KEYS, "cases")
-        reader = _CaseReader(top.get("defaults"), backend, Places(folder, board, ""))
-        return Suite(folder, _requirements(top.get("require")), reader.read_all(top["cases"]))
-
-
-def _requirements(node: YamlNode | None) -> list[str]:
-    wanted = mapping_of(node, "`require`")
-    check_keys(wanted, requirements.KEYS)
-    texts = []
-    for key, value in wanted.items():
-        texts.append(f"{key}={text_of(value)}")
-        try:
-            requirements.parse_requirement(texts[-1])
-        except UsageError as error:
-            raise LineError(error.message, error.hint, value.line) from error
-    return texts
+        top = top_level(data, "suite", _TOP_KEYS, "cases")
+        reader = _CaseReader(top.get("defaults"), backend, PathVariables(folder, board, case=""))
+        return Suite(folder, _read_requirements(top.get("require")), reader.read_all(top["cases"]))
 
 
 class _CaseReader:
-    def __init__(self, defaults: YamlNode | None, backend: str | None, places: Places) -> None:
-        self._defaults = self._keys(defaults, "`defaults`", ("model", "bench"))
-        self._backend, self._places = backend, places
-        # The keys that each case ends up with, and those under `bench` of each that is timed.
-        self._case_keys: list[Keys] = []
-        self._timing_keys: list[Keys] = []
+    def __init__(
+        self, defaults: YamlNode | None, backend: str | None, variables: PathVariables
+    ) -> None:
+        self._defaults = _read_keys(defaults, "`defaults`", ("model", "bench"))
+        self._backend = backend
+        self._variables = variables
+        # The keys that each case ends up with, to find the defaults that no case uses.
+        self._run_keys_by_case: list[Keys] = []
+        self._bench_keys_by_case: list[Keys] = []
 
-    def read_all(self, listed: YamlNode) -> list[Case]:
-        if not isinstance(listed.value, list):
-            raise LineError("`cases` must be a list", "Start each case with a dash.", listed.line)
+    def read_all(self, listing: YamlNode) -> list[Case]:
+        if not isinstance(listing.value, list):
+            raise LineError("`cases` must be a list", "Start each case with a dash.", listing.line)
         cases: dict[str, Case] = {}
-        for node in listed.value:
-            case = self._read(node)
-            if cases.setdefault(case.name, case) is not case:
-                raise LineError(f"two cases are named '{case.name}'", "Rename one.", node.line)
-        flags = {key: node for key, node in self._defaults.items() if key in _RUN}
-        _check_defaults_apply(flags, self._case_keys)
-        _check_defaults_apply(_under_bench(self._defaults), self._timing_keys, "bench: ")
+        for node in listing.value:
+            case = self._read_case(node)
+            if case.name in cases:
+                raise LineError(
+                    f"two cases are named '{case.name}'", "Rename one of them.", node.line
+                )
+            cases[case.name] = case
+        check_defaults_apply(_only(self._defaults, _RUN), self._run_keys_by_case)
+        check_defaults_apply(_under_bench(self._defaults), self._bench_keys_by_case, "bench: ")
         return list(cases.values())
 
-    def _keys(self, node: YamlNode | None, what: str, special: Collection[str]) -> Keys:
-        keys: Keys = {}
-        given = mapping_of(node, what)
-        check_keys(given, [*special, *_RUN, *_PLURALS], _BENCH)
-        for key, value in given.items():
-            if keys.setdefault(_PLURALS.get(key, key), value) is not value:
-                raise LineError(
-                    f"'{key}' repeats another key of the same meaning", "Keep one.", value.line
-                )
-        if "bench" in keys and isinstance(keys["bench"].value, dict):
-            check_keys(keys["bench"].value, _BENCH)
-        return keys
-
-    def _read(self, node: YamlNode) -> Case:
-        own = self._keys(node, "a case", ("name", "model", "bench", "require"))
-        keys = with_defaults(self._defaults, own)
+    def _read_case(self, node: YamlNode) -> Case:
+        written = _read_keys(node, "a case", ("name", "model", "bench", "require"))
+        keys = with_defaults(self._defaults, written)
         for required in ("name", "model"):
             if required not in keys or not keys[required].value:
                 raise LineError(f"this case has no {required}", f"Add `{required}:`.", node.line)
-        if UNREADABLE in (name := text_of(keys["name"])):
+        name = text_of(keys["name"])
+        if UNREADABLE in name:
             messages.warn(f"the name '{name}' has a byte that is not UTF-8. {SAVE_AS_UTF8}")
-        self._places = self._places._replace(case=name)
-        model, timing = self._places.filled(value_of(keys["model"])), self._bench_keys(own)
-        flags = {key: value for key, value in keys.items() if key in _RUN}
-        self._case_keys.append(flags)
-        if timing is not None:
-            self._timing_keys.append(timing)
-        inherited = frozenset(_RUN[key].name for key in flags if flags[key] != own.get(key))
-        run = bench = None
+        self._variables = self._variables._replace(case=name)
         try:
-            if timing is None or flags.keys() & _REASONS_TO_RUN:
-                given = self._given(_RUN, flags, "backend" in own)
-                run = run_request(model, {**given, "inherited": inherited})
-            if timing is not None:
-                shared = {key: value for key, value in flags.items() if key in _BENCH}
-                chose = "backend" in own | _under_bench(own)
-                given = self._given(_BENCH, shared | timing, chose)
-                bench = bench_request(model, {**given, "inherited": inherited - timing.keys()})
+            run, bench = self._make_requests(keys, written)
         except LineError:
             raise
         except UsageError as error:
             raise LineError(error.message, error.hint, node.line) from error
-        return Case(name, run, bench, _requirements(own.get("require")))
+        return Case(name, run, bench, _read_requirements(written.get("require")))
 
-    def _given(self, options: Mapping[str, Option], keys: Keys, has_own_backend: bool) -> Given:
-        """A backend that is not the case's own is for loadables, and leaves a kernel alone."""
-        given = {options[key].name: self._parsed(options[key], node) for key, node in keys.items()}
-        if self._backend or ("backend" in given and not has_own_backend):
-            inherited = given.pop("backend", None)
-            given["default_backend"] = self._backend or inherited
-        return {name: value for name, value in given.items() if value is not False}
+    def _make_requests(
+        self, keys: Keys, written: Keys
+    ) -> tuple[RunRequest | None, BenchRequest | None]:
+        """`written` has the case's keys as the file has them, and `keys` adds the defaults."""
+        model = self._variables.expand(value_of(keys["model"]))
+        run_keys = _only(keys, _RUN)
+        bench_keys = self._bench_keys(written)
+        self._run_keys_by_case.append(run_keys)
+        inherited = {key for key in run_keys if run_keys[key] != written.get(key)}
+        run = None
+        if bench_keys is None or run_keys.keys() & _REASONS_TO_RUN:
+            given = self._parse(_RUN, run_keys, inherited, "backend" in written)
+            run = run_request(model, given)
+        if bench_keys is None:
+            return run, None
+        self._bench_keys_by_case.append(bench_keys)
+        given = self._parse(
+            _BENCH,
+            _only(run_keys, _BENCH) | bench_keys,
+            inherited - bench_keys.keys(),
+            "backend" in written or "backend" in _under_bench(written),
+        )
+        return run, bench_request(model, given)
 
-    def _bench_keys(self, own: Keys) -> Keys | None:
-        """None if the case is not to be timed."""
-        node = own.get("bench") or self._defaults.get("bench")
+    def _bench_keys(self, written: Keys) -> Keys | None:
+        """The keys under `bench`, with their defaults, or None if the case is not timed."""
+        node = written.get("bench") or self._defaults.get("bench")
         if node is None or (isinstance(node.value, str) and not switch_of(node)):
             return None
-        return with_defaults(_under_bench(self._defaults), _under_bench(own))
+        return with_defaults(_under_bench(self._defaults), _under_bench(written))
 
-    def _parsed(self, option: Option, node: YamlNode) -> Any:
-        has_paths = option.value and (option.value.is_path or option.value == ARGUMENT)
-        return parsed(option, node, self._places.filled if has_paths else str)
+    def _parse(
+        self, options: Mapping[str, Option], keys: Keys, inherited: set[str], sets_backend: bool
+    ) -> Given:
+        given: dict[str, Any] = {"inherited": frozenset(_RUN[key].name for key in inherited)}
+        for key, node in keys.items():
+            value = self._parse_value(options[key], node)
+            if value is not False:
+                given[options[key].name] = value
+        # A backend that the case does not set itself is for loadables, and leaves a kernel alone.
+        if self._backend or ("backend" in given and not sets_backend):
+            from_defaults = given.pop("backend", None)
+            given["default_backend"] = self._backend or from_defaults
+        return given
+
+    def _parse_value(self, option: Option, node: YamlNode) -> Any:
+        if option.value and (option.value.is_path or option.value == ARGUMENT):
+            return parsed(option, node, self._variables.expand)
+        return parsed(option, node)
 
 
-def _check_defaults_apply(defaults: Keys, cases: Sequence[Keys], prefix: str = "") -> None:
-    """A limit that no case has the means to check would leave the suite passing unchecked."""
-    for key, node in defaults.items():
-        if any(key in case for case in cases):
-            continue
-        needed = NEEDS.get(key, ())
-        if cases and not any(case.keys() >= set(needed) for case in cases):
-            names = " and ".join(f"`{name}`" for name in needed)
+def _read_keys(node: YamlNode | None, what: str, other_keys: Collection[str]) -> Keys:
+    """Read a case or the defaults, checking the keys and making plural keys singular."""
+    written = mapping_of(node, what)
+    check_keys(written, [*other_keys, *_RUN, *_PLURALS], _BENCH)
+    keys: Keys = {}
+    for key, value in written.items():
+        singular = _PLURALS.get(key, key)
+        if singular in keys:
             raise LineError(
-                f"the default `{prefix}{key}` checks nothing, since no case has {names}",
-                f"Give a case {names}, or remove the default.",
-                node.line,
+                f"'{singular}' and '{singular}s' are the same key", "Keep one of them.", value.line
             )
-        # The cases have turned it off, or have replaced it.
-        messages.warn(f"the default `{prefix}{key}` on line {node.line} applies to no case")
+        keys[singular] = value
+    if "bench" in keys and isinstance(keys["bench"].value, dict):
+        check_keys(keys["bench"].value, _BENCH)
+    return keys
+
+
+def _read_requirements(node: YamlNode | None) -> list[str]:
+    """Read `require` into the texts that `dlatool info --require` takes."""
+    keys = mapping_of(node, "`require`")
+    check_keys(keys, requirements.KEYS)
+    texts = []
+    for key, value in keys.items():
+        text = f"{key}={text_of(value)}"
+        try:
+            requirements.parse_requirement(text)
+        except UsageError as error:
+            raise LineError(error.message, error.hint, value.line) from error
+        texts.append(text)
+    return texts
+
+
+def _only(keys: Keys, wanted: Collection[str]) -> Keys:
+    return {key: node for key, node in keys.items() if key in wanted}
 
 
 def _under_bench(keys: Keys) -> Keys:
     node = keys.get("bench")
-    return {} if node is None or isinstance(node.value, str) else mapping_of(node, "`bench`")
+    if node is None or isinstance(node.value, str):
+        return {}
+    return mapping_of(node, "`bench`")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dlatool.errors import EXIT_CHECK_FAILED, DlatoolError, UnavailableError
 from dlatool.native.board.facts import Board
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.service.bench.report import BenchReport
 from dlatool.service.run.report import RunReport
 
@@ -13,6 +13,8 @@ ANOTHER_BOARD = "Run the suite on another board. `dlatool info` shows this one."
 
 @dataclass(frozen=True, slots=True)
 class CaseResult:
+    """How one case ended, with the reports of its run and its benchmark."""
+
     name: str
     # "passed", "failed" (a check), "error" (anything else), "skipped", or "valid" under --check
     status: str
@@ -27,6 +29,7 @@ class CaseResult:
 
     @property
     def first_report(self) -> RunReport | BenchReport | None:
+        """The run's report, or the benchmark's if there was no run. Both name the model."""
         return self.bench if self.run is None else self.run
 
     @classmethod
@@ -37,7 +40,10 @@ class CaseResult:
     def of_reports(
         cls, name: str, run: RunReport | None, bench: BenchReport | None
     ) -> "CaseResult":
-        failures = [] if run is None else run.failures()
+        """Make the result of a case that ran to its end. It fails if either report does."""
+        failures = []
+        if run is not None:
+            failures += run.failures()
         if bench is not None:
             failures += [str(gate) for gate in bench.gates or () if not gate.passed]
         if any(report is not None and report.passed is False for report in (run, bench)):
@@ -46,13 +52,15 @@ class CaseResult:
 
 
 @dataclass(frozen=True, slots=True)
-class SuiteReport(Checked):
+class SuiteReport(Checked, ShortRepr):
+    """The result of every case that was chosen, and the exit code of the suite."""
+
     suite: str
     passed: bool
     exit_code: int
     board: Board | None
     cases: list[CaseResult]
-    message: str | None = optional()  # of a failure that is no one case's
+    message: str | None = optional()  # for a failure of the whole suite
 
     @classmethod
     def of(
@@ -62,6 +70,7 @@ class SuiteReport(Checked):
         cases: list[CaseResult],
         every_case_is_skipped: bool = False,
     ) -> "SuiteReport":
+        """Make the report. A suite that tested nothing does not pass."""
         # The higher a code, the less the board's other results can be trusted.
         exit_code = max((case.exit_code for case in cases), default=0)
         if every_case_is_skipped and not exit_code:
