@@ -73,7 +73,7 @@ def check_keys(keys: Keys, known: Collection[str], under_bench: Collection[str] 
         raise LineError(f"unknown key '{key}'", hint, node.line)
 
 
-def parsed(option: Option, node: YamlNode, to_path: Callable[[str], str] = str) -> Any:
+def parse_value(option: Option, node: YamlNode, to_path: Callable[[str], str] = str) -> Any:
     """Parse a key's value as its option does. `to_path` turns what is written into a path."""
     written = _written(option, node)
     if option.value is None:

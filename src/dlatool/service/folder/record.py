@@ -9,7 +9,7 @@ from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInpu
 from dlatool.errors import FileError, UsageError
 from dlatool.native.board.releases import RELEASES, Release
 from dlatool.options.fields import options_of
-from dlatool.options.yaml_files import check_keys, parsed
+from dlatool.options.yaml_files import check_keys, parse_value
 from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
@@ -161,7 +161,7 @@ def _source(node: YamlNode) -> SourceModel:
 def _preprocessing(node: YamlNode) -> dict[str, Any]:
     written = _mapping(node)
     check_keys(written, _PICTURE_OPTIONS)
-    return {key: parsed(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
+    return {key: parse_value(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
 
 
 def _peaks(node: YamlNode) -> dict[str, float]:

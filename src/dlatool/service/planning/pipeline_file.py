@@ -15,7 +15,7 @@ from dlatool.options.yaml_files import (
     check_keys,
     lines_of,
     parse_document,
-    parsed,
+    parse_value,
     top_level,
     value_of,
 )
@@ -148,13 +148,13 @@ class _StageReader:
             if key not in options:
                 continue
             kind = options[key].value
-            given[key] = parsed(
+            given[key] = parse_value(
                 options[key], keys[key], self._path if kind and kind.is_path else str
             )
         return given
 
     def _arguments(self, node: YamlNode) -> list[tuple[Argument, int]]:
-        specs = parsed(_ARGUMENT, node)
+        specs = parse_value(_ARGUMENT, node)
         try:
             arguments = list(map(parse_stage_argument, specs))
         except UsageError as error:

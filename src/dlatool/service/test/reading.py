@@ -17,7 +17,7 @@ from dlatool.options.yaml_files import (
     check_file_size,
     check_keys,
     lines_of,
-    parsed,
+    parse_value,
     top_level,
     value_of,
 )
@@ -174,8 +174,8 @@ class _CaseReader:
 
     def _parse_value(self, option: Option, node: YamlNode) -> Any:
         if option.value and (option.value.is_path or option.value == ARGUMENT):
-            return parsed(option, node, self._variables.expand)
-        return parsed(option, node)
+            return parse_value(option, node, self._variables.expand)
+        return parse_value(option, node)
 
 
 def _read_keys(node: YamlNode | None, what: str, other_keys: Collection[str]) -> Keys:
