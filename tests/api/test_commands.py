@@ -109,7 +109,7 @@ def test_bench_takes_seconds(dlatool):
         ({"resize": "no"}, "True or False"),
         ({"input": X}, "dlatool.load"),
         ({"expect": []}, "nothing would be checked"),
-        ({"atol": 1}, "nothing to compare"),
+        ({"atol": 1}, "atol= needs expect="),
         ({"output": ""}, "not a path"),
     ],
 )

@@ -7,7 +7,7 @@ from dlatool import __version__
 from dlatool.cli.tree import cli
 from dlatool.nvdla.hardware import CONFIGURATIONS
 from dlatool.options.shared_fields import NVDLA_CONFIGS
-from tests.support.commands import DIGITS, DLATOOL, environment
+from tests.support.commands import DIGITS, DLATOOL, environment, in_python
 
 INSPECT = ["inspect-module", str(DIGITS / "digits.loadable")]
 
@@ -116,7 +116,7 @@ def modules_loaded_by(arguments):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], {"numpy", "rich", "yaml", "PIL", "ctypes"}),
+        (["--help"], {"numpy", "rich", "yaml", "PIL", "ctypes", "dlatool.options"}),
         ([*INSPECT, "--format", "json"], {"rich", "yaml", "PIL"}),
         (
             ["run", INSPECT[1], "-i", DIGITS / "seven.npy", "--scale=0.01", "--backend=cpu"],
@@ -128,8 +128,19 @@ def test_commands_load_only_what_they_use(arguments, unwanted):
     assert not modules_loaded_by(arguments) & unwanted
 
 
+def test_no_commands_help_loads_anything_heavy():
+    script = f"""
+    import sys
+    from dlatool.cli.main import run_command
+    for command in {list(cli.commands)}:
+        assert run_command([command, "--help"]) == 0
+    print(*sys.modules, file=sys.stderr)
+    """
+    assert not set(in_python(script).stderr.split()) & {"numpy", "rich", "yaml", "PIL", "onnx"}
+
+
 def test_link_loads_nothing_heavy(build_input):
     arguments = ["link", *build_input("solo.ptx"), "-o", "out.cubin"]
-    heavy = {"numpy", "rich", "yaml", "PIL", "cuda"}
+    heavy = {"numpy", "rich", "yaml", "PIL", "cuda", "onnx"}
     assert not modules_loaded_by(arguments) & heavy
     assert not modules_loaded_by(arguments) & {*heavy, "ctypes", "pickle", "dlatool.linker.plan"}

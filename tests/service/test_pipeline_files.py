@@ -80,8 +80,8 @@ def test_each_mistake_is_refused_with_its_line_before_a_device_is_touched(board)
     [
         ("version: 1\nstage: []", 2, "p.yaml:2: unknown key 'stage'"),
         ("version: 2\nsteps: []", 2, "Upgrade dlatool"),
-        ("stages: [{model: m}]", 2, "it has no version"),
-        ("version: 1\nstages: []", 2, "it has no stages"),
+        ("stages: [{model: m}]", 2, "the pipeline has no version"),
+        ("version: 1\nstages: []", 2, "the pipeline has no stages"),
         ("version: 1\nstages: [{model: absent}]", 3, "p.yaml:2: cannot read absent"),
         ("version: 1\ninputs: {a: 4x4}\nstages: [{model: m}]", 2, "p.yaml:2: '4x4' is not a type"),
         ("version: 1\nstages: [{model: m}]\noutputs: [z]", 2, "p.yaml:3: no stage writes 'z'"),

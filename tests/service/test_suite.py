@@ -96,7 +96,7 @@ cases:
         (HEAD + "- name: a\n  atol: 1\n  atol: 2", ["suite.yaml:6", "duplicate key", "line 5"]),
         (HEAD + "- name: a\n  expect: x.npy\n  atol: big", ["suite.yaml:6", "not a number"]),
         (HEAD + "- name: a\n  expect:", ["suite.yaml:5", "no value"]),
-        (HEAD + "- name: a\n  atol: 1", ["suite.yaml:4", "nothing to compare"]),
+        (HEAD + "- name: a\n  atol: 1", ["suite.yaml:4", "--atol needs --expect"]),
         (HEAD + "- name: a\n  duration: 1s", ["under `bench:`"]),
         (HEAD + "- name: a\n  bench: {duraton: 1s}", ["Did you mean 'duration'"]),
         (HEAD + "- name: a\n- name: a", ["suite.yaml:5", "two cases"]),

@@ -112,7 +112,7 @@ class CheckOptions:
     labels: Annotated[
         NamedFile | None,
         Option(
-            values.NAMED_FILE,
+            values.NAMED_FILE._replace(placeholder=f"[NAME=]PATH|{BY_FOLDERS}"),
             "Measure accuracy against these labels: a file with each sample's class, a folder "
             "of masks, or the word 'folders' if each image is in its class's subfolder.",
         ),

@@ -17,7 +17,7 @@ _CONFLICTS = {
     "resize": ("crop", "letterbox"),
     "crop": ("letterbox",),
 }
-# These have a limit for each of several names. A case that sets one name keeps the others' defaults.
+# These have a limit for each of several names. Setting one name keeps the others' defaults.
 _MERGED_BY_NAME = ("max-latency", "atol", "rtol")
 
 

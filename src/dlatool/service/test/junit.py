@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 from dlatool.errors import DlatoolError, reporting
 from dlatool.files.streams import is_stream
 from dlatool.files.writing import check_writable, write_bytes
-from dlatool.messages import printable
+from dlatool.messages import printable, printable_lines
 from dlatool.native.board.facts import Board
+from dlatool.service.bench.report import BenchReport
+from dlatool.service.run.report import RunReport
 from dlatool.service.test.report import CaseResult, SuiteReport
 from dlatool.service.test.variables import board_slug
 
@@ -64,45 +66,66 @@ def _testcase(case: CaseResult, report: SuiteReport) -> ElementTree.Element:
         time=f"{case.duration_s:.3f}",
     )
     if case.name != report.suite:
-        properties = ElementTree.SubElement(element, "properties")
-        for name, value in _properties(case, report.board).items():
-            if value is not None:
-                ElementTree.SubElement(
-                    properties, "property", name=name, value=printable(str(value))
-                )
+        _add_properties(element, _properties(case, report.board))
     if case.status in ("valid", "skipped"):
         reason = printable(case.message or "checked, and not run")
         ElementTree.SubElement(element, "skipped", message=reason)
     if case.status in _ELEMENTS:
-        lines = [
-            printable(line) for line in f"{case.message}\n{case.hint or ''}".strip().split("\n")
-        ]
-        problem = ElementTree.SubElement(
-            element, _ELEMENTS[case.status], message=lines[0], type=f"exit {case.exit_code}"
-        )
-        problem.text = "\n".join(lines)
+        _add_problem(element, case)
     if case.log:
         ElementTree.SubElement(element, "system-err").text = "\n".join(map(printable, case.log))
     return element
 
 
+def _add_properties(element: ElementTree.Element, properties: dict[str, object]) -> None:
+    parent = ElementTree.SubElement(element, "properties")
+    for name, value in properties.items():
+        if value is not None:
+            ElementTree.SubElement(parent, "property", name=name, value=printable(str(value)))
+
+
+def _add_problem(element: ElementTree.Element, case: CaseResult) -> None:
+    text = printable_lines(f"{case.message}\n{case.hint or ''}".strip())
+    first_line = text.partition("\n")[0]
+    problem = ElementTree.SubElement(
+        element, _ELEMENTS[case.status], message=first_line, type=f"exit {case.exit_code}"
+    )
+    problem.text = text
+
+
 def _properties(case: CaseResult, board: Board | None) -> dict[str, object]:
-    found: dict[str, object] = {"board": board_slug(board)}
+    """The figures that a CI system can chart, and what they were measured on."""
+    properties: dict[str, object] = {"board": board_slug(board)}
     if board:
-        found |= {"module": board.module, "jetpack": board.jetpack, "power_mode": board.power_mode}
-    if (either := case.first_report) is not None:
-        found |= {"model": either.model, "sha256": either.sha256, "backend": either.backend}
-        found |= {"mode": either.mode, "simulated": either.simulated}
-    if case.run is not None and case.run.accuracy is not None:
-        for result in case.run.metric_results:
-            found |= {f"accuracy_{key}": value for key, value in result.figures.items()}
-        found["accuracy_samples"] = case.run.accuracy.samples
-        found["accuracy_missing"] = case.run.accuracy.missing
-    if (timed := case.bench) is not None:
-        found |= {f"latency_{name}_ms": value for name, value in asdict(timed.latency_ms).items()}
-        found["throughput_per_s"] = timed.throughput_per_s
-    if timed is not None and (power := timed.power):
-        found |= {"power_module_w": power.module_w, "power_idle_w": power.idle_w}
-        found["energy_per_sample_mj"] = power.energy_per_sample_mj
-        found["net_energy_per_sample_mj"] = power.net_energy_per_sample_mj
-    return found
+        properties |= _fields(board, "module", "jetpack", "power_mode")
+    if case.first_report is not None:
+        properties |= _fields(case.first_report, "model", "sha256", "backend", "mode", "simulated")
+    if case.run is not None:
+        properties |= _accuracy_properties(case.run)
+    if case.bench is not None:
+        properties |= _bench_properties(case.bench)
+    return properties
+
+
+def _fields(record: object, *names: str) -> dict[str, object]:
+    return {name: getattr(record, name) for name in names}
+
+
+def _accuracy_properties(report: RunReport) -> dict[str, object]:
+    if report.accuracy is None:
+        return {}
+    figures: dict[str, object] = {}
+    for result in report.metric_results:
+        figures.update(result.figures)
+    figures |= _fields(report.accuracy, "samples", "missing")
+    return {f"accuracy_{name}": value for name, value in figures.items()}
+
+
+def _bench_properties(report: BenchReport) -> dict[str, object]:
+    properties = {f"latency_{name}_ms": value for name, value in asdict(report.latency_ms).items()}
+    properties["throughput_per_s"] = report.throughput_per_s
+    if report.power:
+        properties["power_module_w"] = report.power.module_w
+        properties["power_idle_w"] = report.power.idle_w
+        properties |= _fields(report.power, "energy_per_sample_mj", "net_energy_per_sample_mj")
+    return properties

@@ -17,6 +17,7 @@ from dlatool.options.yaml_files import (
     check_file_size,
     check_keys,
     lines_of,
+    parse_document,
     parse_value,
     top_level,
     value_of,
@@ -78,7 +79,7 @@ def read_suite(path: str, backend: str | None = None, board: str = "pc") -> Suit
         kind = detect.identify(data)
         if kind not in (detect.TEXT, detect.UNKNOWN, detect.EMPTY):
             raise detect.wrong_kind(path, kind, "a suite")
-        top = top_level(data, "suite", _TOP_KEYS, "cases")
+        top = top_level(parse_document(data), "suite", _TOP_KEYS, "cases")
         reader = _CaseReader(top.get("defaults"), backend, PathVariables(folder, board, case=""))
         return Suite(folder, _read_requirements(top.get("require")), reader.read_all(top["cases"]))
 
