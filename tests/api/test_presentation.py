@@ -88,8 +88,8 @@ def map_loaded(samples):
         (lambda: library.info(timeout=0), "timeout="),
         (lambda: library.load(MODEL, backend="cpu", allocator="pool"), "allocator="),
         (lambda: library.compare([1], [1], exact=True, atol=1), "exact=True contradicts atol="),
-        (lambda: run_loaded(np.full((1, 1, 28, 28), 1e4, np.float32)), "allow_clipping=True"),
-        (lambda: map_loaded(np.full((1, 1, 28, 28), 1e4, np.float32)), "allow_clipping=True"),
+        (lambda: run_loaded(np.full((1, 1, 8, 8), 1e4, np.float32)), "allow_clipping=True"),
+        (lambda: map_loaded(np.full((1, 1, 8, 8), 1e4, np.float32)), "allow_clipping=True"),
     ],
 )
 def test_an_error_names_keywords(call, keyword):

@@ -141,7 +141,9 @@ class Model:
             for inputs, session, batch in lag_behind(submitted, max_in_flight):
                 if batch.start == 0:
                     results = _allocate_outputs(inputs)
-                for name, rows in session.receive().items():
+                with explaining:
+                    outputs = session.receive()
+                for name, rows in outputs.items():
                     first_row = inputs.encoding.outputs[name].shape_for(batch.start)[0]
                     results[name][first_row : first_row + len(rows)] = rows
                 if batch.is_last:
@@ -152,9 +154,8 @@ class Model:
     ) -> Generator[tuple[OpenInputs, Session, Batch], None, None]:
         jobs = JobQueue(self._pool)
         for item in items:
-            with contextlib.ExitStack() as files:
-                with explaining:
-                    inputs = self._open(self._by_name(item), files)
+            with explaining, contextlib.ExitStack() as files:
+                inputs = self._open(self._by_name(item), files)
                 session = LocalSession(jobs, inputs.encoding)
                 submitted = files.enter_context(
                     contextlib.closing(submit_all(inputs.loader, [session]))
