@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Requantising:
 
 
 @dataclass(frozen=True, slots=True)
-class BuildReport(Checked):
+class BuildReport(Checked, ShortRepr):
     """What `build` made, and how accurate it is. The report is falsy if its check failed."""
 
     model: str

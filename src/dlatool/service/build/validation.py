@@ -14,7 +14,7 @@ from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.checks.outputs import OutputFormat, OutputInfo
 from dlatool.checks.references.reference import Reference
 from dlatool.checks.references.sources import References
-from dlatool.checks.signal.channel_groups import MIN_CONFIDENT_SCORE
+from dlatool.checks.signal.thresholds import MIN_CONFIDENT_SCORE
 from dlatool.data.loader import Batch
 from dlatool.errors import ValuesError
 from dlatool.networks.node_executor import Values, as_inputs_of

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from dlatool.reports import ShortRepr
+
 
 @dataclass(frozen=True, slots=True)
-class CalibrateReport:
+class CalibrateReport(ShortRepr):
     """The cache that `calibrate` wrote, and how its scales were chosen."""
 
     model: str
