@@ -168,7 +168,7 @@ def run(model: str, given: "Given", output_format: str | None, details: bool) ->
     from dlatool.service.run.request import run_request
     from dlatool.service.run.run import run
 
-    with progress_bar("Running") as progress:
+    with progress_bar() as progress:
         report = run(run_request(model, given), progress)
     return show(report, output_format, "run", details=details)
 
@@ -259,7 +259,7 @@ def calibrate(model: str, given: "Given", output_format: str | None) -> int:
     from dlatool.service.calibrate.request import calibrate_request
     from dlatool.service.render.progress import progress_bar
 
-    with progress_bar("Calibrating") as progress:
+    with progress_bar() as progress:
         report = calibrate(calibrate_request(model, given), progress)
     return show(report, output_format, "calibrate")
 
@@ -290,8 +290,8 @@ def build(model: str, given: "Given", output_format: str | None, details: bool) 
     """
     from dlatool.service.build.build import build
     from dlatool.service.build.request import build_request
-    from dlatool.service.render.progress import progress_bar, show_activity
+    from dlatool.service.render.progress import progress_bar
 
-    with progress_bar("Calibrating") as progress:
-        report = build(build_request(model, given), progress, show_activity)
+    with progress_bar() as progress:
+        report = build(build_request(model, given), progress)
     return show(report, output_format, "build", details=details)

@@ -10,7 +10,6 @@ from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Progress, no_progress
 from dlatool.service import suggestions
 from dlatool.service.build import summary
-from dlatool.service.build.compiling import Watcher
 from dlatool.service.build.preparing import prepare
 from dlatool.service.build.report import BuildReport
 from dlatool.service.build.request import BuildRequest
@@ -26,20 +25,18 @@ _INSTALL_TRTEXEC = (
 )
 
 
-def build(
-    request: BuildRequest, progress: Progress = no_progress, watch: Watcher = lambda *_: None
-) -> BuildReport:
+def build(request: BuildRequest, progress: Progress = no_progress) -> BuildReport:
     """Build an ONNX model, or compile a folder that was prepared earlier."""
     with messages.collecting_warnings() as warnings:
         if request.is_for_a_folder:
-            report = _compile_prepared_folder(request, watch)
+            report = _compile_prepared_folder(request)
         else:
-            report = _build_model(request, progress, watch)
+            report = _build_model(request, progress)
         _warn_if_unmeasured(report)
     return replace(report, warnings=warnings)
 
 
-def _build_model(request: BuildRequest, progress: Progress, watch: Watcher) -> BuildReport:
+def _build_model(request: BuildRequest, progress: Progress) -> BuildReport:
     trtexec = None if request.no_compile else find_trtexec(request.trtexec)
     _check_keeps_loadable(request, trtexec)
     prepared = prepare(request, _choose_target(request, trtexec), progress)
@@ -52,11 +49,11 @@ def _build_model(request: BuildRequest, progress: Progress, watch: Watcher) -> B
         files = writing.write_folder(request.output, folder, is_in_place=False)
         report = summary.report_of_folder(request, folder.record, prepared.dla, files)
     else:
-        report = _compile(request, folder, prepared.dla, trtexec, watch)
+        report = _compile(request, folder, prepared.dla, trtexec)
     return summary.with_preparation(report, request, prepared)
 
 
-def _compile_prepared_folder(request: BuildRequest, watch: Watcher) -> BuildReport:
+def _compile_prepared_folder(request: BuildRequest) -> BuildReport:
     messages.phase("Reading")
     directory = request.model_options.model
     folder = read_prepared(directory)
@@ -69,13 +66,13 @@ def _compile_prepared_folder(request: BuildRequest, watch: Watcher) -> BuildRepo
     writing.io_paths_of(request.output).check()
     trtexec = find_trtexec(request.trtexec)
     _check_keeps_loadable(request, trtexec)
-    report = _compile(request, folder, dla, trtexec, watch)
+    report = _compile(request, folder, dla, trtexec)
     check_command = summary.check_command_for_folder(request.output, folder.record)
     return replace(report, check_command=check_command)
 
 
 def _compile(
-    request: BuildRequest, folder: BuildFolder, dla: Graph, trtexec: Trtexec | None, watch: Watcher
+    request: BuildRequest, folder: BuildFolder, dla: Graph, trtexec: Trtexec | None
 ) -> BuildReport:
     """Compile a folder and write it. With no trtexec, write it as prepared, and fail."""
     if trtexec is None:
@@ -89,7 +86,7 @@ def _compile(
             f"{request.output} is prepared, but there is no trtexec here to compile it",
             f"{on_the_board}\n{_INSTALL_TRTEXEC} To stop here without an error, add --no-compile.",
         )
-    compiled, files = compile_and_save(request, folder, dla, trtexec, watch)
+    compiled, files = compile_and_save(request, folder, dla, trtexec)
     return summary.report_of_folder(request, compiled.as_built, dla, files, compiled.command)
 
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,9 +32,6 @@ from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, LOADABLE, LOG, BuildRecord
 from dlatool.tensors.ports import Ports
 
-# Called while trtexec runs, with the seconds so far and the last line that it printed.
-Watcher = Callable[[float, str], None]
-
 
 class CompiledFolder(NamedTuple):
     """A folder with its loadable, and how that was made."""
@@ -50,14 +47,11 @@ class Compiler:
     Afterwards `log` is what trtexec printed and `loadable` is what it wrote, even if it failed.
     """
 
-    def __init__(
-        self, trtexec: Trtexec, options: Sequence[str], log_path: str, watch: Watcher
-    ) -> None:
+    def __init__(self, trtexec: Trtexec, options: Sequence[str], log_path: str) -> None:
         """`options` are those of -Xtrtexec. `log_path` is where hints say that the log is."""
         self._trtexec = trtexec
         self._options = options
         self._log_path = log_path
-        self._watch = watch
         self.log: bytes | None = None
         self.loadable: bytes | None = None
 
@@ -124,7 +118,7 @@ class Compiler:
             files = self._write_inputs(directory, model, plan)
             command = command_for(self._trtexec, files, precisions, self._options)
             messages.note(f"compiling with {self._trtexec}, which can take minutes")
-            status, log = run_trtexec(command, self._watch)
+            status, log = run_trtexec(command, _show_last_line)
             self.log = log.encode()
             if os.path.isfile(files.loadable) and os.path.getsize(files.loadable):
                 self.loadable = read_bytes(files.loadable, loadable.MAX_FILE_BYTES)
@@ -162,7 +156,7 @@ class Compiler:
         if not can_ask or not failures.refuses_unnamed_layer(log, dla):
             return log
         messages.note(f"asking trtexec which node it refuses, with {REPORT_CAPABILITY}")
-        _, second_log = run_trtexec([*command, REPORT_CAPABILITY], self._watch)
+        _, second_log = run_trtexec([*command, REPORT_CAPABILITY], _show_last_line)
         self.log = (log + second_log).encode()
         return second_log if failures.names_refused_node(second_log) else log
 
@@ -218,3 +212,8 @@ def _record_for_plan(record: BuildRecord, plan: Int8Plan, scales: dict[str, floa
     return replace(
         record, fp16_nodes=fp16_nodes, cosine=None, signal_kept=None, validation_samples=0
     )
+
+
+def _show_last_line(_seconds: float, line: str) -> None:
+    """Put trtexec's last line in the progress line, without its time stamp."""
+    messages.phase("Compiling", line.rpartition("] ")[2])

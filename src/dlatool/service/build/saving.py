@@ -11,7 +11,7 @@ from dlatool.files.writing import make_folder, write_bytes
 from dlatool.native.toolchain.trtexec import Trtexec
 from dlatool.networks.graph import Graph
 from dlatool.service import suggestions
-from dlatool.service.build.compiling import CompiledFolder, Compiler, Watcher
+from dlatool.service.build.compiling import CompiledFolder, Compiler
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.folder import writing
 from dlatool.service.folder.folder import BuildFolder, prepared_stage
@@ -21,7 +21,7 @@ from dlatool.service.folder.record import LOADABLE, LOG
 
 
 def compile_and_save(
-    request: BuildRequest, folder: BuildFolder, dla: Graph, trtexec: Trtexec, watch: Watcher
+    request: BuildRequest, folder: BuildFolder, dla: Graph, trtexec: Trtexec
 ) -> tuple[CompiledFolder, list[str]]:
     """Compile a folder, write it, and return it with the paths of its files.
 
@@ -39,7 +39,7 @@ def compile_and_save(
     else:
         log_path = _free_path_beside(output, "log", can_replace=is_log_of_a_build)
 
-    compiler = Compiler(trtexec, request.trtexec_options, log_path, watch)
+    compiler = Compiler(trtexec, request.trtexec_options, log_path)
     try:
         compiled = compiler.compile(folder, dla, scales_of(output, folder, dla))
     except DlatoolError as error:

@@ -23,7 +23,7 @@ def calibrate(request: CalibrateRequest, progress: Progress = no_progress) -> Ca
     if target.is_strongly_typed:
         messages.warn(
             f"JetPack {target.jetpack}'s trtexec takes no cache; give the cache to "
-            "`dlatool build --calib`, which turns its scales into Q/DQ nodes"
+            "`dlatool build` with --calib, which turns its scales into Q/DQ nodes"
         )
     network = read_onnx(request.model_options)
     if network.graph.is_quantised:

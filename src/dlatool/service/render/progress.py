@@ -28,11 +28,6 @@ def progress_bar(first_phase: str = "Reading") -> Iterator[Progress]:
             yield line.set_count
 
 
-def show_activity(_seconds: float, line: str) -> None:
-    """Show the last line that trtexec printed, without its time stamp."""
-    messages.phase("Compiling", line.rpartition("] ")[2])
-
-
 class _ProgressLine:
     def __init__(self, phase: str, show: Callable[[Status], None]) -> None:
         self._show = show
