@@ -8,7 +8,7 @@ import pytest
 from dlatool.cli.tree import cli
 from dlatool.errors import UsageError
 from dlatool.options import headings, values
-from dlatool.options.fields import Part, check_needs, make_record, option_names, options_by_name
+from dlatool.options.fields import Nested, check_needs, make_record, option_names, options_by_name
 from dlatool.options.option import SWITCH, Option
 from tests.support.commands import in_python
 
@@ -71,12 +71,12 @@ class Inner(NamedTuple):
 
 
 class Outer(NamedTuple):
-    inner: Annotated[Inner, Part(headings.TIMING, without=("unwanted",), help={"fast": "Hurry."})]
+    inner: Annotated[Inner, Nested(headings.TIMING, without=("unwanted",), help={"fast": "Hurry."})]
     out_file: Annotated[str | None, Option(values.FILE, "Write here.")] = None
     not_an_option: int = 0
 
 
-def test_a_part_lends_its_options():
+def test_a_nested_record_lends_its_options():
     assert option_names(Outer) == ["out_file", "fast", "slow"]
     options = options_by_name(Outer)
     assert (options["fast"].heading, options["fast"].help) == (headings.TIMING, "Hurry.")

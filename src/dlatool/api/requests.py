@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from dlatool.checks.options import Tolerances
 from dlatool.options import headings, values
-from dlatool.options.fields import Part
+from dlatool.options.fields import Nested
 from dlatool.options.option import Option
 from dlatool.service.planning.model_options import ModelOptions
 
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 class LoadRequest(NamedTuple):
     """What `load` is asked for. The samples come later, with each call of the model."""
 
-    model_options: Annotated[ModelOptions, Part(without=("input", "limit", "launch", "noop"))]
+    model_options: Annotated[ModelOptions, Nested(without=("input", "limit", "launch", "noop"))]
 
 
 class CompareRequest(NamedTuple):
     """How `compare` is asked to compare an output."""
 
-    tolerances: Annotated[Tolerances, Part(headings.COMPARING)]
+    tolerances: Annotated[Tolerances, Nested(headings.COMPARING)]
     scale: Annotated[
         "tuple[ScaleArgument, ...]",
         Option(

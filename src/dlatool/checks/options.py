@@ -9,7 +9,7 @@ from typing import Annotated
 
 from dlatool.errors import UsageError
 from dlatool.options import headings, values
-from dlatool.options.fields import Part
+from dlatool.options.fields import Nested
 from dlatool.options.option import SWITCH, Option
 from dlatool.options.values import count, real
 from dlatool.tensors.names import NamedFile
@@ -98,7 +98,7 @@ class Tolerances:
 class CheckOptions:
     """What a run's outputs are compared with and scored against."""
 
-    tolerances: Annotated[Tolerances, Part(headings.COMPARING)]
+    tolerances: Annotated[Tolerances, Nested(headings.COMPARING)]
     expect: Annotated[
         tuple[NamedFile, ...],
         Option(

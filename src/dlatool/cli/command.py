@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dlatool import messages
-from dlatool.cli.help import Example, HelpContext, HelpLayout, Section
+from dlatool.cli.help import Example, HelpContext, HelpLayout, HelpSection
 from dlatool.cli.output import write_stdout
 from dlatool.errors import UsageError
 
@@ -35,7 +35,7 @@ class CommandWithExamples(click.Command):
     context_class = HelpContext
 
     def __init__(
-        self, *args: Any, examples: str, sections: Sequence[Section] = (), **kwargs: Any
+        self, *args: Any, examples: str, sections: Sequence[HelpSection] = (), **kwargs: Any
     ) -> None:
         """`examples` has two lines for each: a comment that gives its purpose, and the command."""
         super().__init__(*args, **kwargs)
@@ -44,7 +44,7 @@ class CommandWithExamples(click.Command):
         self._sections = sections
 
     @property
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[HelpSection]:
         return self._sections
 
     @property

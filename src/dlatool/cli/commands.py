@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dlatool.cli.command import RequestCommand, file_argument
-from dlatool.cli.help import Section
+from dlatool.cli.help import HelpSection
 from dlatool.cli.output import show
 
 if TYPE_CHECKING:
@@ -57,10 +57,12 @@ class _LinkCommand(RequestCommand):
     """Only prints the help. `cli.link` reads the command line."""
 
     @property
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[HelpSection]:
         from dlatool.options.nvcc import flags_without_help
 
-        return [Section("Other nvcc flags accepted", " ".join(flags_without_help(self.options)))]
+        return [
+            HelpSection("Other nvcc flags accepted", " ".join(flags_without_help(self.options)))
+        ]
 
 
 @click.command(
@@ -212,7 +214,7 @@ def bench(model: str | None, given: "Given", output_format: str | None) -> int:
 @click.command(
     cls=RequestCommand,
     requests=["dlatool.service.test.request.SuiteRequest"],
-    sections=[Section("A sample suite", _SAMPLE_SUITE, is_verbatim=True)],
+    sections=[HelpSection("A sample suite", _SAMPLE_SUITE, is_verbatim=True)],
     examples="""
     # Check a suite and its files on a laptop
     dlatool test suite.yaml --check

@@ -11,7 +11,7 @@ _NO_BREAK = "\u00a0"
 _CONTINUATION = " \\"
 
 
-class Section(NamedTuple):
+class HelpSection(NamedTuple):
     """Text that a command's help and manual page show after its options."""
 
     title: str
@@ -54,7 +54,7 @@ class HelpLayout(click.HelpFormatter):
                 lines[0] = term + lines[0][len(term) :]
             self.write_lines(lines)
 
-    def write_section(self, section: Section) -> None:
+    def write_section(self, section: HelpSection) -> None:
         with self.section(section.title):
             if section.is_verbatim:
                 self.write_lines(section.text.splitlines())

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from dlatool.formats.arch import Arch
 from dlatool.options import headings, nvcc_values, values
-from dlatool.options.fields import Part
+from dlatool.options.fields import Nested
 from dlatool.options.nvcc import nvcc_option
 from dlatool.options.option import SWITCH, Option
 from dlatool.options.values import choice, count
@@ -148,7 +148,7 @@ class LinkOptions(NamedTuple):
             heading=headings.LINKING,
         ),
     ] = None
-    source: Annotated[SourceOptions, Part(headings.SOURCES)] = SourceOptions()
+    source: Annotated[SourceOptions, Nested(headings.SOURCES)] = SourceOptions()
     host_compiler: Annotated[
         str | None, nvcc_option("-ccbin --compiler-bindir", values.FILE, is_keyword=True)
     ] = None

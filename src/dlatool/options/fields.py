@@ -1,7 +1,7 @@
 """Finding the options that a request declares on its fields, and filling the fields from them.
 
 A request is a dataclass or a NamedTuple. A field that is annotated with an `Option` is an option.
-A field that is annotated with a `Part` is a nested record, whose options are the request's too.
+A field that is annotated with `Nested` is another record, whose options are the request's too.
 """
 
 import functools
@@ -15,11 +15,11 @@ from dlatool.options.option import Given, Option, flag_for
 _Record = TypeVar("_Record")
 
 
-class Part(NamedTuple):
+class Nested(NamedTuple):
     """Marks a field as a nested record of options."""
 
     heading: str = ""  # for the options that name none
-    # For a command that takes just some of the record's options: names of options or of parts.
+    # For a command that takes just some of the record's options: names of options or of records.
     only: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
     # By name, the help lines of options that mean something else to this command.
@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 @functools.cache
 def options_of(*records: type) -> tuple[Option, ...]:
-    """The options of these records and of their parts, in the order of the help."""
+    """The options of these records and of those nested in them, in the order of the help."""
     options = [option for record in records for _, option in _declared(record)]
     return tuple(sorted(options, key=lambda option: headings.ORDER.index(option.heading)))
 
@@ -42,11 +42,11 @@ def options_by_name(*records: type) -> dict[str, Option]:
 
 
 def make_record(record: Callable[..., _Record], given: Given, /, **fields: Any) -> _Record:
-    """Make a record and its parts from the given options. `fields` sets the other fields."""
+    """Make a record and those nested in it from the given options. `fields` sets the other fields."""
     for name, field_type, marker in _fields(record):
         if name in fields:
             continue
-        if isinstance(marker, Part):
+        if isinstance(marker, Nested):
             fields[name] = make_record(field_type, given)
         elif name in given:
             fields[name] = given[name]
@@ -65,29 +65,29 @@ def check_needs(record: type, given: Given) -> None:
 
 
 def _declared(record: type) -> Iterator[tuple[set[str], Option]]:
-    """Yield a record's options and then its parts', each with the names that can select it."""
+    """Yield a record's options and then nested ones, each with the names that select it."""
     fields = list(_fields(record))
     for name, _, marker in fields:
         if isinstance(marker, Option):
             yield {name}, marker._replace(name=name)
     for name, field_type, marker in fields:
-        if isinstance(marker, Part):
-            for names, option in _of_part(field_type, marker):
+        if isinstance(marker, Nested):
+            for names, option in _nested_options(field_type, marker):
                 yield {name, *names}, option
 
 
-def _of_part(record: type, part: Part) -> Iterator[tuple[set[str], Option]]:
+def _nested_options(record: type, nested: Nested) -> Iterator[tuple[set[str], Option]]:
     for names, option in _declared(record):
-        is_wanted = not part.only or not names.isdisjoint(part.only)
-        if is_wanted and names.isdisjoint(part.without):
+        is_wanted = not nested.only or not names.isdisjoint(nested.only)
+        if is_wanted and names.isdisjoint(nested.without):
             if not option.heading:
-                option = option._replace(heading=part.heading)
-            if option.name in part.help:
-                option = option._replace(help=part.help[option.name])
+                option = option._replace(heading=nested.heading)
+            if option.name in nested.help:
+                option = option._replace(help=nested.help[option.name])
             yield names, option
 
 
-def _fields(record: Any) -> Iterator[tuple[str, Any, Option | Part | None]]:
+def _fields(record: Any) -> Iterator[tuple[str, Any, Option | Nested | None]]:
     """Yield each field's name, with the type and the marker in its `Annotated`, if it has one."""
     for base in reversed(record.__mro__):
         for name, annotation in getattr(base, "__annotations__", {}).items():

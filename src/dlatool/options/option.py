@@ -32,7 +32,7 @@ class Option(NamedTuple):
     # Every spelling, with spaces between. The default is the field's name, as a long flag.
     flags: str = ""
     many: bool = False  # it may be repeated, and its field is a tuple
-    heading: str = ""  # in the help; the default is that of the enclosing `Part`
+    heading: str = ""  # in the help; the default is that of the enclosing `Nested`
     needs: tuple[str, ...] = ()  # the options without which it has nothing to act on
     required: bool = False  # on the command line
     is_keyword: bool = True  # whether Python takes it

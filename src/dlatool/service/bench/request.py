@@ -8,7 +8,7 @@ from dlatool import messages
 from dlatool.checks.options import GateOptions
 from dlatool.errors import UsageError
 from dlatool.options import headings, values
-from dlatool.options.fields import Part, check_needs, make_record
+from dlatool.options.fields import Nested, check_needs, make_record
 from dlatool.options.option import SWITCH, Given, Option
 from dlatool.options.shared_fields import SysrootField
 from dlatool.options.values import count, real
@@ -75,9 +75,9 @@ class TimingOptions:
 class BenchRequest:
     """What `bench` is asked to time."""
 
-    model_options: Annotated[ModelOptions, Part()]
-    timing: Annotated[TimingOptions, Part(headings.TIMING)]
-    gates: Annotated[GateOptions, Part(headings.GATES)]
+    model_options: Annotated[ModelOptions, Nested()]
+    timing: Annotated[TimingOptions, Nested(headings.TIMING)]
+    gates: Annotated[GateOptions, Nested(headings.GATES)]
     layers: Annotated[bool, Option(SWITCH, "Also time each layer.", heading=headings.MEASURING)] = (
         False
     )

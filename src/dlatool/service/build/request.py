@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing
 from dlatool.errors import UsageError, reporting
 from dlatool.options import headings, values
-from dlatool.options.fields import Part, make_record, option_names
+from dlatool.options.fields import Nested, make_record, option_names
 from dlatool.options.option import SWITCH, Given, Option
 from dlatool.options.shared_fields import JetpackField, TargetField
 from dlatool.options.values import ValueType
@@ -28,7 +28,7 @@ class BuildRequest:
 
     model_options: Annotated[
         ModelOptions,
-        Part(
+        Nested(
             only=(*SAMPLE_OPTIONS, "calib"),
             help={
                 "input": "The samples to calibrate on, and to check the build with: "
@@ -41,7 +41,7 @@ class BuildRequest:
         str,
         Option(values.FOLDER, "The folder to write.", flags="-o --output", heading=headings.OUTPUT),
     ]
-    method: Annotated[Method, Part(headings.INT8)]
+    method: Annotated[Method, Nested(headings.INT8)]
     given: Given  # every option, for the commands that the report suggests
     int8: Annotated[
         bool,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from dlatool.errors import UsageError
 from dlatool.options import headings, values
-from dlatool.options.fields import Part, make_record
+from dlatool.options.fields import Nested, make_record
 from dlatool.options.option import Given, Option
 from dlatool.options.shared_fields import JetpackField
 from dlatool.options.values import choice, real
@@ -59,8 +59,8 @@ class Method:
 class CalibrateRequest:
     """What `calibrate` is asked to do."""
 
-    model_options: Annotated[ModelOptions, Part(only=SAMPLE_OPTIONS)]
-    method: Annotated[Method, Part(headings.INT8)]
+    model_options: Annotated[ModelOptions, Nested(only=SAMPLE_OPTIONS)]
+    method: Annotated[Method, Nested(headings.INT8)]
     output: Annotated[
         str,
         Option(

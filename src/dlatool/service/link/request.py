@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 from dlatool.errors import UsageError
 from dlatool.linker.options import LinkOptions, SourceOptions
 from dlatool.options import headings, nvcc_values, values
-from dlatool.options.fields import Part, make_record
+from dlatool.options.fields import Nested, make_record
 from dlatool.options.nvcc import nvcc_option
 from dlatool.options.nvcc_values import Gencode
 from dlatool.options.option import SWITCH, Given, Option
@@ -46,8 +46,8 @@ class LinkRequest(NamedTuple):
     """What `link` is asked to do."""
 
     inputs: tuple[str, ...]
-    options: Annotated[LinkOptions, Part(headings.CODE_GENERATION)]
-    unused: Annotated[UnusedOptions, Part()]
+    options: Annotated[LinkOptions, Nested(headings.CODE_GENERATION)]
+    unused: Annotated[UnusedOptions, Nested()]
     given: Given  # every option, for saying which had no effect
     response_files: tuple[str, ...] = ()
     output: Annotated[

@@ -14,7 +14,7 @@ from dlatool.errors import UsageError, about
 from dlatool.files.reading import model_file
 from dlatool.native.cudla import HYBRID, MODES
 from dlatool.options import headings, values
-from dlatool.options.fields import Part, make_record
+from dlatool.options.fields import Nested, make_record
 from dlatool.options.option import SWITCH, Given, Option, flag_for
 from dlatool.options.shared_fields import NvdlaConfigField, ShapeField
 from dlatool.options.values import ValueType, choice, count
@@ -122,7 +122,7 @@ class InputOptions:
             heading=headings.INT8,
         ),
     ] = ()
-    preprocessing: Annotated[Preprocessing, Part(headings.PREPROCESSING)] = Preprocessing()
+    preprocessing: Annotated[Preprocessing, Nested(headings.PREPROCESSING)] = Preprocessing()
     allow_clipping: Annotated[
         bool,
         Option(
@@ -187,9 +187,9 @@ class ModelOptions:
     """A model's path, with the options that every command which loads a model shares."""
 
     model: str
-    where: Annotated[BackendOptions, Part(headings.BACKEND)]
-    inputs: Annotated[InputOptions, Part(headings.INPUT)]
-    launch: Annotated[KernelOptions, Part(headings.KERNEL)]
+    where: Annotated[BackendOptions, Nested(headings.BACKEND)]
+    inputs: Annotated[InputOptions, Nested(headings.INPUT)]
+    launch: Annotated[KernelOptions, Nested(headings.KERNEL)]
     given: frozenset[str]  # the name of every option that the user gave the command
     inherited: frozenset[str] = frozenset()  # the ones that a case took from its suite's defaults
     is_reference: bool = False  # whether this is another model's --expect

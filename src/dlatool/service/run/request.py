@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from dlatool.checks.options import CheckOptions
 from dlatool.options import headings, values
-from dlatool.options.fields import Part, check_needs, make_record
+from dlatool.options.fields import Nested, check_needs, make_record
 from dlatool.options.option import SWITCH, Given, Option
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.tensors.names import NamedFile
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 class RunRequest:
     """What `run` is asked to do."""
 
-    model_options: Annotated[ModelOptions, Part(without=("noop",))]
-    checks: Annotated[CheckOptions, Part(headings.ACCURACY)]
+    model_options: Annotated[ModelOptions, Nested(without=("noop",))]
+    checks: Annotated[CheckOptions, Nested(headings.ACCURACY)]
     output: Annotated[
         str | None,
         Option(
