@@ -1,6 +1,9 @@
-"""The options that only affect what is printed. They are neither suite keys nor keywords."""
+"""The options that only affect what is printed. They are neither suite keys nor keywords.
 
-from typing import Annotated, NamedTuple
+The command line reads them itself, so these classes only declare them.
+"""
+
+from typing import Annotated
 
 from dlatool.cli.output import FORMATS
 from dlatool.options import headings
@@ -8,7 +11,7 @@ from dlatool.options.option import SWITCH, Option
 from dlatool.options.values import choice
 
 
-class Presentation(NamedTuple):
+class Presentation:
     """How every command prints."""
 
     format: Annotated[
@@ -16,7 +19,7 @@ class Presentation(NamedTuple):
         Option(
             choice(*FORMATS), "How to print the report. [default: table]", heading=headings.GENERAL
         ),
-    ] = "table"
+    ]
     verbose: Annotated[
         bool,
         Option(
@@ -25,13 +28,13 @@ class Presentation(NamedTuple):
             flags="-v --verbose",
             heading=headings.GENERAL,
         ),
-    ] = False
+    ]
 
 
-class Details(NamedTuple):
+class Details:
     """For the commands whose table is a summary by default."""
 
     details: Annotated[
         bool,
         Option(SWITCH, "Print the full table, not only its summary.", heading=headings.GENERAL),
-    ] = False
+    ]

@@ -42,7 +42,7 @@ def options_by_name(*records: type) -> dict[str, Option]:
 
 
 def make_record(record: Callable[..., _Record], given: Given, /, **fields: Any) -> _Record:
-    """Make a record and those nested in it from the given options. `fields` sets the other fields."""
+    """Make a record and those nested in it from the given options. `fields` sets the rest."""
     for name, field_type, marker in _fields(record):
         if name in fields:
             continue

@@ -16,7 +16,6 @@ NVDLA_CONFIGS = (
     "nv_medium_512",
     "nv_medium_1024_full",
 )
-JETPACKS = choice(*map(str, RELEASES), convert=int)
 
 TargetField = Annotated[
     str | None,
@@ -29,7 +28,7 @@ TargetField = Annotated[
 JetpackField = Annotated[
     int | None,
     Option(
-        JETPACKS,
+        choice(*map(str, RELEASES), convert=int),
         "The JetPack release that the model is for. "
         f"[default: this board's, or {DEFAULT_RELEASE.jetpack}]",
         heading=headings.TARGET,

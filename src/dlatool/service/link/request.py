@@ -8,12 +8,12 @@ from typing import Annotated, NamedTuple
 
 from dlatool.errors import UsageError
 from dlatool.linker.options import LinkOptions, SourceOptions
+from dlatool.native.board.releases import RELEASES
 from dlatool.options import headings, nvcc_values, values
 from dlatool.options.fields import Nested, make_record
 from dlatool.options.nvcc import nvcc_option
 from dlatool.options.nvcc_values import Gencode
 from dlatool.options.option import SWITCH, Given, Option
-from dlatool.options.shared_fields import JETPACKS
 from dlatool.options.values import ValueType, choice, count
 
 STDOUT = "/dev/stdout"
@@ -110,7 +110,7 @@ class LinkRequest(NamedTuple):
     jetpack: Annotated[
         int | None,
         Option(
-            JETPACKS,
+            choice(*map(str, RELEASES), convert=int),
             "Link with the CUDA that this JetPack needs: CUDA 12 for 5 and 6, and CUDA 13 for 7.",
             heading=headings.TARGET,
         ),
