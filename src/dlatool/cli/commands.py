@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dlatool.cli.command import RequestCommand, file_argument
-from dlatool.cli.help import Section
+from dlatool.cli.help import HelpSection
 from dlatool.cli.output import show
 
 if TYPE_CHECKING:
@@ -57,10 +57,12 @@ class _LinkCommand(RequestCommand):
     """Only prints the help. `cli.link` reads the command line."""
 
     @property
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[HelpSection]:
         from dlatool.options.nvcc import flags_without_help
 
-        return [Section("Other nvcc flags accepted", " ".join(flags_without_help(self.options)))]
+        return [
+            HelpSection("Other nvcc flags accepted", " ".join(flags_without_help(self.options)))
+        ]
 
 
 @click.command(
@@ -168,7 +170,7 @@ def run(model: str, given: "Given", output_format: str | None, details: bool) ->
     from dlatool.service.run.request import run_request
     from dlatool.service.run.run import run
 
-    with progress_bar("Running") as progress:
+    with progress_bar() as progress:
         report = run(run_request(model, given), progress)
     return show(report, output_format, "run", details=details)
 
@@ -212,7 +214,7 @@ def bench(model: str | None, given: "Given", output_format: str | None) -> int:
 @click.command(
     cls=RequestCommand,
     requests=["dlatool.service.test.request.SuiteRequest"],
-    sections=[Section("A sample suite", _SAMPLE_SUITE, is_verbatim=True)],
+    sections=[HelpSection("A sample suite", _SAMPLE_SUITE, is_verbatim=True)],
     examples="""
     # Check a suite and its files on a laptop
     dlatool test suite.yaml --check
@@ -259,7 +261,7 @@ def calibrate(model: str, given: "Given", output_format: str | None) -> int:
     from dlatool.service.calibrate.request import calibrate_request
     from dlatool.service.render.progress import progress_bar
 
-    with progress_bar("Calibrating") as progress:
+    with progress_bar() as progress:
         report = calibrate(calibrate_request(model, given), progress)
     return show(report, output_format, "calibrate")
 
@@ -290,8 +292,8 @@ def build(model: str, given: "Given", output_format: str | None, details: bool) 
     """
     from dlatool.service.build.build import build
     from dlatool.service.build.request import build_request
-    from dlatool.service.render.progress import progress_bar, show_activity
+    from dlatool.service.render.progress import progress_bar
 
-    with progress_bar("Calibrating") as progress:
-        report = build(build_request(model, given), progress, show_activity)
+    with progress_bar() as progress:
+        report = build(build_request(model, given), progress)
     return show(report, output_format, "build", details=details)
