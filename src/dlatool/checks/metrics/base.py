@@ -28,7 +28,8 @@ class MetricContext:
     options: CheckOptions
     outputs: dict[str, OutputInfo]
     references: References
-    # The input whose files name the samples. Pictures know their sizes and how they are resized.
+    # The input whose files name the samples. If it is `Pictures`, then `size_of(index)`, `size`
+    # and `options` say how a sample was resized. A batch's first sample is `batch.start`.
     dataset: Dataset | None = None
     files: Sequence[str] = ()  # of each sample that runs; empty if samples are not files
     # For the outputs that have several rows for each sample: how many samples there are.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from dlatool.backends import BACKENDS
 from dlatool.checks.metrics.results import MODEL, REFERENCE, ResultCell, ResultTable, Rounded
 from dlatool.service.render.screen import Listing
 from dlatool.service.render.tables import Cell, Fact, Part, number, table
@@ -69,8 +70,9 @@ def _cell(value: ResultCell) -> Cell:
 
 
 def _short_name(model: RunReport | ReferenceFacts) -> str:
-    if model.backend == "onnx":
+    backend = BACKENDS[model.backend]
+    if not backend.runs_loadables:
         return f"simulated {model.simulated}" if model.simulated else "float"
     if model.emulated:
         return "emulated DLA"
-    return "DLA" if model.backend == "dla" else "GPU"
+    return "DLA" if backend.is_dla else "GPU"
