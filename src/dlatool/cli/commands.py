@@ -259,7 +259,7 @@ def calibrate(model: str, given: "Given", output_format: str | None) -> int:
     from dlatool.service.calibrate.request import calibrate_request
     from dlatool.service.render.progress import progress_bar
 
-    with progress_bar("Calibrating") as progress:
+    with progress_bar() as progress:
         report = calibrate(calibrate_request(model, given), progress)
     return show(report, output_format, "calibrate")
 
@@ -292,6 +292,6 @@ def build(model: str, given: "Given", output_format: str | None, details: bool) 
     from dlatool.service.build.request import build_request
     from dlatool.service.render.progress import progress_bar, show_activity
 
-    with progress_bar("Calibrating") as progress:
+    with progress_bar() as progress:
         report = build(build_request(model, given), progress, show_activity)
     return show(report, output_format, "build", details=details)

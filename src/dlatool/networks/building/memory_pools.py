@@ -20,7 +20,7 @@ def in_mebibytes(pools: str) -> str:
         match = _POOL.fullmatch(pool)
         if match is None:
             raise UsageError(
-                f"-Xtrtexec {FLAG}: cannot read '{pool}'",
+                f"-Xtrtexec {FLAG}: cannot read the pool '{pool}'",
                 f"Give a pool and its size, as in {FLAG}=dlaGlobalDRAM:1024M.",
             )
         name, number, prefix, in_bytes = match.groups()

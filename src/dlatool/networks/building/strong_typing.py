@@ -198,11 +198,8 @@ def _convert_constant_to_fp16(tensor: onnx.TensorProto, is_scale: bool) -> None:
     with np.errstate(over="ignore"):
         in_fp16 = np.asarray(values, np.float16)
     if (np.isinf(in_fp16) & np.isfinite(values)).any():
-        constant = f"'{original_name(tensor.name)}'"
-        if MARK in tensor.name:
-            constant = f"a constant of {constant}"
         raise LinkError(
-            f"{constant} reaches {np.abs(values).max():g}, which fp16 cannot hold",
+            f"'{tensor.name}' reaches {np.abs(values).max():g}, which fp16 cannot hold",
             "A DLA has no float32. Rescale that layer, or --cut before it.",
         )
     tensor.CopyFrom(numpy_helper.from_array(in_fp16, tensor.name))

@@ -85,8 +85,7 @@ def _measure_peaks(executor: NodeExecutor, inferences: Iterable[InferenceInputs]
         peak = float(magnitudes.max(initial=0))
         if not np.isfinite(peak):
             raise FileError(
-                f"'{original_name(name)}' holds NaN or infinity on these samples, "
-                "and so has no range",
+                f"'{name}' holds NaN or infinity on these samples, and so has no range",
                 "Check the samples, and their --mean and --std.",
             )
         with lock:
@@ -141,7 +140,7 @@ def _scales_for_ranges(graph: Graph, ranges: Ranges) -> dict[str, float]:
     if all_zero:
         messages.warn(
             "these tensors were zero on every sample, and get a range of 1: "
-            f"{messages.quoted(dict.fromkeys(map(original_name, all_zero)), 6)}"
+            f"{messages.quoted(all_zero, 6)}"
         )
         shared |= dict.fromkeys(all_zero, 1)
     return {name: largest / 127 for name, largest in shared.items()}

@@ -182,7 +182,7 @@ class Compiler:
             raise self._wrong_result(f"did not use the scales in {CACHE}:\n  {line}")
         unscaled = failures.unexpected_fp16(log, plan.scales)
         if unscaled:
-            listed = messages.quoted(dict.fromkeys(map(original_name, unscaled)), 6)
+            listed = messages.quoted(unscaled, 6)
             messages.warn(
                 f"trtexec found no scale for {listed}, so their layers are in fp16, though they "
                 "were simulated in int8"

@@ -60,11 +60,10 @@ def keep_storable(scales: Scales) -> dict[str, float]:
     """Drop the scales that a cache cannot hold, with a warning."""
     bad_names = [name for name in scales if not can_hold(name)]
     if bad_names:
-        listed = messages.quoted(dict.fromkeys(repr(original_name(name)) for name in bad_names))
+        listed = messages.quoted(map(repr, bad_names))
         messages.warn(f"these tensors get no scale, as a cache cannot hold their names: {listed}")
     extreme = [name for name, scale in scales.items() if not is_usable(scale)]
     if extreme:
-        listed = messages.quoted(dict.fromkeys(map(original_name, extreme)))
-        messages.warn(f"no scale suits the extreme values of {listed}")
+        messages.warn(f"no scale suits the extreme values of {messages.quoted(extreme)}")
     dropped = {*bad_names, *extreme}
     return {name: scale for name, scale in scales.items() if name not in dropped}
