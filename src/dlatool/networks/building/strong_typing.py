@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from dlatool.errors import LinkError
 from dlatool.networks.building.parser_forms import convert_opset
 from dlatool.networks.graph import QUANTISERS, Graph, Node
-from dlatool.networks.names import MARK, original_name, users_name
+from dlatool.networks.names import MARK, users_name
 from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.quantisation.simulation import (

@@ -11,7 +11,6 @@ import numpy as np
 from dlatool import messages
 from dlatool.errors import FileError, UnavailableError
 from dlatool.networks.graph import Graph
-from dlatool.networks.names import original_name
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation import histograms
 from dlatool.networks.quantisation.scale_groups import share_within_groups

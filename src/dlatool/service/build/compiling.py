@@ -21,7 +21,7 @@ from dlatool.networks.building import failures, strong_typing
 from dlatool.networks.building.command import REPORT_CAPABILITY, TrtexecFiles, command_for
 from dlatool.networks.building.failure_causes import NO_CORE
 from dlatool.networks.graph import Graph
-from dlatool.networks.names import original_name, users_name
+from dlatool.networks.names import users_name
 from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.rules.support import judge

@@ -6,7 +6,6 @@ from collections.abc import Container, Iterator
 from dlatool import messages
 from dlatool.formats.calibration import can_hold
 from dlatool.networks.graph import Graph
-from dlatool.networks.names import original_name
 from dlatool.networks.node_executor import NodeExecutor, as_inputs_of
 from dlatool.networks.quantisation.calibration import InferenceInputs, calibrate_scales
 from dlatool.networks.quantisation.simulation import Scales
