@@ -15,7 +15,7 @@ Values = Mapping[str, Any]
 
 
 def as_inputs_of(graph: Graph, inputs: Values) -> Values:
-    """The values that a part of a model takes, in its own formats, shapes and types."""
+    """Convert a model's inputs to the formats, shapes and types that one of its parts takes."""
     taken = {}
     for name in graph.inputs:
         values = inputs[name]

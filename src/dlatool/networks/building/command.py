@@ -48,7 +48,7 @@ def check_extra_options(options: Sequence[str]) -> None:
 def command_for(
     trtexec: Trtexec, files: TrtexecFiles, precisions: Precisions, extra: Sequence[str]
 ) -> list[str]:
-    """Spell the command that compiles a loadable. An `extra` option replaces ours of that flag."""
+    """Spell the command that compiles a loadable. An `extra` option overrides its own flag."""
     options = [
         f"--onnx={files.model}",
         f"--saveEngine={files.loadable}",

@@ -38,7 +38,7 @@ class SensitivityRanker:
     path: str
     graph: Graph
     scales: Mapping[str, float]
-    ending: ComputeCompared
+    compared: ComputeCompared
     name_of: Callable[[Node], str]
 
     def rank(
@@ -58,7 +58,7 @@ class SensitivityRanker:
             )
         executor = NodeExecutor(self.path, self.graph)
         ranked = rank_by_sensitivity(
-            executor, self.scales, inferences, self.ending, self.name_of, progress
+            executor, self.scales, inferences, self.compared, self.name_of, progress
         )
         return [replace(tensor, name=original_name(tensor.name)) for tensor in ranked]
 
@@ -95,8 +95,8 @@ def _ranker_for_folder(spec: StageSpec) -> SensitivityRanker:
         )
     scales = Simulation(dla, scales_of(place, folder, dla)).scales or scales_of_quantisers(dla)
     outputs = [name for name in dla.outputs if name not in folder.record.cut]
-    ending = ComparedTensors(TAIL, dla, tail, outputs)
-    return SensitivityRanker(spec.path, _without_quantisers(dla), scales, ending, users_name)
+    compared = ComparedTensors(TAIL, dla, tail, outputs)
+    return SensitivityRanker(spec.path, _without_quantisers(dla), scales, compared, users_name)
 
 
 def _without_quantisers(dla: Graph) -> Graph:
