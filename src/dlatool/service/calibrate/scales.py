@@ -6,7 +6,6 @@ from collections.abc import Container, Iterator
 from dlatool import messages
 from dlatool.formats.calibration import can_hold
 from dlatool.networks.graph import Graph
-from dlatool.networks.names import original_name
 from dlatool.networks.node_executor import NodeExecutor, as_inputs_of
 from dlatool.networks.quantisation.calibration import InferenceInputs, calibrate_scales
 from dlatool.networks.quantisation.simulation import Scales
@@ -60,11 +59,10 @@ def keep_storable(scales: Scales) -> dict[str, float]:
     """Drop the scales that a cache cannot hold, with a warning."""
     bad_names = [name for name in scales if not can_hold(name)]
     if bad_names:
-        listed = messages.quoted(dict.fromkeys(repr(original_name(name)) for name in bad_names))
+        listed = messages.quoted(map(repr, bad_names))
         messages.warn(f"these tensors get no scale, as a cache cannot hold their names: {listed}")
     extreme = [name for name, scale in scales.items() if not is_usable(scale)]
     if extreme:
-        listed = messages.quoted(dict.fromkeys(map(original_name, extreme)))
-        messages.warn(f"no scale suits the extreme values of {listed}")
+        messages.warn(f"no scale suits the extreme values of {messages.quoted(extreme)}")
     dropped = {*bad_names, *extreme}
     return {name: scale for name, scale in scales.items() if name not in dropped}
