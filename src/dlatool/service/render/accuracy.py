@@ -5,7 +5,7 @@ from functools import partial
 
 from dlatool.backends import BACKENDS
 from dlatool.checks.metrics.results import MODEL, REFERENCE, ResultCell, ResultTable, Rounded
-from dlatool.service.render.screen import Listing
+from dlatool.service.render.screen import Excerpt
 from dlatool.service.render.tables import Cell, Fact, Part, number, table
 from dlatool.service.run.report import ReferenceFacts, RunReport
 
@@ -32,10 +32,10 @@ def passed_checks(report: RunReport) -> list[str]:
     return lines
 
 
-def main_tables(report: RunReport) -> list[Listing]:
+def main_tables(report: RunReport) -> list[Excerpt]:
     """Returns the tables that belong beside the verdict, which a short view may cut."""
     return [
-        Listing(found.row_noun, found.rows, partial(_draw, found.headings))
+        Excerpt(found.row_noun, found.rows, partial(_draw, found.headings))
         for found in _tables(report)
         if not found.is_detail
     ]

@@ -16,7 +16,7 @@ from dlatool.service.render.phrases import (
     target_in_words,
     work_in_words,
 )
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import (
     Cell,
     Fact,
@@ -34,10 +34,10 @@ _MAX_OPERATORS_NAMED = 3
 def render(report: BuildReport, details: bool = False) -> str:
     """Show the verdict, what was built, and the commands that come next."""
     if report.passed is False:
-        problems = Listing("problem", report.problems or [], _failure)
+        problems = Excerpt("problem", report.problems or [], _failure)
         return to_screen([problems, facts(_overview(report, details)), _fix(report)], details)
     verdict = [_outcome(report), *_overview(report, details)]
-    return to_screen([Listing("line", verdict, facts), _next_steps(report)], details)
+    return to_screen([Excerpt("line", verdict, facts), _next_steps(report)], details)
 
 
 def _failure(problems: Sequence[str]) -> Part:

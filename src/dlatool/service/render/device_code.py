@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dlatool.messages import listed
 from dlatool.native.toolchain.demangle import demangle
 from dlatool.service.kernels import KernelFacts
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Fact, Part, facts, number, table, text, under_one_label
 from dlatool.units import format_bytes
 
@@ -18,11 +18,11 @@ _MAX_SYMBOLS_NAMED = 3
 
 def render(report: "DeviceCodeReport", details: bool = False) -> str:
     """Show whether the kernels are within their limits, what the file is, and what it holds."""
-    parts: list[Part | Listing] = [
+    parts: list[Part | Excerpt] = [
         _verdict(report.violations),
         facts(_overview(report, details)),
-        Listing("member", report.members or [], _member_table),
-        Listing("kernel", report.kernels, kernels_table),
+        Excerpt("member", report.members or [], _member_table),
+        Excerpt("kernel", report.kernels, kernels_table),
     ]
     return to_screen(parts, details)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dlatool.messages import counted
 from dlatool.service.inspect_module.calibration import CalibrationReport, Scale
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Part, facts, number, table
 
 
@@ -17,7 +17,7 @@ def render(report: CalibrationReport, details: bool = False) -> str:
             ("Header", report.header),
         ]
     )
-    return to_screen([overview, Listing("scale", report.scales, _scale_table)], details)
+    return to_screen([overview, Excerpt("scale", report.scales, _scale_table)], details)
 
 
 def _scale_table(tensors: Sequence[Scale]) -> Part:

@@ -10,14 +10,14 @@ from dlatool.service.inspect_module.loadable import (
     TaskFacts,
     TensorFacts,
 )
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Cell, Fact, Part, facts, if_known, number, table, text
 from dlatool.units import format_bytes, format_shape
 
 
 def render(report: LoadableReport, with_layers: bool, details: bool = False) -> str:
     """Show what the loadable is, where it runs, and its inputs and outputs."""
-    tensors = Listing("tensor", ports(report.inputs, report.outputs), tensor_table)
+    tensors = Excerpt("tensor", ports(report.inputs, report.outputs), tensor_table)
     asked_for = []
     if with_layers:
         asked_for.append(_layer_table(report.layers))

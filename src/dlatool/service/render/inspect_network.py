@@ -9,7 +9,7 @@ from rich.console import Group
 from dlatool.messages import counted, listed, quoted
 from dlatool.service.inspect_module.network import NetworkReport, NodeVerdict, Problem
 from dlatool.service.render.phrases import work_in_words
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Cell, Fact, Part, captioned, facts, number, table, text
 from dlatool.units import format_shape
 
@@ -38,9 +38,9 @@ def render(report: NetworkReport, with_layers: bool, details: bool = False) -> s
     if not in_full:
         # Constants and unused nodes need no attention.
         problems = [problem for problem in problems if problem.remedy != "fold"]
-    parts: list[Part | Listing] = [
+    parts: list[Part | Excerpt] = [
         facts(_overview(report, in_full)),
-        Listing("cause", problems, _problem_facts),
+        Excerpt("cause", problems, _problem_facts),
     ]
     if with_layers:
         parts.append(_node_table(report.nodes))

@@ -10,7 +10,7 @@ from dlatool.service.render.phrases import (
     preprocessing_in_words,
     target_in_words,
 )
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Cell, Fact, Part, facts, lines, number, table, to_text
 
 
@@ -20,10 +20,10 @@ def render(report: PipelineReport, details: bool = False) -> str:
     if details:
         stages = _stage_table(report.stages, details=True)
         return to_text([overview, stages, _every_tensor(report), _macros(report.stages)])
-    parts: list[Part | Listing] = [
+    parts: list[Part | Excerpt] = [
         overview,
-        Listing("stage", report.stages, _stage_table),
-        Listing("tensor", ports(report.inputs, report.outputs), tensor_table),
+        Excerpt("stage", report.stages, _stage_table),
+        Excerpt("tensor", ports(report.inputs, report.outputs), tensor_table),
     ]
     return to_screen(parts, details)
 

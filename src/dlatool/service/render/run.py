@@ -7,7 +7,7 @@ from dlatool.messages import counted, listed, plain_name
 from dlatool.native.cudla import STANDALONE
 from dlatool.service.render import accuracy
 from dlatool.service.render.places import place_in_words
-from dlatool.service.render.screen import Listing, to_screen
+from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.sensitivity import sensitivity_bars
 from dlatool.service.render.stages import stage_table
 from dlatool.service.render.tables import (
@@ -33,7 +33,7 @@ _MAX_FILES_NAMED = 2
 def render(report: RunReport, details: bool = False) -> str:
     """Show the verdict, where the model ran, and a row for each output."""
     overview = facts([*_verdict(report, details), *_circumstances(report)])
-    parts: list[Part | Listing] = [overview, _stages(report)]
+    parts: list[Part | Excerpt] = [overview, _stages(report)]
     main_tables = accuracy.main_tables(report)
     if details:
         parts += [_inputs(report.inputs), _outputs(report.outputs, with_files=True)]
@@ -41,7 +41,7 @@ def render(report: RunReport, details: bool = False) -> str:
     elif main_tables:
         parts += main_tables
     else:
-        parts.append(Listing("output", report.outputs, _outputs))
+        parts.append(Excerpt("output", report.outputs, _outputs))
 
     asked_for: list[Part] = []
     for output in report.outputs:
@@ -116,9 +116,9 @@ def _saved_files(outputs: list[OutputSummary]) -> str | None:
     return listed(paths, _MAX_FILES_NAMED) or None
 
 
-def _stages(report: RunReport) -> Listing:
+def _stages(report: RunReport) -> Excerpt:
     stages = report.stages or []
-    return Listing("stage", stages, lambda shown: stage_table(stages, report.cores, len(shown)))
+    return Excerpt("stage", stages, lambda shown: stage_table(stages, report.cores, len(shown)))
 
 
 def _inputs(inputs: list[InputSummary]) -> Part:

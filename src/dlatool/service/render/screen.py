@@ -18,7 +18,7 @@ _LINES = 23  # the shell's prompt takes the last
 
 
 @dataclass(eq=False)
-class Listing:
+class Excerpt:
     """A part of a view that can be cut short. Its most important items come first."""
 
     noun: str  # for one item
@@ -36,18 +36,18 @@ class Listing:
 
 
 def to_screen(
-    parts: Sequence[Part | Listing], details: bool, asked_for: Iterable[Part] = ()
+    parts: Sequence[Part | Excerpt], details: bool, asked_for: Iterable[Part] = ()
 ) -> str:
-    """Lay out a view, with its listings cut short so that it fits below the notes and warnings.
+    """Lay out a view, with its excerpts cut short so that it fits below the notes and warnings.
 
     What a flag has `asked_for` follows in full.
     """
-    counts = {part: len(part.items) for part in parts if isinstance(part, Listing)}
+    counts = {part: len(part.items) for part in parts if isinstance(part, Excerpt)}
     if not details:
-        counts = {listing: min(count, _LINES) for listing, count in counts.items()}
+        counts = {excerpt: min(count, _LINES) for excerpt, count in counts.items()}
         room = _LINES - messages.lines_told(_COLUMNS)
         while _height(_cut_short(parts, counts)) > room:
-            can_shrink = [listing for listing, count in counts.items() if count > _MIN_ITEMS]
+            can_shrink = [excerpt for excerpt, count in counts.items() if count > _MIN_ITEMS]
             if not can_shrink:
                 break
             tallest = max(can_shrink, key=lambda part: _height([part.first(counts[part])]))
@@ -55,10 +55,10 @@ def to_screen(
     return to_text([*_cut_short(parts, counts), *asked_for])
 
 
-def _cut_short(parts: Sequence[Part | Listing], counts: dict[Listing, int]) -> list[Part]:
+def _cut_short(parts: Sequence[Part | Excerpt], counts: dict[Excerpt, int]) -> list[Part]:
     shown = []
     for part in parts:
-        if isinstance(part, Listing):
+        if isinstance(part, Excerpt):
             shown.append(part.first(counts[part]))
         else:
             shown.append(part)
