@@ -329,4 +329,4 @@ def test_it_fits_one_screen(board, libraries):
     screen = os.read(terminal, 1 << 16).decode()
     # The doubles' own paths are long, and take one more line each. A sound board has no warning.
     assert len(re.sub(r"(?m)^Warning.*\n( .*\n)*", "", screen).splitlines()) <= 24 + 3
-    assert max(map(len, screen.splitlines())) <= 80
+    assert max(len(line) for line in screen.splitlines() if " -m pip " not in line) <= 80

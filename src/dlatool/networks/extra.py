@@ -2,6 +2,7 @@
 
 import importlib
 
+from dlatool import messages
 from dlatool.errors import UnavailableError
 from dlatool.native.toolchain.toolkit import install_command
 
@@ -13,5 +14,5 @@ def require(package: str) -> None:
         install = install_command(["onnx", "onnxruntime"])
         raise UnavailableError(
             f"ONNX models need dlatool's `onnx` extra: {error}",
-            f"Run: {install}",
+            messages.with_command("Install the extra:", install),
         ) from error

@@ -106,7 +106,7 @@ class Rails(Meter):
             return UnavailableError(
                 "only root may read the power rails",
                 "Use sudo, or after each boot run: "
-                f"sudo chmod a+r {HWMON}/*/{{in*_label,in*_input,curr*_input}}",
+                f"`sudo chmod a+r {HWMON}/*/{{in*_label,in*_input,curr*_input}}`",
             )
         if not monitors:
             return UnavailableError(

@@ -101,7 +101,7 @@ def require_library(name: str, major: int | None = None) -> Tool:
     raise UnavailableError(
         f"cannot find {stem}.{major}" if major else f"cannot find {stem}",
         f"On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME. On a PC, install {what}: "
-        f"{install}",
+        f"`{install}`",
     )
 
 

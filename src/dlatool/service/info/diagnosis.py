@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 
+from dlatool import messages
 from dlatool.errors import DlatoolError
 from dlatool.native.board.facts import Board, DeviceNode
 from dlatool.native.board.models import cudla_package
@@ -117,10 +118,9 @@ def bad_mixes(board: Board | None, libraries: Mapping[str, LibraryFacts]) -> lis
             suffix = "-cu12" if libraries[name].release[:1] == (12,) else ""
             wheels.append(wheel + suffix)
     if board and wheels:
-        warnings.append(
-            "pip's wheels shadow JetPack's libraries. "
-            f"Run: {shlex.quote(sys.executable)} -m pip uninstall {' '.join(wheels)}"
-        )
+        uninstall = shlex.join([sys.executable, "-m", "pip", "uninstall", *wheels])
+        problem = "pip's wheels shadow JetPack's libraries. Remove the wheels:"
+        warnings.append(messages.with_command(problem, uninstall))
     if driver and linker and linker[0] > driver[0]:
         warnings.append(
             f"nvJitLink {linker[0]} is newer than the CUDA {driver[0]} driver, "

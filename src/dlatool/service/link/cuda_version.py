@@ -3,6 +3,7 @@
 import os
 import re
 
+from dlatool import messages
 from dlatool.errors import LinkError, UnavailableError, UsageError
 from dlatool.formats.arch import OLDEST_IN_CUDA_13, parse_arch
 from dlatool.linker.result import LinkResult
@@ -50,8 +51,10 @@ def check_cuda_version(request: LinkRequest, result: LinkResult, emit: str) -> N
         driver = f"JetPack {request.jetpack}" if request.jetpack else "CUDA 12"
         raise LinkError(
             f"the output would hold PTX {newest[0]}.{newest[1]}, which {driver}'s driver refuses",
-            "Give dlatool the source instead, and install CUDA 12.6's compiler, the cu12 extra: "
-            f"{toolkit.install_command(toolkit.CUDA_12_PACKAGES)}",
+            messages.with_command(
+                "Give dlatool the source instead, and install the cu12 extra, for CUDA 12.6:",
+                toolkit.install_command(toolkit.CUDA_12_PACKAGES),
+            ),
         )
 
 

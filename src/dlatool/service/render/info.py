@@ -39,6 +39,7 @@ _TITLES = {
 _FOR_BUILDING = ("trtexec", "nvdla_compiler")
 _OLDER_DRIVER = ("cudaErrorInsufficientDriver", "cudaErrorCallRequiresNewerDriver")
 _MAX_DIGITS_SHOWN = 48
+_MAX_PATH_SHOWN = 56
 _MAX_TEMPERATURES_SHOWN = 4
 
 
@@ -207,12 +208,19 @@ def _library_remarks(name: str, library: LibraryFacts, in_full: bool) -> Iterato
     if library.path and in_full:
         yield f"{library.path} ({library.found_via})"
     elif library.path and library.works:
-        # The part before site-packages is the same for every wheel, and would wrap each line.
-        yield f"{library.path.rpartition('site-packages/')[2]} ({library.found_via})"
+        yield f"{_short_path(library.path)} ({library.found_via})"
     if library.error:
         # The bindings' runtime is newer than most boards' drivers, and no command needs it.
         colour = "dim" if name == "runtime" else "yellow"
         yield text(library.error if in_full else _brief(library.error), colour)
+
+
+def _short_path(path: str) -> str:
+    """Leave out what every wheel shares, and the start of any other path that would not fit."""
+    path = path.rpartition("site-packages/")[2]
+    if len(path) > _MAX_PATH_SHOWN:
+        return "/".join(["...", *path.split("/")[-2:]])
+    return path
 
 
 def _brief(error: str) -> str:
