@@ -18,7 +18,7 @@ demo: $(VENV)/.installed
 	$(DLATOOL) bench $(DIGITS)/digits.loadable --backend cpu --duration 1s
 	if $(DLATOOL) info --format yaml | grep -qx -e '- link'; then \
 		$(DLATOOL) link examples/link/a.cu examples/link/b.cu --arch orin -o build/kernels.cubin --summary; \
-	else echo "This machine has no linker for its driver; see docs/installing.md."; fi
+	else echo "This machine has no linker for its driver; see docs/setup.md."; fi
 
 # Many tests start a new Python, which may be set never to cache bytecode.
 test: $(VENV)/.installed-dev
