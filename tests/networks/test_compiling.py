@@ -33,7 +33,7 @@ PIPELINE = Path("out/pipeline.yaml")
 @pytest.fixture(autouse=True)
 def no_real_trtexec(monkeypatch, tmp_path):
     """The one that `install` writes is found in its place, even on a Jetson."""
-    monkeypatch.setattr(toolchain, "_ON_A_JETSON", str(tmp_path / "bin" / "trtexec"))
+    monkeypatch.setattr(toolchain, "_JETSON_PATH", str(tmp_path / "bin" / "trtexec"))
     folders = os.environ["PATH"].split(os.pathsep)
     others = [each for each in folders if not shutil.which("trtexec", path=each)]
     monkeypatch.setenv("PATH", os.pathsep.join(others))
@@ -375,7 +375,7 @@ def test_a_folder_has_the_models_shapes_however_the_file_describes_them(
 
 @pytest.mark.parametrize(
     ("flaw", "settings", "phrase"),
-    [("shape", {}, "1x4x8x9"), ("misread", {"cores": 0}, "cuDLA could not load it here")],
+    [("shape", {}, "1x4x8x9"), ("misread", {"cores": 0}, "cuDLA could not load the file here")],
 )
 def test_a_loadable_that_cudla_does_not_confirm_is_kept_and_not_used(
     prepare, board, monkeypatch, flaw, settings, phrase

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
 
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
+    """A node of the original that the build replaced with layers that the DLA can run."""
+
     node: str
     op: str
     into: str
@@ -26,7 +28,9 @@ class Requantising:
 
 
 @dataclass(frozen=True, slots=True)
-class BuildReport(Checked):
+class BuildReport(Checked, ShortRepr):
+    """What `build` made, and how accurate it is. The report is falsy if its check failed."""
+
     model: str
     sha256: str | None
     output: str

@@ -9,7 +9,7 @@ from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing, RecordedInpu
 from dlatool.errors import FileError, UsageError
 from dlatool.native.board.releases import RELEASES, Release
 from dlatool.options.fields import options_of
-from dlatool.options.yaml_files import check_keys, parsed
+from dlatool.options.yaml_files import check_keys, parse_value
 from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
@@ -22,7 +22,7 @@ LOADABLE = "model.loadable"
 LOG = "trtexec.log"
 FILES = (DLA, TAIL, CACHE, PIPELINE, LOADABLE, LOG)
 RECORD_KEY = "x-build"
-PREPARE_HINT = "Run `dlatool build MODEL.onnx -o DIR`, and copy that folder whole."
+PREPARE_HINT = "Prepare a folder from the ONNX model with `dlatool build`, and copy it whole."
 
 _PICTURE_OPTIONS = {
     option.key: option for option in options_of(Preprocessing) if option.key in FOR_PICTURES
@@ -161,7 +161,7 @@ def _source(node: YamlNode) -> SourceModel:
 def _preprocessing(node: YamlNode) -> dict[str, Any]:
     written = _mapping(node)
     check_keys(written, _PICTURE_OPTIONS)
-    return {key: parsed(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
+    return {key: parse_value(_PICTURE_OPTIONS[key], value) for key, value in written.items()}
 
 
 def _peaks(node: YamlNode) -> dict[str, float]:

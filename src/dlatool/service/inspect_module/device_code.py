@@ -1,7 +1,6 @@
 """`dlatool inspect-module` for device code."""
 
 import hashlib
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, cast
@@ -18,7 +17,8 @@ from dlatool.linker.link import link
 from dlatool.linker.options import LinkOptions
 from dlatool.linker.result import LACKS_PTXAS
 from dlatool.linker.units import Code, as_link_input, units_of, unpacked
-from dlatool.reports import Checked, optional
+from dlatool.reports import Checked, ShortRepr, optional
+from dlatool.service import suggestions
 from dlatool.service.kernels import KernelFacts, kernel_facts
 
 Kind = Literal["cubin", "ptx", "ltoir", "fatbin", "object", "archive"]
@@ -50,7 +50,7 @@ class Violation:
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceCodeReport(Checked):
+class DeviceCodeReport(Checked, ShortRepr):
     """Reports the kernels in device code, and the resources that they use."""
 
     path: str
@@ -73,7 +73,7 @@ def inspect_device_code(path: str, data: bytes, limits: Mapping[str, int]) -> De
     if given.kind == "source":
         raise FileError(
             f"{path} is CUDA source",
-            f"Compile it first: dlatool link {shlex.quote(path)} -o out.cubin",
+            messages.with_command("Compile the source first:", suggestions.link_command(path)),
         )
     is_container = given.kind in ("fatbin", "object", "archive")
     members = []

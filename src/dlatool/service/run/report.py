@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dlatool.checks.accuracy import Accuracy
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.metrics.results import MetricResult
-from dlatool.reports import Checked, optional, unreported
+from dlatool.reports import Checked, ShortRepr, optional, unreported
 from dlatool.runtime.stages.base import LaunchFacts
 from dlatool.service.run.summaries import OutputSummary
 from dlatool.service.stages import StageFacts
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class InputSummary:
+    """What one input was given."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str | None
@@ -27,6 +29,8 @@ class InputSummary:
 
 @dataclass(frozen=True, slots=True)
 class ReferenceFacts:
+    """The model that was the reference, and where it ran."""
+
     path: str
     sha256: str
     backend: str
@@ -35,7 +39,9 @@ class ReferenceFacts:
 
 
 @dataclass(frozen=True, slots=True)
-class RunReport(Checked):
+class RunReport(Checked, ShortRepr):
+    """What `dlatool run` ran, what came out, and whether the checks passed."""
+
     model: str
     sha256: str
     backend: str
