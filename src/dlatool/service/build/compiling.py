@@ -21,7 +21,7 @@ from dlatool.networks.building import failures, strong_typing
 from dlatool.networks.building.command import REPORT_CAPABILITY, TrtexecFiles, command_for
 from dlatool.networks.building.failure_causes import NO_CORE
 from dlatool.networks.graph import Graph
-from dlatool.networks.names import original_name, users_name
+from dlatool.networks.names import users_name
 from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.rules.support import judge
@@ -176,7 +176,7 @@ class Compiler:
             raise self._wrong_result(f"did not use the scales in {CACHE}:\n  {line}")
         unscaled = failures.unexpected_fp16(log, plan.scales)
         if unscaled:
-            listed = messages.quoted(dict.fromkeys(map(original_name, unscaled)), 6)
+            listed = messages.quoted(unscaled, 6)
             messages.warn(
                 f"trtexec found no scale for {listed}, so their layers are in fp16, though they "
                 "were simulated in int8"
