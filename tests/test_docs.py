@@ -66,7 +66,7 @@ def test_every_file_that_contributors_are_sent_to_exists():
     named = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", prose_of(ROOT / "CONTRIBUTING.md"))
     roots = (ROOT, ROOT / "src" / "dlatool")
     missing = [path for path in named if not any((root / path).exists() for root in roots)]
-    # The reader writes this one.
+    # One is the example's new file, and one is in another repository.
     assert set(missing) == {"checks/metrics/confidence.py", "eyetracking/models/"}
 
 

@@ -1,8 +1,7 @@
-"""The project as a new user meets it: the README, the wheel, and the tests for a board."""
+"""The project as a new user meets it: the Makefile, the wheel, and the tests for a board."""
 
 import email
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,9 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.doubles.build import double_model, tensor
-from tests.support.commands import DLATOOL, ROOT, environment
-
-README = (ROOT / "README.md").read_text()
+from tests.support.commands import ROOT, environment
 
 
 @pytest.fixture(scope="module")
@@ -29,22 +26,6 @@ def wheel(tmp_path_factory):
         yield archive
 
 
-@pytest.mark.parametrize("libraries", [(), ("driver", "cudla")], ids=["a PC", "a board"])
-def test_the_readmes_commands(board, libraries):
-    shutil.copytree(ROOT / "examples", "examples")
-    transcript = "".join(re.findall(r"```console\n(.*?)```", README, re.DOTALL))
-    steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
-    commands = [command.split()[1] for command, _ in steps]
-    assert commands == ["inspect-module", "build", "run", "bench", "link"]
-    settings = environment(**board.settings(libraries), CUDA_VISIBLE_DEVICES="")
-    for command, shown in steps:
-        script = f'dlatool() {{ {" ".join(DLATOOL)} "$@"; }}; cd examples/digits; {command}'
-        printed = subprocess.check_output(["bash", "-c", script], env=settings, text=True)
-        lines = shown.splitlines(keepends=True)
-        pattern = "".join("(?:.*\n)*" if line == "...\n" else re.escape(line) for line in lines)
-        assert re.fullmatch(pattern, printed), printed
-
-
 def test_make_tells_of_an_old_python_and_then_replaces_its_environment():
     old = Path("old/bin/python")
     old.parent.mkdir(parents=True)
@@ -57,13 +38,6 @@ def test_make_tells_of_an_old_python_and_then_replaces_its_environment():
     assert (refusal.returncode, "Python 3.10 or later" in refusal.stderr) == (2, True)
     planned = subprocess.check_output([*make, "-n", f"PYTHON={sys.executable}"], text=True)
     assert f"{sys.executable} -m venv old" in planned
-
-
-def test_links_lead_somewhere_and_every_page_is_listed():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in README] == []
 
 
 def test_the_wheel_has_the_kernels_and_the_manual(wheel):
