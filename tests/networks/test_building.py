@@ -144,7 +144,7 @@ def test_a_rewrite_that_fails_says_why(prepare):
     net = Net()
     x = net.node("Flatten", net.conv(net.input(SHAPE), 3, 1))
     net.save(net.node("MatMul", x, net.weights(144, 9000)))
-    prepare().failed(5, "once rewritten, an axis of 9000")
+    prepare().failed(5, "Once rewritten: The length of an axis is 9000")
 
 
 def test_a_far_bound_is_not_added_and_taken_away(prepare):
@@ -159,7 +159,13 @@ def test_a_far_bound_is_not_added_and_taken_away(prepare):
 def test_the_proof_catches_a_wrong_rewrite(prepare, monkeypatch):
     net = Net()
     net.save(net.node("Div", net.conv(net.input(SHAPE), 3, 4), 4.0, name="quarter"))
-    wrong = rewriting.Pattern("nothing", ("Div",), lambda context: context.source, merges=True)
+    wrong = rewriting.Pattern(
+        ops=("Div",),
+        name="nothing",
+        when="Always.",
+        apply=lambda context: context.source,
+        merges=True,
+    )
     monkeypatch.setattr(rewriting, "PATTERNS", (wrong,))
     prepare().failed(5, "differs from model.onnx", "node 'quarter'")
     assert not Path("out").exists()

@@ -173,7 +173,7 @@ def test_external_weights_are_read_beside_the_model(inspect):
 def test_weights_are_never_read_from_outside_its_folder(inspect, location):
     Path("weights").write_bytes(save_with_weights_in(location.format(here=Path.cwd())))
     Path("folder/link").symlink_to("../weights")
-    inspect("folder/model.onnx").failed(3, "outside its own folder")
+    inspect("folder/model.onnx").failed(3, "outside the model's folder")
 
 
 def test_weights_count_towards_the_limit_on_size(inspect):
@@ -282,7 +282,7 @@ def test_a_miswired_graph_is_a_bad_file(inspect, field, name, words):
 def test_two_inputs_cannot_share_a_name(inspect):
     model = two_layers()
     model.graph.input.append(model.graph.input[0])
-    inspect(model).failed(3, "have one name")
+    inspect(model).failed(3, "have the same name")
 
 
 def test_nodes_may_come_in_any_order(inspect):

@@ -115,7 +115,7 @@ def wide_average_pool(net, d):
     return net.node("AveragePool", x, pads=pads, count_include_pad=d.int(0, 1), **window)
 
 
-@case("_merged_pad")
+@case("_merge_pad")
 def pad_before_a_window(net, d):
     x, shape = features(net, d)
     top, left, bottom, right = d.int(1, 2), *d.ints(3, 0, 2)
@@ -138,7 +138,7 @@ def lone_pad(net, d):
     return net.node("Pad", x, [0, d.int(-1, 2), d.int(1, 5), d.int(-1, 5), 0, *d.ints(3, -1, 3)])
 
 
-@case("_padded_apart")
+@case("_pad_separately")
 def padding_beyond_the_kernel(net, d):
     x, shape = features(net, d)
     return net.conv(x, shape[1], 4, pads=[d.int(1, 3), *d.ints(3, 0, 3)], strides=d.ints(2, 1, 2))
@@ -342,7 +342,7 @@ def pool_whose_last_window_would_be_padding(net, d):
     return net.node("GlobalAveragePool", net.node(d.one("MaxPool", "AveragePool"), x, **window))
 
 
-@case("_merged_pad")
+@case("_merge_pad")
 def lowest_float_before_a_max_pool(net, d):
     x = net.node("Pad", features(net, d)[0], [0] * 6 + [1, 1], np.finfo(np.float32).min)
     return net.node("MaxPool", x, kernel_shape=[2, 2])
@@ -372,7 +372,7 @@ def dense_head_on_a_wide_map(net, d):
     return net.node("Gemm", net.node("Flatten", x), weights, net.weights(3), transB=1)
 
 
-@case("_padded_apart")
+@case("_pad_separately")
 def atrous_convolution(net, d):
     x, rate = net.input([1, 2, 40, 40]), d.int(3, 8)
     return net.conv(x, 2, 64, 3, dilations=[rate] * 2, pads=[rate] * 4)
@@ -455,13 +455,13 @@ def efficient_channel_attention(net, d):
     return net.node("Mul", x, net.node("Sigmoid", gate))
 
 
-@case("_joined_as_channels")
+@case("_join_as_channels")
 def joined_along_a_side(net, d):
     x, shape = features(net, d)
     return net.conv(net.node("Concat", x, net.node("Relu", x), axis=d.one(2, -1)), shape[1], 4)
 
 
-@case("_stretched_operands")
+@case("_stretch_operands")
 def row_or_column_as_a_gate(net, d):
     x, shape = features(net, d)
     gate = net.node("MaxPool", x, kernel_shape=d.one([shape[2], 1], [1, shape[3]]))

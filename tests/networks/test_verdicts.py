@@ -86,9 +86,9 @@ def test_the_first_screen_is_the_answer(dlatool):
     assert len(screen.splitlines()) <= 24
     for phrase in (
         *("Yes, except for its last layers", "100.0%", "Cut at", "dlatool build", "only trtexec"),
-        *("window 9; at most 8", "window 13; at most 8", "a chain of smaller pools"),
+        *("window is 9; the DLA allows at most 8", "window is 13", "a chain of smaller pools"),
     ):
-        assert phrase in screen
+        assert phrase in " ".join(screen.split())
 
 
 # The figures are those that torchvision publishes.

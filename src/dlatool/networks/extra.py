@@ -1,4 +1,4 @@
-"""The `onnx` extra, which a Jetson often has its own build of."""
+"""Checks for the packages of the `onnx` extra, of which a Jetson often has its own builds."""
 
 import importlib
 
@@ -7,6 +7,7 @@ from dlatool.native.toolchain.toolkit import install_command
 
 
 def require(package: str) -> None:
+    """Import a package of the extra, or fail with the command that installs it."""
     try:
         importlib.import_module(package)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Finding each tensor's shape, and the value of whatever does not depend on the inputs' values.
+"""Finds each tensor's shape, and the value of whatever does not depend on the inputs' values.
 
 ONNX's own inference and evaluator do the work, a node at a time. An optimiser would fold as well,
 but would not tell what became of each node, nor open a model that has an operator of its own.
@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from dlatool.errors import FileError
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.networks.graph import QUANTISERS, Graph, Node
-from dlatool.networks.rules.validity import flaw_in
+from dlatool.networks.rules.validity import find_flaw
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
@@ -30,21 +30,26 @@ def fold_and_infer(
     declared: Mapping[str, onnx.TypeProto],
     symbols: Mapping[str, int],
 ) -> None:
-    """Add the nodes to the graph. What the file `declared` serves where nothing can be inferred."""
+    """Add the nodes to the graph, with their outputs' types and any constant values.
+
+    Where nothing can be inferred, the types that the file `declared` serve. `symbols` gives the
+    lengths of their named axes.
+    """
     folded_bytes = 0
     for node in nodes:
         graph.add(node)
         _infer(graph, node)
         if _is_foldable(graph, node):
-            folded_bytes += (size := _BYTES_PER_ELEMENT * sum(map(graph.elements, node.writes)))
+            size = _BYTES_PER_ELEMENT * sum(map(graph.elements, node.writes))
+            folded_bytes += size
             # A weight that is transposed or reshaped is counted again.
             if size > MAX_FILE_BYTES or folded_bytes > 2 * MAX_FILE_BYTES:
                 raise FileError(
-                    f"its constants would take over {format_bytes(MAX_FILE_BYTES)}, by node "
-                    f"'{node.name}'",
-                    "Check that node's shape.",
+                    f"with node '{node.name}', the model's constants would take over "
+                    f"{format_bytes(MAX_FILE_BYTES)}",
+                    "Check the shape of that node's output.",
                 )
-            for name, value in zip(node.writes, _values_of(graph, node), strict=False):
+            for name, value in zip(node.writes, _compute_constants(graph, node), strict=False):
                 graph.set_constant(name, value)
         for name in node.writes:
             if graph.shape(name) is None and name in declared:
@@ -52,35 +57,38 @@ def fold_and_infer(
 
 
 def evaluate(graph: Graph, node: Node, inputs: Mapping[str, Array]) -> list[Array]:
-    """It raises whatever the evaluator does."""
-    from onnx.reference import ReferenceEvaluator  # which takes half a second
+    """Run one node with ONNX's evaluator. Any exception of the evaluator's is passed on."""
+    from onnx.reference import ReferenceEvaluator  # importing it takes half a second
 
-    # Given a bare node, it would take the newest opset.
-    given, made = (
-        list(map(helper.make_empty_tensor_value_info, each)) for each in (inputs, node.writes)
+    # Given a bare node, the evaluator would assume the newest opset.
+    alone = helper.make_graph(
+        [node.proto],
+        "one node",
+        list(map(helper.make_empty_tensor_value_info, inputs)),
+        list(map(helper.make_empty_tensor_value_info, node.writes)),
     )
-    alone = helper.make_graph([node.proto], "one node", given, made)
     opsets = graph.opsets
     if node.op in QUANTISERS:
         opsets = opsets | {"": max(graph.opset, _FIRST_OPSET_WITH_EVALUATED_QUANTISERS)}
     with np.errstate(all="ignore"):
         results = ReferenceEvaluator(alone, opsets=opsets).run(None, dict(inputs))
-    return [np.asarray(each) for each in results]
+    return [np.asarray(result) for result in results]
 
 
 def _infer(graph: Graph, node: Node) -> None:
     try:
         graph.infer(node)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise _invalid(node, str(error).strip().partition("\n")[0]) from error
-    if flaw := flaw_in(graph, node):
-        raise _invalid(node, flaw)
+        raise _invalid_node_error(node, str(error).strip().partition("\n")[0]) from error
+    flaw = find_flaw(graph, node)
+    if flaw:
+        raise _invalid_node_error(node, flaw)
 
 
-def _invalid(node: Node, flaw: str) -> FileError:
+def _invalid_node_error(node: Node, flaw: str) -> FileError:
     return FileError(
         f"node '{node.name}' ({node.op}) is not valid: {flaw}",
-        "Check any --shape, or export the model again.",
+        "If you gave --shape, check it. Otherwise export the model again.",
     )
 
 
@@ -91,8 +99,8 @@ def _is_foldable(graph: Graph, node: Node) -> bool:
     return is_pure and not graph.computed(node.reads) and all(map(graph.dtype, node.writes))
 
 
-def _values_of(graph: Graph, node: Node) -> list[Array]:
-    """Empty, if it cannot be evaluated. It is then judged as any other node is."""
+def _compute_constants(graph: Graph, node: Node) -> list[Array]:
+    """Compute a foldable node's results. With none, the node is judged as any other is."""
     attributes = node.attributes
     try:
         if node.op == "Constant" and "value" in attributes:
@@ -103,16 +111,14 @@ def _values_of(graph: Graph, node: Node) -> list[Array]:
         if node.op == "Size":
             return [np.array(math.prod(graph.known_shape(node.input(0))), np.int64)]
         if node.op == "ConstantOfShape":
+            value = np.zeros(1, np.float32)
+            if attributes:
+                value = numpy_helper.to_array(attributes["value"])
             # As a view, which takes no memory.
-            value = (
-                numpy_helper.to_array(attributes["value"])
-                if attributes
-                else np.zeros(1, np.float32)
-            )
             return [np.broadcast_to(value.reshape(()), graph.known_shape(node.output))]
         values = evaluate(graph, node, {name: graph.constants[name] for name in node.reads})
-        dtypes = map(graph.dtype, node.writes)
-        return [each.astype(dtype, copy=False) for each, dtype in zip(values, dtypes, strict=False)]
+        named = zip(node.writes, values, strict=False)
+        return [value.astype(graph.dtype(name), copy=False) for name, value in named]
     except MemoryError:
         raise
     except Exception:  # the evaluator raises anything at all for an operator or type that it lacks

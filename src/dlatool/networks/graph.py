@@ -1,4 +1,4 @@
-"""A model's nodes in order, with the type of each tensor and the value of each constant."""
+"""The graph of an ONNX model, as the rest of dlatool reads it."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +25,8 @@ _MAX_ELEMENTS_FOR_INFERENCE = 4096
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
+    """An ONNX node with its attributes decoded. Two nodes are equal only if they are the same."""
+
     proto: onnx.NodeProto
     name: str  # its first output's, if it has none of its own
     op: str  # after its domain, if that is not the standard one
@@ -35,14 +37,24 @@ class Node:
 
     @classmethod
     def of(cls, proto: onnx.NodeProto) -> "Node":
-        op = proto.op_type if proto.domain in _STANDARD else f"{proto.domain}.{proto.op_type}"
-        values = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
-        attributes = {
-            name: value.decode(errors="replace") if isinstance(value, bytes) else value
-            for name, value in values.items()
-        }
-        name, reads = proto.name or next(iter(proto.output), op), tuple(_reads_of(proto))
-        return cls(proto, name, op, tuple(proto.input), tuple(proto.output), attributes, reads)
+        op = proto.op_type
+        if proto.domain not in _STANDARD:
+            op = f"{proto.domain}.{op}"
+        attributes = {}
+        for attribute in proto.attribute:
+            value = helper.get_attribute_value(attribute)
+            if isinstance(value, bytes):
+                value = value.decode(errors="replace")
+            attributes[attribute.name] = value
+        return cls(
+            proto=proto,
+            name=proto.name or next(iter(proto.output), op),
+            op=op,
+            inputs=tuple(proto.input),
+            outputs=tuple(proto.output),
+            attributes=attributes,
+            reads=tuple(_reads_of(proto)),
+        )
 
     @property
     def output(self) -> str:
@@ -50,6 +62,7 @@ class Node:
 
     @property
     def writes(self) -> list[str]:
+        """The outputs that are not omitted."""
         return list(filter(None, self.outputs))
 
     @property
@@ -57,9 +70,11 @@ class Node:
         return any(subgraphs_of(self.proto))
 
     def input(self, position: int) -> str:
+        """The input at a position, or "" if it is omitted."""
         return self.inputs[position] if position < len(self.inputs) else ""
 
     def with_names(self, name: str, inputs: Iterable[str], outputs: Iterable[str]) -> "Node":
+        """Copy the node, with another name and other tensors."""
         proto = helper.make_node(self.proto.op_type, list(inputs), list(outputs), name)
         proto.domain = self.proto.domain
         proto.attribute.extend(self.proto.attribute)
@@ -68,10 +83,14 @@ class Node:
 
 def subgraphs_of(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in proto.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+        if attribute.HasField("g"):
+            yield attribute.g
+        else:
+            yield from attribute.graphs
 
 
 def every_node(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """Walk a graph's nodes, and those of all its subgraphs."""
     for node in graph.node:
         yield node
         for subgraph in subgraphs_of(node):
@@ -81,17 +100,29 @@ def every_node(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.Nod
 def _reads_of(proto: onnx.NodeProto) -> Iterator[str]:
     yield from filter(None, proto.input)
     for graph in subgraphs_of(proto):
-        own = {each.name for each in (*graph.input, *graph.initializer)}
-        own.update(name for node in graph.node for name in node.output)
-        used = (name for node in graph.node for name in _reads_of(node))
-        yield from (name for name in (*used, *(e.name for e in graph.output)) if name not in own)
+        local = {value.name for value in (*graph.input, *graph.initializer)}
+        used: list[str] = []
+        for node in graph.node:
+            local.update(node.output)
+            used += _reads_of(node)
+        used += [value.name for value in graph.output]
+        yield from (name for name in used if name not in local)
+
+
+def _opset_imports(opsets: dict[str, int]) -> list[onnx.OperatorSetIdProto]:
+    return [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
 
 
 class Graph:
-    """Rewriting adds types and constants under new names, and leaves `nodes` as they were."""
+    """A model's nodes in order, with the type of each tensor and the value of each constant.
+
+    Rewriting adds types and constants under new names, and leaves `nodes` as they were.
+    """
 
     def __init__(self, opsets: dict[str, int], inputs: list[str], outputs: list[str]) -> None:
-        self.opsets, self.inputs, self.outputs = opsets, inputs, outputs
+        self.opsets = opsets
+        self.inputs = inputs
+        self.outputs = outputs
         # For a DLA's part: how the original's inputs become its own, if they differ.
         self.input_formats: dict[str, InputFormat] = {}
         self.nodes: list[Node] = []
@@ -101,7 +132,7 @@ class Graph:
         self.producers: dict[str, Node] = {}
         self.consumers: dict[str, list[Node]] = {}
         self._shapes: dict[str, Shape | None] = {}
-        self._imports = [helper.make_opsetid(*each) for each in opsets.items()]
+        self._imports = _opset_imports(opsets)
 
     @property
     def opset(self) -> int:
@@ -109,7 +140,7 @@ class Graph:
 
     @property
     def working_nodes(self) -> list[Node]:
-        """Those whose results depend on the inputs' values."""
+        """The nodes whose results depend on the inputs' values."""
         return [node for node in self.nodes if not self.is_folded(node)]
 
     @property
@@ -117,38 +148,51 @@ class Graph:
         return any(node.op in QUANTISERS for node in self.nodes)
 
     def is_folded(self, node: Node) -> bool:
+        """Whether all the node's results are known constants."""
         return all(name in self.constants for name in node.writes)
 
     def shape(self, name: str) -> Shape | None:
-        """None unless the length of every axis is known."""
+        """A tensor's shape, or None unless the length of every axis is known."""
         return self._shapes.get(name)
 
     def known_shape(self, name: str) -> Shape:
+        """The shape of a tensor that is known to have one."""
         shape = self._shapes[name]
         assert shape is not None
         return shape
 
     def dtype(self, name: str) -> str | None:
-        element = self.types[name].tensor_type.elem_type if name in self.types else 0
-        is_known = element in helper.get_all_tensor_dtypes()
-        return np.dtype(helper.tensor_dtype_to_np_dtype(element)).name if is_known else None
+        """NumPy's name for a tensor's type, or None if that is unknown."""
+        if name not in self.types:
+            return None
+        element = self.types[name].tensor_type.elem_type
+        if element not in helper.get_all_tensor_dtypes():
+            return None
+        return np.dtype(helper.tensor_dtype_to_np_dtype(element)).name
 
     def is_float(self, name: str) -> bool:
         return self.dtype(name) in ("float32", "float16")
 
     def elements(self, name: str) -> int:
+        """Count a tensor's elements. One of unknown shape counts as 1."""
         return math.prod(self.shape(name) or ())
 
     def computed(self, names: Iterable[str]) -> list[str]:
+        """Pick the tensors that are neither omitted nor constant."""
         return [name for name in names if name and name not in self.constants]
+
+    def readers_of(self, node: Node) -> list[Node]:
+        """List the nodes that read any of this node's outputs."""
+        return [reader for name in node.writes for reader in self.consumers.get(name, ())]
 
     def set_type(self, name: str, kind: onnx.TypeProto) -> None:
         tensor = kind.tensor_type
-        lengths = [
-            each.dim_value if each.HasField("dim_value") else -1 for each in tensor.shape.dim
-        ]
+        lengths = tuple(
+            axis.dim_value if axis.HasField("dim_value") else -1 for axis in tensor.shape.dim
+        )
         is_static = tensor.HasField("shape") and min(lengths, default=0) >= 0
-        self.types[name], self._shapes[name] = kind, tuple(lengths) if is_static else None
+        self.types[name] = kind
+        self._shapes[name] = lengths if is_static else None
 
     def set_shape(self, name: str, dtype: Any, shape: Sequence[int]) -> None:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -166,26 +210,24 @@ class Graph:
             self.consumers.setdefault(name, []).append(node)
 
     def infer(self, node: Node) -> None:
-        """Set its outputs' types, as far as ONNX knows its operator."""
+        """Set the types of a node's outputs, as far as ONNX knows its operator."""
         domain = "" if node.proto.domain in _STANDARD else node.proto.domain
         version = self.opsets.get(domain, 0)
         if not onnx.defs.has(node.proto.op_type, version, domain):
             return
         if not all(name in self.types for name in node.reads):
             return
-        small = {
-            name: numpy_helper.from_array(value, name)
-            for name in node.reads
-            if (value := self.constants.get(name)) is not None
-            and value.ndim <= 1
-            and value.size <= _MAX_ELEMENTS_FOR_INFERENCE
-        }
+        small_constants = {}
+        for name in node.reads:
+            value = self.constants.get(name)
+            if value is not None and value.ndim <= 1 and value.size <= _MAX_ELEMENTS_FOR_INFERENCE:
+                small_constants[name] = numpy_helper.from_array(value, name)
         if node.attributes.get("ceil_mode") and not domain:
             version = max(version, _FIRST_OPSET_WITHOUT_EMPTY_WINDOWS)
         schema = onnx.defs.get_schema(node.proto.op_type, version, domain)
         types = {name: self.types[name] for name in node.reads}
         found = onnx.shape_inference.infer_node_outputs(
-            schema, node.proto, types, small, opset_imports=self._imports
+            schema, node.proto, types, small_constants, opset_imports=self._imports
         )
         for name, kind in found.items():
             if name and kind.WhichOneof("value"):
@@ -199,21 +241,20 @@ class Graph:
     def model_of(
         self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Sequence[str]
     ) -> onnx.ModelProto:
-        """With the constants that those nodes read and do not make."""
-        made = {name for node in nodes for name in node.writes}
-        used = dict.fromkeys((*(name for node in nodes for name in node.reads), *outputs))
+        """Make a model of some nodes, with the constants that they read and do not write."""
+        written = tensors_written(nodes)
+        initializers = []
+        for name in dict.fromkeys((*tensors_read(nodes), *outputs)):
+            if name in self.constants and name not in written:
+                initializers.append(numpy_helper.from_array(self.constants[name], name))
         graph = helper.make_graph(
             [node.proto for node in nodes],
             "dlatool",
             list(map(self.value_info, inputs)),
             list(map(self.value_info, outputs)),
-            [
-                numpy_helper.from_array(self.constants[name], name)
-                for name in used
-                if name in self.constants and name not in made
-            ],
+            initializers,
         )
-        imports = [helper.make_opsetid(*each) for each in self._oldest_opsets(graph).items()]
+        imports = _opset_imports(self._oldest_opsets(graph))
         # Before version 4, every initializer had to be an input too.
         version = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
         return helper.make_model(
@@ -221,18 +262,29 @@ class Graph:
         )
 
     def _oldest_opsets(self, graph: onnx.GraphProto) -> dict[str, int]:
-        """Runtimes lag behind the newest opset, in which few operators have changed."""
+        """Lower the opset as far as the operators allow, since runtimes lag behind the newest."""
         if self.opset <= _WIDELY_READ_OPSET:
             return self.opsets
-        ops = {node.op_type for node in every_node(graph) if node.domain in _STANDARD}
-        known = (op for op in ops if onnx.defs.has(op, self.opset))
-        changed = (onnx.defs.get_schema(op, self.opset).since_version for op in known)
-        return self.opsets | {"": max([_WIDELY_READ_OPSET, *changed])}
+        oldest = _WIDELY_READ_OPSET
+        for op in {node.op_type for node in every_node(graph) if node.domain in _STANDARD}:
+            if onnx.defs.has(op, self.opset):
+                oldest = max(oldest, onnx.defs.get_schema(op, self.opset).since_version)
+        return self.opsets | {"": oldest}
+
+
+def tensors_read(nodes: Iterable[Node]) -> list[str]:
+    """List what the nodes read, in order, and as often as they read it."""
+    return [name for node in nodes for name in node.reads]
+
+
+def tensors_written(nodes: Iterable[Node]) -> set[str]:
+    return {name for node in nodes for name in node.writes}
 
 
 def needed_for(outputs: Iterable[str], nodes: Sequence[Node]) -> list[Node]:
-    """Those of the nodes, which are in order, that the outputs depend on."""
-    wanted, kept = set(outputs), []
+    """Pick the nodes that the outputs depend on. `nodes` must be in order."""
+    wanted = set(outputs)
+    kept = []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs):
             kept.append(node)

@@ -1,4 +1,4 @@
-"""The user's own names for the nodes and tensors that rewriting has made."""
+"""Finds the user's own names for the nodes and tensors that rewriting has made."""
 
 from dlatool.networks.graph import Graph, Node
 
@@ -7,19 +7,29 @@ MARK = "__dla"
 
 
 def original_name(name: str) -> str:
+    """Strip what rewriting has added to a name."""
     return name.partition(MARK)[0]
 
 
 def users_name(node: Node) -> str:
-    """For a node of the DLA's part, which keeps it as its description."""
+    """Give the user's name for a node of the DLA's part, which keeps it as its description."""
     return node.proto.doc_string or original_name(node.name)
 
 
+def quote_tensor(name: str) -> str:
+    """Name a tensor in a message, without showing a name that rewriting has made."""
+    if MARK in name:
+        return f"a tensor inside '{original_name(name)}'"
+    return f"'{name}'"
+
+
 def users_words_for(graph: Graph, tensor: str) -> str:
-    """A tensor of the DLA's part, as a message names it."""
+    """Name a tensor of the DLA's part in a message, together with its node."""
     node = graph.producers.get(tensor)
     if node is None:
         return f"the input '{tensor}'"
     # Other exporters fill the description with a stack trace.
     name = node.name if "\n" in node.proto.doc_string else users_name(node)
-    return f"a tensor inside node '{name}'" if MARK in tensor else f"'{tensor}', of node '{name}',"
+    if MARK in tensor:
+        return f"a tensor inside node '{name}'"
+    return f"'{tensor}', of node '{name}',"

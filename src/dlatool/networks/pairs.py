@@ -1,4 +1,4 @@
-"""What the Q/DQ nodes of an activation do, and the symmetric int8 that stands for them."""
+"""Reads the Q/DQ pairs of activations, and finds the symmetric int8 that stands for each."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, clip_bound
 
 _BYTES = ("int8", "uint8")
 _SAME_SCALE = 0.001
-_KEEP_THE_SIGN = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose", "Concat", "Add", "Identity")
+_KEEP_THE_SIGN = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose", "Identity")
 _RELU6_TOP = 6.0
 _MAX_NODES_SEARCHED = 64
 
@@ -30,28 +30,30 @@ class Grid(NamedTuple):
 
     @property
     def int8_scale(self) -> float:
-        """The step itself if int8 reaches both ends with it, and else up to twice that."""
+        """The scale with which symmetric int8 reaches both ends: the step, or up to twice that."""
         if self.lowest >= -128 and self.highest <= 127:
             return self.step
         return self.step * max(-self.lowest, self.highest) / 127
 
 
 class Pair(NamedTuple):
+    """A QuantizeLinear and a DequantizeLinear that together round an activation."""
+
     source: str  # the floats that enter the QuantizeLinear
     nodes: list[Node]  # from the QuantizeLinear to the DequantizeLinear
     grid: Grid
 
 
 def why_no_grid(graph: Graph, node: Node) -> str | None:
-    """For the Q or DQ node of an activation."""
+    """Say why an activation's Q or DQ node has no `Grid`, if it has none."""
     scale = graph.constants.get(node.input(1))
     if scale is None or graph.computed(node.inputs[1:]):
-        return "its scale is computed at run time"
+        return "The scale is computed at run time; the DLA needs a constant"
     stored = stored_type(graph, node)
     if stored not in _BYTES:
-        return f"it is {stored}, and the DLA's activations are int8"
+        return f"The activation is quantised to {stored}; the DLA's activations are int8"
     if scale.size > 1 or not 0 < scale.item() < math.inf:
-        return "an activation needs one positive scale"
+        return "The DLA needs one positive scale for the whole activation"
     return None
 
 
@@ -61,13 +63,13 @@ def stored_type(graph: Graph, node: Node) -> str | None:
 
 
 def zero_point(graph: Graph, node: Node) -> int:
-    """The first that is not 0, if it has one for each channel."""
+    """Read a Q or DQ node's zero point. Of one for each channel, take the first that is not 0."""
     points = np.ravel(graph.constants.get(node.input(2), 0))
     return int(next(iter(points[points != 0]), 0))
 
 
 def grid_of(graph: Graph, node: Node) -> Grid:
-    """Of a Q or DQ node that `why_no_grid` accepts."""
+    """Read the grid of a Q or DQ node that `why_no_grid` accepts."""
     limits = np.iinfo(str(stored_type(graph, node)))
     zero = zero_point(graph, node)
     step = float(graph.constants[node.inputs[1]].item())
@@ -75,13 +77,13 @@ def grid_of(graph: Graph, node: Node) -> Grid:
 
 
 def _passes_integers_on(graph: Graph, node: Node) -> bool:
-    """PyTorch puts a Cast between Q and DQ, and for its 7-bit ranges a Clip."""
+    """Whether the node may stand inside a pair, as PyTorch's Cast and 7-bit Clip do."""
     is_clip = node.op == "Clip" and not graph.computed(node.inputs[1:])
     return (is_clip or does_nothing(graph, node)) and graph.dtype(node.output) in _BYTES
 
 
 def pair_ending_in(graph: Graph, last: Node) -> Pair | None:
-    """The pair of that DequantizeLinear, if a QuantizeLinear of the same grid feeds it."""
+    """Find the pair of a DequantizeLinear, if a QuantizeLinear of the same grid feeds it."""
     if last.op != "DequantizeLinear" or graph.is_folded(last) or why_no_grid(graph, last):
         return None
     nodes = [last]
@@ -92,8 +94,8 @@ def pair_ending_in(graph: Graph, last: Node) -> Pair | None:
     if first is None or first.op != "QuantizeLinear" or why_no_grid(graph, first):
         return None
     step, lowest, highest = grid_of(graph, last)
-    given = grid_of(graph, first)
-    if given.lowest != lowest or not math.isclose(given.step, step, rel_tol=_SAME_SCALE):
+    first_grid = grid_of(graph, first)
+    if first_grid.lowest != lowest or not math.isclose(first_grid.step, step, rel_tol=_SAME_SCALE):
         return None
     zero = zero_point(graph, last)
     for node in nodes:
@@ -105,7 +107,7 @@ def pair_ending_in(graph: Graph, last: Node) -> Pair | None:
 
 
 def pairs_through(graph: Graph, node: Node) -> list[Pair]:
-    """Those that the node is part of. Empty if anything else uses its integers."""
+    """List the pairs that a node is part of. There are none if anything else uses its integers."""
     if node.op == "DequantizeLinear":
         pair = pair_ending_in(graph, node)
         return [pair] if pair else []
@@ -114,7 +116,9 @@ def pairs_through(graph: Graph, node: Node) -> list[Pair]:
         return []
     pairs: list[Pair] = []
     for reader in graph.consumers.get(node.output, ()):
-        further = [] if reader.op == "QuantizeLinear" else pairs_through(graph, reader)
+        if reader.op == "QuantizeLinear":
+            return []
+        further = pairs_through(graph, reader)
         if not further:
             return []
         pairs += further
@@ -122,23 +126,26 @@ def pairs_through(graph: Graph, node: Node) -> list[Pair]:
 
 
 def whole_pair(graph: Graph, last: Node) -> Pair | None:
-    """The same as `pair_ending_in`, if its integers have no other use, so that it can go."""
+    """Find a DequantizeLinear's pair, if its integers have no other use, so that it can go."""
     pair = pair_ending_in(graph, last)
-    return pair if pair and pairs_through(graph, pair.nodes[0]) else None
+    if pair and pairs_through(graph, pair.nodes[0]):
+        return pair
+    return None
 
 
 def pairs_of(graph: Graph) -> list[Pair]:
+    """List all the pairs whose integers have no other use."""
     return list(filter(None, (whole_pair(graph, node) for node in graph.nodes)))
 
 
 def is_only_rounding(graph: Graph, node: Node) -> bool:
-    """Whether it is of a pair that can be taken out with nothing put in its place."""
+    """Whether the node is part of a pair that can be taken out with nothing put in its place."""
     pairs = pairs_through(graph, node)
     return bool(pairs) and all(clamp_of(graph, pair) is None for pair in pairs)
 
 
 def clamp_of(graph: Graph, pair: Pair) -> float | None:
-    """The top of the Relu (infinite) or Relu6 that the pair stands in for, if it does.
+    """Find the top of the Relu (infinite) or Relu6 that the pair stands in for, if it does.
 
     Exporters delete such a node before a pair that has no negative values.
     """
@@ -156,8 +163,10 @@ def _is_never_negative(graph: Graph, name: str) -> bool:
         node = graph.producers.get(waiting.pop())
         if node is None:
             return False
-        if node.op in _KEEP_THE_SIGN:
-            waiting += node.inputs if node.op in ("Concat", "Add") else node.inputs[:1]
+        if node.op in ("Concat", "Add"):
+            waiting += node.inputs
+        elif node.op in _KEEP_THE_SIGN:
+            waiting += node.inputs[:1]
         elif not _makes_no_negatives(graph, node):
             return False
         if not waiting:
@@ -168,13 +177,14 @@ def _is_never_negative(graph: Graph, name: str) -> bool:
 def _makes_no_negatives(graph: Graph, node: Node) -> bool:
     if node.op == "Clip":
         return clip_bounds(graph, node)[0] >= 0
-    if pair := pair_ending_in(graph, node):
+    pair = pair_ending_in(graph, node)
+    if pair:
         return pair.grid.lowest >= 0
     return node.op in ("Relu", "Sigmoid", "HardSigmoid", "Softmax")
 
 
 def dequantises_an_input(graph: Graph, node: Node) -> bool:
-    """Whether it is the DQ node of an input of integers that only such nodes read."""
+    """Whether the node dequantises an integer input, which only such nodes read."""
     name = node.input(0)
     if node.op != "DequantizeLinear" or name not in graph.inputs:
         return False
@@ -185,7 +195,7 @@ def dequantises_an_input(graph: Graph, node: Node) -> bool:
 
 
 def quantised_outputs(graph: Graph) -> list[str]:
-    """The outputs whose integers are steps of a real value, and no choice such as a class."""
+    """List the outputs whose integers are steps of a real value, not a choice such as a class."""
     return [
         name
         for name in graph.outputs
@@ -194,29 +204,35 @@ def quantised_outputs(graph: Graph) -> list[str]:
 
 
 def scales_of_quantisers(graph: Graph) -> dict[str, float]:
-    """The int8 scale of each tensor that the Q/DQ nodes give one. Of two, the larger."""
+    """Find the int8 scale that Q/DQ nodes give each tensor. Of two scales, the larger wins."""
     scales: dict[str, float] = {}
     for node in graph.working_nodes:
-        found = {}
-        if pair := pair_ending_in(graph, node):
-            is_clamped = clamp_of(graph, pair) is not None
-            found[node.output if is_clamped else pair.source] = pair.grid.int8_scale
-        elif dequantises_an_input(graph, node):
-            found[node.output] = grid_of(graph, node).int8_scale
-            # The DLA takes the integers as they are. Half of uint8's need fp16.
-            if stored_type(graph, node) == "int8":
-                found[node.inputs[0]] = 1.0
-        elif node.op == "QuantizeLinear" and not why_no_grid(graph, node):
-            grid = grid_of(graph, node)
-            if grid.is_symmetric and not pairs_through(graph, node):
-                found[node.inputs[0]] = grid.step
-        for name, scale in found.items():
+        for name, scale in _scales_from(graph, node).items():
             scales[name] = max(scales.get(name, 0), scale)
     return scales
 
 
+def _scales_from(graph: Graph, node: Node) -> dict[str, float]:
+    pair = pair_ending_in(graph, node)
+    if pair:
+        is_clamped = clamp_of(graph, pair) is not None
+        name = node.output if is_clamped else pair.source
+        return {name: pair.grid.int8_scale}
+    if dequantises_an_input(graph, node):
+        scales = {node.output: grid_of(graph, node).int8_scale}
+        # The DLA takes int8 inputs as they are. Half of uint8's values need fp16.
+        if stored_type(graph, node) == "int8":
+            scales[node.inputs[0]] = 1.0
+        return scales
+    if node.op == "QuantizeLinear" and not why_no_grid(graph, node):
+        grid = grid_of(graph, node)
+        if grid.is_symmetric and not pairs_through(graph, node):
+            return {node.inputs[0]: grid.step}
+    return {}
+
+
 def without_pairs(graph: Graph) -> Graph:
-    """The same graph with no activation rounded. A pair that stands in for a Relu is one."""
+    """Copy the graph with no activation rounded. A pair that stands in for a Relu becomes one."""
     if not graph.is_quantised:
         return graph
     plain = Graph(graph.opsets, graph.inputs, graph.outputs)
@@ -236,7 +252,9 @@ def without_pairs(graph: Graph) -> Graph:
 
 
 def _float_node(graph: Graph, node: Node, clamp: float | None) -> Node:
-    op, inputs = "Identity", [node.inputs[0]]
+    """Make what replaces a node of a pair: an Identity, or the activation it stood in for."""
+    op = "Identity"
+    inputs = [node.inputs[0]]
     if clamp == math.inf:
         op = "Relu"
     elif clamp is not None:

@@ -1,6 +1,6 @@
-"""What a Resize does along one axis, as a matrix.
+"""Works out what a Resize does along one axis, as a matrix.
 
-It is worked out here, since inspecting a model must not need ONNX Runtime, and ONNX's own
+That is done here, since inspecting a model must not need ONNX Runtime, and ONNX's own
 evaluator lacks the older modes.
 """
 
@@ -19,54 +19,61 @@ _TIE = 1e-6
 
 
 class ResizedAxis(NamedTuple):
-    given: int
-    made: int
+    """One axis of a Resize."""
+
+    old_length: int
+    new_length: int
     scale: float  # need not be the ratio of the lengths, which are rounded
 
 
 def resize_matrix(graph: Graph, node: Node, axis: ResizedAxis) -> Array | None:
-    """The weight of each old pixel (column) in each new one (row). None for an unknown mode."""
-    attributes, is_old = node.attributes, graph.opset < 11
+    """Find the weight of each old pixel (column) in each new one (row). None for unknown modes."""
+    attributes = node.attributes
     if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
     if axis.scale == 1:
-        return np.eye(axis.given, dtype=np.float32)
+        return np.eye(axis.old_length, dtype=np.float32)
     transformation = attributes.get("coordinate_transformation_mode", "half_pixel")
-    places = _source_places("asymmetric" if is_old else transformation, axis)
+    rounding = attributes.get("nearest_mode", "round_prefer_floor")
+    if graph.opset < 11:
+        transformation = "asymmetric"
+        rounding = "floor" if axis.scale > 1 else "ceil"
+    places = _source_places(transformation, axis)
     mode = attributes.get("mode", "nearest")
     if places is None:
         return None
     if mode in _RADII:
-        return _filtered(node, places, axis)
-    rounding = attributes.get("nearest_mode", "round_prefer_floor")
-    if is_old:
-        rounding = "floor" if axis.scale > 1 else "ceil"
-    if mode != "nearest" or (nearest := _rounded(rounding, places)) is None:
+        return _filter_matrix(node, places, axis)
+    nearest = _round_places(rounding, places)
+    if mode != "nearest" or nearest is None:
         return None
-    picked = nearest.clip(0, axis.given - 1)[:, np.newaxis] == np.arange(axis.given)
+    picked = nearest.clip(0, axis.old_length - 1)[:, np.newaxis] == np.arange(axis.old_length)
     return np.asarray(picked, np.float32)
 
 
 def _source_places(transformation: str, axis: ResizedAxis) -> Array | None:
-    """Where each new pixel lies among the old. Runtimes use float32, which decides ties."""
-    new, scale = np.arange(axis.made, dtype=np.float32), np.float32(axis.scale)
+    """Find where each new pixel lies among the old. Runtimes use float32, which decides ties."""
+    new = np.arange(axis.new_length, dtype=np.float32)
+    scale = np.float32(axis.scale)
     half = np.float32(0.5)
-    if transformation in ("align_corners", "pytorch_half_pixel") and axis.made == 1:
+    if transformation in ("align_corners", "pytorch_half_pixel") and axis.new_length == 1:
         return new
     if transformation in ("half_pixel", "pytorch_half_pixel"):
         return (new + half) / scale - half
     if transformation == "half_pixel_symmetric":
-        offset = axis.given / 2 * (1 - axis.made / (scale * axis.given))
+        offset = axis.old_length / 2 * (1 - axis.new_length / (scale * axis.old_length))
         places = offset + (new.astype(np.float64) + 0.5) / scale - 0.5
         return np.asarray(places, np.float32)
     if transformation == "align_corners":
-        return new * np.float32(axis.given - 1) / np.float32(axis.made - 1)
+        return new * np.float32(axis.old_length - 1) / np.float32(axis.new_length - 1)
     if transformation == "tf_half_pixel_for_nn":
         return (new + half) / scale
-    return new / scale if transformation == "asymmetric" else None
+    if transformation == "asymmetric":
+        return new / scale
+    return None
 
 
-def _rounded(rounding: str, places: Array) -> Array | None:
+def _round_places(rounding: str, places: Array) -> Array | None:
     ways = {
         "floor": np.floor(places),
         "ceil": np.ceil(places),
@@ -76,23 +83,24 @@ def _rounded(rounding: str, places: Array) -> Array | None:
     return ways.get(rounding)
 
 
-def _filtered(node: Node, places: Array, axis: ResizedAxis) -> Array:
-    """Linear or cubic. Antialiasing widens the filter by as much as the axis shrinks."""
+def _filter_matrix(node: Node, places: Array, axis: ResizedAxis) -> Array:
+    """Make the matrix of a linear or a cubic Resize."""
     mode = node.attributes["mode"]
-    narrowing = min(1, axis.scale) if node.attributes.get("antialias") else 1
-    reach = math.ceil(_RADII[mode] / narrowing)
+    # Antialiasing widens the filter by as much as the axis shrinks.
+    shrinkage = min(1, axis.scale) if node.attributes.get("antialias") else 1
+    reach = math.ceil(_RADII[mode] / shrinkage)
     taps = np.add.outer(np.floor(places).astype(int), np.arange(-reach, reach + 1))
-    distances = np.abs(taps - places[:, np.newaxis]) * narrowing
+    distances = np.abs(taps - places[:, np.newaxis]) * shrinkage
     if mode == "cubic":
         weights = _cubic(distances, node.attributes.get("cubic_coeff_a", -0.75))
     else:
         weights = np.maximum(0, 1 - distances)
     if node.attributes.get("exclude_outside"):
-        weights[(taps < 0) | (taps >= axis.given)] = 0
+        weights[(taps < 0) | (taps >= axis.old_length)] = 0
     weights /= weights.sum(axis=1, keepdims=True)
-    matrix = np.zeros((axis.made, axis.given), np.float32)
-    rows = np.arange(axis.made)[:, np.newaxis]
-    np.add.at(matrix, (rows, taps.clip(0, axis.given - 1)), weights)
+    matrix = np.zeros((axis.new_length, axis.old_length), np.float32)
+    rows = np.arange(axis.new_length)[:, np.newaxis]
+    np.add.at(matrix, (rows, taps.clip(0, axis.old_length - 1)), weights)
     return matrix
 
 

@@ -1,4 +1,4 @@
-"""Turning Q/DQ nodes into scales for a cache, or for JetPack 7 into symmetric int8 ones."""
+"""Rewrites Q/DQ nodes as scales for a cache, or as symmetric int8 for a strongly typed target."""
 
 import math
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
 from dlatool.networks.pairs import (
-    Pair,
     clamp_of,
     dequantises_an_input,
     grid_of,
@@ -23,15 +22,17 @@ from dlatool.tensors.placement import Array
 
 
 def untranslatable(graph: Graph, target: DlaTarget) -> dict[Node, str]:
-    """The Q/DQ nodes that nothing on the DLA can stand for, with the reason."""
+    """Find the Q/DQ nodes that nothing on the DLA can stand for, with the reason for each."""
     reasons = {}
     for node in graph.nodes:
         if node.op not in QUANTISERS:
             continue
-        if target.is_strongly_typed:
-            reason = _why_not_as_weights(graph, node) if graph.is_folded(node) else None
-        else:
-            reason = None if graph.is_folded(node) else _why_not_as_a_scale(graph, node)
+        is_of_weights = graph.is_folded(node)
+        reason = None
+        if target.is_strongly_typed and is_of_weights:
+            reason = _why_not_as_weights(graph, node)
+        elif not target.is_strongly_typed and not is_of_weights:
+            reason = _why_not_as_a_scale(graph, node)
         if reason:
             reasons[node] = reason
     return reasons
@@ -42,134 +43,126 @@ def _why_not_as_weights(graph: Graph, node: Node) -> str | None:
     if stored == "int32" or (stored == "int8" and not zero_point(graph, node)):
         return None
     return (
-        f"its weights are {stored} with a zero point of {zero_point(graph, node)}, and JetPack 7 "
-        "takes them only as symmetric int8"
+        f"The weights are {stored} with a zero point of {zero_point(graph, node)}; JetPack 7 "
+        "takes weights only as symmetric int8"
     )
 
 
 def _why_not_as_a_scale(graph: Graph, node: Node) -> str | None:
-    if reason := why_no_grid(graph, node):
+    reason = why_no_grid(graph, node)
+    if reason:
         return reason
     if node.op == "DequantizeLinear":
         if pair_ending_in(graph, node) or dequantises_an_input(graph, node):
             return None
-        return "no QuantizeLinear of the same scale and zero point makes its integers"
-    if pairs_through(graph, node) or _is_last(graph, node):
+        return "The integers come from no QuantizeLinear of the same scale and zero point"
+    if pairs_through(graph, node) or _is_never_dequantised(graph, node):
         return None
-    return "its integers are used as they are"
+    return "The integers are used as they are, not only dequantised"
 
 
-def _is_last(graph: Graph, quantiser: Node) -> bool:
-    """Whether its integers stay integers as far as the outputs, which the tail can make."""
+def _is_never_dequantised(graph: Graph, quantiser: Node) -> bool:
+    """Whether its integers stay integers as far as the outputs, so that the tail can make them."""
     dequantised = [node.inputs[0] for node in graph.working_nodes if node.op == "DequantizeLinear"]
     return quantiser not in needed_for(dequantised, graph.nodes)
 
 
-def _stays(context: RewriteContext, pairs: list[Pair]) -> bool:
-    """JetPack 7 takes a plain pair of symmetric int8 as it is."""
-    return context.target.is_strongly_typed and all(
-        len(pair.nodes) == 2
-        and pair.grid.is_symmetric
-        and stored_type(context.graph, pair.nodes[0]) == "int8"
-        for pair in pairs
-    )
+def _can_stay(context: RewriteContext, quantiser: Node) -> bool:
+    """Whether the target takes all the pairs that start at this QuantizeLinear as they are."""
+    if not context.target.is_strongly_typed or stored_type(context.graph, quantiser) != "int8":
+        return False
+    pairs = pairs_through(context.graph, quantiser)
+    return all(len(pair.nodes) == 2 and pair.grid.is_symmetric for pair in pairs)
 
 
 def _start_of_a_pair(context: RewriteContext) -> str | None:
-    """Its floats are handed on. The DequantizeLinear writes whatever stands for the pair."""
+    """Hand the floats on. The DequantizeLinear emits whatever stands for the pair."""
     pairs = pairs_through(context.graph, context.node)
-    if not pairs or _stays(context, pairs_through(context.graph, pairs[0].nodes[0])):
+    if not pairs or _can_stay(context, pairs[0].nodes[0]):
         return None
     return context.nchw_values.get(context.node.inputs[0])
 
 
 def _end_of_a_pair(context: RewriteContext) -> str | None:
     pair = whole_pair(context.graph, context.node)
-    if pair is None or _stays(context, pairs_through(context.graph, pair.nodes[0])):
+    if pair is None or _can_stay(context, pair.nodes[0]):
         return None
-    if (values := context.nchw_values.get(context.node.inputs[0])) is None:
+    values = context.nchw_values.get(context.node.inputs[0])
+    if values is None:
         return None
     clamp = clamp_of(context.graph, pair)
     if clamp == math.inf:
         values = context.emit("Relu", values)
     elif clamp is not None:
         values = context.clip(values, 0, clamp)
-    return _with_scale(context, values, pair.grid.int8_scale)
+    return _give_scale(context, values, pair.grid.int8_scale)
 
 
-def _with_scale(context: RewriteContext, values: str, scale: float) -> str:
-    """Before JetPack 7 the scale goes into the cache, and needs no node."""
+def _give_scale(context: RewriteContext, values: str, scale: float) -> str:
+    """Emit a symmetric pair, unless the target takes its scales from a cache."""
     if not context.target.is_strongly_typed:
         return values
-    dtype = context.graph.dtype(values)
-    terms = context.constant(scale, dtype), context.constant(0, "int8")
-    return context.emit("DequantizeLinear", context.emit("QuantizeLinear", values, *terms), *terms)
+    step = context.constant(scale, context.graph.dtype(values))
+    zero = context.constant(0, "int8")
+    integers = context.emit("QuantizeLinear", values, step, zero)
+    return context.emit("DequantizeLinear", integers, step, zero)
 
 
 def _dequantised_input(context: RewriteContext) -> str | None:
-    graph, node = context.graph, context.node
+    graph = context.graph
+    node = context.node
     if not dequantises_an_input(graph, node) or node.inputs[0] not in context.nchw_values:
         return None
     grid = grid_of(graph, node)
     shift = -zero_point(graph, node) * grid.step
     values = context.scale(context.nchw_values[node.inputs[0]], grid.step, shift)
-    return _with_scale(context, values, grid.int8_scale)
+    return _give_scale(context, values, grid.int8_scale)
 
 
 def _conv_of_an_int8_input(context: RewriteContext) -> str | None:
-    """The input's scale goes into the weights, so that the DLA reads the integers directly."""
-    graph, node = context.graph, context.node
-    before = graph.producers.get(node.inputs[0])
-    if (
-        context.target.is_strongly_typed
-        or before is None
-        or not dequantises_an_input(graph, before)
-    ):
+    """Move the input's scale into the weights, so that the DLA reads the integers directly."""
+    graph = context.graph
+    dequantiser = graph.producers.get(context.node.inputs[0])
+    if context.target.is_strongly_typed or dequantiser is None:
         return None
-    integers = context.direct(before.inputs[0])
-    if not integers or zero_point(graph, before) or graph.computed(node.inputs[1:]):
+    if not dequantises_an_input(graph, dequantiser) or zero_point(graph, dequantiser):
         return None
-    weights = context.constant(graph.constants[node.inputs[1]] * grid_of(graph, before).step)
-    return context.emit("Conv", integers, weights, *node.inputs[2:], **node.attributes)
+    integers = context.direct(dequantiser.inputs[0])
+    if not integers or not context.has_constant_parameters:
+        return None
+    weights = context.constant(context.weights * grid_of(graph, dequantiser).step)
+    return context.emit_again([integers, weights, *context.node.inputs[2:]])
 
 
 def _normalisation_after_training(context: RewriteContext) -> str | None:
-    """PyTorch trains a fused layer as Conv, Div, Add of the bias, and BatchNormalization.
+    """Merge the Div, the Add of the bias and the BatchNormalization that PyTorch trains with.
 
-    As a Conv and one BatchNormalization it is one layer, with no tensor inside to need a scale.
+    After their Conv they are then one layer, with no tensor inside that would need a scale.
     """
-    graph, node = context.graph, context.node
-    if graph.computed(node.inputs[1:]):
+    graph = context.graph
+    node = context.node
+    if not context.has_constant_parameters:
         return None
-    source, added = _before_constant(graph, node.inputs[0], "Add") or (node.inputs[0], 0.0)
-    division = _before_constant(graph, source, "Div")
-    if division is None or not context.direct(division[0]) or not division[1].all():
+    quotient, addend = _per_channel_operands(graph, node.inputs[0], "Add") or (node.inputs[0], 0.0)
+    division = _per_channel_operands(graph, quotient, "Div")
+    if division is None:
         return None
-    source, divisor = division
+    dividend, divisor = division
+    source = context.direct(dividend)
+    if not source or not divisor.all():
+        return None
     gain, bias, mean, variance = (graph.constants[name].astype(float) for name in node.inputs[1:])
     factor = gain / np.sqrt(variance + context.attribute("epsilon", 1e-5))
-    return context.scale(
-        context.nchw_values[source], factor / divisor, bias + (added - mean) * factor
-    )
+    return context.scale(source, factor / divisor, bias + (addend - mean) * factor)
 
 
-def _normalisation_of_mixed_types(context: RewriteContext) -> str | None:
-    """ModelOpt's fp16 export has float32 data. The parser would make six layers and constants."""
-    graph, terms = context.graph, context.node.inputs[1:]
-    is_mixed = any(graph.dtype(name) != graph.dtype(context.node.output) for name in terms)
-    if not is_mixed or not context.source or graph.computed(terms):
-        return None
-    constants = [context.constant(graph.constants[name]) for name in terms]
-    epsilon = context.attribute("epsilon", 1e-5)
-    return context.emit("BatchNormalization", context.source, *constants, epsilon=epsilon)
-
-
-def _before_constant(graph: Graph, name: str, op: str) -> tuple[str, Array] | None:
-    """The operands of the node that makes it, if the second has a value for each channel."""
+def _per_channel_operands(graph: Graph, name: str, op: str) -> tuple[str, Array] | None:
+    """Find the operands of the `op` that makes a tensor, if the second is a value per channel."""
     node = graph.producers.get(name)
     if node is None or node.op != op or node.inputs[1] not in graph.constants:
         return None
-    values, shape = graph.constants[node.inputs[1]], graph.known_shape(name)
+    values = graph.constants[node.inputs[1]]
+    shape = graph.known_shape(name)
     if len(shape) != 4 or values.shape != (1, shape[1], 1, 1) or len(graph.consumers[name]) > 1:
         return None
     if graph.shape(node.inputs[0]) != shape:
@@ -177,19 +170,65 @@ def _before_constant(graph: Graph, name: str, op: str) -> tuple[str, Array] | No
     return node.inputs[0], values.ravel().astype(np.float64)
 
 
+def _normalisation_of_mixed_types(context: RewriteContext) -> str | None:
+    """Give the constants the data's type. Otherwise the parser would make six layers."""
+    graph = context.graph
+    terms = context.node.inputs[1:]
+    is_mixed = any(graph.dtype(name) != graph.dtype(context.node.output) for name in terms)
+    if not is_mixed or not context.source or not context.has_constant_parameters:
+        return None
+    constants = [context.constant(graph.constants[name]) for name in terms]
+    epsilon = context.attribute("epsilon", 1e-5)
+    return context.emit("BatchNormalization", context.source, *constants, epsilon=epsilon)
+
+
 _AS_A_SCALE = "a symmetric int8 scale"
+_IN_A_PAIR = (
+    "It is part of a Q/DQ pair on an activation. JetPack 7 keeps a pair that is plain symmetric "
+    "int8 already."
+)
 QUANTISER_PATTERNS = (
-    Pattern(_AS_A_SCALE, ("QuantizeLinear", "Clip", "Cast"), _start_of_a_pair, merges=True),
-    Pattern(_AS_A_SCALE, ("DequantizeLinear",), _end_of_a_pair, merges=True),
-    Pattern("the input's scale", ("DequantizeLinear",), _dequantised_input, merges=True),
-    Pattern("the same, with the input's scale", ("Conv",), _conv_of_an_int8_input, merges=True),
     Pattern(
-        "merged with the Div before it",
-        ("BatchNormalization",),
-        _normalisation_after_training,
+        ops=("QuantizeLinear", "Clip", "Cast"),
+        name=_AS_A_SCALE,
+        when=_IN_A_PAIR,
+        apply=_start_of_a_pair,
         merges=True,
     ),
     Pattern(
-        "the same, in one type", ("BatchNormalization",), _normalisation_of_mixed_types, merges=True
+        ops=("DequantizeLinear",),
+        name=_AS_A_SCALE,
+        when=_IN_A_PAIR,
+        apply=_end_of_a_pair,
+        merges=True,
+    ),
+    Pattern(
+        ops=("DequantizeLinear",),
+        name="the input's scale",
+        when="It dequantises an integer input of the model.",
+        apply=_dequantised_input,
+        merges=True,
+    ),
+    Pattern(
+        ops=("Conv",),
+        name="a Conv with the input's scale in its weights",
+        when="Before JetPack 7, it reads a quantised input whose zero point is 0.",
+        apply=_conv_of_an_int8_input,
+        merges=True,
+    ),
+    Pattern(
+        ops=("BatchNormalization",),
+        name="one BatchNormalization that includes the Div",
+        when="A Div by a value for each channel comes before it, as in PyTorch's "
+        "quantisation-aware training.",
+        apply=_normalisation_after_training,
+        merges=True,
+    ),
+    Pattern(
+        ops=("BatchNormalization",),
+        name="a BatchNormalization all in one type",
+        when="Its constants and its data differ in type, as in ModelOpt's fp16 export.",
+        apply=_normalisation_of_mixed_types,
+        merges=True,
     ),
 )

@@ -1,122 +1,215 @@
 """The rules for operators that move or repeat elements."""
 
-from dlatool.networks.operators import setting, slices_of
-from dlatool.networks.rules.rule import GUIDE, LOGS, REFUSED, RISKY, NodeContext, Rule
+from dlatool.networks.operators import resize_scales, slices_of
+from dlatool.networks.rules.rule import GUIDE, LOGS, REFUSED, RISKY, NodeContext, Rule, always
 from dlatool.units import format_shape
 
+CUTS_AND_JOINS = ("Slice", "Split", "Concat")
 _RESIZES = ("Resize", "Upsample")
-_LARGEST_FACTORS = {"nearest": 32, "linear": 4}
+_MAX_FACTORS = {"nearest": 32, "linear": 4}
 _NEAREST_MODES = (
     ("asymmetric", "floor"),
     ("half_pixel", "round_prefer_floor"),
     ("half_pixel", "round_prefer_ceil"),
 )
-CUTS_AND_JOINS = ("Slice", "Split", "Concat")
-_KEEP_THE_BATCH = "Leave the batch axis alone."
+_KEEP_THE_BATCH = "Change the model so that this step leaves the batch axis alone."
 
 
-def _factors(context: NodeContext) -> str | None:
+def _check_resize_mode(context: NodeContext) -> str | None:
     mode = context.attribute("mode", "nearest")
-    if (most := _LARGEST_FACTORS.get(mode)) is None:
-        return f"mode {mode}; only nearest or linear"
-    factors = [made / given for given, made in zip(context.given, context.made, strict=True)]
-    position = 1 if context.graph.opset < 11 else 2
-    stated = setting(context.graph, context.node, "scales", position, factors)
-    is_whole = all(float(each).is_integer() and 1 <= each <= most for each in (*factors, *stated))
-    if is_whole and factors[:2] == [1, 1]:
+    if mode in _MAX_FACTORS:
         return None
-    listed = ", ".join(f"{each:g}" for each in stated)
-    return f"scales {listed}; only 1, 1 and two integers from 1 to {most} for {mode}"
+    return f"The mode is {mode}; the DLA resizes only as nearest or linear"
 
 
-def _coordinates(context: NodeContext) -> str | None:
-    is_old = context.graph.opset < 11
-    where = (
-        "asymmetric"
-        if is_old
-        else context.attribute("coordinate_transformation_mode", "half_pixel")
+def _check_resize_scales(context: NodeContext) -> str | None:
+    mode = context.attribute("mode", "nearest")
+    limit = _MAX_FACTORS[mode]
+    lengths = zip(context.input_shape, context.output_shape, strict=True)
+    factors = [new / old for old, new in lengths]
+    stated = resize_scales(context.graph, context.node) or factors
+    are_whole = all(
+        float(factor).is_integer() and 1 <= factor <= limit for factor in (*factors, *stated)
     )
-    rounding = "floor" if is_old else context.attribute("nearest_mode", "round_prefer_floor")
-    if context.attribute("mode", "nearest") == "nearest":
-        if (where, rounding) in _NEAREST_MODES:
-            return None
-        return f"{where} with {rounding}; only asymmetric with floor, or half_pixel with rounding"
-    if where in ("half_pixel", "pytorch_half_pixel"):
+    if are_whole and factors[:2] == [1, 1]:
         return None
-    return f"linear with {where}; only half_pixel or pytorch_half_pixel"
+    listed = ", ".join(f"{factor:g}" for factor in stated)
+    return (
+        f"The scales are {listed}; the DLA enlarges only height and width, by whole factors "
+        f"from 1 to {limit} for {mode}"
+    )
 
 
-def _joins_otherwise(context: NodeContext) -> str | None:
-    if (count := len(context.node.inputs)) < 2:
-        return f"{count} input; at least 2"
+def _check_resize_coordinates(context: NodeContext) -> str | None:
+    transformation = context.attribute("coordinate_transformation_mode", "half_pixel")
+    rounding = context.attribute("nearest_mode", "round_prefer_floor")
+    if context.graph.opset < 11:
+        transformation = "asymmetric"
+        rounding = "floor"
+    if context.attribute("mode", "nearest") == "nearest":
+        if (transformation, rounding) in _NEAREST_MODES:
+            return None
+        return (
+            f"The coordinates are {transformation} with {rounding}; the DLA needs asymmetric with "
+            "floor, or half_pixel with rounding"
+        )
+    if transformation in ("half_pixel", "pytorch_half_pixel"):
+        return None
+    return (
+        f"The Resize is linear with {transformation} coordinates; the DLA needs half_pixel or "
+        "pytorch_half_pixel"
+    )
+
+
+def _check_resize_has_no_sizes(context: NodeContext) -> str | None:
+    if context.node.input(3):
+        return f"The DLA needs scales; this Resize has sizes, {format_shape(context.output_shape)}"
+    return None
+
+
+def _check_concat_has_two_inputs(context: NodeContext) -> str | None:
+    count = len(context.node.inputs)
+    if count < 2:
+        return f"The Concat has {count} input; the DLA needs at least 2"
+    return None
+
+
+def _check_concat_axis(context: NodeContext) -> str | None:
     axis = context.attribute("axis") % 4
-    return None if axis == 1 else f"axis {axis}; only 1, the channels"
+    if axis == 1:
+        return None
+    return f"The Concat is along axis {axis}; the DLA joins only along axis 1, the channels"
 
 
-def _steps(context: NodeContext) -> str | None:
-    steps = [
-        part.step for part in slices_of(context.graph, context.node).values() if part.step != 1
-    ]
-    return f"step {steps[0]}; only 1" if steps else None
+def _check_slice_steps(context: NodeContext) -> str | None:
+    for kept in slices_of(context.graph, context.node).values():
+        if kept.step != 1:
+            return f"The step is {kept.step}; the DLA allows only 1"
+    return None
 
 
-def _beside_cut_or_join(context: NodeContext) -> str | None:
-    graph, node = context.graph, context.node
-    neighbours = [graph.producers.get(node.inputs[0]), *graph.consumers.get(node.output, ())]
-    ops = [each.op for each in neighbours if each and each.op in CUTS_AND_JOINS]
-    return f"it is joined directly to a {ops[0]}" if ops else None
+def _check_split_axis(context: NodeContext) -> str | None:
+    if context.attribute("axis", 0) % 4 == 0:
+        return "The DLA cannot split the batch axis"
+    return None
 
 
-def _batch_moves(context: NodeContext) -> str | None:
+def _check_batch_stays_first(context: NodeContext) -> str | None:
     order = context.attribute("perm", (3, 2, 1, 0))
-    return f"it moves the batch axis of {format_shape(context.given)}" if order[0] else None
+    if order[0] == 0:
+        return None
+    return f"The DLA cannot move the batch axis of {format_shape(context.input_shape)}"
 
 
-MOVEMENT = (
-    Rule(_RESIZES, "scales", REFUSED, GUIDE, "Enlarge by whole factors.", _factors),
+def _check_reshape_neighbours(context: NodeContext) -> str | None:
+    graph = context.graph
+    node = context.node
+    for neighbour in (graph.producers.get(node.inputs[0]), *graph.consumers.get(node.output, ())):
+        if neighbour and neighbour.op in CUTS_AND_JOINS:
+            return f"The DLA refuses a Reshape that is joined directly to a {neighbour.op}"
+    return None
+
+
+MOVEMENT_RULES = (
     Rule(
-        _RESIZES,
-        "coordinates",
-        REFUSED,
-        GUIDE,
-        "Export it with opset 11 or later, as nearest or as linear without align_corners.",
-        _coordinates,
+        ops=_RESIZES,
+        cause="scales",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="The mode is nearest or linear.",
+        advice="Resize as nearest or linear.",
+        check=_check_resize_mode,
     ),
     Rule(
-        _RESIZES,
-        "sizes",
-        REFUSED,
-        GUIDE,
-        "Export it with scale_factor.",
-        lambda context: (
-            context.node.input(3) and f"it has sizes, {format_shape(context.made)}; only scales"
-        ),
-    ),
-    Rule(("Concat",), "axis", REFUSED, GUIDE, "Join along the channels.", _joins_otherwise),
-    Rule(("Slice",), "step", REFUSED, GUIDE, "Use a strided Conv.", _steps),
-    Rule(
-        ("Slice",),
-        "disputed operator",
-        RISKY,
-        LOGS,
-        "Use Split.",
-        lambda context: "the guide lists Slice, and TensorRT 10.3 has refused its constants",
+        ops=_RESIZES,
+        cause="scales",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="Only height and width grow, by whole factors: at most "
+        f"{_MAX_FACTORS['nearest']} for nearest, and {_MAX_FACTORS['linear']} for linear.",
+        advice="Enlarge in steps that are within those factors, or shrink with a pool.",
+        check=_check_resize_scales,
     ),
     Rule(
-        ("Split",),
-        "axis",
-        REFUSED,
-        GUIDE,
-        _KEEP_THE_BATCH,
-        lambda context: context.attribute("axis", 0) % 4 == 0 and "it is over the batch axis",
+        ops=_RESIZES,
+        cause="coordinates",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="Nearest is asymmetric with floor, or half_pixel with rounding. Linear is half_pixel "
+        "or pytorch_half_pixel.",
+        advice="Export the model with opset 11 or later, and resize without align_corners.",
+        check=_check_resize_coordinates,
     ),
-    Rule(("Transpose",), "batch", REFUSED, GUIDE, _KEEP_THE_BATCH, _batch_moves),
     Rule(
-        ("Reshape",),
-        "beside Slice, Split or Concat",
-        REFUSED,
-        LOGS,
-        "Put another layer between them.",
-        _beside_cut_or_join,
+        ops=_RESIZES,
+        cause="sizes",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="The node has scales, not sizes.",
+        advice="Resize by scales; in PyTorch, give scale_factor in place of size.",
+        check=_check_resize_has_no_sizes,
+    ),
+    Rule(
+        ops=("Concat",),
+        cause="axis",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="There are at least two inputs.",
+        advice="Remove this node, which does nothing.",
+        check=_check_concat_has_two_inputs,
+    ),
+    Rule(
+        ops=("Concat",),
+        cause="axis",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="The axis is 1, the channels.",
+        advice="Change the model so that it joins along the channels.",
+        check=_check_concat_axis,
+    ),
+    Rule(
+        ops=("Slice",),
+        cause="step",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="Every step is 1.",
+        advice="Use a Conv with a stride in place of this Slice.",
+        check=_check_slice_steps,
+    ),
+    Rule(
+        ops=("Slice",),
+        cause="disputed operator",
+        verdict=RISKY,
+        source=LOGS,
+        limit="The guide lists Slice, but TensorRT 10.3 has refused its constants.",
+        advice="Use a Split in place of this Slice.",
+        check=always("The guide lists Slice, but TensorRT 10.3 has refused its constants"),
+    ),
+    Rule(
+        ops=("Split",),
+        cause="axis",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="The axis is not the batch.",
+        advice=_KEEP_THE_BATCH,
+        check=_check_split_axis,
+    ),
+    Rule(
+        ops=("Transpose",),
+        cause="batch",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="The batch axis stays first.",
+        advice=_KEEP_THE_BATCH,
+        check=_check_batch_stays_first,
+    ),
+    Rule(
+        ops=("Reshape",),
+        cause="beside Slice, Split or Concat",
+        verdict=REFUSED,
+        source=LOGS,
+        limit="It is not joined directly to a Slice, a Split or a Concat.",
+        advice="Put a layer, such as a 1x1 Conv, between the two nodes.",
+        check=_check_reshape_neighbours,
     ),
 )

@@ -1,20 +1,31 @@
-"""A rule, and what it finds."""
+"""What a rule is, what it may ask about a node, and what it finds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dlatool.networks.graph import Graph, Node, Shape
 from dlatool.networks.operators import Window, window_of
 from dlatool.networks.target import DlaTarget
 
-DLA, RISKY, REFUSED = "dla", "risky", "refused"
+# The verdicts on a node.
+DLA = "dla"
+RISKY = "risky"
+REFUSED = "refused"
 
+# The sources of the rules.
 GUIDE = "TensorRT 8.5 Developer Guide, Working with DLA"
 NEW_GUIDE = "TensorRT 10 and 11 Developer Guides"
 OPERATOR_LIST = "NVIDIA/Deep-Learning-Accelerator-SW, operators"
 LOGS = "public logs from boards"
 PARSER = "TensorRT's ONNX parser"
 INFERRED = "inferred from the guides and logs"
+
+# Advice that several rules share.
+TRY_ON_A_BOARD = "Compile the model on a board to find out, or replace this node."
+MOVE_TO_THE_END = (
+    "Move this step after the model's last Conv, where build leaves it to the host, or remove it."
+)
 
 
 class NodeContext(NamedTuple):
@@ -25,11 +36,11 @@ class NodeContext(NamedTuple):
     target: DlaTarget
 
     @property
-    def given(self) -> Shape:
+    def input_shape(self) -> Shape:
         return self.graph.known_shape(self.node.inputs[0])
 
     @property
-    def made(self) -> Shape:
+    def output_shape(self) -> Shape:
         return self.graph.known_shape(self.node.output)
 
     @property
@@ -38,27 +49,56 @@ class NodeContext(NamedTuple):
 
     @property
     def tensors(self) -> list[str]:
-        """What it reads and writes at run time."""
+        """The tensors that the node reads and writes at run time."""
         return [*self.graph.computed(self.node.reads), *self.node.writes]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shapes of those tensors."""
+        return [self.graph.known_shape(name) for name in self.tensors]
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.node.attributes.get(name, default)
 
 
-class Rule(NamedTuple):
-    ops: Sequence[str]  # none for every operator
-    cause: str  # by which nodes are grouped
+# It returns why the node breaks the rule, with the node's own numbers, or else None.
+Check = Callable[[NodeContext], str | None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, slots=True)
+class Rule:
+    """One limit of the DLA. A case that needs other advice is another rule of the same cause."""
+
+    ops: Sequence[str] = ()  # empty for every operator
+    cause: str  # by which reports group nodes
     verdict: str
     source: str
-    advice: str
-    broken: Callable[[NodeContext], object]  # if so, the reason in words and numbers
+    limit: str  # the rule as a sentence, for the manual's table of operators
+    advice: str  # what to change in the model
+    check: Check
+
+    def applies_to(self, op: str) -> bool:
+        return not self.ops or op in self.ops
 
 
 class Finding(NamedTuple):
+    """A rule that a node breaks, and why."""
+
     verdict: str
     reason: str
     rule: Rule
 
 
-def above(what: str, values: Sequence[int], most: int) -> str | None:
-    return f"{what} {max(values)}; at most {most}" if max(values) > most else None
+def always(reason: str) -> Check:
+    """Make a check that every node of the rule's operators fails."""
+    return lambda context: reason
+
+
+def check_at_most(what: str, values: Sequence[int], limit: int) -> str | None:
+    """Give the reason if any of the values is over the limit."""
+    largest = max(values)
+    if largest <= limit:
+        return None
+    if limit == 0:
+        return f"The {what} is {largest}; the DLA allows none"
+    return f"The {what} is {largest}; the DLA allows at most {limit}"

@@ -1,6 +1,8 @@
 """The rules for convolutions and pools."""
 
-from dlatool.networks.operators import POOLS, Window
+from collections.abc import Sequence
+
+from dlatool.networks.operators import POOLS, SPATIAL_AXES, Window
 from dlatool.networks.rules.rule import (
     GUIDE,
     INFERRED,
@@ -9,189 +11,268 @@ from dlatool.networks.rules.rule import (
     RISKY,
     NodeContext,
     Rule,
-    above,
+    check_at_most,
 )
 from dlatool.units import format_shape, round_up
 
-WIDEST_POOL, LONGEST_POOL_STRIDE = 8, 16
-WIDEST_KERNEL, LONGEST_STRIDE = 32, 8
-WIDEST_DILATION = 32
-BANKS = 16
+MAX_POOL_WINDOW = 8
+MAX_KERNEL = 32
+MAX_STRIDE = 8
+MAX_DILATION = 32
+BANKS = 16  # in the convolution buffer
 
-_BANK_BYTES, _ENTRIES_IN_A_BANK = 32_768, 256
+_MAX_POOL_STRIDE = 16
+_BANK_BYTES = 32_768
+_ENTRIES_IN_A_BANK = 256
 _KERNELS_AT_ONCE = 16
 _FP16_BYTES = 2
-_CONV, _DECONV = ("Conv",), ("ConvTranspose",)
-_SMALLER_LAYERS = "Use several smaller layers."
-_LESS_IN_THE_BUFFER = "Use fewer input channels, a narrower input, or int8."
+_CONV = ("Conv",)
+_DECONV = ("ConvTranspose",)
+_USE_SMALLER_LAYERS = "Replace this layer with several smaller ones."
 
 
-def banks(channels: int, width: int, window: Window, kernels: int = 1) -> tuple[int, int]:
-    """Of the convolution buffer, for weights and for data, in fp16."""
-    height, across = window.kernel
-    weight_bytes = round_up(kernels * channels * height * across * _FP16_BYTES, 128)
-    entries_in_a_row = -(-(round_up(channels * _FP16_BYTES, 32) // 32 * width) // 4)
+def count_banks(channels: int, width: int, window: Window, kernels: int = 1) -> tuple[int, int]:
+    """Count the banks of the convolution buffer that the weights and the data take, in fp16."""
+    kernel_height, kernel_width = window.kernel
+    weight_bytes = round_up(kernels * channels * kernel_height * kernel_width * _FP16_BYTES, 128)
+    atoms_in_a_row = round_up(channels * _FP16_BYTES, 32) // 32 * width
+    entries_in_a_row = -(-atoms_in_a_row // 4)
+    weight_banks = -(-weight_bytes // _BANK_BYTES)
+    data_banks = -(-entries_in_a_row * window.reach(0) // _ENTRIES_IN_A_BANK)
+    return weight_banks, data_banks
+
+
+def count_banks_at_worst(channels: int, width: int, window: Window, groups: int = 1) -> int:
+    """Count the banks in two stricter ways, and give the larger count.
+
+    A board has refused what the published count allows. Either way would explain that.
+    """
+    padded_width = width + window.total_padding(1)
+    with_padding = sum(count_banks(channels, padded_width, window))
+    weight_banks, _ = count_banks(channels // groups, width, window, _KERNELS_AT_ONCE)
+    _, data_banks = count_banks(channels, width, window)
+    return max(with_padding, weight_banks + data_banks)
+
+
+def _check_buffer(context: NodeContext) -> str | None:
+    _, channels, _, width = context.input_shape
+    groups = context.attribute("group", 1)
+    weight_banks, data_banks = count_banks(channels // groups, width, context.window)
+    if weight_banks + data_banks <= BANKS:
+        return None
     return (
-        -(-weight_bytes // _BANK_BYTES),
-        -(-entries_in_a_row * window.reach(0) // _ENTRIES_IN_A_BANK),
+        f"Weights and data need {weight_banks} + {data_banks} banks of the convolution buffer in "
+        f"fp16; the DLA has {BANKS}"
     )
 
 
-def banks_at_worst(channels: int, width: int, window: Window, groups: int = 1) -> int:
-    """A board refused what the published count allows. Either stricter count explains that."""
-    padded = banks(channels, width + window.pads[1] + window.pads[3], window)
-    many_kernels = banks(channels // groups, width, window, _KERNELS_AT_ONCE)[0]
-    return max(sum(padded), many_kernels + banks(channels, width, window)[1])
-
-
-def _overflows(context: NodeContext) -> str | None:
-    _, channels, _, width = context.given
-    weights, data = banks(channels // context.attribute("group", 1), width, context.window)
-    if weights + data <= BANKS:
-        return None
-    return f"it needs {weights} + {data} banks of the convolution buffer in fp16; at most {BANKS}"
-
-
-def _may_overflow(context: NodeContext) -> str | None:
-    _, channels, _, width = context.given
-    count = banks_at_worst(channels, width, context.window, context.attribute("group", 1))
+def _check_buffer_at_worst(context: NodeContext) -> str | None:
+    _, channels, _, width = context.input_shape
+    count = count_banks_at_worst(channels, width, context.window, context.attribute("group", 1))
     if count <= BANKS:
         return None
-    return f"it may need {count} banks of the convolution buffer in fp16; at most {BANKS}"
+    return f"The Conv may need {count} banks of the convolution buffer in fp16; the DLA has {BANKS}"
 
 
-def _padding_past_kernel(context: NodeContext) -> str | None:
+def _check_padding_within_kernel(context: NodeContext) -> str | None:
     window = context.window
     for pad, kernel in zip(window.pads, window.kernel * 2, strict=True):
         if pad >= kernel:
-            return f"padding {pad}; at most {kernel - 1}, one less than the kernel"
+            return f"The padding is {pad}; with a kernel of {kernel} the DLA allows {kernel - 1}"
     return None
 
 
-def _deconvolution_size(what: str, sizes: tuple[int, ...]) -> str | None:
-    if max(sizes) <= WIDEST_KERNEL or (min(sizes) == 1 and max(sizes) in (64, 96, 128)):
-        return None
-    return f"{what} {format_shape(sizes)}; at most 32, or 64, 96 or 128 by 1"
-
-
-def _deconvolution_padding(context: NodeContext) -> str | None:
-    """The guide allows none, but TensorRT 10.3 has compiled even padding at stride 1."""
+def _check_deconvolution_padding(context: NodeContext) -> str | None:
     window = context.window
-    is_even = window.pads[:2] == window.pads[2:] and not _padding_past_kernel(context)
+    is_even = window.pads[:2] == window.pads[2:] and not window.is_padded_past_kernel
+    # The guide allows no padding, but TensorRT 10.3 has compiled this much.
     if is_even and window.strides == (1, 1) and context.target.pads_deconvolutions:
         return None
-    return above("padding", window.pads, 0)
+    return check_at_most("padding", window.pads, 0)
 
 
-def _disabled_square(context: NodeContext) -> str | None:
-    height, width = context.window.kernel
-    is_disabled = height == width and 23 <= height <= WIDEST_KERNEL
-    return f"kernel {height}x{width}; squares from 23 to 32 are disabled" if is_disabled else None
+def _check_no_groups(context: NodeContext) -> str | None:
+    return check_at_most("number of groups", [context.attribute("group", 1)], 1)
 
 
-def _output_padding(context: NodeContext) -> str | None:
-    """Stated, or implied by an output_shape or auto_pad that the kernel does not reach."""
+def _check_deconvolution_sizes(context: NodeContext) -> str | None:
     window = context.window
-    reached = [(context.given[2 + at] - 1) * window.strides[at] + window.reach(at) for at in (0, 1)]
-    implied = [context.made[2 + at] - reached[at] for at in (0, 1)]
-    return above("output_padding", [*implied, *context.attribute("output_padding", ())], 0)
-
-
-def _leaves_padding_out(context: NodeContext) -> str | None:
-    if (
-        context.target.is_xavier
-        and any(context.window.pads)
-        and not context.attribute("count_include_pad")
-    ):
-        return f"padding {max(context.window.pads)} with count_include_pad 0; Xavier needs 1"
+    for what, sizes in (("kernel", window.kernel), ("stride", window.strides)):
+        is_long_line = min(sizes) == 1 and max(sizes) in (64, 96, 128)
+        if max(sizes) > MAX_KERNEL and not is_long_line:
+            return (
+                f"The {what} is {format_shape(sizes)}; the DLA allows at most {MAX_KERNEL}, "
+                "or 64, 96 or 128 by 1"
+            )
+    height, width = window.kernel
+    if height == width and 23 <= height <= MAX_KERNEL:
+        return f"The kernel is {height}x{width}; TensorRT disables square kernels from 23 to 32"
     return None
 
 
-def _rounds_up(context: NodeContext) -> str | None:
+def _check_output_padding(context: NodeContext) -> str | None:
+    """Check the stated padding, and any that output_shape or auto_pad implies."""
+    amounts = list(context.attribute("output_padding", ()))
+    for axis in SPATIAL_AXES:
+        covered = context.window.span(axis, context.input_shape[2 + axis])
+        amounts.append(context.output_shape[2 + axis] - covered)
+    return check_at_most("output padding", amounts, 0)
+
+
+def _check_no_indices(context: NodeContext) -> str | None:
+    if len(context.node.writes) > 1:
+        return "The DLA's pools cannot output their indices"
+    return None
+
+
+def _check_padding_is_counted(context: NodeContext) -> str | None:
+    padding = context.window.pads
+    if context.target.is_xavier and any(padding) and not context.attribute("count_include_pad"):
+        return f"The average leaves out its padding of {max(padding)}; Xavier must count padding"
+    return None
+
+
+def _check_no_partial_window(context: NodeContext) -> str | None:
     """Runtimes disagree on whether there is a last window, if it would hold only padding."""
+    if not context.attribute("ceil_mode"):
+        return None
     window = context.window
-    spans = [context.given[2 + at] + sum(window.pads[at::2]) - window.reach(at) for at in (0, 1)]
-    is_uneven = any(span % stride for span, stride in zip(spans, window.strides, strict=True))
-    if context.attribute("ceil_mode") and is_uneven:
-        return "ceil_mode adds a partial window, of which no source speaks"
+    for axis in SPATIAL_AXES:
+        travel = context.input_shape[2 + axis] + window.total_padding(axis) - window.reach(axis)
+        if travel % window.strides[axis]:
+            return "With ceil_mode the last window is partial, which no source says the DLA allows"
     return None
 
 
-def _limit(ops: tuple[str, ...], what: str, field: str, most: int, source: str = GUIDE) -> Rule:
+def _at_most(
+    ops: Sequence[str],
+    what: str,
+    limit: int,
+    *,
+    field: str,
+    source: str = GUIDE,
+    advice: str = _USE_SMALLER_LAYERS,
+) -> Rule:
+    """Make the rule that no value in this field of the `Window` is over the limit."""
     return Rule(
-        ops,
-        what,
-        REFUSED,
-        source,
-        _SMALLER_LAYERS if most > 1 else f"Train it without {what}.",
-        lambda context: above(what, getattr(context.window, field), most),
+        ops=ops,
+        cause=what,
+        verdict=REFUSED,
+        source=source,
+        limit=f"The {what} is at most {limit}.",
+        advice=advice,
+        check=lambda context: check_at_most(what, getattr(context.window, field), limit),
     )
 
 
-WINDOWS = (
-    _limit(_CONV, "kernel", "kernel", WIDEST_KERNEL),
-    _limit(_CONV, "stride", "strides", LONGEST_STRIDE),
-    _limit(_CONV, "dilation", "dilations", WIDEST_DILATION),
-    _limit(_CONV, "padding", "pads", 31),
-    Rule(_CONV, "padding", REFUSED, GUIDE, "Pad less, or dilate less.", _padding_past_kernel),
-    Rule(_CONV, "convolution buffer", REFUSED, GUIDE, _LESS_IN_THE_BUFFER, _overflows),
-    Rule(_CONV, "convolution buffer", RISKY, LOGS, _LESS_IN_THE_BUFFER, _may_overflow),
-    Rule(_DECONV, "padding", REFUSED, GUIDE, "Train it without padding.", _deconvolution_padding),
-    _limit(_DECONV, "dilation", "dilations", 1),
+_PAD_LESS = "Retrain the model with less padding in this layer."
+_DILATE_LESS = "Retrain the model with less dilation in this layer."
+_DO_NOT_DILATE = "Retrain the model without dilation in this layer."
+# These rules count in fp16 for an int8 build too, so --int8 is no way around them.
+_USE_LESS_BUFFER = "Give this layer fewer input channels, or a narrower input."
+
+WINDOW_RULES = (
+    _at_most(_CONV, "kernel", MAX_KERNEL, field="kernel"),
+    _at_most(_CONV, "stride", MAX_STRIDE, field="strides"),
+    _at_most(_CONV, "dilation", MAX_DILATION, field="dilations", advice=_DILATE_LESS),
+    _at_most(_CONV, "padding", MAX_KERNEL - 1, field="pads", advice=_PAD_LESS),
     Rule(
-        _DECONV,
-        "groups",
-        REFUSED,
-        GUIDE,
-        "Train it without groups.",
-        lambda context: above("groups", [context.attribute("group", 1)], 1),
+        ops=_CONV,
+        cause="padding",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="The padding is less than the kernel, whatever the dilation.",
+        advice=_PAD_LESS,
+        check=_check_padding_within_kernel,
     ),
     Rule(
-        _DECONV,
-        "kernel or stride",
-        REFUSED,
-        GUIDE,
-        _SMALLER_LAYERS,
-        lambda context: (
-            _deconvolution_size("kernel", context.window.kernel)
-            or _deconvolution_size("stride", context.window.strides)
-            or _disabled_square(context)
-        ),
+        ops=_CONV,
+        cause="convolution buffer",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit=f"One kernel and the input rows under it fit the convolution buffer: {BANKS} banks "
+        f"of {_BANK_BYTES >> 10} KiB, counted in fp16.",
+        advice=_USE_LESS_BUFFER,
+        check=_check_buffer,
     ),
     Rule(
-        _DECONV,
-        "output padding",
-        REFUSED,
-        INFERRED,
-        "Train it with a kernel equal to its stride.",
-        _output_padding,
-    ),
-    _limit(POOLS, "window", "kernel", WIDEST_POOL),
-    _limit(POOLS, "stride", "strides", LONGEST_POOL_STRIDE),
-    _limit(POOLS, "padding", "pads", WIDEST_POOL - 1),
-    _limit(POOLS, "dilation", "dilations", 1, INFERRED),
-    Rule(
-        POOLS,
-        "indices",
-        REFUSED,
-        INFERRED,
-        "Export it without them.",
-        lambda context: above("outputs", [len(context.node.writes)], 1),
+        ops=_CONV,
+        cause="convolution buffer",
+        verdict=RISKY,
+        source=LOGS,
+        limit="The convolution buffer also suffices with the padding counted, and with "
+        f"{_KERNELS_AT_ONCE} kernels at once.",
+        advice=_USE_LESS_BUFFER,
+        check=_check_buffer_at_worst,
     ),
     Rule(
-        ("AveragePool",),
-        "uncounted padding",
-        REFUSED,
-        GUIDE,
-        "Set count_include_pad.",
-        _leaves_padding_out,
+        ops=_DECONV,
+        cause="padding",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="There is no padding. From TensorRT 10.3, even padding that is less than the kernel "
+        "is allowed at stride 1.",
+        advice="Remove the layer's padding, and crop its output instead.",
+        check=_check_deconvolution_padding,
+    ),
+    _at_most(_DECONV, "dilation", 1, field="dilations", advice=_DO_NOT_DILATE),
+    Rule(
+        ops=_DECONV,
+        cause="groups",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="There is one group.",
+        advice="Retrain the model without groups in this layer.",
+        check=_check_no_groups,
     ),
     Rule(
-        POOLS,
-        "ceil_mode",
-        RISKY,
-        INFERRED,
-        "Pad it explicitly.",
-        _rounds_up,
+        ops=_DECONV,
+        cause="kernel or stride",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit=f"The kernel and the stride are at most {MAX_KERNEL}, or 64, 96 or 128 by 1. The "
+        "kernel is not a square from 23 to 32.",
+        advice=_USE_SMALLER_LAYERS,
+        check=_check_deconvolution_sizes,
+    ),
+    Rule(
+        ops=_DECONV,
+        cause="output padding",
+        verdict=REFUSED,
+        source=INFERRED,
+        limit="There is no output padding, stated or implied.",
+        advice="Retrain the model with this layer's kernel equal to its stride.",
+        check=_check_output_padding,
+    ),
+    _at_most(POOLS, "window", MAX_POOL_WINDOW, field="kernel"),
+    _at_most(POOLS, "stride", _MAX_POOL_STRIDE, field="strides"),
+    _at_most(POOLS, "padding", MAX_POOL_WINDOW - 1, field="pads", advice=_PAD_LESS),
+    _at_most(POOLS, "dilation", 1, field="dilations", source=INFERRED, advice=_DO_NOT_DILATE),
+    Rule(
+        ops=POOLS,
+        cause="indices",
+        verdict=REFUSED,
+        source=INFERRED,
+        limit="There is no output of indices.",
+        advice="Change the model so that it does not need the pool's indices.",
+        check=_check_no_indices,
+    ),
+    Rule(
+        ops=("AveragePool",),
+        cause="uncounted padding",
+        verdict=REFUSED,
+        source=GUIDE,
+        limit="On Xavier, a padded average has count_include_pad set.",
+        advice="Set the pool's count_include_pad to 1.",
+        check=_check_padding_is_counted,
+    ),
+    Rule(
+        ops=POOLS,
+        cause="ceil_mode",
+        verdict=RISKY,
+        source=INFERRED,
+        limit="ceil_mode adds no partial window.",
+        advice="Use explicit padding in place of ceil_mode.",
+        check=_check_no_partial_window,
     ),
 )

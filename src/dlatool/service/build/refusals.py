@@ -110,12 +110,8 @@ def _does_not_fit(request: BuildRequest, network: Network, partition: Partition)
 
     reason = problem.reason
     advice = problem.advice
-    setbacks = {node.name: finding for node, finding in partition.rewriting.setbacks.items()}
-    if node_name in setbacks:
-        reason += f"; and once rewritten, {setbacks[node_name].reason}"
-        advice = setbacks[node_name].rule.advice
     if partition.dla_share:
-        reason += f"; only {format_share(partition.dla_share)} of the work comes before that node"
+        reason += f". Only {format_share(partition.dla_share)} of the work comes before that node"
     if partition.cut:
         tensors = shlex.quote(",".join(partition.cut))
         advice += f" Or run only the layers before that node on the DLA, with --cut {tensors}."
@@ -126,9 +122,6 @@ def _does_not_fit(request: BuildRequest, network: Network, partition: Partition)
 
 
 def _main_problem(network: Network, partition: Partition) -> Problem | None:
-    """Pick the first refusal that the build cannot get around, or else the first problem."""
+    """Pick the problem that most needs the user's attention."""
     problems = problems_of(verdicts_of(network, partition), partition)
-    for problem in problems:
-        if problem.verdict == REFUSED and not problem.remedy:
-            return problem
     return problems[0] if problems else None

@@ -1,8 +1,8 @@
-"""`dlatool inspect-module` for an ONNX model: whether it will fit a DLA."""
+"""Predicts whether an ONNX model will fit a DLA, for `dlatool inspect-module`."""
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from dlatool.networks.graph import Graph, Node
@@ -11,15 +11,21 @@ from dlatool.networks.operators import multiply_adds
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.rules import memory
-from dlatool.networks.rules.rule import DLA, REFUSED, RISKY, Finding
+from dlatool.networks.rules.rule import DLA, MOVE_TO_THE_END, REFUSED, RISKY, Finding
 from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.service import suggestions
 
+# Problems that `build` cannot solve come first.
+_ORDER_OF_REMEDIES = (None, "cut", "rewrite", "fold")
+_NO_CHANGE_NEEDED = "This node needs no change: build can leave it to the host."
+
 
 @dataclass(frozen=True, slots=True)
 class NetworkTensor:
+    """An input or an output of the model."""
+
     name: str
     shape: tuple[int, ...] | None
     dtype: str | None
@@ -27,6 +33,8 @@ class NetworkTensor:
 
 @dataclass(frozen=True, slots=True)
 class NodeVerdict:
+    """Whether the DLA takes a node as it stands, and what `build` would do with it."""
+
     name: str
     op: str
     verdict: str
@@ -34,14 +42,14 @@ class NodeVerdict:
     remedy: str | None
     rewritten_as: str | None
     cause: str | None
-    advice: str | None  # for one who mends it by hand
+    advice: str | None  # for changing the model by hand
     source: str | None  # of the rule
     multiply_adds: int | None
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """All the nodes that have one cause and one remedy. A whole model's has none."""
+    """All the nodes that share a cause and a remedy. A problem of the whole model has no nodes."""
 
     cause: str
     verdict: str
@@ -52,11 +60,13 @@ class Problem:
     source: str
     ops: list[str]
     other_reasons: list[str]
-    rewritten_as: str | None  # the first node
+    rewritten_as: str | None  # the first node's
 
 
 @dataclass(frozen=True, slots=True)
 class NetworkReport(Checked, ShortRepr):
+    """Whether an ONNX model fits a DLA, with the verdict on each node."""
+
     path: str
     kind: Literal["onnx"]
     size_bytes: int
@@ -81,9 +91,13 @@ class NetworkReport(Checked, ShortRepr):
 def inspect_network(
     path: str, data: bytes, shapes: Sequence[GivenShape], target: DlaTarget, require_fit: bool
 ) -> NetworkReport:
+    """Read a model, and report how `build` would divide it between the DLA and the host."""
     network = read_network(path, data, shapes)
-    graph, divided = network.graph, partition(network.graph, target)
-    fits, nodes = divided.fits, verdicts_of(network, divided)
+    graph = network.graph
+    divided = partition(graph, target)
+    fits = divided.fits
+    can_build = fits != "no"
+    nodes = verdicts_of(network, divided)
     return NetworkReport(
         path=path,
         kind="onnx",
@@ -93,98 +107,164 @@ def inspect_network(
         target=target.chip,
         jetpack=target.jetpack,
         fits=fits,
-        risks_left=_risks_left(divided),
+        risks_left=_count_risks(divided),
         multiply_adds=divided.multiply_adds,
-        built_multiply_adds=None if fits == "no" else divided.built_multiply_adds,
+        built_multiply_adds=divided.built_multiply_adds if can_build else None,
         dla_share=divided.dla_share,
-        cut=[] if fits == "no" else divided.cut,
-        inputs=_tensors(graph, graph.inputs),
-        outputs=_tensors(graph, graph.outputs),
+        cut=divided.cut if can_build else [],
+        inputs=_describe_tensors(graph, graph.inputs),
+        outputs=_describe_tensors(graph, graph.outputs),
         problems=problems_of(nodes, divided),
         nodes=nodes,
-        next_command=None if fits == "no" else _build_command(path, shapes, target),
+        next_command=_build_command(path, shapes, target) if can_build else None,
         passed=fits in ("as_is", "rewritten") if require_fit else None,
     )
 
 
 def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
-    graph, target, patterns = network.graph, divided.target, divided.patterns()
-
-    def verdict(node: Node, remedy: str | None) -> NodeVerdict:
-        finding = judge(graph, node, target)
-        if finding is None and set(node.reads) & set(network.dynamic_batches):
-            finding = DYNAMIC_BATCH
-        finding = finding and as_reported(finding, node, target)
-        if node in divided.untranslatable:
-            finding = Finding(REFUSED, divided.untranslatable[node], UNTRANSLATABLE)
-        pattern = patterns.get(node) if remedy == "rewrite" else None
-        return NodeVerdict(
+    """Give the verdict on each node of the model, in order."""
+    patterns = divided.patterns()
+    harmless = divided.harmless_obstacles()
+    verdicts = []
+    for node, remedy in divided.remedies().items():
+        verdict = NodeVerdict(
             name=node.name,
             op=node.op,
-            verdict=finding.verdict if finding else DLA,
-            reason=finding.reason if finding else None,
+            verdict=DLA,
+            reason=None,
             remedy=remedy,
-            rewritten_as=pattern.name if pattern else None,
-            cause=finding.rule.cause if finding else None,
-            advice=finding.rule.advice if finding else None,
-            source=finding.rule.source if finding else None,
-            multiply_adds=multiply_adds(graph, node),
+            rewritten_as=None,
+            cause=None,
+            advice=None,
+            source=None,
+            multiply_adds=multiply_adds(network.graph, node),
         )
+        if remedy == "rewrite" and node in patterns:
+            verdict = replace(verdict, rewritten_as=patterns[node].name)
+        finding = _finding_for(node, network, divided)
+        if finding:
+            verdict = _add_finding(verdict, finding)
+            verdict = _fit_advice(verdict, node, divided, node in harmless)
+        verdicts.append(verdict)
+    return verdicts
 
-    return [verdict(*pair) for pair in divided.remedies().items()]
+
+def _finding_for(node: Node, network: Network, divided: Partition) -> Finding | None:
+    if node in divided.untranslatable:
+        return Finding(REFUSED, divided.untranslatable[node], UNTRANSLATABLE)
+    finding = judge(network.graph, node, divided.target)
+    if finding:
+        return as_reported(finding, node, divided.target)
+    if any(name in network.dynamic_batches for name in node.reads):
+        return DYNAMIC_BATCH
+    return None
+
+
+def _add_finding(verdict: NodeVerdict, finding: Finding) -> NodeVerdict:
+    return replace(
+        verdict,
+        verdict=finding.verdict,
+        reason=finding.reason,
+        cause=finding.rule.cause,
+        advice=finding.rule.advice,
+        source=finding.rule.source,
+    )
+
+
+def _fit_advice(
+    verdict: NodeVerdict, node: Node, divided: Partition, is_harmless: bool
+) -> NodeVerdict:
+    """Replace a rule's advice where the node's place in the model means that it would not help."""
+    rewriting = divided.rewriting
+    if node not in rewriting.stuck or node in divided.untranslatable:
+        return verdict
+    is_at_the_end = verdict.remedy == "cut" and node not in rewriting.before_work
+    if is_at_the_end and verdict.advice == MOVE_TO_THE_END:
+        return replace(verdict, advice=_NO_CHANGE_NEEDED)
+    if verdict.remedy is not None:
+        return verdict
+    if is_harmless:
+        return replace(verdict, advice=_NO_CHANGE_NEEDED)
+    setback = rewriting.setbacks.get(node)
+    if setback is None:
+        return verdict
+    # A rewrite would solve the node's own problem, so the rewrite's is the one to fix.
+    reason = f"{verdict.reason}. Once rewritten: {setback.reason}"
+    return replace(verdict, reason=reason, advice=setback.rule.advice)
 
 
 def problems_of(nodes: Sequence[NodeVerdict], divided: Partition) -> list[Problem]:
-    """Those that nothing mends come first."""
+    """Group the nodes by cause and remedy, with what most needs the user's attention first."""
     groups: dict[tuple[str, str, str | None], list[NodeVerdict]] = {}
-    for node in (each for each in nodes if each.cause):
+    for node in nodes:
+        if not node.cause:
+            continue
+        cause = node.cause
         # What is folded or cut off needs no attention, whichever its operator.
-        cause = node.cause if node.remedy in ("fold", "cut") else f"{node.op}: {node.cause}"
-        groups.setdefault((cause or "", node.verdict, node.remedy), []).append(node)
-    problems = [
-        Problem(
-            each.cause,
-            each.verdict,
-            None,
-            [],
-            each.reason,
-            each.advice,
-            memory.SOURCE,
-            [],
-            [],
-            None,
-        )
-        for each in divided.shortages
-    ]
-    problems += [_problem(cause, members) for (cause, _, _), members in groups.items()]
-    order = (None, "cut", "rewrite", "fold")
-    return sorted(problems, key=lambda each: (order.index(each.remedy), each.verdict != REFUSED))
+        if node.remedy not in ("fold", "cut"):
+            cause = f"{node.op}: {cause}"
+        groups.setdefault((cause, node.verdict, node.remedy), []).append(node)
+    problems = list(map(_problem_of_memory, divided.shortages))
+    for (cause, _, remedy), members in groups.items():
+        if remedy is None:
+            # The first node speaks for the group, so those that need a change go first.
+            members.sort(key=lambda node: node.advice == _NO_CHANGE_NEEDED)
+        problems.append(_problem_of_nodes(cause, members))
+    stuck = {node.name for node in divided.rewriting.stuck}
+    return sorted(problems, key=lambda problem: _rank_problem(problem, stuck))
 
 
-def _problem(cause: str, members: Sequence[NodeVerdict]) -> Problem:
+def _rank_problem(problem: Problem, stuck: set[str]) -> tuple[int, bool, bool, bool]:
+    is_refused = problem.verdict == REFUSED
+    # A risky node may stay on the DLA, or keep all that follows it off.
+    is_only_a_risk = not is_refused and stuck.isdisjoint(problem.nodes)
+    needs_no_change = problem.advice == _NO_CHANGE_NEEDED
+    return _ORDER_OF_REMEDIES.index(problem.remedy), needs_no_change, not is_refused, is_only_a_risk
+
+
+def _problem_of_memory(shortage: memory.Shortage) -> Problem:
+    return Problem(
+        cause=shortage.cause,
+        verdict=shortage.verdict,
+        remedy=None,
+        nodes=[],
+        reason=shortage.reason,
+        advice=shortage.advice,
+        source=memory.SOURCE,
+        ops=[],
+        other_reasons=[],
+        rewritten_as=None,
+    )
+
+
+def _problem_of_nodes(cause: str, members: Sequence[NodeVerdict]) -> Problem:
     first = members[0]
-    reason, *other_reasons = dict.fromkeys(each.reason or "" for each in members)
+    reason, *other_reasons = dict.fromkeys(node.reason or "" for node in members)
     return Problem(
         cause=cause,
         verdict=first.verdict,
         remedy=first.remedy,
-        nodes=[each.name for each in members],
+        nodes=[node.name for node in members],
         reason=reason,
         advice=first.advice or "",
         source=first.source or "",
-        ops=list(dict.fromkeys(each.op for each in members)),
+        ops=list(dict.fromkeys(node.op for node in members)),
         other_reasons=other_reasons,
         rewritten_as=first.rewritten_as,
     )
 
 
-def _risks_left(divided: Partition) -> int:
-    findings = filter(None, (judge(divided.graph, node, divided.target) for node in divided.on_dla))
-    verdicts = [each.verdict for each in findings] + [each.verdict for each in divided.shortages]
+def _count_risks(divided: Partition) -> int:
+    """Count the risks in what trtexec would be given."""
+    verdicts = [shortage.verdict for shortage in divided.shortages]
+    for node in divided.on_dla:
+        finding = judge(divided.graph, node, divided.target)
+        if finding:
+            verdicts.append(finding.verdict)
     return verdicts.count(RISKY)
 
 
-def _tensors(graph: Graph, names: Sequence[str]) -> list[NetworkTensor]:
+def _describe_tensors(graph: Graph, names: Sequence[str]) -> list[NetworkTensor]:
     return [NetworkTensor(name, graph.shape(name), graph.dtype(name)) for name in names]
 
 
