@@ -31,9 +31,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# man/ and completions/, from the command tree.
+# man/ and completions/ from the command tree, and docs/operators.md from the rules.
 manual: $(VENV)/.installed
 	PYTHONPATH=tools $(BIN)/python -m manual
+	$(BIN)/python tools/operator_page.py
 
 # On a Jetson: make test-board LOADABLE=model.loadable
 test-board: $(VENV)/.installed
