@@ -51,6 +51,7 @@ from dlatool.runtime.stages.cpu.cpu_stage import CpuSpec
 
 class MySpec(CpuSpec):
     def build(self):
+        super().build()
         print("built by the new backend")
 """
 
