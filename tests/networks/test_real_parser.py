@@ -100,7 +100,7 @@ def check_every_form(parser, graph, jetpack):
     plan = int8_plan(dla, dict.fromkeys(activations_of(dla), 0.05), [], RELEASES[jetpack])
     if jetpack < 7:
         layers = check_layers(parser, model)
-        check_int8(layers, plan.scales, [node.name for node in plan.pinned])
+        check_int8(layers, plan.scales, [node.name for node in plan.precisions.pinned])
         return
     for typed in (typed_model(dla, graph, None), typed_model(dla, graph, plan)):
         check_layers(parser, typed, takes_constants=True)
