@@ -367,7 +367,7 @@ def test_a_folder_has_the_models_shapes_however_the_file_describes_them(
     dlatool("build", model, "-o", "out", "--no-compile").succeeded()
     monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
     built = board("build", "out", "--trtexec", double.install("bin")).succeeded()
-    assert ("cuDLA finds the tensors" in built.stderr) == (flaw == "misread")
+    assert ("cuDLA confirms that the loadable has the tensors" in built.stderr) == (flaw == "misread")
     board("run", "out", "-i", "x.npy", "-o", "y.npy").succeeded()
     # The cuDLA double copies its input, and fills all padding with junk.
     np.testing.assert_allclose(np.load("y.npy"), np.exp(given) if has_tail else given, rtol=1e-5)
