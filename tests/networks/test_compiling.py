@@ -367,7 +367,9 @@ def test_a_folder_has_the_models_shapes_however_the_file_describes_them(
     dlatool("build", model, "-o", "out", "--no-compile").succeeded()
     monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", flaw)
     built = board("build", "out", "--trtexec", double.install("bin")).succeeded()
-    assert ("cuDLA confirms that the loadable has the tensors" in built.stderr) == (flaw == "misread")
+    assert ("cuDLA confirms that the loadable has the tensors" in built.stderr) == (
+        flaw == "misread"
+    )
     board("run", "out", "-i", "x.npy", "-o", "y.npy").succeeded()
     # The cuDLA double copies its input, and fills all padding with junk.
     np.testing.assert_allclose(np.load("y.npy"), np.exp(given) if has_tail else given, rtol=1e-5)
@@ -700,6 +702,6 @@ def test_the_pool_that_is_suggested_for_large_weights_holds_them(install, build,
     # 2.25 MiB in fp16.
     model = net.save(net.conv(net.input([1, 256, 4, 4]), 256, 512, 3))
     option = "--memPoolSize=dlaGlobalDRAM:4M"
-    assert f"-Xtrtexec {option}" in repr(library.inspect(model))
+    assert f"-Xtrtexec {option}" in repr(library.inspect(model).problems)
     install()
     build(model, "-o", "out", "-Xtrtexec", option).succeeded()

@@ -93,7 +93,7 @@ def test_float_arrays_are_not_preprocessed_again(build, dlatool):
 def test_a_part_that_is_run_by_itself_is_preprocessed_too(build, dlatool):
     build("--preset=imagenet").succeeded()
     outcome = dlatool("run", "out/dla.onnx", "-i", "photos", "--save-inputs=given.npy").succeeded()
-    assert "records this for photos: --mean 123.675," in outcome.stderr
+    assert "preprocessing photos as the folder records: --mean 123.675," in outcome.stderr
     np.testing.assert_allclose(np.load("given.npy")[:, :, 4, 4], (COLOURS - MEAN) / STD, rtol=1e-5)
 
 

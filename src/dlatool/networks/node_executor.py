@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from dlatool.networks.graph import Graph, Node, needed_for
+from dlatool.networks.graph import Graph, Node, needed_for, tensors_written
 from dlatool.networks.sessions import OrtSession
 
 # Tensors by name: arrays, or whatever else ONNX Runtime gives, such as sequences.
@@ -37,7 +37,9 @@ class NodeExecutor:
         self._path = path
         nodes = graph.working_nodes
         self.nodes = list(dict.fromkeys((*needed_for(first, nodes), *nodes)))
-        self._last_readers = {name: node for node in self.nodes for name in node.reads}
+        self._last_readers: dict[str, Node] = {}
+        for node in self.nodes:
+            self._last_readers |= dict.fromkeys(node.reads, node)
         self._sessions: dict[Node, OrtSession] = {}
         self._sessions_lock = threading.Lock()
 
@@ -57,7 +59,7 @@ class NodeExecutor:
         ONNX's type inference stops at an operator that only ONNX Runtime knows.
         """
         graph = self.graph
-        if all(name in graph.types for node in self.nodes for name in node.writes):
+        if tensors_written(self.nodes) <= graph.types.keys():
             return
         zeros = {
             name: np.zeros(graph.known_shape(name), graph.dtype(name)) for name in graph.inputs

@@ -64,11 +64,10 @@ def _add_constant(graph: Graph, node: Node, value: Array) -> str:
 
 def convert_opset(graph: Graph, model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """Convert a model of the graph's nodes to a later opset, with no node added."""
-    softmaxes = {
-        node.output: node
-        for node in graph.nodes
-        if node.op == "Softmax" and not spans_several_axes(graph, node)
-    }
+    softmaxes = {}
+    for node in graph.nodes:
+        if node.op == "Softmax" and not spans_several_axes(graph, node):
+            softmaxes[node.output] = node
     # ONNX's converter would flatten around each Softmax, so they are hidden from it.
     for proto in model.graph.node:
         if proto.output[0] in softmaxes:

@@ -11,7 +11,7 @@ from dlatool.networks.building.parser_forms import (
     in_parser_form,
     rename_tensors,
 )
-from dlatool.networks.graph import QUANTISERS, Node, needed_for
+from dlatool.networks.graph import QUANTISERS, Node, needed_for, tensors_read, tensors_written
 from dlatool.networks.names import original_name
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import graph_of
@@ -37,7 +37,7 @@ def parts_of(partition: Partition) -> Parts:
     rewriting = partition.rewriting
     nodes = _weight_quantisers(partition)
     nodes += [in_parser_form(graph, node) for node in partition.on_dla]
-    read = {name for node in nodes for name in node.reads}
+    read = set(tensors_read(nodes))
 
     # From the names that rewriting made to the original's.
     renames = {value: name for name, value in rewriting.inputs.items() if value in read}
@@ -50,7 +50,7 @@ def parts_of(partition: Partition) -> Parts:
             value = nodes[-1].output
         renames[value] = name
         outputs.append(value)
-    present = {name for node in nodes for name in node.writes} | set(renames)
+    present = tensors_written(nodes) | set(renames)
     _restore_inner_names(partition, present, renames)
 
     model = _with_plain_softmaxes(graph.model_of(nodes, inputs, outputs))
@@ -88,7 +88,7 @@ def _weight_quantisers(partition: Partition) -> list[Node]:
         return []
     graph = partition.graph
     folded = [node for node in graph.nodes if node.op in QUANTISERS and graph.is_folded(node)]
-    return needed_for((name for node in partition.on_dla for name in node.reads), folded)
+    return needed_for(tensors_read(partition.on_dla), folded)
 
 
 def _copying_node(partition: Partition, name: str) -> Node:
@@ -125,8 +125,8 @@ def _tail_of(partition: Partition) -> onnx.ModelProto | None:
     nodes = partition.tail
     if not nodes:
         return None
-    written = {name for node in nodes for name in node.writes}
-    read = dict.fromkeys(name for node in nodes for name in graph.computed(node.reads))
+    written = tensors_written(nodes)
+    read = dict.fromkeys(graph.computed(tensors_read(nodes)))
     inputs = [name for name in read if name not in written]
     outputs = [name for name in dict.fromkeys(graph.outputs) if name in written]
     return graph.model_of(nodes, inputs, outputs)

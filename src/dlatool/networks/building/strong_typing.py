@@ -182,8 +182,13 @@ def _convert_to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     for value in (*graph.input, *graph.output):
         if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
-    geometry = {name for node in graph.node if node.op_type in _RESIZES for name in node.input[1:]}
-    scales = {node.input[1] for node in graph.node if node.op_type in QUANTISERS}
+    geometry = set()
+    scales = set()
+    for node in graph.node:
+        if node.op_type in _RESIZES:
+            geometry.update(node.input[1:])
+        elif node.op_type in QUANTISERS:
+            scales.add(node.input[1])
     for tensor in graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT and tensor.name not in geometry:
             _convert_constant_to_fp16(tensor, is_scale=tensor.name in scales)

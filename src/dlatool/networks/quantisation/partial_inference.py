@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import Graph, Node, tensors_read
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.sessions import OrtSession
 
@@ -127,10 +127,9 @@ class PartialInference:
         """None if nothing reads the results of those nodes."""
         nodes = self._nodes[start:stop]
         written: dict[str, None] = {}
-        read: dict[str, None] = {}
         for node in nodes:
             written |= dict.fromkeys(node.writes)
-            read |= dict.fromkeys(node.reads)
+        read = dict.fromkeys(tensors_read(nodes))
         inputs = [name for name in self._graph.computed(read) if name not in written]
         outputs = list(self._live_at(stop, written))
         if not outputs:

@@ -136,10 +136,12 @@ def _evaluate(graph: Graph, node: Node, tensors: Mapping[str, Array]) -> Array:
     """Compute a pointwise node. Each tensor has a row for each channel, or one for them all."""
     if node.op == "Clip":
         return np.clip(tensors[node.inputs[0]], *clip_bounds(graph, node))
-    operands = [
-        tensors[name] if name in tensors else _as_column(graph.constants[name])
-        for name in node.inputs
-    ]
+    operands = []
+    for name in node.inputs:
+        if name in tensors:
+            operands.append(tensors[name])
+        else:
+            operands.append(_as_column(graph.constants[name]))
     if node.op == "LeakyRelu":
         return _OPERATORS["PRelu"](operands[0], node.attributes.get("alpha", 0.01))
     if node.op == "BatchNormalization":

@@ -167,11 +167,7 @@ class Validator:
             if comparison.signal_kept is not None:
                 signal_kept[comparison.name] = comparison.signal_kept
         if not problems and limit.signal_kept is not None:
-            problems = [
-                f"'{name}': only {share:.0%} of its signal is left, below {limit.signal_kept:.0%}"
-                for name, share in signal_kept.items()
-                if share < limit.signal_kept
-            ]
+            problems = _lost_signal_problems(signal_kept, limit.signal_kept)
         return Validation(
             cosine=min(cosines, default=None),
             signal_kept=min(signal_kept.values(), default=None),
@@ -238,3 +234,11 @@ class Validator:
         batch_size = self._loader.batch_size
         total = self._loader.samples
         return sum(min(batch_size, total - index * batch_size) for index in inferences)
+
+
+def _lost_signal_problems(signal_kept: dict[str, float], least: float) -> list[str]:
+    problems = []
+    for name, share in signal_kept.items():
+        if share < least:
+            problems.append(f"'{name}': only {share:.0%} of its signal is left, below {least:.0%}")
+    return problems
