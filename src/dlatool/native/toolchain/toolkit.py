@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dlatool import messages
 from dlatool.errors import UnavailableError
 
 MAJOR_VERSIONS = (13, 12)
@@ -100,8 +101,11 @@ def require_library(name: str, major: int | None = None) -> Tool:
     what = "the cu12 extra" if major == 12 else "its wheel"
     raise UnavailableError(
         f"cannot find {stem}.{major}" if major else f"cannot find {stem}",
-        f"On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME. On a PC, install {what}: "
-        f"`{install}`",
+        messages.with_command(
+            "On a Jetson, install JetPack's CUDA toolkit or set CUDA_HOME. "
+            f"On a PC, install {what}:",
+            install,
+        ),
     )
 
 
