@@ -212,7 +212,8 @@ def _library_remarks(name: str, library: LibraryFacts, in_full: bool) -> Iterato
     if library.error:
         # The bindings' runtime is newer than most boards' drivers, and no command needs it.
         colour = "dim" if name == "runtime" else "yellow"
-        yield text(library.error if in_full else _brief(library.error), colour)
+        error = library.error if in_full else _brief(library.error)
+        yield lines(error.split("\n"), colour)
 
 
 def _short_path(path: str) -> str:
