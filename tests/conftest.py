@@ -18,6 +18,7 @@ from tests.support.once import build_once, shared_folder
 SLOWEST_FILES = (
     "tests/networks/test_real_parser.py",
     "tests/linker/",
+    "tests/test_docs.py",
     "tests/test_shipping.py",
     "tests/cli/",
     "tests/networks/test_compiling.py",
