@@ -18,7 +18,7 @@ demo: $(VENV)/.installed
 	$(DLATOOL) bench $(DIGITS)/digits.loadable --backend cpu --duration 1s
 	if $(DLATOOL) info --format yaml | grep -qx -e '- link'; then \
 		$(DLATOOL) link examples/link/a.cu examples/link/b.cu --arch orin -o build/kernels.cubin --summary; \
-	else echo "This machine has no linker for its driver; see docs/installing.md."; fi
+	else echo "This machine has no linker for its driver; see docs/setup.md."; fi
 
 # Many tests start a new Python, which may be set never to cache bytecode.
 test: $(VENV)/.installed-dev
@@ -31,9 +31,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# man/ and completions/, from the command tree.
+# man/ and completions/ from the command tree, and docs/operators.md from the rules.
 manual: $(VENV)/.installed
 	PYTHONPATH=tools $(BIN)/python -m manual
+	$(BIN)/python tools/operator_page.py
 
 # On a Jetson: make test-board LOADABLE=model.loadable
 test-board: $(VENV)/.installed
