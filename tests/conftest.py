@@ -19,6 +19,7 @@ SLOWEST_FILES = (
     "tests/networks/test_real_parser.py",
     "tests/linker/",
     "tests/test_docs.py",
+    "tests/test_docs.py",
     "tests/test_shipping.py",
     "tests/cli/",
     "tests/networks/test_compiling.py",
