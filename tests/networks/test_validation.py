@@ -269,7 +269,7 @@ def test_a_divisor_for_each_channel_may_be_beyond_fp16(build):
 
 
 def test_weights_beyond_fp16_do_not_fit(build):
-    build(model=save_chain(1e6)).failed(5, "node 'n0'", "a constant reaches 1e+06")
+    build(model=save_chain(1e6)).failed(5, "node 'n0'", "A constant reaches 1e+06")
 
 
 @pytest.mark.parametrize(
