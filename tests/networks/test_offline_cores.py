@@ -45,7 +45,7 @@ def make_board(monkeypatch):
 def test_the_abort_is_foreseen(make_board, machine, online, version, aborts):
     error = why_onnx_runtime_aborts(make_board(machine, online, version))
     assert bool(error) == aborts
-    assert not error or "of 0-11 only 0-7 are online" in error.message
+    assert not error or "only cores 0-7 of 0-11 are online" in error.message
 
 
 def test_only_the_copy_that_would_be_imported_counts(make_board):
