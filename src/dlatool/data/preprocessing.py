@@ -16,6 +16,8 @@ FOR_PICTURES = ("mean", "std", "bgr", "resize", "crop", "letterbox", "interpolat
 
 
 class Preprocessing(NamedTuple):
+    """How users' files become samples."""
+
     layout: Annotated[
         str | None,
         Option(
