@@ -36,6 +36,8 @@ def main() -> None:
     # Shutting Python down is a tenth of a small link, which loads no library that needs it.
     if arguments[:1] == ["link"] or ownership.has_stuck_thread():
         _exit_at_once(exit_code)
+    # The collections that Python makes as it ends would free nothing that matters.
+    gc.freeze()
     sys.exit(exit_code)
 
 

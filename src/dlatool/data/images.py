@@ -93,6 +93,8 @@ def open_image(data: bytes, name: str) -> Iterator[Image.Image]:
                     f"{name} has several frames or pages, but an image file must be one sample",
                     "Save each frame that is to be run as a file of its own.",
                 )
+            # In one piece, the decoder needs the interpreter once and not for each 64 KiB.
+            image.decodermaxblock = max(image.decodermaxblock, len(data))
             yield _restore_values(image, data, name)
     except Image.DecompressionBombError as error:
         raise too_large from error

@@ -71,6 +71,7 @@ _PREFIXES = (
     (b"!<arch>\n", ARCHIVE),
     (b"!<thin>\n", ARCHIVE),
 )
+_JPEG_START = b"\xff\xd8\xff"
 _CUDA_MACHINE = b"\xbe\0"
 # Text can start with any letters, so a signature of letters needs a byte that no text has.
 _SIGNATURES = (
@@ -79,7 +80,6 @@ _SIGNATURES = (
     (rb"\x93NUMPY", NPY),
     (rb"PK(\x03\x04|\x05\x06)", ZIP),
     (rb"\x89PNG\r\n", PNG),
-    (rb"\xff\xd8\xff", JPEG),
     (rb"P[2356](\s+(#[^\n]*\n\s*)*\d+){3}", PNM),
     (rb"version https://git-lfs", LFS_POINTER),
     (rb"[pf]trt.{0,60}\0", ENGINE),
@@ -104,6 +104,9 @@ def identify(data: bytes, path: str = "") -> Kind:
     head = data[:HEAD_BYTES]
     if not head:
         return EMPTY
+    # A data set has thousands of these, and no other kind starts so.
+    if head.startswith(_JPEG_START):
+        return JPEG
     if device_code := _device_code(head):
         return device_code
     for signature, kind in _SIGNATURES:

@@ -15,7 +15,7 @@ from pathlib import Path
 from dlatool import messages
 from dlatool.errors import reporting
 from dlatool.native.toolchain.compilers import crash_error
-from dlatool.process import libc
+from dlatool.process import interrupts, libc
 from dlatool.process.children import Outcome
 from dlatool.process.endings import ulimit_error
 
@@ -59,8 +59,17 @@ def run_on_files(command: Sequence[str], files: Mapping[str, bytes]) -> tuple[by
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     libc.end_with_parent(os.getppid(), signal.SIGTERM)
-    with reporting("use", "a temporary folder"), tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
+    with reporting("use", "a temporary folder"), contextlib.ExitStack() as stack:
+        # An interruption while the folder is made or removed would leave it behind.
+        with interrupts.held():
+            folder = tempfile.TemporaryDirectory()
+            stack.callback(_remove_uninterrupted, folder)
+        yield Path(folder.name)
+
+
+def _remove_uninterrupted(folder: tempfile.TemporaryDirectory[str]) -> None:
+    with interrupts.held():
+        folder.cleanup()
 
 
 def run_program(command: Sequence[str], scratch: Path, cwd: Path | None = None) -> tuple[bool, str]:
