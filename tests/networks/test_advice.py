@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from dlatool.networks.names import MARK
 from dlatool.networks.reading import graph_of
-from dlatool.networks.rules.support import judge
+from dlatool.networks.rules.support import check_support
 from dlatool.networks.target import choose_target
 from tests.support.onnx_models import Net
 
@@ -15,7 +15,7 @@ MAP = (1, 4, 8, 8)
 
 def last_finding(net, output):
     graph = graph_of("model", net.model(output))
-    return judge(graph, graph.nodes[-1], choose_target("orin", 6))
+    return check_support(graph, graph.nodes[-1], choose_target("orin", 6))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from dlatool.networks.partition import partition
 from dlatool.networks.reading import graph_of
 from dlatool.networks.rewrites.quantisers import QUANTISER_PATTERNS
 from dlatool.networks.rewrites.rewriting import PATTERNS
-from dlatool.networks.rules.support import judge
+from dlatool.networks.rules.support import check_support
 from dlatool.networks.target import choose_target
 from tests.support.onnx_models import Net, by_onnx_runtime
 
@@ -511,7 +511,7 @@ def test_a_rewrite_computes_what_the_original_does(name, data):
     assert set(patterns) <= {each.apply.__name__ for each in divided.rewriting.patterns.values()}
     onnx.checker.check_model(parts.dla, full_check=True)
     rewritten = graph_of("dla", parts.dla)
-    findings = filter(None, (judge(rewritten, node, target) for node in rewritten.nodes))
+    findings = filter(None, (check_support(rewritten, node, target) for node in rewritten.nodes))
     assert "refused" not in {each.verdict for each in findings}
     shape = [axis.dim_value for axis in net.inputs[0].type.tensor_type.shape.dim]
     x = net.random.normal(scale=3, size=shape).astype(np.float32)

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from dlatool.networks.reading import graph_of
-from dlatool.networks.rules.support import as_reported, judge
+from dlatool.networks.rules.support import as_reported, check_support
 from dlatool.networks.target import DlaTarget
 from tests.support.onnx_models import Net
 
@@ -38,7 +38,7 @@ def node(op, *others, shape=MAP, dtype="float32", opset=13, on=JETPACK_6, then=N
         ]
         made = np.ravel(net.node(op, *inputs, **settings)).tolist()
         graph = graph_of("model", net.model(*([then(net, *made)] if then else made)))
-        finding = judge(graph, graph.nodes[0], on)
+        finding = check_support(graph, graph.nodes[0], on)
         return as_reported(finding, graph.nodes[0], on)[:2] if finding else ("dla", "")
 
     return verdict

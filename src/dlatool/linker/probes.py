@@ -50,8 +50,8 @@ def probe_libraries(
     known = SymbolTable(codes)
     taken = _identifiers(
         name
-        for name, site in known.defined("function").items()
-        if site.code.kind != "ltoir" and site.symbol.binding == "global"
+        for name, use in known.defined("function").items()
+        if use.code.kind != "ltoir" and use.symbol.binding == "global"
     )
     libraries = [index for index, code in enumerate(codes) if is_library(code)]
     codes = list(codes)

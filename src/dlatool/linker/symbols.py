@@ -39,16 +39,16 @@ class SymbolTable:
         self.definitions: dict[str, list[SymbolUse]] = {}
         self.references: dict[str, list[SymbolUse]] = {}
         self._locals: dict[str, SymbolUse] = {}
-        for site in self._sites():
-            if site.symbol.binding == "local":
-                self._locals[site.symbol.name] = site
+        for use in self._uses():
+            if use.symbol.binding == "local":
+                self._locals[use.symbol.name] = use
             else:
-                table = self.references if site.symbol.binding == "undefined" else self.definitions
-                table.setdefault(site.symbol.name, []).append(site)
+                table = self.references if use.symbol.binding == "undefined" else self.definitions
+                table.setdefault(use.symbol.name, []).append(use)
 
     def defined(self, kind: str) -> dict[str, SymbolUse]:
-        sites = (site for site in self._sites() if site.symbol.binding != "undefined")
-        return {site.symbol.name: site for site in sites if site.symbol.kind == kind}
+        uses = (use for use in self._uses() if use.symbol.binding != "undefined")
+        return {use.symbol.name: use for use in uses if use.symbol.kind == kind}
 
     def unresolved(self) -> list[str]:
         names = (name for code in self.codes if code.module for name in code.module.unresolved)
@@ -87,9 +87,9 @@ class SymbolTable:
 
     def duplicate_error(self, name: str, libraries: Sequence[str]) -> LinkError:
         """Build the error for a duplicate that nvJitLink found in libraries that were not read."""
-        sites = [site for site in self.definitions.get(name, []) if site.code.name not in libraries]
-        if sites:
-            places = f"both {sites[0]} and {' or '.join(libraries)}"
+        uses = [use for use in self.definitions.get(name, []) if use.code.name not in libraries]
+        if uses:
+            places = f"both {uses[0]} and {' or '.join(libraries)}"
         else:
             places = f"two of {quoted(libraries)}"
         return LinkError(f"'{demangle(name)}' is defined in {places}", _ONE_DEFINITION)
@@ -116,7 +116,7 @@ class SymbolTable:
             chosen += found
         return list(dict.fromkeys(chosen))
 
-    def _sites(self) -> Iterator[SymbolUse]:
+    def _uses(self) -> Iterator[SymbolUse]:
         for code in self.codes:
             assert code.module is not None
             yield from (SymbolUse(code, symbol) for symbol in code.module.symbols)
@@ -125,8 +125,8 @@ class SymbolTable:
         return ", ".join(map(str, table.get(name, [])[:_MAX_PROBLEMS])) or "an input"
 
     def _duplicates(self) -> Iterator[str]:
-        for name, sites in self.definitions.items():
-            strong = [str(site) for site in sites if site.symbol.binding == "global"]
+        for name, uses in self.definitions.items():
+            strong = [str(use) for use in uses if use.symbol.binding == "global"]
             if len(strong) > 1:
                 yield f"'{demangle(name)}' is defined in both {strong[0]} and {strong[1]}"
 
@@ -165,13 +165,13 @@ class SymbolTable:
                     "build it with -dc (or -rdc=true), and device-link it only once."
                 )
         wanted = base_name(demangle(name))
-        for other, sites in self.definitions.items():
+        for other, uses in self.definitions.items():
             if other != name and base_name(demangle(other)) == wanted:
                 is_linkage = name.startswith("_Z") != other.startswith("_Z")
                 fix = _SAME_DECLARATION
                 if is_linkage:
                     fix = 'Use extern "C" in both files or in neither.'
-                return f"{sites[0]} defines '{demangle(other)}'. {fix}"
+                return f"{uses[0]} defines '{demangle(other)}'. {fix}"
         if name.startswith("__cudaCDP"):
             return "Add libcudadevrt.a as an input, from a toolkit of the linker's CUDA version."
         return None

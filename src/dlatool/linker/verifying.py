@@ -82,10 +82,10 @@ def _overflow_error(
     needed = int(size, 16)
     allowed = int(limit, 16)
     needs = f"needs {needed:,} bytes of {memory.split()[-1]} memory, and the limit is {allowed:,}"
-    site = symbols.defined("kernel").get(kernel or "")
+    use = symbols.defined("kernel").get(kernel or "")
     subject = "the program"
-    if site:
-        subject = f"'{demangle(site.symbol.name)}' of {site}, with what it calls,"
+    if use:
+        subject = f"'{demangle(use.symbol.name)}' of {use}, with what it calls,"
     if space == "shared":
         remedy = "make one of them extern __shared__, and give its size at the launch"
     else:

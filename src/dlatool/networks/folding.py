@@ -100,7 +100,7 @@ def _is_foldable(graph: Graph, node: Node) -> bool:
 
 
 def _compute_constants(graph: Graph, node: Node) -> list[Array]:
-    """Compute a foldable node's results. With none, the node is judged as any other is."""
+    """Compute a foldable node's results. With none, the node is checked as any other is."""
     attributes = node.attributes
     try:
         if node.op == "Constant" and "value" in attributes:

@@ -36,7 +36,7 @@ def _same_elements(context: RewriteContext) -> str | None:
     if len(shape) != 4 or shape == context.shape(nchw_value):
         return nchw_value
     if context.source:
-        # From NCHW to NCHW it is the DLA's own layer, which the rules have judged already.
+        # From NCHW to NCHW it is the DLA's own layer, which the rules have checked already.
         return None
     return context.reshape(nchw_value, shape)
 

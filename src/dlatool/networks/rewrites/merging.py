@@ -11,7 +11,7 @@ from dlatool.networks.names import MARK
 from dlatool.networks.operators import Window, total_multiply_adds, window_of
 from dlatool.networks.rewrites.context import SCALE_EPSILON, fresh_name
 from dlatool.networks.rewrites.fp16 import fits_fp16, keeps_its_digits
-from dlatool.networks.rules.support import judge
+from dlatool.networks.rules.support import check_support
 from dlatool.networks.target import DlaTarget
 from dlatool.tensors.placement import Array
 
@@ -31,7 +31,7 @@ def merge_layers(
             before = producers[node.inputs[0]]
             is_only_reader = uses[before.output] == 1
             joined = _merge(graph, before, node, is_only_reader)
-            if joined is None or judge(graph, joined, target):
+            if joined is None or check_support(graph, joined, target):
                 break
             uses[before.output] -= 1
             if not is_only_reader:

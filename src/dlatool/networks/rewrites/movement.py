@@ -15,7 +15,7 @@ from dlatool.networks.operators import MOVERS, moved_inputs, slices_of
 from dlatool.networks.pairs import is_only_rounding
 from dlatool.networks.rewrites.context import Pattern, RewriteContext
 from dlatool.networks.rules.general import MAX_AXIS_LENGTH
-from dlatool.networks.rules.support import judge
+from dlatool.networks.rules.support import check_support
 from dlatool.networks.rules.windows import MAX_KERNEL, MAX_STRIDE
 from dlatool.tensors.placement import Array
 
@@ -138,7 +138,7 @@ def _has_a_refused_mover(context: RewriteContext, chain: _Chain) -> bool:
         # A Slice without steps is cheaper as a Split.
         if node.op not in MOVERS or (node.op == "Slice" and not _has_steps(graph, node)):
             continue
-        if judge(graph, node, context.target):
+        if check_support(graph, node, context.target):
             return True
     return False
 

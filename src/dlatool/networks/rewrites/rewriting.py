@@ -30,7 +30,7 @@ from dlatool.networks.rules.arithmetic import CONSTANT_OPERAND
 from dlatool.networks.rules.general import MAX_AXIS_LENGTH
 from dlatool.networks.rules.movement import CUTS_AND_JOINS
 from dlatool.networks.rules.rule import REFUSED, Finding
-from dlatool.networks.rules.support import judge
+from dlatool.networks.rules.support import check_support
 from dlatool.networks.target import DlaTarget
 
 # The simplest come first. The nodes that one emits may be rewritten in turn.
@@ -181,7 +181,7 @@ class Rewriting:
         for name in (*graph.computed(node.reads), node.output):
             if graph.shape(name) is None or not graph.elements(name):
                 return False
-        finding = judge(graph, node, self._target)
+        finding = check_support(graph, node, self._target)
         can_stay = self._can_stay(node, finding, is_before_work)
         shape = graph.known_shape(node.output)
         # No rewrite makes a map smaller, and one might well fill the memory in trying.

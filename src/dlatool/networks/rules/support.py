@@ -101,7 +101,7 @@ UNTRANSLATABLE = Rule(
 )
 
 
-def judge(graph: Graph, node: Node, target: DlaTarget) -> Finding | None:
+def check_support(graph: Graph, node: Node, target: DlaTarget) -> Finding | None:
     """Find the first rule that the node breaks, if any."""
     # A strongly typed TensorRT takes the Q/DQ nodes of weights as they are.
     if node.op in QUANTISERS and target.is_strongly_typed and graph.is_folded(node):

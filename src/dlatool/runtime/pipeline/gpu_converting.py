@@ -64,7 +64,8 @@ def _generate_kernel(function: str, buffer: Buffer, channels: int) -> _Kernel:
     source = f"""
 struct {name}_layout {{ {layout} }};
 extern "C" __global__ void {name}(
-    const char *from, char *to, int64 samples, double scale, float reciprocal, Misfits *counts) {{
+    const char *from, char *to, int64 samples, double scale, float reciprocal,
+    ClipCounts *counts) {{
   {function}<{name}_layout>(from, to, samples, scale, reciprocal, counts);
 }}
 """

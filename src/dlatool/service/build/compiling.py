@@ -24,7 +24,7 @@ from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
 from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in_fp16, int8_plan
 from dlatool.networks.rules.rule import REFUSED
-from dlatool.networks.rules.support import judge
+from dlatool.networks.rules.support import check_support
 from dlatool.networks.target import choose_target
 from dlatool.process.endings import ulimit_error
 from dlatool.service.build.loadable_check import ExpectedTensors, verify_ports
@@ -98,7 +98,7 @@ class Compiler:
             raise UnavailableError(mismatch, f"{build_again} To only prepare, add --no-compile.")
         target = choose_target(None, trtexec.jetpack)
         for node in dla.working_nodes:
-            finding = judge(dla, node, target)
+            finding = check_support(dla, node, target)
             if finding and finding.verdict == REFUSED:
                 problem = f"{mismatch}: node '{users_name(node)}': {finding.reason}"
                 raise LinkError(problem, build_again)

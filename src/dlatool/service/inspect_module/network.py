@@ -12,7 +12,7 @@ from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.rules import memory
 from dlatool.networks.rules.rule import DLA, MOVE_TO_THE_END, REFUSED, RISKY, Finding
-from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, judge
+from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, check_support
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.service import suggestions
@@ -152,7 +152,7 @@ def verdicts_of(network: Network, divided: Partition) -> list[NodeVerdict]:
 def _finding_for(node: Node, network: Network, divided: Partition) -> Finding | None:
     if node in divided.untranslatable:
         return Finding(REFUSED, divided.untranslatable[node], UNTRANSLATABLE)
-    finding = judge(network.graph, node, divided.target)
+    finding = check_support(network.graph, node, divided.target)
     if finding:
         return as_reported(finding, node, divided.target)
     if any(name in network.dynamic_batches for name in node.reads):
@@ -258,7 +258,7 @@ def _count_risks(divided: Partition) -> int:
     """Count the risks in what trtexec would be given."""
     verdicts = [shortage.verdict for shortage in divided.shortages]
     for node in divided.on_dla:
-        finding = judge(divided.graph, node, divided.target)
+        finding = check_support(divided.graph, node, divided.target)
         if finding:
             verdicts.append(finding.verdict)
     return verdicts.count(RISKY)
