@@ -68,23 +68,28 @@ def write_photos(random: np.random.Generator) -> list[Path]:
 
 
 def time_photos(random: np.random.Generator) -> None:
+    """With tasks of 5 ms the DLA sets the pace on this PC, and with 2 ms the decoding does."""
     write_model("classifier", (4, 224, 224), "dla_hwc4", 1000)
-    paths, task_ms, ratios = write_photos(random), 5, []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        for path in paths:
-            with Image.open(path) as photo:
-                photo.resize((224, 224), Image.Resampling.BILINEAR)
-        decoding = time.perf_counter() - start
-        seconds, _ = run(
-            "classifier", task_ms, "-i", "photos", "--resize", "--scale=2.1", "-o", "y.npy"
+    paths = write_photos(random)
+    for task_ms in (5, 2):
+        repeats = sorted(time_photos_once(paths, task_ms) for _ in range(REPEATS))
+        ratio, seconds, decoding = repeats[REPEATS // 2]
+        print(
+            f"{PHOTOS:,} JPEGs, {task_ms} ms tasks: {ratio:.3f}x (target 1.2x); {seconds:.2f} s, "
+            f"where one core decodes and resizes in {decoding:.2f} s"
         )
-        ratios.append((seconds / max(PHOTOS * task_ms / 1000, decoding / CORES), seconds, decoding))
-    ratio, seconds, decoding = sorted(ratios)[REPEATS // 2]
-    print(
-        f"{PHOTOS:,} JPEGs: {ratio:.3f}x (target 1.2x); {seconds:.2f} s, "
-        f"where one core decodes and resizes in {decoding:.2f} s"
-    )
+
+
+def time_photos_once(paths: list[Path], task_ms: float) -> tuple[float, float, float]:
+    """The ratio, the seconds of the run, and the seconds of decoding alone on one core."""
+    start = time.perf_counter()
+    for path in paths:
+        with Image.open(path) as photo:
+            photo.resize((224, 224), Image.Resampling.BILINEAR)
+    decoding = time.perf_counter() - start
+    options = ("-i", "photos", "--resize", "--scale=2.1", "-o", "y.npy")
+    seconds, _ = run("classifier", task_ms, *options)
+    return seconds / max(PHOTOS * task_ms / 1000, decoding / CORES), seconds, decoding
 
 
 def time_arrays(random: np.random.Generator) -> None:
