@@ -85,6 +85,13 @@ def test_a_bad_item_costs_neither_earlier_results_nor_the_model(digits, expected
     np.testing.assert_array_equal(digits.run(IMAGES[3])["digit"][0], expected[3])
 
 
+def test_map_yields_nothing_for_an_item_that_is_refused_as_clipped(digits, expected):
+    results = digits.map([IMAGES[0], IMAGES[1] + 9, IMAGES[2]])
+    np.testing.assert_array_equal(next(results)["digit"][0], expected[0])
+    with pytest.raises(library.Error, match="is beyond"):
+        next(results)
+
+
 def test_the_callers_own_error_passes_through_map(digits):
     def camera():
         yield IMAGES[0]

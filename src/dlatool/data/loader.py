@@ -110,10 +110,11 @@ class DataLoader:
         starts = range(0, self.inferences, size)
         tasks = (self._task_for(range(start, start + size), prepare) for start in starts)
         has_pictures = any(dataset.is_pictures for dataset in self.datasets)
-        if len(starts) == 1 or not (has_pictures or batch_bytes >= _MIN_BYTES_FOR_A_THREAD):
+        is_slow = has_pictures or batch_bytes >= _MIN_BYTES_FOR_A_THREAD
+        lookahead = min(_MAX_PREFETCHED_BYTES // batch_bytes, 2 * READING_THREADS)
+        if len(starts) == 1 or not is_slow or (multiple > 1 and not lookahead):
             return prefetch(tasks, threads=0)
-        fitting = max(2, _MAX_PREFETCHED_BYTES // batch_bytes)
-        return prefetch(tasks, READING_THREADS, min(fitting, 2 * READING_THREADS))
+        return prefetch(tasks, READING_THREADS, max(2, lookahead))
 
     def _task_for(
         self, inferences: range, prepare: Callable[[Batch], _Result]

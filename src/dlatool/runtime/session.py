@@ -100,11 +100,13 @@ def submit_all(loader: DataLoader, sessions: Sequence[Session]) -> Generator[Bat
     encoded_batches = loader.map(encode, sessions[0].preferred_inferences, multiple)
     with contextlib.closing(encoded_batches):
         for batch, encoded in encoded_batches:
+            if batch.is_last:
+                # Before it is submitted, so that refused inputs give no whole result.
+                for session in sessions:
+                    session.finish()
             for session, its_batch in zip(sessions, encoded, strict=True):
                 session.submit(its_batch)
             yield batch
-    for session in sessions:
-        session.finish()
 
 
 def lag_behind(submitted: Iterable[_Item], max_in_flight: int) -> Generator[_Item, None, None]:

@@ -1,4 +1,4 @@
-"""What `run --layers` adds: the tensors of a model or a folder, ranked by int8's harm."""
+"""What `run --layers` adds: the tensors of a model or a folder, by their sensitivity to int8."""
 
 import copy
 import os
