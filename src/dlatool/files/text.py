@@ -1,7 +1,6 @@
 """The one place where the bytes of a user's file become text."""
 
 import io
-import json
 
 from dlatool.errors import FileError
 
@@ -11,7 +10,17 @@ SAVE_AS_UTF8 = "Save the file as UTF-8."
 
 def decode_text(data: bytes, errors: str = "replace") -> str:
     """Decode UTF-8, or what a byte-order mark names. A stray byte becomes UNREADABLE."""
-    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
+    return io.TextIOWrapper(io.BytesIO(data), _encoding_of(data), errors).read()
+
+
+def _encoding_of(data: bytes) -> str:
+    start = data[:4]
+    if start.isascii() and 0 not in start:
+        return "utf-8"
+    # Importing this takes a twentieth of a cached link.
+    import json
+
+    return json.detect_encoding(data)
 
 
 def as_utf8(source: bytes) -> bytes:
