@@ -114,3 +114,30 @@ def test_a_reports_repr_is_one_short_line():
     timed = library.bench(MODEL, iterations=1, warmup=0)
     for report in (failed, timed, library.inspect(MODEL), library.inspect(DIGITS / "digits.onnx")):
         assert re.fullmatch(r"\w+Report\(.{0,120}\.\.\.\)", repr(report))
+
+
+def test_the_log_and_a_reports_hints_name_keywords(caplog):
+    caplog.set_level("INFO", "dlatool")
+    expected = DIGITS / "float-model-output.npy"
+    report = library.run(MODEL, input=DIGITS / "images.npy", scale=0.01, expect=expected)
+    for text in (caplog.text, str(report.failures()), str(report.comparisons[0].hints)):
+        assert "calib=" in text
+        assert "--" not in text
+
+
+def test_a_warning_names_keywords_and_a_command_keeps_its_flags(caplog):
+    report = library.build(DIGITS / "digits.onnx", "out", no_compile=True)
+    assert "input=DATA" in report.warnings[0]
+    assert caplog.messages == report.warnings
+    assert "-i DATA" in report.check_command
+
+
+def test_a_model_and_a_comparison_have_a_short_repr():
+    with library.load(DIGITS / "digits.onnx") as model:
+        assert repr(model) == "Model(backend='onnx', inputs=['image'], outputs=['digit'])"
+    assert len(repr(library.compare(np.ones(4), np.arange(4.0)))) < 130
+
+
+def test_a_named_value_is_shown_as_a_mapping():
+    options = by_spelling(keyword_options(RunRequest))
+    assert flags_as_keywords("Give --scale NAME=VALUE.", options) == "Give scale={NAME: VALUE}."

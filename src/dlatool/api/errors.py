@@ -93,6 +93,8 @@ def _as_keyword(flag: str, option: Option, rest: str) -> tuple[str, int]:
 
 def _as_python(word: str, value_type: values.ValueType) -> str | None:
     """Spell the word after a flag as Python would, or return None if it is only prose."""
+    if re.fullmatch("NAME=[A-Z]+", word):
+        return f"{{{word.replace('=', ': ')}}}"
     if word.startswith("'") or re.fullmatch(f"{_NUMBER}|{_PLACEHOLDER}", word):
         return word
     if re.fullmatch(f"{_NUMBER}(,{_NUMBER})+", word):

@@ -85,6 +85,10 @@ class Model:
         # Left to the interpreter's very end, it would wait for a thread that no longer runs.
         weakref.finalize(self, _close_forgotten, self._held)
 
+    def __repr__(self) -> str:
+        outputs = [port.name for port in self.outputs]
+        return f"Model(backend={self.backend!r}, inputs={self._names}, outputs={outputs})"
+
     def __enter__(self) -> "Model":
         return self
 

@@ -3,12 +3,14 @@
 import functools
 import inspect
 import itertools
+import logging
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from dlatool.api.calls import keyword_options
 from dlatool.api.errors import Explaining, by_spelling, flags_as_keywords
+from dlatool.api.wording import reword_log, reword_report
 from dlatool.options.option import Option
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -18,6 +20,8 @@ _ABOUT_KEYWORDS = (
     "None leaves a keyword out, so that its [default] applies. A list repeats a keyword, a mapping "
     "gives NAME=VALUE, and a plain number of time is in seconds."
 )
+
+logging.getLogger("dlatool").addFilter(reword_log)
 
 
 class _TypeName(str):
@@ -32,17 +36,19 @@ def takes_options(
 ) -> Callable[[_Function], _Function]:
     """Decorate a function whose `**options` are the fields of these requests.
 
-    `help` then shows each keyword, and the function's errors name keywords in place of flags.
+    `help` then shows each keyword, and the errors and the report name keywords, not flags.
     `parameters` are the function's own that messages know by a flag.
     """
     options = keyword_options(*requests)
     explaining = Explaining([*options, *parameters])
+    spellings = by_spelling([*options, *parameters])
 
     def decorate(function: _Function) -> _Function:
         @functools.wraps(function)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             with explaining:
-                return function(*arguments, **keywords)
+                result = function(*arguments, **keywords)
+            return reword_report(result, spellings)
 
         setattr(wrapper, "__signature__", _signature(function, options))  # noqa: B010
         wrapper.__doc__ = f"{inspect.getdoc(function)}\n\n{_describe(options)}"

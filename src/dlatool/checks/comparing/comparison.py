@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dlatool.reports import Checked
+from dlatool.reports import Checked, ShortRepr
 from dlatool.units import format_share
 
 
@@ -22,7 +22,7 @@ class SampleError:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison(Checked):
+class Comparison(Checked, ShortRepr):
     """Holds one output's verdict, its limits and its measured errors.
 
     If the values could not be compared at all, it has only `hints`, which say why.
