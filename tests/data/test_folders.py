@@ -1,7 +1,6 @@
 """Which of a folder's files are its samples."""
 
 import os
-import re
 import shlex
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def refusal_of(folder):
 def test_a_stray_beside_subfolders_has_a_pattern_for_each_reading(photos, top, below):
     own, deeper = [f"{top}/preview.png"], [f"{top}/{below}/0.png", f"{top}/dog/0.png"]
     photos(*own, *deeper)
-    hint = shlex.split(re.sub(r"subfolders'", "", refusal_of("set").hint))
+    hint = shlex.split(refusal_of("set").hint)
     patterns = [word for word in hint if "*" in word]
     assert [list_samples(pattern).paths for pattern in patterns] == [own, deeper, deeper + own]
 

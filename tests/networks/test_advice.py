@@ -38,6 +38,19 @@ def test_attention_is_not_told_to_have_constant_weights(dlatool, inspect):
     dlatool("build", "model.onnx", "-o", "out", "--no-compile").failed(5, "without attention")
 
 
+@pytest.mark.parametrize(("before", "after", "obstacle"), [(4, 64, "MatMul"), (64, 4, "Erf")])
+def test_attention_comes_first_if_no_other_fix_would_help(
+    dlatool, inspect, before, after, obstacle
+):
+    net = Net()
+    x = net.node("Erf", net.input(MAP))
+    x = net.conv(net.conv(net.conv(x, 4, before), before, before), before, 4)
+    scores = net.node("MatMul", x, net.node("Relu", x))
+    report = inspect(net, net.conv(net.conv(scores, 4, after), after, after))
+    assert report["problems"][0]["ops"] == [obstacle]
+    dlatool("build", "model.onnx", "-o", "out", "--no-compile").failed(5, f"({obstacle})")
+
+
 def test_only_weights_that_are_an_input_can_be_exported_as_a_constant():
     net = Net()
     y = net.node("Conv", net.input(MAP), net.input([4, 4, 1, 1], "weights"))
@@ -151,3 +164,24 @@ def test_a_reason_never_shows_a_name_that_rewriting_made(dtype):
     reason = last_finding(net, y).reason
     assert "a tensor inside 'stem'" in reason
     assert MARK not in reason
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "inspect-module"])
+def test_a_folder_of_samples_is_not_taken_for_a_broken_pipeline(dlatool, tmp_path, command):
+    (tmp_path / "photos").mkdir()
+    dlatool(command, tmp_path / "photos").failed(3, "is not a model")
+
+
+def test_a_large_tail_is_not_called_the_last_layers(dlatool):
+    net = Net()
+    x = net.node("Erf", net.conv(net.input(MAP), 4, 4))
+    verdict = dlatool("inspect-module", net.save(net.conv(x, 4, 3))).succeeded().stdout
+    assert "Partly" in verdict.splitlines()[0]
+
+
+def test_a_prepared_folder_is_not_told_to_skip_compiling(dlatool, monkeypatch):
+    net = Net()
+    monkeypatch.setenv("PATH", "")
+    model = net.save(net.conv(net.input(MAP), 4, 4))
+    dlatool("build", model, "-o", "out").failed(4, "--no-compile")
+    assert "--no-compile" not in dlatool("build", "out").failed(4).stderr

@@ -189,7 +189,7 @@ def test_a_build_that_overflows_names_the_tensor(build, flags):
     np.save("x.npy", X * 255)
     report = build("-i", "x.npy", *flags.split(), model=save_chain(1e3, 1e-3)).failed(1).json
     # In int8 the tensor fits, until the last layer reads it in fp16.
-    assert ("'t1'" if flags == "--int8" else "'y0', of node 'n0'") in report["problems"][0]
+    assert ("'t1'" if flags == "--int8" else "'y0' of node 'n0'") in report["problems"][0]
     assert not Path("out").exists()
 
 
@@ -205,7 +205,7 @@ def test_running_keeps_an_overflow_even_if_a_relu_would_hide_it(build, dlatool, 
     build(f"--jetpack={jetpack}", model=save_chain(sign * 1e3, 1e-3)).succeeded()
     np.save("x.npy", X * 255)
     outcome = dlatool("run", "out", "-i", "x.npy", "-o", "y.npy").failed(1)
-    assert "'y0', of node 'n0', exceeds 65,504" in outcome.stdout
+    assert "'y0' of node 'n0' exceeds 65,504" in outcome.stdout
     assert not np.isfinite(np.load("y.npy")[X * 255_000 > 65520]).any()
 
 

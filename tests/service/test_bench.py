@@ -58,7 +58,7 @@ def test_the_report_follows_from_the_raw_samples(on_dla, board):
     assert min(times[0], report["first_ms"]) >= 2
     assert report["throughput_per_s"] == pytest.approx(2 * 12 / report["duration_s"])
     assert sum(each["share"] for each in report["histogram"]) == pytest.approx(1)
-    assert "too few samples for p99" in report["warnings"][0]
+    assert "too few iterations for p99" in report["warnings"][0]
     assert board.entries("leak") == []
 
 
@@ -261,7 +261,7 @@ STEADY = np.random.default_rng(0).normal(10, 0.05, 1000)
     ("samples", "warnings"),
     [
         (STEADY, []),
-        (STEADY[:50], ["too few samples for p99"]),
+        (STEADY[:50], ["too few iterations for p99"]),
         (10 + 30 * (STEADY - 10), ["noisy"]),
         (np.where(np.arange(1000) % 40, STEADY, 50), ["outliers"]),
         (STEADY + np.linspace(0, 1, 1000), ["drift"]),

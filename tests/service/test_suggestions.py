@@ -136,6 +136,13 @@ def build_what_does_not_fit(user):
     user.paste(user.run(*PREPARE, "--shape=1x3x8x8").failed(5))
 
 
+def build_only_the_first_layers(user):
+    net = Net()
+    stem = net.conv(net.input([1, 3, 8, 8]), 3, 4)
+    net.save(net.conv(net.node("Erf", stem), 4, 64), path=MODEL)
+    assert "Prepared" in user.paste(user.run(*PREPARE).failed(5)).stdout
+
+
 def keep_a_wrong_loadable(user):
     user.install_trtexec()
     user.monkeypatch.setenv("DOUBLE_TRTEXEC_WRITE", "shape")
@@ -185,6 +192,7 @@ SCENARIOS = [
     fix_a_build_that_int8_ruins,
     misspell_a_name,
     build_what_does_not_fit,
+    build_only_the_first_layers,
     keep_a_wrong_loadable,
     lose_the_loadable,
     build_again_while_compiling,

@@ -221,3 +221,8 @@ def test_a_broken_benchmark_does_not_hide_a_failed_check(suite):
 )
 def test_check_finds_what_a_run_would_refuse(suite, keys):
     assert statuses(suite(HEAD + f"- {{name: a, {keys}}}", "--check")) == {"a": "error"}
+
+
+def test_a_default_that_one_case_cannot_use_gets_no_warning(dlatool):
+    outcome = dlatool("test", DIGITS / "suite.yaml", "-k", "latency").succeeded()
+    assert "no effect" not in outcome.stdout + outcome.stderr

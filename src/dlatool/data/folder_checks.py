@@ -120,9 +120,9 @@ def _group_by_folder(listing: Listing) -> tuple[dict[str, list[str]], Mapping[st
 def _two_levels_error(folder: str, files: Sequence[str], subfolders: _Subfolders) -> UsageError:
     deeper = [path for paths in subfolders.values() for path in paths]
     return UsageError(
-        f"the samples in {folder} could be its own {_describe_files(files)}, "
-        f"or its subfolders' {_describe_files(deeper)}",
-        f"Give {for_shell(folder, _pattern_for(files))} for its own files, "
+        f"the samples could be the {_describe_files(files)} directly in {folder}, "
+        f"or the {_describe_files(deeper)} in its subfolders",
+        f"Give {for_shell(folder, _pattern_for(files))} for the files directly in it, "
         f"{for_shell(folder, '*/')} for its subfolders, or {for_shell(folder, '*')} for both.",
     )
 

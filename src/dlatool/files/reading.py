@@ -67,6 +67,17 @@ def model_file(path: str) -> str:
     return os.path.join(path, "pipeline.yaml") if os.path.isdir(path) else path
 
 
+def require_model_file(path: str) -> str:
+    """Do as `model_file` does, but refuse a folder that has no pipeline.yaml."""
+    file = model_file(path)
+    if file != path and not os.path.lexists(file):
+        raise FileError(
+            f"{path} is a folder with no pipeline.yaml, so it is not a model",
+            "Name a model's file, or a folder that `dlatool build` wrote.",
+        )
+    return file
+
+
 def read_bytes(path: str, limit: int) -> bytes:
     """Read a whole file or pipe, and refuse one of more than `limit` bytes."""
     with open_input(path, limit) as (file, _), reporting("read", path):

@@ -34,7 +34,7 @@ class LibraryError(UnavailableError):
 
 @functools.cache
 def load_driver() -> Library:
-    hint = "Install NVIDIA's driver. If this is a container, start it with --runtime nvidia."
+    hint = "Install NVIDIA's driver. If this is a container, start it with `--runtime nvidia`."
     return _log_loading(_search("libcuda.so.1", hint))
 
 

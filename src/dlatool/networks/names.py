@@ -32,4 +32,4 @@ def users_words_for(graph: Graph, tensor: str) -> str:
     name = node.name if "\n" in node.proto.doc_string else users_name(node)
     if MARK in tensor:
         return f"a tensor inside node '{name}'"
-    return f"'{tensor}', of node '{name}',"
+    return f"the output '{tensor}' of node '{name}'"

@@ -88,6 +88,18 @@ class Partition:
             return "rewritten"
         return "as_is"
 
+    def rules_out_the_dla(self, obstacles: Collection[Node]) -> bool:
+        """Whether these nodes would leave the DLA too little work even if all others were fixed."""
+        if not self.multiply_adds:
+            return False
+        tail = []
+        written: set[str] = set()
+        for node in needed_for(self.graph.outputs, self.graph.working_nodes):
+            if node in obstacles or not written.isdisjoint(node.reads):
+                tail.append(node)
+                written.update(node.writes)
+        return 1 - total_multiply_adds(self.graph, tail) / self.multiply_adds < _MIN_DLA_SHARE
+
     def _share_of_layers(self) -> float:
         """Find the DLA's share of the layers that multiply, for when work cannot be counted."""
         graph = self.graph

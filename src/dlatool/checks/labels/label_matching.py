@@ -41,7 +41,7 @@ def _check_folders_agree(path: str, line: Line, listing: Listing, stated: set[st
         names_a_sibling = _is_other_folder(os.path.join(parent, name), folder)
         if is_class_folder or actual in stated or names_a_sibling:
             raise FileError(
-                f"it has no label for {path}, only for '{line.file}' in another folder",
+                f"there is no label for {path}, only for '{line.file}' in another folder",
                 "Give each image a line, with either its own folder or no folder.",
             )
         return
@@ -90,10 +90,10 @@ class _Tree:
             )
         hint = "Give one line for each image."
         if lines:
-            raise FileError(f"it has several labels for {name} ({path})", hint)
+            raise FileError(f"there are several labels for {name} ({path})", hint)
         if any(UNREADABLE in listed for listed in self._root.branches):
             hint = SAVE_AS_UTF8
-        raise FileError(f"it has no label for {name} ({path})", hint)
+        raise FileError(f"there is no label for {name} ({path})", hint)
 
 
 def _reversed_parts(path: str) -> tuple[str, ...]:

@@ -53,7 +53,7 @@ def warnings_about(samples: Array) -> list[str]:
     warnings = []
     if len(samples) < MIN_ITERATIONS_FOR["p99"]:
         warnings.append(
-            f"too few samples for p99: with only {len(samples)}, p99 is just the maximum"
+            f"too few iterations for p99: with only {len(samples)}, p99 is just the maximum"
         )
     if median <= 0:
         return warnings

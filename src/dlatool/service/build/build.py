@@ -76,15 +76,17 @@ def _compile(
 ) -> BuildReport:
     """Compile a folder and write it. With no trtexec, write it as prepared, and fail."""
     if trtexec is None:
+        otherwise = _INSTALL_TRTEXEC
         if not request.is_in_place:
             writing.write_folder(request.output, folder, is_in_place=False)
+            otherwise += " To only prepare the folder, without this error, add --no-compile."
         on_the_board = messages.with_command(
             "Copy the folder to the board, and compile it there:",
             suggestions.compile_command(request.output),
         )
         raise UnavailableError(
             f"{request.output} is prepared, but there is no trtexec here to compile it",
-            f"{on_the_board}\n{_INSTALL_TRTEXEC} To stop here without an error, add --no-compile.",
+            f"{on_the_board}\n{otherwise}",
         )
     compiled, files = compile_and_save(request, folder, dla, trtexec)
     return summary.report_of_folder(request, compiled.as_built, dla, files, compiled.command)

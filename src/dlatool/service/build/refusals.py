@@ -1,6 +1,5 @@
 """Refusing the models, options and samples that cannot make a useful loadable."""
 
-import shlex
 from collections.abc import Sequence
 
 from dlatool import messages
@@ -12,6 +11,7 @@ from dlatool.networks.pairs import pairs_of, zero_point
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import Network
 from dlatool.networks.rules.rule import REFUSED
+from dlatool.service import suggestions
 from dlatool.service.build.named_nodes import listing_hint
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.split_model import SplitModel
@@ -108,17 +108,17 @@ def _does_not_fit(request: BuildRequest, network: Network, partition: Partition)
     if partition.untranslatable:
         return LinkError(f"{headline}: node '{node_name}': {problem.reason}", problem.advice)
 
-    reason = problem.reason
-    advice = problem.advice
-    if partition.dla_share:
-        reason += f". Only {format_share(partition.dla_share)} of the work comes before that node"
-    if partition.cut:
-        tensors = shlex.quote(",".join(partition.cut))
-        advice += f" Or run only the layers before that node on the DLA, with --cut {tensors}."
     op = problem.cause.rpartition(": ")[0]
-    return LinkError(
-        f"{headline}: node '{node_name}' ({op}): {reason}", f"{advice}\n{listing_hint(request)}"
-    )
+    message = f"{headline}: node '{node_name}' ({op}): {problem.reason}"
+    if partition.dla_share:
+        message += f". Only {format_share(partition.dla_share)} of the work can run on the DLA"
+    hints = [problem.advice]
+    if partition.cut:
+        given = {**request.given, "cut": tuple(partition.cut)}
+        command = suggestions.build_command(request.model_options.model, given)
+        hints.append(messages.with_command("Or run only the first layers on the DLA:", command))
+    hints.append(listing_hint(request))
+    return LinkError(message, "\n".join(hints))
 
 
 def _main_problem(network: Network, partition: Partition) -> Problem | None:

@@ -139,7 +139,7 @@ class Validator:
                 outputs, overflowed = session.run(as_inputs_of(graph, inputs))
             if overflowed:
                 sample = self._loader.describe(range(index, index + 1))
-                problem = f"at {sample}, {overflow_message(graph, overflowed)}"
+                problem = f"{overflow_message(graph, overflowed)}, for {sample}"
                 count = self._count_samples(subsets[0])
                 return [Validation(None, None, count, [problem], overflowed=overflowed)]
             dla_outputs = dict(zip(graph.outputs, outputs, strict=True))

@@ -11,6 +11,7 @@ from dlatool.networks.operators import multiply_adds
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
 from dlatool.networks.rules import memory
+from dlatool.networks.rules.general import AVOID_ATTENTION
 from dlatool.networks.rules.rule import DLA, MOVE_TO_THE_END, REFUSED, RISKY, Finding
 from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_reported, check_support
 from dlatool.networks.target import DlaTarget, choose_target
@@ -19,7 +20,7 @@ from dlatool.service import suggestions
 
 # Problems that `build` cannot solve come first.
 _ORDER_OF_REMEDIES = (None, "cut", "rewrite", "fold")
-_NO_CHANGE_NEEDED = "This node needs no change: build can leave it to the host."
+_NO_CHANGE_NEEDED = "This node needs no change: build can leave it to the CPU."
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,7 +212,17 @@ def problems_of(nodes: Sequence[NodeVerdict], divided: Partition) -> list[Proble
             members.sort(key=lambda node: node.advice == _NO_CHANGE_NEEDED)
         problems.append(_problem_of_nodes(cause, members))
     stuck = {node.name for node in divided.rewriting.stuck}
-    return sorted(problems, key=lambda problem: _rank_problem(problem, stuck))
+    problems.sort(key=lambda problem: _rank_problem(problem, stuck))
+    problems.sort(key=lambda problem: not _is_beyond_fixing(problem, divided))
+    return problems
+
+
+def _is_beyond_fixing(problem: Problem, divided: Partition) -> bool:
+    """Whether attention keeps the model off the DLA, so that no other node's advice can help."""
+    if problem.remedy or problem.advice != AVOID_ATTENTION:
+        return False
+    obstacles = [node for node in divided.rewriting.stuck if node.name in problem.nodes]
+    return divided.rules_out_the_dla(obstacles)
 
 
 def _rank_problem(problem: Problem, stuck: set[str]) -> tuple[int, bool, bool, bool]:

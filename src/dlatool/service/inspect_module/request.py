@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from dlatool import messages
 from dlatool.errors import UsageError
-from dlatool.files.reading import model_file
+from dlatool.files.reading import require_model_file
 from dlatool.options import headings, values
 from dlatool.options.fields import make_record
 from dlatool.options.option import SWITCH, Given, Option, flag_for
@@ -72,4 +72,4 @@ def inspect_request(path: str, given: Given) -> InspectRequest:
         from dlatool.service.folder.replacing import finish_pending_build
 
         finish_pending_build(path)
-    return make_record(InspectRequest, given, path=model_file(path), given=frozenset(given))
+    return make_record(InspectRequest, given, path=require_model_file(path), given=frozenset(given))

@@ -218,8 +218,11 @@ class ModelOptions:
             raise UsageError(f"{flags[0]} does not apply: {reason}", f"Remove {', '.join(flags)}.")
 
     def warn_of(self, names: Iterable[str], reason: str) -> None:
-        """Warn if any of these options was given, since it has no effect, and does no harm."""
-        flags = self._given_flags(names)
+        """Warn if any of these options was given, since it has no effect, and does no harm.
+
+        A suite's default gets no warning, since it may be meant for the other cases.
+        """
+        flags = self._given_flags(name for name in names if name not in self.inherited)
         if flags:
             verb = "has" if len(flags) == 1 else "have"
             messages.warn(f"{', '.join(flags)} {verb} no effect: {reason}")

@@ -4,7 +4,7 @@ import os
 
 from dlatool import backends, messages
 from dlatool.data.preprocessing import RecordedInput
-from dlatool.files.reading import model_file, read_bytes
+from dlatool.files.reading import model_file, read_bytes, require_model_file
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.native.cudla import STANDALONE
@@ -30,7 +30,7 @@ def choose_spec(model_options: ModelOptions, for_any_board: bool = False) -> Sta
         from dlatool.service.folder.replacing import finish_pending_build
 
         finish_pending_build(model_options.model)
-    path = model_file(model_options.model)
+    path = require_model_file(model_options.model)
     data = read_bytes(path, MAX_FILE_BYTES)
     spec = _spec_for(model_options, path, data, for_any_board)
     is_beside_a_pipeline = os.path.isfile(model_file(os.path.dirname(path) or "."))

@@ -11,6 +11,7 @@ from dlatool.messages import counted, listed, quoted
 from dlatool.service import suggestions
 from dlatool.service.build.report import BuildReport, Requantising
 from dlatool.service.render.phrases import (
+    dla_share_in_words,
     input_format_facts,
     preprocessing_in_words,
     target_in_words,
@@ -55,7 +56,7 @@ def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
     yield "Accuracy", _accuracy(report)
     yield "For", target_in_words(report.target, report.jetpack, report.precision)
     if report.dla_share is not None:
-        yield "On the DLA", f"{format_share(report.dla_share)} of the multiply-adds"
+        yield "On the DLA", f"{dla_share_in_words(report.dla_share)} of the multiply-adds"
     if report.cut:
         yield "", "Last layers that the DLA cannot run go to tail.onnx"
     if report.precision == "int8":

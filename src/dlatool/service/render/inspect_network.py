@@ -1,6 +1,5 @@
 """The view of `dlatool inspect-module` for an ONNX model. The first line is the answer."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +7,7 @@ from rich.console import Group
 
 from dlatool.messages import counted, listed, quoted
 from dlatool.service.inspect_module.network import NetworkReport, NodeVerdict, Problem
-from dlatool.service.render.phrases import work_in_words
+from dlatool.service.render.phrases import dla_share_in_words, work_in_words
 from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Cell, Fact, Part, captioned, facts, number, table, text
 from dlatool.units import format_shape
@@ -29,6 +28,8 @@ _FATES = {
     "fold": ("removed", "dim"),
 }
 _MAX_NAMES = 3
+# With less than this share on the DLA, the tail is more than a few "last layers".
+_NEARLY_ALL = 0.9
 
 
 def render(report: NetworkReport, with_layers: bool, details: bool = False) -> str:
@@ -64,6 +65,8 @@ def _overview(report: NetworkReport, in_full: bool) -> Iterator[Fact]:
 
 def _answer(report: NetworkReport) -> Cell:
     words, colour = _ANSWERS[report.fits]
+    if report.fits == "cut" and (report.dla_share or 1) < _NEARLY_ALL:
+        words = "Partly: much of its work runs on the CPU"
     if report.risks_left and report.fits != "no":
         words += f", with {counted(report.risks_left, 'risk')} left"
         colour = "yellow"
@@ -75,9 +78,7 @@ def _share(report: NetworkReport) -> str | None:
         return "unknown: the work of some nodes cannot be counted"
     if not report.multiply_adds:
         return None
-    # Rounded down, so that 100% means all.
-    share = math.floor(1000 * report.dla_share) / 1000
-    return f"{share:.1%} of {report.multiply_adds:,} multiply-adds"
+    return f"{dla_share_in_words(report.dla_share)} of {report.multiply_adds:,} multiply-adds"
 
 
 def _node_counts(nodes: list[NodeVerdict]) -> str:
@@ -117,7 +118,7 @@ def _describe(problem: Problem) -> str:
     elif problem.other_reasons:
         words += f" (and {counted(len(problem.other_reasons), 'similar case')})"
     if problem.rewritten_as:
-        words += f". Fix: {problem.rewritten_as}"
+        words += f". It becomes {problem.rewritten_as}"
     return words
 
 

@@ -1,5 +1,6 @@
 """Phrases about a model or a folder that the views of `build` and `inspect-module` share."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,3 +41,8 @@ def input_format_facts(formats: Mapping[str, Any]) -> Iterator[Fact]:
 
 def _numbers(values: Sequence[float]) -> str:
     return ",".join(f"{value:g}" for value in values)
+
+
+def dla_share_in_words(share: float) -> str:
+    """Spell the DLA's share of the work. It is rounded down, so that 100% means all."""
+    return f"{math.floor(1000 * share) / 1000:.1%}"

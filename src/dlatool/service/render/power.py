@@ -17,7 +17,7 @@ def power_views(power: Power, unit: str) -> list[Part]:
 
 def _totals(power: Power, unit: str) -> Iterator[Fact]:
     if power.module_w is None:
-        yield "Power", text(f"unknown: {power.reason}", "yellow")
+        yield "Power", text("unknown", "yellow")  # a warning has said why
         return
     watts = f"{power.module_w:.2f} W"
     if power.idle_w is not None:
