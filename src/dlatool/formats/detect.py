@@ -110,7 +110,7 @@ def identify(data: bytes, path: str = "") -> Kind:
     if device_code := _device_code(head):
         return device_code
     # Most sources start so and no signature does, so a link need not compile their patterns.
-    if path.endswith(".cu") and head.startswith((b"#", b"/")) and 0 not in head:
+    if path.endswith(".cu") and head.startswith((b"#", b"/", b"_")) and 0 not in head:
         return SOURCE
     for signature, kind in _SIGNATURES:
         if re.match(signature, head, re.DOTALL):
