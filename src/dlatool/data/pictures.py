@@ -116,7 +116,7 @@ class Pictures(Dataset, ABC):
 
     def _convert_channels(self, image: Image.Image, name: str) -> Image.Image:
         if self.channels > 1 and images.is_grey(image):
-            self._note_once(name, "repeating its grey in each colour channel")
+            self._note_once(name, "converting it from grey to colour")
         if self.channels == 1 and not images.is_grey(image):
             self._note_once(name, "converting it to grey")
         if image.mode in images.DEEP_GREY_MODES:
