@@ -181,5 +181,5 @@ def test_layers_draws_bars_and_needs_a_cache(dlatool):
     harmless = dlatool(*command, "--calib", DIGITS / "digits.cache").succeeded().stdout
     assert ("#" in harmless, "##" in harmless) == (True, False)
     write_cache({each.name: 0.05 for each in inspect(DIGITS / "digits.cache").scales} | {"sums": 9})
-    assert "#" * 24 in dlatool(*command, "--calib", "in.cache").succeeded().stdout
+    assert "#" * 12 in dlatool(*command, "--calib", "in.cache").succeeded().stdout
     dlatool(*command).failed(2, "--calib")

@@ -65,6 +65,15 @@ def test_a_model_of_many_outputs_fits_the_screen(on_screen, dlatool, precision):
     assert "--details" not in in_full
 
 
+def test_a_ranking_of_tensors_fits_the_screen(on_screen, dlatool):
+    int8 = ("--int8", "--method=minmax", "-i", "x.npy", "--no-compile")
+    dlatool("build", save_many_heads(), "-o", "out", *int8).succeeded()
+    ranking = ("run", "out", "-i", "x.npy", "--layers")
+    bars = re.findall("#+", on_screen(*ranking, verdict="4 samples"))
+    assert len(bars) >= 5
+    assert "Its nodes" in dlatool(*ranking, "--details").succeeded().stdout
+
+
 @needs_real_models
 def test_real_models_fit_the_screen(on_screen):
     on_screen("inspect-module", MODELS / "yolox_nano.onnx", verdict="Yes")

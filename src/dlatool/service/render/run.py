@@ -1,5 +1,6 @@
 """The view of `dlatool run`. Warnings are not in it, since stderr has shown them."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 
@@ -33,7 +34,22 @@ _MAX_FILES_NAMED = 2
 def render(report: RunReport, details: bool = False) -> str:
     """Show the verdict, where the model ran, and a row for each output."""
     overview = facts([*_verdict(report, details), *_circumstances(report)])
-    parts: list[Part | Excerpt] = [overview, _stages(report)]
+    parts: list[Part | Excerpt] = [overview]
+    # A ranking is what the user asked for, so it takes the room of the other tables.
+    if details or not report.layers:
+        parts += _tables(report, details)
+    if report.layers:
+        bars = functools.partial(sensitivity_bars, details=details)
+        parts.append(Excerpt("tensor", report.layers, bars))
+
+    asked_for: list[Part] = []
+    for output in report.outputs:
+        asked_for += _top_classes(output, details)
+    return to_screen(parts, details, asked_for)
+
+
+def _tables(report: RunReport, details: bool) -> list[Part | Excerpt]:
+    parts: list[Part | Excerpt] = [_stages(report)]
     main_tables = accuracy.main_tables(report)
     if details:
         parts += [_inputs(report.inputs), _outputs(report.outputs, with_files=True)]
@@ -42,12 +58,7 @@ def render(report: RunReport, details: bool = False) -> str:
         parts += main_tables
     else:
         parts.append(Excerpt("output", report.outputs, _outputs))
-
-    asked_for: list[Part] = []
-    for output in report.outputs:
-        asked_for += _top_classes(output, details)
-    asked_for += sensitivity_bars(report.layers or [], details)
-    return to_screen(parts, details, asked_for)
+    return parts
 
 
 def _verdict(report: RunReport, details: bool) -> Iterator[Fact]:
