@@ -29,7 +29,9 @@ def _without_idle_taps(context: RewriteContext) -> str | None:
             return None
         before = min(taps[0], pads[axis] // dilations[axis])
         after = min(window.kernel[axis] - 1 - taps[-1], pads[2 + axis] // dilations[axis])
-        weights = weights.take(range(before, window.kernel[axis] - after), 2 + axis)
+        # A view, since most convolutions keep every tap and their weights may be large.
+        kept = slice(before, window.kernel[axis] - after)
+        weights = weights[:, :, kept] if axis == 0 else weights[..., kept]
         pads[axis] -= before * dilations[axis]
         pads[2 + axis] -= after * dilations[axis]
         if weights.shape[2 + axis] == 1:

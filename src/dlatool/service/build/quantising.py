@@ -1,5 +1,6 @@
 """Choosing the scales of an int8 build, and the layers that it leaves in fp16."""
 
+import functools
 import math
 from collections.abc import Collection
 
@@ -108,13 +109,15 @@ class Quantiser:
     def _find_scales(self) -> Scales:
         request = self._request
         if self.model.original.is_quantised:
-            return keep_storable(scales_from_quantisers(self.model, self._unclipped_scales))
+            scales = scales_from_quantisers(self.model, lambda: self._unclipped_scales)
+            return keep_storable(scales)
         calib = request.model_options.inputs.calib
         if calib is not None:
             return keep_storable(scales_from_cache(self.model, calib, request.fp16_nodes))
         note_if_few(self._require_validator().samples)
         return self.calibrate(request.method)
 
+    @functools.cached_property
     def _unclipped_scales(self) -> Scales:
         """Measure the largest values, since a Q/DQ model clips no tensor that lacks a pair."""
         if self._validator is None:
@@ -133,7 +136,7 @@ class Quantiser:
         have_ranges_grown = any(pair.grid.int8_scale > pair.grid.step for pair in pairs)
         if not have_ranges_grown or self.passes(plan, limit):
             return plan
-        measured = self._unclipped_scales()
+        measured = self._unclipped_scales
         tighter = dict(self._scales)
         for name, scale in self._scales.items():
             if scale != FUSED:
