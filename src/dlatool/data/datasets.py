@@ -59,17 +59,15 @@ class ArrayDataset(Dataset):
         self.label = array.label
         self.count = mapping.shape[0]
         self.channels = mapping.channels
-        self.stored_shape = array.shape
         self.is_sequential = array.is_sequential
         self.is_raw = array.is_raw
-        self.as_nchw = mapping.to_nchw
         self._array = array
         self._mapping = mapping
 
     def read(self, start: int, stop: int) -> Array:
         if self._mapping.has_samples_axis:
-            return self.as_nchw(self._array.read(start, stop))
-        return self.as_nchw(self._array.read_all())
+            return self._mapping.to_nchw(self._array.read(start, stop))
+        return self._mapping.to_nchw(self._array.read_all())
 
 
 class SeriesDataset(Dataset):

@@ -69,11 +69,11 @@ class Job(Generic[_Result]):
         self.has_ended = True
         self._running.release()
 
-    def wait_briefly(self, seconds: float = _POLL_SECONDS) -> bool:
-        """Wait up to `seconds`, and tell whether the job has ended. Raises on a missed deadline."""
+    def wait_briefly(self) -> bool:
+        """Wait a moment, and tell whether the job has ended. Raises on a missed deadline."""
         # Taken before the wait, so that work paused by Ctrl-Z gets to finish.
         before = time.monotonic()
-        if self.has_ended or self._running.acquire(timeout=seconds):
+        if self.has_ended or self._running.acquire(timeout=_POLL_SECONDS):
             return True
         error = self._worker.reason_to_give_up(before)
         if error and not self.has_ended:

@@ -11,8 +11,8 @@ from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import PLAIN, Tensor
 from dlatool.units import format_share
 
-# If more than this is clipped, the data cannot be what the model's range was made for.
 _VALUES_QUANTISED_AT_ONCE = 1 << 15
+# If more than this is clipped, the data cannot be what the model's range was made for.
 _MAX_CLIPPED_SHARE = 0.25
 _CHECK_THE_RANGE = (
     "Check the preprocessing and the scale: pixels often need --std 255 or a --preset. "
@@ -107,10 +107,7 @@ class InputConverter:
                 self._worst_share = share
                 self._warn()
         finally:
-            self._reset_counts()
-
-    def _reset_counts(self) -> None:
-        self._seen = self._clipped = self._nans = 0
+            self._seen = self._clipped = self._nans = 0
 
     def _check_clipping(self) -> None:
         if self.clipped_share > _MAX_CLIPPED_SHARE and not self._allow_clipping:

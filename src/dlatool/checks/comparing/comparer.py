@@ -79,7 +79,7 @@ class Comparer:
             self._signal = SignalSums(self._profile)
 
         self._channel_tracker: ChannelTracker | None = None
-        if expectation.is_default and not expectation.has_no_tolerance:
+        if expectation.uses_default:
             self._channel_tracker = ChannelTracker(
                 self.reference.shape[1:], expectation.tolerance.atol, stored.scale or 0
             )

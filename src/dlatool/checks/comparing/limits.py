@@ -52,7 +52,7 @@ class Expectation:
     survey: ReferenceSurvey
     tolerance: Tolerance
     options: Tolerances
-    is_default: bool  # whether the tolerance is a share of the peak, tighter for small channels
+    uses_default: bool  # whether the tolerance is a share of the peak, tighter for small channels
     max_steps: float | None
     has_no_tolerance: bool  # whether a cosine or another gate takes its place
     allows_strays: bool  # whether a few values may be some way outside the default
@@ -146,7 +146,7 @@ def expectation_for(
         survey=survey,
         tolerance=tolerance,
         options=options,
-        is_default=is_default,
+        uses_default=uses_default,
         max_steps=max_steps,
         has_no_tolerance=has_no_tolerance,
         allows_strays=is_build and uses_default and options.max_outside is None,

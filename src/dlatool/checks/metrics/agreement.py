@@ -26,7 +26,7 @@ class Agreement(Metric):
     def applies(cls, context: MetricContext) -> bool:
         compared = context.references.names
         labelled = context.labelled_output
-        if not compared or "min_agreement" in context.claimed_options:
+        if not compared:
             return False
         if labelled in compared:
             return True

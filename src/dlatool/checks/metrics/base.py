@@ -40,7 +40,6 @@ class MetricContext:
 
     # These are filled in as the metrics open.
     metrics: list["Metric"] = field(default_factory=list)
-    claimed_options: set[str] = field(default_factory=set)  # such as "labels"; each serves once
     labelled_output: str | None = None
     class_names: Classes | None = None
     prediction_rows: int | None = None  # if --predictions is not to have a row for each sample

@@ -43,7 +43,7 @@ class Classification(Metric):
     @classmethod
     def applies(cls, context: MetricContext) -> bool:
         if context.options.labels:
-            return "labels" not in context.claimed_options
+            return context.labelled_output is None
         return _unlabelled_output(context) is not None
 
     def __init__(self, context: MetricContext) -> None:
@@ -54,7 +54,6 @@ class Classification(Metric):
         if options.labels:
             output, path = choose_labelled_output(options.labels, context.outputs)
             labels, context.class_names = read_class_labels(options, path, output, context.dataset)
-            context.claimed_options.add("labels")
             context.labelled_output = output.name
             classes = labels.classes
             self._missing = len(labels.missing)

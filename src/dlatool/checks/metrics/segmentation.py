@@ -42,7 +42,7 @@ class Segmentation(Metric):
     @classmethod
     def applies(cls, context: MetricContext) -> bool:
         options = context.options
-        if options.labels is None or "labels" in context.claimed_options:
+        if options.labels is None or context.labelled_output is not None:
             return False
         _, path = choose_labelled_output(options.labels, context.outputs)
         has_masks = not options.labels_are_folders and (os.path.isdir(path) or is_pattern(path))
@@ -61,7 +61,6 @@ class Segmentation(Metric):
         assert options.labels is not None
         output, folder = choose_labelled_output(options.labels, context.outputs)
         masks, context.class_names = open_masks(options, folder, output, context.dataset)
-        context.claimed_options.add("labels")
         context.labelled_output = output.name
         if output.plane:
             # Only --classes may have shown that the output is a class map.
