@@ -81,8 +81,7 @@ def flags_as_keywords(text: str, options: Mapping[str, Option]) -> str:
 def _as_keyword(flag: str, option: Option, rest: str) -> tuple[str, int]:
     """Return the keyword with any value, and how much of the `rest` of the text that value was."""
     if option.value is None:
-        is_off = option.has_opposite and flag.startswith("--no-")
-        return f"{option.name}={not is_off}", 0
+        return f"{option.name}={option.is_turned_on_by(flag)}", 0
     following = re.match(_NEXT_WORD, rest)
     if following:
         value = _as_python(following["word"], option.value)

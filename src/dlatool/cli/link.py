@@ -150,8 +150,7 @@ class CommandLine:
         option = _OPTIONS[flag]
         if option.value is None:
             _refuse_value(flag, attached)
-            is_off = option.has_opposite and flag.startswith("--no-")
-            self.given[option.name] = not is_off
+            self.given[option.name] = option.is_turned_on_by(flag)
             return
         text = self._value_of(flag, attached)
         if option.name == "error_kinds" and not _is_error_kind(text):

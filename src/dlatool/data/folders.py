@@ -9,6 +9,7 @@ from dlatool.data.folder_checks import check_no_mask_folders, check_only_samples
 from dlatool.data.listing import Listing, natural_key
 from dlatool.data.patterns import expand, for_shell, is_pattern, root_of
 from dlatool.errors import FileError, reporting
+from dlatool.files.reading import read_head
 from dlatool.formats import detect
 
 _HEAD_BYTES = 4096
@@ -147,8 +148,7 @@ def kind_of_sample(path: str, takes_raw: bool = False) -> str | None:
 
 
 def _identify(path: str) -> detect.Kind:
-    with reporting("read", path), open(path, "rb") as file:
-        return detect.identify(file.read(_HEAD_BYTES))
+    return detect.identify(read_head(path, _HEAD_BYTES))
 
 
 def _no_samples_error(label: str, others: list[str]) -> FileError:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dlatool.errors import UsageError, reporting
 from dlatool.files import streams
+from dlatool.files.reading import read_head
 from dlatool.files.text import decode_text
 from dlatool.files.writing import check_writable, check_writable_folder
 
@@ -126,8 +127,7 @@ def check_replaceable(path: str, kind: str, starts_like_one: Callable[[str], obj
     """Refuse to write a text file over one of another kind, as after a typo in its name."""
     if not os.path.isfile(path) or streams.is_stream(path):
         return
-    with reporting("read", path), open(path, "rb") as file:
-        head = decode_text(file.read(_HEAD_BYTES))
+    head = decode_text(read_head(path, _HEAD_BYTES))
     if head.strip() and not starts_like_one(head):
         raise UsageError(
             f"{path} is not {kind}, and would be overwritten",

@@ -27,6 +27,12 @@ def open_input(path: str, limit: int) -> Iterator[tuple[BinaryIO, int]]:
         yield file, size
 
 
+def read_head(path: str, size: int) -> bytes:
+    """Read a file's first bytes, which tell what kind of file it is."""
+    with reporting("read", path), open(path, "rb") as file:
+        return file.read(size)
+
+
 def check_size(path: str, size: int, limit: int) -> None:
     if size > limit:
         raise FileError(

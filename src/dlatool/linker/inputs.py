@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dlatool.errors import FileError, about, reporting
-from dlatool.files.reading import read_bytes
+from dlatool.errors import FileError, about
+from dlatool.files.reading import read_bytes, read_head
 from dlatool.files.text import as_utf8
 from dlatool.formats import detect
 from dlatool.formats.device_code import MAX_FILE_BYTES
@@ -66,8 +66,7 @@ def find_static_library(name: str, folders: Sequence[str], prefers_shared: bool)
 
 def _is_linker_script(path: str) -> bool:
     """Tell whether a library is really a linker script, as glibc's libm.a is."""
-    with reporting("read", path), open(path, "rb") as file:
-        return detect.identify(file.read(detect.HEAD_BYTES)) == detect.TEXT
+    return detect.identify(read_head(path, detect.HEAD_BYTES)) == detect.TEXT
 
 
 def _kind_of(name: str, data: bytes) -> str:

@@ -18,7 +18,6 @@ from dlatool.networks.rules.validity import find_flaw
 from dlatool.tensors.placement import Array
 from dlatool.units import format_bytes
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 _BYTES_PER_ELEMENT = 4
 # The evaluator lacks their earlier versions, which compute the same.
 _FIRST_OPSET_WITH_EVALUATED_QUANTISERS = 19
@@ -95,7 +94,7 @@ def _invalid_node_error(node: Node, flaw: str) -> FileError:
 def _is_foldable(graph: Graph, node: Node) -> bool:
     if node.op in ("Shape", "Size"):
         return graph.shape(node.input(0)) is not None
-    is_pure = not node.op.startswith(_RANDOM) and not node.has_subgraph
+    is_pure = not node.is_random and not node.has_subgraph
     return is_pure and not graph.computed(node.reads) and all(map(graph.dtype, node.writes))
 
 

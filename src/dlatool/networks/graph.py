@@ -69,6 +69,10 @@ class Node:
     def has_subgraph(self) -> bool:
         return any(subgraphs_of(self.proto))
 
+    @property
+    def is_random(self) -> bool:
+        return self.op.startswith(("Random", "Bernoulli", "Multinomial"))
+
     def input(self, position: int) -> str:
         """The input at a position, or "" if it is omitted."""
         return self.inputs[position] if position < len(self.inputs) else ""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlatool.networks.graph import Graph, Node, every_node, subgraphs_of
+from dlatool.tensors.placement import Array
 
 # Each gives its input's elements, in the same order.
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -176,8 +177,15 @@ def spans_several_axes(graph: Graph, softmax: Node) -> bool:
     return sum(shape[axis] > 1 for axis in softmax_axes(graph, softmax)) > 1
 
 
+def fold_statistics(terms: Iterable[Array], epsilon: float) -> tuple[Array, Array]:
+    """Turn a BatchNormalization's four constants into the factor and shift that it applies."""
+    gain, bias, mean, variance = terms
+    factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
+    return factor, bias - mean * factor
+
+
 def moved_inputs(mover: Node) -> list[str]:
-    """List the inputs whose elements one of the MOVERS moves. Its other inputs say where to."""
+    """List the inputs whose elements a pool or one of the MOVERS takes. Others say where to."""
     if mover.op == "Concat":
         return list(mover.inputs)
     return list(mover.inputs[:1])

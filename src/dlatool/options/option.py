@@ -62,6 +62,10 @@ class Option(NamedTuple):
         """Whether it is a switch such as --lto/--no-lto, for which off differs from not given."""
         return "/" in self.flags
 
+    def is_turned_on_by(self, flag: str) -> bool:
+        """Whether that flag of a switch turns it on, as all do but the --no- of a pair."""
+        return not (self.has_opposite and flag.startswith("--no-"))
+
     @property
     def is_check(self) -> bool:
         """Whether results are checked against it, so that it must never be dropped quietly."""

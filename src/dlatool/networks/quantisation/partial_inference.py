@@ -14,7 +14,6 @@ _MAX_ELEMENTS_IN_GROUP = 50_000
 _MAX_NODES_IN_GROUP = 32
 # ONNX Runtime does not round to fp16 between the nodes of one session.
 _GROUPED_TYPES = ("float32", "float64", "int8", "uint8", "int32", "int64", "bool")
-_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
 
 
 class Checkpoint(NamedTuple):
@@ -54,7 +53,7 @@ class PartialInference:
         for position, node in enumerate(self._nodes):
             self._last_read |= dict.fromkeys(node.reads, position)
             self._written_at |= dict.fromkeys(node.writes, position)
-            if _is_random(node):
+            if node.is_random:
                 self._random_tensors.update(node.writes)
         self._last_read |= dict.fromkeys(self._graph.outputs, len(self._nodes))
         self._dependent_outputs = _dependent_outputs(self._graph, self._nodes)
@@ -149,12 +148,8 @@ def _dependent_outputs(graph: Graph, nodes: Sequence[Node]) -> dict[str, frozens
     return dependents
 
 
-def _is_random(node: Node) -> bool:
-    return node.op.startswith(_RANDOM_OPS)
-
-
 def _can_group(graph: Graph, node: Node) -> bool:
-    return not _is_random(node) and all(
+    return not node.is_random and all(
         graph.dtype(name) in _GROUPED_TYPES
         and graph.shape(name) is not None
         and graph.elements(name) <= _MAX_ELEMENTS_IN_GROUP

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dlatool.networks.graph import Graph
-from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing
+from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing, moved_inputs
 from dlatool.networks.quantisation.simulation import activations_of
 
 _KEEP_THEIR_SCALE = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose")
@@ -20,8 +20,7 @@ def share_within_groups(graph: Graph, values: Mapping[str, float]) -> dict[str, 
         keeps_scale = node.op in _KEEP_THEIR_SCALE or does_nothing(graph, node)
         if node.output not in groups or not (keeps_scale or node.op == "Concat"):
             continue
-        sources = node.inputs if node.op == "Concat" else node.inputs[:1]
-        for source in sources:
+        for source in moved_inputs(node):
             if source not in groups:
                 continue
             _merge(groups, source, node.output)

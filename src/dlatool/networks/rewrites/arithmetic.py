@@ -4,8 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dlatool.networks.operators import fold_statistics
 from dlatool.networks.rewrites.context import Pattern, RewriteContext, as_nchw
-from dlatool.networks.rules.arithmetic import is_broadcastable, is_per_channel, is_scale_operand
+from dlatool.networks.rules.arithmetic import (
+    is_broadcastable,
+    is_per_channel,
+    is_scale_operand,
+    with_four_axes,
+)
 from dlatool.networks.rules.general import ARITHMETIC, FP16_MAX, MAX_AXIS_LENGTH
 from dlatool.tensors.placement import Array
 
@@ -26,9 +32,8 @@ def source_and_constant(context: RewriteContext) -> tuple[str, Array] | None:
 
 def without_statistics(terms: Sequence[Array], epsilon: float) -> list[Array]:
     """Turn a BatchNormalization's four constants into equal ones with mean 0 and variance 1."""
-    gain, bias, mean, variance = terms
-    factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
-    return [factor * np.sqrt(1 + epsilon), bias - mean * factor, 0 * factor, 0 * factor + 1]
+    factor, shift = fold_statistics(terms, epsilon)
+    return [factor * np.sqrt(1 + epsilon), shift, 0 * factor, 0 * factor + 1]
 
 
 def _negation(context: RewriteContext) -> str | None:
@@ -79,7 +84,7 @@ def _as_scale_of_places(context: RewriteContext) -> str | None:
     shape = context.output_shape
     if context.shape(source) != shape or value.size > MAX_AXIS_LENGTH:
         return None
-    lengths = (1,) * (4 - value.ndim) + value.shape
+    lengths = with_four_axes(value.shape)
     if lengths[0] > 1 or is_per_channel(value.shape, shape):
         return None
     varying = [axis for axis in (1, 2, 3) if lengths[axis] > 1]

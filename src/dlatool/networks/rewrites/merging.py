@@ -8,7 +8,7 @@ from onnx import helper
 
 from dlatool.networks.graph import Graph, Node, needed_for, tensors_read
 from dlatool.networks.names import MARK
-from dlatool.networks.operators import Window, total_multiply_adds, window_of
+from dlatool.networks.operators import Window, fold_statistics, total_multiply_adds, window_of
 from dlatool.networks.rewrites.context import SCALE_EPSILON, fresh_name
 from dlatool.networks.rewrites.fp16 import fits_fp16, keeps_its_digits
 from dlatool.networks.rules.support import check_support
@@ -77,9 +77,8 @@ def _weights_and_bias(graph: Graph, conv: Node) -> tuple[Array, Array]:
 
 
 def _factors_and_shifts(graph: Graph, scale: Node) -> tuple[Array, Array]:
-    gain, bias, mean, variance = (graph.constants[name] for name in scale.inputs[1:])
-    factors = gain / np.sqrt(variance.astype(np.float64) + SCALE_EPSILON)
-    return factors, bias - mean * factors
+    terms = [graph.constants[name] for name in scale.inputs[1:]]
+    return fold_statistics(terms, SCALE_EPSILON)
 
 
 def _merge_scale_into_conv(graph: Graph, conv: Node, scale: Node) -> Node | None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from dlatool.networks.graph import QUANTISERS, Graph, Node, needed_for
+from dlatool.networks.operators import fold_statistics
 from dlatool.networks.pairs import (
     clamp_of,
     dequantises_an_input,
@@ -152,8 +153,9 @@ def _normalisation_after_training(context: RewriteContext) -> str | None:
     if not source or not divisor.all():
         return None
     gain, bias, mean, variance = (graph.constants[name].astype(float) for name in node.inputs[1:])
-    factor = gain / np.sqrt(variance + context.attribute("epsilon", 1e-5))
-    return context.scale(source, factor / divisor, bias + (addend - mean) * factor)
+    terms = (gain, bias, mean - addend, variance)
+    factor, shift = fold_statistics(terms, context.attribute("epsilon", 1e-5))
+    return context.scale(source, factor / divisor, shift)
 
 
 def _per_channel_operands(graph: Graph, name: str, op: str) -> tuple[str, Array] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dlatool.networks.folding import evaluate
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.operators import MOVERS, does_nothing, moved_inputs, setting
+from dlatool.networks.operators import MOVERS, does_nothing, fold_statistics, moved_inputs, setting
 from dlatool.tensors.placement import Array
 
 MAX_ELEMENTS = 1 << 25
@@ -146,9 +146,8 @@ def _factor_and_shift(graph: Graph, node: Node) -> tuple[Array, Array] | None:
     constants = [graph.constants[name] for name in node.inputs if name in graph.constants]
     if node.op == "BatchNormalization" and len(constants) == 4 and len(node.writes) == 1:
         later_axes = (1,) * (len(graph.known_shape(node.output)) - 2)
-        gain, bias, mean, variance = np.array(constants, float).reshape(4, -1, *later_axes)
-        factor = gain / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
-        return factor, bias - mean * factor
+        terms = np.array(constants, float).reshape(4, -1, *later_axes)
+        return fold_statistics(terms, node.attributes.get("epsilon", 1e-5))
     if len(node.inputs) != 2 or len(constants) != 1:
         return None
     value = constants[0].astype(np.float32)

@@ -31,12 +31,12 @@ _MAX_APPROXIMATE_SOFTMAX = 1024
 
 def is_per_channel(shape: Shape, tensor: Shape) -> bool:
     """Whether a constant of this shape has one value, or one for each of the tensor's channels."""
-    return _with_four_axes(shape) in ((1, 1, 1, 1), (1, tensor[1], 1, 1))
+    return with_four_axes(shape) in ((1, 1, 1, 1), (1, tensor[1], 1, 1))
 
 
 def is_scale_operand(shape: Shape, tensor: Shape) -> bool:
     """Whether a constant of this shape is per channel, or has a value for each sample element."""
-    return is_per_channel(shape, tensor) or _with_four_axes(shape) == (1, *tensor[1:])
+    return is_per_channel(shape, tensor) or with_four_axes(shape) == (1, *tensor[1:])
 
 
 def is_broadcastable(shape: Shape, result: Shape) -> bool:
@@ -44,7 +44,7 @@ def is_broadcastable(shape: Shape, result: Shape) -> bool:
     return shape in (result, (*result[:2], 1, 1), (result[0], 1, 1, 1))
 
 
-def _with_four_axes(shape: Shape) -> Shape:
+def with_four_axes(shape: Shape) -> Shape:
     return (1,) * (4 - len(shape)) + shape
 
 

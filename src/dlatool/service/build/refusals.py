@@ -11,6 +11,7 @@ from dlatool.networks.pairs import pairs_of, zero_point
 from dlatool.networks.partition import Partition
 from dlatool.networks.reading import Network
 from dlatool.networks.rules.rule import REFUSED
+from dlatool.options.option import flag_for
 from dlatool.service import suggestions
 from dlatool.service.build.named_nodes import listing_hint
 from dlatool.service.build.request import BuildRequest
@@ -35,7 +36,7 @@ def check_precision(request: BuildRequest, graph: Graph, release: Release) -> No
     else:
         for name in ONLY_FOR_INT8:
             if name in given:
-                flag = f"--{name.replace('_', '-')}"
+                flag = flag_for(name)
                 raise UsageError(f"{flag} is for an int8 build", f"Add --int8, or remove {flag}.")
 
 

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from dlatool.errors import UsageError, reporting
+from dlatool.errors import UsageError
 from dlatool.files import streams
+from dlatool.files.reading import read_head
 from dlatool.formats import detect
 from dlatool.linker.inputs import Input
 from dlatool.service.link.request import STDOUT, LinkRequest
@@ -98,6 +99,5 @@ def _extension(path: str) -> str:
 def _is_foreign_text(path: str) -> bool:
     if not os.path.isfile(path) or streams.is_stream(path):
         return False
-    with reporting("read", path), open(path, "rb") as file:
-        head = file.read(detect.HEAD_BYTES)
+    head = read_head(path, detect.HEAD_BYTES)
     return detect.identify(head) == detect.TEXT and not head.startswith(_BANNER)

@@ -1,6 +1,5 @@
 """The view of `dlatool build`."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from dlatool.service.render.phrases import (
     dla_share_in_words,
     input_format_facts,
     preprocessing_in_words,
+    round_down,
     target_in_words,
     work_in_words,
 )
@@ -88,19 +88,13 @@ def _accuracy(report: BuildReport) -> Cell:
         return None
     if report.cosine is None:
         return text("UNMEASURED", "yellow")
-    figures = f"cosine {_round_down(report.cosine, 4):.4f}"
+    figures = f"cosine {round_down(report.cosine, 4):.4f}"
     if report.signal_kept is not None:
-        figures += f", signal kept {_round_down(report.signal_kept, 3):.1%}"
+        figures += f", signal kept {round_down(report.signal_kept, 3):.1%}"
     if report.validation_samples:
         noun = "held-out sample" if report.held_out else "sample"
         figures += f" on {counted(report.validation_samples, noun)}"
     return f"{figures} (simulated)"
-
-
-def _round_down(value: float, places: int) -> float:
-    """So that a figure never seems to reach a limit that it missed."""
-    scale = 10.0**places
-    return math.floor(value * scale) / scale
 
 
 def _fp16_nodes(report: BuildReport, details: bool) -> Iterator[Fact]:
@@ -138,7 +132,7 @@ def _requantising(figures: Requantising) -> Iterator[str]:
     if figures.asymmetric_activations:
         yield f"{counted(figures.asymmetric_activations, 'activation')} made symmetric"
     if figures.cosine is not None:
-        cosine = _round_down(figures.cosine, 4)
+        cosine = round_down(figures.cosine, 4)
         yield f"cosine {cosine:.4f} against the Q/DQ model, on {figures.measured_on}"
 
 

@@ -45,4 +45,10 @@ def _numbers(values: Sequence[float]) -> str:
 
 def dla_share_in_words(share: float) -> str:
     """Spell the DLA's share of the work. It is rounded down, so that 100% means all."""
-    return f"{math.floor(1000 * share) / 1000:.1%}"
+    return f"{round_down(share, 3):.1%}"
+
+
+def round_down(value: float, places: int) -> float:
+    """Round a figure so that it never seems to reach a limit that it missed."""
+    scale = 10.0**places
+    return math.floor(value * scale) / scale

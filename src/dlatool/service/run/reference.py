@@ -10,8 +10,8 @@ from dlatool.backends import Backend
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.outputs import OutputInfo
 from dlatool.checks.references.sources import LiveOutputs
-from dlatool.errors import FileError, UsageError, reporting
-from dlatool.files.reading import model_file, read_bytes
+from dlatool.errors import FileError, UsageError
+from dlatool.files.reading import model_file, read_bytes, read_head
 from dlatool.formats import detect
 from dlatool.formats.loadable import MAX_FILE_BYTES
 from dlatool.messages import quoted
@@ -110,8 +110,7 @@ def _is_same_model(reference: StageSpec, tested: StageSpec) -> bool:
 def _is_model(path: str, buffer_sizes: set[int]) -> bool:
     if not os.path.isfile(path):
         return False
-    with reporting("read", path), open(path, "rb") as file:
-        head = file.read(detect.HEAD_BYTES)
+    head = read_head(path, detect.HEAD_BYTES)
     kind = detect.identify(head, path)
     if kind == detect.ONNX:
         # A raw output can start as an ONNX model does.

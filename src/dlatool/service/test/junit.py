@@ -5,7 +5,8 @@ import os
 from dataclasses import asdict
 from xml.etree import ElementTree
 
-from dlatool.errors import DlatoolError, reporting
+from dlatool.errors import DlatoolError
+from dlatool.files.reading import read_head
 from dlatool.files.streams import is_stream
 from dlatool.files.writing import check_writable, write_bytes
 from dlatool.messages import printable, printable_lines
@@ -53,8 +54,7 @@ def _may_replace(path: str) -> bool:
     """Only old results may be replaced, since the inputs of an unread suite are unknown."""
     if is_stream(path) or not os.path.isfile(path):
         return True
-    with reporting("read", path), open(path, "rb") as file:
-        return file.read(5) in (b"", b"<?xml", b"<test")
+    return read_head(path, 5) in (b"", b"<?xml", b"<test")
 
 
 def _testcase(case: CaseResult, report: SuiteReport) -> ElementTree.Element:
