@@ -1,0 +1,1 @@
+"""Estimates how long one core of Orin's DLA takes to run a graph, with no board."""
