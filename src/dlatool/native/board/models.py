@@ -5,6 +5,9 @@ These only explain. Cores are always counted by asking cuDLA.
 
 import re
 
+# The clock of an AGX Orin's DLA in the power mode MAXN.
+FASTEST_DLA_MHZ = 1600
+
 # The first part number that is in the device tree decides: its name, and its DLA cores.
 MODULES = (
     ("p3767-0000", "Orin NX 16 GB", 2),

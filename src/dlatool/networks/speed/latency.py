@@ -4,14 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from dlatool.native.board.models import FASTEST_DLA_MHZ
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.speed.fusion import Fusion
-from dlatool.networks.speed.timing import (
-    DEFAULT_CLOCK_MHZ,
-    Passes,
-    pass_milliseconds,
-    task_milliseconds,
-)
+from dlatool.networks.speed.timing import Passes, pass_milliseconds, task_milliseconds
 from dlatool.networks.speed.work import FP16, INT8, Work, conversion_work, dram_bytes, work_of
 from dlatool.tensors.placement import Array
 
@@ -42,7 +38,7 @@ class LatencyModel:
         self._conversions = _Conversions(self._fusion, self._positions)
 
     def milliseconds(
-        self, fp16_nodes: Collection[Node], clock_mhz: float = DEFAULT_CLOCK_MHZ
+        self, fp16_nodes: Collection[Node], clock_mhz: float = FASTEST_DLA_MHZ
     ) -> float:
         """Estimate one task, with these nodes in fp16 and all the others in int8."""
         pass_times = pass_milliseconds(self.passes(fp16_nodes), clock_mhz)

@@ -6,8 +6,7 @@ import numpy as np
 
 from dlatool.tensors.placement import Array
 
-# The fastest clocks of an AGX Orin.
-DEFAULT_CLOCK_MHZ = 1600.0
+# That of an AGX Orin at 30 W and above.
 MEMORY_CLOCK_MHZ = 3200.0
 
 # 105 sparse TOPS, over two cores at 1.6 GHz. Sparsity and "add" each count double in that.
@@ -30,11 +29,11 @@ class Rates(NamedTuple):
 
 # benchmarks/latency_estimate.py fits and prints these.
 FITTED_RATES = Rates(
-    int8_efficiency=0.86,
-    fp16_multiply_adds=270,
-    pointwise_bytes=102,
-    dram_gb_s=53.5,
-    overhead_cycles=5170,
+    int8_efficiency=0.866,
+    fp16_multiply_adds=282,
+    pointwise_bytes=101,
+    dram_gb_s=53.1,
+    overhead_cycles=4930,
 )
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dlatool.networks.graph import Graph, Node
 from dlatool.networks.operators import WEIGHTED, window_of
+from dlatool.units import round_up
 
 # The size of an element.
 INT8 = 1
@@ -74,7 +75,7 @@ def dram_bytes(graph: Graph, tensor: str, element_size: int) -> int:
     if channels <= _IMAGE_CHANNELS:
         pixel_bytes = _IMAGE_CHANNELS * element_size
     else:
-        pixel_bytes = _round_up(channels * element_size, _ATOM_BYTES)
+        pixel_bytes = round_up(channels * element_size, _ATOM_BYTES)
     size = pixel_bytes * _pixels(graph, tensor)
     if size <= _MAX_BYTES_ON_CHIP:
         return 0
@@ -95,8 +96,8 @@ def _filter_of(graph: Graph, node: Node) -> _Filter:
     places = _pixels(graph, node.output)
     if node.op == "ConvTranspose":
         # Every phase of the stride has a kernel of the same size.
-        height = _round_up(height, window.strides[0])
-        width = _round_up(width, window.strides[1])
+        height = round_up(height, window.strides[0])
+        width = round_up(width, window.strides[1])
         places = _pixels(graph, source)
     return _Filter(
         inputs=_channels(graph, source),
@@ -112,18 +113,18 @@ def _padded_multiply_adds(weights: _Filter, element_size: int) -> int:
     """Count multiply-adds with the channels padded to fill the engine."""
     group_inputs = weights.inputs // weights.groups
     if element_size == FP16:
-        row = weights.width * _round_up(group_inputs, _FP16_CHANNELS)
-        return weights.places * weights.height * row * _round_up(weights.outputs, _FP16_CHANNELS)
+        row = weights.width * round_up(group_inputs, _FP16_CHANNELS)
+        return weights.places * weights.height * row * round_up(weights.outputs, _FP16_CHANNELS)
 
     if weights.inputs <= _IMAGE_CHANNELS:
         # On an image, the kernel's width is folded into the channels.
-        row = _round_up(weights.width * _IMAGE_CHANNELS, _ARRAY_CHANNELS)
+        row = round_up(weights.width * _IMAGE_CHANNELS, _ARRAY_CHANNELS)
     else:
         # Groups share the array as a block diagonal, so it reads the inputs of all that it holds.
         group_outputs = weights.outputs // weights.groups
         groups_at_once = min(weights.groups, math.ceil(_ARRAY_CHANNELS / group_outputs))
-        row = weights.width * _round_up(groups_at_once * group_inputs, _ARRAY_CHANNELS)
-    return weights.places * weights.height * row * _round_up(weights.outputs, _ARRAY_CHANNELS)
+        row = weights.width * round_up(groups_at_once * group_inputs, _ARRAY_CHANNELS)
+    return weights.places * weights.height * row * round_up(weights.outputs, _ARRAY_CHANNELS)
 
 
 def _channels(graph: Graph, tensor: str) -> int:
@@ -136,7 +137,3 @@ def _pixels(graph: Graph, tensor: str) -> int:
 
 def _sample_elements(graph: Graph, tensor: str) -> int:
     return _channels(graph, tensor) * _pixels(graph, tensor)
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return math.ceil(count / multiple) * multiple
