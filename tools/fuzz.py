@@ -56,6 +56,7 @@ with atheris.instrument_imports(include=["dlatool"], enable_loader_override=Fals
     from dlatool.service.folder.reading import read_unchecked
     from dlatool.service.inspect_module.loadable import inspect_loadable
     from dlatool.service.inspect_module.network import inspect_network
+    from dlatool.service.inspect_module.request import InspectRequest
     from dlatool.service.planning.pipeline_file import parse_pipeline
     from dlatool.service.test.reading import read_suite
     from dlatool.tensors.layouts import describe_bindings
@@ -155,7 +156,8 @@ DLA_TARGETS = [choose_target("xavier", 5), choose_target("orin", 6), choose_targ
 
 
 def network(data: bytes) -> None:
-    inspect_network("input", data, (), DLA_TARGETS[len(data) % len(DLA_TARGETS)], False)
+    request = InspectRequest("input", given=frozenset())
+    inspect_network(request, data, DLA_TARGETS[len(data) % len(DLA_TARGETS)])
 
 
 def networks() -> list[bytes]:

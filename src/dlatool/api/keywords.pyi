@@ -74,6 +74,7 @@ class Build(TypedDict, total=False):
     percentile: float | None
     target: Literal["orin", "xavier"] | None
     jetpack: Literal[5, 6, 7] | None
+    dla_clock: int | None
     mean: SupportsFloat | Iterable[SupportsFloat] | None
     std: SupportsFloat | Iterable[SupportsFloat] | None
     bgr: bool
@@ -132,6 +133,7 @@ class Inspect(TypedDict, total=False):
     max_stack_bytes: int | None
     target: Literal["orin", "xavier"] | None
     jetpack: Literal[5, 6, 7] | None
+    dla_clock: int | None
     require_fit: bool
 
 class Link(TypedDict, total=False):

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
+from dlatool.native.board.models import FASTEST_DLA_MHZ
 from dlatool.native.board.releases import DEFAULT_RELEASE, RELEASES
 from dlatool.options import headings, values
 from dlatool.options.option import Option
-from dlatool.options.values import choice
+from dlatool.options.values import choice, count
 
 # Named here as well as in `nvdla.hardware`, which is too slow to import for --help.
 NVDLA_CONFIGS = (
@@ -31,6 +32,15 @@ JetpackField = Annotated[
         choice(*map(str, RELEASES), convert=int),
         "The JetPack release that the model is for. "
         f"[default: this board's, or {DEFAULT_RELEASE.jetpack}]",
+        heading=headings.TARGET,
+    ),
+]
+DLA_CLOCK = count(1, 10_000, "MHZ")
+EstimateClockField = Annotated[
+    int | None,
+    Option(
+        DLA_CLOCK,
+        f"The DLA's clock, for the estimate of speed. [default: this Orin's, or {FASTEST_DLA_MHZ}]",
         heading=headings.TARGET,
     ),
 ]

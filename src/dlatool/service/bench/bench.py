@@ -20,6 +20,7 @@ from dlatool.runtime.runner import Runner
 from dlatool.runtime.stages.base import LayerTime, StageSpec
 from dlatool.service.bench import statistics
 from dlatool.service.bench.baseline import what_is_launched
+from dlatool.service.bench.estimate import estimate_beside
 from dlatool.service.bench.export import SampleLog
 from dlatool.service.bench.lanes import Lanes, open_lanes
 from dlatool.service.bench.memory import MemoryReport, bench_memory
@@ -80,6 +81,7 @@ def bench(request: BenchRequest, progress: Progress = no_progress) -> BenchRepor
             log.save(request.export_samples)
     report = _report(spec, lanes, measurement, conditions)
     report = replace(report, stages=stages or None, layers=layers, dla_clock_mhz=clock)
+    report = replace(report, estimate=estimate_beside(spec, request.dla_clock, conditions))
     if power:
         power = per_sample(power, report.throughput_per_s, baseline)
         report = replace(report, power=power, warnings=report.warnings + warnings)

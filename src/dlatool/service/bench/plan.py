@@ -12,6 +12,7 @@ from dlatool.options.fields import option_names
 from dlatool.options.values import ALL_CORES
 from dlatool.runtime.stages.base import StageSpec
 from dlatool.service.bench.baseline import read_baseline
+from dlatool.service.bench.estimate import recorded_speed
 from dlatool.service.bench.gates import Baseline
 from dlatool.service.bench.request import BenchRequest
 from dlatool.service.planning.inputs import OpenInputs, open_inputs
@@ -40,6 +41,10 @@ def plan_bench(
     if spec.is_on_host:
         request.model_options.refuse(
             ["layers"], "layer times under ONNX Runtime say nothing about a DLA"
+        )
+    if request.dla_clock and not request.layers and recorded_speed(spec) is None:
+        request.model_options.refuse(
+            ["dla_clock"], "only --layers, and a compiled folder's estimate, need the clock"
         )
     request.io_paths(spec).check(dry_run.folders if dry_run else ())
     baseline = read_baseline(request.gates.baseline) if request.gates.baseline else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.runtime.stages.base import LaunchFacts, LayerTime
 from dlatool.service.bench.gates import Gate
+from dlatool.service.estimate.report import Estimate
 from dlatool.service.latency import Latency
 from dlatool.service.stages import StageFacts
 
@@ -112,6 +113,7 @@ class BenchReport(Checked, ShortRepr):
     bandwidth_bytes_per_s: float | None = optional()
     layers: list[LayerTime] | None = optional()
     dla_clock_mhz: int | None = optional()
+    estimate: Estimate | None = optional()  # of a build folder on a DLA
     power: Power | None = optional()
     passed: bool | None = optional()
     gates: list[Gate] | None = optional()

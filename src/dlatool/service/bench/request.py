@@ -10,7 +10,7 @@ from dlatool.errors import UsageError
 from dlatool.options import headings, values
 from dlatool.options.fields import Nested, check_needs, make_record
 from dlatool.options.option import SWITCH, Given, Option
-from dlatool.options.shared_fields import SysrootField
+from dlatool.options.shared_fields import DLA_CLOCK, SysrootField
 from dlatool.options.values import count, real
 from dlatool.service.planning.model_options import ModelOptions
 from dlatool.tensors.names import NamedFile
@@ -92,8 +92,8 @@ class BenchRequest:
     dla_clock: Annotated[
         int | None,
         Option(
-            count(1, 10_000, "MHZ"),
-            "The DLA's clock, which --layers needs to turn cycles into time. "
+            DLA_CLOCK,
+            "The DLA's clock, for the times of --layers and a build folder's estimate. "
             "[default: the board's]",
             heading=headings.MEASURING,
         ),
@@ -174,8 +174,6 @@ def bench_request(model: str, given: Given) -> BenchRequest:
         )
     if "layers" in given:
         model_options.refuse(["noop"], "it skips the network, whose layers --layers would time")
-    else:
-        model_options.refuse(["dla_clock"], "only --layers needs the clock")
     request = make_record(BenchRequest, given, model_options=model_options)
     request = _with_enough_iterations(request)
     if request.power or request.gates.max_power is not None:

@@ -12,6 +12,7 @@ from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.split_model import BuiltPart, SplitModel
 from dlatool.service.build.validation import Validation, Validator
+from dlatool.service.estimate.graphs import speed_to_record
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, TAIL, BuildRecord, SourceModel
 from dlatool.units import format_shape
@@ -45,6 +46,7 @@ def assemble_folder(
             signal_kept=validation.signal_kept,
             validation_samples=validation.samples,
         )
+    record = replace(record, estimate=speed_to_record(record, built.graph))
     return BuildFolder.new(record, files, _declare_inputs(model), _declare_outputs(model.original))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dlatool.reports import Checked, ShortRepr, optional
+from dlatool.service.estimate.report import Estimate
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,8 @@ class BuildReport(Checked, ShortRepr):
     input_formats: dict[str, Any]
     command: str | None
     files: list[str]
+    estimate: Estimate | None  # None for Xavier
+    estimate_int8: Estimate | None = optional()  # of an fp16 build
     check_command: str | None = None
     warnings: list[str] = field(default_factory=list)
     requantising: Requantising | None = optional()

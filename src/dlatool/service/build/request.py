@@ -9,7 +9,7 @@ from dlatool.errors import UsageError, reporting
 from dlatool.options import headings, values
 from dlatool.options.fields import Nested, make_record, option_names
 from dlatool.options.option import SWITCH, Given, Option
-from dlatool.options.shared_fields import JetpackField, TargetField
+from dlatool.options.shared_fields import EstimateClockField, JetpackField, TargetField
 from dlatool.options.values import ValueType
 from dlatool.service.build.limits import AccuracyLimit
 from dlatool.service.calibrate.request import SAMPLE_OPTIONS, Method
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from dlatool.networks.graph import Graph
 
 # All that a folder which is already prepared takes.
-_COMPILING_OPTIONS = ("output", "trtexec", "trtexec_options")
+_COMPILING_OPTIONS = ("output", "trtexec", "trtexec_options", "dla_clock")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +77,7 @@ class BuildRequest:
     ] = ()
     target: TargetField = None
     jetpack: JetpackField = None
+    dla_clock: EstimateClockField = None
     no_compile: Annotated[
         bool,
         Option(

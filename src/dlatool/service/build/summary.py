@@ -13,6 +13,8 @@ from dlatool.service.build.limits import FLOOR
 from dlatool.service.build.preparing import PreparedBuild
 from dlatool.service.build.report import BuildReport, Rewrite
 from dlatool.service.build.request import BuildRequest
+from dlatool.service.estimate.clock import choose_clock
+from dlatool.service.estimate.graphs import estimate_folder
 from dlatool.service.folder.record import BuildRecord
 
 
@@ -32,6 +34,7 @@ def report_of_folder(
     if record.precision == "int8":
         fp16_share = share_of_work(dla, fp16_nodes + io_nodes)
     written = record.as_written()
+    estimates = estimate_folder(record, dla, choose_clock(request.dla_clock, record.target))
     return BuildReport(
         model=request.model_options.model,
         sha256=None,
@@ -56,6 +59,8 @@ def report_of_folder(
         input_formats=written["input_formats"],
         command=command,
         files=files,
+        estimate=estimates.as_built,
+        estimate_int8=estimates.otherwise,
     )
 
 

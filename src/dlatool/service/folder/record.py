@@ -11,6 +11,7 @@ from dlatool.native.board.releases import RELEASES, Release
 from dlatool.options.fields import options_of
 from dlatool.options.yaml_files import check_keys, parse_value
 from dlatool.options.yaml_tree import YamlNode, mapping_of, text_of
+from dlatool.service.estimate.recorded import RecordedSpeed, read_speed
 from dlatool.tensors.input_formats import NCHW, NHWC, InputFormat
 
 # The names of a folder's files.
@@ -61,6 +62,7 @@ class BuildRecord:
     input_formats: dict[str, InputFormat] = field(default_factory=dict)
     multiply_adds: int | None = None  # of the original
     built_multiply_adds: int | None = None
+    estimate: RecordedSpeed | None = None
     channels: dict[str, int] = field(default_factory=dict)  # of the loadable's inputs and outputs
     interface_sha256: str | None = None  # of the inputs and outputs that `build` declared
     files: dict[str, str] = field(default_factory=dict)  # each that `build` wrote, with its hash
@@ -97,6 +99,8 @@ class BuildRecord:
             name: {"layout": layout, "dtype": dtype, "mean": list(mean), "std": list(std)}
             for name, (layout, dtype, mean, std) in self.input_formats.items()
         }
+        if not self.estimate:
+            del written["estimate"]
         if not self.channels:
             del written["channels"]
         for name, value in (self.preprocessing or {}).items():
@@ -216,6 +220,7 @@ _OPTIONAL: dict[str, Callable[[YamlNode], Any]] = {
     "input_formats": _input_formats,
     "multiply_adds": _integer,
     "built_multiply_adds": _integer,
+    "estimate": read_speed,
     "channels": _counts,
     "interface_sha256": text_of,
     "files": _hashes,

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     Report = CalibrationReport | DeviceCodeReport | LoadableReport | NetworkReport | PipelineReport
 
+_FOR_ONNX = ("layers", "shape", "target", "jetpack", "dla_clock", "require_fit")
+
 
 def inspect_module(request: InspectRequest) -> "Report":
     """Describe a file of any kind that dlatool reads, going by its contents."""
@@ -35,8 +37,7 @@ def inspect_module(request: InspectRequest) -> "Report":
     if detect.is_pipeline(data, path):
         from dlatool.service.inspect_module.pipeline import inspect_pipeline
 
-        request.allow_only("a pipeline")
-        return inspect_pipeline(path, data)
+        return inspect_pipeline(request, data)
     may_be_text = kind in (detect.TEXT, detect.UNKNOWN)
     if may_be_text and is_calibration(decode_text(data[: detect.HEAD_BYTES])):
         from dlatool.service.inspect_module.calibration import inspect_calibration
@@ -52,9 +53,9 @@ def _inspect_network(request: InspectRequest, data: bytes) -> "NetworkReport":
     from dlatool.networks.target import choose_target
     from dlatool.service.inspect_module.network import inspect_network
 
-    request.allow_only("an ONNX model", "layers", "shape", "target", "jetpack", "require_fit")
+    request.allow_only("an ONNX model", *_FOR_ONNX)
     target = choose_target(request.target, request.jetpack)
-    return inspect_network(request.path, data, request.shape, target, request.require_fit)
+    return inspect_network(request, data, target)
 
 
 def _inspect_loadable(request: InspectRequest, data: bytes) -> "LoadableReport":

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from dlatool.networks.graph import Graph, Node
-from dlatool.networks.input_shapes import GivenShape
 from dlatool.networks.operators import multiply_adds
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network, read_network
@@ -17,6 +16,10 @@ from dlatool.networks.rules.support import DYNAMIC_BATCH, UNTRANSLATABLE, as_rep
 from dlatool.networks.target import DlaTarget, choose_target
 from dlatool.reports import Checked, ShortRepr, optional
 from dlatool.service import suggestions
+from dlatool.service.estimate.clock import choose_clock
+from dlatool.service.estimate.graphs import estimate_model
+from dlatool.service.estimate.report import Estimate
+from dlatool.service.inspect_module.request import InspectRequest
 
 # Problems that `build` cannot solve come first.
 _ORDER_OF_REMEDIES = (None, "cut", "rewrite", "fold")
@@ -81,6 +84,8 @@ class NetworkReport(Checked, ShortRepr):
     built_multiply_adds: int | None  # once it is rewritten
     dla_share: float | None
     cut: list[str]
+    estimate: Estimate | None  # in int8; None for Xavier, and if the model does not fit
+    estimate_fp16: Estimate | None
     inputs: list[NetworkTensor]
     outputs: list[NetworkTensor]
     problems: list[Problem]
@@ -89,16 +94,16 @@ class NetworkReport(Checked, ShortRepr):
     passed: bool | None = optional()
 
 
-def inspect_network(
-    path: str, data: bytes, shapes: Sequence[GivenShape], target: DlaTarget, require_fit: bool
-) -> NetworkReport:
+def inspect_network(request: InspectRequest, data: bytes, target: DlaTarget) -> NetworkReport:
     """Read a model, and report how `build` would divide it between the DLA and the host."""
-    network = read_network(path, data, shapes)
+    path = request.path
+    network = read_network(path, data, request.shape)
     graph = network.graph
     divided = partition(graph, target)
     fits = divided.fits
     can_build = fits != "no"
     nodes = verdicts_of(network, divided)
+    estimates = estimate_model(network, divided, choose_clock(request.dla_clock, target.chip))
     return NetworkReport(
         path=path,
         kind="onnx",
@@ -113,12 +118,14 @@ def inspect_network(
         built_multiply_adds=divided.built_multiply_adds if can_build else None,
         dla_share=divided.dla_share,
         cut=divided.cut if can_build else [],
+        estimate=estimates.as_built,
+        estimate_fp16=estimates.otherwise,
         inputs=_describe_tensors(graph, graph.inputs),
         outputs=_describe_tensors(graph, graph.outputs),
         problems=problems_of(nodes, divided),
         nodes=nodes,
-        next_command=_build_command(path, shapes, target) if can_build else None,
-        passed=fits in ("as_is", "rewritten") if require_fit else None,
+        next_command=_build_command(request, target) if can_build else None,
+        passed=fits in ("as_is", "rewritten") if request.require_fit else None,
     )
 
 
@@ -279,8 +286,10 @@ def _describe_tensors(graph: Graph, names: Sequence[str]) -> list[NetworkTensor]
     return [NetworkTensor(name, graph.shape(name), graph.dtype(name)) for name in names]
 
 
-def _build_command(path: str, shapes: Sequence[GivenShape], target: DlaTarget) -> str:
-    options: dict[str, Any] = {"output": "out/", "shape": shapes}
+def _build_command(request: InspectRequest, target: DlaTarget) -> str:
+    options: dict[str, Any] = {"output": "out/", "shape": request.shape}
     if target != choose_target(None, None):
         options |= {"target": target.chip, "jetpack": target.jetpack}
-    return suggestions.build_command(path, options)
+    if request.dla_clock and not target.is_xavier:
+        options["dla_clock"] = request.dla_clock
+    return suggestions.build_command(request.path, options)

@@ -1,20 +1,28 @@
 """`dlatool inspect-module` for a pipeline."""
 
+import contextlib
 import hashlib
+import os
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from dlatool import backends
 from dlatool.backends import Backend
-from dlatool.reports import ShortRepr
+from dlatool.errors import DlatoolError
+from dlatool.files.reading import read_bytes
+from dlatool.formats.onnx_limits import MAX_FILE_BYTES
+from dlatool.reports import ShortRepr, optional, unreported
 from dlatool.runtime.loadable_file import LoadableFile
 from dlatool.runtime.pipeline.description import Description, KernelEntry, ModelEntry
 from dlatool.runtime.pipeline.macros import macros_for
 from dlatool.runtime.pipeline.wiring import Buffer, PipelineStep, Wiring
 from dlatool.runtime.stages.base import ExecutionTarget, StageSpec
+from dlatool.service.estimate.clock import choose_clock
+from dlatool.service.estimate.report import Estimate
 from dlatool.service.folder.reading import opened_pipeline
-from dlatool.service.folder.record import SourceModel
+from dlatool.service.folder.record import DLA, BuildRecord, SourceModel
 from dlatool.service.inspect_module.loadable import TensorFacts, tensor_facts
+from dlatool.service.inspect_module.request import InspectRequest
 from dlatool.service.planning.pipelines import assemble_pipeline, read_models
 
 
@@ -61,13 +69,19 @@ class FolderReport(PipelineReport):
     preprocessing: dict[str, Any] | None
     input_formats: dict[str, Any]
     source: SourceModel | None
+    estimate: Estimate | None  # None for Xavier
+    has_tail: bool = unreported()
+    estimate_int8: Estimate | None = optional()  # of an fp16 folder
 
 
-def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
-    with opened_pipeline(path, data) as (description, record):
+def inspect_pipeline(request: InspectRequest, data: bytes) -> PipelineReport:
+    with opened_pipeline(request.path, data) as (description, record):
+        if record is None:
+            request.allow_only("a pipeline")
+            return _pipeline_report(description)
+        request.allow_only("a build folder", "dla_clock")
         report = _pipeline_report(description)
-    if record is None:
-        return report
+        estimate, estimate_int8 = _estimate(request, record)
     pairs = zip(description.stages, report.stages, strict=True)
     built = [stage for entry, stage in pairs if isinstance(entry, ModelEntry) and entry.is_built]
     return FolderReport(
@@ -79,7 +93,30 @@ def inspect_pipeline(path: str, data: bytes) -> PipelineReport:
         preprocessing=record.as_written()["preprocessing"],
         input_formats=record.as_written()["input_formats"],
         source=record.source,
+        has_tail=record.has_tail,
+        estimate=estimate,
+        estimate_int8=estimate_int8,
     )
+
+
+def _estimate(
+    request: InspectRequest, record: BuildRecord
+) -> tuple[Estimate | None, Estimate | None]:
+    """Estimate a folder as it is built, and in int8 if it is fp16."""
+    clock = choose_clock(request.dla_clock, record.target)
+    if clock is None:
+        return None, None
+    path = os.path.join(os.path.dirname(request.path), DLA)
+    # A board may have neither the ONNX file nor the extra that reads it.
+    with contextlib.suppress(DlatoolError):
+        from dlatool.networks.reading import read_network
+        from dlatool.service.estimate.graphs import estimate_folder
+
+        dla = read_network(path, read_bytes(path, MAX_FILE_BYTES)).graph
+        return estimate_folder(record, dla, clock)
+    if record.estimate is None:
+        return None, None
+    return record.estimate.at(clock), None
 
 
 def _pipeline_report(description: Description) -> PipelineReport:

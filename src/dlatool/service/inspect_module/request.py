@@ -9,7 +9,13 @@ from dlatool.files.reading import require_model_file
 from dlatool.options import headings, values
 from dlatool.options.fields import make_record
 from dlatool.options.option import SWITCH, Given, Option, flag_for
-from dlatool.options.shared_fields import JetpackField, NvdlaConfigField, ShapeField, TargetField
+from dlatool.options.shared_fields import (
+    EstimateClockField,
+    JetpackField,
+    NvdlaConfigField,
+    ShapeField,
+    TargetField,
+)
 from dlatool.options.values import count
 
 KERNEL_LIMITS = ("max_registers", "max_shared_bytes", "max_stack_bytes")
@@ -34,6 +40,7 @@ class InspectRequest(NamedTuple):
     shape: ShapeField = ()
     target: TargetField = None
     jetpack: JetpackField = None
+    dla_clock: EstimateClockField = None
     require_fit: Annotated[
         bool,
         Option(SWITCH, "Fail unless all of an ONNX model fits the DLA.", heading=headings.TARGET),

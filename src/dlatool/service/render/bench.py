@@ -8,6 +8,7 @@ from dlatool.messages import counted
 from dlatool.service.bench.memory import MemoryReport
 from dlatool.service.bench.report import BenchConditions, BenchReport, Bin
 from dlatool.service.latency import Latency
+from dlatool.service.render.estimate import range_in_words
 from dlatool.service.render.places import place_in_words
 from dlatool.service.render.power import power_views
 from dlatool.service.render.stages import stage_table
@@ -42,6 +43,8 @@ def _verdict(report: BenchReport) -> Iterator[Fact]:
             yield "FAILED", text(str(gate), "red")
     median = format_milliseconds(report.latency_ms.median)
     yield "Latency", f"median {median}, p99 {format_milliseconds(report.latency_ms.p99)}"
+    if report.estimate:
+        yield "Estimate", f"{range_in_words(report.estimate)}, for one inference on the DLA alone"
     unit = "launches" if report.kernel else "samples"
     throughput = f"{number(report.throughput_per_s)} {unit}/s"
     if report.bandwidth_bytes_per_s:

@@ -9,6 +9,7 @@ from rich.console import Group
 from dlatool.messages import counted, listed, quoted
 from dlatool.service import suggestions
 from dlatool.service.build.report import BuildReport, Requantising
+from dlatool.service.render.estimate import costliest_facts, folder_estimate_facts
 from dlatool.service.render.phrases import (
     dla_share_in_words,
     input_format_facts,
@@ -61,6 +62,9 @@ def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
         yield "", "Last layers that the DLA cannot run go to tail.onnx"
     if report.precision == "int8":
         yield from _fp16_nodes(report, details)
+    if report.estimate and report.passed is not False:
+        yield from folder_estimate_facts(report.estimate, report.estimate_int8, bool(report.cut))
+        yield from costliest_facts(report.estimate, details)
     yield from _rewrites(report, details)
     yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)
     if report.requantising:

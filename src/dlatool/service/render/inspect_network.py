@@ -7,6 +7,7 @@ from rich.console import Group
 
 from dlatool.messages import counted, listed, quoted
 from dlatool.service.inspect_module.network import NetworkReport, NodeVerdict, Problem
+from dlatool.service.render.estimate import costliest_facts, model_estimate_facts
 from dlatool.service.render.phrases import dla_share_in_words, work_in_words
 from dlatool.service.render.screen import Excerpt, to_screen
 from dlatool.service.render.tables import Cell, Fact, Part, captioned, facts, number, table, text
@@ -61,6 +62,9 @@ def _overview(report: NetworkReport, in_full: bool) -> Iterator[Fact]:
     yield "Nodes", _node_counts(report.nodes)
     if report.cut:
         yield "Cut at", quoted(report.cut, most_names)
+    if report.estimate and report.estimate_fp16:
+        yield from model_estimate_facts(report.estimate, report.estimate_fp16, bool(report.cut))
+        yield from costliest_facts(report.estimate, in_full)
 
 
 def _answer(report: NetworkReport) -> Cell:

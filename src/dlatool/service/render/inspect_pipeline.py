@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dlatool.messages import counted, plain_name
 from dlatool.service.inspect_module.pipeline import FolderReport, PipelineReport, StageSummary
+from dlatool.service.render.estimate import costliest_facts, folder_estimate_facts
 from dlatool.service.render.inspect_loadable import ports, tensor_table
 from dlatool.service.render.phrases import (
     input_format_facts,
@@ -47,6 +48,9 @@ def _record(report: FolderReport, details: bool) -> Iterator[Fact]:
     else:
         yield "Kind", "build folder, not compiled yet"
     yield "For", target_in_words(report.target, report.jetpack, report.precision)
+    if report.estimate:
+        yield from folder_estimate_facts(report.estimate, report.estimate_int8, report.has_tail)
+        yield from costliest_facts(report.estimate, details)
     if report.source:
         yield "Source", report.source.path
     if report.source and details:

@@ -1,0 +1,1 @@
+"""The estimate of speed that `build`, `inspect-module` and `bench` report."""
