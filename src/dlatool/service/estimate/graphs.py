@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dlatool import messages
 from dlatool.native.board.releases import Release
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import Graph, Node, tensors_read, tensors_written
 from dlatool.networks.names import users_name
 from dlatool.networks.partition import Partition
 from dlatool.networks.quantisation.int8_plan import int8_plan
@@ -37,15 +37,12 @@ def estimate_model(network: Network, partition: Partition, clock_mhz: int | None
     if clock_mhz is None or partition.is_hopeless:
         return Estimates()
     with _never_failing():
-        split = SplitModel.of(network, partition)
-        model = LatencyModel(split.dla)
-        release = split.target.release
-        if split.dla.is_quantised:
-            fp16_nodes = model.unquantised_nodes()
-        elif split.original.is_quantised:
-            fp16_nodes = _left_in_fp16(split.dla, release, scales_from_quantisers(split, dict))
+        if network.graph.is_quantised:
+            model, fp16_nodes = _plan_quantised(SplitModel.of(network, partition))
         else:
-            fp16_nodes = _left_in_fp16(split.dla, release)
+            dla = _graph_on_dla(partition)
+            model = LatencyModel(dla)
+            fp16_nodes = _left_in_fp16(dla, partition.target.release)
         in_int8 = _estimate(model, fp16_nodes, clock_mhz)
         return Estimates(in_int8, _estimate(model, model.nodes, clock_mhz))
     return Estimates()
@@ -83,6 +80,32 @@ def _never_failing() -> Iterator[None]:
         yield
     except Exception as error:
         messages.warn(f"the speed could not be estimated: {error}")
+
+
+def _graph_on_dla(partition: Partition) -> Graph:
+    """Make the graph of the DLA's part, without the time and memory of writing it as a model."""
+    whole = partition.graph
+    rewriting = partition.rewriting
+    read = set(tensors_read(partition.on_dla))
+    inputs = [name for name in rewriting.inputs.values() if name in read]
+    outputs = [rewriting.nchw_values[name] for name in partition.exports]
+    dla = Graph(whole.opsets, inputs, outputs)
+    dla.constants = whole.constants
+    for name in read | tensors_written(partition.on_dla):
+        dla.set_type(name, whole.types[name])
+    for node in partition.on_dla:
+        # The copy has no description, which would be taken for the user's name.
+        dla.add(node.with_names(node.name, node.inputs, node.outputs))
+    return dla
+
+
+def _plan_quantised(split: SplitModel) -> tuple[LatencyModel, list[Node]]:
+    """Model the DLA's part of a Q/DQ model, and list the nodes that its scales leave in fp16."""
+    model = LatencyModel(split.dla)
+    if split.dla.is_quantised:
+        return model, model.unquantised_nodes()
+    scales = scales_from_quantisers(split, calibrate=dict)
+    return model, _left_in_fp16(split.dla, split.target.release, scales)
 
 
 def _fp16_nodes_of(record: BuildRecord, dla: Graph, model: LatencyModel) -> list[Node]:
