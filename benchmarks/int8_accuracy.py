@@ -1,4 +1,4 @@
-"""Measures the accuracy that `build --int8` keeps, by each task's own measure.
+"""Measures the accuracy that `build --int8` keeps, beside ONNX Runtime's quantiser and NNCF.
 
 python benchmarks/int8_accuracy.py DATA MODELS... [--only yunet] [--classifier other.onnx]
 
@@ -10,11 +10,19 @@ and the others that score:
     face_cal/      face_val/
     text_cal/      text_val/
 
-mAP needs pycocotools. Builds are simulated.
+mAP needs pycocotools, and the tool `nncf` needs NNCF: pip install pycocotools nncf~=3.4.0
+
+Each peer has two scores. "Q/DQ model" is its result in ONNX Runtime, where many tensors stay in
+float. "Built" is that model after `dlatool build`, simulated, which is what the DLA would run. Of a
+peer's methods, the table has the one whose Q/DQ model scores best. The others go to stderr.
+
+dlatool's time is its whole command, with reading the images and checking the build. A peer's time
+is one call of its quantiser, on arrays that are ready.
 """
 
 import argparse
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -22,16 +30,18 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from int8_boxes import Outputs
 from int8_cases import CASES, FURTHER_CASES, Case, classifier
 from int8_measures import Score, ValidationSet
+from int8_peers import PEERS, count_float_layers, load_nncf, prepare, run_qdq, scale_problems
 
 import dlatool
 
-TOOLS = ("dlatool",)
+TOOLS = ("dlatool", *PEERS)
 COLUMNS = ("Model", "Measure", "Float", "Tool", "Q/DQ model", "Built", "In fp16", "Time (CPU)")
 
 
@@ -42,6 +52,16 @@ class Built:
     score: str
     time: str = ""
     fp16_share: str = ""
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """Says what one method of a peer made of a model."""
+
+    method: str
+    model: Path
+    score: Score
+    time: str
 
 
 class Stopwatch:
@@ -70,6 +90,16 @@ class Trial:
         with dlatool.load(model, shape=case.shape) as loaded:
             self._float_results = self.measure.collect(loaded.map(self.samples))
         self.float_score = self.measure.score(self._float_results, self._float_results)
+
+    @cached_property
+    def calibration_samples(self) -> np.ndarray:
+        return self.preprocess(self.calibration_folder, os.listdir(self.calibration_folder))
+
+    @cached_property
+    def model_for_peers(self) -> Path:
+        path = self.work / "prepared.onnx"
+        prepare(self.model, self.samples.shape[1:], path)
+        return path
 
     def preprocess(self, folder: Path, names: list[str]) -> np.ndarray:
         """Gives the images as dlatool feeds them, so that every tool sees the same values."""
@@ -122,10 +152,36 @@ def dlatool_cells(trial: Trial) -> list[str]:
     return ["dlatool", "", built.score, built.fp16_share, built.time]
 
 
+def quantise(trial: Trial, peer: str, method: str) -> Quantised:
+    source = trial.model_for_peers
+    samples = trial.calibration_samples
+    model = trial.work / f"{peer}-{method}.onnx"
+    stopwatch = Stopwatch()
+    PEERS[peer][method](source, samples, model)
+    time = stopwatch.read()
+    label = f"{trial.model.name}, {peer}, {method}"
+    if problems := scale_problems(model):
+        sys.exit(f"{label}: the scales are not the DLA's: {'; '.join(problems)}")
+    score = trial.score(run_qdq(model, trial.samples))
+    print(f"{label}: {score.text}, in {time}", file=sys.stderr)
+    return Quantised(method, model, score, time)
+
+
+def peer_cells(trial: Trial, peer: str) -> list[str]:
+    results = [quantise(trial, peer, method) for method in PEERS[peer]]
+    best = max(results, key=lambda result: result.score.value)
+    built = trial.build(best.model, peer)
+    score = best.score.text
+    if float_layers := count_float_layers(best.model):
+        score += f", {float_layers} layers in float"
+    return [f"{peer}, {best.method}", score, built.score, built.fp16_share, best.time]
+
+
 def rows(name: str, trial: Trial, tools: list[str]) -> Iterator[list[str]]:
     measure = f"{trial.measure.name}, {len(trial.samples)} images"
-    for _ in tools:
-        yield [name, measure, trial.float_score.text, *dlatool_cells(trial)]
+    for tool in tools:
+        cells = peer_cells(trial, tool) if tool in PEERS else dlatool_cells(trial)
+        yield [name, measure, trial.float_score.text, *cells]
 
 
 def print_row(cells: Iterable[str]) -> None:
@@ -181,6 +237,10 @@ def main() -> None:
     options = parse_options()
     # A missing model should fail now, and not after the others have run.
     models = list(chosen_models(options))
+    # A range that clips the input would otherwise be reported for each image.
+    logging.getLogger("dlatool").setLevel(logging.ERROR)
+    if "nncf" in options.tools:
+        load_nncf()
     print_row(COLUMNS)
     print_row("---" for _ in COLUMNS)
     for name, case, model in models:
