@@ -67,11 +67,17 @@ class Build(TypedDict, total=False):
     order: Literal["name", "natural"] | None
     cut: str | Sequence[str] | None
     int8: bool
+    no_equalise: bool
     min_cosine: float | None
     fp16_nodes: str | Sequence[str] | None
     calib: StrPath | None
-    method: Literal["entropy", "minmax", "percentile"] | None
+    method: Literal["auto", "mse", "entropy", "minmax", "percentile"] | None
     percentile: float | None
+    min_agreement: float | str | None
+    labels: StrPath | Mapping[str, StrPath] | None
+    allow_missing: bool
+    classes: StrPath | None
+    max_accuracy_drop: float | str | None
     target: Literal["orin", "xavier"] | None
     jetpack: Literal[5, 6, 7] | None
     dla_clock: int | None
@@ -94,7 +100,7 @@ class Calibrate(TypedDict, total=False):
     layout: Literal["nchw", "nhwc"] | None
     raw: str | None
     order: Literal["name", "natural"] | None
-    method: Literal["entropy", "minmax", "percentile"] | None
+    method: Literal["auto", "mse", "entropy", "minmax", "percentile"] | None
     percentile: float | None
     jetpack: Literal[5, 6, 7] | None
     mean: SupportsFloat | Iterable[SupportsFloat] | None

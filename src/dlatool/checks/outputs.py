@@ -1,6 +1,7 @@
 """Describes a model's outputs to the checks, before any value is computed."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from dlatool.tensors.conversion import dequantise
 from dlatool.tensors.placement import Array
 from dlatool.tensors.ports import PLAIN, Tensor, without_unit_axes
+
+_MAX_PICTURE_CHANNELS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,3 +113,15 @@ class OutputInfo:
         if len(lengths) != 2:
             return None
         return lengths
+
+
+def picture_sides_of(inputs: Iterable[Tensor]) -> tuple[int, ...] | None:
+    """Finds the height and width of the first input that has the shape of a picture."""
+    for tensor in inputs:
+        if len(tensor.shape) != 4:
+            continue
+        if tensor.shape[1] <= _MAX_PICTURE_CHANNELS:
+            return tensor.shape[2:]
+        if tensor.shape[3] <= _MAX_PICTURE_CHANNELS:
+            return tensor.shape[1:3]
+    return None

@@ -254,8 +254,9 @@ def test(suite: str, given: "Given", output_format: str | None) -> int:
 def calibrate(model: str, given: "Given", output_format: str | None) -> int:
     """Choose an ONNX model's int8 scales from samples.
 
-    The scales are written as a TensorRT calibration cache. About 500 samples that resemble the
-    real data are usual. No GPU is needed.
+    The scales are written as a TensorRT calibration cache. Give at least 32 samples that
+    resemble the real data. No GPU is needed. `dlatool build --int8` is more accurate, since it may
+    also equalise the model.
     """
     from dlatool.service.calibrate.calibrate import calibrate
     from dlatool.service.calibrate.request import calibrate_request
@@ -273,8 +274,10 @@ def calibrate(model: str, given: "Given", output_format: str | None) -> int:
     examples="""
     # On the board, build in fp16
     dlatool build model.onnx -o out/
-    # On a PC, prepare an int8 build that keeps its most sensitive layers in fp16
-    dlatool build model.onnx -o out/ --int8 -i photos/ --min-cosine 0.99 --no-compile
+    # On a PC, prepare an int8 build from samples of the real data
+    dlatool build model.onnx -o out/ --int8 -i photos/ --no-compile
+    # Keep layers in fp16, if that is needed to lose at most 1% of the accuracy
+    dlatool build model.onnx -o out/ --int8 -i val/ --labels folders --max-accuracy-drop 1%
     # Later, on the board, compile that folder
     dlatool build out/
     """,

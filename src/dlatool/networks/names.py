@@ -4,11 +4,21 @@ from dlatool.networks.graph import Graph, Node
 
 # In every name that rewriting makes, after the name of the user's node.
 MARK = "__dla"
+# Ends the name of a tensor whose channels equalising has divided by their factors.
+_EQUALISED = "__equalised"
 
 
 def original_name(name: str) -> str:
-    """Strip what rewriting has added to a name."""
-    return name.partition(MARK)[0]
+    """Strip what rewriting and equalising have added to a name."""
+    return unequalised_name(name).partition(MARK)[0]
+
+
+def equalised_name(tensor: str) -> str:
+    return tensor + _EQUALISED
+
+
+def unequalised_name(tensor: str) -> str:
+    return tensor.removesuffix(_EQUALISED)
 
 
 def users_name(node: Node) -> str:
@@ -20,7 +30,7 @@ def quote_tensor(name: str) -> str:
     """Name a tensor in a message, without showing a name that rewriting has made."""
     if MARK in name:
         return f"a tensor inside '{original_name(name)}'"
-    return f"'{name}'"
+    return f"'{unequalised_name(name)}'"
 
 
 def users_words_for(graph: Graph, tensor: str) -> str:
@@ -32,4 +42,4 @@ def users_words_for(graph: Graph, tensor: str) -> str:
     name = node.name if "\n" in node.proto.doc_string else users_name(node)
     if MARK in tensor:
         return f"a tensor inside node '{name}'"
-    return f"the output '{tensor}' of node '{name}'"
+    return f"the output '{unequalised_name(tensor)}' of node '{name}'"

@@ -39,11 +39,20 @@ class OrtSession:
     """A model loaded in ONNX Runtime, whose errors become dlatool's. Any thread may run it."""
 
     def __init__(
-        self, path: str, model: onnx.ModelProto, threads: int | None = None, *, optimises: bool
+        self,
+        path: str,
+        model: onnx.ModelProto,
+        threads: int | None = None,
+        *,
+        optimises: bool,
+        fuses_quantisers: bool = True,
     ) -> None:
         """`path` names the model in messages. By default there is a thread for each core."""
         self._path = path
         options = _session_options(threads or len(os.sched_getaffinity(0)), optimises)
+        if not fuses_quantisers:
+            # The optimiser would also round the weights of a Conv between two Q/DQ pairs.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         ownership.forbid_forks()
         try:
             self._session = onnx_runtime().InferenceSession(

@@ -15,6 +15,8 @@ from dlatool.units import format_shape
 
 # These say how to read the samples' files, which a folder does not record.
 _FILE_OPTIONS = ("input", "layout", "raw", "order", "limit")
+# These measure the task itself, and mean the same to `build` and `run`.
+TASK_OPTIONS = ("labels", "classes", "allow_missing", "max_accuracy_drop", "min_agreement")
 _COSINES_TO_SUGGEST = (0.99, 0.98, 0.95)
 # A DLA rounds differently from the simulation, so a suggested limit leaves room for more error.
 _ERROR_MARGIN = 2
@@ -38,7 +40,7 @@ def check_command(folder: str, given: Given, checks: Sequence[str]) -> str:
     """Run a folder on the samples that its build was given, or else on a placeholder."""
     samples = ["-i", "DATA"]
     if "input" in given:
-        samples = _arguments(given, _FILE_OPTIONS)
+        samples = _arguments(given, (*_FILE_OPTIONS, *TASK_OPTIONS))
     return _command("run", folder, [*samples, *checks])
 
 

@@ -39,6 +39,8 @@ _MAX_LOSS = _Limit(1 / 3, with_few=0.5)
 _MAX_CONFIDENT_LOSS = _Limit(0.25, with_few=0.6)
 _MAX_FADED_SHARE = _Limit(0.25, with_few=0.5)
 _MIN_FADED = 3
+# A map of other values has a few outliers where nothing is found, and noise moves those freely.
+_MIN_FADED_OUTLIERS = 16
 _MAX_SIZE_RATIO = 1.3
 # Between the output's and the reference's changes from sample to sample.
 _MIN_CORRELATION = 0.2
@@ -153,7 +155,9 @@ class _GroupCheck:
         faded = int(sums.faded.sum())
         findings = int(sums.findings.sum())
         max_faded = _MAX_FADED_SHARE.for_samples(int(np.count_nonzero(sums.findings)))
-        if faded >= _MIN_FADED and faded > max_faded * findings:
+        has_findings = self._group.has_scores or self._profile.are_logits[self._group.members].any()
+        min_faded = _MIN_FADED if has_findings or self._profile.is_vector else _MIN_FADED_OUTLIERS
+        if faded >= min_faded and faded > max_faded * findings:
             return f"the confident values of {{}} are lost: {faded:,} of {findings:,} have faded"
         max_loss = _MAX_CONFIDENT_LOSS.for_samples(int(np.count_nonzero(sums.confident_energy)))
         if self._confident_loss > max_loss:

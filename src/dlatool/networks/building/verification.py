@@ -40,11 +40,13 @@ def verify_parts(
     parts: Sequence[Graph],
     part_names: Mapping[str, str],
     inferences: Iterable[Values],
+    factors: Mapping[str, Array],
 ) -> float:
     """Run the parts beside the original, and raise if they differ by more than float rounding.
 
-    `part_names` maps the original's tensors to their names in the parts. The result is the largest
-    difference in any tensor, as a share of that tensor's peak.
+    `part_names` maps the original's tensors to their names in the parts, and `factors` has
+    those that equalising has divided a part's tensor by. The result is the largest difference in
+    any tensor, as a share of that tensor's peak.
 
     Every tensor that both have is compared, since an output alone may hide a fault or be constant.
     Each then takes the original's values, so that rounding cannot build up or tip a later choice.
@@ -65,7 +67,11 @@ def verify_parts(
                     continue
                 name = original_names[part_name]
                 expected = originals.take(name)
-                if isinstance(actual, np.ndarray):
+                if part_name in factors:
+                    factor = factors[part_name].reshape(-1, 1, 1)
+                    worst = max(worst, _compare(path, original, name, actual * factor, expected))
+                    actual[...] = expected.reshape(actual.shape) / factor
+                elif isinstance(actual, np.ndarray):
                     worst = max(worst, _compare(path, original, name, actual, expected))
                     actual[...] = expected.reshape(actual.shape)
         originals.finish()

@@ -1,21 +1,26 @@
 """Choosing each tensor's int8 scale from samples. Nothing that is kept grows with their number."""
 
-import contextlib
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from dlatool import messages
-from dlatool.errors import FileError, UnavailableError
+from dlatool.errors import UnavailableError
 from dlatool.networks.graph import Graph
-from dlatool.networks.node_executor import NodeExecutor, Values
+from dlatool.networks.names import quote_tensor, unequalised_name
+from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.quantisation import histograms
+from dlatool.networks.quantisation.least_squares import least_squares_ranges
+from dlatool.networks.quantisation.observing import (
+    InferenceInputs,
+    Inferences,
+    check_finite,
+    summarise_activations,
+)
 from dlatool.networks.quantisation.scale_groups import share_within_groups
 from dlatool.networks.quantisation.simulation import Scales, activations_of, always_in_fp16
-from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 from dlatool.units import format_share
 
@@ -28,26 +33,17 @@ _NOTABLY_CLIPPED = 0.5
 Ranges = Mapping[str, float]
 
 
-class InferenceInputs(NamedTuple):
-    """The inputs of one inference."""
-
-    inputs: Values
-    rows: int  # of its batch that are new samples; the rest repeat them
-    batch: int
-
-
 def calibrate_scales(
     executor: NodeExecutor,
-    inferences: Callable[[], Iterable[InferenceInputs]],
+    inferences: Inferences,
     method: str,
     percentile: float,
     is_checked: bool,
 ) -> dict[str, float]:
     """Choose a scale for each of a graph's activations, by one of the methods of --method.
 
-    `inferences` gives the samples anew for each pass. The first pass fixes the histograms' bins,
-    so the samples' order makes no difference. With `is_checked`, the caller will measure what the
-    scales do, and so needs no warning of clipped outputs.
+    With `is_checked`, the caller will measure what the scales do, and so needs no warning of
+    clipped outputs.
     """
     graph = executor.graph
     executor.learn_types()
@@ -56,10 +52,41 @@ def calibrate_scales(
             "the model has no float32 or float16 tensor to find a scale for",
             "Export the model in float32.",
         )
-    peaks = _measure_peaks(executor, inferences())
-    if method == "minmax":
-        return _scales_for_ranges(graph, peaks)
+    if method in ("auto", "mse"):
+        ranges, peaks = least_squares_ranges(executor, inferences(), leaves_room=method == "auto")
+    else:
+        peaks = _measure_peaks(executor, inferences())
+        ranges = dict(peaks)
+        if method != "minmax":
+            ranges |= _cut_ranges(executor, inferences(), peaks, method, percentile)
+    scales = _scales_for_ranges(graph, ranges)
+    if not is_checked:
+        _warn_of_clipped_outputs(graph, peaks, scales, method)
+    return scales
 
+
+def _measure_peaks(
+    executor: NodeExecutor, inferences: Iterable[InferenceInputs]
+) -> dict[str, float]:
+    def peak_of(name: str, values: Array) -> float:
+        peak = np.abs(values).max(initial=0)
+        check_finite(quote_tensor(name), peak)
+        return float(peak)
+
+    peaks = dict.fromkeys(activations_of(executor.graph), 0.0)
+    for name, peak in summarise_activations(executor, inferences, peak_of):
+        peaks[name] = max(peaks[name], peak)
+    return peaks
+
+
+def _cut_ranges(
+    executor: NodeExecutor,
+    inferences: Iterable[InferenceInputs],
+    peaks: Ranges,
+    method: str,
+    percentile: float,
+) -> dict[str, float]:
+    """Cut the histogram of each tensor that is not all zeros. Its peak fixes its bins."""
     choose_cut: Callable[[Array], int]
     if method == "entropy":
         bins = histograms.ENTROPY_BINS
@@ -67,70 +94,19 @@ def calibrate_scales(
     else:
         bins = histograms.PERCENTILE_BINS
         choose_cut = partial(histograms.percentile_cut, percentile=percentile)
-    ranges = dict(peaks)
-    for name, counts in _measure_histograms(executor, inferences(), peaks, bins).items():
-        ranges[name] = peaks[name] * choose_cut(counts) / bins
-    scales = _scales_for_ranges(graph, ranges)
-    if not is_checked:
-        _warn_of_clipped_outputs(graph, peaks, scales, method)
-    return scales
-
-
-def _measure_peaks(executor: NodeExecutor, inferences: Iterable[InferenceInputs]) -> Ranges:
-    peaks = dict.fromkeys(activations_of(executor.graph), 0.0)
-    lock = threading.Lock()
-
-    def observe(name: str, magnitudes: Array, _: InferenceInputs) -> None:
-        peak = float(magnitudes.max(initial=0))
-        if not np.isfinite(peak):
-            raise FileError(
-                f"'{name}' holds NaN or infinity on these samples, and so has no range",
-                "Check the samples, and their --mean and --std.",
-            )
-        with lock:
-            peaks[name] = max(peaks[name], peak)
-
-    _observe_activations(executor, inferences, observe)
-    return peaks
-
-
-def _measure_histograms(
-    executor: NodeExecutor, inferences: Iterable[InferenceInputs], peaks: Ranges, bins: int
-) -> dict[str, Array]:
-    """Count the magnitudes of each tensor that is not all zeros."""
     counts = {name: np.zeros(bins, np.int64) for name in peaks if peaks[name] > _MIN_RANGE}
     lock = threading.Lock()
 
-    def observe(name: str, magnitudes: Array, inference: InferenceInputs) -> None:
-        if name not in counts:
-            return
-        # The repeats that fill a short batch must not count twice.
-        if magnitudes.shape[:1] == (inference.batch,):
-            magnitudes = magnitudes[: inference.rows]
-        histogram = histograms.histogram_of(magnitudes, peaks[name], bins)
-        with lock:
-            counts[name] += histogram
+    def count(name: str, values: Array) -> None:
+        # Integers add up alike in any order, so no histogram need wait for its turn.
+        if name in counts:
+            histogram = histograms.histogram_of(np.abs(values), peaks[name], bins)
+            with lock:
+                counts[name] += histogram
 
-    _observe_activations(executor, inferences, observe)
-    return counts
-
-
-def _observe_activations(
-    executor: NodeExecutor,
-    inferences: Iterable[InferenceInputs],
-    observe: Callable[[str, Array, InferenceInputs], None],
-) -> None:
-    """Call `observe` with the magnitudes of every activation, from several threads."""
-
-    def run(inference: InferenceInputs) -> None:
-        for name, value in executor.tensors(inference.inputs):
-            if executor.graph.is_float(name):
-                observe(name, np.abs(value), inference)
-
-    tasks = (partial(run, inference) for inference in inferences)
-    with contextlib.closing(prefetch(tasks, READING_THREADS)) as results:
-        for _ in results:
-            pass
+    for _ in summarise_activations(executor, inferences, count):
+        pass
+    return {name: peaks[name] * choose_cut(counts[name]) / bins for name in counts}
 
 
 def _scales_for_ranges(graph: Graph, ranges: Ranges) -> dict[str, float]:
@@ -139,7 +115,7 @@ def _scales_for_ranges(graph: Graph, ranges: Ranges) -> dict[str, float]:
     if all_zero:
         messages.warn(
             "these tensors were zero on every sample, and get a range of 1: "
-            f"{messages.quoted(all_zero, 6)}"
+            f"{messages.quoted(map(unequalised_name, all_zero), 6)}"
         )
         shared |= dict.fromkeys(all_zero, 1)
     return {name: largest / 127 for name, largest in shared.items()}

@@ -17,6 +17,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
     "Relu": lambda values: np.maximum(values, 0),
     "Sigmoid": lambda values: (1 + np.tanh(values / 2)) / 2,
     "Tanh": np.tanh,
+    "HardSwish": lambda values: values * np.clip(values / 6 + 0.5, 0, 1),
     "Abs": np.abs,
     "Add": np.add,
     "Sub": np.subtract,
@@ -28,7 +29,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 _POINTWISE = (*_OPERATORS, "LeakyRelu", "Clip", "BatchNormalization")
 _MAX_NODES = 12
 # The magnitudes of input that are tried, each about 2% beyond the last, and as far as fp16 reaches.
-_MAGNITUDES = np.geomspace(1e-4, 65504, 1024)
+MAGNITUDES = np.geomspace(1e-4, 65504, 1024)
 # One step of the input may move the result by this many of its own: a loss of two bits.
 MAX_COARSENING = 4
 
@@ -85,20 +86,20 @@ def scales_before(graph: Graph, activation: Activation, scale: float) -> dict[st
     The source's range is the least whose clipping changes the result by under half a step.
     None if a range so wide would leave the result too few levels, as for a LeakyRelu.
     """
-    inputs = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+    inputs = np.concatenate([-MAGNITUDES[::-1], MAGNITUDES])
     tensors = {activation.source: inputs[np.newaxis]}
     for node in activation.nodes:
-        tensors[node.output] = _evaluate(graph, node, tensors)
+        tensors[node.output] = evaluate(graph, node, tensors)
     result = np.clip(tensors.pop(activation.nodes[-1].output), -127 * scale, 127 * scale)
 
-    middle = len(_MAGNITUDES)
+    middle = len(MAGNITUDES)
     positive_reach = _start_of_plateau(result[:, middle:], scale / 2)
     negative_reach = _start_of_plateau(result[:, middle - 1 :: -1], scale / 2)
     reach = max(positive_reach, negative_reach)
-    if reach == len(_MAGNITUDES) - 1:
+    if reach == len(MAGNITUDES) - 1:
         return None
     slope = (np.abs(np.diff(result)) / np.diff(inputs)).max()
-    if not 0 < slope * _MAGNITUDES[reach] / 127 <= MAX_COARSENING * scale:
+    if not 0 < slope * MAGNITUDES[reach] / 127 <= MAX_COARSENING * scale:
         return None
 
     in_range = slice(middle - 1 - reach, middle + reach + 1)
@@ -123,8 +124,8 @@ def scale_after(graph: Graph, node: Node, scales: Mapping[str, float]) -> float 
     if len(sources) != 1 or not _is_pointwise(graph, node):
         return None
     (source,) = sources
-    reach = 127 * scales[source] if source in scales else _MAGNITUDES[-1]
-    results = _evaluate(graph, node, {source: np.array([[-reach, 0, reach]])})
+    reach = 127 * scales[source] if source in scales else MAGNITUDES[-1]
+    results = evaluate(graph, node, {source: np.array([[-reach, 0, reach]])})
     peak = float(np.abs(results).max())
     saturates = node.op in ("Sigmoid", "Tanh", "Clip") and peak <= 127
     if (source in scales or saturates) and 0 < peak < np.inf:
@@ -132,7 +133,7 @@ def scale_after(graph: Graph, node: Node, scales: Mapping[str, float]) -> float 
     return None
 
 
-def _evaluate(graph: Graph, node: Node, tensors: Mapping[str, Array]) -> Array:
+def evaluate(graph: Graph, node: Node, tensors: Mapping[str, Array]) -> Array:
     """Compute a pointwise node. Each tensor has a row for each channel, or one for them all."""
     if node.op == "Clip":
         return np.clip(tensors[node.inputs[0]], *clip_bounds(graph, node))

@@ -23,6 +23,8 @@ _FUSED_WITH_A_CONV = (
     "Reshape",
     "Transpose",
 )
+# The DLA computes these in fp16 in any case, so the Conv before them can stay in int8.
+_COMPUTED_IN_FP16 = ("Sigmoid", "Softmax")
 
 
 def fp16_nodes(graph: Graph, scales: Scales, pinned: Collection[Node]) -> list[Node]:
@@ -39,8 +41,8 @@ def only_in_fp16(graph: Graph, release: Release) -> list[Node]:
     return nodes
 
 
-def last_layers(graph: Graph, output: str) -> list[Node]:
-    """List the nodes that must be in fp16 for an output to be, back to the convolutions."""
+def last_layers(graph: Graph, output: str, stops_at_activations: bool = False) -> list[Node]:
+    """List the nodes that are in fp16 for an output to be, back to the convolutions."""
     layers: list[Node] = []
     to_visit = [output]
     while to_visit:
@@ -48,7 +50,8 @@ def last_layers(graph: Graph, output: str) -> list[Node]:
         if node is None or node in layers:
             continue
         layers.append(node)
-        if node.op in _FUSED_WITH_A_CONV:
+        is_stop = stops_at_activations and node.op in _COMPUTED_IN_FP16
+        if node.op in _FUSED_WITH_A_CONV and not is_stop:
             inputs = graph.computed(node.inputs)
             to_visit += [name for name in inputs if len(graph.consumers[name]) == 1]
     return layers

@@ -20,7 +20,7 @@ from dlatool.networks.sessions import OrtSession
 from dlatool.tensors.placement import Array
 
 # ONNX Runtime's own Q and DQ work in any opset. The standard ones begin with 10.
-_RUNTIME_DOMAIN = "com.microsoft"
+RUNTIME_DOMAIN = "com.microsoft"
 _MARK = "__rounding"
 # Their constants are geometry, statistics or scales, which the DLA does not hold as they are.
 _KEEP_THEIR_CONSTANTS = ("Resize", "Upsample", "BatchNormalization", *QUANTISERS)
@@ -36,13 +36,15 @@ class SimulatedOutputs(NamedTuple):
 class RoundingSession:
     """Runs a simulation in ONNX Runtime. Any thread may use it."""
 
-    def __init__(self, path: str, simulation: Simulation, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, path: str, simulation: Simulation, outputs: Sequence[str], threads: int | None = None
+    ) -> None:
         writer = _ModelWriter(simulation, outputs)
         self._inputs = simulation.graph.inputs
         self._output_count = len(outputs)
         self._watched = writer.watched
         # The optimiser would take the rounding out again.
-        self._session = OrtSession(path, writer.model, optimises=False)
+        self._session = OrtSession(path, writer.model, threads, optimises=False)
 
     def run(self, inputs: Mapping[str, Any]) -> SimulatedOutputs:
         """Run one inference. If any tensor stops being finite, so does an output."""
@@ -106,12 +108,12 @@ class _ModelWriter:
         graph = self._graph
         results = [self._in_declared_type(name) for name in outputs]
         model = graph.model_of(nodes, (), outputs)
-        model.opset_import.append(helper.make_opsetid(_RUNTIME_DOMAIN, 1))
+        model.opset_import.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
         body = model.graph
         del body.node[:]
         del body.output[:]
         body.initializer.extend(self._constants)
-        _graph_to_float32(body)
+        graph_to_float32(body)
         body.node.extend(self._nodes)
         for name in graph.inputs:
             body.input.append(helper.make_value_info(_unrounded(name), graph.types[name]))
@@ -182,8 +184,8 @@ class _ModelWriter:
     def _round_to_int8(self, values: str, scale: float) -> str:
         step = self._constant(np.array(scale, np.float32))
         zero_point = self._constant(np.array(0, np.int8))
-        steps = self._emit("QuantizeLinear", values, step, zero_point, domain=_RUNTIME_DOMAIN)
-        return self._emit("DequantizeLinear", steps, step, zero_point, domain=_RUNTIME_DOMAIN)
+        steps = self._emit("QuantizeLinear", values, step, zero_point, domain=RUNTIME_DOMAIN)
+        return self._emit("DequantizeLinear", steps, step, zero_point, domain=RUNTIME_DOMAIN)
 
     def _round_to_fp16(self, values: str, name: str) -> str:
         in_fp16 = self._emit("Cast", values, to=TensorProto.FLOAT16)
@@ -206,7 +208,7 @@ class _ModelWriter:
         return output
 
 
-def _graph_to_float32(graph: onnx.GraphProto) -> None:
+def graph_to_float32(graph: onnx.GraphProto) -> None:
     """Turn all fp16 into float32. ONNX Runtime would do so too, and then round nothing."""
     for node in graph.node:
         _node_to_float32(node)
@@ -224,7 +226,7 @@ def _node_to_float32(node: onnx.NodeProto) -> None:
         elif attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
             attribute.i = TensorProto.FLOAT
     for subgraph in subgraphs_of(node):
-        _graph_to_float32(subgraph)
+        graph_to_float32(subgraph)
 
 
 def _tensor_to_float32(tensor: TensorProto) -> None:

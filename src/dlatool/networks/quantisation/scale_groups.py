@@ -4,9 +4,27 @@ from collections.abc import Mapping
 
 from dlatool.networks.graph import Graph
 from dlatool.networks.operators import GLOBAL_POOLS, POOLS, RESHAPES, does_nothing, moved_inputs
-from dlatool.networks.quantisation.simulation import activations_of
+from dlatool.networks.quantisation.simulation import Scales, activations_of, nodes_beside
 
 _KEEP_THEIR_SCALE = (*POOLS, *GLOBAL_POOLS, *RESHAPES, "Transpose")
+# Their results are values of their inputs, so rounding them again loses nothing new.
+COPYING = (
+    *RESHAPES,
+    *("Relu", "Clip", "MaxPool", "GlobalMaxPool", "Concat", "Split", "Slice", "Transpose"),
+)
+
+
+def tensors_on_one_grid(graph: Graph, scales: Scales, name: str) -> list[str]:
+    """List a tensor, and the others that it hands its scale to or takes it from."""
+    group = [name]
+    for member in group:
+        for node in nodes_beside(graph, member):
+            if node.op not in (*COPYING, *_KEEP_THEIR_SCALE):
+                continue
+            for other in (*moved_inputs(node), *node.writes):
+                if other not in group and scales.get(other) == scales[name]:
+                    group.append(other)
+    return group
 
 
 def share_within_groups(graph: Graph, values: Mapping[str, float]) -> dict[str, float]:

@@ -68,6 +68,8 @@ def _record_of_parts(request: BuildRequest, model: SplitModel) -> BuildRecord:
         input_formats=model.parts.input_formats,
         cosine=None,
         validation_samples=0,
+        method=request.method.method if request.calibrates(model.original) else None,
+        equalised=len(model.factors),
         source=SourceModel(model.path, hashlib.sha256(model.network.data).hexdigest()),
     )
 

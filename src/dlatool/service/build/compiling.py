@@ -22,7 +22,13 @@ from dlatool.networks.building.command import REPORT_CAPABILITY, TrtexecFiles, c
 from dlatool.networks.building.failure_causes import NO_CORE
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
-from dlatool.networks.quantisation.int8_plan import Int8Plan, Precisions, all_in_fp16, int8_plan
+from dlatool.networks.quantisation.int8_plan import (
+    Int8Plan,
+    LastLayers,
+    Precisions,
+    all_in_fp16,
+    int8_plan,
+)
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.networks.rules.support import check_support
 from dlatool.networks.target import choose_target
@@ -65,7 +71,8 @@ class Compiler:
         if scales:
             pinned_names = set(record.pinned)
             pinned = [node for node in dla.working_nodes if node.name in pinned_names]
-            plan = int8_plan(dla, scales, pinned, release)
+            # The record pins the last layers, if the outputs are to be fp16.
+            plan = int8_plan(dla, scales, pinned, release, LastLayers.INT8)
             as_built = _record_for_plan(as_built, plan, scales)
 
         model = folder.files[DLA]

@@ -5,15 +5,14 @@ Each fix is tried on the samples before it is offered, except for a --cut.
 
 from typing import Any, NamedTuple
 
-from dlatool import messages
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import MARK
 from dlatool.service.build.limits import FLOOR, AccuracyLimit
+from dlatool.service.build.plan_trials import PlanTrials
 from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.refusals import ONLY_FOR_INT8
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.validation import Validation
-from dlatool.service.calibrate.request import Method
 from dlatool.service.suggestions import build_command
 
 _LIMIT_TO_SEARCH_FOR = AccuracyLimit(min_cosine=0.99)
@@ -30,40 +29,35 @@ class Fix(NamedTuple):
     command: str | None = None
 
 
-def find_fix(request: BuildRequest, failed: Validation, quantiser: Quantiser) -> Fix:
-    """Find the fix that leaves the model fastest."""
-    if quantiser.model.original.is_quantised:
+def find_fix(
+    request: BuildRequest, failed: Validation, trials: PlanTrials, quantiser: Quantiser
+) -> Fix:
+    """Find the fix that leaves the model fastest. `trials` are of the model before calibrating."""
+    original = trials.model.original
+    if original.is_quantised:
         return _fix_for_quantised_model(request, failed, quantiser)
     limit = request.limit
-    if request.int8 and limit.is_floor and not failed.overflowed:
-        fix = _try_unclipped_ranges(request, quantiser) or _try_mixed_precision(request, quantiser)
+    has_searched = request.calibrates(original) or not limit.is_floor
+    if request.int8 and not has_searched and not failed.overflowed:
+        fix = _try_mixed_precision(request, quantiser)
         if fix:
             return fix
-    if request.int8 and quantiser.passes(None, limit):
+    if request.int8 and trials.passes(None, limit):
         command = _command_with(request, int8=None, **dict.fromkeys(ONLY_FOR_INT8))
         return Fix("The model passes in fp16:", command)
 
-    overflowed = failed.overflowed or quantiser.validate(None, limit).overflowed
+    overflowed = trials.validate(None, limit).overflowed
     if overflowed:
-        return _fix_for_overflow(request, quantiser, overflowed)
-    if not limit.is_floor and quantiser.passes(None, FLOOR):
+        return _fix_for_overflow(request, trials.model.dla, overflowed)
+    if limit.has_task_limit and trials.passes(None, limit._replace(has_task_limit=False)):
+        return Fix("Not even fp16 reaches that limit on these samples. Give a looser limit.")
+    if limit.min_cosine and trials.passes(None, FLOOR):
         return Fix(f"Not even fp16 reaches a cosine of {limit.cosine}. Give a lower --min-cosine.")
     return Fix("Even fp16 falls short. Check the samples, or rescale the model's small values.")
 
 
-def _try_unclipped_ranges(request: BuildRequest, quantiser: Quantiser) -> Fix | None:
-    if request.has_scales_for(quantiser.model.original) or request.method.method == "minmax":
-        return None
-    plan = quantiser.plan_for(quantiser.calibrate(Method("minmax")))
-    messages.phase("Looking for a fix")
-    if not plan.scales or not quantiser.passes(plan, request.limit):
-        return None
-    command = _command_with(request, method="minmax", percentile=None)
-    return Fix("The model passes with ranges that clip nothing:", command)
-
-
 def _try_mixed_precision(request: BuildRequest, quantiser: Quantiser) -> Fix | None:
-    if not quantiser.plan_with_one_int8_layer(_LIMIT_TO_SEARCH_FOR):
+    if not quantiser.can_reach(_LIMIT_TO_SEARCH_FOR):
         return None
     command = _command_with(request, min_cosine=_LIMIT_TO_SEARCH_FOR.cosine)
     return Fix("Keep the most sensitive layers in fp16:", command)
@@ -74,17 +68,17 @@ def _fix_for_quantised_model(
 ) -> Fix:
     if not failed.samples:
         return Fix(f"Give -i DATA, to check the build on real samples. {_QUANTISE_AGAIN}")
-    if request.limit.is_floor and not quantiser.model.dla.is_quantised:
+    if request.limit.is_floor and not quantiser.trials.model.dla.is_quantised:
         fix = _try_mixed_precision(request, quantiser)
         if fix:
             return fix
     return Fix(_QUANTISE_AGAIN)
 
 
-def _fix_for_overflow(request: BuildRequest, quantiser: Quantiser, tensor: str) -> Fix:
+def _fix_for_overflow(request: BuildRequest, dla: Graph, tensor: str) -> Fix:
     """The tail runs in float32, so it can take over from the last tensor that fp16 can hold."""
     rescale = "Check the preprocessing, or rescale that layer."
-    cut = _users_tensor_before(quantiser.model.dla, tensor)
+    cut = _users_tensor_before(dla, tensor)
     if cut is None or request.int8:
         return Fix(f"{rescale} A DLA has no float32.")
     command = _command_with(request, cut=(*request.cut, cut))

@@ -1,21 +1,25 @@
-"""The accuracy that a build must reach."""
+"""The accuracy that a build must reach, and the accuracy that a calibrated build aims for."""
 
 from typing import NamedTuple
 
 # The weakest correct build that was measured had 0.94 and 0.87.
 _FLOOR_COSINE = 0.9
 _FLOOR_SIGNAL_KEPT = 0.8
+# With less, a classifier loses about two points of top-1, and a mask 3% of its IoU.
+CLASS_SCORES_GOAL = 0.95
+MASK_GOAL = 0.985
 
 
 class AccuracyLimit(NamedTuple):
     """What the user asks of a build's accuracy. Where they ask nothing, a low floor applies."""
 
     min_cosine: float | None = None
+    has_task_limit: bool = False  # --max-accuracy-drop or --min-agreement
 
     @property
     def is_floor(self) -> bool:
         """Whether the user has set no limit, so that only a broken build fails."""
-        return self.min_cosine is None
+        return self.min_cosine is None and not self.has_task_limit
 
     @property
     def cosine(self) -> float:
@@ -27,9 +31,20 @@ class AccuracyLimit(NamedTuple):
 
         A limit that is stricter than the floor must not admit a build that the floor refuses.
         """
-        if self.is_floor or self.cosine > _FLOOR_COSINE:
+        if self.min_cosine is None or self.min_cosine > _FLOOR_COSINE:
             return _FLOOR_SIGNAL_KEPT
         return None
+
+    def signal_goal(self, outputs_goal: float) -> float:
+        """The share of the signal below which a calibrated build keeps some layers in fp16.
+
+        `outputs_goal` is what the kind of output needs. A limit on the task itself replaces it.
+        """
+        if self.signal_kept is None:
+            return 0
+        if self.has_task_limit:
+            return self.signal_kept
+        return max(self.signal_kept, outputs_goal)
 
 
 FLOOR = AccuracyLimit()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dlatool import messages
 from dlatool.errors import UsageError
-from dlatool.networks.graph import Graph, Node
+from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
 from dlatool.service import suggestions
 from dlatool.service.build.request import BuildRequest
@@ -26,23 +26,22 @@ def tensors_to_cut(request: BuildRequest, graph: Graph) -> list[str]:
     return names
 
 
-def nodes_to_pin(request: BuildRequest, original: Graph, dla: Graph) -> list[Node]:
-    """List the nodes of the DLA's part that the nodes of --fp16-nodes have become."""
+def names_to_pin(request: BuildRequest, original: Graph, dla: Graph) -> list[str]:
+    """List the nodes of --fp16-nodes, by the user's names for them."""
     known = [node.name for node in original.nodes]
     names = _rejoin_at_commas(request.fp16_nodes, known)
     for name in names:
         if name not in known:
             hint = _hint_for_unknown(request, name, known)
             raise UsageError(f"--fp16-nodes: the model has no node '{name}'", hint)
-    pinned = [node for node in dla.working_nodes if users_name(node) in names]
-    found = set(map(users_name, pinned))
+    found = set(map(users_name, dla.working_nodes))
     absent = [name for name in names if name not in found]
     if absent:
         messages.warn(
             f"--fp16-nodes has no effect on {messages.quoted(absent)}: the build removes such a "
             "node, merges it into another, or runs it in the tail"
         )
-    return pinned
+    return names
 
 
 def _rejoin_at_commas(pieces: Sequence[str], known: Sequence[str]) -> list[str]:

@@ -3,8 +3,10 @@
 import contextlib
 from typing import NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 from dlatool import messages
-from dlatool.networks.building.verification import random_inputs, verify_parts
+from dlatool.files.io_paths import IoPaths
 from dlatool.networks.graph import Graph
 from dlatool.networks.partition import Partition, partition
 from dlatool.networks.reading import Network
@@ -13,7 +15,8 @@ from dlatool.reports import Progress
 from dlatool.service.build import refusals
 from dlatool.service.build.assembling import assemble_folder
 from dlatool.service.build.fixes import Fix, find_fix
-from dlatool.service.build.named_nodes import tensors_to_cut
+from dlatool.service.build.named_nodes import names_to_pin, tensors_to_cut
+from dlatool.service.build.plan_trials import PlanTrials
 from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.report import Requantising
 from dlatool.service.build.requantising import measure_requantising
@@ -21,11 +24,11 @@ from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.run_checks import choose_run_checks
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.build.validation import Validation, Validator, held_out_inferences
+from dlatool.service.build.verifying import verify
 from dlatool.service.calibrate.samples import ModelSamples, open_samples, read_onnx
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.writing import io_paths_of
-
-_MAX_INFERENCES_VERIFIED = 2
+from dlatool.service.planning.plan import paths_of
 
 
 class PreparedBuild(NamedTuple):
@@ -35,6 +38,7 @@ class PreparedBuild(NamedTuple):
     dla: Graph
     partition: Partition
     max_error_share: float
+    unfitted: Graph  # the DLA's part as an fp16 build would have it
     validation: Validation | None  # if there are samples, or if random inputs show a failure
     requantising: Requantising | None  # of a Q/DQ model
     fix: Fix | None  # if the validation has failed
@@ -52,37 +56,48 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
     messages.phase("Partitioning")
     placement = _partition(request, network, target)
 
+    io_paths = io_paths_of(request.output).joined(IoPaths(paths_of(request.checks.reads)))
     with contextlib.ExitStack() as files:
-        samples = open_samples(request.model_options, network, io_paths_of(request.output), files)
+        # The samples are spread over the cores, and BLAS's own threads would get in their way.
+        files.enter_context(threadpool_limits(1, "blas"))
+        samples = open_samples(request.model_options, network, io_paths, files)
         model = SplitModel.of(network, placement)
         validator = _open_validator(request, model, samples, files) if samples else None
-        quantiser = Quantiser(request, model, validator, progress)
+        pinned_names = names_to_pin(request, model.original, model.dla)
 
-        messages.phase("Verifying")
-        max_error_share = _verify(model, validator)
+        # A calibrated build is verified once it is equalised.
+        if not request.calibrates(model.original):
+            model = verify(model, validator)
 
+        trials = PlanTrials(model, pinned_names, validator)
+        quantiser = Quantiser(request, trials, progress)
         plan = quantiser.choose_plan()
+        model = quantiser.trials.model
 
         messages.phase("Checking")
-        validation = quantiser.validate(plan, request.limit) if validator else None
+        validation = quantiser.trials.validate(plan, request.limit) if validator else None
+        if validation and validation.task:
+            for warning in validation.task.warnings:
+                messages.warn(warning)
         requantising = None
         if model.original.is_quantised:
             requantising, validation = measure_requantising(model, plan, validation)
         fix = None
         if validation and validation.problems:
             messages.phase("Looking for a fix")
-            fix = find_fix(request, validation, quantiser)
+            fix = find_fix(request, validation, trials, quantiser)
 
     built = model.built_part(plan)
     return PreparedBuild(
         folder=assemble_folder(request, model, plan, built, validator, validation),
         dla=built.graph,
+        unfitted=trials.model.dla,
         partition=placement,
-        max_error_share=max_error_share,
+        max_error_share=model.max_error_share,
         validation=validation,
         requantising=requantising,
         fix=fix,
-        run_checks=choose_run_checks(model, declared_outputs, request.limit, validator, validation),
+        run_checks=choose_run_checks(model, declared_outputs, request, validator, validation),
     )
 
 
@@ -105,20 +120,9 @@ def _open_validator(
     request: BuildRequest, model: SplitModel, samples: ModelSamples, files: contextlib.ExitStack
 ) -> Validator:
     messages.phase("Running the original")
-    calibrates = request.int8 and not request.has_scales_for(model.original)
-    if not calibrates:
-        return Validator(model, samples, range(0), files)
-    validator = Validator(model, samples, held_out_inferences(samples.loader.inferences), files)
+    if not request.calibrates(model.original):
+        return Validator(model, samples, range(0), request.checks, files)
+    held_out = held_out_inferences(samples.loader.inferences)
+    validator = Validator(model, samples, held_out, request.checks, files)
     refusals.check_samples_can_calibrate(model, validator.empty_outputs)
     return validator
-
-
-def _verify(model: SplitModel, validator: Validator | None) -> float:
-    """Verify the parts in float, on a few of the samples or else on random inputs."""
-    if validator:
-        inferences = validator.search_inputs[:_MAX_INFERENCES_VERIFIED]
-    else:
-        inferences = random_inputs(model.original)
-    return verify_parts(
-        model.path, model.original, model.part_graphs, model.parts.dla_names, inferences
-    )

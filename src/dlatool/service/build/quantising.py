@@ -1,130 +1,136 @@
 """Choosing the scales of an int8 build, and the layers that it leaves in fp16."""
 
 import functools
-import math
-from collections.abc import Collection
 
 from dlatool import messages
 from dlatool.errors import LinkError
-from dlatool.networks.names import users_name
-from dlatool.networks.node_executor import NodeExecutor
-from dlatool.networks.operators import WEIGHTED
 from dlatool.networks.pairs import pairs_of
-from dlatool.networks.quantisation import fp16_search
-from dlatool.networks.quantisation.int8_plan import Int8Plan, int8_plan
-from dlatool.networks.quantisation.sensitivity import affordable_inferences, rank_by_sensitivity
-from dlatool.networks.quantisation.simulation import FUSED, Scales, Simulation, stored_name
+from dlatool.networks.quantisation.int8_plan import Int8Plan, LastLayers
+from dlatool.networks.quantisation.simulation import FUSED, Scales
 from dlatool.reports import Progress
+from dlatool.service.build.fitting import fit_to_int8
 from dlatool.service.build.given_scales import scales_from_cache, scales_from_quantisers
 from dlatool.service.build.limits import AccuracyLimit
-from dlatool.service.build.named_nodes import nodes_to_pin
+from dlatool.service.build.mixed_precision import MixedPrecision
+from dlatool.service.build.output_precision import choose_last_layers
+from dlatool.service.build.plan_trials import PlanTrials
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.split_model import SplitModel
-from dlatool.service.build.validation import Validation, Validator, held_out_inferences
+from dlatool.service.build.validation import held_out_inferences
 from dlatool.service.calibrate.request import Method
 from dlatool.service.calibrate.scales import keep_storable, measure_scales, note_if_few
-from dlatool.service.folder.record import DLA
 
-_MAX_SINGLE_LAYERS_TRIED = 4
+# A few samples that fall short of the signal by this much spare a check on all of them.
+_CLEARLY_SHORT = 0.03
 
 
 class Quantiser:
-    """Plans the precision of the DLA's part, and tries plans on the samples.
+    """Plans the precision of the DLA's part."""
 
-    A plan of None leaves the part in fp16, or with its own Q/DQ nodes.
-    """
-
-    def __init__(
-        self,
-        request: BuildRequest,
-        model: SplitModel,
-        validator: Validator | None,
-        progress: Progress,
-    ) -> None:
-        self.model = model
+    def __init__(self, request: BuildRequest, trials: PlanTrials, progress: Progress) -> None:
+        # Calibrating replaces these trials with those of a model that is fitted to int8.
+        self.trials = trials
         self._request = request
-        self._validator = validator
+        self._has_samples = bool(request.model_options.inputs.input)
         self._progress = progress
-        self._pinned = nodes_to_pin(request, model.original, model.dla)
         self._scales: Scales = {}
-        self._validations: dict[object, Validation] = {}
 
     def choose_plan(self) -> Int8Plan | None:
-        """Plan as much in int8 as the scales and the user's limit allow."""
-        request = self._request
-        original = self.model.original
-        if not (request.int8 or original.is_quantised) or self.model.dla.is_quantised:
+        """Plan as much in int8 as the scales and the user's limit allow.
+
+        None leaves the DLA's part in fp16, or with its own Q/DQ nodes.
+        """
+        model = self.trials.model
+        if self._request.calibrates(model.original):
+            return self._calibrate_and_plan()
+        if not (self._request.int8 or model.original.is_quantised) or model.dla.is_quantised:
             return None
-        self._scales = self._find_scales()
-        plan = self.plan_for(self._scales)
-        if not plan.scales:
-            raise self._nothing_in_int8()
-        if self._validator is None:
+        return self._plan_with_given_scales()
+
+    def can_reach(self, limit: AccuracyLimit) -> bool:
+        """Say whether the given scales would meet a limit, with enough layers in fp16."""
+        return self._search_given_scales().plan_with_one_int8_layer(limit) is not None
+
+    def _calibrate_and_plan(self) -> Int8Plan:
+        request = self._request
+        validator = self.trials.validator
+        note_if_few(validator.samples)
+        model = fit_to_int8(self.trials.model, validator, not request.no_equalise, self._progress)
+        trials = self.trials = self.trials.of_model(model)
+        method = request.method
+        scales = measure_scales(
+            model.dla, validator.samples, method, self._progress, validator.held_out
+        )
+        scales = keep_storable(scales)
+        self._check_has_int8(trials.plan_for(scales, LastLayers.FP16))
+
+        messages.phase("Tuning ranges")
+        search = MixedPrecision(trials, scales, choose_last_layers(trials, scales, trials.meter))
+        if method.method == "auto":
+            search.tune_ranges()
+        return self._mend_if_short(search)
+
+    def _mend_if_short(self, search: MixedPrecision) -> Int8Plan:
+        """Leave layers in fp16 if that is needed. Aim high, and then settle for the limit."""
+        messages.phase("Checking")
+        trials = self.trials
+        limit = self._request.limit
+        goal = limit.signal_goal(trials.validator.outputs_goal)
+        plan = search.plan_without()
+        seems_short = (
+            trials.validate_on_a_few(plan, limit).lowest_signal_kept < goal - _CLEARLY_SHORT
+        )
+        if not seems_short and trials.validate(plan, limit).reaches(goal):
+            return plan
+        if mended := search.plan_to_reach(limit, goal):
+            return mended
+        if trials.passes(plan, limit):
+            return plan
+        return search.plan_to_reach(limit, 0) or search.plan_with_one_int8_layer(limit) or plan
+
+    def _plan_with_given_scales(self) -> Int8Plan:
+        model = self.trials.model
+        limit = self._request.limit
+        self._scales = keep_storable(self._read_given_scales())
+        plan = self._plan_for_given(self._scales)
+        self._check_has_int8(plan)
+        if not self._has_samples:
             return plan
 
         messages.phase("Checking")
-        if request.has_scales_for(original):
-            self._validator.check_input_ranges(self.model.simulation(plan))
-        if original.is_quantised:
+        self.trials.validator.check_input_ranges(model.simulation(plan))
+        if model.original.is_quantised:
             plan = self._tighten_ranges_if_failing(plan)
-        if request.limit.is_floor or self.passes(plan, request.limit):
+        if limit.is_floor or self.trials.passes(plan, limit):
             return plan
-        return self._keep_sensitive_layers_in_fp16(request.limit) or plan
+        search = self._search_given_scales()
+        return search.plan_to_reach(limit, 0) or search.plan_with_one_int8_layer(limit) or plan
 
-    def calibrate(self, method: Method) -> Scales:
-        """Measure the scales of the DLA's part, on the samples that are not held out."""
-        validator = self._require_validator()
-        scales = measure_scales(
-            self.model.dla, validator.samples, method, self._progress, validator.held_out
-        )
-        return keep_storable(scales)
-
-    def plan_for(self, scales: Scales) -> Int8Plan:
-        return int8_plan(self.model.dla, scales, self._pinned, self.model.target.release)
-
-    def validate(self, plan: Int8Plan | None, limit: AccuracyLimit) -> Validation:
-        """Simulate a plan on all the samples. The result is kept, for the next to ask."""
-        scales = frozenset(plan.scales.items()) if plan else None
-        key = (scales, limit)
-        if key not in self._validations:
-            simulation = self.model.simulation(plan)
-            self._validations[key] = self._require_validator().validate(simulation, limit)
-        return self._validations[key]
-
-    def passes(self, plan: Int8Plan | None, limit: AccuracyLimit) -> bool:
-        return not self.validate(plan, limit).problems
-
-    def plan_with_one_int8_layer(self, limit: AccuracyLimit) -> Int8Plan | None:
-        """Find a passing plan with a single int8 layer, which shows that a search can succeed."""
-        dla = self.model.dla
-        layers = [node for node in dla.working_nodes if node.op in WEIGHTED]
-        step = max(1, math.ceil(len(layers) / _MAX_SINGLE_LAYERS_TRIED))
-        for layer in layers[::step]:
-            tensors = {*layer.reads, layer.output, stored_name(dla, layer.output)}
-            plan = self._plan_without(self._scales.keys() - tensors)
-            if plan.scales and self.passes(plan, limit):
-                return plan
-        return None
-
-    def _find_scales(self) -> Scales:
-        request = self._request
-        if self.model.original.is_quantised:
-            scales = scales_from_quantisers(self.model, lambda: self._unclipped_scales)
-            return keep_storable(scales)
-        calib = request.model_options.inputs.calib
+    def _read_given_scales(self) -> Scales:
+        calib = self._request.model_options.inputs.calib
         if calib is not None:
-            return keep_storable(scales_from_cache(self.model, calib, request.fp16_nodes))
-        note_if_few(self._require_validator().samples)
-        return self.calibrate(request.method)
+            return scales_from_cache(self.trials.model, calib, self._request.fp16_nodes)
+        return scales_from_quantisers(self.trials.model, lambda: self._unclipped_scales)
+
+    def _plan_for_given(self, scales: Scales) -> Int8Plan:
+        return self.trials.plan_for(scales, self._last_layers_for_given)
+
+    def _search_given_scales(self) -> MixedPrecision:
+        return MixedPrecision(self.trials, self._scales, self._last_layers_for_given)
+
+    @property
+    def _last_layers_for_given(self) -> LastLayers:
+        """A strongly typed build's int8 layer can write an fp16 output."""
+        return LastLayers.INT8 if self.trials.model.target.is_strongly_typed else LastLayers.FP16
 
     @functools.cached_property
     def _unclipped_scales(self) -> Scales:
         """Measure the largest values, since a Q/DQ model clips no tensor that lacks a pair."""
-        if self._validator is None:
+        if not self._has_samples:
             return {}
-        samples = self._validator.samples
+        dla = self.trials.model.dla
+        samples = self.trials.validator.samples
         held_out = held_out_inferences(samples.loader.inferences)
-        return measure_scales(self.model.dla, samples, Method("minmax"), self._progress, held_out)
+        return measure_scales(dla, samples, Method("minmax"), self._progress, held_out)
 
     def _tighten_ranges_if_failing(self, plan: Int8Plan) -> Int8Plan:
         """Try the samples' ranges, for a Q/DQ model whose own had to grow to be symmetric.
@@ -132,9 +138,9 @@ class Quantiser:
         A converted PyTorch model declares 8 bits and uses 7. Doubling its range would leave 6.
         """
         limit = self._request.limit
-        pairs = pairs_of(self.model.original)
+        pairs = pairs_of(self.trials.model.original)
         have_ranges_grown = any(pair.grid.int8_scale > pair.grid.step for pair in pairs)
-        if not have_ranges_grown or self.passes(plan, limit):
+        if not have_ranges_grown or self.trials.passes(plan, limit):
             return plan
         measured = self._unclipped_scales
         tighter = dict(self._scales)
@@ -142,69 +148,24 @@ class Quantiser:
             if scale != FUSED:
                 tighter[name] = min(scale, measured[name])
         messages.phase("Checking")
-        tighter_plan = self.plan_for(tighter)
-        if not self.passes(tighter_plan, limit):
+        tighter_plan = self._plan_for_given(tighter)
+        if not self.trials.passes(tighter_plan, limit):
             return plan
         messages.note("the model's own ranges fail the check, so they are narrowed to the samples'")
         self._scales = tighter
         return tighter_plan
 
-    def _keep_sensitive_layers_in_fp16(self, limit: AccuracyLimit) -> Int8Plan | None:
-        """Drop the scales of the most sensitive tensors. None if no layer can stay in int8."""
-        validator = self._require_validator()
-
-        def passes_on_a_few(dropped: Collection[str]) -> bool:
-            simulation = self.model.simulation(self._plan_without(dropped))
-            return validator.passes_on_a_few(simulation, limit)
-
-        def passes_on_all(dropped: Collection[str]) -> bool:
-            return self.passes(self._plan_without(dropped), limit)
-
-        ranked = self._rank_for_fp16(validator)
-        messages.phase("Choosing layers for fp16")
-        dropped = fp16_search.fewest_in_fp16(ranked, passes_on_a_few)
-        if not passes_on_all(dropped):
-            dropped = fp16_search.extend_until_enough(dropped, ranked, passes_on_all)
-        plan = self._plan_without(dropped)
-        if plan.scales and self.passes(plan, limit):
-            return plan
-        return self.plan_with_one_int8_layer(limit)
-
-    def _rank_for_fp16(self, validator: Validator) -> list[str]:
-        messages.phase("Ranking tensors")
-        dla = self.model.dla
-        scales = Simulation(dla, self.plan_for(self._scales).scales).scales
-        inferences = validator.search_inputs
-        step = math.ceil(len(inferences) / affordable_inferences(dla, len(scales)))
-        ranked = rank_by_sensitivity(
-            NodeExecutor(DLA, dla),
-            scales,
-            inferences[::step],
-            self.model.compared,
-            users_name,
-            self._progress,
-        )
-        sensitivities = {tensor.name: tensor.harm for tensor in ranked}
-        return fp16_search.rank_by_gain_for_cost(dla, sensitivities)
-
-    def _plan_without(self, dropped: Collection[str]) -> Int8Plan:
-        scales = dict(self._scales)
-        for name in dropped:
-            scales.pop(name, None)
-        return self.plan_for(scales)
-
-    def _require_validator(self) -> Validator:
-        assert self._validator is not None, "this step needs samples"
-        return self._validator
-
-    def _nothing_in_int8(self) -> LinkError:
-        problem = f"no layer of {self.model.path} is left in int8"
-        if self.model.original.is_quantised and self._validator is None:
-            return LinkError(
+    def _check_has_int8(self, plan: Int8Plan) -> None:
+        if plan.scales:
+            return
+        model = self.trials.model
+        problem = f"no layer of {model.path} is left in int8"
+        if model.original.is_quantised and not self._has_samples:
+            raise LinkError(
                 problem,
                 "Give -i DATA, to calibrate the tensors that the Q/DQ nodes leave without a scale.",
             )
-        return LinkError(
+        raise LinkError(
             problem,
             "Remove --int8 to build in fp16. Or give scales for more tensors, and fewer "
             "--fp16-nodes.",

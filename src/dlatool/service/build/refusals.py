@@ -14,12 +14,12 @@ from dlatool.networks.rules.rule import REFUSED
 from dlatool.options.option import flag_for
 from dlatool.service import suggestions
 from dlatool.service.build.named_nodes import listing_hint
-from dlatool.service.build.request import BuildRequest
+from dlatool.service.build.request import CALIBRATING_OPTIONS, BuildRequest
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.inspect_module.network import Problem, problems_of, verdicts_of
 from dlatool.units import format_share
 
-ONLY_FOR_INT8 = ("calib", "method", "percentile", "fp16_nodes")
+ONLY_FOR_INT8 = ("calib", *CALIBRATING_OPTIONS, "fp16_nodes")
 
 
 def check_precision(request: BuildRequest, graph: Graph, release: Release) -> None:
@@ -43,7 +43,7 @@ def check_precision(request: BuildRequest, graph: Graph, release: Release) -> No
 def _check_quantised_model(request: BuildRequest, graph: Graph, release: Release) -> None:
     model_options = request.model_options
     reason = f"{model_options.model} has Q/DQ nodes, and so its own scales"
-    model_options.refuse(["calib", "method", "percentile"], reason)
+    model_options.refuse(["calib", *CALIBRATING_OPTIONS], reason)
     if release.is_strongly_typed:
         model_options.refuse(["fp16_nodes"], reason)
     if not request.int8:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dlatool.reports import Checked, ShortRepr, optional
+from dlatool.checks.accuracy import Accuracy
+from dlatool.checks.metrics.results import MetricResult
+from dlatool.reports import Checked, ShortRepr, optional, unreported
 from dlatool.service.estimate.report import Estimate
 
 
@@ -45,6 +47,8 @@ class BuildReport(Checked, ShortRepr):
     rewrites: list[Rewrite] | None
     cut: list[str]
     max_error_share: float | None  # in float, of the worst tensor's peak
+    method: str | None  # that chose the ranges; None unless the build calibrated
+    equalised: int  # how many tensors
     fp16_nodes: list[str]
     fp16_io_nodes: list[str]  # in fp16 only because an input or output beside them is
     fp16_share: float  # of the DLA's multiply-adds
@@ -56,10 +60,13 @@ class BuildReport(Checked, ShortRepr):
     command: str | None
     files: list[str]
     estimate: Estimate | None  # None for Xavier
-    estimate_int8: Estimate | None = optional()  # of an fp16 build
+    metric_results: list[MetricResult] = unreported()  # what the view shows of `accuracy`
     check_command: str | None = None
     warnings: list[str] = field(default_factory=list)
     requantising: Requantising | None = optional()
+    estimate_int8: Estimate | None = optional()  # of an fp16 build
+    estimate_fp16: Estimate | None = optional()  # of an int8 build from a model
+    accuracy: Accuracy | None = optional()  # on all the samples, with --labels or --min-agreement
     min_cosine: float | None = optional()
     held_out: bool | None = optional()  # whether the validation samples set no scale
     passed: bool | None = optional()

@@ -55,7 +55,7 @@ def measure_requantising(
         f"on random inputs, the build's cosine with {model.path} is {cosine:.4f}, "
         f"below {_MIN_COSINE_ON_NOISE}"
     )
-    return requantising, Validation(cosine=None, signal_kept=None, samples=0, problems=[problem])
+    return requantising, Validation(samples=0, problems=[problem])
 
 
 def _weight_errors(simulation: Simulation) -> Iterator[tuple[str, float]]:

@@ -4,22 +4,25 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
+from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing
 from dlatool.errors import UsageError, reporting
 from dlatool.options import headings, values
 from dlatool.options.fields import Nested, make_record, option_names
-from dlatool.options.option import SWITCH, Given, Option
+from dlatool.options.option import SWITCH, Given, Option, flag_for
 from dlatool.options.shared_fields import EstimateClockField, JetpackField, TargetField
 from dlatool.options.values import ValueType
 from dlatool.service.build.limits import AccuracyLimit
 from dlatool.service.calibrate.request import SAMPLE_OPTIONS, Method
 from dlatool.service.planning.model_options import ModelOptions
+from dlatool.service.suggestions import TASK_OPTIONS
 
 if TYPE_CHECKING:
     from dlatool.networks.graph import Graph
 
 # All that a folder which is already prepared takes.
 _COMPILING_OPTIONS = ("output", "trtexec", "trtexec_options", "dla_clock")
+CALIBRATING_OPTIONS = ("method", "percentile", "no_equalise")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,19 @@ class BuildRequest:
         Option(values.FOLDER, "The folder to write.", flags="-o --output", heading=headings.OUTPUT),
     ]
     method: Annotated[Method, Nested(headings.INT8)]
+    checks: Annotated[
+        CheckOptions,
+        Nested(
+            headings.ACCURACY,
+            only=TASK_OPTIONS,
+            help={
+                "max_accuracy_drop": "Fail if accuracy against --labels is more than this below "
+                "the original's, such as 1%. With --int8, first keep layers in fp16 to reach it.",
+                "min_agreement": "Fail unless the build and the original predict the same class "
+                "at least this often. With --int8, first keep layers in fp16 to reach it.",
+            },
+        ),
+    ]
     given: Given  # every option, for the commands that the report suggests
     int8: Annotated[
         bool,
@@ -51,13 +67,21 @@ class BuildRequest:
             heading=headings.INT8,
         ),
     ] = False
+    no_equalise: Annotated[
+        bool,
+        Option(
+            SWITCH,
+            "Calibrate the channels as they are, without first giving them equal ranges.",
+            heading=headings.INT8,
+        ),
+    ] = False
     min_cosine: Annotated[
         float | None,
         Option(
             values.COSINE,
             "Fail if the simulated build's cosine similarity to the original is below this. With "
             "--int8, first keep the most sensitive layers in fp16 to reach it. "
-            "[default: a low limit that catches only a broken build]",
+            "[default: a floor that catches a broken build]",
             heading=headings.INT8,
         ),
     ] = None
@@ -120,11 +144,11 @@ class BuildRequest:
     @property
     def limit(self) -> AccuracyLimit:
         """The accuracy that the build must reach."""
-        return AccuracyLimit(self.min_cosine)
+        return AccuracyLimit(self.min_cosine, has_task_limit=self.checks.gates_agreement)
 
-    def has_scales_for(self, graph: "Graph") -> bool:
-        """Whether the model or --calib has the scales, so that nothing is calibrated."""
-        return graph.is_quantised or self.model_options.inputs.calib is not None
+    def calibrates(self, graph: "Graph") -> bool:
+        """Whether the build finds its own scales, and so may change the graph to suit them."""
+        return self.int8 and not graph.is_quantised and self.model_options.inputs.calib is None
 
 
 def build_request(model: str, given: Given) -> BuildRequest:
@@ -143,7 +167,11 @@ def build_request(model: str, given: Given) -> BuildRequest:
     if "input" not in given:
         _refuse_options_for_samples(model_options)
     if "calib" in given:
-        model_options.refuse(["method", "percentile"], "the scales come from --calib")
+        model_options.refuse(CALIBRATING_OPTIONS, "the scales come from --calib")
+    if "labels" not in given:
+        model_options.refuse(
+            ["max_accuracy_drop", "classes", "allow_missing"], "there are no --labels"
+        )
     if given.get("no_compile") and given.keys() & {"trtexec", "trtexec_options"}:
         raise UsageError(
             "--no-compile runs no trtexec",
@@ -155,6 +183,7 @@ def build_request(model: str, given: Given) -> BuildRequest:
         given,
         model_options=model_options,
         method=Method.of(given),
+        checks=make_record(CheckOptions, given, tolerances=Tolerances()),
         output=given.get("output", model),
         given=given,
     )
@@ -164,5 +193,6 @@ def _refuse_options_for_samples(model_options: ModelOptions) -> None:
     # The options for images apply even with no samples, since the folder records them.
     for_files = [name for name in option_names(Preprocessing) if name not in FOR_PICTURES]
     model_options.refuse([*for_files, "limit"], "there is no -i DATA")
-    if "min_cosine" in model_options.given:
-        raise UsageError("--min-cosine has no samples to measure on", "Give -i DATA.")
+    for name in ("min_cosine", *TASK_OPTIONS):
+        if name in model_options.given:
+            raise UsageError(f"{flag_for(name)} has no samples to measure on", "Give -i DATA.")

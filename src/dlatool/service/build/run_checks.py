@@ -3,7 +3,7 @@
 from dlatool.networks.graph import Graph
 from dlatool.networks.output_kinds import class_count
 from dlatool.networks.pairs import quantised_outputs
-from dlatool.service.build.limits import AccuracyLimit
+from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.build.validation import Validation, Validator
 from dlatool.service.suggestions import cosine_to_check
@@ -14,7 +14,7 @@ _AGREEMENT_GATE = ("--min-agreement", "90%")
 def choose_run_checks(
     model: SplitModel,
     declared_outputs: list[str],
-    limit: AccuracyLimit,
+    request: BuildRequest,
     validator: Validator | None,
     validation: Validation | None,
 ) -> list[str]:
@@ -30,7 +30,10 @@ def choose_run_checks(
     if not real and empty:
         return ["--expect", model.path]
     if not real:
-        return _agreement_checks(model, declared_outputs)
+        flags = _agreement_checks(model, declared_outputs)
+        if flags and request.checks.min_agreement is None:
+            flags += _AGREEMENT_GATE
+        return flags
 
     flags = []
     if set(real) == set(declared_outputs):
@@ -39,17 +42,17 @@ def choose_run_checks(
         for name in real:
             flags += ["--expect", f"{name}={model.path}"]
     measured = validation.lowest_cosine if validation else None
-    return [*flags, "--min-cosine", str(cosine_to_check(measured, limit.cosine))]
+    return [*flags, "--min-cosine", str(cosine_to_check(measured, request.limit.cosine))]
 
 
 def _agreement_checks(model: SplitModel, declared_outputs: list[str]) -> list[str]:
     graph = model.original
     classes = [name for name in graph.outputs if class_count(graph, name)]
     if _gives_one_value_for_each_sample(graph) or (classes and len(declared_outputs) == 1):
-        return ["--expect", model.path, *_AGREEMENT_GATE]
+        return ["--expect", model.path]
     if classes:
         # The gate applies to one output only.
-        return ["--expect", f"{classes[0]}={model.path}", *_AGREEMENT_GATE]
+        return ["--expect", f"{classes[0]}={model.path}"]
     return []
 
 

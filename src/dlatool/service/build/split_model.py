@@ -1,19 +1,22 @@
 """A model beside the parts that a build makes of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from dlatool.networks.building.parts import Parts, parts_of
 from dlatool.networks.building.strong_typing import typed_model
 from dlatool.networks.compared_tensors import ComparedTensors
-from dlatool.networks.graph import Graph
+from dlatool.networks.graph import Graph, Node
 from dlatool.networks.partition import Partition
 from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.quantisation.simulation import Simulation
+from dlatool.networks.quantisation.weight_rounding import RoundedLayer, with_rounded_layers
 from dlatool.networks.reading import Network, graph_of
 from dlatool.networks.target import DlaTarget
 from dlatool.service.folder.record import DLA, TAIL
+from dlatool.tensors.placement import Array
 
 
 class BuiltPart(NamedTuple):
@@ -36,6 +39,10 @@ class SplitModel:
     dla: Graph
     tail: Graph | None
     compared: ComparedTensors
+    max_error_share: float = 0.0  # that verifying has found
+    # These two are for a part that is calibrated. The factors go by the names before equalising.
+    factors: Mapping[str, Array] = field(default_factory=dict)
+    rounded_layers: Mapping[Node, RoundedLayer] = field(default_factory=dict)
 
     @classmethod
     def of(cls, network: Network, partition: Partition) -> "SplitModel":
@@ -65,9 +72,12 @@ class SplitModel:
 
     def built_part(self, plan: Int8Plan | None) -> BuiltPart:
         """Write the DLA's part as trtexec will read it."""
+        dla = self.dla
+        if plan:
+            dla = with_rounded_layers(dla, self.rounded_layers, plan.precisions.pinned)
         if not self.target.is_strongly_typed:
-            return BuiltPart(self.parts.dla.SerializeToString, self.dla)
-        model = typed_model(self.dla, self.original, plan)
+            return BuiltPart(partial(_serialise, dla), dla)
+        model = typed_model(dla, self.original, plan)
         graph = graph_of(DLA, model)
         graph.input_formats = self.dla.input_formats
         return BuiltPart(model.SerializeToString, graph)
@@ -78,3 +88,7 @@ class SplitModel:
         if plan is None or self.target.is_strongly_typed:
             return Simulation(graph, {})
         return Simulation(graph, plan.scales, plan.precisions.pinned)
+
+
+def _serialise(graph: Graph) -> bytes:
+    return bytes(graph.model_of(graph.nodes, graph.inputs, graph.outputs).SerializeToString())

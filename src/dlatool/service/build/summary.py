@@ -14,7 +14,7 @@ from dlatool.service.build.preparing import PreparedBuild
 from dlatool.service.build.report import BuildReport, Rewrite
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.estimate.clock import choose_clock
-from dlatool.service.estimate.graphs import estimate_folder
+from dlatool.service.estimate.graphs import estimate_folder, estimate_in_fp16
 from dlatool.service.folder.record import BuildRecord
 
 
@@ -49,6 +49,8 @@ def report_of_folder(
         rewrites=None,
         cut=record.cut,
         max_error_share=None,
+        method=record.method,
+        equalised=record.equalised,
         fp16_nodes=fp16_names,
         fp16_io_nodes=io_names,
         fp16_share=fp16_share,
@@ -59,6 +61,7 @@ def report_of_folder(
         input_formats=written["input_formats"],
         command=command,
         files=files,
+        metric_results=[],
         estimate=estimates.as_built,
         estimate_int8=estimates.otherwise,
     )
@@ -76,7 +79,13 @@ def with_preparation(
         max_error_share=prepared.max_error_share,
         requantising=prepared.requantising,
     )
+    if report.estimate and report.precision == "int8":
+        in_fp16 = estimate_in_fp16(prepared.unfitted, report.estimate.dla_clock_mhz)
+        report = replace(report, estimate_fp16=in_fp16)
     validation = prepared.validation
+    if validation and validation.task:
+        task = validation.task
+        report = replace(report, accuracy=task.accuracy, metric_results=task.results)
     if validation:
         report = replace(
             report,

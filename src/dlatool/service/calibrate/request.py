@@ -23,10 +23,11 @@ class Method:
     method: Annotated[
         str,
         Option(
-            choice("entropy", "minmax", "percentile"),
-            "How to choose each tensor's range. [default: entropy]",
+            choice("auto", "mse", "entropy", "minmax", "percentile"),
+            "How to choose each tensor's range. auto starts from the least squared error (mse), "
+            "and leaves room for samples that it has not seen. [default: auto]",
         ),
-    ] = "entropy"
+    ] = "auto"
     percentile: Annotated[
         float,
         Option(
@@ -52,7 +53,7 @@ class Method:
     @property
     def passes(self) -> int:
         """How many times calibration reads the samples."""
-        return 1 if self.method == "minmax" else 2
+        return 2 if self.method in ("entropy", "percentile") else 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from dlatool.formats import detect
 from dlatool.formats.onnx_limits import MAX_FILE_BYTES
 from dlatool.networks.node_executor import Values
 from dlatool.networks.onnx_stage import OnnxSpec
-from dlatool.networks.quantisation.calibration import InferenceInputs
+from dlatool.networks.quantisation.observing import InferenceInputs
 from dlatool.networks.reading import Network, read_network
 from dlatool.runtime.stages.base import ExecutionTarget
 from dlatool.service.planning.inputs import OpenInputs, open_inputs

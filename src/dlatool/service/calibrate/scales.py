@@ -1,21 +1,21 @@
 """Measuring a graph's scales on the user's samples, for `calibrate` and `build`."""
 
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from dlatool import messages
 from dlatool.formats.calibration import can_hold
 from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor, as_inputs_of
-from dlatool.networks.quantisation.calibration import InferenceInputs, calibrate_scales
+from dlatool.networks.quantisation.calibration import calibrate_scales
+from dlatool.networks.quantisation.observing import InferenceInputs
 from dlatool.networks.quantisation.simulation import Scales
 from dlatool.reports import Progress
 from dlatool.service.calibrate.request import Method
 from dlatool.service.calibrate.samples import ModelSamples
 from dlatool.tensors.scales import is_usable
 
-_USUAL_SAMPLES = 500
-_FEW_SAMPLES = 100
+_FEW_SAMPLES = 32
 
 
 def measure_scales(
@@ -30,28 +30,36 @@ def measure_scales(
     A caller that will check the result passes the inferences that are `held_out` for that.
     """
     messages.phase("Calibrating")
-    done = itertools.count(1)
-    total = method.passes * samples.loader.inferences
-
-    def inferences() -> Iterator[InferenceInputs]:
-        for index, inference in enumerate(samples.inferences()):
-            if held_out is None or index not in held_out:
-                yield inference._replace(inputs=as_inputs_of(graph, inference.inputs))
-            progress(next(done), total)
-
+    inferences = calibration_passes(graph, samples, method.passes, progress, held_out or ())
     executor = NodeExecutor(samples.spec.path, graph)
     return calibrate_scales(
         executor, inferences, method.method, method.percentile, is_checked=held_out is not None
     )
 
 
+def calibration_passes(
+    graph: Graph, samples: ModelSamples, passes: int, progress: Progress, held_out: Container[int]
+) -> Callable[[], Iterator[InferenceInputs]]:
+    """Give a function that yields the graph's inputs, and shows progress over so many calls."""
+    done = itertools.count(1)
+    total = passes * samples.loader.inferences
+
+    def inferences() -> Iterator[InferenceInputs]:
+        for index, inference in enumerate(samples.inferences()):
+            if index not in held_out:
+                yield inference._replace(inputs=as_inputs_of(graph, inference.inputs))
+            progress(next(done), total)
+
+    return inferences
+
+
 def note_if_few(samples: ModelSamples) -> None:
-    """Tell the user if there are far fewer samples than calibrating usually has."""
+    """Tell the user if there are too few samples to show the ranges well."""
     count = samples.loader.samples
     if count < _FEW_SAMPLES:
         messages.note(
             f"calibrating on {messages.counted(count, 'sample')}; "
-            f"it is usual to give about {_USUAL_SAMPLES} that resemble the real data"
+            f"give at least {_FEW_SAMPLES} that resemble the real data"
         )
 
 

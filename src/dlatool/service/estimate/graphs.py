@@ -61,6 +61,13 @@ def estimate_folder(record: BuildRecord, dla: Graph, clock_mhz: int | None) -> E
     return Estimates()
 
 
+def estimate_in_fp16(dla: Graph, clock_mhz: int) -> Estimate | None:
+    with _never_failing():
+        model = LatencyModel(dla)
+        return _estimate(model, model.nodes, clock_mhz)
+    return None
+
+
 def speed_to_record(record: BuildRecord, dla: Graph) -> RecordedSpeed | None:
     """Estimate a folder at fixed clocks, so that it is the same wherever it is prepared."""
     if record.target == "xavier":

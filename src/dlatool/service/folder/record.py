@@ -55,6 +55,8 @@ class BuildRecord:
     digest: str | None = None
     signal_kept: float | None = None
     validation_samples: int | None = None
+    method: str | None = None  # of calibrating
+    equalised: int = 0  # tensors
     source: SourceModel | None = None
     preprocessing: dict[str, Any] | None = None  # the options for pictures, by name
     picture_inputs: list[str] = field(default_factory=list)  # that `preprocessing` is for
@@ -213,6 +215,8 @@ _OPTIONAL: dict[str, Callable[[YamlNode], Any]] = {
     "digest": text_of,
     "signal_kept": _number,
     "validation_samples": _integer,
+    "method": text_of,
+    "equalised": _integer,
     "source": _source,
     "preprocessing": _preprocessing,
     "picture_inputs": _texts,

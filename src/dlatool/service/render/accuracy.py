@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from dlatool.backends import BACKENDS
-from dlatool.checks.metrics.results import MODEL, REFERENCE, ResultCell, ResultTable, Rounded
+from dlatool.checks.metrics.results import (
+    MODEL,
+    REFERENCE,
+    MetricResult,
+    ResultCell,
+    ResultTable,
+    Rounded,
+)
 from dlatool.service.render.screen import Excerpt
 from dlatool.service.render.tables import Cell, Fact, Part, number, table
 from dlatool.service.run.report import ReferenceFacts, RunReport
@@ -16,8 +23,13 @@ def summary_lines(report: RunReport) -> list[Fact]:
     reference = "reference"
     if report.reference and _short_name(report.reference) != model:
         reference = _short_name(report.reference)
+    return metric_summaries(report.metric_results, model, reference)
+
+
+def metric_summaries(results: Sequence[MetricResult], model: str, reference: str) -> list[Fact]:
+    """Joins the metrics' summaries, with these names for the two models."""
     by_label: dict[str, list[str]] = {}
-    for result in report.metric_results:
+    for result in results:
         for label, line in result.summary.items():
             line = line.replace(MODEL, model).replace(REFERENCE, reference)
             by_label.setdefault(label, []).append(line)

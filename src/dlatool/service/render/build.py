@@ -9,7 +9,12 @@ from rich.console import Group
 from dlatool.messages import counted, listed, quoted
 from dlatool.service import suggestions
 from dlatool.service.build.report import BuildReport, Requantising
-from dlatool.service.render.estimate import costliest_facts, folder_estimate_facts
+from dlatool.service.render.accuracy import metric_summaries
+from dlatool.service.render.estimate import (
+    costliest_facts,
+    folder_estimate_facts,
+    mixed_estimate_facts,
+)
 from dlatool.service.render.phrases import (
     dla_share_in_words,
     input_format_facts,
@@ -55,15 +60,26 @@ def _outcome(report: BuildReport) -> Fact:
 
 def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
     yield "Accuracy", _accuracy(report)
+    for _, figures in metric_summaries(
+        report.metric_results, f"simulated {report.precision}", "float"
+    ):
+        yield "", figures
     yield "For", target_in_words(report.target, report.jetpack, report.precision)
     if report.dla_share is not None:
         yield "On the DLA", f"{dla_share_in_words(report.dla_share)} of the multiply-adds"
     if report.cut:
         yield "", "Last layers that the DLA cannot run go to tail.onnx"
+    if report.method:
+        yield (
+            "Calibrated",
+            f"by {report.method}, with {counted(report.equalised, 'tensor')} equalised",
+        )
     if report.precision == "int8":
         yield from _fp16_nodes(report, details)
     if report.estimate and report.passed is not False:
         yield from folder_estimate_facts(report.estimate, report.estimate_int8, bool(report.cut))
+        if report.estimate_fp16 and report.estimate.fp16_time_share:
+            yield from mixed_estimate_facts(report.estimate, report.estimate_fp16)
         yield from costliest_facts(report.estimate, details)
     yield from _rewrites(report, details)
     yield "Work", work_in_words(report.multiply_adds, report.built_multiply_adds)

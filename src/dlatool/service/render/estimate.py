@@ -39,6 +39,15 @@ def folder_estimate_facts(
         yield "", f"--int8 would be about {_figure(ratio)} times as fast: {_range(in_int8)}"
 
 
+def mixed_estimate_facts(estimate: Estimate, in_fp16: Estimate) -> Iterator[Fact]:
+    """Tell whether an int8 build with some layers in fp16 still beats fp16."""
+    ratio = in_fp16.latency_ms / estimate.latency_ms
+    if ratio < _MIN_RATIO:
+        yield "", f"no faster than an fp16 build: {_range(in_fp16)}"
+    else:
+        yield "", f"about {_figure(ratio)} times as fast as an fp16 build"
+
+
 def costliest_facts(estimate: Estimate, details: bool) -> Iterator[Fact]:
     """Name the layers that take the most time: as many as fit a line, unless in detail."""
     if details:

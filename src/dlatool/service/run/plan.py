@@ -12,7 +12,7 @@ from dlatool import messages
 from dlatool.checks.checker import Checker
 from dlatool.checks.comparing.comparison import Comparison
 from dlatool.checks.metrics.base import MetricContext
-from dlatool.checks.outputs import OutputFormat, OutputInfo
+from dlatool.checks.outputs import OutputFormat, OutputInfo, picture_sides_of
 from dlatool.checks.references.sources import LiveReferences, References, open_saved_references
 from dlatool.data.listing import warn_of_order
 from dlatool.data.loader import DataLoader
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from dlatool.service.run.sensitivity import SensitivityRanker
 
 _PREDICTIONS_HEADING = re.compile(r"\W*file\W+label\W+prediction")
-_MAX_PICTURE_CHANNELS = 4
 _DRY_RUN_INFERENCES_AT_ONCE = 64
 
 
@@ -164,7 +163,7 @@ def _describe_outputs(spec: StageSpec, ports: Ports, inputs: OpenInputs) -> dict
         available = loader.available if shape[0] == loader.samples else shape[0]
         stored = OutputFormat(decoder.stored_dtype, decoder.scale, spec.class_count(name))
         outputs[name] = OutputInfo(
-            shape, stored, decoder.tensor, available, loader.samples, _picture_sides(ports)
+            shape, stored, decoder.tensor, available, loader.samples, picture_sides_of(ports.inputs)
         )
     return outputs
 
@@ -227,15 +226,3 @@ def _files_read(files: RunFiles) -> list[str]:
     if files.reference:
         paths += [files.reference.spec.path, *files.reference.spec.reads]
     return paths
-
-
-def _picture_sides(ports: Ports) -> tuple[int, ...] | None:
-    """The height and width of the first input that has the shape of a picture."""
-    for tensor in ports.inputs:
-        if len(tensor.shape) != 4:
-            continue
-        if tensor.shape[1] <= _MAX_PICTURE_CHANNELS:
-            return tensor.shape[2:]
-        if tensor.shape[3] <= _MAX_PICTURE_CHANNELS:
-            return tensor.shape[1:3]
-    return None

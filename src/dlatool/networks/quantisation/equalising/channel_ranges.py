@@ -1,0 +1,87 @@
+"""Measuring the range that each channel needs, on these samples and on others like them."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from dlatool.networks.names import quote_tensor
+from dlatool.networks.node_executor import NodeExecutor
+from dlatool.networks.quantisation.observing import (
+    InferenceInputs,
+    check_finite,
+    summarise_activations,
+)
+from dlatool.networks.quantisation.saturation import Interval, distinct_intervals
+from dlatool.tensors.placement import Array
+
+_EVERYTHING = Interval(np.array([-np.inf]), np.array([np.inf]))
+# Both count deviations of a channel's extremes from sample to sample.
+_DEVIATIONS_COVERED = 2.5
+_DEVIATIONS_IF_SILENT = 4
+# The values that an activation ignores must not grow so much that fp16 could not hold them.
+_MIN_SHARE_OF_WHOLE = 1 / 64
+# The widest channel of a tensor says as much of the others as this many samples of a small map.
+_WEIGHT_OF_WIDEST = 3
+_PLACES_OF_A_SMALL_MAP = 100
+
+
+def measure_channel_ranges(
+    executor: NodeExecutor, inferences: Iterable[InferenceInputs]
+) -> dict[str, Array]:
+    """Find the magnitude that each channel of each 4-D activation seldom exceeds."""
+    extremes: dict[str, _Extremes] = {}
+    for name, sample_extremes in summarise_activations(executor, inferences, _extremes_of):
+        extremes.setdefault(name, _Extremes()).add(sample_extremes)
+    intervals = distinct_intervals(executor.graph)
+    ranges = {}
+    for name, seen in extremes.items():
+        measured = seen.ranges(intervals.get(name, _EVERYTHING))
+        places = math.prod(executor.graph.known_shape(name)[2:])
+        ranges[name] = _lean_towards_widest(measured, seen.count, places)
+    return ranges
+
+
+def _extremes_of(name: str, values: Array) -> Array | None:
+    """Give the least and the greatest value, for each sample and each channel."""
+    if values.ndim != 4:
+        return None
+    maps = values.reshape(*values.shape[:2], -1)
+    extremes = np.stack([maps.min(axis=2), maps.max(axis=2)], axis=1)
+    check_finite(quote_tensor(name), extremes)
+    return extremes.astype(np.float64)
+
+
+class _Extremes:
+    """How each channel's least and greatest values vary from sample to sample."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._sums: Array = np.zeros(())
+        self._squares: Array = np.zeros(())
+
+    def add(self, extremes: Array) -> None:
+        self.count += len(extremes)
+        self._sums = self._sums + extremes.sum(axis=0)
+        self._squares = self._squares + np.square(extremes).sum(axis=0)
+
+    def ranges(self, interval: Interval) -> Array:
+        """The largest value seen would be a poor guide, since it rests on one sample."""
+        means = self._sums / self.count
+        deviations = np.sqrt(np.maximum(self._squares / self.count - means**2, 0))
+        low = means[0] - _DEVIATIONS_COVERED * deviations[0]
+        high = means[1] + _DEVIATIONS_COVERED * deviations[1]
+        useful = np.abs(np.clip([low, high], interval.low, interval.high)).max(axis=0)
+        # A channel that an activation has all but silenced may wake on other samples.
+        waking = np.minimum(_DEVIATIONS_IF_SILENT * deviations[1], interval.high - interval.low)
+        whole = np.maximum(-low, high)
+        ranges: Array = np.max([useful, waking, _MIN_SHARE_OF_WHOLE * whole], axis=0)
+        return ranges
+
+
+def _lean_towards_widest(ranges: Array, samples: int, places: int) -> Array:
+    """Trust a channel's own range less where a few samples of a small map are all that is known."""
+    evidence = samples * math.sqrt(max(1, places / _PLACES_OF_A_SMALL_MAP))
+    weight = min(1, _WEIGHT_OF_WIDEST / (1 + evidence))
+    leaning: Array = ranges ** (1 - weight) * ranges.max() ** weight
+    return leaning

@@ -1,0 +1,68 @@
+"""Running a graph on samples, and summarising its tensors as they are computed."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from dlatool.errors import FileError
+from dlatool.networks.node_executor import NodeExecutor, Values
+from dlatool.networks.quantisation.simulation import activations_of
+from dlatool.process.threads import READING_THREADS, prefetch
+from dlatool.tensors.placement import Array
+
+_Summary = TypeVar("_Summary")
+
+
+class InferenceInputs(NamedTuple):
+    """The inputs of one inference."""
+
+    inputs: Values
+    rows: int  # of its batch that are new samples; the rest repeat them
+    batch: int
+
+
+# Gives the samples anew for each pass over them.
+Inferences = Callable[[], Iterable[InferenceInputs]]
+
+
+def summarise_activations(
+    executor: NodeExecutor,
+    inferences: Iterable[InferenceInputs],
+    summarise: Callable[[str, Array], _Summary | None],
+) -> Iterator[tuple[str, _Summary]]:
+    """Yield each activation's name and summary, for each inference. Summaries of None are skipped.
+
+    Several threads call `summarise`. The results come in order, so their sums are repeatable.
+    """
+
+    activations = set(activations_of(executor.graph))
+
+    def run(inference: InferenceInputs) -> list[tuple[str, _Summary]]:
+        summaries = []
+        for name, values in executor.tensors(inference.inputs):
+            if name not in activations:
+                continue
+            # The repeats that fill a short batch must not count twice.
+            if values.shape[:1] == (inference.batch,):
+                values = values[: inference.rows]
+            summary = summarise(name, values)
+            if summary is not None:
+                summaries.append((name, summary))
+        return summaries
+
+    tasks = (partial(run, inference) for inference in inferences)
+    with contextlib.closing(prefetch(tasks, READING_THREADS)) as results:
+        for summaries in results:
+            yield from summaries
+
+
+def check_finite(name: str, extremes: Array) -> None:
+    """Refuse samples that make a tensor overflow. `name` is as a message should show it."""
+    if not np.isfinite(extremes).all():
+        raise FileError(
+            f"{name} holds NaN or infinity on these samples, and so has no range",
+            "Check the samples, and their --mean and --std.",
+        )
