@@ -25,6 +25,10 @@ _BINS = 1 << (31 - _DROPPED_BITS)
 _MAX_VALUES_COUNTED = 30_000
 # The ranges that are tried, as shares of the largest value counted.
 _SHARES = 2.0 ** np.arange(-3, 2.01, 1 / 16)
+# Clipping a deep tensor weakens just what a detector has found, and rounding spreads its error
+# over the background. So the first counts for more.
+_WEIGHT_OF_FINDINGS = 10
+_MIN_SHRINKING_IF_DEEP = 32
 # An output's largest values are the ones that matter, and other samples may have larger.
 _ROOM_FOR_OUTPUTS = 1.25
 
@@ -51,7 +55,7 @@ class _Histogram:
         self._counted_peak = max(self._counted_peak, counts.counted_peak)
         self.peak = max(self.peak, counts.peak)
 
-    def best_range(self, expects_larger: bool) -> float:
+    def best_range(self, expects_larger: bool, clipping_weight: float) -> float:
         """With `expects_larger`, the error includes that of values beyond any that was seen."""
         if not self._counted_peak:
             return self.peak
@@ -63,7 +67,7 @@ class _Histogram:
         values = values[matters]
         ranges = _SHARES[:, np.newaxis]
         rounding = np.minimum(values**2, (ranges / 127) ** 2 / 12)
-        clipping = np.maximum(values - ranges, 0) ** 2
+        clipping = clipping_weight * np.maximum(values - ranges, 0) ** 2
         errors = np.where(values > ranges, clipping, rounding) @ self._counts[bins[matters]]
         if expects_larger:
             errors += _error_of_unseen_value(_SHARES)
@@ -90,13 +94,23 @@ def least_squares_ranges(
     for name, counts in summarise_activations(executor, inferences, count):
         histograms[name].add(counts)
     peaks = {name: histogram.peak for name, histogram in histograms.items()}
-    ranges = {name: histogram.best_range(leaves_room) for name, histogram in histograms.items()}
+    ranges = {}
+    for name, histogram in histograms.items():
+        clipping_weight = _WEIGHT_OF_FINDINGS if leaves_room and _is_deep(graph, name) else 1
+        ranges[name] = histogram.best_range(leaves_room, clipping_weight)
     if leaves_room:
         for name in ranges.keys() & graph.inputs:
             ranges[name] = max(ranges[name], peaks[name])
         for name in ranges.keys() & graph.outputs:
             ranges[name] = max(ranges[name], peaks[name] * _ROOM_FOR_OUTPUTS)
     return _fit_to_activations(graph, ranges, intervals), peaks
+
+
+def _is_deep(graph: Graph, name: str) -> bool:
+    """Say whether a map is so much smaller than the picture that its peaks stand for objects."""
+    shape = graph.shape(name) or ()
+    picture = max(math.prod(graph.known_shape(source)[2:]) for source in graph.inputs)
+    return len(shape) == 4 and math.prod(shape[2:]) * _MIN_SHRINKING_IF_DEEP <= picture
 
 
 def _sample(values: Array) -> Array:

@@ -43,6 +43,10 @@ class LossMeter:
 
     def loss_with(self, scales: Scales) -> float:
         """Round just these tensors. Each channel of an output counts alike, and each output."""
+        return float(np.mean([losses.mean() for losses in self.channel_losses_with(scales)]))
+
+    def channel_losses_with(self, scales: Scales) -> list[Array]:
+        """Round just these tensors, and give the loss in each channel of each output."""
         if scales.keys() != self._rounded:
             self._rounded = frozenset(scales)
             self._session = self._load(self._rounded)
@@ -51,8 +55,8 @@ class LossMeter:
         with np.errstate(all="ignore"):
             for actual, expected, variances in results:
                 errors = np.square(actual - expected).mean(axis=(0, 2, 3))
-                losses.append((errors / variances).mean())
-        return float(np.nan_to_num(np.mean(losses), nan=_MAX_LOSS, posinf=_MAX_LOSS))
+                losses.append(np.nan_to_num(errors / variances, nan=_MAX_LOSS, posinf=_MAX_LOSS))
+        return losses
 
     def losses_by_tensor(self, scales: Scales, min_share: float) -> dict[str, float]:
         """Find each tensor's own loss, by halving the list of tensors again and again.

@@ -1,5 +1,7 @@
 """Deciding how much of a calibrated build's last layers can be int8."""
 
+import numpy as np
+
 from dlatool.networks.quantisation.int8_plan import Int8Plan, LastLayers
 from dlatool.networks.quantisation.loss_meter import LossMeter
 from dlatool.networks.quantisation.simulation import Scales, Simulation
@@ -10,7 +12,7 @@ from dlatool.service.build.plan_trials import PlanTrials
 _MIN_TIME_SAVED = 0.02
 # A loss counts as nothing up to this amount, and this share of what the other layers lose.
 _NEGLIGIBLE_LOSS = 0.001
-_NEGLIGIBLE_SHARE = 0.03
+_NEGLIGIBLE_SHARE = 0.05
 
 
 def choose_last_layers(trials: PlanTrials, scales: Scales, meter: LossMeter) -> LastLayers:
@@ -29,7 +31,15 @@ def choose_last_layers(trials: PlanTrials, scales: Scales, meter: LossMeter) -> 
         if latency.milliseconds(plan.precisions.pinned) >= (1 - min_saved) * time_in_fp16:
             continue
         head = {name: scale for name, scale in rounded_in(plan).items() if name not in body}
-        excess = meter.loss_with(head) - _NEGLIGIBLE_LOSS
-        if excess <= 0 or excess <= _NEGLIGIBLE_SHARE * meter.loss_with(body):
+        if _loses_nothing(meter, head, body):
             return choice
     return LastLayers.FP16
+
+
+def _loses_nothing(meter: LossMeter, head: Scales, body: Scales) -> bool:
+    """Each channel counts by itself: a box's few have the smallest values, and need the most."""
+    added = np.concatenate(meter.channel_losses_with(head))
+    if added.max() <= _NEGLIGIBLE_LOSS:
+        return True
+    already = np.concatenate(meter.channel_losses_with(body))
+    return bool((added <= _NEGLIGIBLE_LOSS + _NEGLIGIBLE_SHARE * already).all())

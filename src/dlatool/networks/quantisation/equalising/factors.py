@@ -16,7 +16,7 @@ from dlatool.tensors.placement import Array
 
 # The noise that a scale layer must save. One before a gate is a pass over the whole map, and rounds
 # the gate's input once more. One after a squeeze-and-excite's gate has one value for each channel.
-_PRICE_BEFORE_A_GATE = 30
+_PRICE_BEFORE_A_GATE = 12
 _PRICE_AFTER_A_GATE = 2
 # A channel that was all but dead on the samples is amplified no more than this.
 _MAX_GAIN = 256
