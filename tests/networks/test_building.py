@@ -244,8 +244,8 @@ def outlier_model():
 
 def test_min_cosine_keeps_just_the_harmful_layers_in_fp16(prepare):
     samples()
-    flags = ("--int8", "-i", "x.npy", "--method", "minmax")
-    assert prepare(*flags, model=outlier_model()).failed(1).json["cosine"] < 0.99
+    flags = ("--int8", "-i", "x.npy", "--method", "minmax", "--no-equalise")
+    assert prepare(*flags[:-1], model=outlier_model()).succeeded().json["fp16_nodes"] == []
     report = prepare(*flags, "--min-cosine", "0.99").succeeded().json
     assert (report["fp16_nodes"], report["passed"]) == (["raises", "drops"], True)
     assert report["cosine"] >= 0.99

@@ -103,14 +103,16 @@ def test_percentile_is_onnx_runtimes_to_a_bin(ranges, percentile):
 @pytest.mark.parametrize("kind", DISTRIBUTIONS)
 def test_entropy_is_the_published_method(ranges, kind):
     x = DISTRIBUTIONS[kind].astype(np.float32).reshape(4, -1)
-    found = ranges(save_negation(x.shape[1]), x)["x"]
+    found = ranges(save_negation(x.shape[1]), x, "--method=entropy")["x"]
     assert found == pytest.approx(by_the_published_method(x.astype(float)), rel=1e-6)
 
 
 def test_entropy_does_not_flatten_a_tensor_that_stays_far_from_zero(ranges):
     gates = np.random.default_rng(2).uniform(0.3, 0.7, (4, 5000))
     assert by_the_published_method(gates) < 0.31
-    assert ranges(save_negation(5000), gates)["x"] == pytest.approx(0.7, abs=0.01)
+    assert ranges(save_negation(5000), gates, "--method=entropy")["x"] == pytest.approx(
+        0.7, abs=0.01
+    )
 
 
 def test_an_output_that_loses_its_peaks_is_named(dlatool):
@@ -118,7 +120,8 @@ def test_an_output_that_loses_its_peaks_is_named(dlatool):
     scores[0, 0] = 1
     np.save("x.npy", scores)
     command = ("calibrate", save_negation(5000), "-i", "x.npy", "-o", "out.cache")
-    assert "clips the output 'y'" in dlatool(*command).succeeded().stderr
+    assert "clips the output 'y'" in dlatool(*command, "--method=entropy").succeeded().stderr
+    assert "clips" not in dlatool(*command).succeeded().stderr
     assert "clips" not in dlatool(*command, "--method", "minmax").succeeded().stderr
 
 

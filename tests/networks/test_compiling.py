@@ -55,12 +55,16 @@ def install(monkeypatch):
 
 @pytest.fixture
 def model():
-    """Its Split has no int8 on JetPack 5, and its Exp is left to the tail."""
+    """Its Split has no int8 on JetPack 5, and its Exp is left to the tail.
+
+    One of its last channels is too small for an int8 output.
+    """
     net = Net()
     halves = net.node("Split", net.conv(net.input([1, 3, 8, 8]), 3, 8, 3), count=2, axis=1)
     hidden = net.conv(net.node("Add", *halves), 4, 8, name="head, it's")
     np.save("x.npy", net.random.normal(size=(4, 3, 8, 8)).astype("f4"))
-    return net.save(net.node("Exp", net.conv(hidden, 8, 4, name="last"), output="y"))
+    weights = net.random.normal(size=(4, 8, 1, 1)) * np.reshape([0.3, 0.3, 0.3, 0.01], (4, 1, 1, 1))
+    return net.save(net.node("Exp", net.node("Conv", hidden, weights, name="last"), output="y"))
 
 
 @pytest.fixture

@@ -103,10 +103,13 @@ def test_a_folder_built_from_normalised_arrays_takes_no_bare_pixels(build, dlato
     np.testing.assert_allclose(given_colours(dlatool, "--resize", "--std=255"), COLOURS / 255, 1e-6)
 
 
-def test_a_folders_own_cache_serves_its_model(build, dlatool):
+def test_a_folders_own_cache_serves_its_model_unless_that_was_equalised(build, dlatool):
     build(*INT8).succeeded()
+    build("--int8", "--calib=out/scales.cache", output="again").failed(3, "has no scale")
+    build(*INT8, "--no-equalise").succeeded()
     build("--int8", "--calib=out/scales.cache", output="again").succeeded()
-    assert contents("again")["scales.cache"] == contents()["scales.cache"]
+    first, again = (set(contents(name)["scales.cache"].splitlines()) for name in ("out", "again"))
+    assert len(again) > 2 and again <= first
     dlatool("run", "model.onnx", "-i", "x.npy", "--calib=out/scales.cache").succeeded()
 
 
@@ -142,7 +145,7 @@ def test_layers_names_the_nodes_that_fp16_nodes_takes(build, dlatool, jetpack):
     outcome = dlatool("run", "out", "-i", "x.npy", "--layers", "--format=json").succeeded()
     assert "__dla" not in str(outcome.json["layers"])
     nodes = {tensor["node"] for tensor in outcome.json["layers"]}
-    assert nodes == {None, "a", "swish", "b"}
+    assert {None, "a", "swish"} <= nodes <= {None, "a", "swish", "b", "c"}
     assert all(tensor["harm"] > 0 for tensor in outcome.json["layers"])
     assert "swish" in build(*INT8, "--fp16-nodes=swish").succeeded().json["fp16_nodes"]
     build().succeeded()

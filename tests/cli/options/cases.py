@@ -215,6 +215,7 @@ CALIBRATE = [
 
 PREPARE = "-o out/f --no-compile"
 INT8, SCALES = f"{PREPARE} --int8 --method=minmax", written("f/scales.cache")
+COLOURS = f"colour.onnx -i photos {PREPARE}"
 COMPILE = "net.onnx -o out/f"
 BUILD = [
     *preprocessing("net.onnx", "cube.onnx", INT8, SCALES),
@@ -224,6 +225,12 @@ BUILD = [
     Case("--int8", f"net.onnx {PREPARE} -i x.npy", file_names),
     Case("--calib=wide.cache", f"net.onnx {PREPARE} --int8", SCALES, "--calib=net.cache"),
     Case("--min-cosine=1", f"net.onnx {INT8} -i x.npy", FAILS),
+    Case("--no-equalise", f"net.onnx {INT8} -i x.npy", reported("equalised")),
+    Case("--labels=two.txt", COLOURS, reported("accuracy")),
+    Case("--classes=classes.txt", f"{COLOURS} --labels=two.txt", reported("accuracy")),
+    Case("--allow-missing", f"{COLOURS} --labels=named.txt", ExitCodes(3, 0)),
+    Case("--min-agreement=90%", COLOURS, reported("accuracy")),
+    Case("--max-accuracy-drop=1%", f"{COLOURS} --labels=two.txt", reported("accuracy")),
     Case("--fp16-nodes=first", f"net.onnx {INT8} -i x.npy", reported("fp16_share")),
     Case("--cut=hidden", f"net.onnx {PREPARE}", file_names),
     Case("--shape=2x3x6x6", f"free.onnx {PREPARE}", written("f/dla.onnx"), "--shape=1x3x6x6"),

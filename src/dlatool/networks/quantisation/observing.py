@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from dlatool.data.loader import fill_with_repeats
 from dlatool.errors import FileError
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation.simulation import activations_of
@@ -45,10 +46,7 @@ def summarise_activations(
         for name, values in executor.tensors(inference.inputs):
             if name not in activations:
                 continue
-            # The repeats that fill a short batch must not count twice.
-            if values.shape[:1] == (inference.batch,):
-                values = values[: inference.rows]
-            summary = summarise(name, values)
+            summary = summarise(name, _without_repeats(values, inference))
             if summary is not None:
                 summaries.append((name, summary))
         return summaries
@@ -57,6 +55,15 @@ def summarise_activations(
     with contextlib.closing(prefetch(tasks, READING_THREADS)) as results:
         for summaries in results:
             yield from summaries
+
+
+def _without_repeats(values: Array, inference: InferenceInputs) -> Array:
+    """Drop the repeats that fill a short batch. A first axis of that length may be another."""
+    if inference.rows == inference.batch or values.shape[:1] != (inference.batch,):
+        return values
+    new = values[: inference.rows]
+    are_repeats = np.allclose(values, fill_with_repeats(new, inference.batch), atol=0, rtol=1e-3)
+    return new if are_repeats else values
 
 
 def check_finite(name: str, extremes: Array) -> None:

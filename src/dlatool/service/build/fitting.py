@@ -12,6 +12,7 @@ from dlatool.networks.quantisation.equalising.rescaling import rescale
 from dlatool.networks.quantisation.observing import InferenceInputs
 from dlatool.networks.quantisation.weight_rounding import round_weights
 from dlatool.reports import Progress
+from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.build.validation import Validator
 from dlatool.service.build.verifying import verify
@@ -22,7 +23,7 @@ _MAX_INFERENCES_FOR_WEIGHTS = 16
 
 
 def fit_to_int8(
-    model: SplitModel, validator: Validator, equalises: bool, progress: Progress
+    model: SplitModel, validator: Validator, request: BuildRequest, progress: Progress
 ) -> SplitModel:
     """Equalise the DLA's part, verify that in float, and round its weights."""
 
@@ -31,9 +32,11 @@ def fit_to_int8(
         return calibration_passes(model.dla, validator.samples, 1, progress, skipped)()
 
     equalisation = Equalisation({}, [])
-    if equalises:
+    if not request.no_equalise:
         ranges = measure_channel_ranges(
-            NodeExecutor(DLA, model.dla), inferences("Equalising", validator.held_out)
+            NodeExecutor(DLA, model.dla),
+            inferences("Equalising", validator.held_out),
+            ignores_flat_ends=request.method.is_least_squares,
         )
         equalisation = choose_equalisation(model.dla, ranges)
     equalised = replace(model, dla=rescale(model.dla, equalisation), factors=equalisation.factors)

@@ -6,6 +6,7 @@ from dlatool.networks.quantisation.int8_plan import Int8Plan, LastLayers
 from dlatool.networks.quantisation.loss_meter import LossMeter
 from dlatool.networks.quantisation.simulation import Scales, Simulation
 from dlatool.networks.speed.latency import LatencyModel
+from dlatool.service.build.limits import AccuracyLimit
 from dlatool.service.build.plan_trials import PlanTrials
 
 # Integer outputs are more work for a program that reads them, so they must save this share.
@@ -15,7 +16,7 @@ _NEGLIGIBLE_LOSS = 0.001
 _NEGLIGIBLE_SHARE = 0.05
 
 
-def choose_last_layers(trials: PlanTrials, scales: Scales, meter: LossMeter) -> LastLayers:
+def choose_last_layers(trials: PlanTrials, scales: Scales, limit: AccuracyLimit) -> LastLayers:
     """Choose the fastest precision of the last layers that loses nothing."""
     dla = trials.model.dla
     latency = LatencyModel(dla)
@@ -31,15 +32,32 @@ def choose_last_layers(trials: PlanTrials, scales: Scales, meter: LossMeter) -> 
         if latency.milliseconds(plan.precisions.pinned) >= (1 - min_saved) * time_in_fp16:
             continue
         head = {name: scale for name, scale in rounded_in(plan).items() if name not in body}
-        if _loses_nothing(meter, head, body):
+        if not _channels_lose_nothing(trials.meter, head, body):
+            continue
+        if choice is not LastLayers.INT8 or _results_lose_nothing(trials, plan, safest, limit):
             return choice
     return LastLayers.FP16
 
 
-def _loses_nothing(meter: LossMeter, head: Scales, body: Scales) -> bool:
+def _channels_lose_nothing(meter: LossMeter, head: Scales, body: Scales) -> bool:
     """Each channel counts by itself: a box's few have the smallest values, and need the most."""
     added = np.concatenate(meter.channel_losses_with(head))
     if added.max() <= _NEGLIGIBLE_LOSS:
         return True
     already = np.concatenate(meter.channel_losses_with(body))
     return bool((added <= _NEGLIGIBLE_LOSS + _NEGLIGIBLE_SHARE * already).all())
+
+
+def _results_lose_nothing(
+    trials: PlanTrials, plan: Int8Plan, safest: Int8Plan, limit: AccuracyLimit
+) -> bool:
+    """A tail can magnify a small error, as an Exp does, so the model's own outputs are checked."""
+    before = trials.validate_on_a_few(safest, limit)
+    after = trials.validate_on_a_few(plan, limit)
+    if after.problems and not before.problems:
+        return False
+    for name, kept in before.signals_kept.items():
+        added = kept - after.signals_kept.get(name, 0)
+        if added > _NEGLIGIBLE_LOSS + _NEGLIGIBLE_SHARE * (1 - kept):
+            return False
+    return True

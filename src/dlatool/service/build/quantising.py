@@ -54,7 +54,7 @@ class Quantiser:
         request = self._request
         validator = self.trials.validator
         note_if_few(validator.samples)
-        model = fit_to_int8(self.trials.model, validator, not request.no_equalise, self._progress)
+        model = fit_to_int8(self.trials.model, validator, request, self._progress)
         trials = self.trials = self.trials.of_model(model)
         method = request.method
         scales = measure_scales(
@@ -64,7 +64,7 @@ class Quantiser:
         self._check_has_int8(trials.plan_for(scales, LastLayers.FP16))
 
         messages.phase("Tuning ranges")
-        search = MixedPrecision(trials, scales, choose_last_layers(trials, scales, trials.meter))
+        search = MixedPrecision(trials, scales, choose_last_layers(trials, scales, request.limit))
         if method.method == "auto":
             search.tune_ranges()
         return self._mend_if_short(search)

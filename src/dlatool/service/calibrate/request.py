@@ -51,6 +51,10 @@ class Method:
         return make_record(cls, given, method=method)
 
     @property
+    def is_least_squares(self) -> bool:
+        return self.method in ("auto", "mse")
+
+    @property
     def passes(self) -> int:
         """How many times calibration reads the samples."""
         return 2 if self.method in ("entropy", "percentile") else 1

@@ -27,13 +27,17 @@ _PLACES_OF_A_SMALL_MAP = 100
 
 
 def measure_channel_ranges(
-    executor: NodeExecutor, inferences: Iterable[InferenceInputs]
+    executor: NodeExecutor, inferences: Iterable[InferenceInputs], ignores_flat_ends: bool
 ) -> dict[str, Array]:
-    """Find the magnitude that each channel of each 4-D activation seldom exceeds."""
+    """Find the magnitude that each channel of each 4-D activation seldom exceeds.
+
+    With `ignores_flat_ends`, values that the next activation cannot tell apart do not count.
+    The method that then chooses the scales must ignore them too.
+    """
     extremes: dict[str, _Extremes] = {}
     for name, sample_extremes in summarise_activations(executor, inferences, _extremes_of):
         extremes.setdefault(name, _Extremes()).add(sample_extremes)
-    intervals = distinct_intervals(executor.graph)
+    intervals = distinct_intervals(executor.graph) if ignores_flat_ends else {}
     ranges = {}
     for name, seen in extremes.items():
         measured = seen.ranges(intervals.get(name, _EVERYTHING))
