@@ -99,4 +99,4 @@ def test_the_tutorial_shows_what_its_commands_print(dlatool, monkeypatch):
         printed = outcome.stderr + outcome.stdout
         assert without_figures(printed) == without_figures(shown), printed
         codes.append(outcome.code)
-    assert codes == [0, 1, 0, 0]
+    assert codes == [0, 0, 0, 0, 1]

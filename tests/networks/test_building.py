@@ -249,7 +249,7 @@ def test_min_cosine_keeps_just_the_harmful_layers_in_fp16(prepare):
     report = prepare(*flags, "--min-cosine", "0.99").succeeded().json
     assert (report["fp16_nodes"], report["passed"]) == (["raises", "drops"], True)
     assert report["cosine"] >= 0.99
-    assert report["fp16_share"] == pytest.approx((64 + 56 + 32) / (216 + 64 + 56 + 504 + 32))
+    assert report["fp16_share"] == pytest.approx((64 + 56) / (216 + 64 + 56 + 504 + 32))
 
 
 @pytest.mark.parametrize("jetpack", [6, 7])
