@@ -13,7 +13,7 @@ from dlatool.networks.quantisation.simulation import Scales, stored_activations
 
 _MAX_TENSORS = 4
 _MIN_SHARE_OF_LOSS = 0.05
-_MULTIPLIERS = (0.5, 0.6, 0.71, 0.84, 1.25)
+_MULTIPLIERS = (0.33, 0.42, 0.5, 0.63, 0.8, 1.25)
 # As shares of a tensor's own loss: a smaller gain may be chance, and so may a part of a larger.
 _MIN_GAIN = 0.25
 _MIN_LOSS_LEFT = 0.5

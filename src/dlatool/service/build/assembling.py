@@ -9,9 +9,10 @@ import numpy as np
 from dlatool.formats.calibration import cache_text
 from dlatool.networks.graph import Graph
 from dlatool.networks.quantisation.int8_plan import Int8Plan
+from dlatool.service.build.output_checks import Validation
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.split_model import BuiltPart, SplitModel
-from dlatool.service.build.validation import Validation, Validator
+from dlatool.service.build.validation import Validator
 from dlatool.service.estimate.graphs import speed_to_record
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.record import CACHE, DLA, TAIL, BuildRecord, SourceModel

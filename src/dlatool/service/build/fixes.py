@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import MARK
+from dlatool.service.build.given_plan import GivenScalesPlanner
 from dlatool.service.build.limits import FLOOR, AccuracyLimit
+from dlatool.service.build.output_checks import Validation
 from dlatool.service.build.plan_trials import PlanTrials
-from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.refusals import ONLY_FOR_INT8
 from dlatool.service.build.request import BuildRequest
-from dlatool.service.build.validation import Validation
 from dlatool.service.suggestions import build_command
 
 _LIMIT_TO_SEARCH_FOR = AccuracyLimit(min_cosine=0.99)
@@ -30,18 +30,23 @@ class Fix(NamedTuple):
 
 
 def find_fix(
-    request: BuildRequest, failed: Validation, trials: PlanTrials, quantiser: Quantiser
+    request: BuildRequest,
+    failed: Validation,
+    trials: PlanTrials,
+    planner: GivenScalesPlanner | None,
 ) -> Fix:
     """Find the fix that leaves the model fastest. `trials` are of the model before calibrating."""
-    original = trials.model.original
-    if original.is_quantised:
-        return _fix_for_quantised_model(request, failed, quantiser)
     limit = request.limit
-    has_searched = request.calibrates(original) or not limit.is_floor
-    if request.int8 and not has_searched and not failed.overflowed:
-        fix = _try_mixed_precision(request, quantiser)
-        if fix:
-            return fix
+    is_quantised = trials.model.original.is_quantised
+    if is_quantised and not failed.samples:
+        return Fix(f"Give -i DATA, to check the build on real samples. {_QUANTISE_AGAIN}")
+    # Any other int8 build has searched for fp16 layers already.
+    may_search = limit.is_floor and (is_quantised or not failed.overflowed)
+    if planner and may_search and planner.can_reach(_LIMIT_TO_SEARCH_FOR):
+        command = _command_with(request, min_cosine=_LIMIT_TO_SEARCH_FOR.cosine)
+        return Fix("Keep the most sensitive layers in fp16:", command)
+    if is_quantised:
+        return Fix(_QUANTISE_AGAIN)
     if request.int8 and trials.passes(None, limit):
         command = _command_with(request, int8=None, **dict.fromkeys(ONLY_FOR_INT8))
         return Fix("The model passes in fp16:", command)
@@ -54,25 +59,6 @@ def find_fix(
     if limit.min_cosine and trials.passes(None, FLOOR):
         return Fix(f"Not even fp16 reaches a cosine of {limit.cosine}. Give a lower --min-cosine.")
     return Fix("Even fp16 falls short. Check the samples, or rescale the model's small values.")
-
-
-def _try_mixed_precision(request: BuildRequest, quantiser: Quantiser) -> Fix | None:
-    if not quantiser.can_reach(_LIMIT_TO_SEARCH_FOR):
-        return None
-    command = _command_with(request, min_cosine=_LIMIT_TO_SEARCH_FOR.cosine)
-    return Fix("Keep the most sensitive layers in fp16:", command)
-
-
-def _fix_for_quantised_model(
-    request: BuildRequest, failed: Validation, quantiser: Quantiser
-) -> Fix:
-    if not failed.samples:
-        return Fix(f"Give -i DATA, to check the build on real samples. {_QUANTISE_AGAIN}")
-    if request.limit.is_floor and not quantiser.trials.model.dla.is_quantised:
-        fix = _try_mixed_precision(request, quantiser)
-        if fix:
-            return fix
-    return Fix(_QUANTISE_AGAIN)
 
 
 def _fix_for_overflow(request: BuildRequest, dla: Graph, tensor: str) -> Fix:

@@ -69,6 +69,10 @@ class MixedPrecision:
         plan = self.plan_without(dropped)
         return plan if plan.scales and passes_on_all(dropped) else None
 
+    def plan_to_pass(self, limit: AccuracyLimit) -> Int8Plan | None:
+        """Find any plan with some int8 that meets a limit."""
+        return self.plan_to_reach(limit, 0) or self.plan_with_one_int8_layer(limit)
+
     def plan_with_one_int8_layer(self, limit: AccuracyLimit) -> Int8Plan | None:
         """Find a passing plan with a single int8 layer, which shows that a search can succeed."""
         dla = self._trials.model.dla

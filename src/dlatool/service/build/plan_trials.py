@@ -9,8 +9,9 @@ from dlatool.networks.quantisation.int8_plan import Int8Plan, LastLayers, int8_p
 from dlatool.networks.quantisation.loss_meter import LossMeter
 from dlatool.networks.quantisation.simulation import Scales, Simulation
 from dlatool.service.build.limits import AccuracyLimit
+from dlatool.service.build.output_checks import Validation
 from dlatool.service.build.split_model import SplitModel
-from dlatool.service.build.validation import Validation, Validator
+from dlatool.service.build.validation import Validator
 from dlatool.service.folder.record import DLA
 
 

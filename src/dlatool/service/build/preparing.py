@@ -9,23 +9,28 @@ from dlatool import messages
 from dlatool.files.io_paths import IoPaths
 from dlatool.networks.graph import Graph
 from dlatool.networks.partition import Partition, partition
+from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.reading import Network
 from dlatool.networks.target import DlaTarget
 from dlatool.reports import Progress
 from dlatool.service.build import refusals
 from dlatool.service.build.assembling import assemble_folder
+from dlatool.service.build.calibrated_plan import calibrate_and_plan
+from dlatool.service.build.fitting import fit_to_int8
 from dlatool.service.build.fixes import Fix, find_fix
+from dlatool.service.build.given_plan import GivenScalesPlanner
 from dlatool.service.build.named_nodes import names_to_pin, tensors_to_cut
+from dlatool.service.build.output_checks import Validation
 from dlatool.service.build.plan_trials import PlanTrials
-from dlatool.service.build.quantising import Quantiser
 from dlatool.service.build.report import Requantising
 from dlatool.service.build.requantising import measure_requantising
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.run_checks import choose_run_checks
 from dlatool.service.build.split_model import SplitModel
-from dlatool.service.build.validation import Validation, Validator, held_out_inferences
+from dlatool.service.build.validation import Validator, held_out_inferences
 from dlatool.service.build.verifying import verify
 from dlatool.service.calibrate.samples import ModelSamples, open_samples, read_onnx
+from dlatool.service.calibrate.scales import note_if_few
 from dlatool.service.folder.folder import BuildFolder
 from dlatool.service.folder.writing import io_paths_of
 from dlatool.service.planning.plan import paths_of
@@ -63,19 +68,12 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
         samples = open_samples(request.model_options, network, io_paths, files)
         model = SplitModel.of(network, placement)
         validator = _open_validator(request, model, samples, files) if samples else None
-        pinned_names = names_to_pin(request, model.original, model.dla)
-
-        # A calibrated build is verified once it is equalised.
-        if not request.calibrates(model.original):
-            model = verify(model, validator)
-
-        trials = PlanTrials(model, pinned_names, validator)
-        quantiser = Quantiser(request, trials, progress)
-        plan = quantiser.choose_plan()
-        model = quantiser.trials.model
+        unfitted = PlanTrials(model, names_to_pin(request, model.original, model.dla), validator)
+        trials, plan, planner = _choose_plan(request, unfitted, validator, progress)
+        model = trials.model
 
         messages.phase("Checking")
-        validation = quantiser.trials.validate(plan, request.limit) if validator else None
+        validation = trials.validate(plan, request.limit) if validator else None
         if validation and validation.task:
             for warning in validation.task.warnings:
                 messages.warn(warning)
@@ -85,13 +83,13 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
         fix = None
         if validation and validation.problems:
             messages.phase("Looking for a fix")
-            fix = find_fix(request, validation, trials, quantiser)
+            fix = find_fix(request, validation, unfitted, planner)
 
     built = model.built_part(plan)
     return PreparedBuild(
         folder=assemble_folder(request, model, plan, built, validator, validation),
         dla=built.graph,
-        unfitted=trials.model.dla,
+        unfitted=unfitted.model.dla,
         partition=placement,
         max_error_share=model.max_error_share,
         validation=validation,
@@ -99,6 +97,24 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
         fix=fix,
         run_checks=choose_run_checks(model, declared_outputs, request, validator, validation),
     )
+
+
+def _choose_plan(
+    request: BuildRequest, trials: PlanTrials, validator: Validator | None, progress: Progress
+) -> tuple[PlanTrials, Int8Plan | None, GivenScalesPlanner | None]:
+    """Verify the model and plan its precision. Return the trials of the model that results.
+
+    A plan of None leaves the DLA's part in fp16, or with its own Q/DQ nodes.
+    """
+    model = trials.model
+    if request.calibrates(model.original):
+        fitted = trials.of_model(fit_to_int8(model, trials.validator, request, progress))
+        return fitted, calibrate_and_plan(request, fitted, progress), None
+    verified = trials.of_model(verify(model, validator))
+    if not (request.int8 or model.original.is_quantised) or model.dla.is_quantised:
+        return verified, None, None
+    planner = GivenScalesPlanner(request, verified, progress)
+    return verified, planner.choose_plan(), planner
 
 
 def _drop_uncomputed_outputs(graph: Graph) -> None:
@@ -125,4 +141,5 @@ def _open_validator(
     held_out = held_out_inferences(samples.loader.inferences)
     validator = Validator(model, samples, held_out, request.checks, files)
     refusals.check_samples_can_calibrate(model, validator.empty_outputs)
+    note_if_few(samples)
     return validator

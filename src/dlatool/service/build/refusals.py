@@ -9,6 +9,7 @@ from dlatool.native.board.releases import Release
 from dlatool.networks.graph import Graph
 from dlatool.networks.pairs import pairs_of, zero_point
 from dlatool.networks.partition import Partition
+from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.reading import Network
 from dlatool.networks.rules.rule import REFUSED
 from dlatool.options.option import flag_for
@@ -76,6 +77,22 @@ def check_samples_can_calibrate(model: SplitModel, empty_outputs: list[str]) -> 
             f"{messages.quoted(empty_outputs, 3)} stays below {NO_FINDING:g}",
             "Give samples that show what the model should find, and check their preprocessing.",
         )
+
+
+def check_has_int8(request: BuildRequest, model: SplitModel, plan: Int8Plan) -> None:
+    """Refuse an int8 build whose every layer would be in fp16."""
+    if plan.scales:
+        return
+    problem = f"no layer of {model.path} is left in int8"
+    if model.original.is_quantised and not request.model_options.inputs.input:
+        raise LinkError(
+            problem,
+            "Give -i DATA, to calibrate the tensors that the Q/DQ nodes leave without a scale.",
+        )
+    raise LinkError(
+        problem,
+        "Remove --int8 to build in fp16. Or give scales for more tensors, and fewer --fp16-nodes.",
+    )
 
 
 def check_fits(

@@ -15,9 +15,9 @@ from dlatool.networks.pairs import pairs_of
 from dlatool.networks.quantisation.int8_plan import Int8Plan
 from dlatool.networks.quantisation.rounding import RoundingSession
 from dlatool.networks.quantisation.simulation import Simulation, fake_quantise, weight_scales
+from dlatool.service.build.output_checks import Validation
 from dlatool.service.build.report import Requantising
 from dlatool.service.build.split_model import SplitModel
-from dlatool.service.build.validation import Validation
 from dlatool.service.folder.record import DLA
 from dlatool.tensors.placement import Array
 

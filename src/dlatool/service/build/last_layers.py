@@ -14,6 +14,8 @@ _MIN_TIME_SAVED = 0.02
 # A loss counts as nothing up to this amount, and this share of what the other layers lose.
 _NEGLIGIBLE_LOSS = 0.001
 _NEGLIGIBLE_SHARE = 0.05
+# A logit's steps are a small share of the score, however low that is.
+_NEGLIGIBLE_LOSS_OF_LOGITS = 0.005
 
 
 def choose_last_layers(trials: PlanTrials, scales: Scales, limit: AccuracyLimit) -> LastLayers:
@@ -27,25 +29,28 @@ def choose_last_layers(trials: PlanTrials, scales: Scales, limit: AccuracyLimit)
     safest = trials.plan_for(scales, LastLayers.FP16)
     body = rounded_in(safest)
     time_in_fp16 = latency.milliseconds(safest.precisions.pinned)
-    for choice, min_saved in ((LastLayers.INT8, _MIN_TIME_SAVED), (LastLayers.FP16_ACTIVATIONS, 0)):
+    for choice, min_saved, negligible in (
+        (LastLayers.INT8, _MIN_TIME_SAVED, _NEGLIGIBLE_LOSS),
+        (LastLayers.FP16_ACTIVATIONS, 0, _NEGLIGIBLE_LOSS_OF_LOGITS),
+    ):
         plan = trials.plan_for(scales, choice)
         if latency.milliseconds(plan.precisions.pinned) >= (1 - min_saved) * time_in_fp16:
             continue
         head = {name: scale for name, scale in rounded_in(plan).items() if name not in body}
-        if not _channels_lose_nothing(trials.meter, head, body):
+        if not _channels_lose_nothing(trials.meter, head, body, negligible):
             continue
         if choice is not LastLayers.INT8 or _results_lose_nothing(trials, plan, safest, limit):
             return choice
     return LastLayers.FP16
 
 
-def _channels_lose_nothing(meter: LossMeter, head: Scales, body: Scales) -> bool:
+def _channels_lose_nothing(meter: LossMeter, head: Scales, body: Scales, negligible: float) -> bool:
     """Each channel counts by itself: a box's few have the smallest values, and need the most."""
     added = np.concatenate(meter.channel_losses_with(head))
-    if added.max() <= _NEGLIGIBLE_LOSS:
+    if added.max() <= negligible:
         return True
     already = np.concatenate(meter.channel_losses_with(body))
-    return bool((added <= _NEGLIGIBLE_LOSS + _NEGLIGIBLE_SHARE * already).all())
+    return bool((added <= negligible + _NEGLIGIBLE_SHARE * already).all())
 
 
 def _results_lose_nothing(
