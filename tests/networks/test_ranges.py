@@ -46,10 +46,12 @@ def test_mse_has_the_least_error_that_a_search_finds(name):
 
 
 def test_auto_clips_no_input_or_output_where_mse_does():
-    x = np.random.default_rng(0).laplace(size=(16, 40_000))
+    x = np.random.default_rng(0).laplace(size=(16, 1, 300, 300))
+    # A map so large is only sampled, and this place is not among the samples.
+    x[3, 0, 0, 1] = 15
     net = Net()
     model = net.save(
-        net.node("Neg", net.node("Neg", net.input([1, 40_000]), output="inner"), output="y")
+        net.node("Neg", net.node("Neg", net.input([1, 1, 300, 300]), output="inner"), output="y")
     )
     peak = np.abs(x).max()
     assert max(calibrated(model, x, method="mse").values()) < 0.95 * peak

@@ -108,11 +108,22 @@ def test_rounding_beats_the_nearest_step_and_leaves_no_mean_error(layer):
     np.save("x.npy", seen)
     assert package.build("model.onnx", no_equalise=True, **INT8).fp16_nodes == []
     built, plain = constants_of("out/dla.onnx")[0], [nearest(weights)]
+    np.testing.assert_allclose(step_of(built[0]), step_of(weights), rtol=1e-6)
     # The variance leaves out what the bias alone could mend.
     variances = [errors_with(each, unseen).var(axis=(0, 2, 3)).mean() for each in (built, plain)]
     assert variances[0] < 0.7 * variances[1]
     means = [np.abs(errors_with(each, seen).mean(axis=(0, 2, 3))).max() for each in (built, plain)]
     assert means[0] < 0.002 * means[1]
+
+
+def test_the_largest_weight_makes_up_no_error_since_it_sets_the_step():
+    net = Net()
+    weights = np.stack([net.random.uniform(-1, 1, 16), np.ones(16)], axis=1)[..., None, None]
+    net.save(net.conv(net.node("Conv", net.input([1, 2, 8, 8]), weights), 16, 4))
+    # A step's error in the first weight would take four steps of the second to make up.
+    np.save("x.npy", samples()[:, :1] * np.float32([4, 1]).reshape(2, 1, 1))
+    package.build("model.onnx", no_equalise=True, **INT8)
+    assert constants_of("out/dla.onnx")[0][0][:, 1].ravel() == pytest.approx(1)
 
 
 def test_a_filter_of_zeros_and_an_input_of_zeros_are_rounded_to_finite_weights():
