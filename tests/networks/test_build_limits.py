@@ -127,3 +127,10 @@ def test_a_limit_is_refused_for_a_model_with_no_one_answer(build, flags):
     net.save(*(net.node("Flatten", net.layer(x)) for _ in range(2)))
     build(*INT8, *flags).failed(2, "hint:")
     assert not Path("out").exists()
+
+
+def test_a_missed_limit_still_reports_the_accuracy(build):
+    save_classifier(offset=300.0)
+    accuracy = build("-i", "x.npy", "--min-agreement=100%").failed(1).json["accuracy"]
+    assert not accuracy["passed"]
+    assert 0.5 < accuracy["agreement"] < 1

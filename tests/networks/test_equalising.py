@@ -191,17 +191,27 @@ def test_the_repeats_that_fill_a_batch_change_no_factor(build):
     assert ranges[1] == pytest.approx(ranges[0], rel=1e-4)
 
 
-def test_a_wrong_factor_fails_the_verification(build, monkeypatch):
+@pytest.mark.parametrize("channel", [0, -1], ids=["smallest", "largest"])
+def test_a_wrong_factor_fails_the_verification(build, monkeypatch, channel):
     def choose_wrongly(graph, ranges):
         equalisation = choose_equalisation(graph, ranges)
         # The Relu that writes this passes on its input's factors, whatever is recorded for it.
-        equalisation.factors["t1"][-1] *= 1.1
+        equalisation.factors["t1"][channel] *= 1.1
         return equalisation
 
     save_depthwise_network()
     monkeypatch.setattr(fitting, "choose_equalisation", choose_wrongly)
     build(*INT8).failed(5, "differs from model.onnx", "'t1'")
     assert not Path("out").exists()
+
+
+def test_what_a_relu_drops_is_not_amplified_beyond_fp16(build):
+    save_depthwise_network()
+    net = UnevenNet()
+    filters = net.filters(8, 3, 3) * np.reshape([1] + [800] * 7, (-1, 1, 1, 1))
+    x = net.node("Conv", net.input([1, 3, 8, 8]), filters, [-500.0] + [0] * 7)
+    net.save(net.layer(net.layer(net.node("Relu", x), 800), output="y"))
+    assert build(*INT8, "--jetpack=7").succeeded().json["equalised"]
 
 
 @pytest.mark.parametrize("method", ["auto", "mse", "entropy", "minmax", "percentile"])

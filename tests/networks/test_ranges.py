@@ -161,3 +161,11 @@ def test_the_memory_of_a_build_does_not_grow_with_the_samples():
     many, few = peak_bytes(160), peak_bytes(32)
     # To keep the added samples alone would take 6 MB.
     assert many < few + 2_000_000
+
+
+def test_pixels_get_no_room_beyond_their_bound(dlatool):
+    net = UnevenNet()
+    net.save(net.layer(net.input([1, 3, 8, 8]), depth=3))
+    np.save("x.npy", np.clip(samples(8), 0, 1))
+    scales = package.calibrate("model.onnx", "a.cache", input="x.npy").scales
+    assert 127 * scales["x"] == pytest.approx(1, rel=0.05)

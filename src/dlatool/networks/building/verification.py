@@ -68,10 +68,9 @@ def verify_parts(
                 name = original_names[part_name]
                 expected = originals.take(name)
                 if part_name in factors:
-                    factor = factors[part_name].reshape(-1, 1, 1)
-                    worst = max(worst, _compare(path, original, name, actual * factor, expected))
-                    actual[...] = expected.reshape(actual.shape) / factor
-                elif isinstance(actual, np.ndarray):
+                    divided = expected.reshape(actual.shape) / factors[part_name].reshape(-1, 1, 1)
+                    expected = divided.astype(expected.dtype)
+                if isinstance(actual, np.ndarray):
                     worst = max(worst, _compare(path, original, name, actual, expected))
                     actual[...] = expected.reshape(actual.shape)
         originals.finish()

@@ -29,6 +29,7 @@ _SHARES = 2.0 ** np.arange(-3, 2.01, 1 / 16)
 # over the background. So the first counts for more.
 _WEIGHT_OF_FINDINGS = 10
 _MIN_SHRINKING_IF_DEEP = 32
+_MIN_COUNT_AT_A_BOUND = 16
 # An output's largest values are the ones that matter, and other samples may have larger.
 _ROOM_FOR_OUTPUTS = 1.25
 
@@ -69,7 +70,8 @@ class _Histogram:
         rounding = np.minimum(values**2, (ranges / 127) ** 2 / 12)
         clipping = clipping_weight * np.maximum(values - ranges, 0) ** 2
         errors = np.where(values > ranges, clipping, rounding) @ self._counts[bins[matters]]
-        if expects_larger:
+        # Many values at the peak show a bound, as that of pixels.
+        if expects_larger and self._counts[bins[-1]] < _MIN_COUNT_AT_A_BOUND:
             errors += _error_of_unseen_value(_SHARES)
         return float(_SHARES[errors.argmin()]) * self._counted_peak
 

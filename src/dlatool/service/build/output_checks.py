@@ -96,7 +96,7 @@ class OutputChecks:
             cosines=cosines,
             signals_kept=signal_kept,
             lowest_signal_kept=min(signal_kept.values(), default=1),
-            task=verdict if verdict.accuracy else None,
+            task=None if verdict.accuracy is None else verdict,
         )
 
     def open(self, inferences: range, limit: AccuracyLimit) -> Checker:

@@ -21,6 +21,7 @@ _DEVIATIONS_COVERED = 2.5
 _DEVIATIONS_IF_SILENT = 4
 # The values that an activation ignores must not grow so much that fp16 could not hold them.
 _MIN_SHARE_OF_WHOLE = 1 / 64
+_MAX_AMPLIFIED_VALUE = 16_384
 # The widest channel of a tensor says as much of the others as this many samples of a small map.
 _WEIGHT_OF_WIDEST = 3
 _PLACES_OF_A_SMALL_MAP = 100
@@ -79,7 +80,9 @@ class _Extremes:
         # A channel that an activation has all but silenced may wake on other samples.
         waking = np.minimum(_DEVIATIONS_IF_SILENT * deviations[1], interval.high - interval.low)
         whole = np.maximum(-low, high)
-        ranges: Array = np.max([useful, waking, _MIN_SHARE_OF_WHOLE * whole], axis=0)
+        widest = max(useful.max(), waking.max())
+        share_of_whole = max(_MIN_SHARE_OF_WHOLE, widest / _MAX_AMPLIFIED_VALUE)
+        ranges: Array = np.max([useful, waking, min(1, share_of_whole) * whole], axis=0)
         return ranges
 
 
