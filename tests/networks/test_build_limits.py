@@ -83,7 +83,8 @@ def test_labels_alone_report_the_accuracy_on_all_the_samples(build, paste, preci
     assert (accuracy["samples"], accuracy["reference_top1"]) == (100, 0.9)
     assert accuracy["top1"] == pytest.approx(np.mean(given == labels))
     assert accuracy["agreement"] == pytest.approx(np.mean(given == answers))
-    assert paste(report["check_command"]).succeeded().json["accuracy"] == accuracy
+    checked = paste(f"{report['check_command']} --min-agreement 90%").succeeded().json
+    assert checked["accuracy"] == accuracy
 
 
 def test_a_limit_is_held_with_the_scales_of_a_cache(build):
@@ -134,3 +135,39 @@ def test_a_missed_limit_still_reports_the_accuracy(build):
     accuracy = build("-i", "x.npy", "--min-agreement=100%").failed(1).json["accuracy"]
     assert not accuracy["passed"]
     assert 0.5 < accuracy["agreement"] < 1
+
+
+@pytest.mark.parametrize(
+    "data", [np.repeat(X[:1], 24, axis=0), np.zeros_like(X)], ids=["copies", "blank"]
+)
+def test_samples_that_are_all_the_same_cannot_calibrate(build, data):
+    save_classifier()
+    np.save("x.npy", data)
+    build(*INT8).failed(3, "blank or all the same")
+    build("-i", "x.npy").succeeded()
+
+
+def test_labels_that_the_original_never_meets_are_refused(build):
+    answers, _ = save_classifier()
+    np.savetxt("labels.txt", (answers + 3) % CHANNELS, fmt="%d")
+    build(*INT8, *LABELS, "--max-accuracy-drop=1%").failed(3, "scores only 0.0%", "cannot fail")
+
+
+def save_segmenter():
+    """Its scores share a large part, so rounding them keeps the signal and changes the classes."""
+    net = UnevenNet()
+    x = net.layer(net.input([1, 3, 8, 8]), depth=3)
+    weights = net.filters(1, CHANNELS, 1) * 30 + net.filters(5, CHANNELS, 1)
+    scores = net.node("Conv", net.layer(x), weights, output="scores")
+    net.save(net.node("ArgMax", scores, axis=1, output="y"))
+    np.save("x.npy", samples(8))
+    return tensors_of("model.onnx", samples(8))["y"]
+
+
+def test_a_model_that_ends_in_an_argmax_keeps_its_classes(build, paste):
+    classes = save_segmenter()
+    report = build(*INT8).succeeded().json
+    with package.load("out") as model:
+        assert np.mean(model.run(samples(8))["y"].reshape(classes.shape) == classes) > 0.9
+    assert report["accuracy"]["min_agreement"] == 0.9
+    paste(report["check_command"]).succeeded()

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from PIL import Image
 
 import dlatool as package
 from dlatool.networks.node_executor import NodeExecutor
@@ -23,7 +24,7 @@ from dlatool.networks.quantisation.observing import InferenceInputs
 from dlatool.networks.reading import graph_of
 from dlatool.service.build import fitting
 from tests.networks.test_real_parser import prepared
-from tests.support.onnx_models import by_onnx_runtime
+from tests.support.onnx_models import MODELS, PHOTOS, by_onnx_runtime, needs_real_models
 from tests.support.uneven_graphs import (
     CHANNELS,
     SIZES,
@@ -243,3 +244,19 @@ def test_a_folders_cache_that_covers_most_of_the_original_gives_no_wrong_scale(b
     outcome = dlatool("run", "model.onnx", "--calib=out/scales.cache", "-i", "x.npy", "-o", "y.npy")
     assert "has no scale for" in outcome.succeeded().stderr
     assert noise_share(np.load("y.npy"), tensors_of("model.onnx", samples())["y"]) < 0.01
+
+
+@needs_real_models
+def test_a_few_photos_do_not_clip_what_they_lack(dlatool):
+    """The four photos have one large face between them. The crowd has fifteen small ones."""
+    face = Image.open(PHOTOS / "astronaut.jpg").crop((150, 30, 310, 210)).resize((64, 72))
+    crowd = Image.new("RGB", (320, 240), "grey")
+    for index in range(15):
+        crowd.paste(face, (index % 5 * 64, index // 5 * 80))
+    crowd.save("crowd.png")
+    model = MODELS / "ultraface-slim-320.onnx"
+    flags = ("-i", PHOTOS, "--resize", "--mean=127", "--std=128", "--no-compile")
+    dlatool("build", model, "-o", "out", "--int8", *flags).succeeded()
+    check = ("-i", "crowd.png", "--expect", model, "--min-cosine=0.99", "--format=json")
+    comparisons = dlatool("run", "out", *check).succeeded().json["comparisons"]
+    assert min(comparison["signal_kept"] for comparison in comparisons) > 0.9

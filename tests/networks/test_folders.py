@@ -103,9 +103,7 @@ def test_a_folder_built_from_normalised_arrays_takes_no_bare_pixels(build, dlato
     np.testing.assert_allclose(given_colours(dlatool, "--resize", "--std=255"), COLOURS / 255, 1e-6)
 
 
-def test_a_folders_own_cache_serves_its_model_unless_that_was_equalised(build, dlatool):
-    build(*INT8).succeeded()
-    build("--int8", "--calib=out/scales.cache", output="again").failed(3, "has no scale")
+def test_a_folders_own_cache_serves_its_model(build, dlatool):
     build(*INT8, "--no-equalise").succeeded()
     build("--int8", "--calib=out/scales.cache", output="again").succeeded()
     first, again = (set(contents(name)["scales.cache"].splitlines()) for name in ("out", "again"))

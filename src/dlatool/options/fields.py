@@ -82,6 +82,11 @@ def _nested_options(record: type, nested: Nested) -> Iterator[tuple[set[str], Op
         if is_wanted and names.isdisjoint(nested.without):
             if not option.heading:
                 option = option._replace(heading=nested.heading)
+            if nested.only:
+                # The command itself supplies what it takes no option for, as `build` does --expect.
+                option = option._replace(
+                    needs=tuple(name for name in option.needs if name in nested.only)
+                )
             if option.name in nested.help:
                 option = option._replace(help=nested.help[option.name])
             yield names, option

@@ -225,7 +225,7 @@ BUILD = [
     Case("--int8", f"net.onnx {PREPARE} -i x.npy", file_names),
     Case("--calib=wide.cache", f"net.onnx {PREPARE} --int8", SCALES, "--calib=net.cache"),
     Case("--min-cosine=1", f"net.onnx {INT8} -i x.npy", FAILS),
-    Case("--no-equalise", f"net.onnx {INT8} -i x.npy", reported("equalised")),
+    Case("--no-equalise", f"net.onnx {INT8} -i many.npy", reported("equalised")),
     Case("--labels=two.txt", COLOURS, reported("accuracy")),
     Case("--classes=classes.txt", f"{COLOURS} --labels=two.txt", reported("accuracy")),
     Case("--allow-missing", f"{COLOURS} --labels=named.txt", ExitCodes(3, 0)),

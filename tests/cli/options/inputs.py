@@ -113,7 +113,7 @@ def _write_classes():
     Path("masks").mkdir()
     for name in ("10", "2"):
         Image.new("L", (6, 6)).save(f"masks/{name}.png")
-    write({"named.txt": "10.png 0\n2.png 1\nabsent.png 2\n", "two.txt": "10.png 0\n2.png 1\n"})
+    write({"named.txt": "10.png 0\n2.png 1\nabsent.png 2\n", "two.txt": "10.png 2\n2.png 2\n"})
 
 
 def _write_loadables():

@@ -13,6 +13,7 @@ from dlatool.networks.operators import clip_bounds
 from dlatool.networks.quantisation.observing import (
     InferenceInputs,
     check_finite,
+    is_deep,
     summarise_activations,
 )
 from dlatool.networks.quantisation.saturation import Interval, distinct_intervals
@@ -28,7 +29,6 @@ _SHARES = 2.0 ** np.arange(-3, 2.01, 1 / 16)
 # Clipping a deep tensor weakens just what a detector has found, and rounding spreads its error
 # over the background. So the first counts for more.
 _WEIGHT_OF_FINDINGS = 10
-_MIN_SHRINKING_IF_DEEP = 32
 _MIN_COUNT_AT_A_BOUND = 16
 # An output's largest values are the ones that matter, and other samples may have larger.
 _ROOM_FOR_OUTPUTS = 1.25
@@ -98,7 +98,7 @@ def least_squares_ranges(
     peaks = {name: histogram.peak for name, histogram in histograms.items()}
     ranges = {}
     for name, histogram in histograms.items():
-        clipping_weight = _WEIGHT_OF_FINDINGS if leaves_room and _is_deep(graph, name) else 1
+        clipping_weight = _WEIGHT_OF_FINDINGS if leaves_room and is_deep(graph, name) else 1
         ranges[name] = histogram.best_range(leaves_room, clipping_weight)
     if leaves_room:
         for name in ranges.keys() & graph.inputs:
@@ -106,13 +106,6 @@ def least_squares_ranges(
         for name in ranges.keys() & graph.outputs:
             ranges[name] = max(ranges[name], peaks[name] * _ROOM_FOR_OUTPUTS)
     return _fit_to_activations(graph, ranges, intervals), peaks
-
-
-def _is_deep(graph: Graph, name: str) -> bool:
-    """Say whether a map is so much smaller than the picture that its peaks stand for objects."""
-    shape = graph.shape(name) or ()
-    picture = max(math.prod(graph.known_shape(source)[2:]) for source in graph.inputs)
-    return len(shape) == 4 and math.prod(shape[2:]) * _MIN_SHRINKING_IF_DEEP <= picture
 
 
 def _sample(values: Array) -> Array:

@@ -110,6 +110,10 @@ def _halves(names: list[str]) -> list[list[str]]:
 
 def _variances_of(output: Array) -> Array:
     variances = output.var(axis=(0, 2, 3), dtype=np.float64)
+    if output.shape[1] > 1:
+        # A Softmax or an ArgMax sees only how the channels differ, which may be far less.
+        differences = output - output.mean(axis=1, keepdims=True)
+        variances = np.minimum(variances, differences.var(axis=(0, 2, 3), dtype=np.float64))
     # One sample of a classifier has no variance in any channel.
     floor = _MIN_VARIANCE_SHARE * variances.mean() or output.var(dtype=np.float64) or 1
     floored: Array = np.maximum(variances, floor)

@@ -1,6 +1,7 @@
 """Running a graph on samples, and summarising its tensors as they are computed."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -9,11 +10,13 @@ import numpy as np
 
 from dlatool.data.loader import fill_with_repeats
 from dlatool.errors import FileError
+from dlatool.networks.graph import Graph
 from dlatool.networks.node_executor import NodeExecutor, Values
 from dlatool.networks.quantisation.simulation import activations_of
 from dlatool.process.threads import READING_THREADS, prefetch
 from dlatool.tensors.placement import Array
 
+_MIN_SHRINKING_IF_DEEP = 32
 _Summary = TypeVar("_Summary")
 
 
@@ -64,6 +67,13 @@ def _without_repeats(values: Array, inference: InferenceInputs) -> Array:
     new = values[: inference.rows]
     are_repeats = np.allclose(values, fill_with_repeats(new, inference.batch), atol=0, rtol=1e-3)
     return new if are_repeats else values
+
+
+def is_deep(graph: Graph, name: str) -> bool:
+    """Say whether a map is so much smaller than the picture that its peaks stand for objects."""
+    shape = graph.shape(name) or ()
+    picture = max(math.prod(graph.known_shape(source)[2:]) for source in graph.inputs)
+    return len(shape) == 4 and math.prod(shape[2:]) * _MIN_SHRINKING_IF_DEEP <= picture
 
 
 def check_finite(name: str, extremes: Array) -> None:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 # The weakest correct build that was measured had 0.94 and 0.87.
 _FLOOR_COSINE = 0.9
 _FLOOR_SIGNAL_KEPT = 0.8
+# Of a model that chooses classes. Its scores can keep their signal, and still choose others.
+FLOOR_AGREEMENT = 0.9
 # With less, a classifier loses about two points of top-1, and a mask 3% of its IoU.
 CLASS_SCORES_GOAL = 0.95
 MASK_GOAL = 0.985
@@ -38,12 +40,10 @@ class AccuracyLimit(NamedTuple):
     def signal_goal(self, outputs_goal: float) -> float:
         """The share of the signal below which a calibrated build keeps some layers in fp16.
 
-        `outputs_goal` is what the kind of output needs. A limit on the task itself replaces it.
+        `outputs_goal` is what the kind of output needs.
         """
         if self.signal_kept is None:
             return 0
-        if self.has_task_limit:
-            return self.signal_kept
         return max(self.signal_kept, outputs_goal)
 
 

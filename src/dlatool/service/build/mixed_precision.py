@@ -1,6 +1,5 @@
 """Choosing the layers that an int8 build leaves in fp16, to reach an accuracy."""
 
-import functools
 import math
 from collections.abc import Collection
 
@@ -31,6 +30,7 @@ class MixedPrecision:
         self._trials = trials
         self._scales = scales
         self._last_layers = last_layers
+        self._losses: dict[float, dict[str, float]] = {}  # of each tensor, by how finely
 
     def plan_without(self, dropped: Collection[str] = ()) -> Int8Plan:
         """Plan with every scale but those of these tensors, and of their copies."""
@@ -43,8 +43,10 @@ class MixedPrecision:
         meter = self._trials.meter
         if meter.loss_with(self._first_roundings()) > _NEGLIGIBLE_LOSS:
             dla = self._trials.model.dla
-            losses = self._rough_losses
-            self._scales, self._rough_losses = tune_ranges(dla, meter, self._scales, losses)
+            self._scales, losses = tune_ranges(
+                dla, meter, self._scales, self._losses_to(_ROUGH_SHARE)
+            )
+            self._losses = {_ROUGH_SHARE: losses}
 
     def plan_to_reach(self, limit: AccuracyLimit, signal_kept: float) -> Int8Plan | None:
         """Drop the scales that cost the least time to drop. None if no layer can stay in int8."""
@@ -59,10 +61,10 @@ class MixedPrecision:
             return self._trials.validate(self.plan_without(dropped), limit).reaches(signal_kept)
 
         messages.phase("Choosing layers for fp16")
-        search = self._search_by(self._rough_losses)
+        search = self._search_to(_ROUGH_SHARE)
         dropped = search.extend_until_enough([], passes_on_a_few, _MAX_TENSORS_IF_ROUGH)
         if not passes_on_a_few(dropped):
-            search = self._search_by(self._fine_losses)
+            search = self._search_to(_FINE_SHARE)
             dropped = search.extend_until_enough([], passes_on_a_few)
         dropped = search.drop_needless(dropped, passes_on_a_few)
         dropped = search.extend_until_enough(dropped, passes_on_all)
@@ -86,16 +88,16 @@ class MixedPrecision:
                 return plan
         return None
 
-    @functools.cached_property
-    def _rough_losses(self) -> dict[str, float]:
-        return self._trials.meter.losses_by_tensor(self._first_roundings(), _ROUGH_SHARE)
+    def _losses_to(self, share: float) -> dict[str, float]:
+        if share not in self._losses:
+            self._losses[share] = self._trials.meter.losses_by_tensor(
+                self._first_roundings(), share
+            )
+        return self._losses[share]
 
-    @functools.cached_property
-    def _fine_losses(self) -> dict[str, float]:
-        return self._trials.meter.losses_by_tensor(self._first_roundings(), _FINE_SHARE)
-
-    def _search_by(self, losses: dict[str, float]) -> Fp16Search:
-        return Fp16Search(self._trials.model.dla, losses, self.plan_without().precisions.pinned)
+    def _search_to(self, share: float) -> Fp16Search:
+        in_fp16 = self.plan_without().precisions.pinned
+        return Fp16Search(self._trials.model.dla, self._losses_to(share), in_fp16)
 
     def _first_roundings(self) -> Scales:
         dla = self._trials.model.dla

@@ -12,7 +12,14 @@ from dlatool.checks.outputs import OutputFormat, OutputInfo, picture_sides_of
 from dlatool.checks.references.reference import Reference
 from dlatool.checks.references.sources import References
 from dlatool.checks.signal.thresholds import MIN_CONFIDENT_SCORE
-from dlatool.service.build.limits import CLASS_SCORES_GOAL, MASK_GOAL, AccuracyLimit
+from dlatool.errors import UsageError
+from dlatool.networks.output_kinds import class_count
+from dlatool.service.build.limits import (
+    CLASS_SCORES_GOAL,
+    FLOOR_AGREEMENT,
+    MASK_GOAL,
+    AccuracyLimit,
+)
 from dlatool.service.build.original_results import OriginalResults
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.calibrate.samples import ModelSamples
@@ -71,10 +78,32 @@ class OutputChecks:
             for name in model.compared.names
             if self._finds_nothing(name, self._original.reference(name, self._all))
         ]
-        # The metrics are opened now, so that bad labels cost no wait.
-        task_limit = AccuracyLimit(has_task_limit=task_options.gates_agreement)
-        outputs = self.open(self._all, task_limit).context.outputs.values()
+        self._floor_agreement: float | None = None
+        outputs = self._open_first().context.outputs.values()
         self.outputs_goal = min(map(self._signal_needed_by, outputs))
+        if self._chooses_classes(list(outputs)):
+            self._floor_agreement = FLOOR_AGREEMENT
+
+    def _open_first(self) -> Checker:
+        """Open the metrics at once, so that bad labels cost no wait."""
+        try:
+            return self.open(
+                self._all, AccuracyLimit(has_task_limit=self._task_options.gates_agreement)
+            )
+        except UsageError as error:
+            if "--expect" in (error.hint or ""):
+                error.hint = "Choose one output with --labels NAME=FILE, or use --min-cosine."
+            raise
+
+    def _chooses_classes(self, outputs: list[OutputInfo]) -> bool:
+        """Say whether an ArgMax or the user's labels show that the one output is class scores."""
+        original = self._model.original
+        counts = {class_count(original, name) for name in original.outputs}
+        if len(outputs) != 1 or not (outputs[0].is_classifier or len(outputs[0].shape) == 4):
+            return False
+        scores = outputs[0]
+        classes = scores.values_per_row if scores.is_classifier else scores.nchw_shape[1]
+        return classes > 1 and (classes in counts or self._task_options.labels is not None)
 
     def summarise(self, checker: Checker, inferences: range, limit: AccuracyLimit) -> Validation:
         verdict = checker.verdict()
@@ -118,7 +147,8 @@ class OutputChecks:
         is_whole = inferences == self._all
         options = self._task_options if is_whole else CheckOptions(Tolerances())
         if not limit.has_task_limit:
-            options = replace(options, min_agreement=None, max_accuracy_drop=None)
+            floor = self._floor_agreement if is_whole and limit.signal_kept else None
+            options = replace(options, min_agreement=floor, max_accuracy_drop=None)
         context = MetricContext(
             options=options,
             dataset=self._loader.naming_dataset if is_whole else None,

@@ -75,6 +75,7 @@ def prepare(request: BuildRequest, target: DlaTarget, progress: Progress) -> Pre
         messages.phase("Checking")
         validation = trials.validate(plan, request.limit) if validator else None
         if validation and validation.task:
+            refusals.check_drop_can_fail(request, validation.task)
             for warning in validation.task.warnings:
                 messages.warn(warning)
         requantising = None
@@ -140,6 +141,6 @@ def _open_validator(
         return Validator(model, samples, range(0), request.checks, files)
     held_out = held_out_inferences(samples.loader.inferences)
     validator = Validator(model, samples, held_out, request.checks, files)
-    refusals.check_samples_can_calibrate(model, validator.empty_outputs)
+    refusals.check_samples_can_calibrate(model, validator)
     note_if_few(samples)
     return validator

@@ -1,8 +1,12 @@
 """Refusing the models, options and samples that cannot make a useful loadable."""
 
+import contextlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from dlatool import messages
+from dlatool.checks.checker import Verdict
 from dlatool.checks.comparing.limits import NO_FINDING
 from dlatool.errors import FileError, LinkError, UsageError
 from dlatool.native.board.releases import Release
@@ -17,10 +21,13 @@ from dlatool.service import suggestions
 from dlatool.service.build.named_nodes import listing_hint
 from dlatool.service.build.request import CALIBRATING_OPTIONS, BuildRequest
 from dlatool.service.build.split_model import SplitModel
+from dlatool.service.build.validation import Validator
+from dlatool.service.calibrate.samples import ModelSamples
 from dlatool.service.inspect_module.network import Problem, problems_of, verdicts_of
 from dlatool.units import format_share
 
 ONLY_FOR_INT8 = ("calib", *CALIBRATING_OPTIONS, "fp16_nodes")
+_MAX_COLOURS = 4  # a flat picture has one value for each channel
 
 
 def check_precision(request: BuildRequest, graph: Graph, release: Release) -> None:
@@ -69,14 +76,46 @@ def _check_zero_points(path: str, graph: Graph) -> None:
         )
 
 
-def check_samples_can_calibrate(model: SplitModel, empty_outputs: list[str]) -> None:
-    """Refuse samples in which a detector finds nothing, since its ranges would be too small."""
+def check_samples_can_calibrate(model: SplitModel, validator: Validator) -> None:
+    """Refuse samples that would give ranges for themselves alone, and then pass the check."""
+    if _are_all_alike(validator.samples):
+        raise FileError(
+            f"the samples are blank or all the same, so they cannot calibrate {model.path}",
+            "Give different samples of the real data, and check their preprocessing.",
+        )
+    empty_outputs = validator.empty_outputs
     if empty_outputs == model.compared.names:
         raise FileError(
             f"{model.path} finds nothing in these samples, so they cannot calibrate it: "
             f"{messages.quoted(empty_outputs, 3)} stays below {NO_FINDING:g}",
             "Give samples that show what the model should find, and check their preprocessing.",
         )
+
+
+def _are_all_alike(samples: ModelSamples) -> bool:
+    """A lone sample counts as that only if it is one flat colour."""
+    with contextlib.closing(samples.inferences()) as inferences:
+        first = next(inferences).inputs
+        for inference in inferences:
+            if not all(np.array_equal(first[name], inference.inputs[name]) for name in first):
+                return False
+    arrays = first.values()
+    if samples.loader.samples == 1:
+        return all(array.size > _MAX_COLOURS >= len(np.unique(array)) for array in arrays)
+    return samples.loader.batch_size == 1 or all((array == array[:1]).all() for array in arrays)
+
+
+def check_drop_can_fail(request: BuildRequest, task: Verdict) -> None:
+    """Refuse a --max-accuracy-drop that a build with no right answer would meet."""
+    max_drop = request.checks.max_accuracy_drop
+    for result in task.results:
+        for key, score in result.figures.items():
+            if max_drop is not None and key.startswith("reference_") and score <= max_drop:
+                raise FileError(
+                    f"the original model scores only {score:.1%} against these labels, so "
+                    "--max-accuracy-drop cannot fail",
+                    "Check the labels and the preprocessing, or give a smaller limit.",
+                )
 
 
 def check_has_int8(request: BuildRequest, model: SplitModel, plan: Int8Plan) -> None:

@@ -8,7 +8,7 @@ from dlatool.checks.options import CheckOptions, Tolerances
 from dlatool.data.preprocessing import FOR_PICTURES, Preprocessing
 from dlatool.errors import UsageError, reporting
 from dlatool.options import headings, values
-from dlatool.options.fields import Nested, make_record, option_names
+from dlatool.options.fields import Nested, check_needs, make_record, option_names
 from dlatool.options.option import SWITCH, Given, Option, flag_for
 from dlatool.options.shared_fields import EstimateClockField, JetpackField, TargetField
 from dlatool.options.values import ValueType
@@ -168,10 +168,9 @@ def build_request(model: str, given: Given) -> BuildRequest:
         _refuse_options_for_samples(model_options)
     if "calib" in given:
         model_options.refuse(CALIBRATING_OPTIONS, "the scales come from --calib")
+    check_needs(BuildRequest, given)
     if "labels" not in given:
-        model_options.refuse(
-            ["max_accuracy_drop", "classes", "allow_missing"], "there are no --labels"
-        )
+        model_options.refuse(["classes"], "there are no --labels")
     if given.get("no_compile") and given.keys() & {"trtexec", "trtexec_options"}:
         raise UsageError(
             "--no-compile runs no trtexec",

@@ -3,13 +3,14 @@
 from dlatool.networks.graph import Graph
 from dlatool.networks.output_kinds import class_count
 from dlatool.networks.pairs import quantised_outputs
+from dlatool.service.build.limits import FLOOR_AGREEMENT
 from dlatool.service.build.output_checks import Validation
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.build.split_model import SplitModel
 from dlatool.service.build.validation import Validator
 from dlatool.service.suggestions import cosine_to_check
 
-_AGREEMENT_GATE = ("--min-agreement", "90%")
+_AGREEMENT_GATE = ("--min-agreement", f"{FLOOR_AGREEMENT:.0%}")
 
 
 def choose_run_checks(

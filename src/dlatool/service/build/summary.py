@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dlatool import backends
+from dlatool import backends, messages
 from dlatool.networks.graph import Graph
 from dlatool.networks.names import users_name
 from dlatool.networks.partition import Partition
@@ -80,8 +80,15 @@ def with_preparation(
         requantising=prepared.requantising,
     )
     if report.estimate and report.precision == "int8":
-        in_fp16 = estimate_in_fp16(prepared.unfitted, report.estimate.dla_clock_mhz)
+        estimate = report.estimate
+        in_fp16 = estimate_in_fp16(prepared.unfitted, estimate.dla_clock_mhz)
         report = replace(report, estimate_fp16=in_fp16)
+        is_slower = in_fp16 is not None and in_fp16.latency_ms < estimate.latency_ms
+        if is_slower and report.fp16_nodes and not prepared.fix:
+            messages.warn(
+                "with so many layers in fp16, this build is estimated to be slower than one "
+                "without --int8"
+            )
     validation = prepared.validation
     if validation and validation.task:
         task = validation.task

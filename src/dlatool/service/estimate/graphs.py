@@ -33,7 +33,7 @@ class Estimates(NamedTuple):
 
 
 def estimate_model(network: Network, partition: Partition, clock_mhz: int | None) -> Estimates:
-    """Estimate a model in int8, as a default build would plan it, and otherwise in fp16."""
+    """Estimate a model in int8 with fp16 outputs, and otherwise in fp16."""
     if clock_mhz is None or partition.is_hopeless:
         return Estimates()
     with _never_failing():

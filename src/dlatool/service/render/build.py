@@ -64,6 +64,8 @@ def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
         report.metric_results, f"simulated {report.precision}", "float"
     ):
         yield "", figures
+    if report.accuracy is not None and report.held_out:
+        yield "", "on all the samples, including those that calibrated"
     yield "For", target_in_words(report.target, report.jetpack, report.precision)
     if report.dla_share is not None:
         yield "On the DLA", f"{dla_share_in_words(report.dla_share)} of the multiply-adds"
@@ -72,7 +74,7 @@ def _overview(report: BuildReport, details: bool) -> Iterator[Fact]:
     if report.method:
         yield (
             "Calibrated",
-            f"by {report.method}, with {counted(report.equalised, 'tensor')} equalised",
+            f"{counted(report.equalised, 'tensor')} equalised; --method {report.method}",
         )
     if report.precision == "int8":
         yield from _fp16_nodes(report, details)

@@ -10,6 +10,7 @@ from dlatool.networks.node_executor import NodeExecutor
 from dlatool.networks.quantisation.observing import (
     InferenceInputs,
     check_finite,
+    is_deep,
     summarise_activations,
 )
 from dlatool.networks.quantisation.saturation import Interval, distinct_intervals
@@ -22,9 +23,12 @@ _DEVIATIONS_IF_SILENT = 4
 # The values that an activation ignores must not grow so much that fp16 could not hold them.
 _MIN_SHARE_OF_WHOLE = 1 / 64
 _MAX_AMPLIFIED_VALUE = 16_384
-# The widest channel of a tensor says as much of the others as this many samples of a small map.
-_WEIGHT_OF_WIDEST = 3
-_PLACES_OF_A_SMALL_MAP = 100
+# With this many samples or fewer, a narrow channel's own range is not trusted at all.
+_TOO_FEW_SAMPLES = 5
+_PLACES_OF_A_SMALL_MAP = 400
+_MAX_WIDENING = 4
+# Among different photos, a channel's peak varies by at least this share of itself.
+_USUAL_VARIATION = 0.2
 
 
 def measure_channel_ranges(
@@ -41,9 +45,14 @@ def measure_channel_ranges(
     intervals = distinct_intervals(executor.graph) if ignores_flat_ends else {}
     ranges = {}
     for name, seen in extremes.items():
+        evidence = seen.distinct_samples
+        # Each sample has many edges and colours, but only a few objects.
+        if not is_deep(executor.graph, name):
+            places = math.prod(executor.graph.known_shape(name)[2:])
+            evidence *= math.sqrt(max(1, places / _PLACES_OF_A_SMALL_MAP))
+        doubt = min(1, _TOO_FEW_SAMPLES / evidence) ** 1.5
         measured = seen.ranges(intervals.get(name, _EVERYTHING))
-        places = math.prod(executor.graph.known_shape(name)[2:])
-        ranges[name] = _lean_towards_widest(measured, seen.count, places)
+        ranges[name] = _widen_narrow_channels(measured, seen.ranges(_EVERYTHING), doubt)
     return ranges
 
 
@@ -61,19 +70,32 @@ class _Extremes:
     """How each channel's least and greatest values vary from sample to sample."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self._count = 0
         self._sums: Array = np.zeros(())
         self._squares: Array = np.zeros(())
 
     def add(self, extremes: Array) -> None:
-        self.count += len(extremes)
+        self._count += len(extremes)
         self._sums = self._sums + extremes.sum(axis=0)
         self._squares = self._squares + np.square(extremes).sum(axis=0)
 
+    @property
+    def distinct_samples(self) -> float:
+        """Count the samples, less so if they are as alike as the frames of one video."""
+        means, deviations = self._statistics()
+        sizes = np.abs(means).sum(axis=0)
+        variation = (
+            np.median(deviations.sum(axis=0)[sizes > 0] / sizes[sizes > 0]) if sizes.any() else 0
+        )
+        return 1 + (self._count - 1) * min(1.0, float(variation) / _USUAL_VARIATION) ** 2
+
+    def _statistics(self) -> tuple[Array, Array]:
+        means = self._sums / self._count
+        return means, np.sqrt(np.maximum(self._squares / self._count - means**2, 0))
+
     def ranges(self, interval: Interval) -> Array:
         """The largest value seen would be a poor guide, since it rests on one sample."""
-        means = self._sums / self.count
-        deviations = np.sqrt(np.maximum(self._squares / self.count - means**2, 0))
+        means, deviations = self._statistics()
         low = means[0] - _DEVIATIONS_COVERED * deviations[0]
         high = means[1] + _DEVIATIONS_COVERED * deviations[1]
         useful = np.abs(np.clip([low, high], interval.low, interval.high)).max(axis=0)
@@ -86,9 +108,13 @@ class _Extremes:
         return ranges
 
 
-def _lean_towards_widest(ranges: Array, samples: int, places: int) -> Array:
-    """Trust a channel's own range less where a few samples of a small map are all that is known."""
-    evidence = samples * math.sqrt(max(1, places / _PLACES_OF_A_SMALL_MAP))
-    weight = min(1, _WEIGHT_OF_WIDEST / (1 + evidence))
-    leaning: Array = ranges ** (1 - weight) * ranges.max() ** weight
-    return leaning
+def _widen_narrow_channels(ranges: Array, whole_ranges: Array, doubt: float) -> Array:
+    """Allow for a channel that is narrow only because these samples lack what it looks for.
+
+    It may reach as far on the side that an activation keeps as on the other, and further.
+    """
+    widened = (
+        ranges ** (1 - doubt) * np.maximum(ranges, whole_ranges) ** doubt * _MAX_WIDENING**doubt
+    )
+    limited: Array = np.minimum(widened, ranges.max())
+    return limited
