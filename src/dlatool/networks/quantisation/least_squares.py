@@ -23,7 +23,7 @@ from dlatool.tensors.placement import Array
 # A bin is a float32's exponent and first five binary digits, so no pass has to find the peak first.
 _DROPPED_BITS = 18
 _BINS = 1 << (31 - _DROPPED_BITS)
-_MAX_VALUES_COUNTED = 30_000
+_MAX_VALUES_COUNTED = 20_000
 # The ranges that are tried, as shares of the largest value counted.
 _SHARES = 2.0 ** np.arange(-3, 2.01, 1 / 16)
 # Clipping a deep tensor weakens just what a detector has found, and rounding spreads its error

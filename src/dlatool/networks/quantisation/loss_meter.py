@@ -58,13 +58,12 @@ class LossMeter:
                 losses.append(np.nan_to_num(errors / variances, nan=_MAX_LOSS, posinf=_MAX_LOSS))
         return losses
 
-    def losses_by_tensor(self, scales: Scales, min_share: float) -> dict[str, float]:
+    def losses_by_tensor(self, scales: Scales, min_loss: float) -> dict[str, float]:
         """Find each tensor's own loss, by halving the list of tensors again and again.
 
-        A run of tensors with less than `min_share` of the whole loss shares its own equally.
+        A run of tensors with less loss than `min_loss` shares that equally.
         """
         losses: dict[str, float] = {}
-        min_loss = min_share * self.loss_with(scales)
         to_measure = _halves(list(scales))
         while to_measure:
             names = to_measure.pop()

@@ -11,8 +11,7 @@ from dlatool.service.build.refusals import check_has_int8
 from dlatool.service.build.request import BuildRequest
 from dlatool.service.calibrate.scales import keep_storable, measure_scales
 
-# A few samples that fall short of the signal by this much spare a check on all of them.
-_CLEARLY_SHORT = 0.02
+_MARGIN_OF_A_FEW = 0.02
 
 
 def calibrate_and_plan(request: BuildRequest, trials: PlanTrials, progress: Progress) -> Int8Plan:
@@ -36,8 +35,10 @@ def _mend_if_short(trials: PlanTrials, search: MixedPrecision, limit: AccuracyLi
     messages.phase("Checking")
     goal = limit.signal_goal(trials.validator.outputs_goal)
     all_int8 = search.plan_without()
-    kept_on_a_few = trials.validate_on_a_few(all_int8, limit).lowest_signal_kept
-    if kept_on_a_few > goal - _CLEARLY_SHORT and trials.validate(all_int8, limit).reaches(goal):
+    on_a_few = trials.validate_on_a_few(all_int8, limit)
+    # Checking all the samples is slow, and these few may have shown that it would fail.
+    least = goal + _MARGIN_OF_A_FEW if on_a_few.problems else goal - _MARGIN_OF_A_FEW
+    if on_a_few.lowest_signal_kept > least and trials.validate(all_int8, limit).reaches(goal):
         return all_int8
     mended = search.plan_to_reach(limit, goal)
     if mended:

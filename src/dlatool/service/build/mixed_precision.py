@@ -1,5 +1,6 @@
 """Choosing the layers that an int8 build leaves in fp16, to reach an accuracy."""
 
+import functools
 import math
 from collections.abc import Collection
 
@@ -41,7 +42,7 @@ class MixedPrecision:
     def tune_ranges(self) -> None:
         """Change the scales of the most sensitive tensors, where that lessens the error."""
         meter = self._trials.meter
-        if meter.loss_with(self._first_roundings()) > _NEGLIGIBLE_LOSS:
+        if self._whole_loss > _NEGLIGIBLE_LOSS:
             dla = self._trials.model.dla
             self._scales, losses = tune_ranges(
                 dla, meter, self._scales, self._losses_to(_ROUGH_SHARE)
@@ -88,10 +89,14 @@ class MixedPrecision:
                 return plan
         return None
 
+    @functools.cached_property
+    def _whole_loss(self) -> float:
+        return self._trials.meter.loss_with(self._first_roundings())
+
     def _losses_to(self, share: float) -> dict[str, float]:
         if share not in self._losses:
             self._losses[share] = self._trials.meter.losses_by_tensor(
-                self._first_roundings(), share
+                self._first_roundings(), share * self._whole_loss
             )
         return self._losses[share]
 
