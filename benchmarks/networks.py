@@ -76,7 +76,9 @@ def main(model: str, photos: str) -> None:
         )
         print(f"run --layers: {ranking:.0f} s (target 120 s)")
         command("run", model, *data, "--save-inputs", folder / "x.npy")
-        ours = seconds(partial(command, "calibrate", model, *data, "-o", folder / "cache"))
+        ours = seconds(
+            partial(command, "calibrate", model, *data, "--method=entropy", "-o", folder / "cache")
+        )
         theirs = seconds(partial(with_onnx_runtime, model, np.load(folder / "x.npy"), folder))
         print(f"calibrate: {ours:.1f} s, {ours / theirs:.3f}x their {theirs:.0f} s (target 0.25x)")
 

@@ -21,6 +21,7 @@ _FINE_SHARE = 0.01
 _MAX_TENSORS_IF_ROUGH = 16
 # A plan that only just passes on a few samples would often fail on the rest.
 _LOSS_ON_A_FEW = 0.85
+# A model that loses less than this is not worth the time that tuning takes.
 _NEGLIGIBLE_LOSS = 0.01
 
 
@@ -31,7 +32,7 @@ class MixedPrecision:
         self._trials = trials
         self._scales = scales
         self._last_layers = last_layers
-        self._losses: dict[float, dict[str, float]] = {}  # of each tensor, by how finely
+        self._losses: dict[float, dict[str, float]] = {}  # for each share, those of the tensors
 
     def plan_without(self, dropped: Collection[str] = ()) -> Int8Plan:
         """Plan with every scale but those of these tensors, and of their copies."""
@@ -41,17 +42,15 @@ class MixedPrecision:
 
     def tune_ranges(self) -> None:
         """Change the scales of the most sensitive tensors, where that lessens the error."""
-        meter = self._trials.meter
-        if self._whole_loss > _NEGLIGIBLE_LOSS:
-            dla = self._trials.model.dla
-            self._scales, losses = tune_ranges(
-                dla, meter, self._scales, self._losses_to(_ROUGH_SHARE)
-            )
-            self._losses = {_ROUGH_SHARE: losses}
+        if self._whole_loss <= _NEGLIGIBLE_LOSS:
+            return
+        dla = self._trials.model.dla
+        losses = self._losses_to(_ROUGH_SHARE)
+        self._scales, losses = tune_ranges(dla, self._trials.meter, self._scales, losses)
+        self._losses = {_ROUGH_SHARE: losses}
 
     def plan_to_reach(self, limit: AccuracyLimit, signal_kept: float) -> Int8Plan | None:
         """Drop the scales that cost the least time to drop. None if no layer can stay in int8."""
-
         with_margin = 1 - _LOSS_ON_A_FEW * (1 - signal_kept) if signal_kept else 0
 
         def passes_on_a_few(dropped: Collection[str]) -> bool:

@@ -23,10 +23,10 @@ _DEVIATIONS_IF_SILENT = 4
 # The values that an activation ignores must not grow so much that fp16 could not hold them.
 _MIN_SHARE_OF_WHOLE = 1 / 64
 _MAX_AMPLIFIED_VALUE = 16_384
-# With this many samples or fewer, a narrow channel's own range is not trusted at all.
+# With this many samples or fewer, a narrow channel gets all the room that it may need.
 _TOO_FEW_SAMPLES = 5
-_PLACES_OF_A_SMALL_MAP = 400
 _MAX_WIDENING = 4
+_PLACES_OF_A_SMALL_MAP = 400
 # Among different photos, a channel's peak varies by at least this share of itself.
 _USUAL_VARIATION = 0.2
 
@@ -84,10 +84,11 @@ class _Extremes:
         """Count the samples, less so if they are as alike as the frames of one video."""
         means, deviations = self._statistics()
         sizes = np.abs(means).sum(axis=0)
-        variation = (
-            np.median(deviations.sum(axis=0)[sizes > 0] / sizes[sizes > 0]) if sizes.any() else 0
-        )
-        return 1 + (self._count - 1) * min(1.0, float(variation) / _USUAL_VARIATION) ** 2
+        is_alive = sizes > 0
+        if not is_alive.any():
+            return 1
+        variation = float(np.median(deviations.sum(axis=0)[is_alive] / sizes[is_alive]))
+        return 1 + (self._count - 1) * min(1.0, variation / _USUAL_VARIATION) ** 2
 
     def _statistics(self) -> tuple[Array, Array]:
         means = self._sums / self._count
@@ -113,8 +114,7 @@ def _widen_narrow_channels(ranges: Array, whole_ranges: Array, doubt: float) -> 
 
     It may reach as far on the side that an activation keeps as on the other, and further.
     """
-    widened = (
-        ranges ** (1 - doubt) * np.maximum(ranges, whole_ranges) ** doubt * _MAX_WIDENING**doubt
-    )
+    furthest = _MAX_WIDENING * np.maximum(ranges, whole_ranges)
+    widened = ranges ** (1 - doubt) * furthest**doubt
     limited: Array = np.minimum(widened, ranges.max())
     return limited

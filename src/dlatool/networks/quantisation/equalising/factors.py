@@ -35,7 +35,6 @@ class Equalisation(NamedTuple):
 def choose_equalisation(graph: Graph, ranges: ByChannel) -> Equalisation:
     """Choose the factors from the range that each channel needs."""
     possible = possible_scale_layers(graph)
-
     ideal = _FactorTable(graph, possible, ranges)
     scale_layers = [layer for layer in possible if ideal.noise_saved_by(layer) > _price_of(layer)]
     table = _FactorTable(graph, scale_layers, ranges)
