@@ -7,7 +7,7 @@ _FLOOR_COSINE = 0.9
 _FLOOR_SIGNAL_KEPT = 0.8
 # Of a model that chooses classes. Its scores can keep their signal, and still choose others.
 FLOOR_AGREEMENT = 0.9
-# With less, a classifier loses about two points of top-1, and a mask 3% of its IoU.
+# With less, a classifier loses about two points of top-1, and a mask about 5% of its IoU.
 CLASS_SCORES_GOAL = 0.95
 MASK_GOAL = 0.985
 
