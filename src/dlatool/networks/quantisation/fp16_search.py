@@ -22,14 +22,12 @@ def first_roundings(graph: Graph, scales: Collection[str]) -> list[str]:
     names = []
     for name in scales:
         node = graph.producers.get(name)
-        is_copy = node is not None and node.op in COPYING
-        if not is_copy or not all(source in scales for source in _sources_of(graph, name)):
-            names.append(name)
+        if node is not None and node.op in COPYING:
+            sources = graph.computed(node.inputs)
+            if all(source in scales for source in sources):
+                continue
+        names.append(name)
     return names
-
-
-def _sources_of(graph: Graph, name: str) -> list[str]:
-    return graph.computed(graph.producers[name].inputs)
 
 
 def with_copies(graph: Graph, names: Iterable[str]) -> set[str]:

@@ -33,7 +33,7 @@ def calibrate_and_plan(request: BuildRequest, trials: PlanTrials, progress: Prog
 def _mend_if_short(trials: PlanTrials, search: MixedPrecision, limit: AccuracyLimit) -> Int8Plan:
     """Leave layers in fp16 if that is needed. Aim high, and then settle for the limit."""
     messages.phase("Checking")
-    goal = limit.signal_goal(trials.validator.outputs_goal)
+    goal = limit.signal_goal(trials.validator.checks.outputs_goal)
     all_int8 = search.plan_without()
     on_a_few = trials.validate_on_a_few(all_int8, limit)
     # Checking all the samples is slow, and these few may have shown that it would fail.

@@ -83,7 +83,7 @@ def check_samples_can_calibrate(model: SplitModel, validator: Validator) -> None
             f"the samples are blank or all the same, so they cannot calibrate {model.path}",
             "Give different samples of the real data, and check their preprocessing.",
         )
-    empty_outputs = validator.empty_outputs
+    empty_outputs = validator.checks.empty_outputs
     if empty_outputs == model.compared.names:
         raise FileError(
             f"{model.path} finds nothing in these samples, so they cannot calibrate it: "

@@ -25,7 +25,7 @@ def choose_run_checks(
     `declared_outputs` are those of the model's file, of which the build may have dropped some.
     """
     graph = model.original
-    empty = validator.empty_outputs if validator else []
+    empty = validator.checks.empty_outputs if validator else []
     # A cosine says nothing of an output that is empty, or is a choice such as a class.
     real = [name for name in graph.outputs if name in model.compared.names and name not in empty]
     real += quantised_outputs(graph)

@@ -76,9 +76,7 @@ class Validator:
             model, self._loader, self.search_inputs[0], self._inputs(self._all), files
         )
         self._shapes = original.shapes
-        self._checks = OutputChecks(model, samples, original, task_options, files)
-        self.empty_outputs = self._checks.empty_outputs
-        self.outputs_goal = self._checks.outputs_goal
+        self.checks = OutputChecks(model, samples, original, task_options, files)
 
     def validate(self, simulation: Simulation, limit: AccuracyLimit) -> Validation:
         """Measure on all the samples, and on the held-out samples alone. Both must pass.
@@ -142,21 +140,21 @@ class Validator:
         An overflow ends the pass, and is the only result.
         """
         graph = simulation.graph
-        checkers = [self._checks.open(subset, limit) for subset in subsets]
+        checkers = [self.checks.open(subset, limit) for subset in subsets]
         shapes = self._shapes
         with contextlib.closing(self._simulate(simulation, subsets[-1])) as simulated:
             for index, (inputs, results, overflowed) in zip(subsets[-1], simulated, strict=True):
                 if overflowed:
                     sample = self._loader.describe(range(index, index + 1))
                     problem = f"{overflow_message(graph, overflowed)}, for {sample}"
-                    count = self._checks.count_samples(subsets[0])
+                    count = self.checks.count_samples(subsets[0])
                     return [Validation(count, [problem], overflowed=overflowed)]
                 arrays = {name: results[name].reshape(shape) for name, shape in shapes.items()}
                 for subset, checker in zip(subsets, checkers, strict=True):
                     if index in subset:
                         checker.update(self._batch(index, subset, inputs), arrays, None)
         return [
-            self._checks.summarise(checker, subset, limit)
+            self.checks.summarise(checker, subset, limit)
             for subset, checker in zip(subsets, checkers, strict=True)
         ]
 
@@ -189,5 +187,5 @@ class Validator:
     def _batch(self, index: int, inferences: range, inputs: Values) -> Batch:
         """Describe one inference, with its samples counted among those of `inferences`."""
         start = inferences.index(index) * self._loader.batch_size
-        size = self._checks.count_samples(range(index, index + 1))
+        size = self.checks.count_samples(range(index, index + 1))
         return Batch(start, size, index == inferences[-1], inputs)
