@@ -143,7 +143,8 @@ def test_layers_names_the_nodes_that_fp16_nodes_takes(build, dlatool, jetpack):
     outcome = dlatool("run", "out", "-i", "x.npy", "--layers", "--format=json").succeeded()
     assert "__dla" not in str(outcome.json["layers"])
     nodes = {tensor["node"] for tensor in outcome.json["layers"]}
-    assert {None, "a", "swish"} <= nodes <= {None, "a", "swish", "b", "c"}
+    # On JetPack 7, a tensor that only an fp16 layer reads is not rounded.
+    assert nodes == {6: {None, "a", "swish", "b"}, 7: {None, "a", "swish"}}[jetpack]
     assert all(tensor["harm"] > 0 for tensor in outcome.json["layers"])
     assert "swish" in build(*INT8, "--fp16-nodes=swish").succeeded().json["fp16_nodes"]
     build().succeeded()

@@ -189,11 +189,14 @@ def test_a_folder_rounds_weights_and_every_tensor_to_fp16(build, jetpack):
         np.testing.assert_array_equal(model.run(X)["y2"], expected)
 
 
-@pytest.mark.parametrize("flags", ["", "--jetpack=7", "--int8 --fp16-nodes=n0"])
+@pytest.mark.parametrize(
+    "flags", ["", "--jetpack=7", "--int8 --fp16-nodes=n0", "--int8 --fp16-nodes=n1"]
+)
 def test_a_build_that_overflows_names_the_tensor(build, flags):
     np.save("x.npy", X * 255)
     report = build("-i", "x.npy", *flags.split(), model=save_chain(1e3, 1e-3)).failed(1).json
-    assert "'y0' of node 'n0'" in report["problems"][0]
+    # In int8 the tensor fits, until the last layer reads it in fp16.
+    assert ("'t1'" if flags.endswith("n1") else "'y0' of node 'n0'") in report["problems"][0]
     assert not Path("out").exists()
 
 
@@ -216,7 +219,9 @@ def test_running_keeps_an_overflow_even_if_a_relu_would_hide_it(build, dlatool, 
 @pytest.mark.parametrize("flags", [(), ("--int8",), ("--int8", "--jetpack=7")])
 def test_inputs_meet_the_same_limits_as_on_a_dla(build, dlatool, flags):
     np.save("x.npy", X)
-    build("-i", "x.npy", *flags, model=save_chain(1, 1)).succeeded()
+    # With minmax, the range of the input is just that of the samples.
+    method = ["--method=minmax"] if flags else []
+    build("-i", "x.npy", *flags, *method, model=save_chain(1, 1)).succeeded()
     np.save("nan.npy", np.where(X.max() == X, np.nan, X))
     np.save("large.npy", X * (255 if flags else 1e5))
     np.save("small.npy", X / 255)
@@ -224,7 +229,7 @@ def test_inputs_meet_the_same_limits_as_on_a_dla(build, dlatool, flags):
     dlatool(*running, "large.npy").failed(3, "of large.npy is beyond", "--allow-clipping")
     assert not Path("y.npy").exists()
     (given,) = dlatool(*running, "large.npy", "--allow-clipping").succeeded().json["inputs"]
-    assert given["clipped_share"] == pytest.approx(1 if flags else np.mean(X > 0.6552), abs=0.02)
+    assert given["clipped_share"] == pytest.approx(1 if flags else np.mean(X > 0.6552), abs=0.01)
     if flags:
         dlatool(*running, "nan.npy").failed(3, "NaN")
         dlatool(*running, "small.npy").failed(3, "rounds to 0 or 1 steps")
